@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.25)
+project(moraine VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A compiler that fuses a*b+c where it likes gives one row other bits than many rows.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+add_subdirectory(src)
+
+enable_testing()
+add_subdirectory(tests EXCLUDE_FROM_ALL)

@@ -1,0 +1,16 @@
+# The layers, lowest first. Each may use only those above it in this list.
+moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::hwloc)
+moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto simdjson::simdjson)
+moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
+moraine_layer(graph checkpoint)
+moraine_layer(device/cpu graph)
+moraine_layer(layers graph)
+moraine_layer(models layers)
+moraine_layer(engine models device_cpu)
+moraine_layer(api engine text)
+moraine_layer(server api Boost::headers PkgConfig::prometheus)
+moraine_layer(cli server CLI11::CLI11)
+
+add_executable(moraine main.cc)
+target_link_libraries(moraine PRIVATE cli)
+set_target_properties(moraine PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace moraine {
+
+using Token = int32_t;
+
+}  // namespace moraine

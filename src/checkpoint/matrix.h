@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/numbers.h"
+
+// The one form that every way of storing a linear layer is translated to. Devices know this form and no
+// scheme. For output n, with g the group of input k:
+//
+//   float inputs:  y[n] = sum_k x[k] * (value[n,k] - offset[n,g]) * scale[n,g]                     + bias[n]
+//   int8 inputs:   y[n] = row_scale * sum_g scale[n,g] * (sum_bias[n] + sum_k xq[k] * value[n,k])  + bias[n]
+namespace moraine {
+
+enum class Element { f32, bf16, f16, fp8, int8, int4 };
+
+// How a row of inputs becomes the int8 values xq. Rounding is to nearest, ties to even.
+struct InputQuantization {
+  enum class Kind {
+    none,       // inputs stay float
+    per_token,  // row_scale = max|x| / 127, xq = round(x / row_scale)
+    fixed,      // row_scale = 1, xq = clamp(round(x / scale + offset), -128, 127)
+  };
+
+  Kind kind = Kind::none;
+  float scale = 1;
+  float offset = 0;
+
+  bool operator==(const InputQuantization&) const = default;
+};
+
+struct MatrixFormat {
+  Element element = Element::bf16;
+  int group_size = 0;        // inputs that share a scale; 0 for all. The last group may be short.
+  bool has_offsets = false;  // float inputs only
+  InputQuantization input;
+
+  bool operator==(const MatrixFormat&) const = default;
+
+  bool has_scales() const { return element >= Element::fp8; }
+  int num_groups(int inputs) const { return group_size == 0 ? 1 : ceil_div(inputs, group_size); }
+};
+
+// Consecutive outputs of a matrix.
+struct MatrixRows {
+  std::vector<std::byte> values;  // [rows, inputs]; an int4 takes a whole signed byte here
+  std::vector<float> scales;      // [rows, groups], if the format has them
+  std::vector<float> offsets;     // [rows, groups], if the format has them
+  std::vector<int32_t> sum_bias;  // [rows], or empty for zeros; only with int8 inputs and one group
+  std::vector<float> bias;        // [rows], or empty for zeros
+};
+
+// A linear layer that has not been read yet. It is read a few rows at a time, straight into a device's own
+// layout, so loading never holds a second copy.
+struct Matrix {
+  std::string name;    // the layer's prefix in the checkpoint
+  std::string scheme;  // as people know it: "BF16", "W8A8_DYNAMIC"
+  int outputs = 0;
+  int inputs = 0;
+  MatrixFormat format;
+  std::function<MatrixRows(Range rows)> read;  // safe to call from many threads
+};
+
+// A vector of floats that has not been read yet.
+struct Vector {
+  std::string name;
+  int size = 0;
+  std::function<std::vector<float>()> read;
+};
+
+// Bytes that one value takes in MatrixRows::values.
+int element_bytes(Element element);
+
+// Bytes of memory that the values and scales take as run.
+int64_t matrix_bytes(const Matrix& matrix);
+
+// One matrix with the outputs of all the parts, which agree in inputs and format.
+Matrix concatenate(std::vector<Matrix> parts);
+
+// The matrix of outputs `rows` alone.
+Matrix slice_outputs(Matrix matrix, Range rows);
+
+// The weights as floats, [rows, inputs], with offsets and scales applied.
+std::vector<float> dequantize(const MatrixRows& rows, const MatrixFormat& format, int inputs);
+
+}  // namespace moraine

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/token.h"
+
+namespace moraine {
+
+// Applied in the order written, as vLLM does. The caller checks the ranges.
+struct SamplingParams {
+  std::vector<std::pair<Token, float>> logit_bias;
+  float repetition_penalty = 1;  // on tokens of the prompt and the output
+  float frequency_penalty = 0;   // on tokens of the output
+  float presence_penalty = 0;    // on tokens of the output
+  float temperature = 1;         // 0 takes the likeliest token
+  float min_p = 0;
+  int top_k = 0;  // 0 keeps all
+  float top_p = 1;
+
+  // With the position, these key every random draw.
+  uint64_t seed = 0;
+  int choice = 0;
+};
+
+struct Request {
+  std::vector<Token> prompt;
+  SamplingParams sampling;
+  int max_tokens = 16;             // 0 only scores the prompt
+  int min_tokens = 0;              // no stop token is drawn before this many
+  std::vector<Token> stop_tokens;  // the end-of-sequence tokens among them, unless they are to be ignored
+
+  // How many of the likeliest tokens to report at each position, beside the one that stands there.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+};
+
+// Log-probabilities are the model's own: before bias, penalties and temperature.
+struct TokenLogprob {
+  Token token = 0;
+  float logprob = 0;
+  int rank = 0;  // 1 for the likeliest
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+struct PositionLogprobs {
+  TokenLogprob chosen;
+  std::vector<TokenLogprob> top;  // likeliest first
+
+  bool operator==(const PositionLogprobs&) const = default;
+};
+
+enum class FinishReason {
+  stop,    // the last token is one of the request's stop tokens
+  length,  // max_tokens, or the model's length
+  error,
+};
+
+// What one step added to a request.
+struct Output {
+  std::vector<Token> tokens;               // empty only with max_tokens 0 or an error
+  std::vector<PositionLogprobs> logprobs;  // one for each token, if asked for
+
+  // In the first output, if asked for: one for each token of the prompt but the first.
+  std::vector<PositionLogprobs> prompt_logprobs;
+
+  int num_cached_tokens = 0;                           // of the prompt, reused from the prefix cache
+  std::chrono::steady_clock::time_point scheduled_at;  // when the request left the queue
+
+  std::optional<FinishReason> finish;  // set in the last output
+  std::string error;                   // with FinishReason::error
+};
+
+// Receives a request's outputs in order, on the engine's thread, so it must be quick and must not throw.
+// Returning false ends the request there, as a stop string does. It is destroyed when the request ends.
+using OutputSink = std::function<bool(Output)>;
+
+using RequestId = uint64_t;
+
+}  // namespace moraine

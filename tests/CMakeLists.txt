@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+add_custom_target(tests)
+
+# The time goes into the code under test; optimising the tests would only slow the build.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC base GTest::gmock)
+set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
+  "MORAINE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";MORAINE_BINARY=\"${PROJECT_BINARY_DIR}/moraine\"")
+
+moraine_tests(base base)
+moraine_tests(checkpoint checkpoint)
+moraine_tests(text text)
+moraine_tests(graph graph)
+moraine_tests(device/cpu device_cpu)
+moraine_tests(models engine)
+moraine_tests(engine engine)
+moraine_tests(api api)
+moraine_tests(server server)
+moraine_tests(cli cli)
+add_dependencies(tests moraine)
