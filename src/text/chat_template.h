@@ -1,0 +1,45 @@
+#pragma once
+
+#include <ctime>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "base/json_fwd.h"
+
+namespace moraine {
+
+// What a prompt is made from. It borrows the Json for the length of one call.
+struct Chat {
+  const Json& messages;             // a list of objects with a role, in OpenAI's form
+  const Json* tools = nullptr;      // a list of objects; a JSON null or an empty list means none
+  const Json* variables = nullptr;  // chat_template_kwargs: an object, or a JSON null
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;   // an Error together with add_generation_prompt
+  std::time_t now = std::time(nullptr);  // what strftime_now prints, in local time
+};
+
+// Turns a conversation into a model's prompt. Cheap to copy, and safe to use from many threads at once.
+class ChatTemplate {
+ public:
+  // Reads the special tokens and the template of a model folder. A `template_file` (--chat-template) replaces
+  // the model's template. A model whose own is missing or broken still loads, and render() says what is
+  // wrong.
+  explicit ChatTemplate(const std::filesystem::path& model_folder,
+                        const std::filesystem::path& template_file = {});
+
+  // First puts the messages in the form that this template wants: content as a string or as parts, arguments
+  // as an object or as a string, and so on. Every failure is an Error that suits a 400: a malformed message,
+  // the template's own refusal, or something that it would silently leave out. The prompt holds its own BOS,
+  // if any.
+  std::string render(const Chat& chat) const;
+
+  // Hands the messages over untouched, as transformers' apply_chat_template does.
+  std::string render_verbatim(const Chat& chat) const;
+
+ private:
+  struct Loaded;
+  std::shared_ptr<const Loaded> loaded_;
+};
+
+}  // namespace moraine
