@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+
+namespace moraine {
+
+// The tokenizer that transformers' AutoTokenizer loads from a model folder. Any thread may use it.
+// An id that it does not have (a model may have more embedding rows) is a token with no text.
+class Tokenizer {
+ public:
+  explicit Tokenizer(const std::filesystem::path& folder);
+  ~Tokenizer();
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+
+  // Special tokens that are spelled out in `text` are always recognised; `add_special_tokens` puts the
+  // tokenizer's own (such as BOS) around it. Throws if `text` is not UTF-8.
+  std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+
+  // Always UTF-8: broken characters become U+FFFD.
+  std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;
+
+  // What the token stands for in the middle of a text, such as " the". It may be part of a character.
+  std::string_view bytes(Token token) const;
+
+  // How the vocabulary spells the token, such as "Ġthe" or "<0x0A>". Always UTF-8.
+  std::string_view piece(Token token) const;
+
+  // The `eos_token` of tokenizer_config.json.
+  std::optional<Token> eos_token() const;
+
+  // The highest id plus one.
+  int size() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace moraine
