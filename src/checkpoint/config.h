@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -41,6 +42,7 @@ class Config {
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;  // written as null, which may mean other than left out
   std::vector<std::string> keys() const;
+  std::vector<std::pair<std::string, std::string>> strings() const;  // the entries that are strings
   const Json& json() const { return *json_; }
 
   // Throws: `config.json: "rope_scaling.factor" is missing`.

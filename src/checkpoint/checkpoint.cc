@@ -1,0 +1,66 @@
+#include "checkpoint/checkpoint.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/file_names.h"
+
+namespace moraine {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path find_folder(const std::string& model, CheckpointParts, const std::string&) {
+  std::error_code ignored;
+  if (fs::is_directory(model, ignored)) return model;
+  if (fs::exists(model, ignored)) {
+    throw Error("{} is a file; give the folder that holds config.json and the safetensors weights", model);
+  }
+  throw Error("there is no folder {}", model);
+}
+
+void add_eos_tokens(const Config& config, std::vector<Token>& tokens) {
+  for (const int token : config.get<std::vector<int>>("eos_token_id", {})) {
+    if (token >= 0 && std::ranges::find(tokens, token) == tokens.end()) tokens.push_back(token);
+  }
+}
+
+GenerationDefaults read_generation_defaults(const fs::path& file) {
+  const Config config = Config::read(file);
+  GenerationDefaults defaults{.temperature = config.find<double>("temperature"),
+                              .top_p = config.find<double>("top_p"),
+                              .min_p = config.find<double>("min_p"),
+                              .repetition_penalty = config.find<double>("repetition_penalty"),
+                              .top_k = config.find<int>("top_k"),
+                              .max_new_tokens = config.find<int>("max_new_tokens")};
+  add_eos_tokens(config, defaults.eos_tokens);
+  return defaults;
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, const std::string& revision) {
+  const fs::path folder = find_folder(model, parts, revision);
+  const FileNames names = list_folder(folder);
+  if (!std::ranges::binary_search(names, "config.json")) {
+    if (std::ranges::any_of(names, is_weight_file) && !find_weights(names)) {
+      throw Error("{}", explain_no_weights(names, model));
+    }
+    throw Error("{} has no config.json; give the folder of a model in the transformers format", model);
+  }
+  Checkpoint checkpoint{model, folder, Config::read(folder / "config.json")};
+  if (std::ranges::binary_search(names, "generation_config.json")) {
+    checkpoint.generation = read_generation_defaults(folder / "generation_config.json");
+  }
+  add_eos_tokens(checkpoint.config, checkpoint.generation.eos_tokens);
+  if (const auto text = checkpoint.config.find<Config>("text_config")) {
+    add_eos_tokens(*text, checkpoint.generation.eos_tokens);
+  }
+  return checkpoint;
+}
+
+bool has_weight_files(const Checkpoint& checkpoint) {
+  return std::ranges::any_of(list_folder(checkpoint.folder), is_weight_file);
+}
+
+}  // namespace moraine

@@ -1,0 +1,149 @@
+#include "checkpoint/config.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "checkpoint/lfs.h"
+
+namespace moraine {
+namespace {
+
+// Python writes NaN and Infinity as bare words, which JSON forbids. As strings they do no harm under keys
+// that nobody reads, and are refused by name wherever a number is needed.
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  bool in_string = false;
+  while (!text.empty()) {
+    size_t length = in_string && text[0] == '\\' ? 2 : 1;
+    if (text[0] == '"') in_string = !in_string;
+    std::string_view quote;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !text.starts_with(word)) continue;
+      length = word.size();
+      quote = "\"";
+    }
+    quoted.append(quote).append(text.substr(0, length)).append(quote);
+    text.remove_prefix(std::min(length, text.size()));
+  }
+  return quoted;
+}
+
+template <typename T>
+constexpr const char* kExpected = nullptr;
+template <>
+constexpr const char* kExpected<bool> = "true or false";
+template <>
+constexpr const char* kExpected<int> = "a 32-bit integer";
+template <>
+constexpr const char* kExpected<double> = "a finite number";
+template <>
+constexpr const char* kExpected<std::string> = "a string";
+template <>
+constexpr const char* kExpected<std::vector<int>> = "a list of integers";
+template <>
+constexpr const char* kExpected<std::vector<std::string>> = "a list of strings";
+
+template <typename T>
+std::optional<T> convert(const Json& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    if (value.is_boolean()) return value.get<bool>();
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (value.is_number()) return value.get<double>();
+  } else if constexpr (std::is_same_v<T, int>) {
+    const double number = convert<double>(value).value_or(NAN);
+    if (number == std::trunc(number) && std::abs(number) <= std::numeric_limits<int>::max()) return number;
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    if (value.is_string()) return value.get<std::string>();
+  } else if (!value.is_object()) {
+    T list;
+    for (const Json& entry : value) {  // a lone value iterates as itself
+      auto converted = convert<typename T::value_type>(entry);
+      if (!converted) return std::nullopt;
+      list.push_back(*std::move(converted));
+    }
+    return list;
+  }
+  return std::nullopt;
+}
+
+std::string mismatch(std::string_view expected, const Json& value) {
+  return fmt::format("must be {}, not {:.80}", expected, to_text(value));
+}
+
+}  // namespace
+
+Config::Config(std::shared_ptr<const Json> json, std::string source, std::string key_prefix)
+    : json_(std::move(json)), source_(std::move(source)), key_prefix_(std::move(key_prefix)) {}
+
+Config Config::read(const std::filesystem::path& file) {
+  const std::string text = read_text(file);
+  refuse_lfs_pointer(text, file);
+  return parse(text, file.string());
+}
+
+Config Config::parse(std::string_view text, std::string source) {
+  auto json = std::make_shared<const Json>(parse_json(quote_non_finite(text), source));
+  if (!json->is_object()) throw Error("{} {}", source, mismatch("a JSON object", *json));
+  return {std::move(json), std::move(source), ""};
+}
+
+template <typename T>
+std::optional<T> Config::find(std::string_view key) const {
+  const auto value = json_->find(key);
+  if (value == json_->end() || value->is_null()) return std::nullopt;
+  if constexpr (std::is_same_v<T, Config>) {
+    if (!value->is_object()) reject(key, mismatch("an object", *value));
+    return Config({json_, &*value}, source_, fmt::format("{}{}.", key_prefix_, key));
+  } else {
+    std::optional<T> converted = convert<T>(*value);
+    if (!converted) reject(key, mismatch(kExpected<T>, *value));
+    return converted;
+  }
+}
+
+template std::optional<bool> Config::find(std::string_view) const;
+template std::optional<int> Config::find(std::string_view) const;
+template std::optional<double> Config::find(std::string_view) const;
+template std::optional<std::string> Config::find(std::string_view) const;
+template std::optional<std::vector<int>> Config::find(std::string_view) const;
+template std::optional<std::vector<std::string>> Config::find(std::string_view) const;
+template std::optional<Config> Config::find(std::string_view) const;
+
+int Config::size(std::string_view key, std::optional<int> fallback) const {
+  constexpr int kMaxSize = 1 << 24;
+  const int value = fallback ? get<int>(key, *fallback) : get<int>(key);
+  if (value < 1 || value > kMaxSize) reject(key, fmt::format("must be 1 to {}, not {}", kMaxSize, value));
+  return value;
+}
+
+bool Config::has(std::string_view key) const { return json_->contains(key) && !is_null(key); }
+
+bool Config::is_null(std::string_view key) const {
+  const auto value = json_->find(key);
+  return value != json_->end() && value->is_null();
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> keys;
+  for (auto entry = json_->begin(); entry != json_->end(); ++entry) {
+    if (!entry->is_null()) keys.push_back(entry.key());
+  }
+  return keys;
+}
+
+std::vector<std::pair<std::string, std::string>> Config::strings() const {
+  std::vector<std::pair<std::string, std::string>> strings;
+  for (auto entry = json_->begin(); entry != json_->end(); ++entry) {
+    if (entry->is_string()) strings.emplace_back(entry.key(), entry->get<std::string>());
+  }
+  return strings;
+}
+
+void Config::reject(std::string_view key, std::string_view complaint) const {
+  throw Error("{}: \"{}{}\" {}", source_, key_prefix_, key, complaint);
+}
+
+}  // namespace moraine

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Which files of a checkpoint hold what. The same rules pick from a folder and from a hub's listing.
+namespace moraine {
+
+using FileNames = std::vector<std::string>;
+
+// Sorted. Links count even if they lead nowhere, so that opening them says what is wrong.
+FileNames list_folder(const std::filesystem::path& folder);
+
+// Whether a relative path names something inside the folder that it is joined to.
+bool stays_inside(std::string_view path);
+
+// Whether the file holds or lists weights, in any format.
+bool is_weight_file(std::string_view name);
+
+// The one safetensors file that holds the weights, or else the index of their shards.
+std::optional<std::string> find_weights(const FileNames& names);
+
+// ModelSlim's table of each tensor's type.
+std::optional<std::string> find_description(const FileNames& names);
+
+bool is_index(std::string_view name);
+
+// The shard of each tensor.
+std::map<std::string, std::string> read_index(const std::filesystem::path& index);
+
+// Why find_weights() found nothing in `place`, and what to do.
+std::string explain_no_weights(const FileNames& names, std::string_view place);
+
+}  // namespace moraine

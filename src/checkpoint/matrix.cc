@@ -1,0 +1,129 @@
+#include "checkpoint/matrix.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/tensor.h"
+
+namespace moraine {
+namespace {
+
+DType stored_as(Element element) {
+  switch (element) {
+    case Element::f32: return DType::f32;
+    case Element::bf16: return DType::bf16;
+    case Element::f16: return DType::f16;
+    case Element::fp8: return DType::fp8;
+    case Element::int8:
+    case Element::int4: break;
+  }
+  return DType::i8;
+}
+
+std::vector<std::string> distinct(const std::vector<Matrix>& parts, std::string Matrix::* field) {
+  std::vector<std::string> values;
+  for (const Matrix& part : parts) {
+    if (std::ranges::find(values, part.*field) == values.end()) values.push_back(part.*field);
+  }
+  return values;
+}
+
+// "mlp.gate_proj" and "mlp.up_proj" give "mlp.{gate_proj,up_proj}".
+std::string joint_name(std::vector<std::string> names) {
+  if (names.size() == 1) return names.front();
+  std::string stem = names.front();
+  for (const std::string& name : names) stem.erase(std::ranges::mismatch(stem, name).in1, stem.end());
+  stem.resize(stem.rfind('.') + 1);
+  for (std::string& name : names) name.erase(0, stem.size());
+  return fmt::format("{}{{{}}}", stem, fmt::join(names, ","));
+}
+
+template <typename T>
+void append(std::vector<T>& to, const std::vector<T>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+// For the columns that are empty where they would be all zeros.
+template <typename T>
+void place(std::vector<T>& to, int total_rows, int first_row, const std::vector<T>& more) {
+  if (more.empty()) return;
+  to.resize(total_rows);
+  std::ranges::copy(more, to.begin() + first_row);
+}
+
+MatrixRows read_across(const std::vector<Matrix>& parts, Range rows) {
+  MatrixRows all;
+  int part_begin = 0;
+  for (const Matrix& part : parts) {
+    const Range own{std::max(rows.begin - part_begin, 0), std::min(rows.end - part_begin, part.outputs)};
+    if (own.size() == rows.size()) return part.read(own);
+    if (own.size() > 0) {
+      const MatrixRows piece = part.read(own);
+      const int first_row = part_begin + own.begin - rows.begin;
+      append(all.values, piece.values);
+      append(all.scales, piece.scales);
+      append(all.offsets, piece.offsets);
+      place(all.sum_bias, rows.size(), first_row, piece.sum_bias);
+      place(all.bias, rows.size(), first_row, piece.bias);
+    }
+    part_begin += part.outputs;
+  }
+  return all;
+}
+
+}  // namespace
+
+int element_bytes(Element element) { return dtype_bytes(stored_as(element)); }
+
+int64_t matrix_bytes(const Matrix& matrix) {
+  const MatrixFormat& format = matrix.format;
+  const int64_t inputs = matrix.inputs;
+  const int64_t value_bytes =
+      format.element == Element::int4 ? ceil_div(inputs, 2) : inputs * element_bytes(format.element);
+  const int64_t floats_per_group = int{format.has_scales()} + int{format.has_offsets};
+  const int64_t scale_bytes = floats_per_group * format.num_groups(matrix.inputs) * sizeof(float);
+  return matrix.outputs * (value_bytes + scale_bytes);
+}
+
+Matrix concatenate(std::vector<Matrix> parts) {
+  Matrix whole{.name = joint_name(distinct(parts, &Matrix::name)),
+               .scheme = fmt::format("{}", fmt::join(distinct(parts, &Matrix::scheme), "+")),
+               .inputs = parts.front().inputs,
+               .format = parts.front().format};
+  for (const Matrix& part : parts) {
+    if (part.inputs != whole.inputs || part.format != whole.format) {
+      throw Error("{} cannot be one matrix: {} has other inputs or another format", whole.name, part.name);
+    }
+    whole.outputs += part.outputs;
+  }
+  whole.read = [parts = std::move(parts)](Range rows) { return read_across(parts, rows); };
+  return whole;
+}
+
+Matrix slice_outputs(Matrix matrix, Range rows) {
+  matrix.outputs = rows.size();
+  matrix.read = [read = std::move(matrix.read), first = rows.begin](Range own) {
+    return read({first + own.begin, first + own.end});
+  };
+  return matrix;
+}
+
+std::vector<float> dequantize(const MatrixRows& rows, const MatrixFormat& format, int inputs) {
+  std::vector<float> weights = to_floats(rows.values, stored_as(format.element));
+  if (!format.has_scales()) return weights;
+  const int num_groups = format.num_groups(inputs);
+  const int group_size = format.group_size == 0 ? inputs : format.group_size;
+  float* weight = weights.data();
+  for (size_t group = 0; group < rows.scales.size(); ++group) {
+    const int count = std::min<int>(group_size, inputs - group % num_groups * group_size);
+    const float offset = format.has_offsets ? rows.offsets[group] : 0;
+    const float scale = rows.scales[group];
+    for (int k = 0; k < count; ++k) weight[k] = (weight[k] - offset) * scale;
+    weight += count;
+  }
+  return weights;
+}
+
+}  // namespace moraine

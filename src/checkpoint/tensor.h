@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "base/numbers.h"
+
+namespace moraine {
+
+// The types of the safetensors format whose elements are whole bytes.
+enum class DType {
+  f32,
+  bf16,
+  f16,
+  f64,
+  fp8,
+  fp8_e5m2,
+  fp8_e8m0,
+  i8,
+  i16,
+  i32,
+  i64,
+  u8,
+  u16,
+  u32,
+  u64,
+  boolean
+};
+
+std::optional<DType> parse_dtype(std::string_view name);
+std::string_view dtype_name(DType dtype);  // as safetensors spells it: "BF16"
+int dtype_bytes(DType dtype);
+
+std::vector<float> to_floats(std::span<const std::byte> elements, DType dtype);
+
+using TensorShape = std::vector<int64_t>;
+
+// Where a tensor lies in a file. Its rows are the entries of its first dimension.
+struct Tensor {
+  std::string name;
+  DType dtype = DType::f32;
+  TensorShape shape;
+  std::shared_ptr<const File> file;  // null in a stand-in, which cannot be read
+  int64_t offset = 0;
+
+  bool is_stored() const { return file != nullptr; }
+  Range all_rows() const { return {0, shape.empty() ? 1 : static_cast<int>(shape.front())}; }
+  int64_t row_bytes() const;
+
+  // The bytes as stored, seen as elements of type T.
+  template <typename T = std::byte>
+  std::vector<T> read(Range rows) const {
+    std::vector<T> elements(rows.size() * row_bytes() / sizeof(T));
+    read_into(rows.begin, std::as_writable_bytes(std::span(elements)));
+    return elements;
+  }
+
+  std::vector<float> read_floats(Range rows) const { return to_floats(read(rows), dtype); }
+  std::vector<float> read_floats() const { return read_floats(all_rows()); }
+
+  // Row `index`, as a tensor of one dimension less.
+  Tensor entry(int index) const;
+
+ private:
+  void read_into(int first_row, std::span<std::byte> out) const;
+};
+
+}  // namespace moraine

@@ -1,0 +1,130 @@
+#include "checkpoint/tensor_table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/safetensors.h"
+
+namespace moraine {
+namespace {
+
+TensorShape without_trailing_ones(TensorShape shape) {
+  while (!shape.empty() && shape.back() == 1) shape.pop_back();
+  return shape;
+}
+
+std::string describe(DTypes dtypes, const TensorShape& shape) {
+  std::vector<std::string_view> names;
+  for (const DType dtype : dtypes) names.push_back(dtype_name(dtype));
+  return fmt::format("{} [{}]", fmt::join(names, " or "), fmt::join(shape, ", "));
+}
+
+std::string file_name(const Tensor& tensor) { return tensor.file->path().filename(); }
+
+}  // namespace
+
+TensorTable::TensorTable(const std::filesystem::path& folder) {
+  try {
+    const FileNames names = list_folder(folder);
+    const std::optional<std::string> name = find_weights(names);
+    if (!name) throw Error("{}", explain_no_weights(names, folder.string()));
+    source_ = *name;
+    if (is_index(source_)) {
+      add_shards(folder / source_);
+    } else {
+      add_file(folder / source_, source_, {});
+    }
+    is_listed_ = true;
+  } catch (const Error& error) {
+    report(error.what());
+  }
+}
+
+void TensorTable::add_file(const std::filesystem::path& file, const std::string& name,
+                           const std::map<std::string, std::string>& index) {
+  std::error_code ignored;
+  if (!is_regular_file(file, ignored)) throw Error("{} is missing; download it again", file.string());
+  for (const Tensor& tensor : read_safetensors(file)) {
+    const auto listed = index.find(tensor.name);
+    if (listed != index.end() && listed->second != name) continue;  // a copy that the index overrules
+    if (!entries_.try_emplace(tensor.name, Entry{tensor}).second) {
+      report(fmt::format("{} is stored a second time in {}; export the model again", tensor.name, name));
+    }
+  }
+}
+
+void TensorTable::add_shards(const std::filesystem::path& index_file) {
+  const std::map<std::string, std::string> index = read_index(index_file);
+  std::set<std::string> shards;
+  for (const auto& [tensor, shard] : index) shards.insert(shard);
+
+  std::set<std::string> broken;
+  for (const std::string& shard : shards) {
+    try {
+      add_file(index_file.parent_path() / shard, shard, index);
+    } catch (const Error& error) {
+      report(error.what());
+      broken.insert(shard);
+    }
+  }
+  for (const auto& [tensor, shard] : index) {
+    if (broken.contains(shard)) entries_[tensor] = {.tensor = {.name = tensor}, .is_claimed = true};
+  }
+}
+
+const Tensor* TensorTable::find(const std::string& name) const {
+  const auto entry = entries_.find(name);
+  return entry == entries_.end() ? nullptr : &entry->second.tensor;
+}
+
+Tensor TensorTable::take(const std::string& name, DTypes dtypes, const TensorShape& shape) {
+  ignore(name);
+  const Tensor* stored = find(name);
+  if (stored == nullptr && is_listed_) {
+    report(fmt::format("{} is missing from {}; check that config.json and the weights belong together", name,
+                       source_));
+  } else if (stored != nullptr && stored->is_stored()) {
+    const bool dtype_fits = std::ranges::find(dtypes, stored->dtype) != dtypes.end();
+    if (dtype_fits && without_trailing_ones(stored->shape) == without_trailing_ones(shape)) {
+      return {name, stored->dtype, shape, stored->file, stored->offset};
+    }
+    report(fmt::format("{} in {} is {}, not {}; check that config.json and the weights belong together", name,
+                       file_name(*stored), describe({stored->dtype}, stored->shape),
+                       dtype_fits ? describe({stored->dtype}, shape) : describe(dtypes, shape)));
+  }
+  return {name, *dtypes.begin(), shape};
+}
+
+void TensorTable::ignore(const std::string& name) {
+  if (const auto entry = entries_.find(name); entry != entries_.end()) entry->second.is_claimed = true;
+}
+
+void TensorTable::ignore_prefix(const std::string& prefix) {
+  for (auto entry = entries_.lower_bound(prefix); entry != entries_.end(); ++entry) {
+    if (!entry->first.starts_with(prefix)) break;
+    entry->second.is_claimed = true;
+  }
+}
+
+void TensorTable::report(std::string problem) {
+  if (reported_.insert(problem).second) problems_.push_back(std::move(problem));
+}
+
+std::vector<std::string> TensorTable::problems() const {
+  std::vector<std::string> problems = problems_;
+  for (const auto& [name, entry] : entries_) {
+    // Older transformers saved the rope table, which the config determines.
+    if (entry.is_claimed || name.ends_with("rotary_emb.inv_freq")) continue;
+    problems.push_back(fmt::format(
+        "{} in {} has no place in this model, and leaving it out could change the results; check that "
+        "config.json and the weights belong together",
+        name, file_name(entry.tensor)));
+  }
+  return problems;
+}
+
+}  // namespace moraine
