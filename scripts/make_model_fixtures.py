@@ -1,0 +1,269 @@
+#!/usr/bin/env python3
+"""Write the tiny checkpoints in tests/fixtures/models, each with the values that transformers gives."""
+
+import argparse
+import json
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import PreTrainedTokenizerFast
+
+from tiny_models import FIXTURES, expected_cases, load_model, random_model, write_expected
+
+CORPUS = """\
+A glacier carries stones down the valley and leaves them where the ice ends.
+The ridge that they form is a moraine, and it tells how far the ice once reached.
+Hello there, what is the weather on the mountain? The assistant answers the user.
+The red fox ran over the snow and into the trees, and then the other fox ran after it."""
+
+CHATML_TEMPLATE = """\
+{%- for message in messages %}
+{{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+{{- '<|im_start|>assistant\\n' }}
+{%- endif %}"""
+
+TEMPLATE_WITH_BOS = """\
+{{- bos_token }}
+{%- for message in messages %}
+{{- message.role + ': ' + message.content + eos_token }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+{{- 'assistant:' }}
+{%- endif %}"""
+
+
+def train(tokenizer: Tokenizer, **options: Any) -> None:
+    trainer = trainers.BpeTrainer(show_progress=False, **options)  # type: ignore[no-untyped-call]
+    tokenizer.train_from_iterator(CORPUS.splitlines(), trainer)
+
+
+def save_tokenizer(folder: Path, tokenizer: Tokenizer, **options: Any) -> None:
+    wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, **options)  # type: ignore[no-untyped-call]
+    wrapped.save_pretrained(folder)
+
+
+def write_byte_level_tokenizer(folder: Path) -> None:
+    """313 tokens, of which the last three are special."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    train(tokenizer, vocab_size=310, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    save_tokenizer(
+        folder, tokenizer, eos_token="<|im_end|>", pad_token="<|endoftext|>", chat_template=CHATML_TEMPLATE
+    )
+
+
+def write_sentencepiece_tokenizer(folder: Path) -> None:
+    """331 tokens: three special ones, the 256 bytes, and 72 pieces."""
+    splitter = Tokenizer(models.BPE())
+    splitter.pre_tokenizer = pre_tokenizers.Metaspace()
+    train(splitter, vocab_size=72)
+    learned = json.loads(splitter.to_str())["model"]
+    special = ["<unk>", "<s>", "</s>"]
+    pieces = [*special, *(f"<0x{byte:02X}>" for byte in range(256)), *learned["vocab"]]
+    tokenizer = Tokenizer(
+        models.BPE(
+            vocab={piece: index for index, piece in enumerate(pieces)},
+            merges=[(left, right) for left, right in learned["merges"]],
+            unk_token="<unk>",
+            fuse_unk=True,
+            byte_fallback=True,
+        )
+    )
+    tokenizer.add_special_tokens(special)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A", pair="<s> $A <s>:1 $B:1", special_tokens=[("<s>", 1)]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    )
+    save_tokenizer(
+        folder,
+        tokenizer,
+        unk_token="<unk>",
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=TEMPLATE_WITH_BOS,
+    )
+
+
+def rewrite_config_as_version_4(folder: Path) -> None:
+    """Most published checkpoints have this form, which transformers 5 reads but no longer writes."""
+    path = folder / "config.json"
+    config = json.loads(path.read_text())
+    rope = config.pop("rope_parameters")
+    config["rope_theta"] = rope.pop("rope_theta")
+    config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+    config["torch_dtype"] = config.pop("dtype")
+    if config["model_type"] == "qwen3_moe":
+        config["num_experts"] = config.pop("num_local_experts")
+    del config["transformers_version"]
+    path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+
+
+@dataclass(frozen=True)
+class Fixture:
+    model_type: str
+    settings: dict[str, Any]
+    dtype: torch.dtype = torch.bfloat16
+    generation: dict[str, Any] = field(default_factory=dict)
+    save_options: dict[str, Any] = field(default_factory=dict)
+    finishing_steps: tuple[Callable[[Path], None], ...] = ()
+    prompt_lengths: tuple[int, ...] = (5, 70, 300)
+
+
+def sizes(
+    *, vocab: int, hidden: int, mlp: int, layers: int, heads: int, kv_heads: int, **rest: Any
+) -> dict[str, Any]:
+    return {
+        "vocab_size": vocab,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "max_position_embeddings": 4096,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        **rest,
+    }
+
+
+def rope(rope_type: str, theta: float, **rest: Any) -> dict[str, Any]:
+    return {"rope_parameters": {"rope_type": rope_type, "rope_theta": theta, **rest}}
+
+
+MODELS = {
+    "qwen3": Fixture(
+        "qwen3",
+        sizes(vocab=331, hidden=70, mlp=106, layers=2, heads=4, kv_heads=2, head_dim=24)
+        | rope("default", 50_000.0)
+        | {"tie_word_embeddings": True, "bos_token_id": 310, "eos_token_id": 312},
+        generation={
+            "do_sample": True,
+            "temperature": 0.6,
+            "top_k": 20,
+            "top_p": 0.95,
+            "eos_token_id": [312, 310],
+            "pad_token_id": 310,
+        },
+        finishing_steps=(write_byte_level_tokenizer,),
+        prompt_lengths=(5, 70, 300, 700),
+    ),
+    # Only layers 1 and 5 have experts: the step rules out the even layers, and the list layer 3.
+    "qwen3-moe": Fixture(
+        "qwen3_moe",
+        sizes(vocab=211, hidden=46, mlp=35, layers=6, heads=6, kv_heads=2, head_dim=10)
+        | rope("default", 3000.0)
+        | {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 19, "norm_topk_prob": True}
+        | {"decoder_sparse_step": 2, "mlp_only_layers": [3]},
+        save_options={"max_shard_size": "100KB"},
+        finishing_steps=(rewrite_config_as_version_4,),
+    ),
+    "qwen3-moe-stacked": Fixture(
+        "qwen3_moe",
+        sizes(vocab=257, hidden=50, mlp=35, layers=2, heads=3, kv_heads=3, head_dim=18)
+        | rope("default", 20_000.0)
+        | {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 27, "norm_topk_prob": False}
+        | {"attention_bias": True},
+        save_options={"save_original_format": False},
+    ),
+    "qwen2": Fixture(
+        "qwen2",
+        sizes(vocab=263, hidden=70, mlp=75, layers=3, heads=7, kv_heads=1)
+        | rope("yarn", 10_000.0, factor=4.0, original_max_position_embeddings=1024)
+        | {"use_sliding_window": True, "sliding_window": 37, "max_window_layers": 1},
+        dtype=torch.float16,
+    ),
+    # The short original context puts frequencies in all three of llama3's bands.
+    "llama": Fixture(
+        "llama",
+        sizes(vocab=331, hidden=44, mlp=59, layers=2, heads=4, kv_heads=2, head_dim=18)
+        | rope(
+            "llama3",
+            500_000.0,
+            factor=8.0,
+            low_freq_factor=1.0,
+            high_freq_factor=4.0,
+            original_max_position_embeddings=256,
+        )
+        | {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.02},
+        dtype=torch.float32,
+        finishing_steps=(rewrite_config_as_version_4, write_sentencepiece_tokenizer),
+    ),
+    "llama-linear": Fixture(
+        "llama",
+        sizes(vocab=199, hidden=39, mlp=53, layers=2, heads=3, kv_heads=1, head_dim=22)
+        | rope("linear", 7000.0, factor=2.5),
+    ),
+    "llama-yarn": Fixture(
+        "llama",
+        sizes(vocab=199, hidden=42, mlp=61, layers=2, heads=2, kv_heads=2, head_dim=34)
+        | rope(
+            "yarn",
+            2000.0,
+            factor=8.0,
+            original_max_position_embeddings=512,
+            beta_fast=24.0,
+            beta_slow=2.0,
+            mscale=1.3,
+            mscale_all_dim=0.6,
+            truncate=False,
+        ),
+    ),
+    "mixtral": Fixture(
+        "mixtral",
+        sizes(vocab=241, hidden=52, mlp=37, layers=2, heads=4, kv_heads=2, head_dim=18)
+        | rope("default", 100_000.0)
+        | {"num_local_experts": 5, "num_experts_per_tok": 2, "sliding_window": 45},
+    ),
+    "granite-moe": Fixture(
+        "granitemoe",
+        sizes(vocab=283, hidden=60, mlp=23, layers=2, heads=6, kv_heads=2)
+        | rope("default", 15_000.0)
+        | {"num_local_experts": 7, "num_experts_per_tok": 3, "tie_word_embeddings": True}
+        | {"embedding_multiplier": 1.7, "attention_multiplier": 0.45}
+        | {"residual_multiplier": 0.8, "logits_scaling": 1.3},
+    ),
+}
+
+
+def write_fixture(name: str, folder: Path) -> None:
+    fixture = MODELS[name]
+    torch.manual_seed(zlib.crc32(name.encode()))
+    shutil.rmtree(folder, ignore_errors=True)
+    model = random_model(fixture.model_type, fixture.settings, fixture.dtype)
+    model.generation_config.update(**fixture.generation)
+    model.save_pretrained(folder, **fixture.save_options)
+    if not fixture.generation:
+        (folder / "generation_config.json").unlink()
+    for step in fixture.finishing_steps:
+        step(folder)
+    # The values come from the files, so they hold for exactly what a test will read.
+    exact, bf16 = load_model(folder, torch.float32), load_model(folder, torch.bfloat16)
+    write_expected(folder, expected_cases(exact, bf16, fixture.prompt_lengths))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS, help="the models to write")
+    names = parser.parse_args().only
+    torch.set_num_threads(1)
+    for name in names:
+        write_fixture(name, FIXTURES / "models" / name)
+        print(f"wrote {name}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
