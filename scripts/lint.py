@@ -1,0 +1,176 @@
+#!/usr/bin/env python3
+"""Check C++ with clang-format, clang-tidy and the order of the layers, and Python with ruff and mypy.
+
+clang-tidy sees a header through the .cc files that include it. Its passes are remembered by content,
+so another clone of the same code does not pay for them again.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CODE_FOLDERS = ("src", "tests", "scripts", "bench")
+CACHE = Path.home() / ".cache" / "moraine"
+CLANG_FORMAT = ("clang-format-19",)
+CLANG_TIDY = ("clang-tidy-19", "-p", "build", "--quiet")
+RUFF = (sys.executable, "-m", "ruff", "--quiet")
+MYPY = (sys.executable, "-m", "mypy", "--no-error-summary", "--cache-dir", str(CACHE / "mypy"))
+
+CompileCommand = dict[str, str]
+
+
+def passes(command: Sequence[str], files: Sequence[Path]) -> bool:
+    """Runs a tool on `files`. What a failing one said is printed in one piece."""
+    if not files:
+        return True
+    result = subprocess.run([*command, *files], cwd=ROOT, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, end="", flush=True)
+    return result.returncode == 0
+
+
+def layer_problems(file: Path, layers: Sequence[str]) -> Iterator[str]:
+    def layer_of(path: Path) -> str | None:
+        return next((layer for layer in layers if path.is_relative_to(layer)), None)
+
+    own = layer_of(file.relative_to("src"))
+    if own is None:
+        yield f"{file}: is in no layer of src/CMakeLists.txt"
+        return
+    for number, line in enumerate((ROOT / file).read_text().splitlines(), start=1):
+        if not (include := re.match(r'\s*#\s*include\s*([<"])(.+?)[>"]', line)):
+            continue
+        used = layer_of(Path(os.path.normpath(include[2])))
+        if used is None and include[1] == '"':
+            yield f'{file}:{number}: name "{include[2]}" by its path from src/'
+        elif used is not None and layers.index(used) > layers.index(own):
+            yield f"{file}:{number}: {own} may not use {used}, which comes after it in src/CMakeLists.txt"
+
+
+def includes_follow_layers(files: Sequence[Path]) -> bool:
+    layers = re.findall(r"^moraine_layer\(([\w/]+)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE)
+    layered = [file for file in files if file.is_relative_to("src") and file != Path("src/main.cc")]
+    problems = [problem for file in layered for problem in layer_problems(file, layers)]
+    for problem in problems:
+        print(problem)
+    return not problems
+
+
+def compile_commands(sources: Sequence[Path]) -> list[CompileCommand]:
+    database = ROOT / "build/compile_commands.json"
+    entries = json.loads(database.read_text()) if database.exists() else []
+    by_file = {Path(entry["file"]).resolve(): entry for entry in entries}
+    if unknown := [str(source) for source in sources if ROOT / source not in by_file]:
+        sys.exit(f"{database} lacks {', '.join(unknown)}: run `cmake --preset release`")
+    return [by_file[ROOT / source] for source in sources]
+
+
+def files_read(commands: Sequence[CompileCommand]) -> dict[str, list[str]]:
+    """For each source, itself and every header that it reaches."""
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as database:
+        json.dump(commands, database)
+        database.flush()
+        scan = ["clang-scan-deps-19", "-format=experimental-full", "-compilation-database", database.name]
+        result = subprocess.run(scan, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(result.stderr)
+    units = [unit["commands"][0] for unit in json.loads(result.stdout)["translation-units"]]
+    return {unit["input-file"]: unit["file-deps"] for unit in units}
+
+
+@functools.cache
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+@functools.cache
+def tidy_version() -> str:
+    return subprocess.check_output([*CLANG_TIDY, "--version"], text=True)
+
+
+def pass_marker(command: CompileCommand, inputs: Sequence[str]) -> Path:
+    """The file whose presence says that clang-tidy has passed exactly this."""
+    folders = [folder for folder in Path(command["file"]).parents if folder.is_relative_to(ROOT)]
+    settings = [file for folder in folders if (file := folder / ".clang-tidy").exists()]
+    contents = [f"{file} {digest(file)}" for file in [*settings, *map(Path, inputs)]]
+    facts = sorted(fact.replace(str(ROOT), "") for fact in [command["command"], *contents])
+    key = hashlib.sha256("\n".join([*CLANG_TIDY, tidy_version(), *facts]).encode()).hexdigest()
+    return CACHE / "clang-tidy" / key
+
+
+def is_tidy(sources: Sequence[Path], num_jobs: int) -> bool:
+    if not sources:
+        return True
+    commands = compile_commands(sources)
+    inputs = files_read(commands)
+    markers = {
+        source: pass_marker(command, inputs[command["file"]])
+        for source, command in zip(sources, commands, strict=True)
+    }
+    pending = [source for source in sources if not markers[source].exists()]
+    print(f"clang-tidy: {len(pending)} to check, {len(sources) - len(pending)} passed before", flush=True)
+
+    def check(source: Path) -> bool:
+        passed = passes(CLANG_TIDY, [source])
+        print(f"{source}: {'ok' if passed else 'FAILED'}", flush=True)
+        if passed:
+            markers[source].parent.mkdir(parents=True, exist_ok=True)
+            markers[source].touch()
+        return passed
+
+    with ThreadPoolExecutor(num_jobs) as pool:
+        results = list(pool.map(check, pending))
+    return all(results)
+
+
+def find_files(paths: Sequence[Path]) -> list[Path]:
+    """The files at or under `paths`, from the root of the project."""
+    found: set[Path] = set()
+    for path in map(Path.resolve, paths):
+        if not path.exists() or not path.is_relative_to(ROOT):
+            sys.exit(f"{path} is not a file or folder of this project")
+        found.update(path.rglob("*") if path.is_dir() else [path])
+    return sorted(file.relative_to(ROOT) for file in found)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path, help="files or folders (default: all code)")
+    parser.add_argument("--format", action="store_true", help="format the files instead of checking them")
+    parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    args = parser.parse_args()
+
+    files = find_files(args.paths or [ROOT / folder for folder in CODE_FOLDERS if (ROOT / folder).exists()])
+    cpp = [file for file in files if file.suffix in (".cc", ".h")]
+    python = [file for file in files if file.suffix == ".py"]
+    if args.format:
+        results = {
+            "clang-format": passes([*CLANG_FORMAT, "-i"], cpp),
+            "ruff format": passes([*RUFF, "format"], python),
+        }
+    else:
+        results = {
+            "clang-format": passes([*CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
+            "layers": includes_follow_layers(cpp),
+            "ruff format": passes([*RUFF, "format", "--diff"], python),
+            "ruff check": passes([*RUFF, "check"], python),
+            "mypy": passes(MYPY, [file for file in python if not file.is_relative_to("tests")]),
+            "clang-tidy": is_tidy([file for file in cpp if file.suffix == ".cc"], args.jobs),
+        }
+    if failed := [name for name, passed in results.items() if not passed]:
+        sys.exit(f"failed: {', '.join(failed)}")
+    print(f"{len(cpp)} C++ and {len(python)} Python files are {'formatted' if args.format else 'clean'}")
+
+
+if __name__ == "__main__":
+    main()
