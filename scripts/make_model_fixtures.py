@@ -41,8 +41,7 @@ TEMPLATE_WITH_BOS = """\
 
 
 def train(tokenizer: Tokenizer, **options: Any) -> None:
-    trainer = trainers.BpeTrainer(show_progress=False, **options)  # type: ignore[no-untyped-call]
-    tokenizer.train_from_iterator(CORPUS.splitlines(), trainer)
+    tokenizer.train_from_iterator(CORPUS.splitlines(), trainers.BpeTrainer(show_progress=False, **options))
 
 
 def save_tokenizer(folder: Path, tokenizer: Tokenizer, **options: Any) -> None:

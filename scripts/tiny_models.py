@@ -54,9 +54,10 @@ def random_model(model_type: str, settings: dict[str, Any], dtype: torch.dtype) 
 
 
 def load_model(folder: Path, dtype: torch.dtype) -> Model:
-    model, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS
     )
+    model, report = loaded
     if any(report.values()):
         raise ValueError(f"transformers does not load {folder} exactly: {report}")
     return model
