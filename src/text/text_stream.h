@@ -20,7 +20,7 @@ struct TextStreamOptions {
 };
 
 // Turns one output into text, token by token. Joined, the pieces are the text of the whole output up to its
-// first stop string. Each piece is whole UTF-8, and none holds what may yet become a stop string.
+// first stop string. Each piece is whole UTF-8, and none holds what may yet be cut as a stop string.
 class TextStream {
  public:
   // The output continues `prompt`, so its first word keeps a space that the start of a text would lose.
@@ -37,11 +37,11 @@ class TextStream {
   // The text that was held back, at the end of the output. It too may complete a stop string.
   std::string finish();
 
-  // The stop string that ended the text, if one has.
+  // The stop string that ended the text, if one has. Of several that one token completes, the first to begin.
   std::optional<std::string_view> matched_stop() const;
 
  private:
-  struct State;
+  class State;
   std::unique_ptr<State> state_;
 };
 

@@ -12,6 +12,10 @@
 
 namespace moraine {
 
+namespace tokenization {
+class Decoder;
+}
+
 // The tokenizer that transformers' AutoTokenizer loads from a model folder. Any thread may use it.
 // An id that it does not have (a model may have more embedding rows) is a token with no text.
 class Tokenizer {
@@ -41,7 +45,11 @@ class Tokenizer {
   int size() const;
 
  private:
+  friend class TextStream;
   struct Parts;
+
+  const tokenization::Decoder& decoder() const;
+
   std::unique_ptr<const Parts> parts_;
 };
 

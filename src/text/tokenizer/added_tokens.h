@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/tokenizer/string_matcher.h"
+
+namespace moraine::tokenization {
+
+// A token that is picked out of a text before the rest is split and merged.
+struct AddedToken {
+  std::string content;
+  bool special = false;      // skip_special_tokens leaves it out
+  bool normalized = false;   // it is looked for after normalizing, not before
+  bool single_word = false;  // it does not count inside a word
+  bool lstrip = false;       // it swallows the white space before it
+  bool rstrip = false;
+
+  bool operator==(const AddedToken&) const = default;
+};
+
+using AddedTokens = std::map<Token, AddedToken>;
+
+class AddedTokenFinder {
+ public:
+  // Plain text, which may be empty, and the token that ends it, which only the last segment lacks.
+  struct Segment {
+    std::string_view text;
+    std::optional<Token> token;
+  };
+
+  // Finds those of `tokens` whose `normalized` is as given.
+  AddedTokenFinder(const AddedTokens& tokens, bool normalized);
+
+  std::vector<Segment> split(std::string_view text) const;
+
+ private:
+  struct Match {
+    size_t begin;
+    size_t index;
+  };
+
+  std::optional<Match> leftmost_longest(std::string_view text, size_t from) const;
+
+  std::vector<std::pair<Token, AddedToken>> tokens_;
+  StringMatcher matcher_{{}};
+};
+
+}  // namespace moraine::tokenization

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/tokenizer_file.h"
+
+namespace moraine::tokenization {
+
+// What transformers' AutoTokenizer makes of a folder: tokenizer.json, as its configuration amends it.
+struct AutoTokenizer {
+  Pipeline pipeline;
+  AddedTokens added_tokens;  // by their real ids, and normalized where they are to be
+  std::vector<Token> special_tokens;
+  std::optional<Token> eos_token;
+};
+
+AutoTokenizer load_auto_tokenizer(const std::filesystem::path& folder);
+
+}  // namespace moraine::tokenization

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/tokenizer/pre_tokenizer.h"
+
+namespace moraine::tokenization {
+
+// Byte-pair encoding: a word starts as its characters, and neighbours merge in the order of a list.
+class Bpe {
+ public:
+  struct Options {
+    // A character that has no token becomes its bytes' tokens, or else the unknown token, or else nothing.
+    bool byte_fallback = false;
+    std::optional<std::string> unk_token;
+    bool fuse_unk = false;       // one unknown token stands for a run of such characters
+    bool ignore_merges = false;  // for a word that is a token as a whole
+  };
+
+  // Several times the largest vocabulary in use. Tables are as long as the highest id.
+  static constexpr Token kMaxId = (1 << 22) - 1;
+
+  Bpe(size_t num_pieces, size_t num_merges);
+  ~Bpe();
+  Bpe(Bpe&&) noexcept;
+  Bpe& operator=(Bpe&&) noexcept;
+
+  // All pieces come first, then the merges, best first.
+  void add_piece(std::string_view piece, Token token);
+  void add_merge(std::string_view left, std::string_view right);
+
+  size_t num_pieces() const;
+  std::optional<Token> find(std::string_view piece) const;
+
+  // By id. The views last as long as this does; one that is null marks an id that is not in use.
+  const std::vector<std::string_view>& pieces() const;
+
+  // Appends the words' tokens, in O(n log n) for a word of n characters.
+  void encode(const Words& words, std::vector<Token>& tokens) const;
+
+  Options options;
+
+ private:
+  struct Tables;
+  class Merger;
+
+  void spell(std::string_view word, std::vector<Token>& characters) const;
+  bool spell_bytes(std::string_view character, std::vector<Token>& characters) const;
+
+  std::unique_ptr<Tables> tables_;
+};
+
+}  // namespace moraine::tokenization

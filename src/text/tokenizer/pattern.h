@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moraine::tokenization {
+
+// A string or regular expression of tokenizer.json. Any thread may use it, on valid UTF-8.
+class Pattern {
+ public:
+  struct Span {
+    size_t begin;
+    size_t end;
+    bool matched;
+  };
+
+  static Pattern literal(std::string_view text);
+
+  // In Oniguruma's syntax, which the tokenizers library uses. Throws on what would mean something else here.
+  static Pattern regex(std::string_view source);
+
+  // All of `text`, in order: the matches and what lies between them.
+  std::vector<Span> partition(std::string_view text) const;
+
+  std::string replace(std::string_view text, std::string_view replacement) const;
+
+ private:
+  class Program;
+  explicit Pattern(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+
+  std::shared_ptr<const Program> program_;
+};
+
+}  // namespace moraine::tokenization
