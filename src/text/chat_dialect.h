@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "base/json_fwd.h"
+
+namespace moraine {
+
+// What stands in the content of an assistant message that calls tools.
+enum class CallContent { empty, null, absent, text };
+
+struct ContentForms {
+  bool string = true;
+  bool parts = false;
+};
+
+// The form in which one template wants its messages. Where a template refuses every form, this says that all
+// are fine, so that a client gets the refusal in the template's own words.
+struct ChatDialect {
+  // By role. A role that is not here takes what the user's does.
+  std::map<std::string, ContentForms> content_forms;
+  ContentForms content_forms_of(const std::string& role) const;
+
+  bool takes_developer = true;
+  bool takes_late_system = true;
+  bool takes_several_systems = true;
+  bool takes_object_arguments = true;
+  bool takes_string_arguments = true;
+  std::set<CallContent> call_contents = {CallContent::empty, CallContent::text};  // never empty
+
+  // What it leaves out of the prompt without a word, in whichever form it comes.
+  bool drops_tools = false;
+  bool drops_tool_calls = false;
+  std::function<bool(const std::string& role)> drops_role;
+};
+
+// Renders a conversation or throws an Error. `tools` may be a JSON null.
+using ProbeRenderer = std::function<std::string(const Json& messages, const Json& tools)>;
+
+// Finds a template's dialect by rendering small conversations and looking for their words in the prompts.
+ChatDialect probe_dialect(const ProbeRenderer& render);
+
+// Rewrites OpenAI's messages, changing only what the template would get wrong. What is malformed, or would
+// still be left out, is an Error.
+Json translate_messages(const Json& messages, const ChatDialect& dialect);
+
+// Gives a message this text, as a string or as one part.
+void set_content(Json& message, const std::string& text, const ChatDialect& dialect);
+
+// For any kind but `text`.
+void set_call_content(Json& message, CallContent content, const ChatDialect& dialect);
+
+}  // namespace moraine

@@ -1,0 +1,180 @@
+// Finds out what a chat template does with each form of message.
+#include <optional>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/chat_dialect.h"
+
+namespace moraine {
+namespace {
+
+// Words that no template prints of its own accord.
+constexpr const char* kWord = "quokka17";
+constexpr const char* kOtherWord = "numbat42";
+constexpr const char* kPartWord = "dunnart63";
+constexpr const char* kPrivateWord = "bilby99";
+constexpr const char* kToolName = "find_wombat";
+
+using Messages = std::vector<Json>;
+using Prompt = std::optional<std::string>;  // nothing if the template refused
+
+bool shows(const Prompt& prompt, std::string_view word) {
+  return prompt && prompt->find(word) != std::string::npos;
+}
+
+bool drops(const Prompt& prompt, std::string_view word) { return prompt && !shows(prompt, word); }
+
+int count_nones(const Prompt& prompt) {
+  const std::string text = prompt.value_or("");
+  int count = 0;
+  for (size_t at = text.find("None"); at != std::string::npos; at = text.find("None", at + 1)) ++count;
+  return count;
+}
+
+Json parse_probe(std::string_view text) { return parse_json(text, "a probe"); }
+
+Json probe_tools() {
+  return parse_probe(fmt::format(
+      R"([{{"type": "function", "function": {{"name": "{}", "description": "Finds it.", "parameters":
+          {{"type": "object", "properties": {{"place": {{"type": "string", "description": "Where."}}}},
+            "required": ["place"]}}}}}}])",
+      kToolName));
+}
+
+// Each probe speaks the dialect as far as it is known, so their order matters.
+class Prober {
+ public:
+  Prober(ProbeRenderer render, ChatDialect dialect)
+      : render_(std::move(render)), dialect_(std::move(dialect)) {}
+
+  ChatDialect probe() && {
+    for (const char* role : {"user", "assistant", "system", "developer"}) probe_content(role);
+    probe_instructions();
+    probe_tool_list();
+    probe_calls();
+    probe_content("tool");
+    return std::move(dialect_);
+  }
+
+  bool drops_role(const std::string& role) const { return drops(render_around(say(role, kWord)), kWord); }
+
+ private:
+  Prompt render(const Messages& messages, const Json& tools = nullptr) const {
+    try {
+      return render_(messages, tools);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  Json say(const std::string& role, const std::string& text = "Hello") const {
+    Json message;
+    message["role"] = role;
+    set_content(message, text, dialect_);
+    return message;
+  }
+
+  // The arguments hold kOtherWord. The id has nine characters, as Mistral's templates demand.
+  Json call(bool string_arguments, CallContent content) const {
+    Json message = say("assistant");
+    if (content != CallContent::text) set_call_content(message, content, dialect_);
+    message["tool_calls"] = parse_probe(R"([{"id": "call12345", "type": "function"}])");
+    Json& function = message["tool_calls"][0]["function"];
+    const std::string arguments = fmt::format(R"({{"place": "{}"}})", kOtherWord);
+    function["name"] = kToolName;
+    function["arguments"] = string_arguments ? Json(arguments) : parse_probe(arguments);
+    return message;
+  }
+
+  Prompt render_exchange(const Json& call, Json result) const {
+    result["tool_call_id"] = "call12345";
+    result["name"] = kToolName;
+    return render({say("user"), call, result}, probe_tools());
+  }
+
+  // Puts a message where one of its role belongs.
+  Prompt render_around(const Json& message) const {
+    const auto& role = message["role"].get_ref<const std::string&>();
+    if (role == "user") return render(Messages(1, message));
+    if (role == "assistant") return render({say("user"), message, say("user")});
+    if (role == "system" || role == "developer") return render({message, say("user")});
+    return render_exchange(call(!dialect_.takes_object_arguments, *dialect_.call_contents.begin()), message);
+  }
+
+  void probe_content(const std::string& role) {
+    Json message = say(role);
+    message["content"] = kWord;
+    const bool takes_string = shows(render_around(message), kWord);
+    // A template that prints the private field is dumping the list, not reading it.
+    message["content"] = parse_probe(fmt::format(
+        R"([{{"type": "text", "text": "{}", "private": "{}"}}, {{"type": "text", "text": "{}"}}])", kWord,
+        kPrivateWord, kPartWord));
+    const Prompt prompt = render_around(message);
+    const bool reads_parts = shows(prompt, kWord) && !shows(prompt, kPrivateWord);
+    dialect_.content_forms[role] = {.string = takes_string || !reads_parts,
+                                    .parts = reads_parts && shows(prompt, kPartWord)};
+  }
+
+  void probe_instructions() {
+    dialect_.takes_developer = shows(render_around(say("developer", kWord)), kWord);
+    dialect_.takes_late_system =
+        shows(render({say("user"), say("assistant"), say("system", kWord), say("user")}), kWord);
+    const Prompt both = render({say("system", kWord), say("system", kOtherWord), say("user")});
+    dialect_.takes_several_systems = shows(both, kWord) && shows(both, kOtherWord);
+  }
+
+  void probe_tool_list() {
+    dialect_.drops_tools = drops(render(Messages(1, say("user")), probe_tools()), kToolName) &&
+                           !shows(render({say("system"), say("user")}, probe_tools()), kToolName);
+  }
+
+  void probe_calls() {
+    const int usual_nones = count_nones(render(Messages(1, say("user")), probe_tools()));
+    const auto is_good = [&](const Prompt& prompt) {
+      // Neither JSON encoded twice, nor Python's notation for a dict or for null.
+      return shows(prompt, kOtherWord) && !shows(prompt, R"(\"place\":)") &&
+             !shows(prompt, fmt::format("'place': '{}'", kOtherWord)) && count_nones(prompt) <= usual_nones;
+    };
+    std::set<CallContent> contents;
+    bool takes_object = false;
+    bool takes_string = false;
+    bool ever_shown = false;
+    bool ever_dropped = false;
+    for (const CallContent content :
+         {CallContent::empty, CallContent::null, CallContent::absent, CallContent::text}) {
+      const Prompt of_object = render_exchange(call(false, content), say("tool"));
+      const Prompt of_string = render_exchange(call(true, content), say("tool"));
+      if (is_good(of_object) || is_good(of_string)) contents.insert(content);
+      takes_object |= is_good(of_object);
+      // Some paste a string where they would lay an object out in a notation of their own.
+      takes_string |= is_good(of_string) && (!is_good(of_object) || of_string == of_object);
+      ever_shown |= shows(of_object, kOtherWord) || shows(of_string, kOtherWord);
+      ever_dropped |= drops(of_object, kOtherWord) || drops(of_string, kOtherWord);
+    }
+    dialect_.drops_tool_calls = ever_dropped && !ever_shown;
+    if (contents.empty()) return;
+    dialect_.call_contents = contents;
+    dialect_.takes_object_arguments = takes_object;
+    dialect_.takes_string_arguments = takes_string;
+  }
+
+  ProbeRenderer render_;
+  ChatDialect dialect_;
+};
+
+}  // namespace
+
+ChatDialect probe_dialect(const ProbeRenderer& render) {
+  ChatDialect dialect = Prober(render, {}).probe();
+  // A client may name any role, so those beyond the usual ones are probed when they come.
+  const Prober prober(render, dialect);
+  std::map<std::string, bool> known;
+  for (const auto& [role, forms] : dialect.content_forms) known[role] = prober.drops_role(role);
+  dialect.drops_role = [prober, known](const std::string& role) {
+    const auto found = known.find(role);
+    return found != known.end() ? found->second : prober.drops_role(role);
+  };
+  return dialect;
+}
+
+}  // namespace moraine

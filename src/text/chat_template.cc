@@ -1,0 +1,216 @@
+#include "text/chat_template.h"
+
+#include <map>
+#include <optional>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "text/chat_dialect.h"
+#include "text/jinja/strings.h"
+#include "text/jinja/template.h"
+
+namespace moraine {
+namespace {
+
+namespace fs = std::filesystem;
+
+// So that a template which never finishes cannot hold up the start for long.
+constexpr int64_t kMaxProbeSteps = 500'000;
+
+// Where the final message ends, for continue_final_message. The space shows whether the template trims.
+constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+Json read_object_if_any(const fs::path& path) {
+  std::error_code ignored;
+  if (!exists(path, ignored)) return Json::object();
+  Json json = read_json(path);
+  if (!json.is_object()) throw Error("{} must hold a JSON object", path.string());
+  return json;
+}
+
+void add_special_tokens(const Json& settings, Json& tokens) {
+  for (const auto& [name, token] : settings.get_ref<const Json::object_t&>()) {
+    if (name == "extra_special_tokens" && token.is_object()) add_special_tokens(token, tokens);
+    const Json& text = token.contains("content") ? token["content"] : token;
+    if (name.ends_with("_token") && text.is_string()) tokens[name] = text;
+  }
+}
+
+Json read_special_tokens(const fs::path& folder, const Json& config) {
+  Json tokens = Json::object();
+  add_special_tokens(config, tokens);
+  // To transformers, added_tokens_decoder marks a config that has superseded the older file.
+  if (!config.contains("added_tokens_decoder")) {
+    add_special_tokens(read_object_if_any(folder / "special_tokens_map.json"), tokens);
+  }
+  return tokens;
+}
+
+// By name. Only "default" and "tool_use" are ever chosen.
+using Sources = std::map<std::string, std::string>;
+
+Sources sources_in(const Json& config) {
+  if (!config.contains("chat_template")) return {};
+  const Json& entry = config["chat_template"];
+  if (entry.is_string()) return {{"default", entry.get<std::string>()}};
+  Sources sources;
+  for (const Json& named : entry) {
+    if (!named.contains("name") || !named["name"].is_string() || !named.contains("template") ||
+        !named["template"].is_string()) {
+      throw Error("chat_template must be a string, or a list of objects with a name and a template");
+    }
+    sources[named["name"].get<std::string>()] = named["template"].get<std::string>();
+  }
+  return sources;
+}
+
+Sources read_sources(const fs::path& folder, const Json& config) {
+  Sources sources;
+  for (const auto& [name, file] : {std::pair("default", "chat_template.jinja"),
+                                   std::pair("tool_use", "additional_chat_templates/tool_use.jinja")}) {
+    std::error_code ignored;
+    if (exists(folder / file, ignored)) sources[name] = read_text(folder / file);
+  }
+  if (sources.empty()) sources = sources_in(read_object_if_any(folder / "chat_template.json"));
+  return sources.empty() ? sources_in(config) : sources;
+}
+
+bool is_present(const Json* json) { return json != nullptr && !json->empty(); }
+
+void check_chat(const Chat& chat) {
+  if (!chat.messages.is_array() || chat.messages.empty())
+    throw Error("messages must be a list of at least one message");
+  if (is_present(chat.tools) && !chat.tools->is_array()) throw Error("tools must be a list");
+  if (chat.add_generation_prompt && chat.continue_final_message) {
+    throw Error("continue_final_message needs add_generation_prompt to be false");
+  }
+  if (!is_present(chat.variables)) return;
+  if (!chat.variables->is_object()) throw Error("chat_template_kwargs must be an object");
+  for (const char* name : {"messages", "tools", "add_generation_prompt", "continue_final_message"}) {
+    if (chat.variables->contains(name))
+      throw Error("{} belongs in the request, not in chat_template_kwargs", name);
+  }
+}
+
+// Appends kEndMark to the last text of the message, and returns that text as it was.
+std::string mark_end(Json& message) {
+  Json* text = message.contains("content") ? &message["content"] : nullptr;
+  if (text != nullptr && text->is_array()) {
+    for (Json& part : *std::exchange(text, nullptr)) {
+      if (part.contains("text")) text = &part["text"];
+    }
+  }
+  if (text == nullptr || !text->is_string())
+    throw Error("continue_final_message needs text in the final message");
+  auto& string = text->get_ref<std::string&>();
+  return std::exchange(string, string + std::string(kEndMark));
+}
+
+std::string cut_at_mark(std::string_view prompt, std::string_view final_text) {
+  const size_t mark = prompt.rfind(jinja::strip_right(kEndMark));
+  if (mark == std::string_view::npos ||
+      jinja::first_offset(prompt, jinja::strip_right(jinja::strip_left(final_text))) ==
+          std::string_view::npos) {
+    throw Error("continue_final_message is set, but the chat template leaves out some of the final message");
+  }
+  const bool was_trimmed = !prompt.substr(mark).starts_with(kEndMark);
+  return std::string(was_trimmed ? jinja::strip_right(prompt.substr(0, mark)) : prompt.substr(0, mark));
+}
+
+// One template with its model's special tokens.
+class Renderer {
+ public:
+  Renderer(std::string_view source, Json special_tokens)
+      : template_(source), special_tokens_(std::move(special_tokens)) {}
+
+  // `messages` stands in for the chat's own.
+  std::string render(Json messages, const Chat& chat, int64_t max_steps = jinja::kMaxSteps) const {
+    const std::string final_text = chat.continue_final_message ? mark_end(messages.back()) : "";
+    Json variables = is_present(chat.variables) ? *chat.variables : Json::object();
+    for (const auto& [name, token] : special_tokens_.get_ref<const Json::object_t&>())
+      variables.emplace(name, Json(token));
+    variables.emplace("documents", nullptr);
+    variables["add_generation_prompt"] = chat.add_generation_prompt;
+    variables["tools"] = is_present(chat.tools) ? *chat.tools : Json();
+    variables["messages"] = std::move(messages);
+    std::string prompt;
+    try {
+      prompt = template_.render(variables, chat.now, max_steps);
+    } catch (const Error& error) {
+      throw Error("chat template: {}", error.what());
+    }
+    return chat.continue_final_message ? cut_at_mark(prompt, final_text) : prompt;
+  }
+
+ private:
+  jinja::Template template_;
+  Json special_tokens_;
+};
+
+struct Variant {
+  Renderer renderer;
+  ChatDialect dialect;
+};
+
+Variant make_variant(std::string_view source, const Json& special_tokens) {
+  const Renderer renderer(source, special_tokens);
+  return {renderer, probe_dialect([renderer](const Json& messages, const Json& tools) {
+            return renderer.render(messages, {.messages = messages, .tools = &tools}, kMaxProbeSteps);
+          })};
+}
+
+}  // namespace
+
+struct ChatTemplate::Loaded {
+  std::optional<Variant> usual;
+  std::optional<Variant> for_tools;
+  std::string problem = "this model has no chat template";
+
+  const Variant& choose(const Chat& chat) const {
+    const std::optional<Variant>& variant = is_present(chat.tools) && for_tools ? for_tools : usual;
+    if (!variant) throw Error("{}; give one with --chat-template FILE", problem);
+    check_chat(chat);
+    return *variant;
+  }
+};
+
+ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& template_file) {
+  const Json config = read_object_if_any(model_folder / "tokenizer_config.json");
+  const Json special_tokens = read_special_tokens(model_folder, config);
+  const auto loaded = std::make_shared<Loaded>();
+  loaded_ = loaded;
+  if (!template_file.empty()) {
+    const std::string source = read_text(template_file);
+    try {
+      loaded->usual = make_variant(source, special_tokens);
+    } catch (const Error& error) {
+      throw Error("the chat template {} cannot be used: {}", template_file.string(), error.what());
+    }
+    return;
+  }
+  try {
+    const Sources sources = read_sources(model_folder, config);
+    if (sources.contains("tool_use"))
+      loaded->for_tools = make_variant(sources.at("tool_use"), special_tokens);
+    if (sources.contains("default")) loaded->usual = make_variant(sources.at("default"), special_tokens);
+  } catch (const Error& error) {
+    loaded->problem = fmt::format("this model's chat template cannot be used: {}", error.what());
+  }
+}
+
+std::string ChatTemplate::render(const Chat& chat) const {
+  const Variant& variant = loaded_->choose(chat);
+  if (is_present(chat.tools) && variant.dialect.drops_tools) {
+    throw Error(
+        "the chat template would leave the tools out of the prompt; send none, or serve another with "
+        "--chat-template");
+  }
+  return variant.renderer.render(translate_messages(chat.messages, variant.dialect), chat);
+}
+
+std::string ChatTemplate::render_verbatim(const Chat& chat) const {
+  return loaded_->choose(chat).renderer.render(chat.messages, chat);
+}
+
+}  // namespace moraine
