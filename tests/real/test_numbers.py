@@ -55,8 +55,8 @@ def test_w8a8_loses_only_what_its_rounding_must(model: Published, tokens: list[i
     with serve(model.id, *W8A8) as server:
         error = errors(model, tokens, served_logprobs(server, tokens)).mean().item()
     # Rounding amplifies the smallest difference, so two right implementations are two draws of one noise.
-    # Over a hundred tokens the ratio of their means has a standard deviation of about 0.15.
-    assert error <= 1.5 * mean_error_of_transformers(model, tokens, "w8a8")
+    # On this passage the ratio of their means has a standard deviation of up to 0.26.
+    assert error <= 2 * mean_error_of_transformers(model, tokens, "w8a8")
 
 
 @pytest.mark.parametrize(("flags", "bytes_per_weight"), [((), 2), (W8A8, 1)], ids=["bf16", "w8a8"])
