@@ -19,6 +19,8 @@ struct BFloat16 {
 };
 
 struct Float16 {
+  static constexpr float kMax = 65504;
+
   uint16_t bits;
 
   Float16() = default;

@@ -26,6 +26,12 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+// Part `index` of `whole` cut into `count` parts whose sizes differ by one at most.
+constexpr Range share(Range whole, int index, int count) {
+  const auto cut = [&](int64_t part) { return whole.begin + static_cast<int>(whole.size() * part / count); };
+  return {cut(index), cut(index + 1)};
+}
+
 // "1.25 GiB"
 std::string format_bytes(int64_t bytes);
 

@@ -1,0 +1,97 @@
+#include "base/machine.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/numbers.h"
+
+namespace moraine {
+namespace {
+
+namespace fs = std::filesystem;
+
+// This process's cgroup and those above it, since the limits of each apply.
+std::vector<fs::path> cgroup_folders() {
+  std::vector<fs::path> folders;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {  // "id:controllers:path"; version 2 names none
+    const size_t first = line.find(':');
+    const size_t second = line.find(':', first + 1);
+    folders.push_back(fs::path("/sys/fs/cgroup") / line.substr(first + 1, second - first - 1));
+    for (const fs::path& part : fs::path(line.substr(second + 1)).relative_path()) {
+      folders.push_back(folders.back() / part);
+    }
+  }
+  return folders;
+}
+
+// 0 where the file is absent or says "max".
+int64_t read_number(const fs::path& file) {
+  int64_t number = 0;
+  std::ifstream(file) >> number;
+  return number;
+}
+
+// The number after `key` in a file of "key number ..." lines.
+int64_t read_field(const fs::path& file, std::string_view key) {
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(key)) return std::stoll(line.substr(key.size()));
+  }
+  return 0;
+}
+
+int64_t quota_cores(const fs::path& cgroup) {
+  int64_t quota_us = read_number(cgroup / "cpu.cfs_quota_us");
+  int64_t period_us = read_number(cgroup / "cpu.cfs_period_us");
+  std::ifstream(cgroup / "cpu.max") >> quota_us >> period_us;
+  return quota_us > 0 && period_us > 0 ? ceil_div(quota_us, period_us) : std::numeric_limits<int>::max();
+}
+
+}  // namespace
+
+int usable_cores() {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  std::set<int> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    int first_sibling = cpu;
+    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
+        first_sibling;
+    cores.insert(first_sibling);
+  }
+  auto count = static_cast<int64_t>(cores.size());
+  for (const fs::path& cgroup : cgroup_folders()) count = std::min(count, quota_cores(cgroup));
+  return std::max<int>(count, 1);
+}
+
+int64_t available_memory_bytes() {
+  int64_t bytes = read_field("/proc/meminfo", "MemAvailable:") * 1024;
+  for (const fs::path& cgroup : cgroup_folders()) {
+    const int64_t limit =
+        std::max(read_number(cgroup / "memory.max"), read_number(cgroup / "memory.limit_in_bytes"));
+    // File pages count as used too, but give way.
+    const fs::path stat = cgroup / "memory.stat";
+    if (limit > 0)
+      bytes = std::min(bytes, limit - read_field(stat, "anon ") - read_field(stat, "total_rss "));
+  }
+  rlimit address_space{};
+  if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {
+    const int64_t mapped = read_field("/proc/self/status", "VmSize:") * 1024;
+    bytes = std::min(bytes, static_cast<int64_t>(address_space.rlim_cur) - mapped);
+  }
+  return std::max<int64_t>(bytes, 0);
+}
+
+}  // namespace moraine
