@@ -83,7 +83,8 @@ int64_t matrix_bytes(const Matrix& matrix) {
   const int64_t value_bytes =
       format.element == Element::int4 ? ceil_div(inputs, 2) : inputs * element_bytes(format.element);
   const int64_t floats_per_group = int{format.has_scales()} + int{format.has_offsets};
-  const int64_t scale_bytes = floats_per_group * format.num_groups(matrix.inputs) * sizeof(float);
+  const int64_t scale_bytes =
+      floats_per_group * format.num_groups(matrix.inputs) * (format.bf16_scales ? 2 : 4);
   return matrix.outputs * (value_bytes + scale_bytes);
 }
 

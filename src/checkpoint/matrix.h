@@ -30,6 +30,7 @@ struct InputQuantization {
   Kind kind = Kind::none;
   float scale = 1;
   float offset = 0;
+  bool rotate = false;  // x goes through rotate_blocks() first
 
   bool operator==(const InputQuantization&) const = default;
 };
@@ -38,6 +39,7 @@ struct MatrixFormat {
   Element element = Element::bf16;
   int group_size = 0;        // inputs that share a scale; 0 for all. The last group may be short.
   bool has_offsets = false;  // float inputs only
+  bool bf16_scales = false;  // int8 inputs only: every scale is a bf16, and takes two bytes as run
   InputQuantization input;
 
   bool operator==(const MatrixFormat&) const = default;
@@ -55,6 +57,13 @@ struct MatrixRows {
   std::vector<float> bias;        // [rows], or empty for zeros
 };
 
+// A vector of floats that has not been read yet.
+struct Vector {
+  std::string name;
+  int size = 0;
+  std::function<std::vector<float>()> read;
+};
+
 // A linear layer that has not been read yet. It is read a few rows at a time, straight into a device's own
 // layout, so loading never holds a second copy.
 struct Matrix {
@@ -64,13 +73,9 @@ struct Matrix {
   int inputs = 0;
   MatrixFormat format;
   std::function<MatrixRows(Range rows)> read;  // safe to call from many threads
-};
 
-// A vector of floats that has not been read yet.
-struct Vector {
-  std::string name;
-  int size = 0;
-  std::function<std::vector<float>()> read;
+  // int8 inputs only, and not for experts or embeddings: x is multiplied by these before anything else.
+  std::optional<Vector> input_multipliers;
 };
 
 // Bytes that one value takes in MatrixRows::values.

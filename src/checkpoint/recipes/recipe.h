@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/matrix.h"
+
+namespace moraine {
+
+enum class MatrixRole {
+  embedding,
+  attention_input,  // queries, keys, values
+  attention_output,
+  mlp_input,  // gate, up
+  mlp_output,
+  router,
+  expert_input,  // gate, up
+  expert_output,
+  head,
+};
+
+// Decides what a layer runs as. It is given the stored matrices that read one input, and returns matrices
+// whose outputs, side by side, stand for theirs. An embedding stays one matrix.
+using Recipe = std::function<std::vector<Matrix>(std::vector<Matrix> parts, MatrixRole role)>;
+
+// Joins neighbours of one format into one matrix, and changes no weight.
+std::vector<Matrix> as_stored(std::vector<Matrix> parts, MatrixRole role);
+
+// As stored, but with fp32 weights rounded to `element`, which is bf16 or f16.
+Recipe narrowed_to(Element element);
+
+// The recipe of `--quantization name`, or an empty one if there is none by that name.
+Recipe find_recipe(std::string_view name);
+
+std::vector<std::string_view> recipe_names();
+
+}  // namespace moraine

@@ -1,0 +1,165 @@
+#include "graph/builder.h"
+
+#include "base/error.h"
+
+namespace moraine {
+namespace {
+
+using Kind = ValueType::Kind;
+
+void expect(const char* op, std::string_view what, int actual, int expected) {
+  if (actual != expected) throw Error("{}: {} is {}, expected {}", op, what, actual, expected);
+}
+
+void expect_multiple(const char* op, std::string_view what, int actual, int divisor) {
+  if (actual <= 0 || actual % divisor != 0) {
+    throw Error("{}: {} is {}, expected a multiple of {}", op, what, actual, divisor);
+  }
+}
+
+void expect_norm(const char* op, const Norm& norm, int width) {
+  expect(op, "the size of " + norm.gain.name, norm.gain.size, width);
+  if (norm.bias) expect(op, "the size of " + norm.bias->name, norm.bias->size, width);
+}
+
+}  // namespace
+
+MatrixId GraphBuilder::add_matrix(Matrix matrix) {
+  graph_.matrices.push_back(std::move(matrix));
+  return static_cast<MatrixId>(graph_.matrices.size()) - 1;
+}
+
+CacheId GraphBuilder::add_cache(CacheSpec cache) {
+  graph_.caches.push_back(std::move(cache));
+  return static_cast<CacheId>(graph_.caches.size()) - 1;
+}
+
+Value GraphBuilder::input(int width) { return append(op::Input{}, {}, {.width = width}); }
+
+Value GraphBuilder::embed(MatrixId table) {
+  return append(op::Embed{table}, {}, {.width = graph_.matrices.at(table).inputs});
+}
+
+Value GraphBuilder::scale(Value x, float factor) {
+  return factor == 1 ? x : append(op::Scale{factor}, {x}, typed(op::Scale::kName, x));
+}
+
+Value GraphBuilder::norm(Value x, Norm norm) {
+  const ValueType type = typed(op::AddNorm::kName, x);
+  expect_norm(op::AddNorm::kName, norm, type.width);
+  return append(op::AddNorm{std::move(norm)}, {x}, type);
+}
+
+GraphBuilder::NormedSum GraphBuilder::add_norm(Value x, Value update, Norm norm) {
+  const ValueType type = typed(op::AddNorm::kName, update);
+  expect(op::AddNorm::kName, "the update's width", type.width, width(x));
+  expect(op::AddNorm::kName, "the update's rows a token", type.copies, graph_.type(x).copies);
+  const NormedSum result{this->norm(x, std::move(norm)), graph_.add_value(type)};
+  graph_.nodes.back().inputs.push_back(update);
+  graph_.nodes.back().outputs.push_back(result.sum);
+  return result;
+}
+
+Value GraphBuilder::linear(Value x, MatrixId matrix) {
+  const Matrix& weights = graph_.matrices.at(matrix);
+  const ValueType type = typed(op::Linear::kName, x);
+  expect(op::Linear::kName, "the input width of " + weights.name, type.width, weights.inputs);
+  expect(op::Linear::kName, "the number of rows a token", type.copies, 1);
+  return append(op::Linear{matrix}, {x}, {.width = weights.outputs});
+}
+
+Value GraphBuilder::concat(std::vector<Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  ValueType whole{.copies = graph_.type(parts.at(0)).copies};
+  for (const Value part : parts) {
+    expect(op::Concat::kName, "a part's rows a token", typed(op::Concat::kName, part).copies, whole.copies);
+    whole.width += width(part);
+  }
+  return append(op::Concat{}, std::move(parts), whole);
+}
+
+Value GraphBuilder::silu_mul(Value gate_up) {
+  ValueType type = typed(op::SiluMul::kName, gate_up);
+  expect_multiple(op::SiluMul::kName, "the width", type.width, 2);
+  type.width /= 2;
+  return append(op::SiluMul{}, {gate_up}, type);
+}
+
+Value GraphBuilder::rope_angles(op::RopeAngles op) {
+  const int width = 2 * static_cast<int>(op.frequencies.size());
+  return append(std::move(op), {}, {.width = width});
+}
+
+Value GraphBuilder::rope_cache(Value qkv, Value angles, op::RopeCache op) {
+  constexpr const char* kOp = op::RopeCache::kName;
+  const CacheSpec& cache = graph_.caches.at(op.cache);
+  const int query_width = typed(kOp, qkv).width - 2 * cache.width();
+  expect_multiple(kOp, "the width of the queries", query_width, cache.width());
+  expect(kOp, "the width of the angles", typed(kOp, angles).width, cache.head_dim);
+  if (op.query_norm) expect_norm(kOp, *op.query_norm, cache.head_dim);
+  if (op.key_norm) expect_norm(kOp, *op.key_norm, cache.head_dim);
+  return append(std::move(op), {qkv, angles}, {.width = query_width});
+}
+
+Value GraphBuilder::attention(Value queries, op::Attention op) {
+  const ValueType type = typed(op::Attention::kName, queries);
+  expect_multiple(op::Attention::kName, "the width", type.width, graph_.caches.at(op.cache).width());
+  return append(op, {queries}, type);
+}
+
+Value GraphBuilder::route(Value logits, op::Route op) {
+  const int num_experts = typed(op::Route::kName, logits).width;
+  if (op.top_k < 1 || op.top_k > num_experts) {
+    throw Error("{}: top_k is {}, expected 1 to {}", op::Route::kName, op.top_k, num_experts);
+  }
+  return append(op, {logits}, {.kind = Kind::routes, .width = num_experts, .copies = op.top_k});
+}
+
+Value GraphBuilder::dispatch(Value routes) {
+  ValueType type = typed(op::Dispatch::kName, routes, Kind::routes);
+  type.kind = Kind::groups;
+  return append(op::Dispatch{}, {routes}, type);
+}
+
+Value GraphBuilder::grouped_linear(Value x, Value groups, std::vector<MatrixId> matrices) {
+  constexpr const char* kOp = op::GroupedLinear::kName;
+  const ValueType input = typed(kOp, x);
+  const ValueType routing = typed(kOp, groups, Kind::groups);
+  expect(kOp, "the number of matrices", static_cast<int>(matrices.size()), routing.width);
+  if (input.copies != 1) expect(kOp, "the number of rows a token", input.copies, routing.copies);
+  const int outputs = graph_.matrices.at(matrices[0]).outputs;
+  for (const MatrixId id : matrices) {
+    const Matrix& expert = graph_.matrices.at(id);
+    expect(kOp, "the input width of " + expert.name, input.width, expert.inputs);
+    expect(kOp, "the output width of " + expert.name, expert.outputs, outputs);
+  }
+  return append(op::GroupedLinear{std::move(matrices)}, {x, groups},
+                {.width = outputs, .copies = routing.copies});
+}
+
+Value GraphBuilder::combine(Value copies, Value routes) {
+  const ValueType type = typed(op::Combine::kName, copies);
+  expect(op::Combine::kName, "the number of rows a token", type.copies,
+         typed(op::Combine::kName, routes, Kind::routes).copies);
+  return append(op::Combine{}, {copies, routes}, {.width = type.width});
+}
+
+Graph GraphBuilder::finish(std::vector<Value> results) && {
+  for (const Value result : results) typed("result", result);
+  graph_.results = std::move(results);
+  return std::move(graph_);
+}
+
+Value GraphBuilder::append(Op op, std::vector<Value> inputs, const ValueType& output) {
+  const Value value = graph_.add_value(output);
+  graph_.nodes.push_back({std::move(op), std::move(inputs), {value}});
+  return value;
+}
+
+ValueType GraphBuilder::typed(const char* op, Value value, Kind kind) const {
+  const ValueType& type = graph_.type(value);
+  if (type.kind != kind) throw Error("{}: value {} is of the wrong kind", op, static_cast<int>(value));
+  return type;
+}
+
+}  // namespace moraine

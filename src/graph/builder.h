@@ -1,0 +1,50 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace moraine {
+
+// Appends ops to a graph. Shapes are checked here, once, so that kernels can trust their arguments.
+class GraphBuilder {
+ public:
+  struct NormedSum {
+    Value normed;
+    Value sum;
+  };
+
+  MatrixId add_matrix(Matrix matrix);
+  CacheId add_cache(CacheSpec cache);
+  const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
+  int width(Value value) const { return graph_.type(value).width; }
+
+  Value input(int width);
+  Value embed(MatrixId table);
+  Value scale(Value x, float factor);
+  Value norm(Value x, Norm norm);
+  NormedSum add_norm(Value x, Value update, Norm norm);
+  Value linear(Value x, MatrixId matrix);
+  Value concat(std::vector<Value> parts);
+  Value silu_mul(Value gate_up);
+
+  Value rope_angles(op::RopeAngles op);
+  Value rope_cache(Value qkv, Value angles, op::RopeCache op);
+  Value attention(Value queries, op::Attention op);
+
+  Value route(Value logits, op::Route op);
+  Value dispatch(Value routes);
+  Value grouped_linear(Value x, Value groups, std::vector<MatrixId> matrices);
+  Value combine(Value copies, Value routes);
+
+  Graph finish(std::vector<Value> results) &&;
+
+ private:
+  Value append(Op op, std::vector<Value> inputs, const ValueType& output);
+  ValueType typed(const char* op, Value value, ValueType::Kind kind = ValueType::Kind::floats) const;
+
+  Graph graph_;
+};
+
+}  // namespace moraine

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "checkpoint/weights.h"
+#include "graph/ops.h"
+
+namespace moraine {
+
+// An activation: an index into Graph::values.
+enum class Value : int {};
+
+// Which tokens of a step a value has rows for.
+enum class Rows { tokens, outputs };
+
+struct ValueType {
+  enum class Kind { floats, quantized, routes, groups };
+
+  Kind kind = Kind::floats;
+  int width = 0;   // of routes and groups: the number of experts
+  int copies = 1;  // rows for each token: top_k from routing to combining
+  Rows rows = Rows::tokens;
+
+  bool operator==(const ValueType&) const = default;
+};
+
+struct Node {
+  Op op;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+};
+
+// The paged keys and values of one attention layer.
+struct CacheSpec {
+  struct Int8 {
+    CacheQuantization keys;
+    CacheQuantization values;
+  };
+
+  int num_heads = 0;
+  int head_dim = 0;
+  std::optional<Int8> int8;
+
+  int width() const { return num_heads * head_dim; }
+};
+
+// A model as ops in the order they run. It holds no weights, only the means to read them.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<ValueType> values;
+  std::vector<Value> results;
+  std::vector<Matrix> matrices;
+  std::vector<CacheSpec> caches;
+
+  const ValueType& type(Value value) const { return values[static_cast<int>(value)]; }
+
+  Value add_value(const ValueType& type) {
+    values.push_back(type);
+    return Value{static_cast<int>(values.size()) - 1};
+  }
+};
+
+// The matrices that a node multiplies by.
+std::vector<MatrixId> matrices_multiplied(const Node& node);
+
+int64_t weight_bytes(const Graph& graph);
+
+// For a cache of `element` wherever the checkpoint does not ask for int8.
+int64_t cache_bytes_per_token(const Graph& graph, Element element);
+
+}  // namespace moraine

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "checkpoint/matrix.h"
+
+// The op set. Each comment gives inputs -> outputs; reference.cc gives the arithmetic.
+namespace moraine {
+
+using MatrixId = int;  // into Graph::matrices
+using CacheId = int;   // into Graph::caches
+
+// x / sqrt(mean(x^2) + epsilon) * gain + bias
+struct Norm {
+  Vector gain;
+  std::optional<Vector> bias;
+  float epsilon = 0;
+};
+
+namespace op {
+
+// -> the step's input rows
+struct Input {
+  static constexpr const char* kName = "input";
+};
+
+// -> the table's row for each token
+struct Embed {
+  static constexpr const char* kName = "embed";
+  MatrixId table = 0;
+};
+
+// x -> x * factor
+struct Scale {
+  static constexpr const char* kName = "scale";
+  float factor = 1;
+};
+
+// x -> norm(x), or: x, update -> norm(x + update), x + update
+struct AddNorm {
+  static constexpr const char* kName = "add_norm";
+  Norm norm;
+};
+
+// x -> x as the int8 inputs of a matrix, or: x, routes -> a copy of x for the matrix of each chosen expert
+struct Quantize {
+  static constexpr const char* kName = "quantize";
+  std::vector<MatrixId> matrices;
+};
+
+// x -> the product with a matrix, as matrix.h defines it
+struct Linear {
+  static constexpr const char* kName = "linear";
+  MatrixId matrix = 0;
+};
+
+// parts... -> the parts side by side
+struct Concat {
+  static constexpr const char* kName = "concat";
+};
+
+// [gate, up] -> silu(gate) * up
+struct SiluMul {
+  static constexpr const char* kName = "silu_mul";
+};
+
+// -> [cos, sin] of position * frequency, each times `amplitude`
+struct RopeAngles {
+  static constexpr const char* kName = "rope_angles";
+  std::vector<float> frequencies;
+  float amplitude = 1;
+};
+
+// [queries, keys, values], angles -> queries. Queries and keys are normed head by head, if there are
+// norms, and rotated in halves. Keys and values go into the cache.
+struct RopeCache {
+  static constexpr const char* kName = "rope_cache";
+  CacheId cache = 0;
+  std::optional<Norm> query_norm;
+  std::optional<Norm> key_norm;
+};
+
+// queries -> causal attention over the cache
+struct Attention {
+  static constexpr const char* kName = "attention";
+  CacheId cache = 0;
+  float scale = 1;
+  std::optional<int> window;  // how many keys a query sees, its own included
+};
+
+// router logits -> routes: the top_k of their softmax, in the order of the experts' numbers.
+// Of two equal logits the lower expert wins.
+struct Route {
+  static constexpr const char* kName = "route";
+  int top_k = 1;
+  bool renormalize = false;  // so that the chosen weights sum to 1
+};
+
+// routes -> groups: for each expert, the copies of tokens that go to it
+struct Dispatch {
+  static constexpr const char* kName = "dispatch";
+};
+
+// x, groups -> for each copy, the product with its expert's matrix. x has a row for each token or each copy.
+struct GroupedLinear {
+  static constexpr const char* kName = "grouped_linear";
+  std::vector<MatrixId> matrices;
+};
+
+// copies, routes -> for each token, the weighted sum of its copies, in the order of the routes
+struct Combine {
+  static constexpr const char* kName = "combine";
+};
+
+// x -> the rows of x that the step wants outputs for
+struct SelectOutputs {
+  static constexpr const char* kName = "select_outputs";
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Input, op::Embed, op::Scale, op::AddNorm, op::Quantize, op::Linear, op::Concat,
+                        op::SiluMul, op::RopeAngles, op::RopeCache, op::Attention, op::Route, op::Dispatch,
+                        op::GroupedLinear, op::Combine, op::SelectOutputs>;
+
+inline const char* name_of(const Op& op) {
+  return std::visit([](const auto& held) { return held.kName; }, op);
+}
+
+}  // namespace moraine
