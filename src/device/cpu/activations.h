@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "device/cpu/weight_store.h"
+#include "graph/device.h"
+
+namespace moraine::cpu {
+
+// A value's place in the arena. Row token * copies + copy starts on a line and is padded to whole panels.
+struct Buffer {
+  std::byte* data = nullptr;
+  int64_t row_bytes = 0;
+  ValueType type;
+
+  template <typename T = float>
+  T* row(int index) const {
+    return reinterpret_cast<T*>(data + index * row_bytes);
+  }
+  int64_t float_stride() const { return row_bytes / static_cast<int64_t>(sizeof(float)); }
+};
+
+// A row of routes.
+struct Choice {
+  int expert;
+  float weight;
+};
+
+// A value of groups: the copies that go to expert e are copies()[starts()[e]] up to starts()[e + 1].
+struct Groups {
+  Buffer buffer;
+
+  int num_experts() const { return buffer.type.width; }
+  int* starts() const { return buffer.row<int>(0); }
+  int* copies() const { return starts() + num_experts() + 1; }
+};
+
+// Shares memory among the values of a graph that are not alive at once.
+class ArenaLayout {
+ public:
+  // `stages` are runs of nodes. A stage's rows are at different ops at one time, so its values all overlap.
+  ArenaLayout(const Graph& graph, std::span<const Range> stages, const WeightStore& weights);
+
+  int64_t bytes(int num_tokens, int num_outputs) const;
+
+  // One for each value, packed tightly for a step of this size.
+  std::vector<Buffer> place(std::byte* arena, int num_tokens, int num_outputs) const;
+
+ private:
+  struct Slot {
+    Rows rows;
+    int64_t bytes_per_token;
+  };
+
+  int take_slot(std::vector<int>& free_slots, const Slot& wanted);
+  static int64_t bytes(const Slot& slot, int num_tokens, int num_outputs);
+
+  std::vector<Slot> slots_;
+  std::vector<int> slot_of_value_;
+  std::vector<Buffer> unplaced_;
+};
+
+}  // namespace moraine::cpu

@@ -1,0 +1,126 @@
+#include "device/cpu/cpu_device.h"
+
+#include "device/cpu/stage_runner.h"
+
+namespace moraine {
+namespace cpu {
+namespace {
+
+using StageMaker = std::unique_ptr<Stage> (*)(const Node&, const StageContext&);
+
+// Null for an op that works row by row.
+StageMaker own_stage_of(const Op& op) {
+  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op))
+    return make_product_stage;
+  if (holds_alternative<op::Attention>(op)) return make_attention_stage;
+  if (holds_alternative<op::Dispatch>(op)) return make_dispatch_stage;
+  return nullptr;
+}
+
+std::vector<Range> cut_into_stages(const Graph& graph) {
+  const auto fuses = [&](const Node& a, const Node& b) {
+    return own_stage_of(a.op) == nullptr && own_stage_of(b.op) == nullptr &&
+           graph.type(a.outputs[0]).rows == graph.type(b.outputs[0]).rows;
+  };
+  std::vector<Range> stages;
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    if (node == 0 || !fuses(graph.nodes[node - 1], graph.nodes[node])) stages.push_back({node, node});
+    ++stages.back().end;
+  }
+  return stages;
+}
+
+std::string stage_name(std::span<const Node> nodes) {
+  std::string name;
+  for (const Node& node : nodes) name += (name.empty() ? "" : "+") + std::string(name_of(node.op));
+  return name;
+}
+
+enum class Launch { stage_by_stage, whole };
+
+class CpuPlan final : public Plan {
+ public:
+  CpuPlan(StageRunner& runner, Launch launch, std::vector<std::unique_ptr<Stage>> stages,
+          std::vector<ResultRows> results)
+      : runner_(runner), launch_(launch), stages_(std::move(stages)), results_(std::move(results)) {}
+
+  std::span<const ResultRows> run(const Step& step) override {
+    if (launch_ == Launch::whole) {
+      runner_.run(stages_, step);
+    } else {
+      for (const auto& stage : stages_) runner_.run({&stage, 1}, step);
+    }
+    return results_;
+  }
+
+ private:
+  StageRunner& runner_;
+  Launch launch_;
+  std::vector<std::unique_ptr<Stage>> stages_;
+  std::vector<ResultRows> results_;
+};
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels, ThreadPool& pool,
+             bool profile)
+      : graph_(graph),
+        capacity_(capacity),
+        kernels_(kernels),
+        profile_(profile),
+        cache_(graph, capacity),
+        weights_(graph, kernels, pool),
+        stages_(cut_into_stages(graph)),
+        layout_(graph, stages_, weights_),
+        arena_(layout_.bytes(capacity.num_tokens, capacity.num_outputs), "the activations"),
+        runner_(pool, scratch_floats(graph)),
+        eager_(compile(capacity.num_tokens, Launch::stage_by_stage)) {}
+
+  Plan& eager() override { return *eager_; }
+  std::unique_ptr<Plan> capture(int num_tokens) override { return compile(num_tokens, Launch::whole); }
+  std::map<std::string, double> op_seconds() const override { return op_seconds_; }
+
+ private:
+  std::unique_ptr<Plan> compile(int num_tokens, Launch launch) {
+    const int num_outputs = std::min(num_tokens, capacity_.num_outputs);
+    const StageContext context{
+        graph_,    kernels_, weights_, cache_, layout_.place(arena_.data(), num_tokens, num_outputs),
+        num_tokens};
+    std::vector<std::unique_ptr<Stage>> stages;
+    for (const Range range : stages_) {
+      const std::span nodes = std::span(graph_.nodes).subspan(range.begin, range.size());
+      const StageMaker make = own_stage_of(nodes[0].op);
+      stages.push_back(make != nullptr ? make(nodes[0], context) : make_row_stage(nodes, context));
+      if (profile_) stages.back()->seconds = &op_seconds_[stage_name(nodes)];
+    }
+    std::vector<ResultRows> results;
+    for (const Value result : graph_.results) {
+      const Buffer& buffer = context[result];
+      results.push_back({buffer.row(0), buffer.float_stride(), buffer.type.width});
+    }
+    return std::make_unique<CpuPlan>(runner_, launch, std::move(stages), std::move(results));
+  }
+
+  const Graph& graph_;
+  Capacity capacity_;
+  const Kernels& kernels_;
+  bool profile_;
+  std::map<std::string, double> op_seconds_;
+
+  KvCache cache_;
+  WeightStore weights_;
+  std::vector<Range> stages_;
+  ArenaLayout layout_;
+  Pages arena_;
+  StageRunner runner_;
+  std::unique_ptr<Plan> eager_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Program> CpuDevice::load(const Graph& graph, const Capacity& capacity) {
+  return std::make_unique<cpu::CpuProgram>(graph, capacity, kernels_, pool_, profile_);
+}
+
+}  // namespace moraine

@@ -1,0 +1,61 @@
+// The compiler's own vectors, for any CPU. It is also the checklist for a new instruction set.
+#include "device/cpu/isa/prelude.h"
+
+#define MORAINE_ISA portable
+
+namespace moraine::cpu::portable {
+
+constexpr std::string_view kName = "portable";
+constexpr int kLanes = 4;
+using Floats = VectorOf<float, kLanes>;
+using Ints = VectorOf<int32_t, kLanes>;
+
+// How many rows a tile of a product has at most, and how many vectors of sums the registers hold.
+constexpr int kFloatTileRows = 2;
+constexpr int kFloatAccumulators = 4;
+constexpr int kIntegerTileRows = 2;
+constexpr int kIntegerAccumulators = 4;
+
+template <typename T>
+MORAINE_INLINE Floats load(const T* from) {
+  return Floats{static_cast<float>(from[0]), static_cast<float>(from[1]), static_cast<float>(from[2]),
+                static_cast<float>(from[3])};
+}
+
+// Without a conversion instruction: move the fields into a float, and correct the exponent's bias.
+MORAINE_INLINE Floats load(const Float16* from) {
+  const Ints bits = {from[0].bits, from[1].bits, from[2].bits, from[3].bits};
+  const Ints magnitude = Ints(Floats((bits & 0x7fff) << 13) * 0x1p112F);
+  const Ints not_finite = (bits & 0x7c00) == 0x7c00;
+  return Floats(magnitude | (not_finite & 0x7f800000) | (((bits & 0x8000) != 0) & INT32_MIN));
+}
+
+MORAINE_INLINE void store(Float16* to, Floats x) {
+  for (int lane = 0; lane < kLanes; ++lane) to[lane] = Float16(x[lane]);
+}
+
+MORAINE_INLINE void store_codes(int32_t* to, Ints x) { std::memcpy(to, &x, sizeof x); }
+
+MORAINE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+
+// Both give b if either is NaN.
+MORAINE_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+MORAINE_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
+
+template <typename Vector>
+MORAINE_INLINE void pin(Vector& /*x*/) {}
+
+// Within each word, the sum of unsigned weights times signed codes; both are as wide as a Code.
+struct ByteDot {
+  using Code = int32_t;
+  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) { return sums + weights * codes; }
+};
+
+// May keep its sums in a narrow form for kNibbleLinesPerRun lines, until widen().
+struct NibbleDot : ByteDot {
+  MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
+};
+
+}  // namespace moraine::cpu::portable
+
+#include "device/cpu/kernels/table-inl.h"

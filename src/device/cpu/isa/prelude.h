@@ -1,0 +1,30 @@
+#pragma once
+
+// Everything that the kernels share with other code. It is included before an instruction set is switched
+// on, so that no inline function is compiled for one CPU and then picked by the linker for all of them.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "base/floats.h"
+#include "checkpoint/rotation.h"
+#include "device/cpu/kernels.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+// Accumulators stay in registers only if every loop over them is unrolled and every use inlined.
+#define MORAINE_UNROLL _Pragma("GCC unroll 16")
+#define MORAINE_INLINE [[gnu::always_inline]] inline
+#define MORAINE_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace moraine::cpu {
+
+template <typename T, int kCount>
+using VectorOf [[gnu::vector_size(sizeof(T) * kCount)]] = T;
+
+}  // namespace moraine::cpu

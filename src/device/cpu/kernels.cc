@@ -1,0 +1,36 @@
+#include "device/cpu/kernels.h"
+
+#include <string>
+
+#include "base/error.h"
+
+namespace moraine::cpu {
+
+namespace portable {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> supported;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c")) {
+    supported.push_back(&avx2::kernels);
+  }
+#endif
+  supported.push_back(&portable::kernels);
+  return supported;
+}
+
+const Kernels& kernels_named(std::string_view name) {
+  std::string choices = "auto";
+  for (const Kernels* kernels : supported_kernels()) {
+    if (name == "auto" || name == kernels->name) return *kernels;
+    choices += fmt::format(", {}", kernels->name);
+  }
+  throw Error("--instruction-set {} cannot run on this CPU; choose from {}", name, choices);
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "device/cpu/kv_cache.h"
+#include "device/cpu/packed_matrix.h"
+
+namespace moraine::cpu {
+
+// Some rows times some panels of a matrix. Output rows are padded to whole panels.
+struct Product {
+  const PackedMatrix& matrix;
+  Range panels;
+  std::span<const std::byte* const> inputs;  // floats, or rows from Kernels::quantize
+  std::span<float* const> outputs;
+};
+
+// Keys are taken in spans that start at multiples of this, whatever the queries, so that a query meets the
+// same arithmetic in prefill and in decode.
+inline constexpr int kKeysPerSpan = 128;
+
+// The queries of some consecutive tokens that share one key/value head.
+struct AttentionTile {
+  const CacheLayer& cache;
+  const int* blocks;
+  int head;
+  int queries_per_token;
+  Range positions;
+  int window;
+  float scale;
+  const float* queries;  // of the first token
+  float* outputs;
+  int64_t token_stride;
+  float* scratch;  // scratch_floats_per_query() for each query
+
+  static int scratch_floats_per_query(int head_dim) {
+    return 2 * round_up(head_dim, kPanelWidth) + kKeysPerSpan + 2 * kPanelWidth;
+  }
+};
+
+struct NormWeights {
+  const float* gain = nullptr;
+  const float* bias = nullptr;  // may be null
+  float epsilon = 0;
+};
+
+// Everything that is compiled once for each instruction set. An output may be the same row as an input.
+struct Kernels {
+  std::string_view name;
+  WordPlanes word_planes;
+
+  void (*multiply)(const Product& product);
+  void (*attend)(const AttentionTile& tile);
+  void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
+  void (*quantize)(const float* x, const PanelLayout& layout, std::byte* row);
+
+  void (*add_scaled)(const float* x, const float* update, float factor, int size, float* y);
+  void (*scale)(const float* x, float factor, int size, float* y);
+  void (*multiply_each)(const float* x, const float* factors, int size, float* y);
+  void (*rotate_blocks)(const float* x, int size, float* y);
+  void (*rms_norm)(const float* x, const NormWeights& norm, int size, float* y);
+  void (*silu_mul)(const float* gate, const float* up, int size, float* y);
+  void (*rotate_halves)(const float* x, const float* angles, int size, float* y);
+
+  // For sampling. The second gives y = exp((x - largest) * factor), and returns the sum.
+  float (*largest)(const float* x, int size);
+  double (*exponentiate)(const float* x, float largest, float factor, int size, float* y);
+};
+
+// Those that this CPU can run, the best first.
+std::vector<const Kernels*> supported_kernels();
+
+// By name, or the best for "auto". Throws an Error that lists the choices.
+const Kernels& kernels_named(std::string_view name);
+
+}  // namespace moraine::cpu

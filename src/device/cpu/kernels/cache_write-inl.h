@@ -1,0 +1,44 @@
+#pragma once
+
+#include "device/cpu/kernels/vector-inl.h"
+
+namespace moraine::cpu::MORAINE_ISA {
+
+// Narrows `count` floats that belong at `channel` of a token's keys or values.
+template <typename T>
+MORAINE_INLINE void narrow(const float* token, const CacheLayer::Quantization& int8, int channel, int count,
+                           T (&out)[kLanes]) {
+  const Floats x = load(token + channel, count);
+  if constexpr (std::is_same_v<T, Float16>) {
+    store(out, clamp(x, -Float16::kMax, Float16::kMax));
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    const Ints rounded =
+        round_to_int8(x / load(&int8.scale[channel], count) + load(&int8.offset[channel], count));
+    for (int lane = 0; lane < kLanes; ++lane) out[lane] = static_cast<int8_t>(rounded[lane]);
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) out[lane] = static_cast<T>(x[lane]);
+  }
+}
+
+template <typename T>
+void write_cache_as(const CacheLayer& cache, int slot, const float* keys, const float* values) {
+  const int run_length = cache.run_length;
+  const int position = slot % run_length;
+  for (int head = 0; head < cache.num_heads; ++head) {
+    const CacheLayer::Run run = cache.run(slot / cache.block_size, head, slot % cache.block_size);
+    T* key_column = reinterpret_cast<T*>(run.keys) + position;
+    T* value_line = reinterpret_cast<T*>(run.values) + position * kPanelWidth;
+    for_each_vector(cache.head_dim, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
+      const int channel = head * cache.head_dim + dim;
+      T narrowed[kLanes];
+      narrow(keys, cache.keys_int8, channel, count, narrowed);
+      MORAINE_UNROLL
+      for (int lane = 0; lane < count; ++lane) key_column[(dim + lane) * run_length] = narrowed[lane];
+      narrow(values, cache.values_int8, channel, count, narrowed);
+      std::memcpy(value_line + dim / kPanelWidth * run_length * kPanelWidth + dim % kPanelWidth, narrowed,
+                  count * sizeof(T));
+    });
+  }
+}
+
+}  // namespace moraine::cpu::MORAINE_ISA

@@ -1,0 +1,110 @@
+#pragma once
+
+#include "device/cpu/kernels/vector-inl.h"
+
+// The ops that work on one row at a time.
+namespace moraine::cpu::MORAINE_ISA {
+
+inline void add_scaled(const float* x, const float* update, float factor, int size, float* y) {
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    store(y + i, multiply_add(load(update + i, count), broadcast(factor), load(x + i, count)), count);
+  });
+}
+
+inline void scale(const float* x, float factor, int size, float* y) {
+  for_each_vector(size, [&](int i, int count)
+                            MORAINE_INLINE_LAMBDA { store(y + i, load(x + i, count) * factor, count); });
+}
+
+inline void multiply_each(const float* x, const float* factors, int size, float* y) {
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    store(y + i, load(x + i, count) * load(factors + i, count), count);
+  });
+}
+
+// The butterflies of rotation.h, in the same order: first within vectors, then between them.
+inline void rotate_blocks(const float* x, int size, float* y) {
+  constexpr int kVectors = kRotationBlock / kLanes;
+  for (; size >= kRotationBlock; size -= kRotationBlock, x += kRotationBlock, y += kRotationBlock) {
+    Floats block[kVectors];
+    MORAINE_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      block[i] = load(x + i * kLanes) * 0.125F;
+      MORAINE_UNROLL
+      for (int distance = 1; distance < kLanes; distance *= 2) {
+        const Floats signs = (lane_numbers() & distance) == 0 ? broadcast(1) : broadcast(-1);
+        block[i] = multiply_add(block[i], signs, swap_lanes(block[i], distance));
+      }
+    }
+    MORAINE_UNROLL
+    for (int distance = 1; distance < kVectors; distance *= 2) {
+      MORAINE_UNROLL
+      for (int pair = 0; pair < kVectors / 2; ++pair) {
+        const int i = pair / distance * 2 * distance + pair % distance;
+        const Floats difference = block[i] - block[i + distance];
+        block[i] += block[i + distance];
+        block[i + distance] = difference;
+      }
+    }
+    MORAINE_UNROLL
+    for (int i = 0; i < kVectors; ++i) store(y + i * kLanes, block[i]);
+  }
+  std::memmove(y, x, size * sizeof(float));
+}
+
+inline void rms_norm(const float* x, const NormWeights& norm, int size, float* y) {
+  Floats squares{};
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    squares = multiply_add(load(x + i, count), load(x + i, count), squares);
+  });
+  const float factor = 1 / std::sqrt(sum_of_lanes(squares) / static_cast<float>(size) + norm.epsilon);
+  for_each_vector(size, [&, gain = norm.gain](int i, int count) MORAINE_INLINE_LAMBDA {
+    store(y + i, load(x + i, count) * factor * load(gain + i, count), count);
+  });
+  if (norm.bias != nullptr) add_scaled(y, norm.bias, 1, size, y);
+}
+
+inline void silu_mul(const float* gate, const float* up, int size, float* y) {
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats x = load(gate + i, count);
+    store(y + i, x / (1 + exp(-x)) * load(up + i, count), count);
+  });
+}
+
+inline void rotate_halves(const float* x, const float* angles, int size, float* y) {
+  const int half = size / 2;
+  for_each_vector(half, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats cos = load(angles + i, count);
+    const Floats sin = load(angles + half + i, count);
+    const Floats first = load(x + i, count);
+    const Floats second = load(x + half + i, count);
+    store(y + i, first * cos - second * sin, count);
+    store(y + half + i, second * cos + first * sin, count);
+  });
+}
+
+inline float largest(const float* x, int size) {
+  Floats lanes = broadcast(x[0]);
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    lanes = max(count == kLanes ? load(x + i) : (lane_numbers() < count ? load(x + i, count) : lanes), lanes);
+  });
+  return max_of_lanes(lanes);
+}
+
+inline double exponentiate(const float* x, float largest, float factor, int size, float* y) {
+  // In one float sum, a vocabulary's worth of small weights would be rounded away.
+  constexpr int kFloatSumSize = 256;
+  double total = 0;
+  for (; size > 0; size -= kFloatSumSize, x += kFloatSumSize, y += kFloatSumSize) {
+    Floats sums{};
+    for_each_vector(std::min(size, kFloatSumSize), [&](int i, int count) MORAINE_INLINE_LAMBDA {
+      const Floats weights = exp((load(x + i, count) - largest) * factor);
+      store(y + i, weights, count);
+      sums += count == kLanes ? weights : load(y + i, count);
+    });
+    total += sum_of_lanes(sums);
+  }
+  return total;
+}
+
+}  // namespace moraine::cpu::MORAINE_ISA

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "device/cpu/kernels/attention-inl.h"
+#include "device/cpu/kernels/cache_write-inl.h"
+#include "device/cpu/kernels/float_product-inl.h"
+#include "device/cpu/kernels/integer_product-inl.h"
+#include "device/cpu/kernels/rows-inl.h"
+
+namespace moraine::cpu::MORAINE_ISA {
+
+inline void multiply(const Product& product) {
+  const PanelLayout& layout = product.matrix.layout();
+  switch (layout.format.element) {
+    case Element::f32: return multiply_floats<float>(product);
+    case Element::bf16: return multiply_floats<BFloat16>(product);
+    case Element::f16: return multiply_floats<Float16>(product);
+    case Element::fp8: return multiply_floats<Float8>(product);
+    case Element::int8:
+      return layout.is_integer() ? multiply_integers<8>(product) : multiply_floats<int8_t>(product);
+    case Element::int4: return multiply_integers<4>(product);
+  }
+}
+
+inline void quantize(const float* x, const PanelLayout& layout, std::byte* row) {
+  (layout.format.element == Element::int4 ? quantize_row<4> : quantize_row<8>)(x, layout, row);
+}
+
+template <typename Body>
+void with_cache_type(const CacheLayer& cache, const Body& body) {
+  switch (cache.element) {
+    case Element::bf16: return body(BFloat16());
+    case Element::f16: return body(Float16());
+    case Element::int8: return body(int8_t());
+    default: return body(float());
+  }
+}
+
+inline void attend(const AttentionTile& tile) {
+  with_cache_type(tile.cache, [&]<typename T>(T) { TileAttention<T>(tile).run(); });
+}
+
+inline void write_cache(const CacheLayer& cache, int slot, const float* keys, const float* values) {
+  with_cache_type(cache, [&]<typename T>(T) { write_cache_as<T>(cache, slot, keys, values); });
+}
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
+extern constinit const Kernels kernels = {
+    .name = kName,
+    .word_planes = {.of_bytes = Words<8>::kPlanes, .of_nibbles = Words<4>::kPlanes},
+    .multiply = multiply,
+    .attend = attend,
+    .write_cache = write_cache,
+    .quantize = quantize,
+    .add_scaled = add_scaled,
+    .scale = scale,
+    .multiply_each = multiply_each,
+    .rotate_blocks = rotate_blocks,
+    .rms_norm = rms_norm,
+    .silu_mul = silu_mul,
+    .rotate_halves = rotate_halves,
+    .largest = largest,
+    .exponentiate = exponentiate,
+};
+
+}  // namespace moraine::cpu::MORAINE_ISA

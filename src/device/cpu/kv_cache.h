@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/pages.h"
+#include "graph/device.h"
+
+namespace moraine::cpu {
+
+// One layer's share of every block. For each head a block holds runs of consecutive positions: the keys as
+// [dim][position], then the values as [dim / 16][position][16]. Both are panels, so that attention is two
+// matrix products like any other.
+struct CacheLayer {
+  struct Run {
+    std::byte* keys;
+    std::byte* values;
+  };
+
+  // Of the int8 cache, [head][dim] each.
+  struct Quantization {
+    std::vector<float> scale;
+    std::vector<float> offset;
+  };
+
+  // The run that holds the given position within a block.
+  Run run(int block, int head, int position) const {
+    std::byte* keys = memory + block * block_bytes + head * head_bytes + position / run_length * run_bytes;
+    return {keys, keys + keys_bytes};
+  }
+
+  Element element = Element::f32;
+  int num_heads = 0;
+  int head_dim = 0;
+  int block_size = 0;
+  int run_length = 0;  // 16, or as much of it as divides the block size
+  int64_t keys_bytes = 0;
+  int64_t run_bytes = 0;
+  int64_t head_bytes = 0;
+  int64_t block_bytes = 0;
+  std::byte* memory = nullptr;
+  Quantization keys_int8;
+  Quantization values_int8;
+};
+
+// All layers of a block lie together, so that memory is touched only as far as blocks are used.
+class KvCache {
+ public:
+  KvCache(const Graph& graph, const Capacity& capacity);
+
+  const CacheLayer& layer(CacheId id) const { return layers_[id]; }
+
+ private:
+  std::vector<CacheLayer> layers_;
+  std::optional<Pages> pages_;
+};
+
+}  // namespace moraine::cpu

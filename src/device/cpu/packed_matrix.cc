@@ -1,0 +1,158 @@
+#include "device/cpu/packed_matrix.h"
+
+#include <array>
+#include <cstring>
+
+#include "base/floats.h"
+#include "checkpoint/rotation.h"
+
+namespace moraine::cpu {
+namespace {
+
+// For each input of a word, the bit where its field starts.
+std::array<int, 8> field_shifts(const PanelLayout& layout) {
+  const int bits = 32 / layout.fields_per_word;
+  const int fields_per_plane = layout.fields_per_word / layout.planes;
+  std::array<int, 8> shifts{};
+  for (int k = 0; k < layout.fields_per_word; ++k) {
+    shifts[k] = (k % fields_per_plane * layout.planes + k / fields_per_plane) * bits;
+  }
+  return shifts;
+}
+
+template <typename T>
+void pack_column(const std::byte* values, int count, std::byte* lines, int column) {
+  for (int k = 0; k < count; ++k) {
+    std::memcpy(lines + (k * kPanelWidth + column) * sizeof(T), values + k * sizeof(T), sizeof(T));
+  }
+}
+
+template <int kFields>
+void pack_words(const std::byte* values, int count, std::byte* lines, int column, std::array<int, 8> shifts) {
+  constexpr int kHalfRange = 1 << (32 / kFields - 1);
+  const auto pack_word = [&](int first, int fields) {
+    uint32_t word = 0;
+#pragma GCC unroll 8
+    for (int k = 0; k < fields; ++k) {
+      word |= static_cast<uint32_t>(static_cast<int8_t>(values[first + k]) + kHalfRange) << shifts[k];
+    }
+    reinterpret_cast<uint32_t*>(lines)[first / kFields * kPanelWidth + column] = word;
+  };
+  int first = 0;
+  for (; first + kFields <= count; first += kFields) pack_word(first, kFields);
+  if (first < count) pack_word(first, count - first);
+}
+
+void pack_values(const PanelLayout& layout, const std::byte* values, int count, std::byte* lines, int column,
+                 std::array<int, 8> shifts) {
+  const int bytes = element_bytes(layout.format.element);
+  if (layout.fields_per_word == 8) {
+    pack_words<8>(values, count, lines, column, shifts);
+  } else if (layout.fields_per_word == 4) {
+    pack_words<4>(values, count, lines, column, shifts);
+  } else if (bytes == 4) {
+    pack_column<uint32_t>(values, count, lines, column);
+  } else if (bytes == 2) {
+    pack_column<uint16_t>(values, count, lines, column);
+  } else {
+    pack_column<uint8_t>(values, count, lines, column);
+  }
+}
+
+template <typename T>
+void unpack_column(const std::byte* lines, int column, std::span<float> weights) {
+  const auto* values = reinterpret_cast<const T*>(lines) + column;
+  for (size_t k = 0; k < weights.size(); ++k) weights[k] = static_cast<float>(values[k * kPanelWidth]);
+}
+
+void unpack_words(const PanelLayout& layout, const std::byte* lines, int column, std::span<float> weights) {
+  const std::array<int, 8> shifts = field_shifts(layout);
+  const int range = 1 << (32 / layout.fields_per_word);
+  const auto* word = reinterpret_cast<const uint32_t*>(lines) + column;
+  for (size_t k = 0; k < weights.size(); word += kPanelWidth) {
+    for (int field = 0; field < layout.fields_per_word && k < weights.size(); ++field, ++k) {
+      weights[k] = static_cast<int>(*word >> shifts[field] & (range - 1)) - (range >> 1);
+    }
+  }
+}
+
+void unpack_values(const PanelLayout& layout, const std::byte* lines, int column, std::span<float> weights) {
+  if (layout.is_integer()) return unpack_words(layout, lines, column, weights);
+  switch (layout.format.element) {
+    case Element::f32: return unpack_column<float>(lines, column, weights);
+    case Element::bf16: return unpack_column<BFloat16>(lines, column, weights);
+    case Element::f16: return unpack_column<Float16>(lines, column, weights);
+    case Element::fp8: return unpack_column<Float8>(lines, column, weights);
+    case Element::int8:
+    case Element::int4: return unpack_column<int8_t>(lines, column, weights);
+  }
+}
+
+}  // namespace
+
+PanelLayout::PanelLayout(const Matrix& matrix, WordPlanes word_planes)
+    : format(matrix.format),
+      inputs(matrix.inputs),
+      num_panels(ceil_div(matrix.outputs, kPanelWidth)),
+      group_size(format.group_size == 0 ? inputs : std::min(format.group_size, inputs)),
+      num_groups(format.num_groups(inputs)),
+      values_offset((int{format.has_scales()} + int{format.has_offsets}) * kPanelWidth *
+                    (format.bf16_scales ? 2 : 4)) {
+  int64_t value_bytes = int64_t{group_size} * kPanelWidth * element_bytes(format.element);
+  if (is_integer()) {
+    const bool nibbles = format.element == Element::int4;
+    fields_per_word = nibbles ? 8 : 4;
+    planes = nibbles ? word_planes.of_nibbles : word_planes.of_bytes;
+    lines_per_group = round_up(ceil_div(group_size, fields_per_word), nibbles ? kNibbleLinesPerRun : 1);
+    value_bytes = int64_t{lines_per_group} * kLineBytes;
+    codes_offset = round_up(int64_t{4} * (1 + num_groups), kLineBytes);
+    quantized_row_bytes = codes_offset + int64_t{4} * num_groups * lines_per_group * planes;
+  }
+  group_bytes = values_offset + round_up(value_bytes, kLineBytes);
+  panel_bytes = round_up(num_groups * group_bytes, kLineBytes);
+}
+
+void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
+  const int64_t value_bytes = element_bytes(layout_.format.element);
+  const std::array<int, 8> shifts = layout_.is_integer() ? field_shifts(layout_) : std::array<int, 8>{};
+  for (int row = 0; row < outputs.size(); ++row) {
+    const int column = (outputs.begin + row) % kPanelWidth;
+    for (int group = 0; group < layout_.num_groups; ++group) {
+      std::byte* packed = group_of(outputs.begin + row, group);
+      auto* header = reinterpret_cast<float*>(packed);
+      const int index = row * layout_.num_groups + group;
+      if (layout_.format.bf16_scales) {
+        reinterpret_cast<BFloat16*>(packed)[column] = BFloat16(rows.scales[index]);
+      } else if (layout_.format.has_scales()) {
+        header[column] = rows.scales[index];
+      }
+      if (layout_.format.has_offsets) header[kPanelWidth + column] = rows.offsets[index];
+      const int64_t first = int64_t{row} * layout_.inputs + group * layout_.group_size;
+      pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group),
+                  packed + layout_.values_offset, column, shifts);
+    }
+  }
+  std::ranges::copy(rows.bias, bias_memory() + outputs.begin);
+  std::ranges::copy(rows.sum_bias, sum_bias_memory() + outputs.begin);
+  if (!rows.bias.empty()) has_bias_ = true;
+  if (!rows.sum_bias.empty()) has_sum_bias_ = true;
+}
+
+void PackedMatrix::unpack(int output, std::span<float> weights) const {
+  const int column = output % kPanelWidth;
+  for (int group = 0; group < layout_.num_groups; ++group) {
+    const std::byte* packed = group_of(output, group);
+    const std::span part = weights.subspan(group * layout_.group_size, layout_.inputs_in(group));
+    unpack_values(layout_, packed + layout_.values_offset, column, part);
+    if (!layout_.format.has_scales()) continue;
+    const auto* header = reinterpret_cast<const float*>(packed);
+    const float offset = layout_.format.has_offsets ? header[kPanelWidth + column] : 0;
+    const float scale = layout_.format.bf16_scales
+                            ? static_cast<float>(reinterpret_cast<const BFloat16*>(packed)[column])
+                            : header[column];
+    for (float& weight : part) weight = (weight - offset) * scale;
+  }
+  if (layout_.format.input.rotate) rotate_blocks(weights);
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "checkpoint/matrix.h"
+
+// Weights lie in panels of 16 outputs, so that vector lanes run across outputs and each sums its inputs in
+// one fixed order. That is why one row and 512 rows give the same bits.
+//
+// A panel is its groups one after another: 16 scales and 16 offsets where the format has them, then values.
+// With float inputs the values are [input][16]. With int8 inputs they are lines of 16 words; a word holds
+// 4 bytes or 8 nibbles of one output, made unsigned by adding half their range.
+namespace moraine::cpu {
+
+inline constexpr int kPanelWidth = 16;
+inline constexpr int kLineBytes = 64;
+
+// Nibble products are summed in 16 bits for this many lines, which is as many as cannot overflow.
+inline constexpr int kNibbleLinesPerRun = 4;
+
+// An instruction set takes a word of weights apart into planes, to multiply each by one word of inputs.
+// Field f of a word belongs to plane f % planes, and the inputs are dealt to the planes in runs.
+struct WordPlanes {
+  int of_bytes = 1;
+  int of_nibbles = 2;
+};
+
+struct PanelLayout {
+  PanelLayout(const Matrix& matrix, WordPlanes word_planes);
+
+  bool is_integer() const { return format.input.kind != InputQuantization::Kind::none; }
+  int inputs_in(int group) const { return std::min(group_size, inputs - group * group_size); }
+
+  MatrixFormat format;
+  int inputs;
+  int num_panels;
+  int group_size;
+  int num_groups;
+  int64_t values_offset;  // within a group
+  int64_t group_bytes;
+  int64_t panel_bytes;
+
+  // With int8 inputs. A quantized row is a float scale, an int32 sum for each group, and at `codes_offset`
+  // the groups' inputs, padded with zeros, at one word for each line and plane.
+  int fields_per_word = 0;
+  int planes = 0;
+  int lines_per_group = 0;
+  int64_t codes_offset = 0;
+  int64_t quantized_row_bytes = 0;
+};
+
+class PackedMatrix {
+ public:
+  // `memory` is zeroed, aligned to a line, and bytes_for(layout) long.
+  PackedMatrix(const PanelLayout& layout, std::byte* memory) : layout_(layout), memory_(memory) {}
+
+  static int64_t bytes_for(const PanelLayout& layout) {
+    return layout.num_panels * (layout.panel_bytes + 2 * kLineBytes);
+  }
+
+  // Threads may pack different panels at once.
+  void pack(const MatrixRows& rows, Range outputs);
+
+  // The weights of one output as floats: an embedding.
+  void unpack(int output, std::span<float> weights) const;
+
+  const PanelLayout& layout() const { return layout_; }
+  const std::byte* panel(int index) const { return memory_ + index * layout_.panel_bytes; }
+
+  // Null if all zero, which spares a step from reading them.
+  const float* bias() const { return has_bias_ ? bias_memory() : nullptr; }
+  const int32_t* sum_bias() const { return has_sum_bias_ ? sum_bias_memory() : nullptr; }
+
+ private:
+  std::byte* group_of(int output, int group) const {
+    return memory_ + output / kPanelWidth * layout_.panel_bytes + group * layout_.group_bytes;
+  }
+  float* bias_memory() const {
+    return reinterpret_cast<float*>(group_of(layout_.num_panels * kPanelWidth, 0));
+  }
+  int32_t* sum_bias_memory() const {
+    return reinterpret_cast<int32_t*>(bias_memory() + layout_.num_panels * kPanelWidth);
+  }
+
+  PanelLayout layout_;
+  std::byte* memory_;
+  std::atomic<bool> has_bias_ = false;
+  std::atomic<bool> has_sum_bias_ = false;
+};
+
+}  // namespace moraine::cpu

@@ -1,0 +1,114 @@
+#include <array>
+#include <numeric>
+
+#include "device/cpu/stage.h"
+
+namespace moraine::cpu {
+namespace {
+
+// As many as the widest tile takes.
+constexpr int kPanelsPerTask = 4;
+
+// A block of input rows stays in the L2 cache while the panels stream past it.
+constexpr int64_t kRowBlockBytes = 256 * 1024;
+constexpr int kMinRowsPerBlock = 24;
+constexpr int kMaxRowsPerBlock = 192;
+
+// A counting sort of the copies by expert. No row moves: products gather and scatter through the order.
+class DispatchStage final : public Stage {
+ public:
+  DispatchStage(const Buffer& routes, const Buffer& groups) : routes_(routes), groups_{groups} {}
+
+  int prepare(const Step& step) override {
+    const int num_copies = step.num_rows(routes_.type.rows) * routes_.type.copies;
+    const std::span starts(groups_.starts(), groups_.num_experts() + 1);
+    std::ranges::fill(starts, 0);
+    for (int copy = 0; copy < num_copies; ++copy) ++starts[expert_of(copy)];
+    std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
+    for (int copy = num_copies - 1; copy >= 0; --copy) groups_.copies()[--starts[expert_of(copy)]] = copy;
+    return 0;
+  }
+
+  void run(const Step& /*step*/, int /*task*/, float* /*scratch*/) const override {}
+
+ private:
+  int expert_of(int copy) const { return routes_.row<Choice>(copy)->expert; }
+
+  Buffer routes_;
+  Groups groups_;
+};
+
+// A linear layer, or one for each expert. A task is a block of one matrix's rows times a few panels.
+class ProductStage final : public Stage {
+ public:
+  ProductStage(const Node& node, const StageContext& context)
+      : kernels_(context.kernels),
+        x_(context[node.inputs[0]]),
+        y_(context[node.outputs[0]]),
+        num_panels_(ceil_div(y_.type.width, kPanelWidth)),
+        tasks_per_block_(ceil_div(num_panels_, kPanelsPerTask)),
+        rows_per_block_(
+            std::clamp<int64_t>(kRowBlockBytes / x_.row_bytes, kMinRowsPerBlock, kMaxRowsPerBlock)) {
+    if (node.inputs.size() == 2) groups_ = Groups{context[node.inputs[1]]};
+    for (const MatrixId id : matrices_multiplied(node)) matrices_.push_back(&context.weights.matrix(id));
+    first_blocks_.resize(matrices_.size() + 1);
+  }
+
+  int prepare(const Step& step) override {
+    for (int matrix = 0; matrix < std::ssize(matrices_); ++matrix) {
+      first_blocks_[matrix + 1] =
+          first_blocks_[matrix] + ceil_div(rows_of(matrix, step).size(), rows_per_block_);
+    }
+    return first_blocks_.back() * tasks_per_block_;
+  }
+
+  void run(const Step& step, int task, float* /*scratch*/) const override {
+    const int block = task / tasks_per_block_;
+    const auto matrix =
+        static_cast<int>(std::ranges::upper_bound(first_blocks_, block) - first_blocks_.begin()) - 1;
+    const Range rows = share(rows_of(matrix, step), block - first_blocks_[matrix],
+                             first_blocks_[matrix + 1] - first_blocks_[matrix]);
+
+    std::array<const std::byte*, kMaxRowsPerBlock> inputs;
+    std::array<float*, kMaxRowsPerBlock> outputs;
+    const int copies_per_input = y_.type.copies / x_.type.copies;
+    for (int i = 0; i < rows.size(); ++i) {
+      const int row = groups_ ? groups_->copies()[rows.begin + i] : rows.begin + i;
+      inputs[i] = x_.row<std::byte>(row / copies_per_input);
+      outputs[i] = y_.row(row);
+    }
+    const int first_panel = task % tasks_per_block_ * kPanelsPerTask;
+    kernels_.multiply({.matrix = *matrices_[matrix],
+                       .panels = {first_panel, std::min(first_panel + kPanelsPerTask, num_panels_)},
+                       .inputs = std::span(inputs).first(rows.size()),
+                       .outputs = std::span(outputs).first(rows.size())});
+  }
+
+ private:
+  Range rows_of(int matrix, const Step& step) const {
+    if (!groups_) return {0, step.num_rows(y_.type.rows)};
+    return {groups_->starts()[matrix], groups_->starts()[matrix + 1]};
+  }
+
+  const Kernels& kernels_;
+  Buffer x_;
+  Buffer y_;
+  int num_panels_;
+  int tasks_per_block_;
+  int rows_per_block_;
+  std::optional<Groups> groups_;
+  std::vector<const PackedMatrix*> matrices_;
+  std::vector<int> first_blocks_;  // of each matrix in this step, and the total
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context) {
+  return std::make_unique<DispatchStage>(context[node.inputs[0]], context[node.outputs[0]]);
+}
+
+std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context) {
+  return std::make_unique<ProductStage>(node, context);
+}
+
+}  // namespace moraine::cpu

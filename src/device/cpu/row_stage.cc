@@ -1,0 +1,210 @@
+#include <cmath>
+#include <functional>
+#include <stdexcept>
+#include <utility>
+
+#include "device/cpu/stage.h"
+
+namespace moraine::cpu {
+namespace {
+
+// Computes one row of an op's output.
+using RowOp = std::function<void(const Step& step, int row, float* scratch)>;
+
+// Picks the top_k by repeated scans, which beats sorting for the few that models choose.
+void choose_experts(const op::Route& op, std::span<const float> logits, Choice* choices, float* remaining) {
+  constexpr float kTaken = -std::numeric_limits<float>::infinity();
+  std::ranges::copy(logits, remaining);
+  for (int i = 0; i < op.top_k; ++i) {
+    const auto expert = static_cast<int>(std::max_element(remaining, remaining + logits.size()) - remaining);
+    choices[i] = {expert, logits[expert]};
+    remaining[expert] = kTaken;
+  }
+  const float largest = choices[0].weight;
+  float total = 0;
+  for (Choice& choice : std::span(choices, op.top_k)) {
+    choice.weight = std::exp(choice.weight - largest);
+    total += choice.weight;
+  }
+  if (!op.renormalize) {
+    for (const float logit : std::span(remaining, logits.size())) total += std::exp(logit - largest);
+  }
+  for (Choice& choice : std::span(choices, op.top_k)) choice.weight /= total;
+  std::sort(choices, choices + op.top_k, [](Choice a, Choice b) { return a.expert < b.expert; });
+}
+
+// Binds a node's op to its buffers and weights.
+class RowOpBinder {
+ public:
+  RowOpBinder(const Node& node, const StageContext& context)
+      : node_(node), context_(context), kernels_(&context.kernels), y_(context[node.outputs[0]]) {}
+
+  RowOp operator()(const op::Input& /*op*/) const {
+    return [y = y_](const Step& step, int row, float*) {
+      std::ranges::copy(step.input.subspan(row * y.type.width, y.type.width), y.row(row));
+    };
+  }
+
+  RowOp operator()(const op::Embed& op) const {
+    return [y = y_, table = &context_.weights.matrix(op.table)](const Step& step, int row, float*) {
+      table->unpack(step.tokens[row], std::span(y.row(row), y.type.width));
+    };
+  }
+
+  RowOp operator()(const op::Scale& op) const {
+    return [op, kernels = kernels_, x = input(0), y = y_](const Step&, int row, float*) {
+      kernels->scale(x.row(row), op.factor, y.type.width, y.row(row));
+    };
+  }
+
+  RowOp operator()(const op::AddNorm& op) const {
+    const NormWeights norm = context_.weights.norm(op.norm);
+    if (node_.inputs.size() == 1) {
+      return [norm, kernels = kernels_, x = input(0), y = y_](const Step&, int row, float*) {
+        kernels->rms_norm(x.row(row), norm, y.type.width, y.row(row));
+      };
+    }
+    return [norm, kernels = kernels_, x = input(0), update = input(1), y = y_,
+            sum = context_[node_.outputs[1]]](const Step&, int row, float*) {
+      kernels->add_scaled(x.row(row), update.row(row), 1, y.type.width, sum.row(row));
+      kernels->rms_norm(sum.row(row), norm, y.type.width, y.row(row));
+    };
+  }
+
+  RowOp operator()(const op::Quantize& op) const {
+    const bool per_expert = node_.inputs.size() == 2;
+    const std::optional<Vector>& factors = context_.graph.matrices[op.matrices[0]].input_multipliers;
+    return [&op, per_expert, factors = factors ? context_.weights.vector(*factors) : nullptr,
+            kernels = kernels_, weights = &context_.weights, x = input(0), routes = input(per_expert ? 1 : 0),
+            y = y_](const Step&, int row, float* scratch) {
+      const MatrixId matrix = op.matrices[per_expert ? routes.row<Choice>(row)->expert : 0];
+      const PanelLayout& layout = weights->matrix(matrix).layout();
+      const float* source = x.row(x.type.copies == 1 ? row / y.type.copies : row);
+      if (factors != nullptr)
+        kernels->multiply_each(std::exchange(source, scratch), factors, layout.inputs, scratch);
+      if (layout.format.input.rotate)
+        kernels->rotate_blocks(std::exchange(source, scratch), layout.inputs, scratch);
+      kernels->quantize(source, layout, y.row<std::byte>(row));
+    };
+  }
+
+  RowOp operator()(const op::Concat& /*op*/) const {
+    std::vector<Buffer> parts;
+    parts.reserve(node_.inputs.size());
+    for (const Value part : node_.inputs) parts.push_back(context_[part]);
+    return [parts, y = y_](const Step&, int row, float*) {
+      float* next = y.row(row);
+      for (const Buffer& part : parts) next = std::copy_n(part.row(row), part.type.width, next);
+    };
+  }
+
+  RowOp operator()(const op::SiluMul& /*op*/) const {
+    return [kernels = kernels_, x = input(0), y = y_](const Step&, int row, float*) {
+      kernels->silu_mul(x.row(row), x.row(row) + y.type.width, y.type.width, y.row(row));
+    };
+  }
+
+  RowOp operator()(const op::RopeAngles& op) const {
+    return [&op, y = y_](const Step& step, int row, float*) {
+      const size_t half = op.frequencies.size();
+      for (size_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(step.positions[row]) * op.frequencies[i];
+        y.row(row)[i] = std::cos(angle) * op.amplitude;
+        y.row(row)[half + i] = std::sin(angle) * op.amplitude;
+      }
+    };
+  }
+
+  RowOp operator()(const op::RopeCache& op) const {
+    const auto bind = [&](const std::optional<Norm>& norm) {
+      return norm ? context_.weights.norm(*norm) : NormWeights{};
+    };
+    return [query_norm = bind(op.query_norm), key_norm = bind(op.key_norm),
+            cache = &context_.cache.layer(op.cache), kernels = kernels_, qkv = input(0), angles = input(1),
+            y = y_](const Step& step, int row, float* keys) {
+      const int dim = cache->head_dim;
+      const auto rotate_heads = [&](const float* heads, int width, const NormWeights& norm, float* out) {
+        for (int i = 0; i < width; i += dim) {
+          if (norm.gain != nullptr) kernels->rms_norm(heads + i, norm, dim, out + i);
+          kernels->rotate_halves(norm.gain != nullptr ? out + i : heads + i, angles.row(row), dim, out + i);
+        }
+        return heads + width;
+      };
+      const float* raw_keys = rotate_heads(qkv.row(row), y.type.width, query_norm, y.row(row));
+      const float* values = rotate_heads(raw_keys, cache->num_heads * dim, key_norm, keys);
+      kernels->write_cache(*cache, step.slots[row], keys, values);
+    };
+  }
+
+  RowOp operator()(const op::Route& op) const {
+    return [op, logits = input(0), y = y_](const Step&, int row, float* scratch) {
+      if (row % op.top_k != 0) return;  // a token's first row makes them all
+      choose_experts(op, std::span(logits.row(row / op.top_k), logits.type.width), y.row<Choice>(row),
+                     scratch);
+    };
+  }
+
+  RowOp operator()(const op::Combine& /*op*/) const {
+    return [kernels = kernels_, x = input(0), routes = input(1), y = y_](const Step&, int row, float*) {
+      std::fill_n(y.row(row), y.type.width, 0.0F);
+      for (int copy = row * x.type.copies; copy < (row + 1) * x.type.copies; ++copy) {
+        kernels->add_scaled(y.row(row), x.row(copy), routes.row<Choice>(copy)->weight, y.type.width,
+                            y.row(row));
+      }
+    };
+  }
+
+  RowOp operator()(const op::SelectOutputs& /*op*/) const {
+    return [x = input(0), y = y_](const Step& step, int row, float*) {
+      const int source = step.output_rows[row / y.type.copies] * y.type.copies + row % y.type.copies;
+      std::copy_n(x.row<std::byte>(source), y.row_bytes, y.row<std::byte>(row));
+    };
+  }
+
+  RowOp operator()(const auto& op) const {
+    throw std::logic_error(std::string(op.kName) + " has a stage of its own");
+  }
+
+ private:
+  Buffer input(int index) const { return context_[node_.inputs[index]]; }
+
+  const Node& node_;
+  const StageContext& context_;
+  const Kernels* kernels_;
+  Buffer y_;
+};
+
+class RowStage final : public Stage {
+ public:
+  RowStage(std::span<const Node> nodes, const StageContext& context)
+      : rows_(context[nodes[0].outputs[0]].type.rows) {
+    for (const Node& node : nodes) {
+      ops_.push_back({std::visit(RowOpBinder(node, context), node.op), context[node.outputs[0]].type.copies});
+    }
+  }
+
+  int prepare(const Step& step) override { return step.num_rows(rows_); }
+
+  void run(const Step& step, int token, float* scratch) const override {
+    for (const auto& [compute, copies] : ops_) {
+      for (int row = token * copies; row < (token + 1) * copies; ++row) compute(step, row, scratch);
+    }
+  }
+
+ private:
+  struct BoundOp {
+    RowOp compute;
+    int copies;
+  };
+
+  Rows rows_;
+  std::vector<BoundOp> ops_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_row_stage(std::span<const Node> nodes, const StageContext& context) {
+  return std::make_unique<RowStage>(nodes, context);
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "device/cpu/activations.h"
+#include "device/cpu/kernels.h"
+#include "graph/device.h"
+
+namespace moraine::cpu {
+
+// Work whose tasks may run in any order on any threads, after all of the stage before. No task's arithmetic
+// depends on how the work was cut.
+class Stage {
+ public:
+  virtual ~Stage() = default;
+
+  // Runs alone. Returns the number of tasks in this step.
+  virtual int prepare(const Step& step) = 0;
+
+  // `scratch` belongs to the calling thread.
+  virtual void run(const Step& step, int task, float* scratch) const = 0;
+
+  // Where its time is added up, if anywhere.
+  double* seconds = nullptr;
+};
+
+// What stages are made from, for steps of up to `num_tokens`.
+struct StageContext {
+  const Graph& graph;
+  const Kernels& kernels;
+  WeightStore& weights;
+  const KvCache& cache;
+  std::vector<Buffer> buffers;
+  int num_tokens;
+
+  const Buffer& operator[](Value value) const { return buffers[static_cast<int>(value)]; }
+};
+
+// Consecutive ops that each work row by row, fused: a row goes through all of them while it is in the cache.
+std::unique_ptr<Stage> make_row_stage(std::span<const Node> nodes, const StageContext& context);
+
+std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context);
+
+// The most that any task of the graph needs.
+int64_t scratch_floats(const Graph& graph);
+
+}  // namespace moraine::cpu

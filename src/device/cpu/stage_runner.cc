@@ -1,0 +1,80 @@
+#include "device/cpu/stage_runner.h"
+
+namespace moraine::cpu {
+
+StageRunner::StageRunner(ThreadPool& pool, int64_t scratch_floats)
+    : pool_(pool),
+      scratch_bytes_(round_up(scratch_floats * 4, kLineBytes)),
+      scratch_(scratch_bytes_ * pool.size(), "the threads' scratch"),
+      shares_(pool.size()) {}
+
+void StageRunner::run(std::span<const std::unique_ptr<Stage>> stages, const Step& step) {
+  step_ = &step;
+  later_stages_ = stages;
+  finished_ = false;
+  open_next_stage(0);
+  if (!finished_) pool_.run([this](int thread) { work(thread); });
+}
+
+void StageRunner::work(int thread) {
+  while (true) {
+    const uint32_t seen = num_openings_;
+    if (finished_) return;
+    int num_done = 0;
+    // A claimed task keeps its stage open, so stage_ holds still.
+    for (std::optional<int> task = claim(thread); task; task = claim(thread), ++num_done) {
+      stage_->run(*step_, *task, scratch(thread));
+    }
+    if (num_done > 0 && (num_unfinished_ -= num_done) == 0) {
+      close_stage();
+      open_next_stage(thread);
+    } else {
+      spin_until([&] { return num_openings_ != seen; });
+    }
+  }
+}
+
+std::optional<int> StageRunner::claim(int thread) {
+  for (size_t distance = 0; distance < shares_.size(); ++distance) {
+    std::atomic<Tasks>& share = shares_[(thread + distance) % shares_.size()].tasks;
+    for (Tasks tasks = share; tasks.begin < tasks.end;) {
+      const Tasks rest =
+          distance == 0 ? Tasks{tasks.begin + 1, tasks.end} : Tasks{tasks.begin, tasks.end - 1};
+      if (share.compare_exchange_weak(tasks, rest)) return distance == 0 ? tasks.begin : rest.end;
+    }
+  }
+  return std::nullopt;
+}
+
+void StageRunner::open_next_stage(int thread) {
+  while (!later_stages_.empty()) {
+    stage_ = later_stages_.front().get();
+    later_stages_ = later_stages_.subspan(1);
+    if (stage_->seconds != nullptr) opened_at_ = Clock::now();
+    const int num_tasks = stage_->prepare(*step_);
+    if (num_tasks > 1) {
+      num_unfinished_.store(num_tasks, std::memory_order_relaxed);
+      for (int owner = 0; owner < pool_.size(); ++owner) {
+        const Range tasks = share({0, num_tasks}, owner, pool_.size());
+        if (tasks.size() > 0) shares_[owner].tasks.store({tasks.begin, tasks.end}, std::memory_order_release);
+      }
+      ++num_openings_;
+      return;
+    }
+    if (num_tasks == 1) stage_->run(*step_, 0, scratch(thread));
+    close_stage();
+  }
+  finished_ = true;
+  ++num_openings_;
+}
+
+void StageRunner::close_stage() {
+  if (stage_->seconds != nullptr)
+    *stage_->seconds += std::chrono::duration<double>(Clock::now() - opened_at_).count();
+}
+
+float* StageRunner::scratch(int thread) const {
+  return reinterpret_cast<float*>(scratch_.data() + thread * scratch_bytes_);
+}
+
+}  // namespace moraine::cpu
