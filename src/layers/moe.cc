@@ -1,0 +1,85 @@
+#include "layers/moe.h"
+
+#include <fmt/core.h>
+
+#include "layers/linear.h"
+
+namespace moraine {
+namespace {
+
+constexpr int kMaxExperts = 4096;
+
+struct Experts {
+  std::vector<std::vector<Matrix>> gate_up;
+  std::vector<std::vector<Matrix>> down;
+};
+
+// All experts in two tensors, each expert's gate rows before its up rows.
+Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down, const MoeSpec& spec,
+                     int width) {
+  const int size = spec.intermediate_size;
+  Experts experts;
+  for (int e = 0; e < spec.num_experts; ++e) {
+    experts.gate_up.push_back(
+        {scope.weights.stacked_matrix(scope.name(gate_up), e, spec.num_experts, {2 * size, width})});
+    experts.down.push_back(
+        {scope.weights.stacked_matrix(scope.name(down), e, spec.num_experts, {width, size})});
+  }
+  return experts;
+}
+
+Experts read_one_by_one(const Scope& scope, std::string_view gate, std::string_view up, std::string_view down,
+                        const MoeSpec& spec, int width) {
+  const int size = spec.intermediate_size;
+  Experts experts;
+  for (int e = 0; e < spec.num_experts; ++e) {
+    const Scope expert = scope / "experts" / e;
+    experts.gate_up.push_back({scope.weights.matrix(expert.name(gate), {size, width}),
+                               scope.weights.matrix(expert.name(up), {size, width})});
+    experts.down.push_back({scope.weights.matrix(expert.name(down), {width, size})});
+  }
+  return experts;
+}
+
+// The names depend on who wrote the checkpoint as much as on its family.
+Experts read_experts(const Scope& scope, const MoeSpec& spec, int width) {
+  if (scope.contains("experts.gate_up_proj") || scope.contains("experts.down_proj")) {
+    return read_stacked(scope, "experts.gate_up_proj", "experts.down_proj", spec, width);
+  }
+  if (scope.contains("input_linear.weight") || scope.contains("output_linear.weight")) {
+    return read_stacked(scope, "input_linear.weight", "output_linear.weight", spec, width);
+  }
+  if (scope.contains("experts.0.w1.weight") || scope.contains("experts.0.w2.weight")) {
+    return read_one_by_one(scope, "w1", "w3", "w2", spec, width);
+  }
+  return read_one_by_one(scope, "gate_proj", "up_proj", "down_proj", spec, width);
+}
+
+}  // namespace
+
+MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key)
+    : top_k(config.size("num_experts_per_tok")), intermediate_size(config.size(intermediate_key)) {
+  const std::string_view count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
+  num_experts = config.size(count_key);
+  if (num_experts > kMaxExperts)
+    config.reject(count_key, fmt::format("is {}; the limit is {}", num_experts, kMaxExperts));
+  if (top_k > num_experts) {
+    config.reject("num_experts_per_tok",
+                  fmt::format("is {}, but there are only {} experts", top_k, num_experts));
+  }
+}
+
+Value moe(const Scope& scope, Value x, const MoeSpec& spec) {
+  GraphBuilder& graph = scope.graph;
+  const Value scores = linear(scope, x, MatrixRole::router, {{spec.router, spec.num_experts}});
+  const Value routes = graph.route(scores, {.top_k = spec.top_k, .renormalize = spec.renormalize});
+  const Value groups = graph.dispatch(routes);
+
+  Experts experts = read_experts(scope, spec, graph.width(x));
+  const Value gate_up = expert_linear(scope, x, groups, MatrixRole::expert_input, std::move(experts.gate_up));
+  const Value outputs = expert_linear(scope, graph.silu_mul(gate_up), groups, MatrixRole::expert_output,
+                                      std::move(experts.down));
+  return graph.combine(outputs, routes);
+}
+
+}  // namespace moraine

@@ -1,0 +1,136 @@
+#include "layers/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/log.h"
+
+namespace moraine {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// transformers 4 calls it rope_scaling and keeps the base outside; where both are written, that one wins.
+Config rope_parameters(const Config& config) {
+  const std::optional<Config> scaling = config.find<Config>("rope_scaling");
+  if (scaling && !scaling->keys().empty()) return *scaling;
+  return config.get("rope_parameters", Config::parse("{}", "config.json"));
+}
+
+std::string rope_type(const Config& rope) {
+  return rope.get("rope_type", rope.get<std::string>("type", "default"));
+}
+
+double positive(const Config& config, std::string_view key) {
+  const auto value = config.get<double>(key);
+  if (value <= 0) config.reject(key, fmt::format("is {}, but must be above 0", value));
+  return value;
+}
+
+double rope_base(const Config& config, const Config& rope, double default_base) {
+  const Config unused = config.get("rope_parameters", rope);
+  for (const Config* place : {&rope, &config, &unused}) {
+    if (place->has("rope_theta")) return positive(*place, "rope_theta");
+  }
+  log_warning("config.json has no rope_theta; using {}, as transformers does", default_base);
+  return default_base;
+}
+
+int trained_positions(const Config& config, const Config& rope) {
+  constexpr std::string_view kKey = "original_max_position_embeddings";
+  return config.size(kKey, rope.size(kKey, config.size("max_position_embeddings")));
+}
+
+double yarn_factor(const Config& config, const Config& rope) {
+  if (rope.has("factor")) return positive(rope, "factor");
+  return static_cast<double>(config.size("max_position_embeddings")) / trained_positions(config, rope);
+}
+
+// `kept` runs from 0, slowed by the whole factor, to 1, as trained.
+float slowed(float frequency, double factor, double kept) {
+  kept = std::clamp(kept, 0.0, 1.0);
+  return static_cast<float>(frequency * (kept + (1 - kept) / factor));
+}
+
+void apply_llama3(const Config& config, const Config& rope, op::RopeAngles& angles) {
+  const double low = positive(rope, "low_freq_factor");
+  const double high = positive(rope, "high_freq_factor");
+  for (float& frequency : angles.frequencies) {
+    const double turns = trained_positions(config, rope) * double{frequency} / kTurn;
+    frequency = slowed(frequency, positive(rope, "factor"), (turns - low) / (high - low));
+  }
+}
+
+void apply_yarn(const Config& config, const Config& rope, double base, op::RopeAngles& angles) {
+  const double factor = yarn_factor(config, rope);
+  const auto half = static_cast<double>(angles.frequencies.size());
+  const auto index_that_turns = [&](std::string_view key, double default_turns) {
+    const double turns = rope.get(key, 0.0) == 0 ? default_turns : positive(rope, key);
+    return half * std::log(trained_positions(config, rope) / (turns * kTurn)) / std::log(base);
+  };
+  const bool truncate = rope.get("truncate", !rope.is_null("truncate"));
+  const double fast = index_that_turns("beta_fast", 32);
+  const double slow = index_that_turns("beta_slow", 1);
+  const double first = std::max(truncate ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(truncate ? std::ceil(slow) : slow, 2 * half - 1);
+  for (size_t i = 0; i < angles.frequencies.size(); ++i) {
+    const double ramp = (static_cast<double>(i) - first) / (last == first ? 0.001 : last - first);
+    angles.frequencies[i] = slowed(angles.frequencies[i], factor, 1 - ramp);
+  }
+
+  const auto amplitude = [factor](double weight) {
+    return factor <= 1 ? 1 : 1 + 0.1 * weight * std::log(factor);
+  };
+  const double weight = rope.get("mscale", 0.0);
+  const double all_dim_weight = rope.get("mscale_all_dim", 0.0);
+  const bool has_both = weight != 0 && all_dim_weight != 0;
+  angles.amplitude =
+      rope.get("attention_factor", has_both ? amplitude(weight) / amplitude(all_dim_weight) : amplitude(1));
+}
+
+}  // namespace
+
+op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base) {
+  const Config rope = rope_parameters(config);
+  for (const Config* place : {&rope, &config}) {
+    if (place->get("partial_rotary_factor", 1.0) != 1)
+      place->reject("partial_rotary_factor", "must be 1 in this family");
+  }
+  if (rope.has("full_attention"))
+    rope.reject("full_attention", "gives a rope for each kind of layer, which is not supported");
+
+  // In floats, as transformers has them: at a late position the last bit of a frequency shows.
+  const double base = rope_base(config, rope, default_base);
+  op::RopeAngles angles;
+  for (int i = 0; i < head_dim; i += 2) {
+    angles.frequencies.push_back(1 / std::pow(static_cast<float>(base), static_cast<float>(i) / head_dim));
+  }
+
+  const std::string type = rope_type(rope);
+  if (type == "linear") {
+    for (float& frequency : angles.frequencies) frequency = slowed(frequency, positive(rope, "factor"), 0);
+  } else if (type == "llama3") {
+    apply_llama3(config, rope, angles);
+  } else if (type == "yarn") {
+    apply_yarn(config, rope, base, angles);
+  } else if (type != "default") {
+    rope.reject(
+        rope.has("rope_type") ? "rope_type" : "type",
+        fmt::format("is \"{}\"; the rope types that moraine knows are default, linear, llama3 and yarn",
+                    type));
+  }
+  return angles;
+}
+
+int max_positions(const Config& config) {
+  const Config rope = rope_parameters(config);
+  const double stated = config.size("max_position_embeddings");
+  double scaled = stated;
+  if (rope_type(rope) == "linear") scaled = stated * positive(rope, "factor");
+  if (rope_type(rope) == "yarn") scaled = trained_positions(config, rope) * yarn_factor(config, rope);
+  constexpr double kLastExactFloat = 1 << 24;
+  return static_cast<int>(std::clamp(scaled, stated, kLastExactFloat));
+}
+
+}  // namespace moraine

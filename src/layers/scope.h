@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "checkpoint/recipes/recipe.h"
+#include "checkpoint/weights.h"
+#include "graph/builder.h"
+
+namespace moraine {
+
+// A place in a checkpoint's tree of names, with what a layer needs to build itself there:
+// `root / "model.layers" / 3 / "mlp"`.
+struct Scope {
+  GraphBuilder& graph;
+  Weights& weights;
+  const Recipe& recipe;
+  std::string prefix;
+
+  std::string name(std::string_view leaf) const {
+    return prefix + (prefix.empty() ? "" : ".") + std::string(leaf);
+  }
+  bool contains(std::string_view leaf) const { return weights.contains(name(leaf)); }
+
+  Scope operator/(std::string_view child) const { return {graph, weights, recipe, name(child)}; }
+  Scope operator/(int index) const { return *this / std::to_string(index); }
+};
+
+}  // namespace moraine

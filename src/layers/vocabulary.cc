@@ -1,0 +1,47 @@
+#include "layers/vocabulary.h"
+
+#include "base/error.h"
+#include "layers/linear.h"
+
+namespace moraine {
+namespace {
+
+// Some tied checkpoints store the head all the same. A head of its own differs in nearly every row.
+bool is_copy(const Matrix& head, const Matrix& table) {
+  constexpr int kRowsCompared = 16;
+  if (head.format != table.format || head.format.has_scales()) return false;
+  try {
+    for (int sample = 0; sample < kRowsCompared; ++sample) {
+      const int row = share({0, table.outputs}, sample, kRowsCompared).begin;
+      if (head.read({row, row + 1}).values != table.read({row, row + 1}).values) return false;
+    }
+  } catch (const Error&) {
+    return false;  // one is a stand-in, and among the problems already
+  }
+  return true;
+}
+
+// Four bits are too few to look a token up in.
+bool serves_as_table(const Matrix& head) {
+  return head.format.element != Element::int4 && !head.input_multipliers;
+}
+
+}  // namespace
+
+Vocabulary::Vocabulary(const Scope& root, const Config& config) : graph_(root.graph) {
+  const MatrixShape shape{.outputs = config.size("vocab_size"), .inputs = config.size("hidden_size")};
+  const Matrix table = root.weights.matrix(root.name("model.embed_tokens"), shape);
+  bool is_tied = config.get("tie_word_embeddings", false);
+  Matrix head = table;
+  if (!is_tied || root.contains("lm_head.weight")) {
+    head = root.weights.matrix(root.name("lm_head"), shape);
+    is_tied = is_tied && is_copy(head, table);
+  }
+  head_ = add_matrices(root, {is_tied ? table : head}, MatrixRole::head);
+  const bool is_shared = is_tied && head_.size() == 1 && serves_as_table(graph_.matrix(head_[0]));
+  table_ = is_shared ? head_[0] : add_matrices(root, {table}, MatrixRole::embedding).front();
+}
+
+Value Vocabulary::logits(Value hidden) { return linear(graph_, hidden, head_); }
+
+}  // namespace moraine
