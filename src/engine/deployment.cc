@@ -1,0 +1,175 @@
+#include "engine/deployment.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace moraine {
+namespace {
+
+// These say what a checkpoint is, which it says itself.
+constexpr std::array<std::string_view, 3> kStoredFormats = {"ascend", "compressed-tensors", "fp8"};
+
+// For activations, the tokenizer, requests and the program itself.
+constexpr int64_t kWorkingBytes = int64_t{200} << 20;
+
+// A prompt that is being scored needs a row of logits for each token, so it goes this many at a time or more.
+constexpr int kMinOutputsPerStep = 64;
+
+std::optional<Element> float_element(std::string_view flag, const std::string& name) {
+  if (name == "auto") return std::nullopt;
+  if (name == "bfloat16") return Element::bf16;
+  if (name == "float16") return Element::f16;
+  if (name == "float32") return Element::f32;
+  throw Error("{} {} is not supported; choose from auto, bfloat16, float16, float32", flag, name);
+}
+
+bool names_stored_format(const EngineOptions& options) {
+  return std::ranges::count(kStoredFormats, options.quantization) > 0;
+}
+
+Recipe recipe_for(const EngineOptions& options) {
+  const std::optional<Element> dtype = float_element("--dtype", options.dtype);
+  if (options.quantization.empty() || names_stored_format(options)) {
+    return dtype && dtype != Element::f32 ? narrowed_to(*dtype) : as_stored;
+  }
+  if (Recipe recipe = find_recipe(options.quantization)) return recipe;
+  throw Error("--quantization {} is not supported; choose from {}, or for a checkpoint that is quantised, {}",
+              options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
+}
+
+void require_range(std::string_view flag, std::optional<int64_t> value, int64_t most) {
+  if (value && (*value < 1 || *value > most))
+    throw Error("{} is {}, but must be from 1 to {}", flag, *value, most);
+}
+
+void check_ranges(const EngineOptions& options) {
+  constexpr int kMostTokens = 1 << 24;
+  require_range("--max-model-len", options.max_model_len, kMostTokens);
+  require_range("--max-num-seqs", options.max_num_seqs, 1 << 16);
+  require_range("--max-num-batched-tokens", options.max_num_batched_tokens, 1 << 20);
+  require_range("--block-size", options.block_size, 4096);
+  require_range("--num-gpu-blocks-override", options.num_blocks,
+                std::numeric_limits<int>::max() / options.block_size);
+  require_range("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
+                std::numeric_limits<int64_t>::max());
+  for (const int size : options.capture_sizes) require_range("a graph size", size, kMostTokens);
+}
+
+// vLLM's list.
+std::vector<int> default_capture_sizes(const EngineOptions& options) {
+  std::vector<int> sizes;
+  const int top = std::min({2 * options.max_num_seqs, 512, options.max_num_batched_tokens});
+  for (int size = 1; size <= top; size += std::min(size, size < 256 ? 8 : 16)) sizes.push_back(size);
+  return sizes;
+}
+
+std::vector<int> capture_sizes(const EngineOptions& options) {
+  if (options.enforce_eager) return {};
+  if (options.capture_sizes.empty()) return default_capture_sizes(options);
+  std::vector<int> sizes = options.capture_sizes;
+  std::ranges::sort(sizes);
+  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
+  if (std::erase_if(sizes, [&](int size) { return size > options.max_num_batched_tokens; }) > 0) {
+    log_warning("graph sizes above --max-num-batched-tokens ({}) are dropped",
+                options.max_num_batched_tokens);
+  }
+  return sizes;
+}
+
+int64_t memory_after_weights(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
+  const int64_t weights = weight_bytes(model.graph);
+  if (weights + kWorkingBytes < memory_bytes) return memory_bytes - weights - kWorkingBytes;
+  throw Error("the model is too large for this machine's memory: its weights take {} and {} is available; {}",
+              format_bytes(weights), format_bytes(memory_bytes),
+              options.quantization == "w4a8" ? "choose a smaller model"
+                                             : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
+}
+
+// Left to itself the cache takes half of the spare memory, or what one request of --max-model-len needs.
+// Only blocks that are used ever become resident.
+int64_t count_blocks(const Model& model, const EngineOptions& options, int64_t block_bytes,
+                     int64_t spare_bytes) {
+  const int64_t blocks_per_request =
+      ceil_div(options.max_model_len.value_or(model.max_positions), options.block_size);
+  if (options.num_blocks || options.kv_cache_memory_bytes) {
+    const int64_t blocks =
+        options.num_blocks ? *options.num_blocks : *options.kv_cache_memory_bytes / block_bytes;
+    if (blocks <= spare_bytes / block_bytes) return blocks;
+    throw Error("a cache of {} does not fit the {} of memory that the weights leave; lower {}",
+                format_bytes(blocks * block_bytes), format_bytes(spare_bytes),
+                options.num_blocks ? "--num-gpu-blocks-override" : "--kv-cache-memory-bytes");
+  }
+  const int64_t needed = options.max_model_len ? std::min(blocks_per_request, spare_bytes / block_bytes) : 0;
+  return std::max(spare_bytes / 2 / block_bytes, needed);
+}
+
+int fit_length(const Model& model, const EngineOptions& options, int cache_tokens) {
+  const int wanted = options.max_model_len.value_or(model.max_positions);
+  if (wanted > model.max_positions) {
+    throw Error("--max-model-len {} is more than the model's {} positions", wanted, model.max_positions);
+  }
+  if (wanted <= cache_tokens) return wanted;
+  if (options.max_model_len || cache_tokens < 2) {
+    throw Error(
+        "the cache holds {} tokens, too few for one request of {}; lower --max-model-len, or give the cache "
+        "more with --kv-cache-memory-bytes or --num-gpu-blocks-override",
+        cache_tokens, wanted);
+  }
+  log_info("the model's length shrinks from {} to {} tokens to fit the cache", wanted, cache_tokens);
+  return cache_tokens;
+}
+
+}  // namespace
+
+Model open_model(const Checkpoint& checkpoint, const EngineOptions& options) {
+  const Recipe recipe = recipe_for(options);
+  const std::unique_ptr<Weights> weights =
+      options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
+  Model model = build_model(checkpoint.config, *weights, recipe);
+  const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
+  const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
+  if (names_stored_format(options) && model.problems.empty() &&
+      std::ranges::none_of(model.graph.matrices, is_quantized) &&
+      std::ranges::none_of(model.graph.caches, is_int8)) {
+    model.problems.push_back(
+        fmt::format("--quantization {} is for quantised checkpoints, and this one is not; choose from {}",
+                    options.quantization, fmt::join(recipe_names(), ", ")));
+  }
+  return model;
+}
+
+// fp16 has three more bits than bf16, and keys and values have no use for the range.
+Element cache_element(const Model& model, const EngineOptions& options) {
+  if (const auto element = float_element("--kv-cache-dtype", options.kv_cache_dtype)) return *element;
+  if (const auto element = float_element("--dtype", options.dtype)) return *element;
+  const auto is_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };
+  return std::ranges::all_of(model.graph.matrices, is_fp32) ? Element::f32 : Element::f16;
+}
+
+Deployment plan_deployment(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
+  check_ranges(options);
+  const Element element = cache_element(model, options);
+  const int64_t block_bytes = cache_bytes_per_token(model.graph, element) * options.block_size;
+  const int64_t blocks =
+      count_blocks(model, options, block_bytes, memory_after_weights(model, options, memory_bytes));
+  const auto num_blocks =
+      static_cast<int>(std::min<int64_t>(blocks, std::numeric_limits<int>::max() / options.block_size));
+  const int num_outputs =
+      std::min(options.max_num_batched_tokens, std::max(options.max_num_seqs, kMinOutputsPerStep));
+  return {.capacity = {.num_tokens = options.max_num_batched_tokens,
+                       .num_outputs = num_outputs,
+                       .num_blocks = num_blocks,
+                       .block_size = options.block_size,
+                       .cache_element = element},
+          .max_model_len = fit_length(model, options, num_blocks * options.block_size),
+          .cache_bytes = num_blocks * block_bytes,
+          .capture_sizes = capture_sizes(options)};
+}
+
+}  // namespace moraine

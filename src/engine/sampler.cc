@@ -1,0 +1,164 @@
+#include "engine/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace moraine {
+namespace {
+
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+constexpr float kHighest = std::numeric_limits<float>::max();
+
+// In [0, 1). A function of its key alone, so that no draw depends on when or beside what it is made.
+double uniform(const SamplingParams& params, size_t position) {
+  return static_cast<double>(mix(mix(mix(params.seed) + params.choice) + position) >> 11) * 0x1p-53;
+}
+
+template <typename Iterator>
+double total_weight(Iterator first, Iterator last) {
+  return std::accumulate(first, last, 0.0,
+                         [](double sum, const auto& candidate) { return sum + candidate.weight; });
+}
+
+void require_finite(double value) {
+  if (!std::isfinite(value)) throw Error("the model's logits are not finite; its weights may be damaged");
+}
+
+}  // namespace
+
+Token Sampler::draw(std::span<const float> logits, const Request& request, std::span<const Token> tokens) {
+  const SamplingParams& params = request.sampling;
+  logits = adjust(logits, request, tokens);
+  const float largest = largest_of(logits);
+  if (params.temperature == 0) return static_cast<Token>(std::ranges::find(logits, largest) - logits.begin());
+
+  double total = exponentiate(logits, largest, params.temperature);
+  constexpr float kAboveZero = std::numeric_limits<float>::min();
+  if (params.top_k > 0 || params.min_p > 0) {
+    collect(scratch_, std::max(params.min_p, kAboveZero), params.top_k);
+    total = total_weight(candidates_.begin(), candidates_.end());
+  } else {
+    // Tokens this light cannot add up to what top-p cuts off, so they need no sorting.
+    const auto floor = static_cast<float>((1 - params.top_p) * total / static_cast<double>(logits.size()));
+    collect(scratch_, std::clamp(floor, kAboveZero, 1.0F), 0);
+  }
+  if (params.top_p < 1) keep_nucleus(params.top_p * total);
+
+  double remaining = uniform(params, tokens.size()) * total_weight(candidates_.begin(), candidates_.end());
+  for (const auto [weight, token] : candidates_) {
+    remaining -= weight;
+    if (remaining < 0) return token;
+  }
+  return candidates_.back().token;
+}
+
+PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, int num_top) {
+  const float largest = largest_of(logits);
+  const double log_total = largest + std::log(exponentiate(logits, largest, 1));
+  const auto logprob = [&](Token token) { return static_cast<float>(logits[token] - log_total); };
+  const auto num_ahead =
+      std::ranges::count_if(logits.first(chosen), [&](float x) { return x >= logits[chosen]; }) +
+      std::ranges::count_if(logits.subspan(chosen), [&](float x) { return x > logits[chosen]; });
+  PositionLogprobs result{.chosen = {chosen, logprob(chosen), static_cast<int>(num_ahead) + 1}};
+  if (num_top == 0) return result;
+
+  collect(logits, kLowest, num_top);
+  std::sort(candidates_.begin(), candidates_.end());
+  for (const Candidate& candidate : candidates_) {
+    result.top.push_back(
+        {candidate.token, logprob(candidate.token), static_cast<int>(result.top.size()) + 1});
+  }
+  return result;
+}
+
+std::span<const float> Sampler::adjust(std::span<const float> logits, const Request& request,
+                                       std::span<const Token> tokens) {
+  const SamplingParams& params = request.sampling;
+  const bool may_stop = std::ssize(tokens) - std::ssize(request.prompt) >= request.min_tokens;
+  const bool has_penalty =
+      params.repetition_penalty != 1 || params.frequency_penalty != 0 || params.presence_penalty != 0;
+  if (may_stop && !has_penalty && params.logit_bias.empty()) return logits;
+
+  scratch_.assign(logits.begin(), logits.end());
+  for (const auto& [token, bias] : params.logit_bias) scratch_[token] += bias;
+  if (has_penalty) penalize(request, tokens);
+  if (!may_stop) {
+    for (const Token token : request.stop_tokens) scratch_[token] = kLowest;
+  }
+  return scratch_;
+}
+
+void Sampler::penalize(const Request& request, std::span<const Token> tokens) {
+  const SamplingParams& params = request.sampling;
+  counts_.resize(scratch_.size());
+  // One for appearing at all, and one more for each time in the output.
+  for (const Token token : tokens) counts_[token] = 1;
+  for (const Token token : tokens.subspan(request.prompt.size())) ++counts_[token];
+  for (const Token token : tokens) {
+    const int count = std::exchange(counts_[token], 0) - 1;
+    if (count < 0) continue;
+    float& logit = scratch_[token];
+    logit = std::clamp(logit > 0 ? logit / params.repetition_penalty : logit * params.repetition_penalty,
+                       kLowest, kHighest);
+    if (count > 0) logit -= params.frequency_penalty * static_cast<float>(count) + params.presence_penalty;
+  }
+}
+
+float Sampler::largest_of(std::span<const float> logits) const {
+  const float largest = kernels_->largest(logits.data(), static_cast<int>(logits.size()));
+  require_finite(largest);
+  return largest;
+}
+
+// Leaves the weights in scratch_, the largest being 1, and returns their sum.
+double Sampler::exponentiate(std::span<const float> logits, float largest, float temperature) {
+  scratch_.resize(logits.size());
+  const double total = kernels_->exponentiate(logits.data(), largest, std::min(1 / temperature, kHighest),
+                                              static_cast<int>(logits.size()), scratch_.data());
+  require_finite(total);
+  return total;
+}
+
+// Makes candidates of the values from `floor` up; of the top_k only, unless that is 0.
+void Sampler::collect(std::span<const float> values, float floor, int top_k) {
+  const auto keep_top_k = [&] {
+    if (top_k == 0 || std::ssize(candidates_) <= top_k) return;
+    std::nth_element(candidates_.begin(), candidates_.begin() + top_k - 1, candidates_.end());
+    candidates_.resize(top_k);
+    floor = candidates_.back().weight;
+  };
+  // Trimming now and then raises the floor, and soon nearly every value fails the first test.
+  const int64_t trim_at = int64_t{2} * top_k + 256;
+  candidates_.clear();
+  for (Token token = 0; token < std::ssize(values); ++token) {
+    if (values[token] < floor) continue;
+    candidates_.push_back({values[token], token});
+    if (std::ssize(candidates_) == trim_at) keep_top_k();
+  }
+  keep_top_k();
+}
+
+// Keeps the fewest candidates that weigh `mass` together, by bisection instead of a sort.
+void Sampler::keep_nucleus(double mass) {
+  auto first = candidates_.begin();
+  auto last = candidates_.end();
+  while (last - first > 1) {
+    const auto middle = first + (last - first) / 2;
+    std::nth_element(first, middle, last);
+    const double heavier = total_weight(first, middle);
+    if (heavier >= mass) {
+      last = middle;
+    } else {
+      mass -= heavier;
+      first = middle;
+    }
+  }
+  candidates_.erase(last, candidates_.end());
+}
+
+}  // namespace moraine

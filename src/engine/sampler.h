@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "device/cpu/kernels.h"
+#include "engine/request.h"
+
+namespace moraine {
+
+// Turns a row of logits into a token and log-probabilities. It keeps only scratch, so a result depends on
+// the arguments alone; each thread needs its own. Logits that are not numbers throw an Error.
+class Sampler {
+ public:
+  explicit Sampler(const cpu::Kernels& kernels) : kernels_(&kernels) {}
+
+  // `tokens` are the request's prompt and its output so far.
+  Token draw(std::span<const float> logits, const Request& request, std::span<const Token> tokens);
+
+  PositionLogprobs logprobs(std::span<const float> logits, Token chosen, int num_top);
+
+ private:
+  struct Candidate {
+    float weight;
+    Token token;
+
+    // Likelier first; of equals, the lower token.
+    bool operator<(const Candidate& other) const {
+      return weight != other.weight ? weight > other.weight : token < other.token;
+    }
+  };
+
+  std::span<const float> adjust(std::span<const float> logits, const Request& request,
+                                std::span<const Token> tokens);
+  void penalize(const Request& request, std::span<const Token> tokens);
+  float largest_of(std::span<const float> logits) const;
+  double exponentiate(std::span<const float> logits, float largest, float temperature);
+  void collect(std::span<const float> values, float floor, int top_k);
+  void keep_nucleus(double mass);
+
+  const cpu::Kernels* kernels_;
+  std::vector<float> scratch_;
+  std::vector<int> counts_;  // all zero between calls
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace moraine

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "base/numbers.h"
+#include "engine/block_pool.h"
+#include "engine/sequence.h"
+#include "graph/device.h"
+
+namespace moraine {
+
+// One sequence's part of a step.
+struct Chunk {
+  Sequence* sequence;
+  Range positions;
+  Range output_positions;  // the last of them, whose logits are wanted; maybe none
+};
+
+// Decides what each step runs: a token for every sequence that is decoding, then pieces of prompts, first
+// come first served. When blocks run out the newest sequence gives up its own, and is computed again later.
+class Scheduler {
+ public:
+  struct Counters {
+    int64_t num_prefix_queries = 0;
+    int64_t num_prefix_hits = 0;
+    int64_t num_preemptions = 0;
+  };
+
+  // Every sequence must fit the cache alone.
+  Scheduler(const Capacity& capacity, int max_num_seqs, bool share_prefixes)
+      : capacity_(capacity),
+        max_num_seqs_(max_num_seqs),
+        share_prefixes_(share_prefixes),
+        pool_(capacity.num_blocks) {}
+
+  void add(Sequence sequence);
+
+  // Ignores an id that is not here.
+  void remove(RequestId id);
+
+  // Not empty unless idle. The step must run before the next call of any other method: its blocks are
+  // offered for reuse at once, so that sequences which arrive together share their prefix too.
+  std::span<const Chunk> schedule();
+
+  bool is_idle() const { return by_id_.empty(); }
+  const std::list<Sequence>& running() const { return running_; }
+  const std::list<Sequence>& waiting() const { return waiting_; }
+  int num_used_blocks() const { return pool_.num_used(); }
+  const Counters& counters() const { return counters_; }
+
+ private:
+  bool has_room() const { return tokens_left_ > 0 && outputs_left_ > 0; }
+  int blocks_missing(const Sequence& sequence) const;
+  std::span<const Token> tokens_of_block(const Sequence& sequence, int index) const;
+
+  bool grow(Sequence& sequence);
+  void preempt_newest();
+  bool admit(Sequence& sequence);
+  void add_chunk(Sequence& sequence);
+  void release_blocks(Sequence& sequence);
+
+  Capacity capacity_;
+  int max_num_seqs_;
+  bool share_prefixes_;
+  BlockPool pool_;
+  Counters counters_;
+
+  // Oldest first; all that run are older than all that wait.
+  std::list<Sequence> running_;
+  std::list<Sequence> waiting_;
+  std::unordered_map<RequestId, std::list<Sequence>::iterator> by_id_;
+
+  std::vector<Chunk> chunks_;
+  int tokens_left_ = 0;
+  int outputs_left_ = 0;
+};
+
+}  // namespace moraine

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "engine/block_pool.h"
+#include "engine/request.h"
+
+namespace moraine {
+
+// A request on its way through the engine.
+struct Sequence {
+  struct Admission {
+    std::chrono::steady_clock::time_point at;
+    int num_cached_tokens = 0;
+  };
+
+  Sequence(RequestId id, Request request, OutputSink sink)
+      : id(id), request(std::move(request)), sink(std::move(sink)), tokens(this->request.prompt) {}
+
+  int num_tokens() const { return static_cast<int>(tokens.size()); }
+  int num_generated() const { return num_tokens() - static_cast<int>(request.prompt.size()); }
+
+  // The logits of this position and all later ones are still wanted, so the cache cannot stand in for them.
+  int first_output_position() const {
+    const bool is_scoring = request.prompt_logprobs && num_generated() == 0;
+    return is_scoring ? static_cast<int>(prompt_logprobs.size()) : num_tokens() - 1;
+  }
+
+  RequestId id;
+  Request request;
+  OutputSink sink;
+
+  std::vector<Token> tokens;  // the prompt, then the output
+  std::vector<PositionLogprobs> prompt_logprobs;
+  std::optional<Admission> first_admission;
+
+  // Its hold on the cache, which preemption takes away.
+  std::vector<int> blocks;
+  int num_computed = 0;  // tokens that are in the cache, or will be after the step under way
+  int num_published_blocks = 0;
+  PrefixId published_prefix = kEmptyPrefix;
+};
+
+}  // namespace moraine

@@ -1,0 +1,88 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/json.h"
+#include "device/cpu/kernels.h"
+#include "support/generate.h"
+#include "support/paths.h"
+
+// Every family and every stored scheme, against values that transformers or a simulation in PyTorch gave.
+namespace moraine::testing {
+namespace {
+
+std::vector<std::string> fixtures_in(const std::string& folder) {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(fixture(folder))) {
+    names.push_back(folder + "/" + entry.path().filename().string());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string test_name(const ::testing::TestParamInfo<std::string>& info) {
+  std::string name = info.param.substr(info.param.find('/') + 1);
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+Output score(Engine& engine, const Json& expected) {
+  return generate(engine, {.prompt = expected["tokens"],
+                           .sampling = {.temperature = 0},
+                           .max_tokens = static_cast<int>(expected["greedy"].size()),
+                           .logprobs = engine.limits().vocab_size,
+                           .prompt_logprobs = 0});
+}
+
+class Oracle : public ::testing::TestWithParam<std::string> {
+ protected:
+  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
+  const Json expected = read_json(checkpoint.folder / "expected.json");
+};
+
+TEST_P(Oracle, Float32IsWithinAThousandth) {
+  constexpr double kTolerance = 1e-3;
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    Engine engine(checkpoint, {.instruction_set = std::string(kernels->name), .dtype = "float32"});
+    for (const Json& one : expected["cases"]) {
+      SCOPED_TRACE(std::string(kernels->name) + ", tokens: " + std::to_string(one["tokens"].size()));
+      const Output output = score(engine, one);
+      ASSERT_EQ(output.prompt_logprobs.size(), one["logprobs"].size());
+      for (size_t i = 0; i < output.prompt_logprobs.size(); ++i) {
+        ASSERT_NEAR(output.prompt_logprobs[i].chosen.logprob, one["logprobs"][i], kTolerance)
+            << "position " << i;
+      }
+      ASSERT_EQ(output.logprobs[0].top.size(), one["last_logprobs"].size());
+      for (const TokenLogprob& entry : output.logprobs[0].top) {
+        ASSERT_NEAR(entry.logprob, one["last_logprobs"][entry.token], kTolerance) << "token " << entry.token;
+      }
+      EXPECT_EQ(output.tokens, one["greedy"].get<std::vector<Token>>());
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, Oracle, ::testing::ValuesIn(fixtures_in("models")), test_name);
+
+class SixteenBits : public Oracle {};
+
+TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
+  for (const char* dtype : {"auto", "bfloat16", "float16"}) {
+    Engine engine(checkpoint, {.dtype = dtype});
+    double our_squares = 0;
+    double their_squares = 0;
+    for (const Json& one : expected["cases"]) {
+      const Output output = score(engine, one);
+      for (size_t i = 0; i < one["logprobs"].size(); ++i) {
+        const double exact = one["logprobs"][i];
+        our_squares += std::pow(output.prompt_logprobs.at(i).chosen.logprob - exact, 2);
+        their_squares += std::pow(one["bf16_logprobs"][i].get<double>() - exact, 2);
+      }
+    }
+    EXPECT_LT(our_squares, their_squares) << dtype;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SixteenBits, ::testing::ValuesIn(fixtures_in("models")), test_name);
+
+}  // namespace
+}  // namespace moraine::testing
