@@ -58,8 +58,10 @@ TEKKEN_WORDS = (
 DEEPSEEK_WORDS = [
     r"\p{N}{1,3}",
     "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
-    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    (
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+        r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ),
 ]
 
 
@@ -242,7 +244,7 @@ def expected_values(folder: Path, texts: Sequence[str]) -> Object:
     # Whole texts, then slices that cut characters apart, then any ids at all, even beyond the vocabulary.
     joined = tokenizer.encode("".join(texts), add_special_tokens=False)
     starts = [rng.randrange(len(joined)) for _ in range(16)]
-    sequences = [tokenizer.encode(text) for text in texts[2:4] + texts[11:13] + texts[15:]]
+    sequences = [tokenizer.encode(text) for text in [*texts[2:4], *texts[11:13], *texts[15:]]]
     sequences += [joined[start : start + 5] for start in starts]
     sequences += [[rng.randrange(size + 8) for _ in range(6)] for _ in range(12)]
     return {

@@ -13,9 +13,9 @@ std::string_view head(std::string_view text) {
 }
 
 std::string_view tail(std::string_view text) {
-  size_t begin = text.size();
-  while (begin > 0 && (text[--begin] & 0xC0) == 0x80) {
-  }
+  if (text.empty()) return text;
+  size_t begin = text.size() - 1;
+  while ((text[begin] & 0xC0) == 0x80) --begin;
   return text.substr(begin);
 }
 

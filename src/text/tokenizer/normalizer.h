@@ -9,6 +9,7 @@
 
 namespace moraine::tokenization {
 
+// The tokenizers library has the tables of Unicode 9, so it does not reorder marks that are newer. This does.
 struct Nfc {};
 
 struct Prepend {

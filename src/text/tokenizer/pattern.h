@@ -19,6 +19,7 @@ class Pattern {
   static Pattern literal(std::string_view text);
 
   // In Oniguruma's syntax, which the tokenizers library uses. Throws on what would mean something else here.
+  // A character that is newer than PCRE2's tables (Unicode 14 in 10.42) is in no category.
   static Pattern regex(std::string_view source);
 
   // All of `text`, in order: the matches and what lies between them.
