@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from jinja2 import TemplateError
 from transformers.utils import chat_template_utils
 
 Object = dict[str, Any]
@@ -123,7 +124,7 @@ def render(template: str, **arguments: Any) -> str | None:
             prompts, _ = chat_template_utils.render_jinja_template(
                 [arguments.pop("messages")], chat_template=template, **arguments
             )
-        except Exception:  # a template can raise whatever Python can
+        except (TemplateError, ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):
             return None
     return str(prompts[0])
 

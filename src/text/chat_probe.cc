@@ -89,7 +89,9 @@ class Prober {
   Prompt render_exchange(const Json& call, Json result) const {
     result["tool_call_id"] = "call12345";
     result["name"] = kToolName;
-    return render({say("user"), call, result}, probe_tools());
+    const Messages messages = {say("user"), call, result};
+    const Prompt with_tools = render(messages, probe_tools());
+    return with_tools ? with_tools : render(messages);
   }
 
   // Puts a message where one of its role belongs.

@@ -142,7 +142,7 @@ Value find(const Value& self, const Arguments& arguments) {
   const std::string_view text = window(self, start, end);
   const size_t offset = (From == Side::left ? first_offset : last_offset)(text, needle.as_string());
   if (offset == kNowhere) return Value::integer(-1);
-  return Value::integer(count_characters({self.as_string().data(), text.data() + offset}));
+  return Value::integer(count_characters({self.as_string().begin(), text.begin() + offset}));
 }
 
 template <Side From>
