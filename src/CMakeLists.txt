@@ -1,6 +1,6 @@
 # The layers, lowest first. Each may use only those above it in this list.
 moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json)
-moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto simdjson::simdjson)
+moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 simdjson::simdjson)
 moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson Boost::headers)
 moraine_layer(graph checkpoint)
 moraine_layer(device/cpu graph)

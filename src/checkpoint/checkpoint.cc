@@ -4,19 +4,29 @@
 
 #include "base/error.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/hub/snapshot.h"
 
 namespace moraine {
 namespace {
 
 namespace fs = std::filesystem;
 
-fs::path find_folder(const std::string& model, CheckpointParts, const std::string&) {
+fs::path find_folder(const std::string& model, CheckpointParts parts, const std::string& revision) {
   std::error_code ignored;
   if (fs::is_directory(model, ignored)) return model;
   if (fs::exists(model, ignored)) {
     throw Error("{} is a file; give the folder that holds config.json and the safetensors weights", model);
   }
-  throw Error("there is no folder {}", model);
+  if (!hub::is_model_id(model)) {
+    throw Error("there is no folder {}; give a model's folder, or a Hugging Face id as OWNER/NAME", model);
+  }
+  try {
+    return hub::fetch_snapshot(model, revision, parts, hub::Settings::from_environment());
+  } catch (const Error& error) {
+    if (!fs::is_directory(fs::path(model).parent_path(), ignored)) throw;
+    // With its first half a folder, this is more likely a mistyped path than an id.
+    throw Error("there is no folder {}; check the path. Taken as a Hugging Face id: {}", model, error.what());
+  }
 }
 
 void add_eos_tokens(const Config& config, std::vector<Token>& tokens) {

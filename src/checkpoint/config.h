@@ -15,7 +15,7 @@ namespace moraine {
 // An object of a JSON file such as config.json. A null counts as absent. A missing or ill-typed value
 // throws an Error that names the file and the key.
 //
-// T is bool, int, double, std::string, std::vector<int>, std::vector<std::string> or Config.
+// T is bool, int, double, std::string or Config, or a std::vector of int, std::string or Config.
 // A lone value is accepted where a list is asked for.
 class Config {
  public:
@@ -50,6 +50,8 @@ class Config {
 
  private:
   Config(std::shared_ptr<const Json> json, std::string source, std::string key_prefix);
+
+  Config child(std::string_view key, const Json& value) const;
 
   std::shared_ptr<const Json> json_;
   std::string source_;

@@ -1,28 +1,37 @@
 #include <fmt/core.h>
 
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/gaussian.h"
+#include "checkpoint/stored_weights.h"
 
 namespace moraine {
 namespace {
 
-class DummyWeights final : public Weights {
- public:
-  explicit DummyWeights(const Config& config) : is_tied_(config.get("tie_word_embeddings", false)) {
-    const auto dtype = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
-    if (dtype == "float32") element_ = Element::f32, scheme_ = "F32";
-    if (dtype == "float16") element_ = Element::f16, scheme_ = "F16";
-  }
+std::pair<Element, DType> float_type(const Config& config) {
+  const auto name = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
+  if (name == "float32") return {Element::f32, DType::f32};
+  if (name == "float16") return {Element::f16, DType::f16};
+  return {Element::bf16, DType::bf16};
+}
 
-  bool contains(const std::string&) const override { return false; }
+// With a table of no tensors the schemes still choose each layer's format; only the values are made up.
+class DummyWeights final : public StoredWeights {
+ public:
+  explicit DummyWeights(const Checkpoint& checkpoint)
+      : StoredWeights(checkpoint, TensorTable()),
+        is_tied_(checkpoint.config.get("tie_word_embeddings", false)),
+        float_type_(float_type(checkpoint.config)) {}
 
   Matrix matrix(const std::string& prefix, MatrixShape shape) override {
-    Matrix matrix{prefix, scheme_, shape.outputs, shape.inputs, {.element = element_}};
+    Matrix matrix = StoredWeights::matrix(prefix, shape);
+    if (!matrix.format.has_scales()) {
+      matrix.format.element = float_type_.first;
+      matrix.scheme = dtype_name(float_type_.second);
+    }
     matrix.read = gaussian_reader(matrix, prefix.ends_with("embed_tokens") && !is_tied_ ? 1.0F : 0.02F);
     return matrix;
   }
 
-  Matrix stacked_matrix(const std::string& tensor, int index, int, MatrixShape shape) override {
+  Matrix stacked_matrix(const std::string& tensor, int index, int /*count*/, MatrixShape shape) override {
     return matrix(fmt::format("{}.{}", tensor, index), shape);
   }
 
@@ -31,23 +40,15 @@ class DummyWeights final : public Weights {
     return {tensor, size, [size, value] { return std::vector<float>(size, value); }};
   }
 
-  std::optional<CacheQuantization> cache_quantization(const std::string&, int) override { return {}; }
-
-  void skip(const std::string&) override {}
-  void report(std::string problem) override { problems_.push_back(std::move(problem)); }
-  std::vector<std::string> problems() const override { return problems_; }
-
  private:
   bool is_tied_;
-  Element element_ = Element::bf16;
-  std::string scheme_ = "BF16";
-  std::vector<std::string> problems_;
+  std::pair<Element, DType> float_type_;
 };
 
 }  // namespace
 
 std::unique_ptr<Weights> dummy_weights(const Checkpoint& checkpoint) {
-  return std::make_unique<DummyWeights>(checkpoint.config);
+  return std::make_unique<DummyWeights>(checkpoint);
 }
 
 }  // namespace moraine

@@ -1,62 +1,57 @@
+#include "checkpoint/stored_weights.h"
+
 #include <fmt/core.h>
 
-#include "checkpoint/checkpoint.h"
-#include "checkpoint/tensor_table.h"
+#include <algorithm>
+#include <cmath>
 
 namespace moraine {
-namespace {
 
-Matrix float_matrix(std::string name, const Tensor& weight, const std::optional<Tensor>& bias) {
-  const Element element = weight.dtype == DType::f32   ? Element::f32
-                          : weight.dtype == DType::f16 ? Element::f16
-                                                       : Element::bf16;
-  return {.name = std::move(name),
-          .scheme = std::string(dtype_name(weight.dtype)),
-          .outputs = static_cast<int>(weight.shape[0]),
-          .inputs = static_cast<int>(weight.shape[1]),
-          .format = {.element = element},
-          .read = [weight, bias](Range rows) {
-            return MatrixRows{.values = weight.read(rows),
-                              .bias = bias ? bias->read_floats(rows) : std::vector<float>()};
-          }};
+StoredWeights::StoredWeights(const Checkpoint& checkpoint, TensorTable table)
+    : table_(std::move(table)), quantization_(schemes::detect_quantization(checkpoint, table_)) {}
+
+Matrix StoredWeights::matrix(const std::string& prefix, MatrixShape shape) {
+  schemes::Layer layer(table_, prefix, shape);
+  return quantization_->matrix(layer);
 }
 
-class StoredWeights final : public Weights {
- public:
-  explicit StoredWeights(const Checkpoint& checkpoint) : table_(checkpoint.folder) {}
+Matrix StoredWeights::stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) {
+  const Tensor stack = table_.take(tensor, kFloats, {count, shape.outputs, shape.inputs});
+  return schemes::Layer(table_, fmt::format("{}.{}", tensor, index), shape).float_matrix(stack.entry(index));
+}
 
-  bool contains(const std::string& tensor) const override { return table_.find(tensor) != nullptr; }
+Vector StoredWeights::vector(const std::string& tensor, int size) {
+  return {tensor, size, [stored = table_.take(tensor, kFloats, {size})] { return stored.read_floats(); }};
+}
 
-  Matrix matrix(const std::string& prefix, MatrixShape shape) override {
-    const Tensor weight = table_.take(prefix + ".weight", kFloats, {shape.outputs, shape.inputs});
-    std::optional<Tensor> bias;
-    if (shape.has_bias) bias = table_.take(prefix + ".bias", kFloats, {shape.outputs});
-    return float_matrix(prefix, weight, bias);
+std::optional<CacheQuantization> StoredWeights::cache_quantization(const std::string& prefix, int size) {
+  if (!quantization_->has_int8_cache()) return std::nullopt;
+  const std::string scale_name = prefix + ".kv_cache_scale";
+  const std::string offset_name = prefix + ".kv_cache_offset";
+  const std::vector<float> scales = read_cache_parameter(scale_name, size, schemes::kStandInScale);
+  const std::vector<float> offsets = read_cache_parameter(offset_name, size, 0);
+  if (!std::ranges::all_of(scales, [](float x) { return std::isnormal(x) && x > 0; })) {
+    report(scale_name + " has values that are not positive numbers; quantise the model again");
   }
-
-  Matrix stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) override {
-    const Tensor stack = table_.take(tensor, kFloats, {count, shape.outputs, shape.inputs});
-    return float_matrix(fmt::format("{}.{}", tensor, index), stack.entry(index), std::nullopt);
+  if (!std::ranges::all_of(offsets, [](float x) { return std::isfinite(x); })) {
+    report(offset_name + " has values that are not finite; quantise the model again");
   }
+  return CacheQuantization{{scale_name, size, [scales] { return scales; }},
+                           {offset_name, size, [offsets] { return offsets; }}};
+}
 
-  Vector vector(const std::string& tensor, int size) override {
-    return {tensor, size, [stored = table_.take(tensor, kFloats, {size})] { return stored.read_floats(); }};
-  }
-
-  std::optional<CacheQuantization> cache_quantization(const std::string&, int) override { return {}; }
-
-  void skip(const std::string& prefix) override { table_.ignore_prefix(prefix); }
-  void report(std::string problem) override { table_.report(std::move(problem)); }
-  std::vector<std::string> problems() const override { return table_.problems(); }
-
- private:
-  TensorTable table_;
-};
-
-}  // namespace
+// One stored value stands for all.
+std::vector<float> StoredWeights::read_cache_parameter(const std::string& name, int size, float stand_in) {
+  const Tensor* found = table_.find(name);
+  const bool is_shared = found != nullptr && found->shape.size() <= 1 && found->all_rows().size() == 1;
+  const Tensor tensor = table_.take(name, schemes::kNumbers, {is_shared ? 1 : size});
+  std::vector<float> values = tensor.is_stored() ? tensor.read_floats() : std::vector{stand_in};
+  values.resize(size, values.front());
+  return values;
+}
 
 std::unique_ptr<Weights> open_weights(const Checkpoint& checkpoint) {
-  return std::make_unique<StoredWeights>(checkpoint);
+  return std::make_unique<StoredWeights>(checkpoint, TensorTable(checkpoint.folder));
 }
 
 }  // namespace moraine

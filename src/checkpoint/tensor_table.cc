@@ -81,13 +81,21 @@ const Tensor* TensorTable::find(const std::string& name) const {
   return entry == entries_.end() ? nullptr : &entry->second.tensor;
 }
 
+std::vector<std::string> TensorTable::names(const std::string& prefix) const {
+  std::vector<std::string> names;
+  for (auto entry = entries_.lower_bound(prefix); entry != entries_.end(); ++entry) {
+    if (!entry->first.starts_with(prefix)) break;
+    names.push_back(entry->first);
+  }
+  return names;
+}
+
 Tensor TensorTable::take(const std::string& name, DTypes dtypes, const TensorShape& shape) {
   ignore(name);
   const Tensor* stored = find(name);
-  if (stored == nullptr && is_listed_) {
-    report(fmt::format("{} is missing from {}; check that config.json and the weights belong together", name,
-                       source_));
-  } else if (stored != nullptr && stored->is_stored()) {
+  if (stored == nullptr) {
+    report_missing(name);
+  } else if (stored->is_stored()) {
     const bool dtype_fits = std::ranges::find(dtypes, stored->dtype) != dtypes.end();
     if (dtype_fits && without_trailing_ones(stored->shape) == without_trailing_ones(shape)) {
       return {name, stored->dtype, shape, stored->file, stored->offset};
@@ -104,14 +112,23 @@ void TensorTable::ignore(const std::string& name) {
 }
 
 void TensorTable::ignore_prefix(const std::string& prefix) {
-  for (auto entry = entries_.lower_bound(prefix); entry != entries_.end(); ++entry) {
-    if (!entry->first.starts_with(prefix)) break;
-    entry->second.is_claimed = true;
-  }
+  for (const std::string& name : names(prefix)) ignore(name);
 }
 
 void TensorTable::report(std::string problem) {
   if (reported_.insert(problem).second) problems_.push_back(std::move(problem));
+}
+
+void TensorTable::report_missing(const std::string& name) {
+  if (!is_listed_) return;
+  report(fmt::format("{} is missing from {}; check that config.json and the weights belong together", name,
+                     source_));
+}
+
+void TensorTable::abandon(std::string problem) {
+  report(std::move(problem));
+  entries_.clear();
+  is_listed_ = false;
 }
 
 std::vector<std::string> TensorTable::problems() const {

@@ -30,6 +30,8 @@ class TensorTable {
   // Null if there is none. A tensor of a broken shard is known by its name alone, as a stand-in.
   const Tensor* find(const std::string& name) const;
 
+  std::vector<std::string> names(const std::string& prefix) const;
+
   // Claims a tensor and gives it `shape`, from which the stored one may differ by trailing ones. If it is
   // missing or does not fit, notes that and returns a stand-in.
   Tensor take(const std::string& name, DTypes dtypes, const TensorShape& shape);
@@ -39,6 +41,11 @@ class TensorTable {
   void ignore_prefix(const std::string& prefix);
 
   void report(std::string problem);
+  void report_missing(const std::string& name);
+
+  // Reports a problem after which the tensors make no sense, and forgets them.
+  void abandon(std::string problem);
+
   std::vector<std::string> problems() const;
 
  private:

@@ -1,0 +1,168 @@
+#include "checkpoint/hub/cache.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "checkpoint/config.h"
+
+namespace moraine::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A file that is created if need be, with the folders that lead to it.
+class WritableFile {
+ public:
+  explicit WritableFile(fs::path path) : path_(std::move(path)) {
+    create_directories(path_.parent_path());
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) fail();
+  }
+  ~WritableFile() { close(descriptor_); }
+  WritableFile(const WritableFile&) = delete;
+  WritableFile& operator=(const WritableFile&) = delete;
+
+  void write(int64_t position, std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), position);
+      if (count < 0) fail();
+      position += count;
+      bytes.remove_prefix(count);
+    }
+  }
+
+  // So that a crash cannot leave a whole file's name on part of its bytes.
+  void sync() const {
+    if (fsync(descriptor_) != 0) fail();
+  }
+
+  // Held until the file is closed or the process ends.
+  void lock(std::string_view guarded) const {
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+    if (errno != EWOULDBLOCK) fail();
+    log_info("waiting for another process that is downloading {}", guarded);
+    if (flock(descriptor_, LOCK_EX) != 0) fail();
+  }
+
+ private:
+  [[noreturn]] void fail() const {
+    throw fs::filesystem_error("cannot write", path_, {errno, std::generic_category()});
+  }
+
+  fs::path path_;
+  int descriptor_;
+};
+
+fs::path partial(const fs::path& blob) { return blob.string() + ".incomplete"; }
+
+int64_t size_or_zero(const fs::path& path) {
+  return exists(path) ? static_cast<int64_t>(file_size(path)) : 0;
+}
+
+std::string hex_digest(const EVP_MD* algorithm, std::string_view preamble, const File& file) {
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (EVP_DigestInit(context.get(), algorithm) != 1) throw Error("OpenSSL lacks {}", EVP_MD_name(algorithm));
+  EVP_DigestUpdate(context.get(), preamble.data(), preamble.size());
+  std::vector<std::byte> buffer(1 << 20);
+  for (int64_t position = 0; position < file.size(); position += std::ssize(buffer)) {
+    buffer.resize(std::min(std::ssize(buffer), file.size() - position));
+    file.read(position, buffer);
+    EVP_DigestUpdate(context.get(), buffer.data(), buffer.size());
+  }
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned length = 0;
+  EVP_DigestFinal(context.get(), digest.data(), &length);
+  return fmt::format("{:02x}", fmt::join(std::span(digest).first(length), ""));
+}
+
+bool is_intact(const fs::path& path, const RemoteFile& expected) {
+  const File file(path);
+  if (file.size() != expected.size) return false;
+  switch (expected.etag.size()) {
+    case 64: return hex_digest(EVP_sha256(), "", file) == expected.etag;
+    case 40:
+      return hex_digest(EVP_sha1(), fmt::format("blob {}{}", file.size(), '\0'), file) == expected.etag;
+    default: return true;  // a mirror's own etag says nothing of the contents
+  }
+}
+
+void download_blob(const fs::path& blob, const RemoteFile& file, Repository& repository, Progress& progress) {
+  const fs::path path = partial(blob);
+  // If the check fails, the part left by an earlier run may be to blame: that earns one fresh start.
+  for (bool is_resumed = true; is_resumed;) {
+    const int64_t start = size_or_zero(path);
+    is_resumed = start > 0;
+    const WritableFile out(path);
+    repository.download(file, start, [&](int64_t position, std::string_view bytes) {
+      out.write(position, bytes);
+      progress.advance(std::ssize(bytes));
+    });
+    if (is_intact(path, file)) {
+      out.sync();
+      fs::rename(path, blob);
+      return;
+    }
+    fs::remove(path);
+  }
+  throw Error("{} arrived damaged: its checksum is not {}; run again, and check any proxy or mirror",
+              file.name, file.etag);
+}
+
+}  // namespace
+
+Cache::Cache(const fs::path& root, std::string id) {
+  const std::string name = "models--" + id.replace(id.find('/'), 1, "--");
+  folder_ = root / name;
+  locks_ = root / ".locks" / name;
+}
+
+std::optional<std::string> Cache::find_commit(const std::string& revision) const {
+  const fs::path ref = folder_ / "refs" / revision;
+  const std::string commit = is_regular_file(ref) ? read_text(ref).substr(0, 40) : revision;
+  return is_commit(commit) && is_directory(snapshot(commit)) ? std::optional(commit) : std::nullopt;
+}
+
+void Cache::set_commit(const std::string& revision, const std::string& commit) const {
+  if (find_commit(revision) == commit) return;
+  const fs::path ref = folder_ / "refs" / revision;
+  const fs::path draft = fmt::format("{}.{}.tmp", ref.string(), gettid());
+  WritableFile(draft).write(0, commit);
+  fs::rename(draft, ref);
+}
+
+FileNames Cache::known_names(const std::string& commit) const {
+  const fs::path tree = folder_ / "trees" / (commit + ".json");
+  // huggingface_hub makes it readable by its owner alone.
+  if (access(tree.c_str(), R_OK) != 0) return list_folder(snapshot(commit));
+  return Config::read(tree).get<Config>("files").keys();
+}
+
+int64_t Cache::missing_bytes(const RemoteFile& file) const {
+  if (size_or_zero(blob(file)) == file.size) return 0;
+  return std::max<int64_t>(file.size - size_or_zero(partial(blob(file))), 0);
+}
+
+void Cache::add(const std::string& commit, const RemoteFile& file, Repository& repository,
+                Progress& progress) const {
+  const WritableFile lock_file(locks_ / (file.etag + ".lock"));
+  lock_file.lock(file.name);
+  if (!exists(blob(file)) || size_or_zero(blob(file)) != file.size) {
+    download_blob(blob(file), file, repository, progress);
+  }
+  const fs::path link = (snapshot(commit) / file.name).lexically_normal();
+  if (exists(link)) return;
+  create_directories(link.parent_path());
+  fs::remove(link);  // one that leads nowhere
+  create_symlink(blob(file).lexically_normal().lexically_relative(link.parent_path()), link);
+}
+
+}  // namespace moraine::hub

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "base/progress.h"
+#include "checkpoint/hub/repository.h"
+
+namespace moraine::hub {
+
+// One model's part of the cache that huggingface_hub also uses:
+//
+//   models--OWNER--NAME/refs/REVISION          holds a commit
+//                      /snapshots/COMMIT/FILE  links to a blob
+//                      /blobs/ETAG             is whole and checked; until then it is ETAG.incomplete
+//                      /trees/COMMIT.json      lists the commit's files, if huggingface_hub wrote it
+//   .locks/models--OWNER--NAME/ETAG.lock
+class Cache {
+ public:
+  Cache(const std::filesystem::path& root, std::string id);
+
+  std::optional<std::string> find_commit(const std::string& revision) const;
+  void set_commit(const std::string& revision, const std::string& commit) const;
+
+  std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+  // The files that the commit is known to have, whether or not they are here.
+  FileNames known_names(const std::string& commit) const;
+
+  int64_t missing_bytes(const RemoteFile& file) const;
+
+  // Brings a file into a snapshot, downloading what is missing of it.
+  void add(const std::string& commit, const RemoteFile& file, Repository& repository,
+           Progress& progress) const;
+
+ private:
+  std::filesystem::path blob(const RemoteFile& file) const { return folder_ / "blobs" / file.etag; }
+
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+}  // namespace moraine::hub

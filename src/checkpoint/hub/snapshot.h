@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/hub/settings.h"
+
+namespace moraine::hub {
+
+// Whether the text has the form OWNER/NAME.
+bool is_model_id(std::string_view text);
+
+// The folder in the cache that has the model's needed files. The network is used only if some are missing.
+std::filesystem::path fetch_snapshot(const std::string& id, const std::string& revision,
+                                     CheckpointParts parts, const Settings& settings);
+
+}  // namespace moraine::hub

@@ -1,0 +1,173 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "checkpoint/schemes/quantization.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+namespace moraine::schemes {
+namespace {
+
+// Layers by name, by a pattern after "re:", or by class, each with a value. They win in that order.
+template <typename T>
+class Targets {
+ public:
+  void add(const Config& config, std::string_view key, const T& value) {
+    for (const std::string& target : config.get<std::vector<std::string>>(key, {})) {
+      if (target.starts_with("re:")) {
+        patterns_.insert_or_assign(target, std::pair(compile(config, key, target.substr(3)), value));
+      } else {
+        names_.insert_or_assign(target, value);
+      }
+    }
+  }
+
+  const T* find(const std::string& layer) const {
+    if (const auto named = names_.find(layer); named != names_.end()) return &named->second;
+    for (const auto& [text, entry] : patterns_) {
+      if (matches(entry.first, layer)) return &entry.second;
+    }
+    const auto by_class = names_.find(layer.ends_with("embed_tokens") ? "Embedding" : "Linear");
+    return by_class == names_.end() ? nullptr : &by_class->second;
+  }
+
+ private:
+  using Pattern = std::shared_ptr<pcre2_code>;
+
+  static Pattern compile(const Config& config, std::string_view key, const std::string& text) {
+    // The limit keeps a pattern that backtracks without end from holding up every layer.
+    const std::string limited = "(*LIMIT_MATCH=100000)" + text;
+    int error = 0;
+    PCRE2_SIZE position = 0;
+    pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(limited.data()), limited.size(),
+                                     PCRE2_ANCHORED, &error, &position, nullptr);
+    if (code == nullptr) config.reject(key, fmt::format("has the invalid pattern {}", text));
+    return {code, pcre2_code_free};
+  }
+
+  static bool matches(const Pattern& pattern, const std::string& text) {
+    const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+    return pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
+                       match.get(), nullptr) >= 0;
+  }
+
+  std::map<std::string, T> names_;
+  std::map<std::string, std::pair<Pattern, T>> patterns_;
+};
+
+// An entry of "config_groups".
+struct Group {
+  std::string unsupported;  // what keeps it from running, if anything
+  bool has_one_weight_scale = false;
+  bool has_dynamic_inputs = false;
+  bool has_input_zero_point = false;
+};
+
+std::string kind_of(const Config& values) {
+  return fmt::format("{}{}", values.get<std::string>("type", "int"), values.get("num_bits", 8));
+}
+
+Group read_group(const Config& config, const std::string& default_format) {
+  const auto weights = config.find<Config>("weights");
+  const auto inputs = config.find<Config>("input_activations");
+  if (!weights || !inputs)
+    return {weights ? kind_of(*weights) + " weights with float inputs" : "float weights"};
+  if (kind_of(*weights) != "int8") return {kind_of(*weights) + " weights"};
+  if (kind_of(*inputs) != "int8") return {kind_of(*inputs) + " inputs"};
+  if (config.has("output_activations")) return {"quantised outputs"};
+  const auto format = config.get("format", default_format);
+  if (format != "int-quantized" && format != "naive-quantized") return {"the format " + format};
+
+  const auto weight_strategy = weights->get<std::string>("strategy", "tensor");
+  if (weight_strategy != "channel" && weight_strategy != "tensor")
+    return {"weight scales per " + weight_strategy};
+  const bool is_dynamic = inputs->get("dynamic", false);
+  const bool is_symmetric = inputs->get("symmetric", true);
+  const auto input_strategy = inputs->get<std::string>("strategy", "tensor");
+  if (input_strategy != (is_dynamic ? "token" : "tensor")) {
+    return {fmt::format("{} input scales per {}", is_dynamic ? "dynamic" : "static", input_strategy)};
+  }
+  if (is_dynamic && !is_symmetric) return {"dynamic asymmetric inputs"};
+  return {"", weight_strategy == "tensor", is_dynamic, !is_symmetric};
+}
+
+// sum_k (xq - zero_point) * weight is the plain sum less zero_point * sum_k weight.
+void fold_zero_point(int zero_point, int inputs, MatrixRows& rows) {
+  const auto* weights = reinterpret_cast<const int8_t*>(rows.values.data());
+  for (size_t first = 0; first < rows.values.size(); first += inputs) {
+    const int64_t sum = std::accumulate(weights + first, weights + first + inputs, int64_t{0});
+    rows.sum_bias.push_back(static_cast<int32_t>(-zero_point * sum));
+  }
+}
+
+// y = sum_k (xq - input_zero_point) * weight * input's scale * weight_scale + bias.
+Matrix int8_matrix(Layer& layer, const Group& group) {
+  layer.require_zeros("weight_zero_point");
+  InputQuantization input = kPerToken;
+  if (!group.has_dynamic_inputs) {
+    std::optional<std::string_view> zero_point;
+    if (group.has_input_zero_point || layer.find("input_zero_point") != nullptr)
+      zero_point = "input_zero_point";
+    input = layer.take_fixed_input("input_scale", zero_point);
+  }
+  const bool is_shared = group.has_one_weight_scale;
+  const Tensor scales = layer.take("weight_scale", kFloats, {is_shared ? 1 : layer.outputs(), 1});
+  Matrix matrix = layer.matrix(group.has_dynamic_inputs ? "W8A8_DYNAMIC" : "W8A8",
+                               {.element = Element::int8, .input = input},
+                               {.values = layer.take_weight({DType::i8}), .bias = layer.take_bias()});
+  return amend(std::move(matrix), [=, inputs = layer.inputs()](Range range, MatrixRows& rows) {
+    rows.scales =
+        is_shared ? std::vector(range.size(), scales.read_floats().front()) : scales.read_floats(range);
+    for (float& scale : rows.scales) scale *= input.scale;
+    if (input.offset != 0) fold_zero_point(static_cast<int>(input.offset), inputs, rows);
+  });
+}
+
+class CompressedTensors final : public Quantization {
+ public:
+  CompressedTensors(const Config& config, TensorTable& table) {
+    for (const char* key : {"kv_cache_scheme", "transform_config", "sparsity_config"}) {
+      const auto feature = config.find<Config>(key);
+      if (!feature || feature->keys().empty() || feature->find<std::string>("format") == "dense") continue;
+      table.report(fmt::format(
+          "config.json has \"quantization_config.{}\", which is not supported; use a release without it",
+          key));
+    }
+    const auto format = config.get<std::string>("format", "int-quantized");
+    const auto groups = config.get<Config>("config_groups");
+    for (const std::string& name : groups.keys()) {
+      const auto group = groups.get<Config>(name);
+      groups_.add(group, "targets", read_group(group, format));
+    }
+    ignored_.add(config, "ignore", true);
+  }
+
+  Matrix matrix(Layer& layer) const override {
+    const Group* group = ignored_.find(layer.prefix()) != nullptr ? nullptr : groups_.find(layer.prefix());
+    // "Linear" does not reach a router of another class, nor a head that is tied.
+    const bool is_passed_over = !layer.is_projection() && layer.looks_unquantized();
+    if (group == nullptr || is_passed_over) return layer.float_matrix();
+    if (group->unsupported.empty()) return int8_matrix(layer, *group);
+    return layer.refuse("unsupported",
+                        fmt::format("has {}; of compressed-tensors only int8 W8A8 is supported, so "
+                                    "use such a release or a float one",
+                                    group->unsupported));
+  }
+
+ private:
+  Targets<Group> groups_;
+  Targets<bool> ignored_;
+};
+
+}  // namespace
+
+std::unique_ptr<Quantization> compressed_tensors(const Config& config, TensorTable& table) {
+  return std::make_unique<CompressedTensors>(config, table);
+}
+
+}  // namespace moraine::schemes

@@ -1,0 +1,154 @@
+#include "checkpoint/schemes/modelslim.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <ranges>
+
+#include "checkpoint/schemes/quantization.h"
+
+namespace moraine::schemes {
+namespace {
+
+using Translation = Matrix (*)(Layer&, const LayerDescription&);
+
+const std::map<std::string_view, Translation>& translations() {
+  static const std::map<std::string_view, Translation> table = {
+      {"FLOAT", [](Layer& layer, const LayerDescription&) { return layer.float_matrix(); }},
+      {"W8A8", w8a8},
+      {"W8A8S", w8a8},  // sparse, but stored like any other
+      {"W8A8_DYNAMIC", w8a8_dynamic},
+      {"W8A8_MIX", w8a8_mix},
+      {"W8A16", w8a16},
+      {"W4A8_DYNAMIC", w4a8_dynamic},
+  };
+  return table;
+}
+
+// Tensors by which a layer's inputs would have to be transformed as the model runs.
+constexpr auto kOnlineTransforms = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"div.mul_scale", "smoothing that is not folded into the weights"},
+    {"heads_rotation", "online rotation"},
+    {"kronecker_rotation_m", "online rotation"},
+});
+
+class ModelSlim final : public Quantization {
+ public:
+  ModelSlim(const Config& description, TensorTable& table)
+      : table_(table),
+        group_size_(description.get("group_size", 0) == 0 ? 0 : description.size("group_size")) {
+    for (auto& [key, value] : description.strings()) {
+      if (key.ends_with("quant_type") || key == "kv_cache_type") {
+        read_setting(key, value);
+      } else if (key == "version") {
+        packs_int4_ = value == "1.0.0";
+      } else if (key.find('.') != std::string::npos) {
+        types_.emplace(std::move(key), std::move(value));
+      }
+    }
+    if (types_.empty() && (table.is_listed() || summary_type_.empty())) {
+      description.reject(
+          "<layer>.weight",
+          "is missing for every layer; copy quant_model_description.json from the same export");
+    }
+    ignore_norm_copies();
+  }
+
+  Matrix matrix(Layer& layer) const override {
+    for (const auto& [tensor, meaning] : kOnlineTransforms) {
+      if (layer.find(tensor) == nullptr) continue;
+      return layer.refuse(
+          "unsupported",
+          fmt::format("has {}: {} is not supported; export the model without it", tensor, meaning));
+    }
+    const std::optional<std::string_view> type = type_of(layer);
+    if (!type) {
+      return layer.refuse("unknown",
+                          "is quantised, but its weight is missing from the quantisation description; copy "
+                          "quant_model_description.json from the same export");
+    }
+    const auto translation = translations().find(*type);
+    if (translation == translations().end()) {
+      return layer.refuse(*type, fmt::format("has the unsupported type {}; export the model as one of {}",
+                                             *type, fmt::join(std::views::keys(translations()), ", ")));
+    }
+    // Asymmetric smoothing moves a shift from a norm's outputs into the biases of the layers that follow.
+    layer.accept_added_bias();
+    const std::string second_scales = layer.name("weight_scale_second");
+    Matrix matrix = translation->second(layer, {.type = *type,
+                                                .group_size = group_size_,
+                                                .packs_int4 = packs_int4_,
+                                                .has_second_scales = types_.contains(second_scales) ||
+                                                                     table_.find(second_scales) != nullptr});
+    compare_with_files(layer, *type);
+    return matrix;
+  }
+
+  bool has_int8_cache() const override { return has_int8_cache_; }
+
+ private:
+  void read_setting(const std::string& key, const std::string& value) {
+    if (key == "model_quant_type") {
+      summary_type_ = value;
+    } else if (key.starts_with("kv_") && value == "C8") {
+      has_int8_cache_ = true;
+    } else if (!value.empty() && value != "FLOAT") {
+      table_.report(
+          fmt::format("the quantisation description has \"{}\": \"{}\", which is not supported; export the "
+                      "model without it",
+                      key, value));
+    }
+  }
+
+  // Old exports repeat <norm>.weight and <norm>.bias under <norm>.module.
+  void ignore_norm_copies() {
+    constexpr std::string_view kWrapper = ".module";
+    for (const std::string& name : table_.names("")) {
+      const size_t wrapper = name.rfind(kWrapper);
+      if (wrapper == std::string::npos) continue;
+      if (table_.find(std::string(name).erase(wrapper, kWrapper.size())) != nullptr) table_.ignore(name);
+    }
+  }
+
+  std::optional<std::string_view> type_of(const Layer& layer) const {
+    if (const auto entry = types_.find(layer.name("weight")); entry != types_.end()) return entry->second;
+    if (types_.empty() && layer.is_projection()) return summary_type_;
+    // Descriptions leave out what the writer never loaded, such as a head for multi-token prediction.
+    if (layer.looks_unquantized()) return "FLOAT";
+    return std::nullopt;
+  }
+
+  // Even tensors that a scheme can do without must be in both, or the two are not of one export.
+  void compare_with_files(Layer& layer, std::string_view type) const {
+    const std::string prefix = layer.name("");
+    for (auto entry = types_.lower_bound(prefix); entry != types_.end(); ++entry) {
+      if (!entry->first.starts_with(prefix)) break;
+      if (table_.find(entry->first) == nullptr) table_.report_missing(entry->first);
+    }
+    if (type == "FLOAT") return;
+    for (const std::string& name : table_.names(prefix)) {
+      if (types_.contains(name)) continue;
+      table_.report(
+          fmt::format("{} is missing from the quantisation description; copy quant_model_description.json "
+                      "from the same export",
+                      name));
+    }
+  }
+
+  TensorTable& table_;
+  std::map<std::string, std::string> types_;
+  std::string summary_type_;
+  int group_size_;
+  bool packs_int4_ = false;
+  bool has_int8_cache_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Quantization> modelslim(const Config& description, TensorTable& table) {
+  return std::make_unique<ModelSlim>(description, table);
+}
+
+}  // namespace moraine::schemes

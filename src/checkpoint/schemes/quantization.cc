@@ -1,0 +1,78 @@
+#include "checkpoint/schemes/quantization.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <ranges>
+
+#include "base/error.h"
+#include "checkpoint/file_names.h"
+
+namespace moraine::schemes {
+namespace {
+
+using Method = std::unique_ptr<Quantization> (*)(const Config&, TensorTable&);
+
+Method find_method(const Config& config) {
+  static const std::map<std::string, Method> methods = {
+      {"ascend", modelslim},
+      {"compressed-tensors", compressed_tensors},
+      {"fp8", block_fp8},
+  };
+  // A ModelSlim description that is embedded in config.json names no method.
+  const auto name = config.get<std::string>("quant_method", "ascend");
+  if (const auto method = methods.find(name); method != methods.end()) return method->second;
+  config.reject("quant_method", fmt::format("is \"{}\", which is not supported; use a float release of the "
+                                            "model, or one made for {}",
+                                            name, fmt::join(std::views::keys(methods), ", ")));
+}
+
+std::optional<Config> find_quantization_config(const Config& config) {
+  const auto found = config.find<Config>("quantization_config");
+  if (found && !found->keys().empty()) return found;
+  const auto text = config.find<Config>("text_config");
+  return text ? find_quantization_config(*text) : std::nullopt;
+}
+
+// MindIE's configs say "quantize": "w8a8", which is all there is to go by without the other files.
+std::optional<Config> summary_as_description(const Config& config) {
+  std::optional<std::string> type = config.find<std::string>("quantize");
+  if (!type) return std::nullopt;
+  for (char& c : *type) {
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '_') config.reject("quantize", "is no type");
+    c = static_cast<char>(std::toupper(c));
+  }
+  return Config::parse(fmt::format(R"({{"model_quant_type": "{}"}})", *type), "config.json");
+}
+
+std::unique_ptr<Quantization> detect(const Checkpoint& checkpoint, TensorTable& table) {
+  const FileNames names = list_folder(checkpoint.folder);
+  // A description outranks the config, which may still be that of the model before quantising.
+  if (const auto name = find_description(names))
+    return modelslim(Config::read(checkpoint.folder / *name), table);
+  if (!table.is_listed()) {
+    if (const auto summary = summary_as_description(checkpoint.config)) return modelslim(*summary, table);
+  }
+  if (const auto config = find_quantization_config(checkpoint.config))
+    return find_method(*config)(*config, table);
+  if (table.is_listed() && find_weights(names)->starts_with("quant_model")) {
+    throw Error("{} has ModelSlim weights but no quant_model_description.json; copy it from the same export",
+                checkpoint.name);
+  }
+  return std::make_unique<Quantization>();
+}
+
+}  // namespace
+
+std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table) {
+  try {
+    return detect(checkpoint, table);
+  } catch (const Error& error) {
+    table.abandon(error.what());
+    return std::make_unique<Quantization>();
+  }
+}
+
+}  // namespace moraine::schemes

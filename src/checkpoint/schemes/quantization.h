@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/schemes/layer.h"
+
+namespace moraine::schemes {
+
+// How a checkpoint stores its linear layers. This class itself is the way of float checkpoints.
+class Quantization {
+ public:
+  virtual ~Quantization() = default;
+
+  virtual Matrix matrix(Layer& layer) const { return layer.float_matrix(); }
+  virtual bool has_int8_cache() const { return false; }
+};
+
+// What the checkpoint's files and config say. If that cannot be understood, the table is abandoned.
+std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table);
+
+// One for each "quant_method", in a file of its own and with a line in quantization.cc.
+std::unique_ptr<Quantization> modelslim(const Config& description, TensorTable& table);
+std::unique_ptr<Quantization> compressed_tensors(const Config& config, TensorTable& table);
+std::unique_ptr<Quantization> block_fp8(const Config& config, TensorTable& table);
+
+}  // namespace moraine::schemes

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/schemes/quantization.h"
+#include "checkpoint/tensor_table.h"
+
+namespace moraine {
+
+// The weights that a table of tensors holds, in the schemes that the checkpoint names.
+class StoredWeights : public Weights {
+ public:
+  StoredWeights(const Checkpoint& checkpoint, TensorTable table);
+  StoredWeights(const StoredWeights&) = delete;
+  StoredWeights& operator=(const StoredWeights&) = delete;
+
+  bool contains(const std::string& tensor) const override { return table_.find(tensor) != nullptr; }
+  Matrix matrix(const std::string& prefix, MatrixShape shape) override;
+  Matrix stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) override;
+  Vector vector(const std::string& tensor, int size) override;
+  std::optional<CacheQuantization> cache_quantization(const std::string& prefix, int size) override;
+  void skip(const std::string& prefix) override { table_.ignore_prefix(prefix); }
+  void report(std::string problem) override { table_.report(std::move(problem)); }
+  std::vector<std::string> problems() const override { return table_.problems(); }
+
+ private:
+  std::vector<float> read_cache_parameter(const std::string& name, int size, float stand_in);
+
+  TensorTable table_;
+  std::unique_ptr<schemes::Quantization> quantization_;  // refers to table_
+};
+
+}  // namespace moraine

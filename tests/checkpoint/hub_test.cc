@@ -1,0 +1,315 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "base/file.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/hub/snapshot.h"
+#include "fake_hub.h"
+#include "support/errors.h"
+#include "support/paths.h"
+
+namespace moraine::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+// Sets variables, or unsets them if null, until it is destroyed.
+class Environment {
+ public:
+  Environment() = default;
+  Environment(const Environment&) = delete;
+  Environment& operator=(const Environment&) = delete;
+  ~Environment() {
+    for (const auto& [name, value] : saved_) put(name, value ? value->c_str() : nullptr);
+  }
+
+  void set(const std::string& name, const char* value) {
+    const char* before = std::getenv(name.c_str());
+    saved_.try_emplace(name, before == nullptr ? std::nullopt : std::optional<std::string>(before));
+    put(name, value);
+  }
+
+ private:
+  static void put(const std::string& name, const char* value) {
+    value == nullptr ? unsetenv(name.c_str()) : setenv(name.c_str(), value, 1);
+  }
+
+  std::map<std::string, std::optional<std::string>> saved_;
+};
+
+bool gets_weights(const HubRequest& request) {
+  return request.method == "GET" && request.path.starts_with("/store/");
+}
+
+class Hub : public ::testing::Test {
+ protected:
+  Hub() {
+    for (int i = 0; weights.size() < 1000; ++i) weights += std::to_string(i);
+    files = {{"config.json", "{}"},       {"generation_config.json", "{ }"}, {"tokenizer.json", "tokens"},
+             {"chat_template.jinja", ""}, {"model.safetensors", weights},    {"README.md", "a"},
+             {"pytorch_model.bin", "b"},  {"consolidated.safetensors", "c"}, {"onnx/config.json", "d"}};
+    server.publish(files);
+    for (const char* name :
+         {"HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "XDG_CACHE_HOME"}) {
+      environment.set(name, nullptr);
+    }
+    environment.set("HOME", dir.path().c_str());
+    environment.set("HF_ENDPOINT", (server.endpoint() + "/").c_str());
+  }
+
+  fs::path fetch(CheckpointParts parts = {}, const std::string& revision = "main") const {
+    return hub::fetch_snapshot("owner/name", revision, parts, settings);
+  }
+
+  std::string fetch_weights() const { return read_text(fetch() / "model.safetensors"); }
+
+  std::vector<size_t> weight_ranges() {
+    std::vector<size_t> starts;
+    for (const HubRequest& request : server.take_requests()) {
+      if (gets_weights(request)) starts.push_back(request.range_start);
+    }
+    return starts;
+  }
+
+  void fault_weights(const std::function<void(HubReply&)>& fault) {
+    server.set_fault([fault](const HubRequest& request, HubReply& reply) {
+      if (gets_weights(request)) fault(reply);
+    });
+  }
+
+  void go_down() {
+    server.set_fault([](const HubRequest&, HubReply& reply) { reply.hangs_up = true; });
+  }
+
+  std::string partial_weights() {
+    return "models--owner--name/blobs/" + server.etag("model.safetensors") + ".incomplete";
+  }
+
+  TempDir dir;
+  Environment environment;
+  std::string weights;
+  std::map<std::string, std::string> files;
+  FakeHub server;
+  fs::path repo = dir.path() / "models--owner--name";
+  hub::Settings settings{.endpoint = server.endpoint(), .cache = dir.path(), .first_retry_delay = std::chrono::milliseconds(1)};
+};
+
+TEST_F(Hub, DownloadsTheNeededFilesIntoTheStandardLayout) {
+  const fs::path snapshot = fetch();
+  EXPECT_EQ(snapshot, repo / "snapshots" / server.commit());
+  EXPECT_EQ(read_text(repo / "refs/main"), server.commit());
+  EXPECT_THAT(list_folder(snapshot),
+              ElementsAre("chat_template.jinja", "config.json", "generation_config.json", "model.safetensors",
+                          "tokenizer.json"));
+  for (const std::string& name : list_folder(snapshot)) {
+    EXPECT_EQ(read_symlink(snapshot / name), "../../blobs/" + server.etag(name));
+    EXPECT_EQ(read_text(snapshot / name), files[name]);
+  }
+  EXPECT_EQ(server.etag("config.json"), "9e26dfeeb6e641a33dae4961196235bdb965b21b");  // from git hash-object
+}
+
+TEST_F(Hub, AddsPartsAsTheyAreNeeded) {
+  EXPECT_THAT(list_folder(fetch({.tokenizer = false, .weights = false})),
+              ElementsAre("config.json", "generation_config.json"));
+  EXPECT_TRUE(exists(fetch({.weights = false}) / "chat_template.jinja"));
+  EXPECT_THAT(weight_ranges(), IsEmpty());
+  EXPECT_EQ(fetch_weights(), weights);
+}
+
+TEST_F(Hub, DownloadsTheShardsAndDescriptionOfAQuantisedModel) {
+  server.publish({{"config.json", "{}"},
+                  {"quant_model_description_w8a8.json", "{ }"},
+                  {"quant_model_weight_w8a8.safetensors.index.json",
+                   R"({"weight_map": {"a": "1.safetensors", "b": "in/2.safetensors"}})"},
+                  {"1.safetensors", "one"},
+                  {"in/2.safetensors", "two"},
+                  {"model.safetensors", "stray"}});
+  const fs::path snapshot = fetch({.tokenizer = false});
+  EXPECT_THAT(list_folder(snapshot),
+              ElementsAre("1.safetensors", "config.json", "in", "quant_model_description_w8a8.json",
+                          "quant_model_weight_w8a8.safetensors.index.json"));
+  EXPECT_EQ(read_text(snapshot / "in/2.safetensors"), "two");
+  fs::remove(canonical(snapshot / "1.safetensors"));
+  EXPECT_EQ(read_text(fetch({.tokenizer = false}) / "1.safetensors"), "one");
+}
+
+TEST_F(Hub, UsesACompleteSnapshotWithoutAskingAndUpdatesOnceTheRefIsGone) {
+  const fs::path snapshot = fetch();
+  const std::string commit = server.commit();
+  files["config.json"] = "{  }";
+  server.publish(files);
+  server.take_requests();
+  EXPECT_EQ(fetch(), snapshot);
+  EXPECT_EQ(fetch({}, commit), snapshot);
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+
+  fs::remove(repo / "refs/main");
+  EXPECT_EQ(read_text(fetch() / "config.json"), "{  }");
+  EXPECT_THAT(weight_ranges(), IsEmpty());
+}
+
+TEST_F(Hub, CompletesASnapshotThatPythonLeftWithoutAnOptionalFile) {
+  const fs::path optional = fetch() / "generation_config.json";
+  fs::remove(optional);
+  dir.write("models--owner--name/trees/" + server.commit() + ".json",
+            R"({"format_version": 1, "files": {"config.json": {}, "generation_config.json": {}}})");
+  go_down();
+  EXPECT_EQ(fetch(), optional.parent_path());
+  server.set_fault({});
+  fetch();
+  EXPECT_TRUE(exists(optional));
+}
+
+TEST_F(Hub, StaysOffTheNetworkWhenOffline) {
+  fetch({.weights = false});
+  server.take_requests();
+  settings.is_offline = true;
+  EXPECT_NO_THROW(fetch({.weights = false}));
+  EXPECT_THAT([&] { fetch(); }, fails_with("model.safetensors", "HF_HUB_OFFLINE"));
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, ResumesForAsLongAsEachConnectionBringsMore) {
+  fault_weights([](HubReply& reply) { reply.sent_bytes = 150; });
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(0, 150, 300, 450, 600, 750, 900));
+}
+
+TEST_F(Hub, ResumesInTheNextRunWhatItGaveUpOn) {
+  fault_weights([](HubReply& reply) { reply.sent_bytes = reply.status == 200 ? 400 : 0; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("model.safetensors", "run again"));
+  EXPECT_FALSE(exists(repo / "snapshots" / server.commit() / "model.safetensors"));
+  EXPECT_EQ(file_size(dir.path() / partial_weights()), 400);
+  server.set_fault({});
+  server.take_requests();
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(400));
+}
+
+TEST_F(Hub, CopesWithAServerThatIgnoresRanges) {
+  dir.write(partial_weights(), weights.substr(0, 400));
+  fault_weights([&](HubReply& reply) { reply = {.body = weights}; });
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(400));
+}
+
+TEST_F(Hub, StartsAfreshIfThePartThatItResumedWasDamaged) {
+  dir.write(partial_weights(), "damaged");
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(7, 0));
+}
+
+TEST_F(Hub, RetriesAfterServerErrorsAndStalls) {
+  settings.stall_timeout = std::chrono::seconds(1);
+  fault_weights([attempt = 0](HubReply& reply) mutable {
+    if (++attempt == 1) reply = {503, {}, "an error page"};
+    if (attempt == 2) reply = {.body = reply.body, .sent_bytes = 0, .stalls = true};
+  });
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(0, 0, 0));
+}
+
+TEST_F(Hub, KeepsNoFileThatFailsItsCheck) {
+  for (const std::string name : {"config.json", "model.safetensors"}) {
+    server.set_fault([name](const HubRequest& request, HubReply& reply) {
+      if (request.path.ends_with("/" + name)) reply.body[1] ^= 1;
+    });
+    EXPECT_THAT([&] { fetch(); }, fails_with(name, "checksum"));
+    EXPECT_FALSE(exists(repo / "blobs" / server.etag(name)));
+  }
+  fault_weights([](HubReply& reply) { reply.body += "more"; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("more than", "model.safetensors"));
+  EXPECT_FALSE(exists(repo / "refs/main"));
+}
+
+TEST_F(Hub, DownloadsOnceForTwoAtATime) {
+  {
+    const std::jthread other([&] { EXPECT_EQ(fetch_weights(), weights); });
+    EXPECT_EQ(fetch_weights(), weights);
+  }
+  EXPECT_THAT(weight_ranges(), ElementsAre(0));
+}
+
+TEST_F(Hub, SendsTheTokenToTheEndpointAlone) {
+  settings.token = "hf_test";
+  fetch();
+  const std::vector<HubRequest> requests = server.take_requests();
+  EXPECT_THAT(requests, ::testing::Contains(::testing::Truly(gets_weights)));
+  for (const HubRequest& request : requests) {
+    EXPECT_EQ(request.authorization, request.path.starts_with("/store/") ? "" : "Bearer hf_test")
+        << request.path;
+  }
+}
+
+TEST_F(Hub, RefusesNamesThatLeadOutOfTheCache) {
+  EXPECT_THAT([&] { fetch({}, "../x"); }, fails_with("not a branch"));
+  server.set_fault([](const HubRequest&, HubReply& reply) { reply.headers["ETag"] = "\"../x\""; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("no valid ETag"));
+  server.set_fault(
+      [](const HubRequest&, HubReply& reply) { reply.body = R"({"sha": "../x", "siblings": []})"; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("not a commit"));
+  server.set_fault({});
+  server.publish({{"additional_chat_templates/../../x", ""}});
+  EXPECT_THAT([&] { fetch(); }, fails_with("outside the folder"));
+}
+
+TEST_F(Hub, SaysWhatToDoAboutEachRefusal) {
+  EXPECT_THAT([&] { hub::fetch_snapshot("owner/typo", "main", {}, settings); },
+              fails_with("owner/typo is not a folder", "spelling", "set HF_TOKEN"));
+  EXPECT_THAT([&] { fetch({}, "v2"); }, fails_with("has no revision v2"));
+  server.set_fault([](const HubRequest& request, HubReply& reply) {
+    if (request.method == "HEAD") reply = {403, {{"X-Error-Code", "GatedRepo"}}};
+  });
+  EXPECT_THAT([&] { fetch(); }, fails_with("gated", server.endpoint() + "/owner/name", "HF_TOKEN"));
+  server.set_fault(
+      [](const HubRequest&, HubReply& reply) { reply.headers["X-Linked-Size"] = "9000000000000000000"; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("does not fit", "HF_HOME"));
+  go_down();
+  EXPECT_THAT([&] { fetch(); }, fails_with(server.endpoint(), "the network"));
+  server.set_fault({});
+  settings.cache = dir.write("a-file", "");
+  EXPECT_THAT([&] { fetch(); }, fails_with("a-file", "HF_HOME"));
+  server.publish({{"model.gguf", ""}});
+  EXPECT_THAT([&] { fetch(); }, fails_with("only GGUF"));
+}
+
+TEST_F(Hub, IsAskedOnlyAboutWhatCouldBeAnId) {
+  for (const char* path : {"name", "./name", "../name", "owner/name/", "a/b/c", "~/name", "owner/a b", ""}) {
+    EXPECT_THAT([&] { open_checkpoint(path); }, fails_with("there is no folder")) << path;
+  }
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+  EXPECT_EQ(open_checkpoint("owner/name").folder,
+            dir.path() / ".cache/huggingface/hub/models--owner--name/snapshots" / server.commit());
+
+  const fs::path before = fs::current_path();
+  fs::current_path(dir.write("models/qwen/config.json", "{}").parent_path() / "../..");
+  EXPECT_THAT([] { open_checkpoint("models/qwne"); }, fails_with("there is no folder models/qwne"));
+  fs::current_path(before);
+}
+
+TEST_F(Hub, ReadsItsSettingsAsHuggingfaceHubDoes) {
+  const auto current = hub::Settings::from_environment;
+  EXPECT_EQ(current().endpoint, server.endpoint());
+  environment.set("XDG_CACHE_HOME", "~/xdg");
+  EXPECT_EQ(current().cache, dir.path() / "xdg/huggingface/hub");
+  environment.set("HF_HOME", "~/home");
+  EXPECT_EQ(current().cache, dir.path() / "home/hub");
+  environment.set("HF_HUB_CACHE", "~/cache");
+  EXPECT_EQ(current().cache, dir.path() / "cache");
+
+  dir.write("home/token", "hf_saved\r\n");
+  EXPECT_EQ(current().token, "hf_saved");
+  environment.set("HF_TOKEN", "hf_given");
+  EXPECT_EQ(current().token, "hf_given");
+
+  environment.set("HF_HUB_OFFLINE", "0");
+  EXPECT_FALSE(current().is_offline);
+  environment.set("HF_HUB_OFFLINE", "True");
+  EXPECT_TRUE(current().is_offline);
+}
+
+}  // namespace
+}  // namespace moraine::testing

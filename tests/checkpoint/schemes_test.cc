@@ -1,0 +1,326 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/safetensors.h"
+#include "files.h"
+#include "support/errors.h"
+#include "support/paths.h"
+
+namespace moraine::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+using ::testing::UnorderedElementsAre;
+using Kind = InputQuantization::Kind;
+
+template <typename... Parts>
+auto says(const Parts&... parts) {
+  return AllOf(HasSubstr(parts)...);
+}
+
+// An input of a linear layer and the output that the fixture's oracle gives.
+struct Probe {
+  std::vector<float> input;
+  std::vector<float> output;
+};
+
+std::map<std::string, Probe> read_probes(const fs::path& folder) {
+  std::map<std::string, Probe> probes;
+  for (const Tensor& tensor : read_safetensors(folder / "probes.safetensors")) {
+    Probe& probe = probes[tensor.name.substr(0, tensor.name.rfind('.'))];
+    (tensor.name.ends_with(".input") ? probe.input : probe.output) = tensor.read_floats();
+  }
+  return probes;
+}
+
+// Asks as a model would, except that what is never quantised is skipped.
+std::map<std::string, Matrix> ask_for_all(Weights& weights, const fs::path& folder) {
+  const Config config = Config::read(folder / "config.json");
+  std::map<std::string, Matrix> matrices;
+  for (const auto& [name, probe] : read_probes(folder)) {
+    const bool is_attention = name.find("self_attn") != std::string::npos;
+    const bool has_bias = is_attention && (config.get<std::string>("model_type") == "qwen2"
+                                               ? !name.ends_with("o_proj")
+                                               : config.get("attention_bias", false));
+    const int outputs = std::ssize(probe.output);
+    matrices[name] = weights.matrix(name, {outputs, static_cast<int>(probe.input.size()), has_bias});
+    if (name.ends_with("k_proj") || name.ends_with("v_proj")) weights.cache_quantization(name, outputs);
+  }
+  for (const std::string block : {"model.layers.0.", "model.layers.1."}) {
+    for (const std::string norm : {"input_layernorm", "post_attention_layernorm"}) {
+      for (const char* part : {".weight", ".bias"}) weights.skip((block + norm).append(part));
+    }
+    for (const char* part : {"self_attn.q_norm.", "self_attn.k_norm.", "mlp.gate."})
+      weights.skip(block + part);
+  }
+  for (const char* part : {"model.embed_tokens.", "model.norm.", "lm_head."}) weights.skip(part);
+  return matrices;
+}
+
+// The inputs as the matrix's format rounds them.
+std::vector<double> round_inputs(const std::vector<float>& inputs, const InputQuantization& quantization) {
+  const auto [low, high] = std::ranges::minmax(inputs);
+  const float row_scale = std::max(-low, high) / 127;
+  std::vector<double> rounded;
+  for (const float x : inputs) {
+    switch (quantization.kind) {
+      case Kind::none: rounded.push_back(x); break;
+      case Kind::per_token: rounded.push_back(std::rint(x / row_scale) * double{row_scale}); break;
+      case Kind::fixed:
+        rounded.push_back(
+            std::clamp(std::rint(x / quantization.scale + quantization.offset), -128.0F, 127.0F));
+    }
+  }
+  return rounded;
+}
+
+// The formulas of matrix.h. `bias_steps` is how far the oracle's bias may lie from a whole sum_bias.
+void expect_output(const Matrix& matrix, const Probe& probe, Range range, double bias_steps) {
+  const std::vector<double> inputs = round_inputs(probe.input, matrix.format.input);
+  const MatrixRows rows = matrix.read(range);
+  const std::vector<float> weights = dequantize(rows, matrix.format, matrix.inputs);
+  ASSERT_THAT(weights, SizeIs(range.size() * matrix.inputs));
+  for (int row = 0; row < range.size(); ++row) {
+    const double step = rows.sum_bias.empty() ? 0 : rows.scales[row];
+    double sum = (rows.bias.empty() ? 0 : rows.bias[row]) + (step == 0 ? 0 : step * rows.sum_bias[row]);
+    double magnitude = std::abs(sum);
+    for (int k = 0; k < matrix.inputs; ++k) {
+      const double term = inputs[k] * weights[row * matrix.inputs + k];
+      sum += term;
+      magnitude += std::abs(term);
+    }
+    // A few roundings of fp32 in each term.
+    ASSERT_NEAR(sum, probe.output[range.begin + row], 0x1p-21 * magnitude + bias_steps * step)
+        << matrix.name << " (" << matrix.scheme << "), row " << range.begin + row;
+  }
+}
+
+class Fixture : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(Fixture, GivesEachLayersOutputAndLeavesNoTensorOver) {
+  const fs::path folder = fixture(GetParam());
+  const auto weights = open_weights(open_checkpoint(folder));
+  const auto matrices = ask_for_all(*weights, folder);
+  ASSERT_THAT(weights->problems(), IsEmpty());
+  ASSERT_GE(matrices.size(), 7);
+  // ModelSlim's own layers add the float bias, where its files hold the nearest whole step.
+  const double bias_steps = GetParam().starts_with("writers/modelslim") ? 0.5 : 0;
+  for (const auto& [name, probe] : read_probes(folder)) {
+    const Matrix& matrix = matrices.at(name);
+    expect_output(matrix, probe, {0, matrix.outputs}, bias_steps);
+    expect_output(matrix, probe, {matrix.outputs / 2 | 1, matrix.outputs - 1}, bias_steps);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Simulated, Fixture,
+                         ::testing::Values("quantized/modelslim", "quantized/modelslim-old",
+                                           "quantized/modelslim-moe", "quantized/modelslim-c8",
+                                           "quantized/compressed-tensors", "quantized/fp8-moe"));
+
+INSTANTIATE_TEST_SUITE_P(RealWriters, Fixture,
+                         ::testing::Values("writers/modelslim", "writers/modelslim-old-w8a8",
+                                           "writers/modelslim-old-w8a8-dynamic",
+                                           "writers/modelslim-old-w8a16",
+                                           "writers/modelslim-old-w8a16-groups", "writers/modelslim-old-w4a8",
+                                           "writers/modelslim-old-w4a8-packed",
+                                           "writers/compressed-tensors"));
+
+TEST(DummyWeights, HaveTheSchemesThatTheConfigAndDescriptionName) {
+  for (const char* name : {"modelslim", "modelslim-old", "modelslim-moe", "compressed-tensors", "fp8-moe"}) {
+    const fs::path folder = fixture("quantized") / name;
+    const Checkpoint checkpoint = open_checkpoint(folder);
+    const auto dummy = dummy_weights(checkpoint);
+    const auto made_up = ask_for_all(*dummy, folder);
+    for (const auto& [layer, stored] : ask_for_all(*open_weights(checkpoint), folder)) {
+      const Matrix& matrix = made_up.at(layer);
+      EXPECT_EQ(matrix.scheme, stored.scheme) << name << ": " << layer;
+      EXPECT_EQ(matrix.format.element, stored.format.element) << name << ": " << layer;
+      EXPECT_EQ(matrix.format.input.kind, stored.format.input.kind) << name << ": " << layer;
+    }
+    for (const char* layer : {"lm_head", "model.embed_tokens", "model.layers.0.mlp.gate"}) {
+      EXPECT_FALSE(dummy->matrix(layer, {4, 4}).format.has_scales()) << name << ": " << layer;
+    }
+    EXPECT_THAT(dummy->problems(), IsEmpty());
+  }
+}
+
+const std::string q_proj = "model.layers.0.self_attn.q_proj";
+const std::string k_proj = "model.layers.0.self_attn.k_proj";
+const std::string up_proj = "model.layers.0.mlp.up_proj";
+const std::string down_proj = "model.layers.0.mlp.down_proj";
+
+// A fixture of one weight file, to be changed.
+class Altered {
+ public:
+  explicit Altered(const std::string& name = "modelslim-c8",
+                   std::string file = "quant_model_weights.safetensors")
+      : file_(std::move(file)) {
+    dir.copy_fixture("quantized/" + name);
+    tensors = load_tensors(dir.path() / file_);
+  }
+
+  void describe(const std::string& old_text, const std::string& new_text) const {
+    replace_in_file(dir.path() / "quant_model_description.json", old_text, new_text);
+  }
+
+  void configure(const std::string& old_text, const std::string& new_text) const {
+    replace_in_file(dir.path() / "config.json", old_text, new_text);
+  }
+
+  std::unique_ptr<Weights> open() const {
+    dir.write(file_, safetensors_bytes(tensors));
+    return open_weights(open_checkpoint(dir.path()));
+  }
+
+  std::vector<std::string> problems() const {
+    const auto weights = open();
+    ask_for_all(*weights, dir.path());
+    return weights->problems();
+  }
+
+  TempDir dir;
+  RawTensors tensors;
+
+ private:
+  std::string file_;
+};
+
+RawTensor scalar(float value) { return raw_tensor<float>(DType::f32, {1}, {value}); }
+
+TEST(ModelSlim, ListsEveryProblemByLayer) {
+  Altered model;
+  model.describe(q_proj + R"(.weight": "W8A8")", q_proj + R"(.weight": "W8A8SC")");
+  model.describe(down_proj + ".weight\"", "elsewhere.weight\"");
+  model.describe(k_proj + ".deq_scale\"", "elsewhere.deq_scale\"");
+  model.tensors.erase(k_proj + ".quant_bias");
+  model.tensors[k_proj + ".input_scale"] = scalar(0);
+  model.tensors[k_proj + ".input_offset"] = scalar(NAN);
+  model.tensors[up_proj + ".weight_offset"] = counting({90, 1});
+  model.tensors[up_proj + ".weight_scale"] = counting({89, 1});
+  model.tensors[up_proj + ".weight"] = counting({90, 54});
+  model.tensors["model.layers.0.self_attn.o_proj.heads_rotation"] = counting({4, 4});
+  model.tensors["model.layers.0.mlp.gate_proj.div.mul_scale"] = counting({54});
+  EXPECT_THAT(model.problems(),
+              UnorderedElementsAre(
+                  says(q_proj, "unsupported type W8A8SC"), says(down_proj, "missing from the quantisation"),
+                  says(k_proj + ".deq_scale is missing from the quantisation"),
+                  says(k_proj + ".quant_bias is missing from quant_model_weights"),
+                  says(k_proj + ".input_scale is 0"), says(k_proj + ".input_offset is nan"),
+                  says(up_proj + ".weight_offset is not all zero"),
+                  says(up_proj + ".weight_scale", "[89, 1]"), says(up_proj + ".weight ", "F32", "I8"),
+                  says("o_proj", "online rotation"), says("gate_proj", "smoothing")));
+}
+
+TEST(ModelSlim, RefusesSettingsThatChangeAttention) {
+  const Altered model;
+  model.describe(R"("kv_quant_type": "C8")",
+                 R"("fa_quant_type": "FAKQuant", "model.layers.0.self_attn.quant_type": "FP8_DYNAMIC")");
+  EXPECT_THAT(model.problems(), ElementsAre(says("FAKQuant"), says("layers.0.self_attn", "FP8_DYNAMIC")));
+}
+
+TEST(ModelSlim, SaysInOneLineThatTheDescriptionIsMissingOrBroken) {
+  const Altered model;
+  const fs::path description = model.dir.write("quant_model_description.json", "{");
+  EXPECT_THAT(model.problems(), ElementsAre(says("quant_model_description.json", "not valid JSON")));
+  fs::remove(description);
+  EXPECT_THAT(model.problems(), ElementsAre(says("no quant_model_description.json")));
+}
+
+TEST(ModelSlim, OutranksWhatIsLeftOfTheOriginalCheckpoint) {
+  const Altered model;
+  model.configure("{", R"({"quantization_config": {"quant_method": "fp8"},)");
+  model.dir.write("model.safetensors.index.json", R"({"weight_map": {"a": "model-1.safetensors"}})");
+  EXPECT_THAT(model.problems(), IsEmpty());
+}
+
+TEST(ModelSlim, LoadsFloatLayersThatTheDescriptionLeavesOut) {
+  Altered model;
+  model.tensors["model.layers.2.eh_proj.weight"] = counting({2, 4});
+  const auto weights = model.open();
+  ask_for_all(*weights, model.dir.path());
+  EXPECT_EQ(weights->matrix("model.layers.2.eh_proj", {2, 4}).scheme, "F32");
+  EXPECT_EQ(weights->matrix("lm_head", {101, 54}).scheme, "BF16");
+  EXPECT_THAT(weights->problems(), IsEmpty());
+  weights->matrix("model.layers.2.absent", {2, 4});
+  EXPECT_THAT(weights->problems(), ElementsAre(says("model.layers.2.absent.weight is missing")));
+}
+
+TEST(ModelSlim, GivesStaticLayersWithOtherInputScalesOtherFormats) {
+  Altered model;
+  EXPECT_EQ(model.open()->matrix(q_proj, {56, 54}).format, model.open()->matrix(k_proj, {28, 54}).format);
+  model.tensors[k_proj + ".input_scale"] = scalar(0.5);
+  EXPECT_NE(model.open()->matrix(q_proj, {56, 54}).format, model.open()->matrix(k_proj, {28, 54}).format);
+}
+
+TEST(ModelSlim, GivesTheCachesScalesForEachChannel) {
+  Altered model;
+  model.tensors[k_proj + ".kv_cache_scale"] = scalar(0.25);
+  model.tensors[k_proj + ".kv_cache_offset"] = counting({28});
+  const auto cache = model.open()->cache_quantization(k_proj, 28);
+  ASSERT_TRUE(cache);
+  EXPECT_THAT(cache->scale.read(), AllOf(SizeIs(28), Each(0.25)));
+  EXPECT_EQ(cache->offset.read().at(27), 27);
+
+  model.tensors[k_proj + ".kv_cache_scale"] = counting({28});
+  EXPECT_THAT(model.problems(), ElementsAre(says("kv_cache_scale", "not positive")));
+  model.describe(R"("kv_cache_type": "C8")", R"("kv_cache_type": null)");
+  model.describe(R"("kv_quant_type": "C8")", R"("kv_quant_type": null)");
+  EXPECT_THAT(model.problems(), AllOf(SizeIs(4), Each(says("kv_cache_", "no place"))));
+}
+
+TEST(ModelSlim, RefusesAnInt4ThatNeedsMoreBits) {
+  Altered model("modelslim-old", "quant_model_weight_w8a8.safetensors");
+  model.tensors.at("model.layers.1.self_attn.o_proj.weight").bytes[3] = 8;
+  const Matrix matrix = model.open()->matrix("model.layers.1.self_attn.o_proj", {54, 54});
+  const auto read = [&] { matrix.read({0, 1}); };
+  EXPECT_THAT(read, fails_with("o_proj.weight", "outside -8 to 7"));
+}
+
+TEST(CompressedTensors, RefusesWhatIsNotInt8W8A8ByLayer) {
+  Altered model("compressed-tensors", "model.safetensors");
+  model.tensors[q_proj + ".weight_zero_point"] = raw_tensor<int8_t>(DType::i8, {2}, {0, 1});
+  model.tensors.erase(k_proj + ".input_zero_point");
+  model.configure(R"("kv_cache_scheme": null)", R"("kv_cache_scheme": {"num_bits": 8})");
+  model.configure(R"("num_bits": 8,)", R"("num_bits": 4,)");
+  const std::vector<std::string> problems = model.problems();
+  EXPECT_THAT(
+      problems,
+      ::testing::IsSupersetOf<::testing::Matcher<std::string>>(
+          {HasSubstr("kv_cache_scheme"), HasSubstr(q_proj + ".weight_zero_point is not all zero"),
+           HasSubstr(k_proj + ".input_zero_point is missing"), HasSubstr(down_proj + " has int4 weights")}));
+  EXPECT_THAT(problems, SizeIs(3 + 7));  // seven layers are in the first group
+}
+
+TEST(CompressedTensors, NamesAnInvalidPattern) {
+  const Altered model("compressed-tensors", "model.safetensors");
+  model.configure("\"lm_head\"", "\"re:(\"");
+  EXPECT_THAT(model.problems(), ElementsAre(says("quantization_config.ignore", "invalid pattern (")));
+}
+
+TEST(BlockFp8, NeedsTheScalesOfEachFp8Weight) {
+  Altered model("fp8-moe", "model.safetensors");
+  model.tensors.erase(q_proj + ".weight_scale_inv");
+  model.tensors[k_proj + ".weight_scale_inv"] = counting({1, 1});
+  EXPECT_THAT(model.problems(), ElementsAre(says(k_proj + ".weight_scale_inv", "[1, 2]"),
+                                            says(q_proj + ".weight_scale_inv is missing")));
+}
+
+TEST(Quantization, RefusesAnotherMethodInOneLine) {
+  const Altered model("fp8-moe", "model.safetensors");
+  model.configure("weight_block_size", "other_key");
+  EXPECT_THAT(model.problems(), ElementsAre(says("weight_block_size", "in blocks")));
+  model.configure("\"fp8\"", "\"awq\"");
+  EXPECT_THAT(model.problems(), ElementsAre(says("quant_method", "awq", "compressed-tensors")));
+}
+
+}  // namespace
+}  // namespace moraine::testing
