@@ -1,0 +1,57 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "device/cpu/cpu_device.h"
+#include "device/cpu/random_graphs.h"
+#include "graph/passes.h"
+
+namespace {
+std::atomic<int64_t> num_allocations = 0;
+}
+
+void* operator new(size_t bytes) {
+  ++num_allocations;
+  return std::malloc(bytes);
+}
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return operator new(bytes); }
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace moraine::testing {
+namespace {
+
+TEST(Replay, AllocatesNothing) {
+  Random random(1);
+  const MatrixFormat int8{.element = Element::int8, .input = {InputQuantization::Kind::per_token}};
+  GraphBuilder builder;
+  const auto matrix = [&](int outputs, int inputs) {
+    return builder.add_matrix(random.matrix(outputs, inputs, int8));
+  };
+  const CacheId cache = builder.add_cache({2, 8});
+  const Value qkv = builder.norm(builder.embed(matrix(9, 48)), {random.vector(48)});
+  const Value x =
+      builder.attention(builder.rope_cache(qkv, builder.rope_angles({random.floats(4)}), {cache}), {cache});
+  const Value routes = builder.route(builder.linear(x, matrix(3, 16)), {.top_k = 2});
+  const Value copies = builder.grouped_linear(x, builder.dispatch(routes),
+                                              {matrix(200, 16), matrix(200, 16), matrix(200, 16)});
+  const Value y = builder.combine(builder.silu_mul(copies), routes);
+  Graph graph = std::move(builder).finish({y});
+  quantize_inputs(graph);
+  drop_unwanted_rows(graph);
+
+  ThreadPool pool(2);
+  const auto program = CpuDevice(pool, cpu::kernels_named("auto")).load(graph, {8, 8, 1, 16});
+  const auto plan = program->capture(4);
+  const std::vector<int> numbers = {0, 1, 2};
+  const StepSequence sequence{{0, 3}, numbers};
+
+  const int64_t before = num_allocations;
+  plan->run({numbers, numbers, numbers, {&sequence, 1}, numbers});
+  EXPECT_EQ(num_allocations, before);
+  EXPECT_GT(before, 0);
+}
+
+}  // namespace
+}  // namespace moraine::testing

@@ -1,0 +1,129 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "support/generate.h"
+#include "support/paths.h"
+
+// Same request, same bits: whatever else the engine is doing, and however it is set up.
+namespace moraine::testing {
+namespace {
+
+constexpr int kMaxLength = 192;
+
+struct Variant {
+  std::string model;
+  std::string dtype;
+  std::string quantization;
+};
+
+void PrintTo(const Variant& variant, std::ostream* out) {
+  *out << variant.model << " " << variant.quantization;
+}
+
+class SameBits : public ::testing::TestWithParam<Variant> {
+ protected:
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+  int one_of(std::initializer_list<int> values) {
+    return values.begin()[between(0, static_cast<int>(values.size()) - 1)];
+  }
+
+  // Prompts branch off a common one at any point, so that the prefix cache has something to hit.
+  std::vector<Request> make_requests(int vocab_size) {
+    std::vector<Token> trunk(150);
+    for (Token& token : trunk) token = between(0, vocab_size - 1);
+    std::vector<Request> requests(12);
+    for (Request& request : requests) {
+      request.prompt.assign(trunk.begin(), trunk.begin() + between(1, 150));
+      for (int extra = between(0, 9); extra > 0; --extra)
+        request.prompt.push_back(between(0, vocab_size - 1));
+      request.sampling = {.repetition_penalty = one_of({10, 12}) / 10.0F,
+                          .temperature = one_of({0, 7, 13}) / 10.0F,
+                          .top_k = one_of({0, 20}),
+                          .top_p = one_of({8, 10}) / 10.0F,
+                          .seed = random_()};
+      request.max_tokens = between(1, 32);
+      request.logprobs = 3;
+      if (between(0, 3) == 0) request.prompt_logprobs = 1;
+    }
+    return requests;
+  }
+
+  EngineOptions plain_options() const {
+    return {.threads = 1,
+            .dtype = GetParam().dtype,
+            .quantization = GetParam().quantization,
+            .max_model_len = kMaxLength};
+  }
+
+  EngineOptions random_options(int round) {
+    EngineOptions options = plain_options();
+    options.threads = 1 + round % 3;
+    options.max_num_seqs = one_of({3, 5, 12});
+    options.max_num_batched_tokens = one_of({7, 33, 100, 512});
+    options.block_size = one_of({3, 8, 16, 32});
+    options.num_blocks = (round % 2 == 0 ? 1 : 12) * kMaxLength / options.block_size;
+    options.enable_prefix_caching = round != 2;
+    options.enforce_eager = round == 3;
+    return options;
+  }
+
+ private:
+  std::mt19937 random_{7};
+};
+
+TEST_P(SameBits, UnderAnyLoad) {
+  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam().model));
+  const std::vector<Request> requests = make_requests(checkpoint.config.size("vocab_size"));
+  EngineOptions quiet = plain_options();
+  quiet.enable_prefix_caching = false;
+  quiet.enforce_eager = true;
+  std::vector<Output> alone(requests.size());
+  Engine baseline(checkpoint, quiet);
+  std::ranges::transform(requests, alone.begin(),
+                         [&](const Request& request) { return generate(baseline, request); });
+
+  EngineStats met;
+  for (int round = 0; round < 6; ++round) {
+    Engine engine(checkpoint, random_options(round));
+    // The first output of this one holds the engine until all the others are queued.
+    std::promise<void> all_queued;
+    engine.submit({.prompt = {1}, .max_tokens = 1}, [gate = all_queued.get_future().share()](const Output&) {
+      gate.wait();
+      return true;
+    });
+    std::vector<std::future<Output>> futures(requests.size());
+    std::ranges::transform(requests, futures.begin(),
+                           [&](const Request& request) { return start(engine, request); });
+    all_queued.set_value();
+
+    for (size_t i = 0; i < requests.size(); ++i) {
+      SCOPED_TRACE(::testing::Message() << "round " << round << ", request " << i);
+      const Output output = futures[i].get();
+      EXPECT_EQ(output.tokens, alone[i].tokens);
+      EXPECT_TRUE(output.logprobs == alone[i].logprobs);
+      EXPECT_TRUE(output.prompt_logprobs == alone[i].prompt_logprobs);
+    }
+    const EngineStats stats = engine.stats();
+    EXPECT_EQ(stats.num_used_blocks, 0);
+    met.num_preemptions += stats.num_preemptions;
+    met.num_prefix_hits += stats.num_prefix_hits;
+    met.num_eager_steps += stats.num_eager_steps;
+    met.num_steps += stats.num_steps;
+  }
+  EXPECT_GT(met.num_preemptions, 0);
+  EXPECT_GT(met.num_prefix_hits, 0);
+  EXPECT_GT(met.num_eager_steps, 0);
+  EXPECT_GT(met.num_steps, met.num_eager_steps);
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, SameBits,
+                         ::testing::Values(Variant{"models/qwen3", "auto"},
+                                           Variant{"models/qwen2", "bfloat16"},
+                                           Variant{"models/mixtral", "float32"},
+                                           Variant{"models/granite-moe", "auto"},
+                                           Variant{"models/llama", "auto", "w8a8-dynamic"},
+                                           Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"}));
+
+}  // namespace
+}  // namespace moraine::testing
