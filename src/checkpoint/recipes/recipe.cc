@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/floats.h"
-#include "checkpoint/recipes/w8a8_dynamic.h"
 
 namespace moraine {
 namespace {
@@ -16,6 +15,7 @@ struct NamedRecipe {
 
 constexpr std::array kRecipes = {
     NamedRecipe{"w8a8-dynamic", w8a8_dynamic},
+    NamedRecipe{"w4a8", w4a8},
 };
 
 template <typename T>

@@ -30,6 +30,10 @@ std::vector<Matrix> as_stored(std::vector<Matrix> parts, MatrixRole role);
 // As stored, but with fp32 weights rounded to `element`, which is bf16 or f16.
 Recipe narrowed_to(Element element);
 
+// Each quantises float layers, in a file of its own and with a line in recipe.cc.
+std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role);
+std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
+
 // The recipe of `--quantization name`, or an empty one if there is none by that name.
 Recipe find_recipe(std::string_view name);
 
