@@ -7,9 +7,16 @@ moraine_layer(device/cpu graph)
 moraine_layer(layers graph)
 moraine_layer(models layers)
 moraine_layer(engine models device_cpu)
+moraine_layer(quantize engine text)
 moraine_layer(api engine text)
 moraine_layer(server api Boost::headers PkgConfig::prometheus)
-moraine_layer(cli server CLI11::CLI11)
+moraine_layer(cli server quantize CLI11::CLI11)
+
+# Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
+    PROPERTIES COMPILE_OPTIONS -fvect-cost-model=dynamic)
+endif()
 
 add_executable(moraine main.cc)
 target_link_libraries(moraine PRIVATE cli)

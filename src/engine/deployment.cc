@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/machine.h"
+#include "graph/passes.h"
 
 namespace moraine {
 namespace {
@@ -142,6 +144,22 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options) {
                     options.quantization, fmt::join(recipe_names(), ", ")));
   }
   return model;
+}
+
+Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options) {
+  Model model = open_model(checkpoint, options);
+  model.require_no_problems(checkpoint.name);
+  quantize_inputs(model.graph);
+  drop_unwanted_rows(model.graph);
+  return model;
+}
+
+int thread_count(const EngineOptions& options) {
+  constexpr int kMaxThreads = 1024;
+  const int threads = options.threads ? *options.threads : usable_cores();
+  if (threads < 1 || threads > kMaxThreads)
+    throw Error("--threads is {}, but must be from 1 to {}", threads, kMaxThreads);
+  return threads;
 }
 
 // fp16 has three more bits than bf16, and keys and values have no use for the range.

@@ -14,6 +14,11 @@ namespace moraine {
 // The model with the weights and the recipe that the options ask for. Its problems are not thrown.
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options);
 
+// The same, ready for a device, or an Error with its problems.
+Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options);
+
+int thread_count(const EngineOptions& options);
+
 Element cache_element(const Model& model, const EngineOptions& options);
 
 struct Deployment {

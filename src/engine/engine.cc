@@ -11,30 +11,8 @@
 #include "engine/deployment.h"
 #include "engine/runner.h"
 #include "engine/step_sampler.h"
-#include "graph/passes.h"
 
 namespace moraine {
-namespace {
-
-constexpr int kMaxThreads = 1024;
-
-int thread_count(const EngineOptions& options) {
-  const int threads = options.threads ? *options.threads : usable_cores();
-  if (threads < 1 || threads > kMaxThreads)
-    throw Error("--threads is {}, but must be from 1 to {}", threads, kMaxThreads);
-  return threads;
-}
-
-Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options) {
-  Model model = open_model(checkpoint, options);
-  model.require_no_problems(checkpoint.name);
-  quantize_inputs(model.graph);
-  drop_unwanted_rows(model.graph);
-  return model;
-}
-
-}  // namespace
-
 // The step loop and everything that only its thread touches, behind a mailbox.
 class Engine::Loop {
  public:

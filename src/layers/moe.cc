@@ -14,29 +14,43 @@ struct Experts {
   std::vector<std::vector<Matrix>> down;
 };
 
-// All experts in two tensors, each expert's gate rows before its up rows.
-Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down, const MoeSpec& spec,
-                     int width) {
+// Of an expert that is stored by itself.
+struct ExpertNames {
+  std::string_view gate, up, down;
+};
+
+constexpr ExpertNames kProjections = {"gate_proj", "up_proj", "down_proj"};
+constexpr ExpertNames kNumbered = {"w1", "w3", "w2"};
+
+// All experts in two tensors, each expert's gate rows before its up rows. The matrices get the `names` that
+// they have in quantised checkpoints, which never stack them.
+Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down, ExpertNames names,
+                     const MoeSpec& spec, int width) {
   const int size = spec.intermediate_size;
   Experts experts;
   for (int e = 0; e < spec.num_experts; ++e) {
-    experts.gate_up.push_back(
-        {scope.weights.stacked_matrix(scope.name(gate_up), e, spec.num_experts, {2 * size, width})});
-    experts.down.push_back(
-        {scope.weights.stacked_matrix(scope.name(down), e, spec.num_experts, {width, size})});
+    const auto named = [expert = scope / "experts" / e](std::string_view name, Matrix matrix) {
+      matrix.name = expert.name(name);
+      return matrix;
+    };
+    const Matrix both =
+        scope.weights.stacked_matrix(scope.name(gate_up), e, spec.num_experts, {2 * size, width});
+    experts.gate_up.push_back({named(names.gate, slice_outputs(both, {0, size})),
+                               named(names.up, slice_outputs(both, {size, 2 * size}))});
+    experts.down.push_back({named(
+        names.down, scope.weights.stacked_matrix(scope.name(down), e, spec.num_experts, {width, size}))});
   }
   return experts;
 }
 
-Experts read_one_by_one(const Scope& scope, std::string_view gate, std::string_view up, std::string_view down,
-                        const MoeSpec& spec, int width) {
+Experts read_one_by_one(const Scope& scope, ExpertNames names, const MoeSpec& spec, int width) {
   const int size = spec.intermediate_size;
   Experts experts;
   for (int e = 0; e < spec.num_experts; ++e) {
     const Scope expert = scope / "experts" / e;
-    experts.gate_up.push_back({scope.weights.matrix(expert.name(gate), {size, width}),
-                               scope.weights.matrix(expert.name(up), {size, width})});
-    experts.down.push_back({scope.weights.matrix(expert.name(down), {width, size})});
+    experts.gate_up.push_back({scope.weights.matrix(expert.name(names.gate), {size, width}),
+                               scope.weights.matrix(expert.name(names.up), {size, width})});
+    experts.down.push_back({scope.weights.matrix(expert.name(names.down), {width, size})});
   }
   return experts;
 }
@@ -44,15 +58,15 @@ Experts read_one_by_one(const Scope& scope, std::string_view gate, std::string_v
 // The names depend on who wrote the checkpoint as much as on its family.
 Experts read_experts(const Scope& scope, const MoeSpec& spec, int width) {
   if (scope.contains("experts.gate_up_proj") || scope.contains("experts.down_proj")) {
-    return read_stacked(scope, "experts.gate_up_proj", "experts.down_proj", spec, width);
+    return read_stacked(scope, "experts.gate_up_proj", "experts.down_proj", kProjections, spec, width);
   }
   if (scope.contains("input_linear.weight") || scope.contains("output_linear.weight")) {
-    return read_stacked(scope, "input_linear.weight", "output_linear.weight", spec, width);
+    return read_stacked(scope, "input_linear.weight", "output_linear.weight", kNumbered, spec, width);
   }
   if (scope.contains("experts.0.w1.weight") || scope.contains("experts.0.w2.weight")) {
-    return read_one_by_one(scope, "w1", "w3", "w2", spec, width);
+    return read_one_by_one(scope, kNumbered, spec, width);
   }
-  return read_one_by_one(scope, "gate_proj", "up_proj", "down_proj", spec, width);
+  return read_one_by_one(scope, kProjections, spec, width);
 }
 
 }  // namespace

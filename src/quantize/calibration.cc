@@ -1,0 +1,184 @@
+#include "quantize/calibration.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "graph/producer.h"
+#include "quantize/sequence_steps.h"
+
+namespace moraine {
+namespace {
+
+constexpr size_t kNumTextWindows = 16;
+constexpr size_t kNumRandomWindows = 4;
+
+Value residual_at(const Node& norm) { return norm.outputs.size() > 1 ? norm.outputs[1] : norm.inputs[0]; }
+
+// The ops from one norm to the next, as a graph of their own. It takes the residual stream as its input, and
+// its results are the observed values and then the new stream.
+class Section {
+ public:
+  // The section without an `opening` norm starts from the tokens.
+  Section(const Graph& whole, std::optional<int> opening, int closing) : whole_(whole) {
+    if (opening) {
+      const Node& norm = whole.nodes[*opening];
+      append({op::Input{}, {}, {residual_at(norm)}});
+      append({norm.op, {residual_at(norm)}, {norm.outputs[0]}});
+    }
+    for (int node = opening ? *opening + 1 : 0; node <= closing; ++node) append(whole.nodes[node]);
+    for (const auto& [value, layer] : observed_) graph_.results.push_back(own(value));
+    graph_.results.push_back(own(residual_at(whole.nodes[closing])));
+  }
+
+  const Graph& graph() const { return graph_; }
+
+  // Values of the whole graph, each with the name of a layer that reads it.
+  const std::map<Value, std::string>& observed() const { return observed_; }
+
+ private:
+  void append(Node node) {
+    const std::vector<MatrixId> matrices = matrices_multiplied(node);
+    if (!matrices.empty() && !is_inside_experts(node)) {
+      observed_.try_emplace(node.inputs[0], whole_.matrices[matrices[0]].name);
+    }
+    for (Value& input : node.inputs) input = own(input);
+    for (Value& output : node.outputs) output = values_[output] = graph_.add_value(whole_.type(output));
+    std::visit([this](auto& op) { adopt_state(op); }, node.op);
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  // Past their first layer, experts have channels of their own, which few tokens may reach.
+  bool is_inside_experts(const Node& node) const {
+    return std::holds_alternative<op::GroupedLinear>(node.op) &&
+           !std::holds_alternative<op::AddNorm>(whole_.nodes[producer_of(whole_, node.inputs[0])].op);
+  }
+
+  // What is made once for all layers, such as the rotary angles, is made again.
+  Value own(Value value) {
+    if (!values_.contains(value)) append(whole_.nodes[producer_of(whole_, value)]);
+    return values_.at(value);
+  }
+
+  template <typename AnyOp>
+  void adopt_state(AnyOp& op) {
+    const auto adopt = [this](MatrixId& id) {
+      graph_.matrices.push_back(whole_.matrices[id]);
+      id = static_cast<MatrixId>(graph_.matrices.size()) - 1;
+    };
+    if constexpr (requires { op.table; }) adopt(op.table);
+    if constexpr (requires { op.matrix; }) adopt(op.matrix);
+    if constexpr (requires { op.matrices; }) std::ranges::for_each(op.matrices, adopt);
+    if constexpr (requires { op.cache; }) {
+      const auto [entry, is_new] = caches_.try_emplace(op.cache, graph_.caches.size());
+      if (is_new) graph_.caches.push_back(whole_.caches[op.cache]);
+      op.cache = entry->second;
+    }
+  }
+
+  const Graph& whole_;
+  Graph graph_;
+  std::map<Value, Value> values_;
+  std::map<CacheId, CacheId> caches_;
+  std::map<Value, std::string> observed_;
+};
+
+void observe(std::span<const float> row, float share, ChannelStatistics& channels) {
+  for (auto* column : {&channels.lowest, &channels.highest, &channels.mean_square})
+    column->resize(row.size());
+  for (size_t k = 0; k < row.size(); ++k) {
+    channels.lowest[k] = std::min(channels.lowest[k], row[k]);
+    channels.highest[k] = std::max(channels.highest[k], row[k]);
+    channels.mean_square[k] += row[k] * row[k] * share;
+  }
+}
+
+// Takes every window through a model, one section after another.
+class Observer {
+ public:
+  Observer(const Windows& windows, Device& device)
+      : windows_(windows),
+        device_(device),
+        steps_(longest(windows), longest(windows)),
+        streams_(windows.size()) {
+    for (const std::vector<Token>& window : windows) num_tokens_ += static_cast<int>(window.size());
+  }
+
+  void run(const Section& section, const std::function<void()>& on_step) {
+    const std::unique_ptr<Program> program = device_.load(section.graph(), steps_.capacity(Element::f32));
+    for (size_t window = 0; window < windows_.size(); ++window) {
+      on_step();
+      Step step = steps_.step(windows_[window], {0, static_cast<int>(windows_[window].size())});
+      step.input = streams_[window];
+      take(section, program->eager().run(step), step.num_rows(Rows::tokens), streams_[window]);
+    }
+    for (const auto& [value, layer] : section.observed()) {
+      if (!std::ranges::all_of(statistics_[value].mean_square, [](float x) { return std::isfinite(x); })) {
+        throw Error("the inputs of {} are not finite: a weight before it is damaged; get the model again",
+                    layer);
+      }
+    }
+  }
+
+  const Statistics& statistics() const { return statistics_; }
+
+ private:
+  void take(const Section& section, std::span<const ResultRows> results, int num_rows,
+            std::vector<float>& stream) {
+    const ResultRows* result = results.data();
+    for (const auto& [value, layer] : section.observed()) {
+      for (int row = 0; row < num_rows; ++row)
+        observe((*result)[row], 1.0F / num_tokens_, statistics_[value]);
+      ++result;
+    }
+    stream.clear();
+    for (int row = 0; row < num_rows; ++row)
+      stream.insert(stream.end(), (*result)[row].begin(), (*result)[row].end());
+  }
+
+  const Windows& windows_;
+  Device& device_;
+  SequenceSteps steps_;
+  int num_tokens_ = 0;
+  std::vector<std::vector<float>> streams_;  // the residual stream of each window, [tokens, hidden]
+  Statistics statistics_;
+};
+
+}  // namespace
+
+Statistics observe_inputs(const Graph& graph, const Windows& windows, Device& device,
+                          const std::function<void()>& on_step) {
+  const auto is_norm = [](const Node& node) { return std::holds_alternative<op::AddNorm>(node.op); };
+  Progress progress("calibrating", std::ranges::count_if(graph.nodes, is_norm));
+  Observer observer(windows, device);
+  std::optional<int> opening;
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    if (!is_norm(graph.nodes[node])) continue;
+    observer.run(Section(graph, opening, node), on_step);
+    opening = node;
+    progress.advance();
+  }
+  return observer.statistics();
+}
+
+Windows sample_windows(Windows text) {
+  const size_t count = std::min(text.size(), kNumTextWindows);
+  Windows sample;
+  for (size_t i = 0; i < count; ++i) sample.push_back(std::move(text[i * text.size() / count]));
+  return sample;
+}
+
+// A token's chance falls as one over its id, much as in real text.
+Windows random_windows(int vocab_size) {
+  std::mt19937 random;
+  Windows windows(kNumRandomWindows, std::vector<Token>(kCalibrationLength));
+  for (std::vector<Token>& window : windows) {
+    for (Token& token : window)
+      token = static_cast<Token>(std::pow(vocab_size, random() * 0x1p-32)) % vocab_size;
+  }
+  return windows;
+}
+
+}  // namespace moraine

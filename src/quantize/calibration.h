@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "graph/device.h"
+#include "quantize/windows.h"
+
+namespace moraine {
+
+inline constexpr int kCalibrationLength = 512;
+
+// What went through each channel of an activation. The range always includes zero.
+struct ChannelStatistics {
+  std::vector<float> lowest;
+  std::vector<float> highest;
+  std::vector<float> mean_square;
+};
+
+using Statistics = std::map<Value, ChannelStatistics>;
+
+// Runs a float graph up to its last norm, and observes the inputs of its matrices, except within experts.
+// Only the weights between two norms are in memory at once. `on_step` may throw to stop the work.
+Statistics observe_inputs(const Graph& graph, const Windows& windows, Device& device,
+                          const std::function<void()>& on_step);
+
+// As many windows as calibration needs, spread evenly over a text.
+Windows sample_windows(Windows text);
+
+// For want of a text. Which channels are large depends little on what a model reads.
+Windows random_windows(int vocab_size);
+
+}  // namespace moraine

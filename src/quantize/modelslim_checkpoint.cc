@@ -1,0 +1,165 @@
+#include "quantize/modelslim_checkpoint.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/vectors.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/recipes/rounding.h"
+#include "device/cpu/cpu_device.h"
+#include "models/model.h"
+#include "quantize/modelslim_layer.h"
+#include "quantize/new_folder.h"
+#include "quantize/smoothing.h"
+
+namespace moraine {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kWeightsPerPiece = 1 << 20;
+
+// A model in which each matrix is one stored layer, and the roles of those.
+Model build_unfused(const Checkpoint& source, Roles& roles) {
+  const std::unique_ptr<Weights> weights = open_weights(source);
+  Model model = build_model(source.config, *weights, [&](std::vector<Matrix> parts, MatrixRole role) {
+    for (const Matrix& part : parts) {
+      if (part.format.has_scales()) {
+        throw Error("{} is quantised already ({} is {}); start from the float model", source.name, part.name,
+                    part.scheme);
+      }
+      roles[part.name] = role;
+    }
+    return parts;
+  });
+  model.require_no_problems(source.name);
+  return model;
+}
+
+// The configs, tokenizer, templates and licence.
+void copy_other_files(const fs::path& from, const fs::path& to) {
+  constexpr auto kEndings = std::to_array<std::string_view>(
+      {".json", ".jinja", ".model", ".txt", "LICENSE", "NOTICE", "_templates"});
+  for (const std::string& name : list_folder(from)) {
+    const bool is_wanted =
+        std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
+    if (!is_wanted || is_weight_file(name) || find_description({name})) continue;
+    std::error_code failure;
+    fs::copy(from / name, to / name, failure);
+    if (failure) throw Error("cannot copy {}: {}", (from / name).string(), failure.message());
+  }
+}
+
+std::vector<ModelSlimLayer> layers_of(const Graph& graph, const Roles& roles,
+                                      std::span<const LayerType> types, const Statistics& statistics,
+                                      const Config& config) {
+  const bool runs_in_bf16 = config.get("dtype", config.get<std::string>("torch_dtype", "")) == "bfloat16";
+  std::vector<ModelSlimLayer> layers;
+  for (const Matrix& matrix : graph.matrices) {
+    layers.push_back({.matrix = &matrix,
+                      .type = types[layers.size()],
+                      .role = roles.at(matrix.name),
+                      .runs_in_bf16 = runs_in_bf16});
+  }
+  for (const Node& node : graph.nodes) {
+    for (const MatrixId id : matrices_multiplied(node)) {
+      if (statistics.contains(node.inputs[0])) layers[id].inputs = &statistics.at(node.inputs[0]);
+    }
+  }
+  return layers;
+}
+
+std::vector<TensorPiece> norm_tensors(const Graph& graph) {
+  std::vector<TensorPiece> tensors;
+  const auto add = [&](const std::optional<Norm>& norm) {
+    if (!norm) return;
+    for (const std::optional<Vector>& vector : {std::optional(norm->gain), norm->bias}) {
+      if (vector) tensors.push_back({vector->name, DType::f32, {vector->size}, 0, to_bytes(vector->read())});
+    }
+  };
+  for (const Node& node : graph.nodes) {
+    if (const auto* add_norm = std::get_if<op::AddNorm>(&node.op)) add(add_norm->norm);
+    if (const auto* rope = std::get_if<op::RopeCache>(&node.op)) {
+      add(rope->query_norm);
+      add(rope->key_norm);
+    }
+  }
+  return tensors;
+}
+
+// Writes the description. Returns a piece of every tensor that it lists: the norms, and each layer's first
+// rows.
+std::vector<TensorPiece> describe(const fs::path& folder, const Graph& graph,
+                                  std::span<const ModelSlimLayer> layers, LayerType scheme) {
+  // vllm-ascend looks the head up even where it is tied to the embedding and has no tensor.
+  nlohmann::json description = {{"version", "1.0.0"},
+                                {"model_quant_type", type_name(scheme)},
+                                {"group_size", scheme == LayerType::w4a8_dynamic ? kInt4GroupSize : 0},
+                                {"lm_head.weight", "FLOAT"}};
+  std::vector<TensorPiece> tensors = norm_tensors(graph);
+  for (const TensorPiece& tensor : tensors) description[tensor.name] = "FLOAT";
+  for (const ModelSlimLayer& layer : layers) {
+    for (TensorPiece& piece : layer.encode({0, std::min(2, layer.matrix->outputs)})) {
+      description[piece.name] = piece.name.ends_with(".bias") ? "FLOAT" : type_name(layer.type);
+      tensors.push_back(std::move(piece));
+    }
+  }
+  write_text(folder / "quant_model_description.json", description.dump(2) + "\n");
+  return tensors;
+}
+
+void write_layers(const TensorWriter& writer, std::span<const ModelSlimLayer> layers,
+                  const std::function<void()>& on_step, ThreadPool& pool) {
+  std::vector<std::pair<const ModelSlimLayer*, Range>> tasks;
+  for (const ModelSlimLayer& layer : layers) {
+    const int outputs = layer.matrix->outputs;
+    const int step = round_up(ceil_div(kWeightsPerPiece, layer.matrix->inputs), 2);
+    for (int first = 0; first < outputs; first += step)
+      tasks.emplace_back(&layer, Range{first, std::min(first + step, outputs)});
+  }
+  Progress progress("writing", std::ssize(tasks));
+  pool.for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {
+    on_step();
+    const auto [layer, outputs] = tasks[index];
+    for (const TensorPiece& piece : layer->encode(outputs)) writer.write(piece);
+    progress.advance();
+  });
+}
+
+}  // namespace
+
+void write_modelslim(const Checkpoint& source, const fs::path& destination, const QuantizeOptions& options,
+                     ThreadPool& pool) {
+  Roles roles;
+  Model model = build_unfused(source, roles);
+  Graph& graph = model.graph;
+  const std::vector<LayerType> types = choose_types(graph, roles, options.scheme);
+  const Windows windows = options.text ? sample_windows(*options.text) : random_windows(model.vocab_size);
+  require_in_vocabulary(windows, model.vocab_size);
+
+  NewFolder folder(destination);
+  copy_other_files(source.folder, folder.path());
+
+  CpuDevice device(pool, cpu::kernels_named("auto"));
+  Statistics statistics = observe_inputs(graph, windows, device, options.on_step);
+  smooth(graph, types, statistics);
+
+  const std::vector<ModelSlimLayer> layers = layers_of(graph, roles, types, statistics, source.config);
+  const std::vector<TensorPiece> openings = describe(folder.path(), graph, layers, options.scheme);
+  const TensorWriter writer(folder.path(), "quant_model_weights", openings, options.max_shard_bytes);
+  for (const TensorPiece& piece : openings) writer.write(piece);
+  write_layers(writer, layers, options.on_step, pool);
+
+  // A weight that the model has and this writer does not know must not go missing in silence.
+  const Checkpoint written = open_checkpoint(folder.path());
+  build_model(written.config, *open_weights(written)).require_no_problems("the quantised model");
+  options.on_step();
+  folder.publish();
+  log_info("Wrote {}: {} of weights", destination.string(), format_bytes(writer.total_bytes()));
+}
+
+}  // namespace moraine

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "base/thread_pool.h"
+#include "checkpoint/checkpoint.h"
+#include "quantize/layer_types.h"
+#include "quantize/windows.h"
+
+namespace moraine {
+
+struct QuantizeOptions {
+  LayerType scheme = LayerType::w8a8_dynamic;
+  std::optional<Windows> text;  // to calibrate on; static W8A8 is of little use without
+  int64_t max_shard_bytes = 4'000'000'000;
+
+  // Called often, from any thread. Throwing stops the work.
+  std::function<void()> on_step = [] {};
+};
+
+// Writes a float checkpoint to a new folder as a ModelSlim one. On any failure nothing is left.
+void write_modelslim(const Checkpoint& source, const std::filesystem::path& destination,
+                     const QuantizeOptions& options, ThreadPool& pool);
+
+}  // namespace moraine

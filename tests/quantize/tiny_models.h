@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "graph/graph.h"
+#include "quantize/windows.h"
+
+namespace moraine::testing {
+
+// The folders under fixtures/models.
+std::vector<std::string> tiny_model_names();
+
+Checkpoint tiny_checkpoint(const std::string& name);
+
+// A Llama of 14 layers, with biases, whose sizes suit 4 bits. A few channels of every activation are
+// `outlier` times the rest, and the weights that read them as much smaller, so it does not change the logits.
+void write_llama(const std::filesystem::path& folder, float outlier = 1);
+
+Windows random_text(int vocab_size, int num_windows, int length, int seed);
+
+// Each of a graph's results, as [tokens * width], by the reference device.
+std::vector<std::vector<float>> run_reference(Graph graph, const std::vector<Token>& tokens);
+
+// The mean square of the difference, over that of `expected`.
+double relative_error(const std::vector<float>& actual, const std::vector<float>& expected);
+
+}  // namespace moraine::testing
