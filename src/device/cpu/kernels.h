@@ -51,7 +51,7 @@ struct NormWeights {
 // Everything that is compiled once for each instruction set. An output may be the same row as an input.
 struct Kernels {
   std::string_view name;
-  WordPlanes word_planes;
+  WordFormat word_format;
 
   void (*multiply)(const Product& product);
   void (*attend)(const AttentionTile& tile);

@@ -59,6 +59,17 @@ void pack_values(const PanelLayout& layout, const std::byte* values, int count, 
   }
 }
 
+// Inputs 0 and 2 of a word lie in its low bytes, and 1 and 3 in its high ones.
+uint32_t cross_terms(const PanelLayout& layout, const std::byte* lines, int column) {
+  if (!layout.adds_cross_terms) return 0;
+  uint32_t sum = 0;
+  for (int line = 0; line < layout.lines_per_group; ++line) {
+    const auto* word = reinterpret_cast<const uint8_t*>(lines) + line * kLineBytes + column * 4;
+    sum += word[0] * word[1] + word[2] * word[3];
+  }
+  return sum;
+}
+
 template <typename T>
 void unpack_column(const std::byte* lines, int column, std::span<float> weights) {
   const auto* values = reinterpret_cast<const T*>(lines) + column;
@@ -90,7 +101,7 @@ void unpack_values(const PanelLayout& layout, const std::byte* lines, int column
 
 }  // namespace
 
-PanelLayout::PanelLayout(const Matrix& matrix, WordPlanes word_planes)
+PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
     : format(matrix.format),
       inputs(matrix.inputs),
       num_panels(ceil_div(matrix.outputs, kPanelWidth)),
@@ -101,8 +112,11 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordPlanes word_planes)
   int64_t value_bytes = int64_t{group_size} * kPanelWidth * element_bytes(format.element);
   if (is_integer()) {
     const bool nibbles = format.element == Element::int4;
+    has_first_sums = !nibbles || format.input.kind == InputQuantization::Kind::fixed;
+    adds_cross_terms = !nibbles && word_format.adds_cross_terms;
+    values_offset += has_first_sums ? kLineBytes : 0;
     fields_per_word = nibbles ? 8 : 4;
-    planes = nibbles ? word_planes.of_nibbles : word_planes.of_bytes;
+    planes = nibbles ? word_format.nibble_planes : word_format.byte_planes;
     lines_per_group = round_up(ceil_div(group_size, fields_per_word), nibbles ? kNibbleLinesPerRun : 1);
     value_bytes = int64_t{lines_per_group} * kLineBytes;
     codes_offset = round_up(int64_t{4} * (1 + num_groups), kLineBytes);
@@ -128,14 +142,15 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
       }
       if (layout_.format.has_offsets) header[kPanelWidth + column] = rows.offsets[index];
       const int64_t first = int64_t{row} * layout_.inputs + group * layout_.group_size;
-      pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group),
-                  packed + layout_.values_offset, column, shifts);
+      std::byte* lines = packed + layout_.values_offset;
+      pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group), lines, column, shifts);
+      if (!layout_.has_first_sums) continue;
+      const uint32_t sum_bias = rows.sum_bias.empty() ? 0 : rows.sum_bias[row];
+      reinterpret_cast<uint32_t*>(lines - kLineBytes)[column] = sum_bias - cross_terms(layout_, lines, column);
     }
   }
   std::ranges::copy(rows.bias, bias_memory() + outputs.begin);
-  std::ranges::copy(rows.sum_bias, sum_bias_memory() + outputs.begin);
   if (!rows.bias.empty()) has_bias_ = true;
-  if (!rows.sum_bias.empty()) has_sum_bias_ = true;
 }
 
 void PackedMatrix::unpack(int output, std::span<float> weights) const {

@@ -11,9 +11,9 @@
 // Weights lie in panels of 16 outputs, so that vector lanes run across outputs and each sums its inputs in
 // one fixed order. That is why one row and 512 rows give the same bits.
 //
-// A panel is its groups one after another: 16 scales and 16 offsets where the format has them, then values.
-// With float inputs the values are [input][16]. With int8 inputs they are lines of 16 words; a word holds
-// 4 bytes or 8 nibbles of one output, made unsigned by adding half their range.
+// A panel is its groups one after another: 16 scales, then 16 offsets or first sums, where it has them, then
+// values. With float inputs the values are [input][16]. With int8 inputs they are lines of 16 words; a word
+// holds 4 bytes or 8 nibbles of one output, made unsigned by adding half their range.
 namespace moraine::cpu {
 
 inline constexpr int kPanelWidth = 16;
@@ -24,13 +24,16 @@ inline constexpr int kNibbleLinesPerRun = 4;
 
 // An instruction set takes a word of weights apart into planes, to multiply each by one word of inputs.
 // Field f of a word belongs to plane f % planes, and the inputs are dealt to the planes in runs.
-struct WordPlanes {
-  int of_bytes = 1;
-  int of_nibbles = 2;
+struct WordFormat {
+  int byte_planes = 1;
+  int nibble_planes = 2;
+
+  // Its product of two words of bytes is too large by w0 * w2 + w1 * w3 + x0 * x2 + x1 * x3.
+  bool adds_cross_terms = false;
 };
 
 struct PanelLayout {
-  PanelLayout(const Matrix& matrix, WordPlanes word_planes);
+  PanelLayout(const Matrix& matrix, WordFormat word_format);
 
   bool is_integer() const { return format.input.kind != InputQuantization::Kind::none; }
   int inputs_in(int group) const { return std::min(group_size, inputs - group * group_size); }
@@ -44,8 +47,11 @@ struct PanelLayout {
   int64_t group_bytes;
   int64_t panel_bytes;
 
-  // With int8 inputs. A quantized row is a float scale, an int32 sum for each group, and at `codes_offset`
-  // the groups' inputs, padded with zeros, at one word for each line and plane.
+  // With int8 inputs. A quantized row is a float scale, a first sum for each group, and at `codes_offset` the
+  // groups' inputs, padded with zeros, at one word for each line and plane. The first sums of row and panel
+  // cancel what unsigned weights and cross terms add; the panel's also holds the sum_bias.
+  bool has_first_sums = false;
+  bool adds_cross_terms = false;
   int fields_per_word = 0;
   int planes = 0;
   int lines_per_group = 0;
@@ -59,7 +65,7 @@ class PackedMatrix {
   PackedMatrix(const PanelLayout& layout, std::byte* memory) : layout_(layout), memory_(memory) {}
 
   static int64_t bytes_for(const PanelLayout& layout) {
-    return layout.num_panels * (layout.panel_bytes + 2 * kLineBytes);
+    return layout.num_panels * (layout.panel_bytes + kLineBytes);
   }
 
   // Threads may pack different panels at once.
@@ -71,9 +77,8 @@ class PackedMatrix {
   const PanelLayout& layout() const { return layout_; }
   const std::byte* panel(int index) const { return memory_ + index * layout_.panel_bytes; }
 
-  // Null if all zero, which spares a step from reading them.
+  // Null if all zero, which spares a step from reading it.
   const float* bias() const { return has_bias_ ? bias_memory() : nullptr; }
-  const int32_t* sum_bias() const { return has_sum_bias_ ? sum_bias_memory() : nullptr; }
 
  private:
   std::byte* group_of(int output, int group) const {
@@ -82,14 +87,10 @@ class PackedMatrix {
   float* bias_memory() const {
     return reinterpret_cast<float*>(group_of(layout_.num_panels * kPanelWidth, 0));
   }
-  int32_t* sum_bias_memory() const {
-    return reinterpret_cast<int32_t*>(bias_memory() + layout_.num_panels * kPanelWidth);
-  }
 
   PanelLayout layout_;
   std::byte* memory_;
   std::atomic<bool> has_bias_ = false;
-  std::atomic<bool> has_sum_bias_ = false;
 };
 
 }  // namespace moraine::cpu

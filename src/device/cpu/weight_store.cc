@@ -24,7 +24,7 @@ int outputs_per_read(const Matrix& matrix) {
 
 WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool) {
   int64_t bytes = 0;
-  for (const Matrix& matrix : graph.matrices) bytes += PackedMatrix::bytes_for({matrix, kernels.word_planes});
+  for (const Matrix& matrix : graph.matrices) bytes += PackedMatrix::bytes_for({matrix, kernels.word_format});
   std::byte* memory = pages_.emplace(bytes, "the weights").data();
 
   std::vector<PackingTask> tasks;
@@ -35,7 +35,7 @@ WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool&
                        {first, std::min(first + outputs_per_task, matrix.outputs)}});
     }
     memory += PackedMatrix::bytes_for(
-        matrices_.emplace_back(PanelLayout(matrix, kernels.word_planes), memory).layout());
+        matrices_.emplace_back(PanelLayout(matrix, kernels.word_format), memory).layout());
   }
 
   Progress progress("loading weights", weight_bytes(graph), Progress::Unit::bytes);

@@ -63,24 +63,41 @@ MORAINE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256
 MORAINE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 MORAINE_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 
-// Fixes the order of a tile's sums. Left alone, g++ hoists the products and spills the accumulators.
-template <typename Vector>
-MORAINE_INLINE void pin(Vector& x) {
-  asm volatile("" : "+x"(x));
+// A tile's sums are updated in assembly, in place and in the order written. Given intrinsics, g++ hoists the
+// products and spills the sums.
+MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) {
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
 }
 
-// vpmaddubsw saturates on whole bytes, so they are widened for vpmaddwd, which is exact.
+// The float form of the instruction needs no vector port.
+MORAINE_INLINE Ints broadcast_word(const void* from) {
+  return Ints(_mm256_broadcast_ss(static_cast<const float*>(from)));
+}
+
+// vpmaddubsw saturates on whole bytes, so they are widened for vpmaddwd, which is exact. Winograd's form,
+// (w0 + x1)(w1 + x0), then trades half of the multiplications for additions, which run on twice the ports.
 struct ByteDot {
   using Code = int16_t;
-  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
-    return sums + Ints(_mm256_madd_epi16(__m256i(weights), __m256i(codes)));
+  static constexpr bool kAddsCrossTerms = true;
+
+  MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[2], const Ints (&codes)[2]) {
+    const __m256i first = _mm256_add_epi16(__m256i(weights[0]), __m256i(codes[1]));
+    const __m256i second = _mm256_add_epi16(__m256i(weights[1]), __m256i(codes[0]));
+    asm volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(first, second)));
+    return sums;
   }
 };
 
 struct NibbleDot {
   using Code = int8_t;
-  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
-    return Ints(_mm256_add_epi16(__m256i(sums), _mm256_maddubs_epi16(__m256i(weights), __m256i(codes))));
+
+  MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[2], const Ints (&codes)[2]) {
+    const __m256i first = _mm256_maddubs_epi16(__m256i(weights[0]), __m256i(codes[0]));
+    const __m256i second = _mm256_maddubs_epi16(__m256i(weights[1]), __m256i(codes[1]));
+    sums = Ints(_mm256_add_epi16(__m256i(sums), _mm256_add_epi16(first, second)));
+    asm volatile("" : "+x"(sums));  // only the order is pinned, so that adding to zero is still folded away
+    return sums;
   }
   MORAINE_INLINE static Ints widen(Ints sums) {
     return Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));

@@ -42,13 +42,23 @@ MORAINE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b 
 MORAINE_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 MORAINE_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
 
-template <typename Vector>
-MORAINE_INLINE void pin(Vector& /*x*/) {}
+// multiply_add() on the sums of a tile, which should stay in their registers.
+MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) { return a * b + sums; }
 
-// Within each word, the sum of unsigned weights times signed codes; both are as wide as a Code.
+MORAINE_INLINE Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
+
+// Adds, within each word, the unsigned weights times the signed codes of every plane. Both are as wide as
+// a Code.
 struct ByteDot {
   using Code = int32_t;
-  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) { return sums + weights * codes; }
+  static constexpr bool kAddsCrossTerms = false;  // see WordFormat
+
+  template <int kPlanes>
+  MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
+    MORAINE_UNROLL
+    for (int plane = 0; plane < kPlanes; ++plane) sums += weights[plane] * codes[plane];
+    return sums;
+  }
 };
 
 // May keep its sums in a narrow form for kNibbleLinesPerRun lines, until widen().

@@ -1,5 +1,10 @@
 #pragma once
 
+// This pass of g++ keeps a second copy of each sum of a tile, and the copies spill: a fifth of the speed.
+#ifndef __clang__
+#pragma GCC optimize("no-tree-pre")
+#endif
+
 // Everything that the kernels share with other code. It is included before an instruction set is switched
 // on, so that no inline function is compiled for one CPU and then picked by the linker for all of them.
 #include <algorithm>

@@ -2,7 +2,8 @@
 
 #include "device/cpu/kernels/tile-inl.h"
 
-// int8 inputs times 8-bit or 4-bit weights. The integer sums are exact over the whole range.
+// int8 inputs times 8-bit or 4-bit weights. The integer sums are exact over the whole range: they may wrap
+// on the way, but end within 32 bits.
 namespace moraine::cpu::MORAINE_ISA {
 
 template <int kBits>
@@ -10,109 +11,125 @@ struct Words {
   using Dot = std::conditional_t<kBits == 8, ByteDot, NibbleDot>;
   using Code = typename Dot::Code;
   static constexpr int kPlanes = 8 * sizeof(Code) / kBits;
-  static constexpr int kHalfRange = 1 << (kBits - 1);
+  static constexpr int kCodeBytesPerLine = 4 * kPlanes;
 
   MORAINE_INLINE static Ints plane(Ints words, int index) {
-    const auto fields =
-        VectorOf<std::make_unsigned_t<Code>, sizeof(Ints) / sizeof(Code)>(words) >> (index * kBits);
+    using Fields = VectorOf<std::make_unsigned_t<Code>, sizeof(Ints) / sizeof(Code)>;
+    const Fields fields = Fields(words) >> (index * kBits);
     return Ints(index == kPlanes - 1 ? fields : fields & ((1 << kBits) - 1));
   }
 };
 
-// sums += one line of each panel, times the words of each row's codes that go with it.
+// Where a tile has come to in its first panel and in its rows of codes.
+template <int kRows>
+struct Cursor {
+  const std::byte* weights;
+  int64_t panel_bytes;
+  const std::byte* rows[kRows];
+  int64_t codes;
+};
+
+// sums += the next line of each panel, times the words of each row's codes that go with it.
 template <int kBits, int kRows, int kPanels>
-MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const std::byte* line,
-                             int64_t panel_bytes, const std::byte* const (&rows)[kRows], int64_t codes) {
+MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at) {
   using W = Words<kBits>;
   MORAINE_UNROLL
-  for (int panel = 0; panel < kPanels; ++panel, line += panel_bytes) {
+  for (int panel = 0; panel < kPanels; ++panel) {
+    const std::byte* line = at.weights + panel * at.panel_bytes;
     __builtin_prefetch(line + kPrefetchBytes);
+    Ints weights[kVectorsPerPanel][W::kPlanes];
     MORAINE_UNROLL
-    for (int plane = 0; plane < W::kPlanes; ++plane) {
-      Ints weights[kVectorsPerPanel];
-      MORAINE_UNROLL
-      for (int v = 0; v < kVectorsPerPanel; ++v)
-        weights[v] = W::plane(load_words(line + v * sizeof(Ints)), plane);
-      for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-        sums[row][panel][v] =
-            W::Dot::add(sums[row][panel][v], weights[v], broadcast_word(rows[row] + codes + 4 * plane));
-        pin(sums[row][panel][v]);
-      });
+    for (int i = 0; i < kVectorsPerPanel * W::kPlanes; ++i) {
+      const int v = i / W::kPlanes;
+      weights[v][i % W::kPlanes] = W::plane(load_words(line + v * sizeof(Ints)), i % W::kPlanes);
     }
-  }
-}
-
-// sums += all the lines of a group. `codes` is where its inputs start in each row.
-template <int kBits, int kRows, int kPanels>
-MORAINE_INLINE void add_group(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const std::byte* line,
-                              const PanelLayout& layout, const std::byte* const (&rows)[kRows],
-                              int64_t codes) {
-  constexpr int kCodeBytesPerLine = 4 * Words<kBits>::kPlanes;
-  const int64_t panel_bytes = layout.panel_bytes;
-  const std::byte* end = line + layout.lines_per_group * kLineBytes;
-  while (line != end) {
-    if constexpr (kBits == 8) {
-      add_line<kBits>(sums, line, panel_bytes, rows, codes);
-      line += kLineBytes;
-      codes += kCodeBytesPerLine;
-    } else {
-      Ints narrow[kRows][kPanels][kVectorsPerPanel] = {};
+    MORAINE_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      Ints codes[W::kPlanes];
       MORAINE_UNROLL
-      for (int i = 0; i < kNibbleLinesPerRun; ++i, line += kLineBytes, codes += kCodeBytesPerLine) {
-        add_line<kBits>(narrow, line, panel_bytes, rows, codes);
+      for (int plane = 0; plane < W::kPlanes; ++plane) codes[plane] = broadcast_word(at.rows[row] + at.codes + 4 * plane);
+      MORAINE_UNROLL
+      for (int v = 0; v < kVectorsPerPanel; ++v) {
+        sums[row][panel][v] = W::Dot::add(sums[row][panel][v], weights[v], codes);
       }
-      for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-        sums[row][panel][v] += NibbleDot::widen(narrow[row][panel][v]);
-      });
     }
   }
+  at.weights += kLineBytes;
+  at.codes += W::kCodeBytesPerLine;
 }
 
-template <int kBits, int kRows, int kPanels>
+template <int kRows, int kPanels>
+MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at, int num_lines) {
+  const std::byte* end = at.weights + num_lines * kLineBytes;
+#pragma GCC unroll 2
+  while (at.weights != end) add_line<8>(sums, at);
+}
+
+template <int kRows, int kPanels>
+MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at, int num_lines) {
+  do {
+    Ints narrow[kRows][kPanels][kVectorsPerPanel] = {};
+    MORAINE_UNROLL
+    for (int i = 0; i < kNibbleLinesPerRun; ++i) add_line<4>(narrow, at);
+    for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
+      sums[row][panel][v] += NibbleDot::widen(narrow[row][panel][v]);
+    });
+    num_lines -= kNibbleLinesPerRun;
+  } while (num_lines > 0);
+}
+
+// kSmallGroups promises groups of one run of nibbles with bf16 scales, so that no sum outlives a run.
+template <int kBits, bool kSmallGroups, int kRows, int kPanels>
 [[gnu::noinline]] void multiply_integer_tile(const Product& product, int first_row, int first_panel) {
   const PanelLayout& layout = product.matrix.layout();
-  const int32_t* sum_bias = product.matrix.sum_bias();
-  const std::byte* group = product.matrix.panel(first_panel);
-  const std::byte* rows[kRows];
+  const bool bf16_scales = kSmallGroups || layout.format.bf16_scales;
+  const bool has_first_sums = !kSmallGroups && layout.has_first_sums;
+  const int num_lines = kSmallGroups ? kNibbleLinesPerRun : layout.lines_per_group;
+  const int64_t values_offset = kSmallGroups ? kPanelWidth * sizeof(BFloat16) : layout.values_offset;
+  Cursor<kRows> at{product.matrix.panel(first_panel), layout.panel_bytes, {}, layout.codes_offset};
   MORAINE_UNROLL
-  for (int row = 0; row < kRows; ++row) rows[row] = product.inputs[first_row + row];
+  for (int row = 0; row < kRows; ++row) at.rows[row] = product.inputs[first_row + row];
 
   Floats totals[kRows][kPanels][kVectorsPerPanel] = {};
-  for (int g = 0; g < layout.num_groups; ++g, group += layout.group_bytes) {
-    Ints sums[kRows][kPanels][kVectorsPerPanel];
+  for (int64_t group = 0, num_groups = layout.num_groups; group < num_groups; ++group) {
+    const std::byte* header = at.weights;
+    at.weights += values_offset;
+    Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
+    if constexpr (kBits == 8) {
+      add_byte_lines(sums, at, num_lines);
+    } else {
+      add_nibble_lines(sums, at, num_lines);
+    }
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-      sums[row][panel][v] = broadcast_word(rows[row] + 4 * (1 + g));
-      if (sum_bias != nullptr) {
-        sums[row][panel][v] += load_words(sum_bias + (first_panel + panel) * kPanelWidth + v * kLanes);
-      }
-    });
-    add_group<kBits>(sums, group + layout.values_offset, layout, rows,
-                     layout.codes_offset + int64_t{4} * g * layout.lines_per_group * layout.planes);
-    for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-      const std::byte* header = group + panel * layout.panel_bytes;
-      const Floats scales = layout.format.bf16_scales
-                                ? load(reinterpret_cast<const BFloat16*>(header) + v * kLanes)
-                                : load(reinterpret_cast<const float*>(header) + v * kLanes);
-      const Floats sum = __builtin_convertvector(sums[row][panel][v], Floats);
-      totals[row][panel][v] = multiply_add(sum, scales, totals[row][panel][v]);
+      const std::byte* own = header + panel * at.panel_bytes;
+      auto sum = UnsignedInts(sums[row][panel][v]) + UnsignedInts(broadcast_word(at.rows[row] + 4 * (1 + group)));
+      if (has_first_sums) sum += UnsignedInts(load_words(own + values_offset - kLineBytes + v * sizeof(Ints)));
+      const Floats scales = bf16_scales ? load(reinterpret_cast<const BFloat16*>(own) + v * kLanes)
+                                        : load(reinterpret_cast<const float*>(own) + v * kLanes);
+      totals[row][panel][v] = multiply_add(__builtin_convertvector(Ints(sum), Floats), scales, totals[row][panel][v]);
     });
   }
   for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-    totals[row][panel][v] *= *reinterpret_cast<const float*>(rows[row]);
+    totals[row][panel][v] *= *reinterpret_cast<const float*>(at.rows[row]);
   });
   store_outputs(totals, product, first_row, first_panel);
 }
 
-template <int kBits>
+template <int kBits, bool kSmallGroups = false>
 void multiply_integers(const Product& product) {
-  for_each_tile<kIntegerTileRows, kIntegerAccumulators>(
-      static_cast<int>(product.inputs.size()), product.panels,
-      [&]<int kRows, int kPanels>(int row, int panel) {
-        multiply_integer_tile<kBits, kRows, kPanels>(product, row, panel);
-      });
+  const auto tile = [&]<int kRows, int kPanels>(int row, int panel) {
+    multiply_integer_tile<kBits, kSmallGroups, kRows, kPanels>(product, row, panel);
+  };
+  for_each_tile<kIntegerTileRows, kIntegerAccumulators>(static_cast<int>(product.inputs.size()), product.panels, tile);
 }
 
-// Writes the row that PanelLayout describes. Each group's sum is what undoes the weights' unsigned form.
+inline void multiply_nibbles(const Product& product) {
+  const PanelLayout& layout = product.matrix.layout();
+  const bool small_groups = layout.lines_per_group == kNibbleLinesPerRun && layout.format.bf16_scales && !layout.has_first_sums;
+  small_groups ? multiply_integers<4, true>(product) : multiply_integers<4>(product);
+}
+
+// Writes the row that PanelLayout describes.
 template <int kBits>
 void quantize_row(const float* x, const PanelLayout& layout, std::byte* row) {
   using Code = typename Words<kBits>::Code;
@@ -133,15 +150,18 @@ void quantize_row(const float* x, const PanelLayout& layout, std::byte* row) {
   auto* codes = reinterpret_cast<Code*>(row + layout.codes_offset);
   for (int g = 0; g < layout.num_groups; ++g, x += layout.group_size, codes += padded_size) {
     const int size = layout.inputs_in(g);
-    Ints sums{};
+    UnsignedInts excess{};
     for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
       Ints rounded = round_to_int8(load(x + i, count) / divisor + offset);
       if (count < kLanes) rounded &= lane_numbers() < count;
       store_codes(codes + i, rounded);
-      sums += rounded;
+      excess += UnsignedInts(rounded) << (kBits - 1);
+      if constexpr (kBits == 8 && ByteDot::kAddsCrossTerms) {
+        excess += UnsignedInts(rounded * swap_lanes(rounded, 2) & ((lane_numbers() & 2) == 0));
+      }
     });
     std::fill(codes + size, codes + padded_size, 0);
-    reinterpret_cast<int32_t*>(row)[1 + g] = -Words<kBits>::kHalfRange * sum_of_lanes(sums);
+    reinterpret_cast<uint32_t*>(row)[1 + g] = -sum_of_lanes(excess);
   }
 }
 

@@ -17,7 +17,7 @@ inline void multiply(const Product& product) {
     case Element::fp8: return multiply_floats<Float8>(product);
     case Element::int8:
       return layout.is_integer() ? multiply_integers<8>(product) : multiply_floats<int8_t>(product);
-    case Element::int4: return multiply_integers<4>(product);
+    case Element::int4: return multiply_nibbles(product);
   }
 }
 
@@ -46,7 +46,7 @@ inline void write_cache(const CacheLayer& cache, int slot, const float* keys, co
 // NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
 extern constinit const Kernels kernels = {
     .name = kName,
-    .word_planes = {.of_bytes = Words<8>::kPlanes, .of_nibbles = Words<4>::kPlanes},
+    .word_format = {.byte_planes = Words<8>::kPlanes, .nibble_planes = Words<4>::kPlanes, .adds_cross_terms = ByteDot::kAddsCrossTerms},
     .multiply = multiply,
     .attend = attend,
     .write_cache = write_cache,

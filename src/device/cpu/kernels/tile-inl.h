@@ -74,8 +74,7 @@ MORAINE_INLINE void accumulate(Floats (&sums)[kRows][kPanels][kVectorsPerPanel],
       MORAINE_UNROLL
       for (int v = 0; v < kVectorsPerPanel; ++v) line[v] = weights(k, panel, v);
       for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-        sums[row][panel][v] = multiply_add(broadcast(inputs[row][k]), line[v], sums[row][panel][v]);
-        pin(sums[row][panel][v]);
+        sums[row][panel][v] = add_product(sums[row][panel][v], broadcast(inputs[row][k]), line[v]);
       });
     }
   }

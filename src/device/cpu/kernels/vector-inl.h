@@ -3,6 +3,8 @@
 // Like every -inl.h, this is compiled once for each file in isa/, on top of what that file defines.
 namespace moraine::cpu::MORAINE_ISA {
 
+using UnsignedInts = VectorOf<uint32_t, kLanes>;
+
 constexpr int kVectorsPerPanel = kPanelWidth / kLanes;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -12,12 +14,6 @@ MORAINE_INLINE Ints load_words(const void* from) {
   Ints words;
   std::memcpy(&words, from, sizeof words);
   return words;
-}
-
-MORAINE_INLINE Ints broadcast_word(const void* from) {
-  int32_t word;
-  std::memcpy(&word, from, sizeof word);
-  return word + Ints{};
 }
 
 MORAINE_INLINE void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
@@ -101,7 +97,7 @@ MORAINE_INLINE Floats exp(Floats x) {
   for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = multiply_add(series, rest, broadcast(term));
   }
-  const auto power_of_two = Floats((VectorOf<uint32_t, kLanes>(rounded) + 127) << 23);
+  const auto power_of_two = Floats((UnsignedInts(rounded) + 127) << 23);
   return x < -80 ? Floats{} : series * power_of_two;
 }
 
