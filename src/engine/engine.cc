@@ -89,14 +89,20 @@ class Engine::Loop {
       for (Sequence& sequence : mail.arrivals) scheduler_.add(std::move(sequence));
       for (const RequestId id : mail.cancellations) scheduler_.remove(id);
       if (mail.stop) break;
-      if (!scheduler_.is_idle()) step();
+      try {
+        if (!scheduler_.is_idle()) step();
+      } catch (const std::exception& error) {  // out of memory, most likely
+        log_error("a step failed: {}", error.what());
+        fail_all(error.what());
+      }
       publish_stats();
     }
-    for (const auto* queue : {&scheduler_.running(), &scheduler_.waiting()}) {
-      for (const Sequence& sequence : *queue) {
-        sequence.sink({.finish = FinishReason::error, .error = "the engine is shutting down"});
-      }
-    }
+    fail_all("the engine is shutting down");
+  }
+
+  void fail_all(const std::string& reason) {
+    for (const Sequence& sequence : scheduler_.clear())
+      sequence.sink({.finish = FinishReason::error, .error = reason});
   }
 
   void step() {

@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace moraine {
 
@@ -16,6 +17,13 @@ void Scheduler::remove(RequestId id) {
   std::list<Sequence>& queue = sequence.blocks.empty() ? waiting_ : running_;
   release_blocks(sequence);
   queue.erase(entry.mapped());
+}
+
+std::list<Sequence> Scheduler::clear() {
+  pool_ = BlockPool(capacity_.num_blocks);
+  by_id_.clear();
+  running_.splice(running_.end(), waiting_);
+  return std::exchange(running_, {});
 }
 
 std::span<const Chunk> Scheduler::schedule() {

@@ -42,6 +42,9 @@ class Scheduler {
   // Ignores an id that is not here.
   void remove(RequestId id);
 
+  // Gives up every sequence, and forgets the cache, which a failed step may have left half written.
+  std::list<Sequence> clear();
+
   // Not empty unless idle. The step must run before the next call of any other method: its blocks are
   // offered for reuse at once, so that sequences which arrive together share their prefix too.
   std::span<const Chunk> schedule();

@@ -30,10 +30,13 @@ bool serves_as_table(const Matrix& head) {
 
 Vocabulary::Vocabulary(const Scope& root, const Config& config) : graph_(root.graph) {
   const MatrixShape shape{.outputs = config.size("vocab_size"), .inputs = config.size("hidden_size")};
-  const Matrix table = root.weights.matrix(root.name("model.embed_tokens"), shape);
   bool is_tied = config.get("tie_word_embeddings", false);
+  const bool has_head = root.contains("lm_head.weight");
+  const bool has_head_only = is_tied && has_head && !root.contains("model.embed_tokens.weight");
+  const Matrix table =
+      root.weights.matrix(root.name(has_head_only ? "lm_head" : "model.embed_tokens"), shape);
   Matrix head = table;
-  if (!is_tied || root.contains("lm_head.weight")) {
+  if (!is_tied || (has_head && !has_head_only)) {
     head = root.weights.matrix(root.name("lm_head"), shape);
     is_tied = is_tied && is_copy(head, table);
   }

@@ -1,6 +1,7 @@
 #include "models/model.h"
 
 #include <array>
+#include <map>
 
 #include "base/error.h"
 #include "models/families.h"
@@ -55,17 +56,34 @@ void check_common_settings(const Config& config) {
   }
 }
 
+// The head that drafts further tokens is stored as layers after the last, and changes no answer.
+void skip_prediction_layers(const Config& config, Weights& weights) {
+  const int count = std::min(config.get("num_nextn_predict_layers", 0), kMaxLayers);
+  for (int i = 0; i < count; ++i)
+    weights.skip(fmt::format("model.layers.{}.", config.size("num_hidden_layers") + i));
+}
+
 }  // namespace
 
 Model build_model(const Config& config, Weights& weights, const Recipe& recipe) {
   const Family& family = family_of(config);
   check_common_settings(config);
+  std::map<std::string, int64_t> stored_sizes;  // by name, since a tied matrix may run in two forms
+  const Recipe counting = [&](std::vector<Matrix> parts, MatrixRole role) {
+    for (const Matrix& part : parts) stored_sizes[part.name] = int64_t{part.outputs} * part.inputs;
+    return recipe(std::move(parts), role);
+  };
   GraphBuilder graph;
-  const Value logits = family.build({.graph = graph, .weights = weights, .recipe = recipe}, config);
+  const Value logits = family.build({.graph = graph, .weights = weights, .recipe = counting}, config);
+  skip_prediction_layers(config, weights);
+
+  int64_t num_parameters = 0;
+  for (const auto& [name, size] : stored_sizes) num_parameters += size;
   return {.family = std::string(family.name),
           .graph = std::move(graph).finish({logits}),
           .vocab_size = config.size("vocab_size"),
           .max_positions = max_positions(config),
+          .num_parameters = num_parameters,
           .problems = weights.problems()};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct Model {
   Graph graph;  // from tokens to logits, as the family wrote it
   int vocab_size = 0;
   int max_positions = 0;
+  int64_t num_parameters = 0;  // of its matrices
 
   // With the weights. If there are any, the graph has stand-ins and cannot run.
   std::vector<std::string> problems;

@@ -63,6 +63,8 @@ TEST_P(Oracle, Float32IsWithinAThousandth) {
 
 INSTANTIATE_TEST_SUITE_P(Families, Oracle, ::testing::ValuesIn(fixtures_in("models")), test_name);
 
+INSTANTIATE_TEST_SUITE_P(Schemes, Oracle, ::testing::ValuesIn(fixtures_in("quantized")), test_name);
+
 class SixteenBits : public Oracle {};
 
 TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {

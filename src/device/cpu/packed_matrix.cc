@@ -143,10 +143,12 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
       if (layout_.format.has_offsets) header[kPanelWidth + column] = rows.offsets[index];
       const int64_t first = int64_t{row} * layout_.inputs + group * layout_.group_size;
       std::byte* lines = packed + layout_.values_offset;
-      pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group), lines, column, shifts);
+      pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group), lines, column,
+                  shifts);
       if (!layout_.has_first_sums) continue;
       const uint32_t sum_bias = rows.sum_bias.empty() ? 0 : rows.sum_bias[row];
-      reinterpret_cast<uint32_t*>(lines - kLineBytes)[column] = sum_bias - cross_terms(layout_, lines, column);
+      reinterpret_cast<uint32_t*>(lines - kLineBytes)[column] =
+          sum_bias - cross_terms(layout_, lines, column);
     }
   }
   std::ranges::copy(rows.bias, bias_memory() + outputs.begin);

@@ -47,7 +47,8 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cur
     for (int row = 0; row < kRows; ++row) {
       Ints codes[W::kPlanes];
       MORAINE_UNROLL
-      for (int plane = 0; plane < W::kPlanes; ++plane) codes[plane] = broadcast_word(at.rows[row] + at.codes + 4 * plane);
+      for (int plane = 0; plane < W::kPlanes; ++plane)
+        codes[plane] = broadcast_word(at.rows[row] + at.codes + 4 * plane);
       MORAINE_UNROLL
       for (int v = 0; v < kVectorsPerPanel; ++v) {
         sums[row][panel][v] = W::Dot::add(sums[row][panel][v], weights[v], codes);
@@ -59,14 +60,16 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cur
 }
 
 template <int kRows, int kPanels>
-MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at, int num_lines) {
+MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at,
+                                   int num_lines) {
   const std::byte* end = at.weights + num_lines * kLineBytes;
 #pragma GCC unroll 2
   while (at.weights != end) add_line<8>(sums, at);
 }
 
 template <int kRows, int kPanels>
-MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at, int num_lines) {
+MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at,
+                                     int num_lines) {
   do {
     Ints narrow[kRows][kPanels][kVectorsPerPanel] = {};
     MORAINE_UNROLL
@@ -102,11 +105,14 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
     }
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
       const std::byte* own = header + panel * at.panel_bytes;
-      auto sum = UnsignedInts(sums[row][panel][v]) + UnsignedInts(broadcast_word(at.rows[row] + 4 * (1 + group)));
-      if (has_first_sums) sum += UnsignedInts(load_words(own + values_offset - kLineBytes + v * sizeof(Ints)));
+      auto sum =
+          UnsignedInts(sums[row][panel][v]) + UnsignedInts(broadcast_word(at.rows[row] + 4 * (1 + group)));
+      if (has_first_sums)
+        sum += UnsignedInts(load_words(own + values_offset - kLineBytes + v * sizeof(Ints)));
       const Floats scales = bf16_scales ? load(reinterpret_cast<const BFloat16*>(own) + v * kLanes)
                                         : load(reinterpret_cast<const float*>(own) + v * kLanes);
-      totals[row][panel][v] = multiply_add(__builtin_convertvector(Ints(sum), Floats), scales, totals[row][panel][v]);
+      totals[row][panel][v] =
+          multiply_add(__builtin_convertvector(Ints(sum), Floats), scales, totals[row][panel][v]);
     });
   }
   for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
@@ -120,12 +126,14 @@ void multiply_integers(const Product& product) {
   const auto tile = [&]<int kRows, int kPanels>(int row, int panel) {
     multiply_integer_tile<kBits, kSmallGroups, kRows, kPanels>(product, row, panel);
   };
-  for_each_tile<kIntegerTileRows, kIntegerAccumulators>(static_cast<int>(product.inputs.size()), product.panels, tile);
+  for_each_tile<kIntegerTileRows, kIntegerAccumulators>(static_cast<int>(product.inputs.size()),
+                                                        product.panels, tile);
 }
 
 inline void multiply_nibbles(const Product& product) {
   const PanelLayout& layout = product.matrix.layout();
-  const bool small_groups = layout.lines_per_group == kNibbleLinesPerRun && layout.format.bf16_scales && !layout.has_first_sums;
+  const bool small_groups =
+      layout.lines_per_group == kNibbleLinesPerRun && layout.format.bf16_scales && !layout.has_first_sums;
   small_groups ? multiply_integers<4, true>(product) : multiply_integers<4>(product);
 }
 

@@ -46,7 +46,9 @@ inline void write_cache(const CacheLayer& cache, int slot, const float* keys, co
 // NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
 extern constinit const Kernels kernels = {
     .name = kName,
-    .word_format = {.byte_planes = Words<8>::kPlanes, .nibble_planes = Words<4>::kPlanes, .adds_cross_terms = ByteDot::kAddsCrossTerms},
+    .word_format = {.byte_planes = Words<8>::kPlanes,
+                    .nibble_planes = Words<4>::kPlanes,
+                    .adds_cross_terms = ByteDot::kAddsCrossTerms},
     .multiply = multiply,
     .attend = attend,
     .write_cache = write_cache,
