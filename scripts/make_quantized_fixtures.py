@@ -77,11 +77,10 @@ class SimulatedLinear(torch.nn.Module):
     def __init__(self, layer: Layer, rounder: Rounder) -> None:
         super().__init__()
         # A closure, which copying the model or changing its dtype leaves alone.
-        self.compute = lambda x: layer.forward(x, rounder)
+        self.compute: Callable[[Tensor], Tensor] = lambda x: layer.forward(x, rounder)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.compute(x.float())
-        return y.to(x.dtype)
+        return self.compute(x.float()).to(x.dtype)
 
 
 class SeparateExperts(torch.nn.ModuleList):
@@ -100,7 +99,7 @@ class SeparateExperts(torch.nn.ModuleList):
 
     def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
         y = torch.zeros_like(x)
-        for index in chosen.unique().tolist():
+        for index in sorted(set(chosen.flatten().tolist())):
             expert: Any = self[index]
             rows, slots = torch.where(chosen == index)
             hidden = torch.nn.functional.silu(expert.gate_proj(x[rows])) * expert.up_proj(x[rows])

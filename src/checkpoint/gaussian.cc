@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/floats.h"
+#include "base/random.h"
 
 namespace moraine {
 namespace {
@@ -60,13 +61,6 @@ const std::vector<std::byte>& pool_of(Element element, float deviation) {
   std::vector<std::byte>& pool = pools[{element, deviation}];
   if (pool.empty()) pool = draw_pool(element, deviation);
   return pool;
-}
-
-// The finaliser of SplitMix64.
-uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
 }
 
 std::vector<std::byte> cut_rows(const std::vector<std::byte>& pool, int value_bytes, uint64_t seed,

@@ -28,8 +28,8 @@ std::optional<CacheQuantization> StoredWeights::cache_quantization(const std::st
   if (!quantization_->has_int8_cache()) return std::nullopt;
   const std::string scale_name = prefix + ".kv_cache_scale";
   const std::string offset_name = prefix + ".kv_cache_offset";
-  const std::vector<float> scales = read_cache_parameter(scale_name, size, schemes::kStandInScale);
-  const std::vector<float> offsets = read_cache_parameter(offset_name, size, 0);
+  std::vector<float> scales = read_cache_parameter(scale_name, size, schemes::kStandInScale);
+  std::vector<float> offsets = read_cache_parameter(offset_name, size, 0);
   if (!std::ranges::all_of(scales, [](float x) { return std::isnormal(x) && x > 0; })) {
     report(scale_name + " has values that are not positive numbers; quantise the model again");
   }

@@ -131,7 +131,8 @@ Matrix int8_matrix(Layer& layer, const Group& group) {
 class CompressedTensors final : public Quantization {
  public:
   CompressedTensors(const Config& config, TensorTable& table) {
-    for (const char* key : {"kv_cache_scheme", "transform_config", "sparsity_config"}) {
+    for (const char* key :
+         {"kv_cache_scheme", "transform_config", "sparsity_config", "moe_sparsity_config"}) {
       const auto feature = config.find<Config>(key);
       if (!feature || feature->keys().empty() || feature->find<std::string>("format") == "dense") continue;
       table.report(fmt::format(

@@ -30,7 +30,7 @@ Method find_method(const Config& config) {
 }
 
 std::optional<Config> find_quantization_config(const Config& config) {
-  const auto found = config.find<Config>("quantization_config");
+  auto found = config.find<Config>("quantization_config");
   if (found && !found->keys().empty()) return found;
   const auto text = config.find<Config>("text_config");
   return text ? find_quantization_config(*text) : std::nullopt;
