@@ -94,7 +94,8 @@ class Hub : public ::testing::Test {
   std::map<std::string, std::string> files;
   FakeHub server;
   fs::path repo = dir.path() / "models--owner--name";
-  hub::Settings settings{.endpoint = server.endpoint(), .cache = dir.path(), .first_retry_delay = std::chrono::milliseconds(1)};
+  hub::Settings settings{
+      .endpoint = server.endpoint(), .cache = dir.path(), .first_retry_delay = std::chrono::milliseconds(1)};
 };
 
 TEST_F(Hub, DownloadsTheNeededFilesIntoTheStandardLayout) {
