@@ -1,22 +1,91 @@
 #include "base/json.h"
 
+#include <map>
+
 #include "base/error.h"
 #include "base/file.h"
 
 namespace moraine {
+namespace {
+
+// The library's own builder searches an object's keys for each new one, which takes minutes on the 100,000 of
+// a shard index or a hostile request. This one is linear, and bounds the depth, since copying a value
+// recurses.
+class Builder final : public Json::json_sax_t {
+ public:
+  explicit Builder(std::string_view source) : source_(source) {}
+
+  Json result() && { return std::move(open_.front().values.front()); }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+
+  bool start_array(size_t /*size*/) override { return open(); }
+  bool end_array() override { return add(close().values); }
+
+  bool start_object(size_t /*size*/) override { return open(); }
+  bool key(std::string& key) override {
+    open_.back().keys.push_back(std::move(key));
+    return true;
+  }
+
+  // As in Python, a repeated key keeps its first place and its last value.
+  bool end_object() override {
+    Container members = close();
+    Json::object_t object;
+    object.reserve(members.keys.size());
+    std::map<std::string_view, Json*> places;
+    for (size_t i = 0; i < members.keys.size(); ++i) {
+      Json*& place = places[members.keys[i]];
+      if (place == nullptr) place = &object.emplace_back(members.keys[i], nullptr).second;
+      *place = std::move(members.values[i]);
+    }
+    return add(std::move(object));
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
+    const std::string_view message = error.what();  // "[json.exception.parse_error.101] parse error at ..."
+    throw Error("{} is not valid JSON: {:.300}", source_, message.substr(message.find(' ') + 1));
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool open() {
+    if (open_.size() > kMaxJsonDepth) throw Error("{} nests deeper than {} levels", source_, kMaxJsonDepth);
+    open_.emplace_back();
+    return true;
+  }
+
+  Container close() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
+  }
+
+  std::string_view source_;
+  std::vector<Container> open_ = std::vector<Container>(1);  // the first holds the whole value
+};
+
+}  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
-  // Copying and printing a value recurse, so depth is bounded here, once.
-  const auto limit_depth = [source](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxJsonDepth) throw Error("{} nests deeper than {} levels", source, kMaxJsonDepth);
-    return true;
-  };
-  try {
-    return Json::parse(text, limit_depth);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.parse_error.101] parse error at ..."
-    throw Error("{} is not valid JSON: {:.300}", source, message.substr(message.find(' ') + 1));
-  }
+  Builder builder(source);
+  Json::sax_parse(text, &builder);
+  return std::move(builder).result();
 }
 
 Json read_json(const std::filesystem::path& path) { return parse_json(read_text(path), path.string()); }

@@ -1,10 +1,7 @@
 #include "checkpoint/config.h"
 
-#include <simdjson.h>
-
 #include <cmath>
 #include <limits>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -32,47 +29,6 @@ std::string quote_non_finite(std::string_view text) {
     text.remove_prefix(std::min(length, text.size()));
   }
   return quoted;
-}
-
-Json to_json(simdjson::dom::element element) {
-  using Type = simdjson::dom::element_type;
-  switch (element.type()) {
-    case Type::NULL_VALUE: return nullptr;
-    case Type::BOOL: return static_cast<bool>(element);
-    case Type::INT64: return static_cast<int64_t>(element);
-    case Type::UINT64: return static_cast<uint64_t>(element);
-    case Type::DOUBLE: return static_cast<double>(element);
-    case Type::STRING: return static_cast<std::string_view>(element);
-    case Type::ARRAY: {
-      Json::array_t array;
-      for (const simdjson::dom::element entry : simdjson::dom::array(element))
-        array.push_back(to_json(entry));
-      return array;
-    }
-    default: break;
-  }
-  const simdjson::dom::object entries(element);
-  Json::object_t object;
-  object.reserve(entries.size());
-  std::unordered_map<std::string_view, size_t> positions;
-  for (const auto [key, value] : entries) {
-    const size_t position = positions.try_emplace(key, object.size()).first->second;
-    if (position == object.size()) object.emplace_back(key, nullptr);
-    (object.begin() + position)->second = to_json(value);
-  }
-  return object;
-}
-
-// An index or a quantisation description has a key for each of 100,000 tensors, and parse_json() searches the
-// keys so far for each new one. It is left to say where a text goes wrong.
-Json parse_wide_json(const std::string& text, std::string_view source) {
-  simdjson::dom::parser parser;
-  simdjson::dom::element root;
-  if (parser.allocate(text.size(), kMaxJsonDepth) == simdjson::SUCCESS &&
-      parser.parse(text).get(root) == simdjson::SUCCESS) {
-    return to_json(root);
-  }
-  return parse_json(text, source);
 }
 
 template <typename T>
@@ -129,7 +85,7 @@ Config Config::read(const std::filesystem::path& file) {
 }
 
 Config Config::parse(std::string_view text, std::string source) {
-  auto json = std::make_shared<const Json>(parse_wide_json(quote_non_finite(text), source));
+  auto json = std::make_shared<const Json>(parse_json(quote_non_finite(text), source));
   if (!json->is_object()) throw Error("{} {}", source, mismatch("a JSON object", *json));
   return {std::move(json), std::move(source), ""};
 }

@@ -16,6 +16,11 @@ TEST(Json, RefusesDeepNesting) {
   EXPECT_THAT([] { parse_json(std::string(100'000, '['), "the body"); }, fails_with("deeper than 128"));
 }
 
+TEST(Json, ARepeatedKeyKeepsItsFirstPlaceAndItsLastValue) {
+  EXPECT_EQ(to_text(parse_json(R"({"b": 1, "a": [{}, [], -2, 0.5, null], "b": {"c": true}})", "the body")),
+            R"({"b":{"c":true},"a":[{},[],-2,0.5,null]})");
+}
+
 TEST(Json, ReadsAFileAsWindowsSavesIt) {
   const TempDir dir;
   EXPECT_EQ(to_text(read_json(dir.write("a.json", "\xEF\xBB\xBF{\r\n\"b\": 1, \"a\": 2}\r\n"))),
