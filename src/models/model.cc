@@ -59,6 +59,7 @@ void check_common_settings(const Config& config) {
 // The head that drafts further tokens is stored as layers after the last, and changes no answer.
 void skip_prediction_layers(const Config& config, Weights& weights) {
   const int count = std::min(config.get("num_nextn_predict_layers", 0), kMaxLayers);
+  if (count > 0) weights.skip("rot.weight");  // ModelSlim's rotation of that head's input
   for (int i = 0; i < count; ++i)
     weights.skip(fmt::format("model.layers.{}.", config.size("num_hidden_layers") + i));
 }

@@ -5,6 +5,8 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
+constexpr int kIntoL2 = 2;  // as __builtin_prefetch names it
+
 // Attention with a running softmax. A key that a query may not see gets a weight of exactly zero, which
 // changes no sum, so a query gives the same bits whichever others share its tile.
 template <typename T>
@@ -66,10 +68,11 @@ class TileAttention {
     total_weight(query) = 0;
   }
 
+  // Those of the next span too: values are fetched while keys are used, and the next keys while values are.
   void find_runs(Range runs) {
     const int block_size = tile_.cache.block_size;
-    for (int run = runs.begin; run < runs.end; ++run) {
-      const int position = span_ + run * run_length_;
+    for (int run = runs.begin; run < runs.end + kKeysPerSpan / run_length_; ++run) {
+      const int position = std::min(span_ + run * run_length_, tile_.positions.end - 1);
       runs_[run] = tile_.cache.run(tile_.blocks[position / block_size], tile_.head, position % block_size);
     }
   }
@@ -88,7 +91,7 @@ class TileAttention {
     Floats sums[kRows][kRuns][kVectorsPerPanel] = {};
     accumulate(sums, queries, {0, dim_}, [&](int64_t dim, int run, int v) MORAINE_INLINE_LAMBDA {
       const T* line = keys[run] + dim * run_length;
-      if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + keys_bytes);  // the values
+      if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + keys_bytes, 0, kIntoL2);
       return load(line + v * kLanes);
     });
     for_each_sum<kRows, kRuns>([&](int row, int run, int v) MORAINE_INLINE_LAMBDA {
@@ -140,12 +143,16 @@ class TileAttention {
     const int run_length = run_length_;
     const int64_t panel_size = run_length * kPanelWidth;
     const CacheLayer::Run* run = &runs_[keys_.begin / run_length];
+    const int runs_per_span = kKeysPerSpan / run_length;
     for (int first = keys_.begin; first < keys_.end; first += run_length, ++run) {
-      const T* values =
-          reinterpret_cast<const T*>(run->values) + first_panel * panel_size - first * kPanelWidth;
+      const int64_t origin = first_panel * panel_size - first * kPanelWidth;
+      const T* values = reinterpret_cast<const T*>(run->values) + origin;
+      const T* next_keys = reinterpret_cast<const T*>(run[runs_per_span].keys) + origin;
       accumulate(sums, weights, {first, std::min(first + run_length, keys_.end)},
                  [&](int64_t key, int panel, int v) MORAINE_INLINE_LAMBDA {
-                   return load(values + panel * panel_size + key * kPanelWidth + v * kLanes);
+                   const int64_t line = panel * panel_size + key * kPanelWidth;
+                   if (v == 0) __builtin_prefetch(next_keys + line, 0, kIntoL2);
+                   return load(values + line + v * kLanes);
                  });
     }
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
@@ -172,7 +179,7 @@ class TileAttention {
 
   int span_ = 0;  // the position where the current span starts
   Range keys_;    // within the span: those that some query sees, from the start of a run
-  CacheLayer::Run runs_[kKeysPerSpan];
+  CacheLayer::Run runs_[2 * kKeysPerSpan];
 };
 
 }  // namespace moraine::cpu::MORAINE_ISA
