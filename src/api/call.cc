@@ -1,0 +1,46 @@
+#include "api/call.h"
+
+#include "api/routes.h"
+
+namespace moraine {
+
+Call::Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
+           Listener listener) {
+  try {
+    Answer answer = route(model, method, path, body);
+    if (Job* job = std::get_if<Job>(&answer)) {
+      const bool stream = job->task.stream;
+      generation_.emplace(model, std::move(job->task), std::move(listener));
+      writer_ = std::move(job->writer);
+      streams_ = stream;
+    } else {
+      reply_ = std::get<Reply>(std::move(answer));
+    }
+  } catch (const std::exception& exception) {
+    reply_ = error_reply(failure_of(exception));
+  }
+}
+
+Reply Call::take_reply() {
+  if (!generation_) return std::move(reply_);
+  try {
+    return {.body = writer_->body(generation_->take())};
+  } catch (const std::exception& exception) {
+    return error_reply(failure_of(exception));
+  }
+}
+
+std::string Call::take_events() {
+  std::string events;
+  try {
+    for (const Delta& delta : generation_->take()) events += writer_->events(delta);
+    if (!generation_->ended()) return events;
+    events += writer_->closing_events();
+  } catch (const std::exception& exception) {
+    events += writer_->failure_events(failure_of(exception));
+  }
+  generation_.reset();
+  return events;
+}
+
+}  // namespace moraine

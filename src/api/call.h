@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "api/generation.h"
+#include "api/job.h"
+#include "api/reply.h"
+
+namespace moraine {
+
+// One request to the API, from its body to its reply. Whatever goes wrong becomes an error reply.
+// Destroying a call frees its place in the engine.
+class Call {
+ public:
+  // Parses, renders and tokenises, which takes time in proportion to the body, then starts the generation.
+  Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
+       Listener listener);
+
+  // Whether the answer is a series of take_events(), and not one take_reply().
+  bool streams() const { return streams_; }
+
+  // Whether there is something to take. The listener is woken when this turns true.
+  bool ready() const { return !generation_ || generation_->ready(); }
+
+  Reply take_reply();
+
+  std::string take_events();
+  bool stream_ended() const { return !generation_; }
+
+ private:
+  Reply reply_;  // where there is no generation
+  bool streams_ = false;
+  std::unique_ptr<ReplyWriter> writer_;
+  std::optional<Generation> generation_;
+};
+
+}  // namespace moraine

@@ -1,0 +1,65 @@
+#include "api/delta.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace moraine {
+
+void Delta::append(Delta next) {
+  text += next.text;
+  std::ranges::copy(next.output.tokens, std::back_inserter(output.tokens));
+  std::ranges::move(next.output.logprobs, std::back_inserter(output.logprobs));
+  output.finish = next.output.finish;
+  stop_string = std::move(next.stop_string);
+  stop_token = next.stop_token;
+}
+
+const char* to_string(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::stop: return "stop";
+    case FinishReason::length: return "length";
+    case FinishReason::error: break;
+  }
+  return "error";
+}
+
+DeltaDecoder::DeltaDecoder(const Tokenizer* tokenizer, const Task& task, int choice)
+    : choice_(choice),
+      eos_tokens_(task.eos_tokens),
+      include_stop_token_(task.text.include_stop_str_in_output) {
+  if (tokenizer != nullptr) text_.emplace(*tokenizer, task.text, task.choices[choice].prompt);
+}
+
+Delta DeltaDecoder::decode(Output output) {
+  Delta delta{.choice = choice_, .first = std::exchange(first_, false), .output = std::move(output)};
+  if (text_) add_text(delta);
+  if (delta.output.finish == FinishReason::stop && !delta.stop_string) {
+    const Token last = delta.output.tokens.back();
+    if (std::ranges::count(eos_tokens_, last) == 0) delta.stop_token = last;
+  }
+  return delta;
+}
+
+void DeltaDecoder::add_text(Delta& delta) {
+  Output& output = delta.output;
+  const bool hide_last = output.finish == FinishReason::stop && !include_stop_token_;
+  const size_t num_shown = output.tokens.size() - (hide_last ? 1 : 0);
+
+  for (size_t i = 0; i < num_shown; ++i) {
+    delta.text += text_->push(output.tokens[i]);
+    if (!text_->matched_stop()) continue;
+    // The reply must not depend on how many tokens a step happened to bring.
+    output.tokens.resize(i + 1);
+    if (!output.logprobs.empty()) output.logprobs.resize(i + 1);
+    break;
+  }
+  if (output.finish && !text_->matched_stop()) delta.text += text_->finish();
+
+  if (const std::optional<std::string_view> stop = text_->matched_stop()) {
+    delta.stop_string = *stop;
+    output.finish = FinishReason::stop;
+  }
+}
+
+}  // namespace moraine

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "base/token.h"
+
+namespace moraine {
+
+// A view of an object in a request. A null counts as absent. A value of the wrong type, or out of range,
+// throws a RequestError that names the field.
+class Fields {
+ public:
+  // `name` is the object's own field; the body has none.
+  explicit Fields(const Json& object, std::string name = {});
+
+  const Json* find(std::string_view key) const;
+  bool has(std::string_view key) const { return find(key) != nullptr; }
+
+  // Whether the field is there, with another value than the JSON text `usual`.
+  bool differs(std::string_view key, std::string_view usual) const;
+
+  std::optional<bool> boolean(std::string_view key) const;
+  std::optional<std::string> string(std::string_view key) const;
+  std::optional<Fields> object(std::string_view key) const;
+  std::optional<int> integer(std::string_view key, int min, int max = std::numeric_limits<int>::max()) const;
+  std::optional<uint64_t> bits(std::string_view key) const;  // an integer of 64 bits, signed or not
+  std::optional<float> number(std::string_view key, float min,
+                              float max = std::numeric_limits<float>::max()) const;
+
+  // These are empty where the field is absent.
+  std::vector<std::string> strings(std::string_view key) const;  // a lone string is a list of one
+  std::vector<Token> tokens(std::string_view key, int vocab_size) const;
+  std::vector<std::pair<Token, double>> numbers_by_token(std::string_view key, int vocab_size) const;
+
+  // Reads `list`, which is somewhere inside the field `key`.
+  std::vector<Token> tokens_in(const Json& list, std::string_view key, int vocab_size) const;
+
+  // Throws: `"stream_options.include_usage" must be true or false, not 3`.
+  [[noreturn]] void reject(std::string_view key, std::string_view complaint) const;
+  [[noreturn]] void reject(std::string_view key, std::string_view expected, const Json& value) const;
+
+ private:
+  std::string name_of(std::string_view key) const;
+
+  const Json* object_;
+  std::string name_;
+};
+
+}  // namespace moraine

@@ -1,0 +1,139 @@
+#include "api/generation.h"
+
+#include <algorithm>
+#include <deque>
+#include <iterator>
+#include <mutex>
+
+#include "api/reply.h"
+
+namespace moraine {
+
+// Where the engine's thread leaves the deltas. The engine's sinks share it, as they may outlive a generation.
+class Generation::Inbox {
+ public:
+  Inbox(const Tokenizer* tokenizer, const Task& task, Listener listener)
+      : listener_(std::move(listener)), stream_(task.stream), num_open_(task.choices.size()) {
+    for (const Request& request : task.choices) {
+      const Timeline timeline{.arrived_at = listener_.arrived_at,
+                              .num_prompt_tokens = static_cast<int>(request.prompt.size())};
+      choices_.push_back({DeltaDecoder(tokenizer, task, choices_.size()), timeline});
+    }
+    if (!stream_) deltas_.resize(choices_.size());
+  }
+
+  // Returns whether the choice goes on.
+  bool receive(int choice, Output output) {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) return false;
+    const bool was_ready = has_news();
+    Delta delta = choices_[choice].decoder.decode(std::move(output));
+    const bool goes_on = !delta.output.finish;
+    observe(choices_[choice].timeline, delta.output);
+    keep(std::move(delta));
+    if (!was_ready && has_news()) listener_.wake();
+    return goes_on;
+  }
+
+  bool ready() const {
+    const std::scoped_lock lock(mutex_);
+    return has_news();
+  }
+
+  bool ended() const {
+    const std::scoped_lock lock(mutex_);
+    return num_open_ == 0 && !has_news();
+  }
+
+  std::vector<Delta> take() {
+    // A reader that has fallen behind catches up in bites, so that other streams get their turn.
+    constexpr size_t kMaxBite = 64;
+    const std::scoped_lock lock(mutex_);
+    if (error_) throw RequestError({.status = 500, .message = *error_});
+    const auto end = stream_ ? deltas_.begin() + std::min(deltas_.size(), kMaxBite) : deltas_.end();
+    std::vector<Delta> taken(std::move_iterator(deltas_.begin()), std::move_iterator{end});
+    deltas_.erase(deltas_.begin(), end);
+    return taken;
+  }
+
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    for (size_t i = 0; i < num_open_ && listener_.observer != nullptr; ++i) listener_.observer->on_abort();
+    listener_ = {};
+  }
+
+ private:
+  struct Choice {
+    DeltaDecoder decoder;
+    Timeline timeline;
+  };
+
+  bool has_news() const { return error_ || (!deltas_.empty() && (stream_ || num_open_ == 0)); }
+
+  void keep(Delta delta) {
+    if (delta.output.finish) --num_open_;
+    if (delta.output.finish == FinishReason::error) {
+      error_ = std::move(delta.output.error);
+    } else if (stream_) {
+      deltas_.push_back(std::move(delta));
+    } else if (Delta& whole = deltas_[delta.choice]; delta.first) {
+      whole = std::move(delta);
+    } else {
+      whole.append(std::move(delta));
+    }
+  }
+
+  void observe(Timeline& timeline, const Output& output) const {
+    if (listener_.observer == nullptr) return;
+    timeline.previous_output_at = std::exchange(timeline.last_output_at, std::chrono::steady_clock::now());
+    if (++timeline.num_outputs == 1) {
+      timeline.scheduled_at = output.scheduled_at;
+      timeline.first_output_at = timeline.last_output_at;
+    }
+    timeline.num_output_tokens += output.tokens.size();
+    if (output.finish != FinishReason::error) listener_.observer->on_output(timeline, output.tokens.size());
+    if (output.finish) listener_.observer->on_finish(timeline, *output.finish);
+  }
+
+  mutable std::mutex mutex_;
+  Listener listener_;
+  bool stream_;
+  size_t num_open_;
+  std::vector<Choice> choices_;
+  std::deque<Delta> deltas_;  // streamed: in order of arrival; otherwise one for each choice
+  std::optional<std::string> error_;
+  bool closed_ = false;
+};
+
+Generation::Generation(ServedModel& model, Task task, Listener listener) : engine_(model.engine()) {
+  for (const Request& request : task.choices) engine_.check(request);
+  inbox_ = std::make_shared<Inbox>(model.has_tokenizer() ? &model.tokenizer() : nullptr, task,
+                                   std::move(listener));
+  try {
+    for (Request& request : task.choices) {
+      const auto sink = [inbox = inbox_, choice = requests_.size()](Output output) {
+        return inbox->receive(choice, std::move(output));
+      };
+      requests_.push_back(engine_.submit(std::move(request), sink));
+    }
+  } catch (...) {
+    cancel();
+    throw;
+  }
+}
+
+Generation::~Generation() { cancel(); }
+
+bool Generation::ready() const { return inbox_->ready(); }
+
+std::vector<Delta> Generation::take() { return inbox_->take(); }
+
+bool Generation::ended() const { return inbox_->ended(); }
+
+void Generation::cancel() {
+  inbox_->close();
+  for (const RequestId request : requests_) engine_.cancel(request);
+}
+
+}  // namespace moraine

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "api/delta.h"
+#include "api/reply.h"
+#include "api/task.h"
+
+namespace moraine {
+
+// Puts the deltas of one request in its protocol's form.
+class ReplyWriter {
+ public:
+  virtual ~ReplyWriter() = default;
+
+  // The reply that is not streamed, from the whole of each choice.
+  virtual std::string body(std::span<const Delta> choices) = 0;
+
+  // Server-sent events: those of every delta, then one of the two endings.
+  virtual std::string events(const Delta& delta) = 0;
+  virtual std::string closing_events() = 0;
+  virtual std::string failure_events(const Failure& failure) = 0;
+};
+
+// What a protocol makes of a request that needs the model.
+struct Job {
+  Task task;
+  std::unique_ptr<ReplyWriter> writer;
+};
+
+}  // namespace moraine

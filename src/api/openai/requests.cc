@@ -1,0 +1,239 @@
+#include "api/openai/requests.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "api/openai/replies.h"
+#include "api/prompts.h"
+#include "api/request_limits.h"
+
+namespace moraine::openai {
+namespace {
+
+struct MissingFeature {
+  std::string_view field;
+  std::string_view neutral = "null";  // the JSON value that asks for nothing
+};
+
+// Fields that would change the answer. Other unknown fields, such as "user" and "metadata", cannot.
+constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
+    {"response_format", R"({"type": "text"})"},
+    {"structured_outputs", "{}"},
+    {"structural_tag"},
+    {"guided_json"},
+    {"guided_regex"},
+    {"guided_choice"},
+    {"guided_grammar"},
+    {"functions", "[]"},
+    {"function_call", R"("none")"},
+    {"suffix", R"("")"},
+    {"use_beam_search", "false"},
+    {"length_penalty", "1"},
+    {"allowed_token_ids"},
+    {"bad_words", "[]"},
+    {"logits_processors", "[]"},
+    {"logprob_token_ids"},
+    {"repetition_detection"},
+    {"thinking_token_budget", "-1"},
+    {"include_reasoning", "true"},
+    {"truncate_prompt_tokens"},
+    {"prompt_embeds"},
+    {"chat_template"},
+    {"cache_salt"},
+    {"kv_transfer_params"},
+    {"modalities", R"(["text"])"},
+    {"audio"},
+    {"web_search_options"},
+});
+
+void require_neutral(const Fields& request, const MissingFeature& feature) {
+  if (!request.differs(feature.field, feature.neutral)) return;
+  request.reject(feature.field, fmt::format("is not supported; leave it out, or send {}", feature.neutral));
+}
+
+void refuse_missing_features(const Fields& request) {
+  for (const MissingFeature& feature : kMissingFeatures) require_neutral(request, feature);
+  if (request.differs("tool_choice", R"("none")") && request.differs("tool_choice", R"("auto")")) {
+    request.reject("tool_choice", R"(cannot force a call; leave it out, or send "auto" or "none")");
+  }
+}
+
+std::optional<float> positive_number(const Fields& request, std::string_view key, float max) {
+  const std::optional<float> number = request.number(key, 0, max);
+  if (number && *number < std::numeric_limits<float>::min()) request.reject(key, "must be greater than 0");
+  return number;
+}
+
+SamplingParams read_sampling(const ServedModel& model, const Fields& request) {
+  constexpr float kNoMax = std::numeric_limits<float>::max();
+  constexpr float kGreedyBelow = 1e-5F;
+  constexpr double kMaxBias = 100;
+
+  const GenerationDefaults& defaults = model.defaults();
+  SamplingParams sampling{
+      .repetition_penalty = positive_number(request, "repetition_penalty", kNoMax)
+                                .value_or(defaults.repetition_penalty.value_or(1)),
+      .frequency_penalty = request.number("frequency_penalty", -2, 2).value_or(0),
+      .presence_penalty = request.number("presence_penalty", -2, 2).value_or(0),
+      .temperature = request.number("temperature", 0).value_or(defaults.temperature.value_or(1)),
+      .min_p = request.number("min_p", 0, 1).value_or(defaults.min_p.value_or(0)),
+      .top_k = std::max(0, request.integer("top_k", -1).value_or(defaults.top_k.value_or(0))),
+      .top_p = positive_number(request, "top_p", 1).value_or(defaults.top_p.value_or(1)),
+  };
+  if (sampling.temperature < kGreedyBelow) sampling.temperature = 0;
+
+  for (const auto& [token, bias] : request.numbers_by_token("logit_bias", model.limits().vocab_size)) {
+    sampling.logit_bias.emplace_back(token, std::clamp(bias, -kMaxBias, kMaxBias));
+  }
+  if (sampling.logit_bias.size() > kMaxBiasedTokens) {
+    request.reject("logit_bias", fmt::format("may name at most {} tokens", kMaxBiasedTokens));
+  }
+  return sampling;
+}
+
+TextStreamOptions read_text_options(const ServedModel& model, const Fields& request) {
+  TextStreamOptions options{
+      .stop = request.strings("stop"),
+      .include_stop_str_in_output = request.boolean("include_stop_str_in_output").value_or(false),
+      .skip_special_tokens = request.boolean("skip_special_tokens").value_or(true),
+      .min_tokens = request.integer("min_tokens", 0).value_or(0),
+  };
+  size_t num_bytes = 0;
+  for (const std::string& stop : options.stop) {
+    if (stop.empty()) request.reject("stop", "cannot hold an empty string");
+    num_bytes += stop.size();
+  }
+  if (options.stop.size() > kMaxStopStrings || num_bytes > kMaxStopBytes) {
+    request.reject("stop", fmt::format("may hold at most {} strings, of {} bytes together", kMaxStopStrings,
+                                       kMaxStopBytes));
+  }
+  if (!options.stop.empty() && !model.has_tokenizer()) {
+    request.reject("stop", "cannot work with --skip-tokenizer-init; use \"stop_token_ids\"");
+  }
+  return options;
+}
+
+std::vector<Token> read_stop_tokens(const ServedModel& model, const Fields& request) {
+  std::vector<Token> tokens = request.tokens("stop_token_ids", model.limits().vocab_size);
+  if (tokens.size() > kMaxStopTokens) {
+    request.reject("stop_token_ids", fmt::format("may hold at most {} tokens", kMaxStopTokens));
+  }
+  return tokens;
+}
+
+int read_num_choices(const Fields& request, size_t num_prompts) {
+  const int n = request.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);
+  if (n * num_prompts > kMaxChoices) {
+    request.reject("n", fmt::format("times the number of prompts may be at most {}", kMaxChoices));
+  }
+  require_neutral(request, {"best_of", std::to_string(n)});
+  return n;
+}
+
+std::optional<uint64_t> read_seed(const Fields& request) {
+  return request.differs("seed", "-1") ? request.bits("seed") : std::nullopt;
+}
+
+// `usual` stands in where the request does not say, as far as the prompt leaves room.
+int read_max_tokens(const ServedModel& model, const Fields& request, const Request& choice, int usual) {
+  const bool scores_prompt = choice.prompt_logprobs || request.boolean("echo").value_or(false);
+  const char* key = request.has("max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
+  const std::optional<int> asked = request.integer(key, scores_prompt ? 0 : 1);
+
+  const int num_prompt_tokens = choice.prompt.size();
+  const int room = model.limits().max_model_len - num_prompt_tokens;
+  if (room < std::min(asked.value_or(1), 1)) {
+    reject_length(model, fmt::format("the prompt alone has {}; shorten it", num_prompt_tokens));
+  }
+  if (asked > room) {
+    reject_length(model, fmt::format(R"(the prompt has {} and "{}" asks for {} more; {} would fit)",
+                                     num_prompt_tokens, key, *asked, room));
+  }
+  usual = std::min(usual, model.defaults().max_new_tokens.value_or(usual));
+  const int max_tokens = asked.value_or(std::min(std::max(usual, choice.min_tokens), room));
+  if (choice.min_tokens > max_tokens) {
+    request.reject("min_tokens", fmt::format(R"(must not be more than "{}", which is {})", key, max_tokens));
+  }
+  return max_tokens;
+}
+
+std::optional<int> read_num_logprobs(const ServedModel& model, const Fields& request, std::string_view key) {
+  const std::optional<int> count = request.integer(key, 0, model.options().max_logprobs);
+  return count ? std::optional(std::min(*count, model.limits().vocab_size)) : std::nullopt;
+}
+
+// What the two kinds of completion share, with "logprobs" and "echo" left to each.
+ReplyForm read_form(const ServedModel& model, const Fields& request, std::vector<Prompt> prompts) {
+  ReplyForm form{
+      .model = model.name(),
+      .tokenizer = model.has_tokenizer() ? &model.tokenizer() : nullptr,
+      .choices_per_prompt = read_num_choices(request, prompts.size()),
+      .prompts = std::move(prompts),
+      .prompt_logprobs = read_num_logprobs(model, request, "prompt_logprobs"),
+      .return_token_ids = request.boolean("return_token_ids").value_or(!model.has_tokenizer()),
+      .tokens_as_ids =
+          request.boolean("return_tokens_as_token_ids").value_or(model.options().return_tokens_as_token_ids),
+  };
+  if (const std::optional<Fields> options = request.object("stream_options")) {
+    form.include_usage = options->boolean("include_usage").value_or(false);
+    form.continuous_usage = options->boolean("continuous_usage_stats").value_or(false) && form.include_usage;
+  }
+  return form;
+}
+
+Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form, int usual_max_tokens) {
+  Task task{.text = read_text_options(model, request), .stream = request.boolean("stream").value_or(false)};
+  if (task.stream && form.prompt_logprobs) request.reject("prompt_logprobs", "cannot be streamed");
+  if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = model.defaults().eos_tokens;
+
+  Request choice{
+      .sampling = read_sampling(model, request),
+      .min_tokens = task.text.min_tokens,
+      .stop_tokens = read_stop_tokens(model, request),
+      .logprobs = form.logprobs,
+      .prompt_logprobs = std::max(form.prompt_logprobs, form.echo ? form.logprobs : std::nullopt),
+  };
+  choice.stop_tokens.insert(choice.stop_tokens.end(), task.eos_tokens.begin(), task.eos_tokens.end());
+  const std::optional<uint64_t> seed = read_seed(request);
+
+  for (const Prompt& prompt : form.prompts) {
+    if (prompt.tokens.empty()) request.reject("prompt", "is empty");
+    choice.prompt = prompt.tokens;
+    choice.max_tokens = read_max_tokens(model, request, choice, usual_max_tokens);
+    choice.sampling.seed = seed ? *seed : model.draw_seed();
+    for (int i = 0; i < form.choices_per_prompt; ++i) {
+      choice.sampling.choice = i;
+      task.choices.push_back(choice);
+    }
+  }
+  return task;
+}
+
+}  // namespace
+
+Job read_completion(ServedModel& model, const Fields& request) {
+  constexpr int kUsualMaxTokens = 16;
+  refuse_missing_features(request);
+  ReplyForm form = read_form(model, request, read_prompts(model, request));
+  form.echo = request.boolean("echo").value_or(false);
+  form.logprobs = read_num_logprobs(model, request, "logprobs");
+  Task task = read_task(model, request, form, kUsualMaxTokens);
+  return {std::move(task), completion_writer(std::move(form))};
+}
+
+Job read_chat_completion(ServedModel& model, const Fields& request) {
+  refuse_missing_features(request);
+  require_neutral(request, {"echo", "false"});
+  ReplyForm form = read_form(model, request, {read_chat_prompt(model, request)});
+  const int num_top = read_num_logprobs(model, request, "top_logprobs").value_or(0);
+  if (request.boolean("logprobs").value_or(false)) {
+    form.logprobs = num_top;
+  } else if (num_top > 0) {
+    request.reject("top_logprobs", "needs \"logprobs\": true");
+  }
+  Task task = read_task(model, request, form, model.limits().max_model_len);
+  return {std::move(task), chat_writer(std::move(form))};
+}
+
+}  // namespace moraine::openai

@@ -1,0 +1,115 @@
+#include "api/prompts.h"
+
+#include "api/reply.h"
+#include "api/request_limits.h"
+#include "base/json.h"
+
+namespace moraine {
+namespace {
+
+// Tokenises ever longer starts of a huge text, so that refusing it costs little more than serving a full one.
+void refuse_if_far_too_long(const ServedModel& model, std::string_view text) {
+  const size_t max_tokens = model.limits().max_model_len;
+  for (size_t size = 16 * max_tokens + 4096; size < text.size(); size *= 2) {
+    while ((text[size] & 0xC0) == 0x80) --size;  // to the start of a character
+    // The rest of the text can change the last few of these tokens, but cannot halve their number.
+    if (model.tokenizer().encode(text.substr(0, size), false).size() > 2 * max_tokens) {
+      reject_length(model,
+                    fmt::format("the prompt has {} bytes, which is far more; shorten it", text.size()));
+    }
+  }
+}
+
+Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& prompt) {
+  if (!prompt.is_string()) return {request.tokens_in(prompt, "prompt", model.limits().vocab_size)};
+  const auto& text = prompt.get_ref<const std::string&>();
+  refuse_if_far_too_long(model, text);
+  return {model.tokenizer().encode(text, request.boolean("add_special_tokens").value_or(true)), text};
+}
+
+// A template would write a picture's placeholder, and the model would answer without having seen it.
+void refuse_media(const Fields& request, const Json& messages) {
+  for (const Json& message : messages) {
+    const auto content = message.find("content");
+    if (content == message.end() || !content->is_array()) continue;
+    for (const Json& part : *content) {
+      for (const char* medium : {"image_url", "image", "image_embeds", "video_url", "video", "audio_url",
+                                 "input_audio", "audio", "file"}) {
+        if (!part.is_object() || !part.contains("type") || part["type"] != medium) continue;
+        request.reject("messages", fmt::format(R"(has a part of type "{}"; only text is supported)", medium));
+      }
+    }
+  }
+}
+
+Json template_variables(const ServedModel& model, const Fields& request) {
+  const std::optional<Config>& defaults = model.options().default_chat_template_kwargs;
+  Json variables = defaults ? defaults->json() : Json::object();
+  for (const char* key : {"documents", "reasoning_effort"}) {
+    if (const Json* value = request.find(key)) variables[key] = *value;
+  }
+  if (request.object("chat_template_kwargs")) variables.update(*request.find("chat_template_kwargs"));
+  return variables;
+}
+
+}  // namespace
+
+std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request) {
+  const Json* field = request.find("prompt");
+  if (field == nullptr) request.reject("prompt", "is required");
+  if (!field->is_string() && !field->is_array()) {
+    request.reject("prompt", "a string, a list of token ids, or a list of either", *field);
+  }
+  if (field->is_string() || field->empty() || field->front().is_number()) {
+    return {read_prompt(model, request, *field)};
+  }
+  if (field->size() > kMaxChoices) {
+    request.reject("prompt", fmt::format("has {} prompts; the limit is {}", field->size(), kMaxChoices));
+  }
+  std::vector<Prompt> prompts;
+  for (const Json& prompt : *field) prompts.push_back(read_prompt(model, request, prompt));
+  return prompts;
+}
+
+Prompt read_chat_prompt(const ServedModel& model, const Fields& request) {
+  const std::string text = render_chat(model, request);
+  refuse_if_far_too_long(model, text);
+  return {encode_chat(model.tokenizer(), text, request.boolean("add_special_tokens").value_or(false))};
+}
+
+std::string render_chat(const ServedModel& model, const Fields& request) {
+  const Json* messages = request.find("messages");
+  if (messages == nullptr) request.reject("messages", "is required");
+  if (!messages->is_array()) request.reject("messages", "a list of messages", *messages);
+  if (messages->empty()) request.reject("messages", "must hold at least one message");
+  refuse_media(request, *messages);
+
+  const Json variables = template_variables(model, request);
+  const bool continues = request.boolean("continue_final_message").value_or(false);
+  return model.chat_template().render({
+      .messages = *messages,
+      .tools = request.find("tools"),
+      .variables = &variables,
+      .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
+      .continue_final_message = continues,
+  });
+}
+
+std::vector<Token> encode_chat(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {
+  std::vector<Token> tokens = tokenizer.encode(text, add_special_tokens);
+  if (add_special_tokens && tokens.size() > 1 && tokens[0] == tokens[1]) {
+    const std::vector<Token> added = tokenizer.encode("", true);
+    if (!added.empty() && added.front() == tokens.front()) tokens.erase(tokens.begin());
+  }
+  return tokens;
+}
+
+void reject_length(const ServedModel& model, std::string_view complaint) {
+  throw RequestError({
+      .message = fmt::format("This model's maximum context length is {} tokens, but {}",
+                             model.limits().max_model_len, complaint),
+      .code = "context_length_exceeded",
+  });
+}
+
+}  // namespace moraine

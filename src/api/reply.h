@@ -1,0 +1,41 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+
+namespace moraine {
+
+// A whole answer to a request.
+struct Reply {
+  int status = 200;
+  std::string body;  // JSON
+};
+
+// Why a request failed, in terms that each protocol puts in its own form.
+struct Failure {
+  int status = 400;
+  std::string message;
+  std::string param;  // the field at fault, if there is one
+  std::string code;   // a word that clients act on, such as "model_not_found"
+};
+
+class RequestError : public Error {
+ public:
+  explicit RequestError(Failure failure) : Error("{}", failure.message), failure_(std::move(failure)) {}
+
+  const Failure& failure() const { return failure_; }
+
+ private:
+  Failure failure_;
+};
+
+// An Error is the fault of the request. Any other exception is ours, and is logged.
+Failure failure_of(const std::exception& exception);
+
+// In OpenAI's form.
+Reply error_reply(const Failure& failure);
+
+}  // namespace moraine

@@ -1,0 +1,144 @@
+#include "api/routes.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "api/fields.h"
+#include "api/openai/requests.h"
+#include "api/prompts.h"
+#include "api/request_limits.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/numbers.h"
+
+namespace moraine {
+namespace {
+
+Reply ok(const Json& body) { return {.body = to_text(body)}; }
+
+Reply list_models(ServedModel& model, const Fields& /*request*/) {
+  static const std::time_t created = std::time(nullptr);
+  Json cards = Json::array();
+  for (const std::string& name : model.options().names) {
+    cards.push_back({{"id", name},
+                     {"object", "model"},
+                     {"created", created},
+                     {"owned_by", "moraine"},
+                     {"root", model.source()},
+                     {"parent", nullptr},
+                     {"max_model_len", model.limits().max_model_len}});
+  }
+  return ok({{"object", "list"}, {"data", cards}});
+}
+
+std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
+  const std::optional<std::string> prompt = request.string("prompt");
+  const std::optional<bool> add_special_tokens = request.boolean("add_special_tokens");
+  if (prompt.has_value() == request.has("messages")) {
+    request.reject("prompt", "or \"messages\" is required, and only one of them");
+  }
+  if (prompt) return model.tokenizer().encode(*prompt, add_special_tokens.value_or(true));
+  return encode_chat(model.tokenizer(), render_chat(model, request), add_special_tokens.value_or(false));
+}
+
+Reply tokenize(ServedModel& model, const Fields& request) {
+  const std::vector<Token> tokens = tokens_of(model, request);
+  Json pieces;
+  if (request.boolean("return_token_strs").value_or(false)) {
+    pieces = Json::array();
+    for (const Token token : tokens) pieces.push_back(model.tokenizer().piece(token));
+  }
+  return ok({{"count", tokens.size()},
+             {"max_model_len", model.limits().max_model_len},
+             {"tokens", tokens},
+             {"token_strs", pieces}});
+}
+
+Reply detokenize(ServedModel& model, const Fields& request) {
+  const Tokenizer& tokenizer = model.tokenizer();
+  if (!request.has("tokens")) request.reject("tokens", "is required");
+  const int num_ids = std::max(tokenizer.size(), model.limits().vocab_size);
+  return ok({{"prompt", tokenizer.decode(request.tokens("tokens", num_ids), false)}});
+}
+
+Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
+  const Tokenizer& tokenizer = model.tokenizer();
+  const std::filesystem::path config_file = model.folder() / "tokenizer_config.json";
+  Json info = exists(config_file) ? read_json(config_file) : Json::object();
+  info.erase("added_tokens_decoder");
+  for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
+    if (Json& token = info[key]; token.is_object()) token = Json(token["content"]);
+  }
+  if (const std::optional<Token> eos = tokenizer.eos_token()) info["eos_token"] = tokenizer.piece(*eos);
+
+  std::filesystem::path template_file = model.options().chat_template;
+  if (template_file.empty()) template_file = model.folder() / "chat_template.jinja";
+  Json& chat_template = info["chat_template"];
+  if (is_regular_file(template_file)) chat_template = read_text(template_file);
+  return ok(info);
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  Answer (*answer)(ServedModel&, const Fields&);
+};
+
+template <auto handler>
+Answer answer_with(ServedModel& model, const Fields& request) {
+  return handler(model, request);
+}
+
+constexpr std::array kRoutes = {
+    Route{"POST", "/v1/completions", answer_with<openai::read_completion>},
+    Route{"POST", "/v1/chat/completions", answer_with<openai::read_chat_completion>},
+    Route{"GET", "/v1/models", answer_with<list_models>},
+    Route{"POST", "/tokenize", answer_with<tokenize>},
+    Route{"POST", "/detokenize", answer_with<detokenize>},
+    Route{"GET", "/tokenizer_info", answer_with<tokenizer_info>},
+};
+
+const Route& find_route(std::string_view method, std::string_view path) {
+  const auto* found = std::ranges::find(kRoutes, path, &Route::path);
+  if (found == kRoutes.end()) {
+    std::string message = fmt::format("there is no route \"{:.200}\"; the API has", path);
+    for (const Route& known : kRoutes) message += fmt::format(" {}", known.path);
+    throw RequestError({.status = 404, .message = message});
+  }
+  if (method != found->method) throw RequestError(wrong_method(path, found->method));
+  return *found;
+}
+
+void check_model_name(const ServedModel& model, const Fields& request) {
+  const std::string name = request.string("model").value_or("");
+  if (name.empty() || std::ranges::count(model.options().names, name) > 0) return;
+  throw RequestError({
+      .status = 404,
+      .message = fmt::format(R"(the model "{:.200}" does not exist; this is "{}")", name, model.name()),
+      .param = "model",
+      .code = "model_not_found",
+  });
+}
+
+}  // namespace
+
+Answer route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body) {
+  const Route& found = find_route(method, path);
+  if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
+  const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
+  const Fields request(json);
+  check_model_name(model, request);
+  return found.answer(model, request);
+}
+
+Failure wrong_method(std::string_view path, std::string_view allowed) {
+  return {.status = 405, .message = fmt::format("{} takes {} requests only", path, allowed)};
+}
+
+Failure body_too_large() {
+  return {.status = 413,
+          .message = fmt::format("the request is larger than {}", format_bytes(kMaxBodyBytes))};
+}
+
+}  // namespace moraine

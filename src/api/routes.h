@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <variant>
+
+#include "api/job.h"
+#include "api/reply.h"
+#include "api/served_model.h"
+
+namespace moraine {
+
+using Answer = std::variant<Reply, Job>;
+
+// Reads a request to any route of the API. Throws an Error for a bad one.
+Answer route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body);
+
+// The 405 of a route that only takes `allowed`.
+Failure wrong_method(std::string_view path, std::string_view allowed);
+
+Failure body_too_large();
+
+}  // namespace moraine

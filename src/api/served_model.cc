@@ -1,0 +1,45 @@
+#include "api/served_model.h"
+
+#include "base/error.h"
+
+namespace moraine {
+
+ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engine_options,
+                         ServingOptions options)
+    : source_(checkpoint.name),
+      folder_(checkpoint.folder),
+      options_(std::move(options)),
+      defaults_(checkpoint.generation),
+      seeds_(options_.seed.value_or(std::random_device()())),
+      text_(load_text(folder_, options_)),
+      engine_(checkpoint, engine_options) {
+  if (options_.names.empty()) options_.names.push_back(checkpoint.name);
+  if (!options_.use_generation_config) defaults_ = {.eos_tokens = checkpoint.generation.eos_tokens};
+
+  std::vector<Token>& eos_tokens = defaults_.eos_tokens;
+  if (has_tokenizer() && tokenizer().eos_token()) eos_tokens.push_back(*tokenizer().eos_token());
+  // A config that was cut down to a small vocabulary may still name the tokens of the full one.
+  std::erase_if(eos_tokens, [this](Token token) { return token < 0 || token >= limits().vocab_size; });
+}
+
+uint64_t ServedModel::draw_seed() {
+  const std::scoped_lock lock(seeds_mutex_);
+  return seeds_();
+}
+
+std::optional<ServedModel::Text> ServedModel::load_text(const std::filesystem::path& folder,
+                                                        const ServingOptions& options) {
+  if (options.skip_tokenizer_init) return std::nullopt;
+  return Text{Tokenizer(folder), ChatTemplate(folder, options.chat_template)};
+}
+
+const ServedModel::Text& ServedModel::text() const {
+  if (!text_) {
+    throw Error(
+        "this needs a tokenizer, and the model was started with --skip-tokenizer-init: send token ids to "
+        "/v1/completions, without stop strings");
+  }
+  return *text_;
+}
+
+}  // namespace moraine

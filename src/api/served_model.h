@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "engine/engine.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace moraine {
+
+// The flags that shape requests and replies, under vLLM's names.
+struct ServingOptions {
+  std::vector<std::string> names;  // --served-model-name; by default the checkpoint's own
+  bool skip_tokenizer_init = false;
+  std::filesystem::path chat_template;
+  std::optional<Config> default_chat_template_kwargs;
+  bool use_generation_config = true;  // for sampling defaults; its stop tokens always count
+  int max_logprobs = 20;
+  bool return_tokens_as_token_ids = false;
+  std::optional<uint64_t> seed;  // makes the seeds of unseeded requests repeat from run to run
+};
+
+// A loaded model with all that it takes to answer requests. Any thread may use it.
+class ServedModel {
+ public:
+  ServedModel(const Checkpoint& checkpoint, const EngineOptions& engine_options, ServingOptions options);
+
+  const std::string& name() const { return options_.names.front(); }
+  const std::string& source() const { return source_; }  // the folder or id that was given
+  const std::filesystem::path& folder() const { return folder_; }
+  const ServingOptions& options() const { return options_; }
+  const GenerationDefaults& defaults() const { return defaults_; }
+  const EngineLimits& limits() const { return engine_.limits(); }
+  Engine& engine() { return engine_; }
+
+  // Without a tokenizer, the other two throw an Error that says to send token ids.
+  bool has_tokenizer() const { return text_.has_value(); }
+  const Tokenizer& tokenizer() const { return text().tokenizer; }
+  const ChatTemplate& chat_template() const { return text().chat_template; }
+
+  uint64_t draw_seed();
+
+ private:
+  struct Text {
+    Tokenizer tokenizer;
+    ChatTemplate chat_template;
+  };
+
+  static std::optional<Text> load_text(const std::filesystem::path& folder, const ServingOptions& options);
+  const Text& text() const;
+
+  std::string source_;
+  std::filesystem::path folder_;
+  ServingOptions options_;
+  GenerationDefaults defaults_;
+  std::mutex seeds_mutex_;
+  std::mt19937_64 seeds_;
+  std::optional<Text> text_;
+  Engine engine_;  // last, because its thread decodes with the tokenizer until it stops
+};
+
+}  // namespace moraine

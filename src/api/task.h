@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "text/text_stream.h"
+
+namespace moraine {
+
+struct Prompt {
+  std::vector<Token> tokens;
+  std::optional<std::string> text;  // as the client wrote it, unless it sent ids
+};
+
+// What a request asks the model for, whichever protocol it came in.
+struct Task {
+  std::vector<Request> choices;  // those of the first prompt, then those of the second, ...
+  TextStreamOptions text;
+  std::vector<Token> eos_tokens;  // the stop tokens that are the model's own
+  bool stream = false;
+};
+
+}  // namespace moraine
