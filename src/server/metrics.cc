@@ -1,0 +1,173 @@
+#include "server/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace moraine {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Histogram;
+using prometheus::Labels;
+using Buckets = Histogram::BucketBoundaries;
+
+// 1, 2, 5, 10, 20, ... times `first`, until `last` is covered.
+Buckets buckets(double first, double last) {
+  Buckets bounds;
+  for (int power = 0; bounds.empty() || bounds.back() < last; ++power) {
+    for (const double step : {1, 2, 5}) bounds.push_back(step * std::pow(10, power) / (1 / first));
+  }
+  return bounds;
+}
+
+double seconds(Timeline::Time from, Timeline::Time to) {
+  return std::chrono::duration<double>(to - from).count();
+}
+
+// A registry in which every series carries the model's name.
+class Sheet {
+ public:
+  explicit Sheet(const std::string& model_name) : labels_{{"model_name", model_name}} {}
+
+  prometheus::Family<Counter>& counters(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Labels(labels_).Register(registry_);
+  }
+
+  Counter& counter(const char* name, const char* help) { return counters(name, help).Add({}); }
+
+  void gauge(const char* name, const char* help, double value, const Labels& labels = {}) {
+    prometheus::BuildGauge().Name(name).Help(help).Labels(labels_).Register(registry_).Add(labels).Set(value);
+  }
+
+  Histogram& histogram(const char* name, const char* help, const Buckets& bounds) {
+    return prometheus::BuildHistogram().Name(name).Help(help).Labels(labels_).Register(registry_).Add({},
+                                                                                                      bounds);
+  }
+
+  Histogram& durations(const char* name, const char* help) {
+    return histogram(name, help, buckets(1e-3, 5e3));
+  }
+  Histogram& lengths(const char* name, const char* help) { return histogram(name, help, buckets(1, 5e5)); }
+
+  std::string text() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
+
+ private:
+  Labels labels_;
+  prometheus::Registry registry_;
+};
+
+void describe_cache(Sheet& sheet, const EngineLimits& limits, const EngineStats& stats) {
+  sheet.gauge("vllm:cache_config_info", "The shape of the KV cache.", 1,
+              {{"block_size", std::to_string(limits.block_size)},
+               {"num_gpu_blocks", std::to_string(limits.num_blocks)}});
+
+  // Routers still read the older names, which start with "gpu_".
+  for (const char* name : {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}) {
+    sheet.gauge(name, "Share of the KV cache that requests hold, from 0 to 1.",
+                static_cast<double>(stats.num_used_blocks) / limits.num_blocks);
+  }
+  for (const char* name : {"vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"}) {
+    sheet.counter(name, "Tokens looked up in the prefix cache.").Increment(stats.num_prefix_queries);
+  }
+  for (const char* name : {"vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"}) {
+    sheet.counter(name, "Tokens found in the prefix cache.").Increment(stats.num_prefix_hits);
+  }
+  sheet.gauge("vllm:gpu_prefix_cache_hit_rate", "Hits over queries, since start-up.",
+              static_cast<double>(stats.num_prefix_hits) / std::max<int64_t>(stats.num_prefix_queries, 1));
+}
+
+void describe_steps(Sheet& sheet, const EngineStats& stats) {
+  sheet.gauge("vllm:num_requests_running", "Requests in the batch.", stats.num_running);
+  sheet.gauge("vllm:num_requests_waiting", "Requests in the queue.", stats.num_waiting);
+  sheet.counter("vllm:num_preemptions_total", "Requests sent back to the queue for want of cache.")
+      .Increment(stats.num_preemptions);
+  sheet.histogram("vllm:iteration_tokens_total", "Tokens in each step.", {})
+      .ObserveMultiple({static_cast<double>(stats.num_steps)}, stats.num_step_tokens);
+
+  sheet.counter("moraine:eager_steps_total", "Steps that ran without a captured graph.")
+      .Increment(stats.num_eager_steps);
+  auto& replays = sheet.counters("moraine:graph_replays_total", "Steps that replayed a graph, by its size.");
+  for (const auto& [size, count] : stats.num_replays) {
+    replays.Add({{"size", std::to_string(size)}}).Increment(count);
+  }
+}
+
+}  // namespace
+
+// The series that requests feed. Each choice counts as a request.
+struct Metrics::Requests {
+  explicit Requests(const std::string& model_name) : sheet(model_name) {
+    for (const char* reason : {"stop", "length", "abort", "error"}) ended_by(reason);
+  }
+
+  Counter& ended_by(const char* reason) { return ended.Add({{"finished_reason", reason}}); }
+
+  Sheet sheet;
+  prometheus::Family<Counter>& ended = sheet.counters("vllm:request_success_total", "Requests that ended.");
+  Counter& prompt_tokens = sheet.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.");
+  Counter& output_tokens = sheet.counter("vllm:generation_tokens_total", "Tokens generated.");
+
+  Histogram& first_token =
+      sheet.durations("vllm:time_to_first_token_seconds", "From arrival to first token.");
+  Histogram& between_tokens = sheet.durations("vllm:inter_token_latency_seconds", "From output to output.");
+  Histogram& per_token =
+      sheet.durations("vllm:request_time_per_output_token_seconds", "A request's mean time between tokens.");
+  Histogram& latency = sheet.durations("vllm:e2e_request_latency_seconds", "From arrival to last token.");
+  Histogram& queue = sheet.durations("vllm:request_queue_time_seconds", "From arrival to first step.");
+  Histogram& prefill =
+      sheet.durations("vllm:request_prefill_time_seconds", "From first step to first token.");
+  Histogram& decode = sheet.durations("vllm:request_decode_time_seconds", "From first to last token.");
+
+  Histogram& prompt_length = sheet.lengths("vllm:request_prompt_tokens", "Tokens in a prompt.");
+  Histogram& output_length = sheet.lengths("vllm:request_generation_tokens", "Tokens in an output.");
+  Histogram& longest_output = sheet.lengths("vllm:request_max_num_generation_tokens", "Tokens in an output.");
+};
+
+Metrics::Metrics(ServedModel& model) : model_(model), requests_(std::make_unique<Requests>(model.name())) {}
+
+Metrics::~Metrics() = default;
+
+std::string Metrics::text() const {
+  const EngineStats stats = model_.engine().stats();
+  Sheet engine(model_.name());
+  describe_steps(engine, stats);
+  describe_cache(engine, model_.limits(), stats);
+  return engine.text() + requests_->sheet.text();
+}
+
+void Metrics::on_output(const Timeline& timeline, int num_new_tokens) {
+  requests_->output_tokens.Increment(num_new_tokens);
+  if (timeline.num_outputs == 1) {
+    requests_->prompt_tokens.Increment(timeline.num_prompt_tokens);
+    requests_->first_token.Observe(seconds(timeline.arrived_at, timeline.first_output_at));
+  } else {
+    requests_->between_tokens.Observe(seconds(timeline.previous_output_at, timeline.last_output_at));
+  }
+}
+
+void Metrics::on_finish(const Timeline& timeline, FinishReason reason) {
+  requests_->ended_by(to_string(reason)).Increment();
+  if (reason == FinishReason::error) return;
+
+  const double decode_seconds = seconds(timeline.first_output_at, timeline.last_output_at);
+  requests_->latency.Observe(seconds(timeline.arrived_at, timeline.last_output_at));
+  requests_->queue.Observe(seconds(timeline.arrived_at, timeline.scheduled_at));
+  requests_->prefill.Observe(seconds(timeline.scheduled_at, timeline.first_output_at));
+  requests_->decode.Observe(decode_seconds);
+  if (timeline.num_output_tokens > 1) {
+    requests_->per_token.Observe(decode_seconds / (timeline.num_output_tokens - 1));
+  }
+  requests_->prompt_length.Observe(timeline.num_prompt_tokens);
+  requests_->output_length.Observe(timeline.num_output_tokens);
+  requests_->longest_output.Observe(timeline.num_output_tokens);
+}
+
+void Metrics::on_abort() { requests_->ended_by("abort").Increment(); }
+
+}  // namespace moraine
