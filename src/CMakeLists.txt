@@ -9,8 +9,9 @@ moraine_layer(models layers)
 moraine_layer(engine models device_cpu)
 moraine_layer(quantize engine text)
 moraine_layer(api engine text)
-moraine_layer(server api Boost::headers PkgConfig::prometheus)
+moraine_layer(server api Boost::headers OpenSSL::Crypto PkgConfig::prometheus)
 moraine_layer(cli server quantize CLI11::CLI11)
+set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 
 # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -1,0 +1,87 @@
+#include <unistd.h>
+
+#include <iostream>
+
+#include "api/doorbell.h"
+#include "api/openai/requests.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/output.h"
+
+namespace moraine::cli {
+namespace {
+
+// A chat completion request that grows by two messages a turn.
+class Conversation {
+ public:
+  Conversation() : request_({{"messages", Json::array()}, {"stream", true}}) {}
+
+  void set(const char* field, Json value) { request_[field] = std::move(value); }
+
+  void add(const char* role, const std::string& content) {
+    request_["messages"].push_back({{"role", role}, {"content", content}});
+  }
+
+  // Prints the answer as it comes.
+  void ask(ServedModel& model, const std::string& question) {
+    add("user", question);
+    Doorbell doorbell;
+    Generation generation(model, openai::read_chat_completion(model, Fields(request_)).task,
+                          doorbell.listener());
+    Delta answer;
+    while (!generation.ended()) {
+      while (!generation.ready()) doorbell.wait();
+      for (Delta& delta : generation.take()) {
+        print(delta.text);
+        answer.append(std::move(delta));
+      }
+    }
+    print("\n");
+    if (answer.output.finish == FinishReason::length) {
+      log_warning("The answer was cut off after {} tokens", answer.output.tokens.size());
+    }
+    add("assistant", answer.text);
+  }
+
+ private:
+  Json request_;
+};
+
+// The next line of stdin that is not blank.
+std::optional<std::string> read_question() {
+  while (true) {
+    if (isatty(STDIN_FILENO) != 0) print("> ", stderr, "stderr");
+    std::string line;
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find_first_not_of(" \t") != std::string::npos) return line;
+  }
+}
+
+}  // namespace
+
+void chat(CommandLine& line) {
+  Conversation conversation;
+  std::optional<std::string> only_question;
+  line.value("-q,--quick", "TEXT", "Answer this and exit",
+             [&](const std::string& text) { only_question = text; });
+  line.value("--system-prompt", "TEXT", "The system message",
+             [&](const std::string& text) { conversation.add("system", text); });
+  line.value("--max-tokens", "N", "Longest answer",
+             [&](const std::string& text) { conversation.set("max_tokens", parse_integer(text, 1)); });
+  line.value("--temperature", "X", "0 takes the likeliest token (the model's own default)",
+             [&](const std::string& text) { conversation.set("temperature", parse_number(text, 0)); });
+  ServingFlags flags(line);
+  line.parse();
+  if (flags.engine().skip_tokenizer_init)
+    throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
+
+  ServedModel model = flags.load();
+  if (only_question) return conversation.ask(model, *only_question);
+  if (isatty(STDIN_FILENO) != 0) log_info("Type a message; Ctrl-D ends the chat");
+  while (const std::optional<std::string> question = read_question()) conversation.ask(model, *question);
+}
+
+}  // namespace moraine::cli

@@ -1,0 +1,71 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <new>
+
+#include "base/log.h"
+#include "cli/output.h"
+
+namespace moraine::cli {
+namespace {
+
+struct Command {
+  std::string_view name;
+  void (*run)(CommandLine&);
+  const char* summary;
+};
+
+constexpr std::array kCommands = {
+    Command{"serve", serve, "Serve a model over HTTP, with OpenAI's API"},
+    Command{"run-batch", run_batch, "Answer a file of requests in OpenAI's batch format"},
+    Command{"chat", chat, "Talk to a model in the terminal"},
+    Command{"bench", bench, "Measure the speed of prefill and decode"},
+};
+
+std::string overview() {
+  std::string text = "Usage: moraine COMMAND MODEL [FLAGS]\n\nCommands:\n";
+  for (const Command& command : kCommands) text += fmt::format("  {:<12}{}\n", command.name, command.summary);
+  return text +
+         "\nMODEL is a folder or a Hugging Face id. `moraine COMMAND --help` lists a command's flags.\n";
+}
+
+void dispatch(const std::vector<std::string>& arguments, std::string& help_command) {
+  if (arguments.empty()) throw UsageError("a command is needed, as in `moraine serve MODEL`");
+  const std::string& name = arguments.front();
+  if (name == "--help" || name == "-h" || name == "help") return print(overview());
+  if (name == "--version" || name == "-v") return print("moraine " MORAINE_VERSION "\n");
+
+  const auto* command = std::ranges::find(kCommands, name, &Command::name);
+  if (command == kCommands.end()) throw UsageError("there is no command \"{}\"", name);
+  help_command = fmt::format("moraine {} --help", name);
+  CommandLine line(name, command->summary, {arguments.begin() + 1, arguments.end()});
+  command->run(line);
+}
+
+}  // namespace
+
+int run(const std::vector<std::string>& arguments) {
+  // A write to a closed pipe, or past the limit on a file's size, then fails like any other.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+
+  std::string help_command = "moraine --help";
+  try {
+    dispatch(arguments, help_command);
+    return 0;
+  } catch (const HelpShown&) {
+    return 0;
+  } catch (const UsageError& error) {
+    log_error("{}; see `{}`", error.what(), help_command);
+    return 2;
+  } catch (const std::bad_alloc&) {
+    log_error("out of memory; try --quantization w8a8-dynamic, or a smaller --max-model-len");
+  } catch (const std::exception& error) {
+    log_error("{}", error.what());
+  }
+  return 1;
+}
+
+}  // namespace moraine::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/command_line.h"
+
+namespace moraine::cli {
+
+// A command declares its flags, parses them and does its work. It fails by throwing.
+void serve(CommandLine& line);
+void run_batch(CommandLine& line);
+void chat(CommandLine& line);
+void bench(CommandLine& line);
+
+// The whole program, from the arguments after its name to its exit status.
+int run(const std::vector<std::string>& arguments);
+
+}  // namespace moraine::cli

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "api/served_model.h"
+#include "checkpoint/checkpoint.h"
+#include "cli/command_line.h"
+#include "engine/options.h"
+
+// The groups of flags that commands share. Each declares its flags when it is made, and holds their values
+// once the line is parsed.
+namespace moraine::cli {
+
+// MODEL and --revision.
+class ModelFlags {
+ public:
+  explicit ModelFlags(CommandLine& line);
+  ModelFlags(const ModelFlags&) = delete;
+
+  Checkpoint open(CheckpointParts parts = {}) const { return open_checkpoint(name_, parts, revision_); }
+
+ private:
+  std::string name_;
+  std::string revision_ = "main";
+};
+
+// For every command that runs a model.
+struct EngineFlags {
+  explicit EngineFlags(CommandLine& line);
+  EngineFlags(const EngineFlags&) = delete;
+
+  EngineOptions options;
+  bool skip_tokenizer_init = false;
+  std::optional<uint64_t> seed;
+};
+
+// For the commands that answer requests: all of the above, and what shapes requests and replies.
+class ServingFlags {
+ public:
+  explicit ServingFlags(CommandLine& line);
+
+  const EngineFlags& engine() const { return engine_; }
+
+  ServedModel load() const;
+
+ private:
+  ModelFlags model_;
+  EngineFlags engine_;
+  ServingOptions options_;
+};
+
+}  // namespace moraine::cli

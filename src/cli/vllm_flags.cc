@@ -1,0 +1,130 @@
+#include "cli/vllm_flags.h"
+
+#include <array>
+
+namespace moraine::cli {
+namespace {
+
+constexpr std::array kIgnoredToggles = {
+    "--async-scheduling",
+    "--disable-cascade-attn",
+    "--disable-custom-all-reduce",
+    "--disable-fastapi-docs",
+    "--disable-log-requests",
+    "--disable-log-stats",
+    "--disable-uvicorn-access-log",
+    "--enable-chunked-prefill",
+    "--enable-expert-parallel",
+    "--enable-log-requests",
+    "--enable-prompt-tokens-details",
+    "--enable-tokenizer-info-endpoint",
+    "--language-model-only",
+    "--no-async-scheduling",
+    "--no-enable-chunked-prefill",
+    "--no-enable-expert-parallel",
+    "--no-enable-log-requests",
+    "--no-enforce-eager",
+    "--no-trust-remote-code",
+    "--trust-remote-code",
+};
+
+constexpr std::array kIgnoredValues = {
+    "--allowed-local-media-path",
+    "--api-server-count",
+    "--attention-backend",
+    "--cpu-offload-gb",
+    "--data-parallel-address",
+    "--data-parallel-rpc-port",
+    "--distributed-executor-backend",
+    "--download-dir",
+    "--gpu-memory-utilization",
+    "--hccl-op-expansion-mode",
+    "--limit-mm-per-prompt",
+    "--long-prefill-token-threshold",
+    "--max-cudagraph-capture-size",
+    "--max-graphs",
+    "--max-log-len",
+    "--max-parallel-loading-workers",
+    "--max-seq-len-to-capture",
+    "--mc2-capacity",
+    "--mm-encoder-tp-mode",
+    "--mm-processor-cache-gb",
+    "--mm-processor-cache-type",
+    "--model-loader-extra-config",
+    "--prefix-caching-hash-algo",
+    "--ranks-per-node",
+    "--safetensors-load-strategy",
+    "--scheduling-policy",
+    "--stream-interval",
+    "--swap-space",
+    "--uvicorn-log-level",
+};
+
+struct MissingFeature {
+  std::string_view names;
+  const char* feature;
+  const char* only_value = nullptr;  // the one value that works, beside "auto"
+};
+
+constexpr auto kMissingToggles = std::to_array<MissingFeature>({
+    {"--enable-auto-tool-choice", "parsing of tool calls"},
+    {"--enable-lora", "LoRA"},
+    {"--headless", "running on several ranks"},
+});
+
+constexpr auto kMissingValues = std::to_array<MissingFeature>({
+    {"--device", "another device than the CPU", "cpu"},
+    {"--platform", "another platform than the CPU", "cpu"},
+    {"-tp,--tensor-parallel-size", "running on several ranks", "1"},
+    {"-dp,--data-parallel-size", "running on several ranks", "1"},
+    {"-pp,--pipeline-parallel-size", "running on several ranks", "1"},
+    {"--data-parallel-size-local", "running on several ranks", "1"},
+    {"--data-parallel-rank", "running on several ranks", "0"},
+    {"--data-parallel-start-rank", "running on several ranks", "0"},
+    {"--moe-dispatcher", "a choice of dispatcher", "auto"},
+    {"--speculative-config", "speculative decoding"},
+    {"--kv-transfer-config", "transfer of the KV cache"},
+    {"--tool-call-parser", "parsing of tool calls"},
+    {"--reasoning-parser", "parsing of reasoning"},
+    {"--structured-outputs-config", "structured output"},
+    {"--lora-modules", "LoRA"},
+    {"--hf-overrides", "overriding config.json"},
+    {"--rope-scaling", "overriding config.json"},
+    {"--override-generation-config", "overriding generation_config.json"},
+    {"--tokenizer", "a tokenizer from another folder"},
+    {"--tokenizer-mode", "another tokenizer than tokenizer.json", "hf"},
+    {"--chat-template-content-format", "a forced form of message content", "auto"},
+    {"--logprobs-mode", "another kind of log-probability", "raw_logprobs"},
+    {"--runner", "another task than generation", "generate"},
+    {"--task", "another task than generation", "generate"},
+    {"--ssl-certfile", "TLS"},
+    {"--ssl-keyfile", "TLS"},
+});
+
+[[noreturn]] void refuse(const MissingFeature& missing, std::string_view value) {
+  const std::string_view flag = missing.names.substr(missing.names.find("--"));
+  const std::string way_out =
+      missing.only_value != nullptr ? fmt::format("use {} {}", flag, missing.only_value) : "leave it out";
+  throw Error("{}{}{} asks for {}, which is not supported; {}", flag, value.empty() ? "" : " ", value,
+              missing.feature, way_out);
+}
+
+}  // namespace
+
+void add_vllm_flags(CommandLine& line) {
+  for (const char* name : kIgnoredToggles) line.toggle(name, "", [&line, name] { line.ignore(name); });
+  for (const char* name : kIgnoredValues) {
+    line.value(name, "", "", [&line, name](const std::string& /*value*/) { line.ignore(name); });
+  }
+  for (const MissingFeature& missing : kMissingToggles) {
+    line.toggle(std::string(missing.names), "", [&missing] { refuse(missing, ""); });
+  }
+  for (const MissingFeature& missing : kMissingValues) {
+    line.value(std::string(missing.names), "", "", [&missing](const std::string& value) {
+      if (missing.only_value == nullptr || (value != missing.only_value && value != "auto"))
+        refuse(missing, value);
+    });
+  }
+}
+
+}  // namespace moraine::cli

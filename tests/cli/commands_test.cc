@@ -1,0 +1,244 @@
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "cli/flags.h"
+#include "program.h"
+#include "support/errors.h"
+#include "support/http_client.h"
+
+namespace moraine::testing {
+namespace {
+
+using Arguments = std::vector<std::string>;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
+using ::testing::Not;
+using ::testing::StartsWith;
+
+constexpr std::string_view kBatchLine =
+    R"({"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": [9, 8], "max_tokens": 4}})";
+
+std::string tiny_model() { return fixture("models/qwen3"); }
+
+Arguments on_tiny_model(const std::string& command, Arguments flags = {}) {
+  flags.insert(flags.begin(), {command, tiny_model(), "--threads", "1"});
+  return flags;
+}
+
+EngineOptions engine_options(Arguments arguments) {
+  cli::CommandLine line("test", "", std::move(arguments));
+  cli::EngineFlags flags(line);
+  line.parse();
+  return flags.options;
+}
+
+void expect_failure(const Outcome& outcome, int status, const std::string& part) {
+  EXPECT_EQ(outcome.status, status) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr(part));
+  EXPECT_THAT(outcome.err, MatchesRegex("([0-9:]+ info [^\n]*\n)*[0-9:]+ error [^\n]*\n"));
+  EXPECT_EQ(outcome.out, "");
+}
+
+int port_of(const Program& server) { return std::stoi(server.await_log("http://127.0.0.1:")); }
+
+TEST(Flags, IntegersTakeVllmsSuffixes) {
+  EXPECT_EQ(cli::parse_integer("32k", 0), 32000);
+  EXPECT_EQ(cli::parse_integer("32K", 0), 32768);
+  EXPECT_EQ(cli::parse_integer("25.6k", 0), 25600);
+  EXPECT_EQ(cli::parse_integer("9007199254740993", 0, INT64_MAX), 9007199254740993);
+  for (const char* bad : {"", "k", "1.5", "-1", "4G", "12 ", "0x10", "nan", "inf", "1e3", "4GB"}) {
+    EXPECT_THAT([bad] { cli::parse_integer(bad, 0); }, fails_with("expected an integer")) << bad;
+  }
+}
+
+TEST(Flags, EverySpellingReachesTheEngine) {
+  const EngineOptions options =
+      engine_options({"--max_model_len=2K", "--dtype", "half", "--kv-cache-memory-bytes=4G", "-tp", "1",
+                      "-dp=1", "--device", "cpu", "--no_enable_prefix_caching", "--load-format", "dummy",
+                      "--block-size", "8", "--block-size", "4", "--enforce-eager", "--quantization=w8a8_x"});
+  EXPECT_EQ(options.max_model_len, 2048);
+  EXPECT_EQ(options.dtype, "float16");
+  EXPECT_EQ(options.kv_cache_memory_bytes, int64_t{4} << 30);
+  EXPECT_EQ(options.block_size, 4);
+  EXPECT_EQ(options.quantization, "w8a8_x");
+  EXPECT_FALSE(options.enable_prefix_caching);
+  EXPECT_TRUE(options.dummy_weights);
+  EXPECT_TRUE(options.enforce_eager);
+  EXPECT_EQ(engine_options({"--max-model-len", "-1"}).max_model_len, std::nullopt);
+}
+
+TEST(Flags, GraphSizesComeInEveryForm) {
+  for (const Arguments& form : std::vector<Arguments>{
+           {"--cudagraph-capture-sizes", "1", "4", "8"},
+           {"--cudagraph-capture-sizes", "[1, 4, 8]"},
+           {"--graph-batch-sizes=1,4,8"},
+           {"--compilation-config", R"({"cudagraph_capture_sizes": [1, 4, 8]})"},
+           {"--additional_config", R"({"torchair_graph_config": {"graph_batch_sizes": [1, 4, 8]}})"}}) {
+    EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre(1, 4, 8)) << form[0];
+  }
+}
+
+TEST(Program, PrintsItsVersionAndHelp) {
+  EXPECT_THAT(run_program({"--version"}).out, StartsWith("moraine "));
+  EXPECT_THAT(run_program({"--help"}).out, HasSubstr("run-batch"));
+  const Outcome help = run_program({"serve", "--help"});
+  EXPECT_EQ(help.status, 0);
+  EXPECT_THAT(help.out, AllOf(HasSubstr("--max-model-len"), Not(HasSubstr("--trust-remote-code"))));
+}
+
+TEST(Program, BadUsageExitsWith2) {
+  expect_failure(run_program({}), 2, "command");
+  expect_failure(run_program({"sevre"}), 2, "sevre");
+  expect_failure(run_program({"serve"}), 2, "a model is needed");
+  expect_failure(run_program(on_tiny_model("serve", {"--model", "other"})), 2, "already given");
+  expect_failure(run_program(on_tiny_model("serve", {"--colour", "red"})), 2, "--colour");
+  expect_failure(run_program(on_tiny_model("serve", {"--port", "70000"})), 2, "--port");
+  expect_failure(run_program(on_tiny_model("serve", {"--port"})), 2, "--port");
+  expect_failure(run_program(on_tiny_model("chat", {"--dtype", "int3"})), 2, "bfloat16");
+  expect_failure(run_program(on_tiny_model("bench", {"--compilation-config", "{"})), 2,
+                 "--compilation-config");
+  expect_failure(run_program(on_tiny_model("run-batch")), 2, "-i FILE");
+}
+
+TEST(Program, AFailureIsOneMessageAndExitsWith1) {
+  const TempDir empty;
+  expect_failure(run_program({"chat", empty.path(), "-q", "Hi"}), 1, "config.json");
+  expect_failure(run_program(on_tiny_model("chat", {"-tp", "2"})), 1, "--tensor-parallel-size 2");
+  expect_failure(run_program(on_tiny_model("chat", {"--device", "cuda"})), 1, "use --device cpu");
+  expect_failure(run_program(on_tiny_model("chat", {"--speculative_config", "{}"})), 1,
+                 "speculative decoding");
+  expect_failure(run_program(on_tiny_model("bench", {"--input-len", "5000"})), 1, "--input-len");
+}
+
+TEST(Program, AClosedPipeIsAnErrorNotASignal) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  close(ends[0]);
+  expect_failure(Program({"--help"}, "", ends[1]).wait(), 1, "cannot write to stdout");
+  close(ends[1]);
+}
+
+TEST(Program, NamesWhatItIgnoresInOneWarning) {
+  const Outcome outcome =
+      run_program(on_tiny_model("chat", {"--trust-remote-code", "--gpu_memory_utilization=0.9",
+                                         "--additional-config", R"({"refresh": true})"}));
+  EXPECT_EQ(outcome.status, 0);
+  const std::string rest = outcome.err.substr(outcome.err.find("Ignored"));
+  EXPECT_THAT(
+      rest.substr(0, rest.find('\n')),
+      AllOf(HasSubstr("--trust-remote-code"), HasSubstr("--gpu-memory-utilization"), HasSubstr("refresh")));
+}
+
+TEST(Serve, AnswersUntilASignalThenExitsWith0) {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    Program server(on_tiny_model("serve", {"--port", "0", "--served-model-name", "tiny"}));
+    const int port = port_of(server);
+    HttpClient idle(port);
+    EXPECT_THAT(idle.request("/v1/completions", R"({"prompt": "a secret"})").body,
+                HasSubstr(R"("model":"tiny")"));
+    HttpClient busy(port);
+    busy.send_request("/v1/completions",
+                      R"({"prompt": [1], "n": 200, "max_tokens": 4000, "ignore_eos": true, "stream": true})");
+    busy.receive_head();
+
+    server.signal(signal);
+    const Outcome outcome = server.wait();
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_THAT(outcome.err, AllOf(Not(HasSubstr("secret")), Not(HasSubstr("error"))));
+  }
+}
+
+TEST(Serve, ATakenPortFailsBeforeTheModelIsLookedAt) {
+  const Program first(on_tiny_model("serve", {"--port", "0"}));
+  const TempDir no_model;
+  expect_failure(run_program({"serve", no_model.path(), "--port", std::to_string(port_of(first))}), 1,
+                 "in use");
+}
+
+TEST(RunBatch, ReadsAFileAsWindowsSavesItAndReplacesOldResults) {
+  const TempDir folder;
+  const std::string input = folder.write("in.jsonl", fmt::format("\xEF\xBB\xBF{0}\r\n\r\n{0}", kBatchLine));
+  const std::string output = folder.write("out.jsonl", "old results\n");
+  ASSERT_EQ(run_program(on_tiny_model("run-batch", {"-i", input, "-o", output})).status, 0);
+  std::istringstream lines(read_text(output));
+  std::vector<int> statuses;
+  for (std::string line; std::getline(lines, line);)
+    statuses.push_back(parse_json(line, output)["response"]["status_code"]);
+  EXPECT_THAT(statuses, ElementsAre(200, 200));
+}
+
+TEST(RunBatch, DestroysNothingWhenItFails) {
+  const TempDir folder;
+  const std::string input = folder.write("in.jsonl", kBatchLine);
+  const std::string link = folder.path() / "link.jsonl";
+  std::filesystem::create_symlink(input, link);
+  expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", link})), 1, "is the input too");
+  EXPECT_EQ(read_text(input), kBatchLine);
+
+  const std::string output = folder.write("out.jsonl", "old results");
+  expect_failure(run_program({"run-batch", folder.path(), "-i", input, "-o", output}), 1, "config.json");
+  EXPECT_EQ(read_text(output), "old results");
+  expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", "/dev/full"})), 1, "/dev/full");
+}
+
+TEST(Chat, AnswersAsTheApiDoesAndRemembers) {
+  const auto api_answer = [](const Json& messages) {
+    const Json line = {{"url", "/v1/chat/completions"},
+                       {"body", {{"messages", messages}, {"max_tokens", 12}, {"temperature", 0}}}};
+    const Json reply =
+        parse_json(run_program(on_tiny_model("run-batch", {"-i", "-"}), to_text(line)).out, "stdout");
+    return reply.at("response").at("body").at("choices").at(0).at("message");
+  };
+  Json messages = Json::array({{{"role", "user"}, {"content", "Hello"}}});
+  messages.push_back(api_answer(messages));
+  messages.push_back({{"role", "user"}, {"content", "The fox"}});
+  const std::string first = messages[1]["content"];
+  const std::string second = api_answer(messages)["content"];
+
+  Arguments chat = on_tiny_model("chat", {"--max-tokens", "12", "--temperature", "0"});
+  EXPECT_EQ(run_program(chat, "Hello\r\n\nThe fox").out, first + "\n" + second + "\n");
+  chat.insert(chat.end(), {"-q", "Hello"});
+  EXPECT_EQ(run_program(chat, "not read\n").out, first + "\n");
+}
+
+TEST(Bench, NeedsOnlyAConfig) {
+  const TempDir folder;
+  folder.write("config.json", read_text(fixture("models/qwen3-moe/config.json")));
+  const Outcome outcome = run_program({"bench",
+                                       folder.path(),
+                                       "--load-format",
+                                       "dummy",
+                                       "--threads",
+                                       "1",
+                                       "--json",
+                                       "--profile",
+                                       "--input-len",
+                                       "40",
+                                       "--output-len",
+                                       "3",
+                                       "--concurrency",
+                                       "5",
+                                       "--depth",
+                                       "20",
+                                       "--repeats",
+                                       "2",
+                                       "--max-num-batched-tokens",
+                                       "8"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json report = parse_json(outcome.out, "stdout");
+  for (const std::string phase : {"prefill", "decode"}) {
+    EXPECT_GT(report.at(phase + "_tokens_per_second").get<double>(), 0);
+    EXPECT_EQ(report.at(phase + "_runs").size(), 2);
+    EXPECT_FALSE(report.at("profile").at(phase).empty());
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
