@@ -1,6 +1,5 @@
 #include "api/batch.h"
 
-#include <algorithm>
 #include <deque>
 #include <list>
 
@@ -22,9 +21,11 @@ struct InputLine {
 std::vector<InputLine> filled_lines(std::string_view input) {
   std::vector<InputLine> lines;
   for (int number = 1; !input.empty(); ++number) {
-    const std::string_view text = input.substr(0, input.find('\n'));
-    input.remove_prefix(std::min(text.size() + 1, input.size()));
-    if (text.find_first_not_of(" \t\r") != std::string_view::npos) lines.push_back({number, text});
+    const std::string_view text = input.substr(0, input.find_first_of("\r\n"));
+    input.remove_prefix(text.size());
+    if (input.starts_with('\r')) input.remove_prefix(1);
+    if (input.starts_with('\n')) input.remove_prefix(1);
+    if (text.find_first_not_of(" \t") != std::string_view::npos) lines.push_back({number, text});
   }
   return lines;
 }
