@@ -21,6 +21,7 @@ constexpr std::array kCommands = {
     Command{"serve", serve, "Serve a model over HTTP, with OpenAI's API"},
     Command{"run-batch", run_batch, "Answer a file of requests in OpenAI's batch format"},
     Command{"chat", chat, "Talk to a model in the terminal"},
+    Command{"inspect", inspect, "Describe a model and list its problems, without loading it"},
     Command{"bench", bench, "Measure the speed of prefill and decode"},
 };
 

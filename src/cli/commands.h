@@ -11,6 +11,7 @@ namespace moraine::cli {
 void serve(CommandLine& line);
 void run_batch(CommandLine& line);
 void chat(CommandLine& line);
+void inspect(CommandLine& line);
 void bench(CommandLine& line);
 
 // The whole program, from the arguments after its name to its exit status.

@@ -25,7 +25,7 @@ void StageRunner::work(int thread) {
     for (std::optional<int> task = claim(thread); task; task = claim(thread), ++num_done) {
       stage_->run(*step_, *task, scratch(thread));
     }
-    if (num_done > 0 && (num_unfinished_ -= num_done) == 0) {
+    if (num_done > 0 && num_unfinished_.fetch_sub(num_done) == num_done) {
       close_stage();
       open_next_stage(thread);
     } else {

@@ -2,7 +2,7 @@
 
 #include "device/cpu/isa/prelude.h"
 
-#pragma GCC target("avx2,fma,f16c")
+MORAINE_BEGIN_TARGET("avx2,fma,f16c")
 #define MORAINE_ISA avx2
 
 namespace moraine::cpu::avx2 {
@@ -107,5 +107,7 @@ struct NibbleDot {
 }  // namespace moraine::cpu::avx2
 
 #include "device/cpu/kernels/table-inl.h"
+
+MORAINE_END_TARGET
 
 #endif

@@ -22,6 +22,17 @@
 #include <immintrin.h>
 #endif
 
+// Between these two, functions may use the given features.
+#define MORAINE_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define MORAINE_BEGIN_TARGET(features) \
+  MORAINE_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define MORAINE_END_TARGET MORAINE_PRAGMA(clang attribute pop)
+#else
+#define MORAINE_BEGIN_TARGET(features) MORAINE_PRAGMA(GCC target(features))
+#define MORAINE_END_TARGET
+#endif
+
 // Accumulators stay in registers only if every loop over them is unrolled and every use inlined.
 #define MORAINE_UNROLL _Pragma("GCC unroll 16")
 #define MORAINE_INLINE [[gnu::always_inline]] inline

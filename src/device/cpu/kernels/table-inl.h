@@ -30,8 +30,8 @@ void with_cache_type(const CacheLayer& cache, const Body& body) {
   switch (cache.element) {
     case Element::bf16: return body(BFloat16());
     case Element::f16: return body(Float16());
-    case Element::int8: return body(int8_t());
-    default: return body(float());
+    case Element::int8: return body(int8_t{0});
+    default: return body(0.0F);
   }
 }
 

@@ -1,0 +1,179 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <set>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/output.h"
+#include "engine/deployment.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace moraine::cli {
+namespace {
+
+struct Inspection {
+  std::optional<Model> model;  // unless its config is beyond us
+  Element cache_element = Element::f32;
+  std::vector<std::string> problems;
+  std::vector<std::string> notes;
+
+  template <typename Step>
+  void attempt(const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+};
+
+Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags) {
+  Inspection found;
+  EngineOptions options = flags.options;
+  if (!options.dummy_weights && !has_weight_files(checkpoint)) {
+    options.dummy_weights = true;
+    found.notes.emplace_back("there are no weight files here, so the sizes are from the config alone");
+  }
+  found.attempt([&] {
+    found.model = open_model(checkpoint, options);
+    found.problems = found.model->problems;
+    found.cache_element = cache_element(*found.model, options);
+  });
+  if (flags.skip_tokenizer_init) return found;
+  if (exists(checkpoint.folder / "tokenizer.json")) {
+    found.attempt([&] { Tokenizer{checkpoint.folder}; });
+    found.attempt([&] { ChatTemplate{checkpoint.folder}; });
+  } else {
+    found.notes.emplace_back(
+        "there is no tokenizer.json here, so the model takes token ids only (--skip-tokenizer-init)");
+  }
+  return found;
+}
+
+constexpr std::array kSizeKeys = {"num_hidden_layers",   "hidden_size", "num_attention_heads",
+                                  "num_key_value_heads", "num_experts", "num_local_experts",
+                                  "num_experts_per_tok", "vocab_size"};
+
+Json to_json(const Checkpoint& checkpoint, const Inspection& found) {
+  Json report = {{"model", checkpoint.name}, {"family", found.model ? Json(found.model->family) : Json()}};
+  if (found.model) {
+    const Graph& graph = found.model->graph;
+    for (const char* key : kSizeKeys) {
+      if (checkpoint.config.has(key)) report[key] = checkpoint.config.json()[key];
+    }
+    report["max_model_len"] = found.model->max_positions;
+    report["parameters"] = found.model->num_parameters;
+    report["weight_bytes"] = weight_bytes(graph);
+    report["kv_bytes_per_token"] = cache_bytes_per_token(graph, found.cache_element);
+    for (const Matrix& matrix : graph.matrices) {
+      report["layers"].push_back({{"name", matrix.name},
+                                  {"scheme", matrix.scheme},
+                                  {"outputs", matrix.outputs},
+                                  {"inputs", matrix.inputs}});
+    }
+  }
+  report["notes"] = found.notes;
+  report["problems"] = found.problems;
+  return report;
+}
+
+// Matrices that differ only in the numbers in their names, and so share a line.
+struct MatrixGroup {
+  std::vector<std::string> words;  // the name between its numbers
+  std::string description;
+  std::vector<std::set<int>> numbers;
+  int64_t bytes = 0;
+};
+
+// "0-3,7"
+std::string describe_numbers(const std::set<int>& numbers) {
+  std::vector<std::string> runs;
+  for (const int first : numbers) {
+    if (numbers.contains(first - 1)) continue;
+    int last = first;
+    while (numbers.contains(last + 1)) ++last;
+    runs.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+  }
+  return numbers.size() == 1 ? runs[0] : fmt::format("[{}]", fmt::join(runs, ","));
+}
+
+std::vector<MatrixGroup> group_matrices(const Graph& graph) {
+  std::vector<MatrixGroup> groups;
+  for (const Matrix& matrix : graph.matrices) {
+    std::vector<std::string> words(1);
+    std::vector<int> numbers;
+    for (size_t at = 0, length = 1; at < matrix.name.size(); at += std::exchange(length, 1)) {
+      if (words.back().ends_with('.') && std::isdigit(matrix.name[at]) != 0) {
+        numbers.push_back(std::stoi(matrix.name.substr(at), &length));
+        words.emplace_back();
+      } else {
+        words.back() += matrix.name[at];
+      }
+    }
+    const std::string description =
+        fmt::format("{:<14}{:>7} x {:<6}", matrix.scheme, matrix.outputs, matrix.inputs);
+    auto group = std::ranges::find_if(
+        groups, [&](const auto& g) { return g.words == words && g.description == description; });
+    if (group == groups.end())
+      group = groups.insert(group, {words, description, std::vector<std::set<int>>(numbers.size())});
+    for (size_t i = 0; i < numbers.size(); ++i) group->numbers[i].insert(numbers[i]);
+    group->bytes += matrix_bytes(matrix);
+  }
+  return groups;
+}
+
+std::string describe_model(const Checkpoint& checkpoint, const Model& model, Element cache_element) {
+  const auto line = [](std::string_view label, const auto& value) {
+    return fmt::format("{:<22}{}\n", label, value);
+  };
+  std::string text = line("family", model.family);
+  for (const char* key : kSizeKeys) {
+    if (checkpoint.config.has(key)) text += line(key, to_text(checkpoint.config.json()[key]));
+  }
+  const int64_t token_bytes = cache_bytes_per_token(model.graph, cache_element);
+  text += line("max_model_len", model.max_positions);
+  text += line("parameters", fmt::group_digits(model.num_parameters));
+  text += line("weights in memory", format_bytes(weight_bytes(model.graph)));
+  text +=
+      line("cache", fmt::format("{} a token, {} for one request of full length\n", format_bytes(token_bytes),
+                                format_bytes(token_bytes * model.max_positions)));
+  for (const MatrixGroup& group : group_matrices(model.graph)) {
+    std::string name = group.words[0];
+    for (size_t i = 0; i < group.numbers.size(); ++i)
+      name += describe_numbers(group.numbers[i]) + group.words[i + 1];
+    text += fmt::format("{}{:>10}  {}\n", group.description, format_bytes(group.bytes), name);
+  }
+  return text;
+}
+
+}  // namespace
+
+void inspect(CommandLine& line) {
+  bool as_json = false;
+  line.add("--json", "Print JSON", as_json);
+  ModelFlags model(line);
+  EngineFlags flags(line);
+  line.parse();
+
+  const Checkpoint checkpoint = model.open({.tokenizer = !flags.skip_tokenizer_init, .weights = false});
+  const Inspection found = inspect_files(checkpoint, flags);
+  if (as_json) {
+    print(to_text(to_json(checkpoint, found), 2) + "\n");
+  } else {
+    if (found.model) print(describe_model(checkpoint, *found.model, found.cache_element));
+    for (const std::string& note : found.notes) print(fmt::format("note: {}\n", note));
+    for (const std::string& problem : found.problems) print(fmt::format("problem: {}\n", problem));
+  }
+  if (found.problems.size() == 1) throw Error("{} cannot run: {}", checkpoint.name, found.problems[0]);
+  if (!found.problems.empty()) {
+    throw Error("{} cannot run, for the {} reasons listed; the first: {}", checkpoint.name,
+                found.problems.size(), found.problems[0]);
+  }
+}
+
+}  // namespace moraine::cli
