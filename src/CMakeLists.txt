@@ -14,10 +14,8 @@ moraine_layer(cli server quantize CLI11::CLI11)
 set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 
 # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
-    PROPERTIES COMPILE_OPTIONS -fvect-cost-model=dynamic)
-endif()
+set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
+  PROPERTIES COMPILE_OPTIONS -O3)
 
 add_executable(moraine main.cc)
 target_link_libraries(moraine PRIVATE cli)
