@@ -22,6 +22,8 @@ constexpr std::array kCommands = {
     Command{"run-batch", run_batch, "Answer a file of requests in OpenAI's batch format"},
     Command{"chat", chat, "Talk to a model in the terminal"},
     Command{"inspect", inspect, "Describe a model and list its problems, without loading it"},
+    Command{"quantize", quantize, "Write a quantised copy of a model, in ModelSlim's format"},
+    Command{"perplexity", perplexity, "Measure how well a model predicts a text, or follows another"},
     Command{"bench", bench, "Measure the speed of prefill and decode"},
 };
 

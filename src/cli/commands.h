@@ -12,6 +12,8 @@ void serve(CommandLine& line);
 void run_batch(CommandLine& line);
 void chat(CommandLine& line);
 void inspect(CommandLine& line);
+void quantize(CommandLine& line);
+void perplexity(CommandLine& line);
 void bench(CommandLine& line);
 
 // The whole program, from the arguments after its name to its exit status.

@@ -101,15 +101,19 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
 
 }  // namespace
 
-ModelFlags::ModelFlags(CommandLine& line) {
+ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
   line.section("Model");
   line.positional("MODEL", "A folder or a Hugging Face id", name_);
-  line.value("--model", "MODEL", "The same, as a flag", [this](const std::string& name) {
-    if (!name_.empty() && name_ != name) throw UsageError("the model is already given as \"{}\"", name_);
-    name_ = name;
-  });
+  line.add("--model", "MODEL", "The same, as a flag", flagged_name_);
   line.add("--revision", "NAME", "Branch, tag or commit of a Hugging Face model", revision_);
-  line.check([this] {
+  line.check([this, next_positional] {
+    if (!flagged_name_.empty()) {
+      if (next_positional != nullptr && next_positional->empty()) next_positional->swap(name_);
+      if (!name_.empty() && name_ != flagged_name_) {
+        throw UsageError("--model: the model is already given as \"{}\"", name_);
+      }
+      name_ = flagged_name_;
+    }
     if (name_.empty()) throw UsageError("a model is needed: put a folder or an id right after the command");
   });
 }

@@ -16,13 +16,15 @@ namespace moraine::cli {
 // MODEL and --revision.
 class ModelFlags {
  public:
-  explicit ModelFlags(CommandLine& line);
+  // With --model, the first argument without a flag is `next_positional`, if the command has one.
+  explicit ModelFlags(CommandLine& line, std::string* next_positional = nullptr);
   ModelFlags(const ModelFlags&) = delete;
 
   Checkpoint open(CheckpointParts parts = {}) const { return open_checkpoint(name_, parts, revision_); }
 
  private:
   std::string name_;
+  std::string flagged_name_;
   std::string revision_ = "main";
 };
 

@@ -59,6 +59,7 @@ std::vector<ModelSlimLayer> layers_of(const Graph& graph, const Roles& roles,
                                       const Config& config) {
   const bool runs_in_bf16 = config.get("dtype", config.get<std::string>("torch_dtype", "")) == "bfloat16";
   std::vector<ModelSlimLayer> layers;
+  layers.reserve(graph.matrices.size());
   for (const Matrix& matrix : graph.matrices) {
     layers.push_back({.matrix = &matrix,
                       .type = types[layers.size()],

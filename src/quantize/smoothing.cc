@@ -22,7 +22,7 @@ using Factors = std::shared_ptr<const std::vector<float>>;
 
 // `change` is given each row's number, its weights and its bias.
 template <typename Change>
-void change_rows(Matrix& matrix, Change change) {
+void change_rows(Matrix& matrix, const Change& change) {
   matrix.read = [before = matrix, change](Range range) {
     MatrixRows rows = before.read(range);
     std::vector<float> weights = dequantize(rows, before.format, before.inputs);

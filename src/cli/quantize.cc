@@ -1,0 +1,71 @@
+#include <atomic>
+#include <csignal>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "engine/deployment.h"
+#include "quantize/calibration.h"
+#include "quantize/modelslim_checkpoint.h"
+
+namespace moraine::cli {
+namespace {
+
+constexpr std::string_view kSchemeNames = "w8a8, w8a8-dynamic or w4a8-dynamic";
+
+LayerType parse_scheme(const std::string& name) {
+  if (name == "w8a8") return LayerType::w8a8;
+  if (name == "w8a8-dynamic") return LayerType::w8a8_dynamic;
+  if (name == "w4a8-dynamic") return LayerType::w4a8_dynamic;
+  throw UsageError("expected {}, not \"{}\"", kSchemeNames, name);
+}
+
+// From now on a signal only makes the returned check throw, so that the work can clear up after itself.
+std::function<void()> defer_signals() {
+  static std::atomic<bool> is_interrupted = false;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
+    const auto before = std::signal(signal, [](int /*signal*/) { is_interrupted = true; });
+    if (signal == SIGHUP && before == SIG_IGN) std::signal(signal, SIG_IGN);  // under nohup
+  }
+  return [] {
+    if (is_interrupted) throw Error("interrupted; nothing was written");
+  };
+}
+
+}  // namespace
+
+void quantize(CommandLine& line) {
+  std::string destination;
+  std::optional<LayerType> scheme;
+  std::optional<std::filesystem::path> calibration;
+  EngineOptions engine;
+  ModelFlags model(line, &destination);
+  line.positional("OUT", "The folder to create", destination);
+  line.value("--scheme", "S", std::string(kSchemeNames),
+             [&](const std::string& name) { scheme = parse_scheme(name); });
+  line.value("--calibration", "FILE", "Text like what the model will read; w8a8 needs it",
+             [&](const std::string& file) { calibration = file; });
+  line.add("--threads", "Threads to use (the physical cores)", engine.threads);
+  line.parse();
+  if (destination.empty())
+    throw UsageError("a folder to write is needed, as in `moraine quantize MODEL OUT`");
+  if (!scheme) throw UsageError("--scheme is needed: {}", kSchemeNames);
+  if (scheme == LayerType::w8a8 && !calibration) {
+    throw UsageError("w8a8 takes its input scales from a text: give --calibration FILE, or use w8a8-dynamic");
+  }
+
+  const Checkpoint source = model.open();
+  QuantizeOptions options{.scheme = *scheme};
+  if (calibration) {
+    options.text = read_windows(*calibration, Tokenizer(source.folder), kCalibrationLength);
+    if (const int num_tokens = longest(*options.text); num_tokens < kCalibrationLength) {
+      log_warning("{} has only {} tokens; a few thousand calibrate better", calibration->string(),
+                  num_tokens);
+    }
+  }
+  ThreadPool pool(thread_count(engine));
+  options.on_step = defer_signals();
+  write_modelslim(source, destination, options, pool);
+}
+
+}  // namespace moraine::cli

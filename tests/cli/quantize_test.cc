@@ -1,0 +1,74 @@
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <thread>
+
+#include "checkpoint/config.h"
+#include "program.h"
+
+namespace moraine::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+std::string tiny_model() { return fixture("models/qwen3"); }
+
+std::string long_text(const TempDir& folder) {
+  std::string text;
+  for (int i = 0; i < 2000; ++i) text += "Sentence " + std::to_string(i * i) + ".\n";
+  return folder.write("text.txt", text);
+}
+
+TEST(QuantizeCommand, WritesAModelThatAnswersAndScoresLikeItsSource) {
+  const TempDir folder;
+  const std::string out = folder.path() / "out";
+  const Outcome quantized = run_program(
+      {"quantize", "--model", tiny_model(), out, "--scheme", "w8a8", "--calibration", long_text(folder)});
+  ASSERT_EQ(quantized.status, 0) << quantized.err;
+
+  const std::string text =
+      folder.write("other.txt", "A text that calibration did not see, of some thirty tokens.");
+  const Outcome scored =
+      run_program({"perplexity", out, "--text", text, "--baseline", tiny_model(), "--json"});
+  const Config report = Config::parse(scored.out, scored.err);
+  EXPECT_THAT(report.keys(), ::testing::ElementsAre("perplexity", "tokens", "baseline_perplexity",
+                                                    "kl_divergence", "top1_agreement"));
+  EXPECT_GT(report.get<double>("kl_divergence"), 0);
+  EXPECT_LT(report.get<double>("kl_divergence"), 0.05);
+  EXPECT_THAT(run_program({"perplexity", out, "--text", text}).out, HasSubstr("perplexity "));
+}
+
+TEST(QuantizeCommand, SaysWhatIsMissing) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"quantize", tiny_model(), "--scheme", "w8a8-dynamic"}, "a folder to write"},
+      {{"quantize", tiny_model(), "out"}, "--scheme is needed"},
+      {{"quantize", tiny_model(), "out", "--scheme", "w2"}, "w4a8-dynamic"},
+      {{"quantize", tiny_model(), "out", "--scheme", "w8a8"}, "--calibration FILE"},
+      {{"perplexity", tiny_model()}, "--text FILE"},
+  };
+  for (const auto& [arguments, part] : cases) {
+    const Outcome outcome = run_program(arguments);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(part));
+  }
+}
+
+TEST(QuantizeCommand, ASignalLeavesNothingHalfWritten) {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const TempDir inputs;
+    const TempDir results;
+    Program program({"quantize", tiny_model(), results.path() / "out", "--scheme", "w8a8", "--calibration",
+                     long_text(inputs)});
+    for (int tries = 0; tries < 60'000 && is_empty(results.path()); ++tries)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    program.signal(signal);
+    const Outcome outcome = program.wait();
+    if (outcome.status == 0) continue;  // it finished first
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, HasSubstr("interrupted"));
+    EXPECT_TRUE(is_empty(results.path()));
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
