@@ -72,12 +72,13 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request
 }
 
 Prompt read_chat_prompt(const ServedModel& model, const Fields& request) {
-  const std::string text = render_chat(model, request);
+  const std::string text =
+      render_chat(model, request, !request.has("tool_choice") || request.differs("tool_choice", R"("none")"));
   refuse_if_far_too_long(model, text);
   return {encode_chat(model.tokenizer(), text, request.boolean("add_special_tokens").value_or(false))};
 }
 
-std::string render_chat(const ServedModel& model, const Fields& request) {
+std::string render_chat(const ServedModel& model, const Fields& request, bool may_call_tools) {
   const Json* messages = request.find("messages");
   if (messages == nullptr) request.reject("messages", "is required");
   if (!messages->is_array()) request.reject("messages", "a list of messages", *messages);
@@ -92,6 +93,7 @@ std::string render_chat(const ServedModel& model, const Fields& request) {
       .variables = &variables,
       .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
       .continue_final_message = continues,
+      .needs_tools = may_call_tools,
   });
 }
 

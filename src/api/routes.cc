@@ -39,7 +39,8 @@ std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
     request.reject("prompt", "or \"messages\" is required, and only one of them");
   }
   if (prompt) return model.tokenizer().encode(*prompt, add_special_tokens.value_or(true));
-  return encode_chat(model.tokenizer(), render_chat(model, request), add_special_tokens.value_or(false));
+  return encode_chat(model.tokenizer(), render_chat(model, request, /*may_call_tools=*/false),
+                     add_special_tokens.value_or(false));
 }
 
 Reply tokenize(ServedModel& model, const Fields& request) {

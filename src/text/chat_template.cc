@@ -201,7 +201,7 @@ ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& templat
 
 std::string ChatTemplate::render(const Chat& chat) const {
   const Variant& variant = loaded_->choose(chat);
-  if (is_present(chat.tools) && variant.dialect.drops_tools) {
+  if (chat.needs_tools && is_present(chat.tools) && variant.dialect.drops_tools) {
     throw Error(
         "the chat template would leave the tools out of the prompt; send none, or serve another with "
         "--chat-template");

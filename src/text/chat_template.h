@@ -16,6 +16,7 @@ struct Chat {
   const Json* variables = nullptr;  // chat_template_kwargs: an object, or a JSON null
   bool add_generation_prompt = true;
   bool continue_final_message = false;   // an Error together with add_generation_prompt
+  bool needs_tools = true;               // whether it is an Error that a template has no place for `tools`
   std::time_t now = std::time(nullptr);  // what strftime_now prints, in local time
 };
 

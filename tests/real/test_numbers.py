@@ -51,12 +51,10 @@ def test_default_precision_is_no_worse_than_bf16(model: Published, server: Serve
     assert error <= mean_error_of_transformers(model, tokens, "bfloat16")
 
 
-def test_w8a8_loses_only_what_its_rounding_must(model: Published, tokens: list[int]) -> None:
+def test_w8a8_loses_less_than_plain_rounding(model: Published, tokens: list[int]) -> None:
     with serve(model.id, *W8A8) as server:
         error = errors(model, tokens, served_logprobs(server, tokens)).mean().item()
-    # Rounding amplifies the smallest difference, so two right implementations are two draws of one noise.
-    # On this passage the ratio of their means has a standard deviation of up to 0.26.
-    assert error <= 2 * mean_error_of_transformers(model, tokens, "w8a8")
+    assert error <= mean_error_of_transformers(model, tokens, "w8a8")
 
 
 @pytest.mark.parametrize(("flags", "bytes_per_weight"), [((), 2), (W8A8, 1)], ids=["bf16", "w8a8"])

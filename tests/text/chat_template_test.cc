@@ -287,6 +287,8 @@ TEST(ChatDialect, WhatWouldBeLeftOutIsAnError) {
   const Json tools = json(kTools);
   EXPECT_THAT([&] { narrow.render({.messages = json(kHello), .tools = &tools}); },
               fails_with("leave the tools out"));
+  EXPECT_EQ(narrow.render({.messages = json(kHello), .tools = &tools, .needs_tools = false}),
+            prompt(narrow, kHello));
   const Json no_tools = Json::array();
   EXPECT_EQ(narrow.render({.messages = json(kHello), .tools = &no_tools}), "Hi");
 }
