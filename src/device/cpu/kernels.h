@@ -14,9 +14,15 @@ namespace moraine::cpu {
 // Some rows times some panels of a matrix. Output rows are padded to whole panels.
 struct Product {
   const PackedMatrix& matrix;
-  Range panels;
+  int first_panel;
+  int panel_stride;                          // every panel this far on is taken too
   std::span<const std::byte* const> inputs;  // floats, or rows from Kernels::quantize
   std::span<float* const> outputs;
+
+  int num_rows() const { return static_cast<int>(inputs.size()); }
+  int num_panels() const { return ceil_div(matrix.layout().num_panels - first_panel, panel_stride); }
+  int panel(int index) const { return first_panel + index * panel_stride; }
+  int64_t stride_bytes() const { return panel_stride * matrix.layout().panel_bytes; }
 };
 
 // Keys are taken in spans that start at multiples of this, whatever the queries, so that a query meets the

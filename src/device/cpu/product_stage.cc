@@ -6,7 +6,8 @@
 namespace moraine::cpu {
 namespace {
 
-// As many as the widest tile takes.
+// As many as the widest tile takes. They are a quarter of the matrix apart, so that one task after another
+// reads four long streams, which memory serves a fifth faster than short ones.
 constexpr int kPanelsPerTask = 4;
 
 // A block of input rows stays in the L2 cache while the panels stream past it.
@@ -45,8 +46,7 @@ class ProductStage final : public Stage {
       : kernels_(context.kernels),
         x_(context[node.inputs[0]]),
         y_(context[node.outputs[0]]),
-        num_panels_(ceil_div(y_.type.width, kPanelWidth)),
-        tasks_per_block_(ceil_div(num_panels_, kPanelsPerTask)),
+        tasks_per_block_(ceil_div(y_.type.width, kPanelWidth * kPanelsPerTask)),
         rows_per_block_(
             std::clamp<int64_t>(kRowBlockBytes / x_.row_bytes, kMinRowsPerBlock, kMaxRowsPerBlock)) {
     if (node.inputs.size() == 2) groups_ = Groups{context[node.inputs[1]]};
@@ -77,9 +77,9 @@ class ProductStage final : public Stage {
       inputs[i] = x_.row<std::byte>(row / copies_per_input);
       outputs[i] = y_.row(row);
     }
-    const int first_panel = task % tasks_per_block_ * kPanelsPerTask;
     kernels_.multiply({.matrix = *matrices_[matrix],
-                       .panels = {first_panel, std::min(first_panel + kPanelsPerTask, num_panels_)},
+                       .first_panel = task % tasks_per_block_,
+                       .panel_stride = tasks_per_block_,
                        .inputs = std::span(inputs).first(rows.size()),
                        .outputs = std::span(outputs).first(rows.size())});
   }
@@ -93,7 +93,6 @@ class ProductStage final : public Stage {
   const Kernels& kernels_;
   Buffer x_;
   Buffer y_;
-  int num_panels_;
   int tasks_per_block_;
   int rows_per_block_;
   std::optional<Groups> groups_;

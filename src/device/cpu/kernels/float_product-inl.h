@@ -8,8 +8,8 @@ namespace moraine::cpu::MORAINE_ISA {
 template <typename T, int kRows, int kPanels>
 [[gnu::noinline]] void multiply_float_tile(const Product& product, int first_row, int first_panel) {
   const PanelLayout& layout = product.matrix.layout();
-  const int64_t panel_bytes = layout.panel_bytes;
-  const std::byte* group = product.matrix.panel(first_panel);
+  const int64_t stride_bytes = product.stride_bytes();
+  const std::byte* group = product.matrix.panel(product.panel(first_panel));
   const float* inputs[kRows];
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row)
@@ -19,7 +19,7 @@ template <typename T, int kRows, int kPanels>
   for (int g = 0; g < layout.num_groups; ++g, group += layout.group_bytes) {
     const std::byte* values = group + layout.values_offset;
     const auto stored = [&](int64_t k, int panel, int v) MORAINE_INLINE_LAMBDA {
-      const T* line = reinterpret_cast<const T*>(values + panel * panel_bytes) + k * kPanelWidth;
+      const T* line = reinterpret_cast<const T*>(values + panel * stride_bytes) + k * kPanelWidth;
       if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + kPrefetchBytes);
       return load(line + v * kLanes);
     };
@@ -29,7 +29,7 @@ template <typename T, int kRows, int kPanels>
       Floats scales[kPanels][kVectorsPerPanel];
       Floats shifts[kPanels][kVectorsPerPanel];
       for_each_sum<1, kPanels>([&](int, int panel, int v) MORAINE_INLINE_LAMBDA {
-        const float* header = reinterpret_cast<const float*>(group + panel * panel_bytes) + v * kLanes;
+        const float* header = reinterpret_cast<const float*>(group + panel * stride_bytes) + v * kLanes;
         scales[panel][v] = load(header);
         shifts[panel][v] = layout.format.has_offsets ? -load(header + kPanelWidth) * load(header) : Floats{};
       });
@@ -46,11 +46,10 @@ template <typename T, int kRows, int kPanels>
 
 template <typename T>
 void multiply_floats(const Product& product) {
-  for_each_tile<kFloatTileRows, kFloatAccumulators>(static_cast<int>(product.inputs.size()), product.panels,
-                                                    [&]<int kRows, int kPanels>(int row, int panel) {
-                                                      multiply_float_tile<T, kRows, kPanels>(product, row,
-                                                                                             panel);
-                                                    });
+  for_each_tile<kFloatTileRows, kFloatAccumulators>(
+      product.num_rows(), {0, product.num_panels()}, [&]<int kRows, int kPanels>(int row, int panel) {
+        multiply_float_tile<T, kRows, kPanels>(product, row, panel);
+      });
 }
 
 }  // namespace moraine::cpu::MORAINE_ISA

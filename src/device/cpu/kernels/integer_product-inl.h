@@ -24,7 +24,7 @@ struct Words {
 template <int kRows>
 struct Cursor {
   const std::byte* weights;
-  int64_t panel_bytes;
+  int64_t stride_bytes;
   const std::byte* rows[kRows];
   int64_t codes;
 };
@@ -35,7 +35,7 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cur
   using W = Words<kBits>;
   MORAINE_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {
-    const std::byte* line = at.weights + panel * at.panel_bytes;
+    const std::byte* line = at.weights + panel * at.stride_bytes;
     __builtin_prefetch(line + kPrefetchBytes);
     Ints weights[kVectorsPerPanel][W::kPlanes];
     MORAINE_UNROLL
@@ -63,7 +63,6 @@ template <int kRows, int kPanels>
 MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at,
                                    int num_lines) {
   const std::byte* end = at.weights + num_lines * kLineBytes;
-#pragma GCC unroll 2
   while (at.weights != end) add_line<8>(sums, at);
 }
 
@@ -89,7 +88,8 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
   const bool has_first_sums = !kSmallGroups && layout.has_first_sums;
   const int num_lines = kSmallGroups ? kNibbleLinesPerRun : layout.lines_per_group;
   const int64_t values_offset = kSmallGroups ? kPanelWidth * sizeof(BFloat16) : layout.values_offset;
-  Cursor<kRows> at{product.matrix.panel(first_panel), layout.panel_bytes, {}, layout.codes_offset};
+  Cursor<kRows> at{
+      product.matrix.panel(product.panel(first_panel)), product.stride_bytes(), {}, layout.codes_offset};
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row) at.rows[row] = product.inputs[first_row + row];
 
@@ -104,7 +104,7 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
       add_nibble_lines(sums, at, num_lines);
     }
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-      const std::byte* own = header + panel * at.panel_bytes;
+      const std::byte* own = header + panel * at.stride_bytes;
       auto sum =
           UnsignedInts(sums[row][panel][v]) + UnsignedInts(broadcast_word(at.rows[row] + 4 * (1 + group)));
       if (has_first_sums)
@@ -126,8 +126,7 @@ void multiply_integers(const Product& product) {
   const auto tile = [&]<int kRows, int kPanels>(int row, int panel) {
     multiply_integer_tile<kBits, kSmallGroups, kRows, kPanels>(product, row, panel);
   };
-  for_each_tile<kIntegerTileRows, kIntegerAccumulators>(static_cast<int>(product.inputs.size()),
-                                                        product.panels, tile);
+  for_each_tile<kIntegerTileRows, kIntegerAccumulators>(product.num_rows(), {0, product.num_panels()}, tile);
 }
 
 inline void multiply_nibbles(const Product& product) {

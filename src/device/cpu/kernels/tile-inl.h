@@ -86,7 +86,7 @@ MORAINE_INLINE void store_outputs(const Floats (&sums)[kRows][kPanels][kVectorsP
                                   const Product& product, int first_row, int first_panel) {
   const float* bias = product.matrix.bias();
   for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-    const int output = (first_panel + panel) * kPanelWidth + v * kLanes;
+    const int output = product.panel(first_panel + panel) * kPanelWidth + v * kLanes;
     const Floats sum = sums[row][panel][v];
     store(product.outputs[first_row + row] + output, bias != nullptr ? sum + load(bias + output) : sum);
   });
