@@ -9,6 +9,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # A compiler that fuses a*b+c where it likes gives one row other bits than many rows.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_UNITY_BUILD)
+  # g++ takes every file of a unit for a header.
+  add_compile_options(-Wno-subobject-linkage)
+endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)

@@ -26,8 +26,8 @@ test: build/build.ninja
 	cmake --build build --target tests
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
 
-lint: build/build.ninja lint-packages venv
-	cmake --build build --target build.ninja
+lint: build-packages lint-packages venv
+	cmake --preset dev --log-level WARNING
 	$(PYTHON) scripts/lint.py $(FILES)
 
 format: lint-packages venv

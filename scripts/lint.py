@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 CODE_FOLDERS = ("src", "tests", "scripts", "bench")
 CACHE = Path.home() / ".cache" / "moraine"
 CLANG_FORMAT = ("clang-format-19",)
-CLANG_TIDY = ("clang-tidy-19", "-p", "build", "--quiet")
+CLANG_TIDY = ("clang-tidy-19", "-p", "build-dev", "--quiet")
 RUFF = (sys.executable, "-m", "ruff", "--quiet")
 MYPY = (sys.executable, "-m", "mypy", "--no-error-summary", "--cache-dir", str(CACHE / "mypy"))
 
@@ -67,11 +67,11 @@ def includes_follow_layers(files: Sequence[Path]) -> bool:
 
 
 def compile_commands(sources: Sequence[Path]) -> list[CompileCommand]:
-    database = ROOT / "build/compile_commands.json"
+    database = ROOT / "build-dev/compile_commands.json"
     entries = json.loads(database.read_text()) if database.exists() else []
     by_file = {Path(entry["file"]).resolve(): entry for entry in entries}
     if unknown := [str(source) for source in sources if ROOT / source not in by_file]:
-        sys.exit(f"{database} lacks {', '.join(unknown)}: run `cmake --preset release`")
+        sys.exit(f"{database} lacks {', '.join(unknown)}: run `cmake --preset dev`")
     return [by_file[ROOT / source] for source in sources]
 
 

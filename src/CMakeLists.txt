@@ -17,6 +17,10 @@ set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAI
 set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
   PROPERTIES COMPILE_OPTIONS -O3)
 
+# Each compiles the kernels anew, for its own instruction set.
+file(GLOB instruction_sets device/cpu/isa/*.cc)
+set_source_files_properties(${instruction_sets} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 add_executable(moraine main.cc)
 target_link_libraries(moraine PRIVATE cli)
 set_target_properties(moraine PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -11,8 +11,6 @@ namespace {
 
 using ::testing::StartsWith;
 
-constexpr const char* kCompletions = "/v1/completions";
-constexpr const char* kChat = "/v1/chat/completions";
 constexpr Token kEndOfTurn = 312;  // of the tiny Qwen3
 
 // Adds `more` to `sum` as a client adds up a stream: strings and lists grow, and the rest is replaced.

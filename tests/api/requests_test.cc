@@ -13,9 +13,6 @@ using ::testing::HasSubstr;
 using ::testing::IsSupersetOf;
 using ::testing::Pair;
 
-constexpr const char* kCompletions = "/v1/completions";
-constexpr const char* kChat = "/v1/chat/completions";
-
 Json greeting() { return json(R"({"messages": [{"role": "user", "content": "Hi"}]})"); }
 
 Request request_for(TinyApi& api, const char* path, const Json& body) {

@@ -11,6 +11,9 @@
 
 namespace moraine::testing {
 
+inline constexpr const char* kCompletions = "/v1/completions";
+inline constexpr const char* kChat = "/v1/chat/completions";
+
 // The API of a tiny real model.
 class TinyApi {
  public:

@@ -15,19 +15,12 @@
 namespace moraine::testing {
 namespace {
 
-using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 constexpr std::string_view kLfsPointer =
     "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n";
-
-template <typename... Parts>
-auto says(const Parts&... parts) {
-  return AllOf(HasSubstr(parts)...);
-}
 
 std::vector<float> weights_of(const Matrix& matrix, Range rows) {
   return dequantize(matrix.read(rows), matrix.format, matrix.inputs);

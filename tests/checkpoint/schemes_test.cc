@@ -22,11 +22,6 @@ using ::testing::SizeIs;
 using ::testing::UnorderedElementsAre;
 using Kind = InputQuantization::Kind;
 
-template <typename... Parts>
-auto says(const Parts&... parts) {
-  return AllOf(HasSubstr(parts)...);
-}
-
 // An input of a linear layer and the output that the fixture's oracle gives.
 struct Probe {
   std::vector<float> input;

@@ -25,8 +25,6 @@ using ::testing::StartsWith;
 constexpr std::string_view kBatchLine =
     R"({"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": [9, 8], "max_tokens": 4}})";
 
-std::string tiny_model() { return fixture("models/qwen3"); }
-
 Arguments on_tiny_model(const std::string& command, Arguments flags = {}) {
   flags.insert(flags.begin(), {command, tiny_model(), "--threads", "1"});
   return flags;

@@ -35,6 +35,8 @@ class Program {
   pid_t pid_ = 0;
 };
 
+inline std::string tiny_model() { return fixture("models/qwen3"); }
+
 inline Outcome run_program(std::vector<std::string> arguments, std::string_view input = {}) {
   return Program(std::move(arguments), input).wait();
 }

@@ -11,8 +11,6 @@ namespace {
 
 using ::testing::HasSubstr;
 
-std::string tiny_model() { return fixture("models/qwen3"); }
-
 std::string long_text(const TempDir& folder) {
   std::string text;
   for (int i = 0; i < 2000; ++i) text += "Sentence " + std::to_string(i * i) + ".\n";

@@ -9,7 +9,6 @@
 namespace moraine::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 
 class Lexer {

@@ -11,8 +11,6 @@
 namespace moraine::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 enum class Side { left, right, both };
 
 template <Side Sides>

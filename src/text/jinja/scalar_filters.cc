@@ -46,7 +46,7 @@ Value escape(const Value& self, const Arguments& /*arguments*/) {
   return self.flavor() == Flavor::markup ? self : Value::string(escape_html(to_string(self)), Flavor::markup);
 }
 
-Value format(const Value& self, const Arguments& arguments) {
+Value format_filter(const Value& self, const Arguments& arguments) {
   const Value values = arguments.keywords.entries().empty() ? Value::list(arguments.positional, Flavor::tuple)
                                                             : Value::dict(arguments.keywords);
   return Value::string(percent_format(to_string(self), values));
@@ -177,7 +177,7 @@ Value round(const Value& self, const Arguments& arguments) {
 using Self = const Value&;
 using Args = const Arguments&;
 
-constexpr Named<Builtin> kFilters[] = {
+constexpr Named<Builtin> kScalarFilters[] = {
     {"trim", [](Self self, Args args) { return call_method(stringify(self), "strip", args); }},
     {"lower", [](Self self, Args args) { return call_method(stringify(self), "lower", args); }},
     {"upper", [](Self self, Args args) { return call_method(stringify(self), "upper", args); }},
@@ -189,7 +189,7 @@ constexpr Named<Builtin> kFilters[] = {
     {"d", or_default},
     {"escape", escape},
     {"e", escape},
-    {"format", format},
+    {"format", format_filter},
     {"replace", replace_text},
     {"center", center},
     {"indent", indent},
@@ -204,7 +204,7 @@ constexpr Named<Builtin> kFilters[] = {
 
 }  // namespace
 
-Builtin find_scalar_filter(std::string_view name) { return find_named(kFilters, name); }
+Builtin find_scalar_filter(std::string_view name) { return find_named(kScalarFilters, name); }
 
 Value apply_filter(std::string_view name, const Value& self, const Arguments& arguments) {
   const Recursion recursion;  // map applies filters, itself included

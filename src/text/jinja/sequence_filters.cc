@@ -63,7 +63,7 @@ Value pairs(const Value& self, const Arguments& /*arguments*/) {
   return generator(call_method(self, "items", {}).as_list());
 }
 
-Value join(const Value& self, const Arguments& arguments) {
+Value join_filter(const Value& self, const Arguments& arguments) {
   const auto [separator, path] = arguments.bind("d", "attribute");
   List texts = items_of(self);
   for (Value& text : texts) text = stringify(follow(text, path));
@@ -179,14 +179,14 @@ Value batch(const Value& self, const Arguments& arguments) {
   return generator(std::move(batches));
 }
 
-constexpr Named<Builtin> kFilters[] = {
+constexpr Named<Builtin> kSequenceFilters[] = {
     {"length", count},
     {"count", count},
     {"first", first},
     {"last", last},
     {"list", to_list},
     {"items", pairs},
-    {"join", join},
+    {"join", join_filter},
     {"reverse", reverse},
     {"map", map},
     {"select", select<true, false>},
@@ -204,6 +204,6 @@ constexpr Named<Builtin> kFilters[] = {
 
 }  // namespace
 
-Builtin find_sequence_filter(std::string_view name) { return find_named(kFilters, name); }
+Builtin find_sequence_filter(std::string_view name) { return find_named(kSequenceFilters, name); }
 
 }  // namespace moraine::jinja

@@ -7,6 +7,8 @@
 // Python's str, on UTF-8. Counts and positions are in code points unless they are called offsets.
 namespace moraine::jinja {
 
+inline constexpr size_t kNowhere = std::string_view::npos;
+
 bool is_utf8(std::string_view text);
 
 // Removes the first or last character of a text that is not empty, and returns it.
