@@ -29,4 +29,8 @@ if [ "$(id -u)" != 0 ]; then
 fi
 # One broken source fails the update, yet the others may still have what is needed.
 $sudo apt-get update -qq || true
-$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -q --yes --no-install-recommends $missing
+# Debian's two versions of Boost exclude each other, and whether the other may go is for the user to say.
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -q --yes --no-remove --no-install-recommends $missing || {
+  echo "That failed. To see why, or to let it remove a package in the way, run: $sudo apt-get install$missing" >&2
+  exit 1
+}

@@ -10,6 +10,7 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
     Answer answer = route(model, method, path, body);
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
+      has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();
       generation_.emplace(model, std::move(job->task), std::move(listener));
       writer_ = std::move(job->writer);
       streams_ = stream;

@@ -22,6 +22,9 @@ class Call {
   // Whether the answer is a series of take_events(), and not one take_reply().
   bool streams() const { return streams_; }
 
+  // Whether one take_events() may have a whole prompt's log-probabilities to write.
+  bool has_long_events() const { return has_long_events_; }
+
   // Whether there is something to take. The listener is woken when this turns true.
   bool ready() const { return !generation_ || generation_->ready(); }
 
@@ -33,6 +36,7 @@ class Call {
  private:
   Reply reply_;  // where there is no generation
   bool streams_ = false;
+  bool has_long_events_ = false;
   std::unique_ptr<ReplyWriter> writer_;
   std::optional<Generation> generation_;
 };

@@ -3,6 +3,7 @@
 #include "api/reply.h"
 #include "api/request_limits.h"
 #include "base/json.h"
+#include "base/utf8.h"
 
 namespace moraine {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 void refuse_if_far_too_long(const ServedModel& model, std::string_view text) {
   const size_t max_tokens = model.limits().max_model_len;
   for (size_t size = 16 * max_tokens + 4096; size < text.size(); size *= 2) {
-    while ((text[size] & 0xC0) == 0x80) --size;  // to the start of a character
+    while (is_continuation(text[size])) --size;
     // The rest of the text can change the last few of these tokens, but cannot halve their number.
     if (model.tokenizer().encode(text.substr(0, size), false).size() > 2 * max_tokens) {
       reject_length(model,
@@ -42,13 +43,16 @@ void refuse_media(const Fields& request, const Json& messages) {
   }
 }
 
+// Adding a key searches those before it, so the few are added to the many, not the other way round.
 Json template_variables(const ServedModel& model, const Fields& request) {
-  const std::optional<Config>& defaults = model.options().default_chat_template_kwargs;
-  Json variables = defaults ? defaults->json() : Json::object();
+  Json variables =
+      request.object("chat_template_kwargs") ? *request.find("chat_template_kwargs") : Json::object();
   for (const char* key : {"documents", "reasoning_effort"}) {
-    if (const Json* value = request.find(key)) variables[key] = *value;
+    if (const Json* value = request.find(key)) variables.emplace(key, Json(*value));
   }
-  if (request.object("chat_template_kwargs")) variables.update(*request.find("chat_template_kwargs"));
+  if (const std::optional<Config>& defaults = model.options().default_chat_template_kwargs) {
+    for (const auto& [key, value] : defaults->json().items()) variables.emplace(key, Json(value));
+  }
   return variables;
 }
 

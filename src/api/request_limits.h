@@ -12,5 +12,6 @@ inline constexpr size_t kMaxStopStrings = 256;
 inline constexpr size_t kMaxStopBytes = 16 << 10;  // over all stop strings
 inline constexpr size_t kMaxStopTokens = 1024;
 inline constexpr size_t kMaxBiasedTokens = 4096;
+inline constexpr size_t kMaxPromptLogprobs = 1 << 22;  // over all choices, with the alternatives
 
 }  // namespace moraine

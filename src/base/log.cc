@@ -28,6 +28,4 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
 
 void log_line(LogLevel level, std::string_view message) { logger().log(to_spdlog(level), message); }
 
-void set_log_level(LogLevel level) { logger().set_level(to_spdlog(level)); }
-
 }  // namespace moraine

@@ -12,9 +12,6 @@ enum class LogLevel { info, warning, error };
 // One line on stderr. spdlog stays out of this header, which nearly every file includes.
 void log_line(LogLevel level, std::string_view message);
 
-// Hides the lines below `level`.
-void set_log_level(LogLevel level);
-
 template <typename... Args>
 void log_info(fmt::format_string<Args...> format, Args&&... args) {
   log_line(LogLevel::info, fmt::format(format, std::forward<Args>(args)...));

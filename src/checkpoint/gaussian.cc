@@ -8,6 +8,7 @@
 
 #include "base/floats.h"
 #include "base/random.h"
+#include "base/vectors.h"
 
 namespace moraine {
 namespace {
@@ -37,8 +38,7 @@ std::vector<std::byte> draw(float deviation, Narrow narrow) {
   std::normal_distribution<float> normal(0, deviation);
   std::vector<decltype(narrow(0.0F))> values(kPoolValues + kPieceValues);
   for (auto& value : values) value = narrow(normal(random));
-  const auto bytes = std::as_bytes(std::span(values));
-  return {bytes.begin(), bytes.end()};
+  return to_bytes(values);
 }
 
 std::vector<std::byte> draw_pool(Element element, float deviation) {

@@ -9,14 +9,15 @@
 namespace moraine::cli {
 namespace {
 
-double median(std::vector<double> values) {
+// Of an even count, the mean of the two in the middle.
+double typical_run(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 void add_phase(Json& report, const std::string& name, const Phase& phase) {
   const std::vector<double>& runs = phase.tokens_per_second;
-  report[name + "_tokens_per_second"] = runs.empty() ? Json() : Json(median(runs));
+  report[name + "_tokens_per_second"] = runs.empty() ? Json() : Json(typical_run(runs));
   report[name + "_runs"] = runs;
   if (!phase.op_seconds.empty()) report["profile"][name] = phase.op_seconds;
 }
@@ -24,7 +25,7 @@ void add_phase(Json& report, const std::string& name, const Phase& phase) {
 std::string describe_phase(std::string_view name, const Phase& phase) {
   const std::vector<double>& runs = phase.tokens_per_second;
   if (runs.empty()) return "";
-  std::string text = fmt::format("{:<8}{:>10.1f} tokens/s  ({:.1f} to {:.1f})\n", name, median(runs),
+  std::string text = fmt::format("{:<8}{:>10.1f} tokens/s  ({:.1f} to {:.1f})\n", name, typical_run(runs),
                                  std::ranges::min(runs), std::ranges::max(runs));
 
   std::vector<std::pair<double, std::string>> ops;

@@ -17,7 +17,7 @@ namespace {
 // These say what a checkpoint is, which it says itself.
 constexpr std::array<std::string_view, 3> kStoredFormats = {"ascend", "compressed-tensors", "fp8"};
 
-// For activations, the tokenizer, requests and the program itself.
+// For the tokenizer, requests and the program itself.
 constexpr int64_t kWorkingBytes = int64_t{200} << 20;
 
 // A prompt that is being scored needs a row of logits for each token, so it goes this many at a time or more.
@@ -84,9 +84,33 @@ std::vector<int> capture_sizes(const EngineOptions& options) {
   return sizes;
 }
 
-int64_t memory_after_weights(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
+int outputs_per_step(const EngineOptions& options) {
+  return std::min(options.max_num_batched_tokens, std::max(options.max_num_seqs, kMinOutputsPerStep));
+}
+
+// An estimate: an arena holds a few values as large as the largest.
+int64_t activation_bytes(const Graph& graph, const EngineOptions& options) {
+  constexpr int kValuesAlive = 3;
+  int64_t largest = 0;
+  for (const ValueType& type : graph.values) {
+    const int64_t rows =
+        type.rows == Rows::tokens ? options.max_num_batched_tokens : outputs_per_step(options);
+    largest = std::max(largest, rows * type.copies * type.width);
+  }
+  return kValuesAlive * largest * static_cast<int64_t>(sizeof(float));
+}
+
+int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
   const int64_t weights = weight_bytes(model.graph);
-  if (weights + kWorkingBytes < memory_bytes) return memory_bytes - weights - kWorkingBytes;
+  const int64_t activations = activation_bytes(model.graph, options);
+  const int64_t after_weights = memory_bytes - weights - kWorkingBytes;
+  if (after_weights > activations) return after_weights - activations;
+  if (after_weights > 0) {
+    throw Error(
+        "a step's activations take about {}, and the weights leave {} of memory; lower "
+        "--max-num-batched-tokens and --max-num-seqs",
+        format_bytes(activations), format_bytes(after_weights));
+  }
   throw Error("the model is too large for this machine's memory: its weights take {} and {} is available; {}",
               format_bytes(weights), format_bytes(memory_bytes),
               options.quantization == "w4a8" ? "choose a smaller model"
@@ -175,13 +199,11 @@ Deployment plan_deployment(const Model& model, const EngineOptions& options, int
   const Element element = cache_element(model, options);
   const int64_t block_bytes = cache_bytes_per_token(model.graph, element) * options.block_size;
   const int64_t blocks =
-      count_blocks(model, options, block_bytes, memory_after_weights(model, options, memory_bytes));
+      count_blocks(model, options, block_bytes, spare_memory(model, options, memory_bytes));
   const auto num_blocks =
       static_cast<int>(std::min<int64_t>(blocks, std::numeric_limits<int>::max() / options.block_size));
-  const int num_outputs =
-      std::min(options.max_num_batched_tokens, std::max(options.max_num_seqs, kMinOutputsPerStep));
   return {.capacity = {.num_tokens = options.max_num_batched_tokens,
-                       .num_outputs = num_outputs,
+                       .num_outputs = outputs_per_step(options),
                        .num_blocks = num_blocks,
                        .block_size = options.block_size,
                        .cache_element = element},

@@ -132,6 +132,7 @@ Value GraphBuilder::grouped_linear(Value x, Value groups, std::vector<MatrixId> 
     const Matrix& expert = graph_.matrices.at(id);
     expect(kOp, "the input width of " + expert.name, input.width, expert.inputs);
     expect(kOp, "the output width of " + expert.name, expert.outputs, outputs);
+    if (expert.input_multipliers) throw Error("{}: {} has input multipliers", kOp, expert.name);
   }
   return append(op::GroupedLinear{std::move(matrices)}, {x, groups},
                 {.width = outputs, .copies = routing.copies});

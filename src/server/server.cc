@@ -93,6 +93,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static awaitable<void> serve(std::shared_ptr<Connection> self) {
     try {
       self->socket_.set_option(tcp::no_delay(true));
+      self->socket_.set_option(tcp::socket::keep_alive(true));  // finds clients that vanish without a word
       self->socket_.non_blocking(true);
       self->buffer_.reserve(kReadBytes);  // Beast reads no more at a time than there is room for
       while (self->keep_alive_) co_await self->answer_next();
@@ -277,7 +278,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_await send(response, std::string(), false);
     while (!call.stream_ended()) {
       co_await until_ready(call);
-      std::string events = call.take_events();
+      std::string events;
+      const std::function<void()> write = [&] { events = call.take_events(); };
+      if (call.has_long_events()) {
+        co_await on_worker(write);
+      } else {
+        write();
+      }
       co_await send(response, std::move(events), call.stream_ended());
     }
   }

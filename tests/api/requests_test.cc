@@ -160,6 +160,15 @@ TEST(Requests, PromptAndOutputMustFitTheModel) {
   expect_error(send(huge, 1), 400, "300000 bytes");  // bytes, not tokens: it was never tokenised whole
 }
 
+TEST(Requests, ScoringThatWouldFillTheMemoryIsRefused) {
+  const Json request = {{"prompt", std::vector(4, std::vector<Token>(250, 1))},
+                        {"n", 256},
+                        {"echo", true},
+                        {"logprobs", 20},
+                        {"max_tokens", 1}};
+  expect_error(TinyApi().send("POST", kCompletions, to_text(request)), 400, "more than 4194304 values");
+}
+
 TEST(Requests, NoEntryPointDoublesTheBos) {
   constexpr Token kBos = 1;
   TinyApi api("llama");

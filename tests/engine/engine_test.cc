@@ -117,6 +117,8 @@ TEST_F(Running, RefusesOptionsThatCannotWork) {
   EXPECT_THAT([&] { plan({}, 100'000); }, fails_with("too large", "--quantization"));
   EXPECT_THAT([&] { plan({.kv_cache_memory_bytes = int64_t{1} << 40}); },
               fails_with("--kv-cache-memory-bytes"));
+  EXPECT_THAT([&] { plan({.max_num_batched_tokens = 1 << 20}, 1 << 29); },
+              fails_with("activations", "--max-num-batched-tokens"));
   EXPECT_THAT([&] { plan({.block_size = 0}); }, fails_with("--block-size is 0"));
   EXPECT_THAT([&] { plan({.capture_sizes = {-1}}); }, fails_with("graph size is -1"));
   EXPECT_THAT([&] { plan({.dtype = "int3"}); }, fails_with("--dtype int3"));

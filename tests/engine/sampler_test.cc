@@ -126,7 +126,7 @@ TEST_F(Sampling, LogprobsAreRankedAndExactOverALargeVocabulary) {
 }
 
 TEST_F(Sampling, LogitsThatAreNotNumbersAreAnError) {
-  EXPECT_THAT([&] { greedy(std::vector<float>(40, NAN), {.prompt = {0}}); }, fails_with("not finite"));
+  EXPECT_THAT([&] { greedy({1, 2, 3, NAN, 4, 5, 6, 7, 8, 9}, {.prompt = {0}}); }, fails_with("not finite"));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "api/ids.h"
 #include "base/json.h"
+#include "base/utf8.h"
 
 namespace moraine::openai {
 namespace {
@@ -17,7 +18,7 @@ std::string event(const std::string& json) { return "data: " + json + "\n\n"; }
 double finite(float logprob) { return std::max(logprob, -9999.0F); }
 
 int count_characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
+  return std::ranges::count_if(utf8, [](char byte) { return !is_continuation(byte); });
 }
 
 // The `count` likeliest tokens, and the one that stands at the position.

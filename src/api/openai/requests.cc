@@ -197,7 +197,16 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
   choice.stop_tokens.insert(choice.stop_tokens.end(), task.eos_tokens.begin(), task.eos_tokens.end());
   const std::optional<uint64_t> seed = read_seed(request);
 
+  size_t num_scored = 0;
   for (const Prompt& prompt : form.prompts) {
+    if (choice.prompt_logprobs) num_scored += prompt.tokens.size() * form.choices_per_prompt;
+    if (num_scored * (1 + choice.prompt_logprobs.value_or(0)) > kMaxPromptLogprobs) {
+      request.reject(
+          form.prompt_logprobs ? "prompt_logprobs" : "logprobs",
+          fmt::format(
+              "asks for more than {} values about the prompts; lower it or \"n\", or send fewer prompts",
+              kMaxPromptLogprobs));
+    }
     if (prompt.tokens.empty()) request.reject("prompt", "is empty");
     choice.prompt = prompt.tokens;
     choice.max_tokens = read_max_tokens(model, request, choice, usual_max_tokens);

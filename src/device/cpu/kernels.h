@@ -72,7 +72,8 @@ struct Kernels {
   void (*silu_mul)(const float* gate, const float* up, int size, float* y);
   void (*rotate_halves)(const float* x, const float* angles, int size, float* y);
 
-  // For sampling. The second gives y = exp((x - largest) * factor), and returns the sum.
+  // For sampling. The first is NaN if any x is. The second gives y = exp((x - largest) * factor), and returns
+  // the sum.
   float (*largest)(const float* x, int size);
   double (*exponentiate)(const float* x, float largest, float factor, int size, float* y);
 };

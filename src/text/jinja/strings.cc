@@ -7,12 +7,11 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/budget.h"
 
 namespace moraine::jinja {
 namespace {
-
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 
 utf8proc_category_t category(char32_t code_point) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(code_point));

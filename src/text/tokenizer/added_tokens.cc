@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/utf8.h"
 
@@ -15,7 +16,7 @@ std::string_view head(std::string_view text) {
 std::string_view tail(std::string_view text) {
   if (text.empty()) return text;
   size_t begin = text.size() - 1;
-  while ((text[begin] & 0xC0) == 0x80) --begin;
+  while (is_continuation(text[begin])) --begin;
   return text.substr(begin);
 }
 
