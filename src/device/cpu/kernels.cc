@@ -3,6 +3,8 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "device/cpu/self_check.h"
 
 namespace moraine::cpu {
 
@@ -12,11 +14,18 @@ extern const Kernels kernels;
 namespace avx2 {
 extern const Kernels kernels;
 }
+namespace avx512 {
+extern const Kernels kernels;
+}
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c")) {
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      supported.push_back(&avx512::kernels);
+    }
     supported.push_back(&avx2::kernels);
   }
 #endif
@@ -27,7 +36,11 @@ std::vector<const Kernels*> supported_kernels() {
 const Kernels& kernels_named(std::string_view name) {
   std::string choices = "auto";
   for (const Kernels* kernels : supported_kernels()) {
-    if (name == "auto" || name == kernels->name) return *kernels;
+    if (name == "auto" || name == kernels->name) {
+      if (multiplies_correctly(*kernels)) return *kernels;
+      log_warning("the {} kernels give wrong results on this CPU, and are not used", kernels->name);
+      continue;
+    }
     choices += fmt::format(", {}", kernels->name);
   }
   throw Error("--instruction-set {} cannot run on this CPU; choose from {}", name, choices);

@@ -81,7 +81,8 @@ struct Kernels {
 // Those that this CPU can run, the best first.
 std::vector<const Kernels*> supported_kernels();
 
-// By name, or the best for "auto". Throws an Error that lists the choices.
+// By name, or the best for "auto", among those that pass a quick check. Throws an Error that lists the
+// choices.
 const Kernels& kernels_named(std::string_view name);
 
 }  // namespace moraine::cpu

@@ -5,8 +5,13 @@
 
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/random_graphs.h"
+#include "device/cpu/self_check.h"
 #include "graph/passes.h"
 #include "graph/reference.h"
+
+namespace moraine::cpu::emulated_avx512 {
+extern const Kernels kernels;
+}
 
 // Every op, on every instruction set that this CPU has, against its scalar definition.
 namespace moraine::testing {
@@ -219,8 +224,36 @@ TEST_P(Ops, AttentionOverANarrowCache) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, Ops, ::testing::ValuesIn(cpu::supported_kernels()),
-                         [](const auto& info) { return std::string(info.param->name); });
+TEST_P(Ops, PassTheCheckAtStartUp) {
+  EXPECT_TRUE(cpu::multiplies_correctly(*GetParam()));
+  cpu::Kernels misread = *GetParam();
+  misread.word_format.adds_cross_terms = !misread.word_format.adds_cross_terms;
+  EXPECT_FALSE(cpu::multiplies_correctly(misread));
+}
+
+TEST_P(Ops, Sampling) {
+  for (const int size : {1, 15, 16, 300, 1001}) {
+    const std::vector<float> logits = random.floats(size, 9, -50);
+    const float largest = GetParam()->largest(logits.data(), size);
+    ASSERT_EQ(largest, std::ranges::max(logits));
+    std::vector<float> weights(size);
+    const double total = GetParam()->exponentiate(logits.data(), largest, 0.5F, size, weights.data());
+    EXPECT_NEAR(total, std::accumulate(weights.begin(), weights.end(), 0.0), 1e-6 * total);
+    for (int i = 0; i < size; ++i) ASSERT_FLOAT_EQ(weights[i], std::exp((logits[i] - largest) * 0.5F));
+  }
+}
+
+std::vector<const cpu::Kernels*> all_kernels() {
+  std::vector<const cpu::Kernels*> kernels = cpu::supported_kernels();
+  kernels.push_back(&cpu::emulated_avx512::kernels);
+  return kernels;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Ops, ::testing::ValuesIn(all_kernels()), [](const auto& info) {
+  std::string name(info.param->name);
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 }  // namespace
 }  // namespace moraine::testing

@@ -1,0 +1,87 @@
+#ifdef __x86_64__
+
+#include "device/cpu/isa/prelude.h"
+
+MORAINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#define MORAINE_ISA avx512
+
+// g++ 12 warns of the "undefined" vectors inside its own intrinsics.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+// tests/device/cpu/emulated_avx512.cc runs the kernels in this shape on any CPU.
+namespace moraine::cpu::avx512 {
+
+constexpr std::string_view kName = "avx512-vnni";
+constexpr int kLanes = 16;
+using Floats = VectorOf<float, kLanes>;
+using Ints = VectorOf<int32_t, kLanes>;
+
+// Of 32 registers, the rest hold a panel's weights and an input for each row and plane.
+constexpr int kFloatTileRows = 6;
+constexpr int kFloatAccumulators = 24;
+constexpr int kIntegerTileRows = 4;
+constexpr int kIntegerAccumulators = 16;
+
+MORAINE_INLINE Floats load(const float* from) { return _mm512_loadu_ps(from); }
+MORAINE_INLINE Floats load(const Float16* from) { return _mm512_cvtph_ps(_mm256_loadu_epi16(from)); }
+
+MORAINE_INLINE Floats load(const BFloat16* from) {
+  return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(from)), 16));
+}
+
+MORAINE_INLINE Floats load(const int8_t* from) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_epi8(from)));
+}
+
+MORAINE_INLINE Floats load(const Float8* from) {
+  const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_epi8(from)), 7);
+  return _mm512_cvtph_ps(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted)) * 256.0F;
+}
+
+MORAINE_INLINE void store(Float16* to, Floats x) {
+  _mm256_storeu_epi16(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+MORAINE_INLINE void store_codes(int8_t* to, Ints x) { _mm_storeu_epi8(to, _mm512_cvtepi32_epi8(__m512i(x))); }
+
+MORAINE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+MORAINE_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+MORAINE_INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+
+MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) {
+  sums = multiply_add(a, b, sums);
+  asm volatile("" : "+v"(sums));  // keeps the sums in the order written, and so in their registers
+  return sums;
+}
+
+MORAINE_INLINE Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
+
+struct ByteDot {
+  using Code = int8_t;
+  static constexpr bool kAddsCrossTerms = false;
+
+  template <int kPlanes>
+  MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
+    MORAINE_UNROLL
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      sums = Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(weights[plane]), __m512i(codes[plane])));
+    }
+    asm volatile("" : "+v"(sums));
+    return sums;
+  }
+};
+
+struct NibbleDot : ByteDot {
+  MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
+};
+
+}  // namespace moraine::cpu::avx512
+
+#include "device/cpu/kernels/table-inl.h"
+
+MORAINE_END_TARGET
+
+#endif

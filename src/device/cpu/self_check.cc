@@ -1,0 +1,57 @@
+#include "device/cpu/self_check.h"
+
+#include <cmath>
+
+#include "checkpoint/gaussian.h"
+
+namespace moraine::cpu {
+namespace {
+
+constexpr int kCheckedOutputs = 80;  // a wide tile and a narrow one
+constexpr int kCheckedInputs = 77;
+
+bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
+  Matrix matrix{.outputs = kCheckedOutputs, .inputs = kCheckedInputs, .format = format};
+  const MatrixRows rows = gaussian_reader(matrix, 1)({0, kCheckedOutputs});
+  const PanelLayout layout(matrix, kernels.word_format);
+  std::vector<std::byte> memory(PackedMatrix::bytes_for(layout));
+  PackedMatrix packed(layout, memory.data());
+  packed.pack(rows, {0, kCheckedOutputs});
+
+  // Whole numbers from -128 up, which quantising leaves as they are.
+  std::vector<float> x(kCheckedInputs);
+  for (int k = 0; k < kCheckedInputs; ++k) x[k] = static_cast<float>(k * 51 % 256 - 128);
+  std::vector<std::byte> quantized(layout.quantized_row_bytes + kLineBytes);
+  if (layout.is_integer()) kernels.quantize(x.data(), layout, quantized.data());
+  const std::byte* input = layout.is_integer() ? quantized.data() : reinterpret_cast<std::byte*>(x.data());
+  std::vector<float> y(kCheckedOutputs);
+  float* output = y.data();
+  kernels.multiply({packed, 0, 1, {&input, 1}, {&output, 1}});
+
+  const std::vector<float> weights = dequantize(rows, format, kCheckedInputs);
+  for (int n = 0; n < kCheckedOutputs; ++n) {
+    double expected = 0;
+    for (int k = 0; k < kCheckedInputs; ++k) expected += double{x[k]} * weights[n * kCheckedInputs + k];
+    const bool is_close = std::abs(y[n] - expected) < 0.01;  // the sums are near 1,000
+    if (!is_close) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool multiplies_correctly(const Kernels& kernels) {
+  using enum Element;
+  constexpr InputQuantization kWhole{InputQuantization::Kind::fixed};
+  const std::vector<MatrixFormat> formats = {{f32},
+                                             {bf16},
+                                             {f16},
+                                             {fp8},
+                                             {int8},
+                                             {.element = int8, .input = kWhole},
+                                             {.element = int4, .input = kWhole}};
+  return std::ranges::all_of(
+      formats, [&](const MatrixFormat& format) { return multiplies_correctly(kernels, format); });
+}
+
+}  // namespace moraine::cpu
