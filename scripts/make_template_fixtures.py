@@ -121,12 +121,12 @@ def render(template: str, **arguments: Any) -> str | None:
     arguments |= arguments.pop("variables", {})
     with mock.patch.object(chat_template_utils, "datetime", mock.Mock(now=lambda: NOW)):
         try:
-            prompts, _ = chat_template_utils.render_jinja_template(
+            rendered = chat_template_utils.render_jinja_template(
                 [arguments.pop("messages")], chat_template=template, **arguments
             )
         except (TemplateError, ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):
             return None
-    return str(prompts[0])
+    return str(rendered[0][0])
 
 
 def fnv1a(text: str | None) -> int | None:
