@@ -38,15 +38,18 @@ void quantize(CommandLine& line) {
   std::string destination;
   std::optional<LayerType> scheme;
   std::optional<std::filesystem::path> calibration;
-  EngineOptions engine;
   ModelFlags model(line, &destination);
   line.positional("OUT", "The folder to create", destination);
   line.value("--scheme", "S", std::string(kSchemeNames),
              [&](const std::string& name) { scheme = parse_scheme(name); });
   line.value("--calibration", "FILE", "Text like what the model will read; w8a8 needs it",
              [&](const std::string& file) { calibration = file; });
-  line.add("--threads", "Threads to use (the physical cores)", engine.threads);
+  EngineFlags flags(line);
   line.parse();
+  if (!flags.options.quantization.empty() || flags.options.dummy_weights) {
+    throw UsageError(
+        "--quantization and --load-format dummy are for running a model; quantize takes --scheme");
+  }
   if (destination.empty())
     throw UsageError("a folder to write is needed, as in `moraine quantize MODEL OUT`");
   if (!scheme) throw UsageError("--scheme is needed: {}", kSchemeNames);
@@ -63,7 +66,7 @@ void quantize(CommandLine& line) {
                   num_tokens);
     }
   }
-  ThreadPool pool(thread_count(engine));
+  ThreadPool pool(thread_count(flags.options));
   options.on_step = defer_signals();
   write_modelslim(source, destination, options, pool);
 }

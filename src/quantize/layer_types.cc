@@ -18,7 +18,7 @@ struct Block {
   bool fits_int4 = true;
 };
 
-std::vector<Block> blocks_of(const Graph& graph, const Roles& roles) {
+std::vector<Block> blocks_of(const Graph& graph, const Roles& roles, int group_size) {
   std::vector<Block> blocks(1);
   for (const Node& node : graph.nodes) {
     if (std::holds_alternative<op::AddNorm>(node.op)) blocks.emplace_back();
@@ -30,7 +30,7 @@ std::vector<Block> blocks_of(const Graph& graph, const Roles& roles) {
       block.matrices.push_back(id);
       block.num_weights += int64_t{matrix.outputs} * matrix.inputs;
       block.is_mlp &= role != MatrixRole::attention_input;
-      block.fits_int4 &= matrix.outputs % 2 == 0 && matrix.inputs % kInt4GroupSize == 0;
+      block.fits_int4 &= matrix.outputs % 2 == 0 && (group_size == 0 || matrix.inputs % group_size == 0);
     }
   }
   std::erase_if(blocks, [](const Block& block) { return block.matrices.empty(); });
@@ -47,7 +47,7 @@ std::vector<const Block*> blocks_for_eight_bits(const std::vector<Block>& blocks
     if (!block.fits_int4) wide.push_back(&block);
     if (block.fits_int4 && block.is_mlp) mlps.push_back(&block);
   }
-  constexpr std::string_view kRule = "4 bits need an even number of outputs and inputs in multiples of 32";
+  constexpr std::string_view kRule = "4 bits need an even number of outputs, and whole groups of inputs";
   if (wide.size() == blocks.size())
     throw Error("{}, which no layer of this model has; use w8a8-dynamic", kRule);
   if (!wide.empty()) log_warning("{}, so {} of {} blocks stay in 8 bits", kRule, wide.size(), blocks.size());
@@ -77,9 +77,13 @@ std::string_view type_name(LayerType type) {
   return "FLOAT";
 }
 
+int int4_group_size(const Graph& graph, const Roles& roles) {
+  return std::ranges::any_of(blocks_of(graph, roles, kInt4GroupSize), &Block::fits_int4) ? kInt4GroupSize : 0;
+}
+
 std::vector<LayerType> choose_types(const Graph& graph, const Roles& roles, LayerType scheme) {
   std::vector<LayerType> types(graph.matrices.size(), LayerType::floats);
-  const std::vector<Block> blocks = blocks_of(graph, roles);
+  const std::vector<Block> blocks = blocks_of(graph, roles, int4_group_size(graph, roles));
   for (const Block& block : blocks) {
     for (const MatrixId id : block.matrices) {
       const bool must_be_dynamic =

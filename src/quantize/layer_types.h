@@ -19,6 +19,9 @@ std::string_view type_name(LayerType type);
 // The role of each matrix, by its name.
 using Roles = std::map<std::string, MatrixRole>;
 
+// The inputs that share a 4-bit scale: 32, or 0 for all of them in a model whose sizes rule groups out.
+int int4_group_size(const Graph& graph, const Roles& roles);
+
 // The type of each of the graph's matrices, in a checkpoint that is `scheme` wherever it can be.
 std::vector<LayerType> choose_types(const Graph& graph, const Roles& roles, LayerType scheme);
 

@@ -9,7 +9,6 @@
 #include "base/progress.h"
 #include "base/vectors.h"
 #include "checkpoint/file_names.h"
-#include "checkpoint/recipes/rounding.h"
 #include "device/cpu/cpu_device.h"
 #include "models/model.h"
 #include "quantize/modelslim_layer.h"
@@ -58,12 +57,14 @@ std::vector<ModelSlimLayer> layers_of(const Graph& graph, const Roles& roles,
                                       std::span<const LayerType> types, const Statistics& statistics,
                                       const Config& config) {
   const bool runs_in_bf16 = config.get("dtype", config.get<std::string>("torch_dtype", "")) == "bfloat16";
+  const int group_size = int4_group_size(graph, roles);
   std::vector<ModelSlimLayer> layers;
   layers.reserve(graph.matrices.size());
   for (const Matrix& matrix : graph.matrices) {
     layers.push_back({.matrix = &matrix,
                       .type = types[layers.size()],
                       .role = roles.at(matrix.name),
+                      .int4_group_size = group_size,
                       .runs_in_bf16 = runs_in_bf16});
   }
   for (const Node& node : graph.nodes) {
@@ -97,10 +98,11 @@ std::vector<TensorPiece> norm_tensors(const Graph& graph) {
 std::vector<TensorPiece> describe(const fs::path& folder, const Graph& graph,
                                   std::span<const ModelSlimLayer> layers, LayerType scheme) {
   // vllm-ascend looks the head up even where it is tied to the embedding and has no tensor.
-  nlohmann::json description = {{"version", "1.0.0"},
-                                {"model_quant_type", type_name(scheme)},
-                                {"group_size", scheme == LayerType::w4a8_dynamic ? kInt4GroupSize : 0},
-                                {"lm_head.weight", "FLOAT"}};
+  nlohmann::json description = {
+      {"version", "1.0.0"},
+      {"model_quant_type", type_name(scheme)},
+      {"group_size", scheme == LayerType::w4a8_dynamic ? layers[0].int4_group_size : 0},
+      {"lm_head.weight", "FLOAT"}};
   std::vector<TensorPiece> tensors = norm_tensors(graph);
   for (const TensorPiece& tensor : tensors) description[tensor.name] = "FLOAT";
   for (const ModelSlimLayer& layer : layers) {

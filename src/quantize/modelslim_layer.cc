@@ -32,6 +32,20 @@ std::vector<float> importance(const ChannelStatistics* channels, int inputs) {
   return ratios;
 }
 
+// One scale for each output.
+MatrixRows round_rows_to_int4(std::span<const float> weights, int inputs) {
+  MatrixRows rows;
+  for (; !weights.empty(); weights = weights.subspan(inputs)) {
+    const auto [lowest, highest] = std::ranges::minmax(weights.first(inputs));
+    const float scale = rows.scales.emplace_back(std::max({lowest / -8, highest / 7, 1e-30F}));
+    for (const float weight : weights.first(inputs)) {
+      if (!std::isfinite(weight)) rows.scales.back() = weight;  // for require_finite() to find
+      rows.values.push_back(static_cast<std::byte>(std::lrint(weight / scale)));
+    }
+  }
+  return rows;
+}
+
 class Encoder {
  public:
   Encoder(const ModelSlimLayer& layer, Range outputs)
@@ -111,7 +125,10 @@ class Encoder {
 
   void add_int4() {
     const int inputs = matrix_.inputs;
-    const MatrixRows rows = require_finite(round_to_int4(weights(), importance(layer_.inputs, inputs)));
+    const int group_size = layer_.int4_group_size;
+    const MatrixRows rows =
+        require_finite(group_size == 0 ? round_rows_to_int4(weights(), inputs)
+                                       : round_to_int4(weights(), importance(layer_.inputs, inputs)));
     std::vector<std::byte> packed;
     packed.reserve(rows.values.size() / 2);
     for (size_t pair = 0; pair < rows.values.size(); pair += 2 * inputs) {
@@ -121,9 +138,9 @@ class Encoder {
     }
     pieces_.push_back(
         {name("weight"), DType::i8, {matrix_.outputs / 2, inputs}, outputs_.begin / 2, std::move(packed)});
-    add_scales("", {1}, std::vector<float>(outputs_.size(), 1));
-    add_scales("_second", {inputs / kInt4GroupSize}, rows.scales);
-    add_scale_bias(dequantize(rows, {.element = Element::int4, .group_size = kInt4GroupSize}, inputs));
+    add_scales("", {1}, group_size == 0 ? rows.scales : std::vector<float>(outputs_.size(), 1));
+    if (group_size != 0) add_scales("_second", {inputs / group_size}, rows.scales);
+    add_scale_bias(dequantize(rows, {.element = Element::int4, .group_size = group_size}, inputs));
   }
 
   // The NPU takes 8 off every input and needs 8 times the weights' sum to restore it. A layer that ranks
@@ -133,10 +150,12 @@ class Encoder {
     const bool splits_inputs = role == MatrixRole::attention_output || role == MatrixRole::mlp_output ||
                                role == MatrixRole::expert_output;
     const int num_parts = splits_inputs ? 16 : 1;
-    const int part_size = matrix_.inputs / num_parts;
     std::vector<float> sums;
-    for (auto part = rounded.begin(); part != rounded.end(); part += part_size) {
-      sums.push_back(static_cast<float>(8 * std::accumulate(part, part + part_size, 0.0)));
+    for (auto row = rounded.begin(); row != rounded.end(); row += matrix_.inputs) {
+      for (int index = 0; index < num_parts; ++index) {
+        const Range part = share({0, matrix_.inputs}, index, num_parts);
+        sums.push_back(static_cast<float>(8 * std::accumulate(row + part.begin, row + part.end, 0.0)));
+      }
     }
     add("scale_bias", DType::f32, {num_parts}, sums);
   }

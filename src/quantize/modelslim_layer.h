@@ -15,7 +15,8 @@ struct ModelSlimLayer {
   LayerType type = LayerType::floats;
   MatrixRole role = MatrixRole::embedding;
   const ChannelStatistics* inputs = nullptr;  // W8A8 needs them; 4-bit rounding uses them if they are there
-  bool runs_in_bf16 = false;                  // the model's dtype decides that of deq_scale
+  int int4_group_size = 0;
+  bool runs_in_bf16 = false;  // the model's dtype decides that of deq_scale
 
   // What these outputs add to each of the layer's tensors. The first of them is even.
   std::vector<TensorPiece> encode(Range outputs) const;

@@ -230,6 +230,16 @@ TEST_F(Quantize, ShardsAndThreadsChangeNoBit) {
   EXPECT_EQ(logits(open_model(open_checkpoint(sharded)).graph), expected);
 }
 
+TEST_F(Quantize, FourBitsHaveOneScaleAnOutputWhereGroupsDoNotFit) {
+  const Checkpoint source = tiny_checkpoint("qwen3");
+  // Far less than the 2 of unrelated logits.
+  EXPECT_LT(logit_error(source, LayerType::w4a8_dynamic), 0.5);
+  const Graph graph = open_model(open_checkpoint(out())).graph;
+  EXPECT_TRUE(std::ranges::any_of(graph.matrices, [](const Matrix& matrix) {
+    return matrix.format.element == Element::int4 && matrix.format.group_size == 0;
+  }));
+}
+
 TEST_F(Quantize, RefusesWhatItCannotDo) {
   const Checkpoint source = llama();
   const Checkpoint quantized = quantize(source, {});
@@ -241,8 +251,6 @@ TEST_F(Quantize, RefusesWhatItCannotDo) {
               fails_with("cannot create"));
   EXPECT_THAT([&] { write_modelslim(source, other, {.text = Windows{{1, 100}}}, pool_); },
               fails_with("token 100"));
-  EXPECT_THAT([&] { write_modelslim(tiny_checkpoint("qwen3"), other, {LayerType::w4a8_dynamic}, pool_); },
-              fails_with("multiples of 32"));
   EXPECT_THAT(list_folder(results_.path()), ElementsAre("out"));
 }
 

@@ -323,8 +323,8 @@ Pipeline read_tokenizer_file(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "tokenizer.json";
   if (std::error_code ignored; !exists(path, ignored)) {
     throw Error(
-        "{} is missing: have transformers write it with AutoTokenizer's save_pretrained, or pass "
-        "--skip-tokenizer-init and send token ids",
+        "{} is missing: have transformers write it with AutoTokenizer's save_pretrained, or, to serve "
+        "token ids only, pass --skip-tokenizer-init",
         path.string());
   }
   const dom::document document = parse(path);
