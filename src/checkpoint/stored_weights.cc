@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace moraine {
 
@@ -40,11 +41,14 @@ std::optional<CacheQuantization> StoredWeights::cache_quantization(const std::st
                            {offset_name, size, [offsets] { return offsets; }}};
 }
 
-// One stored value stands for all.
+// In any shape. One stored value stands for all.
 std::vector<float> StoredWeights::read_cache_parameter(const std::string& name, int size, float stand_in) {
   const Tensor* found = table_.find(name);
-  const bool is_shared = found != nullptr && found->shape.size() <= 1 && found->all_rows().size() == 1;
-  const Tensor tensor = table_.take(name, schemes::kNumbers, {is_shared ? 1 : size});
+  const int64_t count = found == nullptr ? 0
+                                         : std::accumulate(found->shape.begin(), found->shape.end(),
+                                                           int64_t{1}, std::multiplies());
+  const Tensor tensor =
+      table_.take(name, schemes::kNumbers, count == 1 || count == size ? found->shape : TensorShape{size});
   std::vector<float> values = tensor.is_stored() ? tensor.read_floats() : std::vector{stand_in};
   values.resize(size, values.front());
   return values;

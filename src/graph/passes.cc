@@ -13,7 +13,8 @@ void quantize_inputs(Graph& graph) {
 
     std::vector<MatrixId> matrices = matrices_multiplied(node);
     const auto format = [&](MatrixId id) { return graph.matrices[id].format; };
-    if (!matrices.empty() && format(matrices[0]).input.kind != InputQuantization::Kind::none) {
+    if (std::ranges::any_of(
+            matrices, [&](MatrixId id) { return format(id).input.kind != InputQuantization::Kind::none; })) {
       std::vector<Value> inputs = {node.inputs[0]};
       ValueType type = graph.type(inputs[0]);
       type.kind = ValueType::Kind::quantized;

@@ -28,6 +28,7 @@ float round_to_int8(float x) { return std::clamp(std::nearbyint(x), -128.0F, 127
 
 Row quantized(Row x, const Matrix& matrix) {
   const InputQuantization& input = matrix.format.input;
+  if (input.kind == InputQuantization::Kind::none) return x;  // a float expert among integer ones
   if (matrix.input_multipliers) {
     std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
   }

@@ -5,15 +5,6 @@
 #include <algorithm>
 
 namespace moraine {
-namespace {
-
-// Experts run as one grouped product, so they may differ in their scales but not in the kind of their inputs.
-bool run_together(const Matrix& a, const Matrix& b) {
-  constexpr auto kFloat = InputQuantization::Kind::none;
-  return a.outputs == b.outputs && (a.format.input.kind == kFloat) == (b.format.input.kind == kFloat);
-}
-
-}  // namespace
 
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections) {
   std::vector<Matrix> parts;
@@ -42,10 +33,10 @@ Value expert_linear(const Scope& scope, Value x, Value groups, MatrixRole role,
   for (std::vector<Matrix>& parts : parts_by_expert) {
     parts = scope.recipe(std::move(parts), role);
     const std::vector<Matrix>& first = parts_by_expert.front();
-    if (std::ranges::equal(parts, first, run_together)) continue;
-    scope.weights.report(
-        fmt::format("{} ({}) is stored unlike {} ({}); the experts of a layer need one scheme", parts[0].name,
-                    parts[0].scheme, first[0].name, first[0].scheme));
+    if (std::ranges::equal(parts, first, {}, &Matrix::outputs, &Matrix::outputs)) continue;
+    scope.weights.report(fmt::format(
+        "{} and {} differ in whether their gate and up projections share a scheme; export the model again",
+        parts[0].name, first[0].name));
     parts = first;
   }
   std::vector<Value> outputs;

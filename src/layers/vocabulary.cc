@@ -6,14 +6,14 @@
 namespace moraine {
 namespace {
 
-// Some tied checkpoints store the head all the same. A head of its own differs in nearly every row.
+// Some tied checkpoints store the head all the same, and it should not take memory twice.
 bool is_copy(const Matrix& head, const Matrix& table) {
-  constexpr int kRowsCompared = 16;
+  constexpr int kRowsAtOnce = 16;
   if (head.format != table.format || head.format.has_scales()) return false;
   try {
-    for (int sample = 0; sample < kRowsCompared; ++sample) {
-      const int row = share({0, table.outputs}, sample, kRowsCompared).begin;
-      if (head.read({row, row + 1}).values != table.read({row, row + 1}).values) return false;
+    for (int first = 0; first < table.outputs; first += kRowsAtOnce) {
+      const Range rows{first, std::min(first + kRowsAtOnce, table.outputs)};
+      if (head.read(rows).values != table.read(rows).values) return false;
     }
   } catch (const Error&) {
     return false;  // one is a stand-in, and among the problems already

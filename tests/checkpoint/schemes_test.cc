@@ -212,7 +212,8 @@ TEST(ModelSlim, ListsEveryProblemByLayer) {
                   says(k_proj + ".input_scale is 0"), says(k_proj + ".input_offset is nan"),
                   says(up_proj + ".weight_offset is not all zero"),
                   says(up_proj + ".weight_scale", "[89, 1]"), says(up_proj + ".weight ", "F32", "I8"),
-                  says("o_proj", "online rotation"), says("gate_proj", "smoothing")));
+                  says("o_proj", "online rotation"), says("gate_proj", "smoothing"),
+                  says("elsewhere.weight is missing"), says("elsewhere.deq_scale is missing")));
 }
 
 TEST(ModelSlim, RefusesSettingsThatChangeAttention) {
@@ -249,6 +250,18 @@ TEST(ModelSlim, LoadsFloatLayersThatTheDescriptionLeavesOut) {
   EXPECT_THAT(weights->problems(), ElementsAre(says("model.layers.2.absent.weight is missing")));
 }
 
+TEST(ModelSlim, RefusesADescriptionAndFilesThatDisagree) {
+  Altered model;
+  model.describe("{", R"({"model.norm.bias": "FLOAT",)");
+  EXPECT_THAT(model.problems(), ElementsAre(says("model.norm.bias is missing from")));
+
+  model.tensors["model.layers.0.mlp.other_proj.weight"] = counting({2, 4});
+  const auto weights = model.open();
+  weights->matrix("model.layers.0.mlp.other_proj", {2, 4});
+  EXPECT_THAT(weights->problems(),
+              ::testing::Contains(says("other_proj", "missing from the quantisation description")));
+}
+
 TEST(ModelSlim, GivesStaticLayersWithOtherInputScalesOtherFormats) {
   Altered model;
   EXPECT_EQ(model.open()->matrix(q_proj, {56, 54}).format, model.open()->matrix(k_proj, {28, 54}).format);
@@ -259,7 +272,7 @@ TEST(ModelSlim, GivesStaticLayersWithOtherInputScalesOtherFormats) {
 TEST(ModelSlim, GivesTheCachesScalesForEachChannel) {
   Altered model;
   model.tensors[k_proj + ".kv_cache_scale"] = scalar(0.25);
-  model.tensors[k_proj + ".kv_cache_offset"] = counting({28});
+  model.tensors[k_proj + ".kv_cache_offset"] = counting({2, 14});
   const auto cache = model.open()->cache_quantization(k_proj, 28);
   ASSERT_TRUE(cache);
   EXPECT_THAT(cache->scale.read(), AllOf(SizeIs(28), Each(0.25)));

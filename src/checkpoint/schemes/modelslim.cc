@@ -54,6 +54,7 @@ class ModelSlim final : public Quantization {
           "is missing for every layer; copy quant_model_description.json from the same export");
     }
     ignore_norm_copies();
+    require_described_tensors();
   }
 
   Matrix matrix(Layer& layer) const override {
@@ -66,7 +67,7 @@ class ModelSlim final : public Quantization {
     const std::optional<std::string_view> type = type_of(layer);
     if (!type) {
       return layer.refuse("unknown",
-                          "is quantised, but its weight is missing from the quantisation description; copy "
+                          "has a weight that is missing from the quantisation description; copy "
                           "quant_model_description.json from the same export");
     }
     const auto translation = translations().find(*type);
@@ -82,7 +83,7 @@ class ModelSlim final : public Quantization {
                                                 .packs_int4 = packs_int4_,
                                                 .has_second_scales = types_.contains(second_scales) ||
                                                                      table_.find(second_scales) != nullptr});
-    compare_with_files(layer, *type);
+    if (*type != "FLOAT") require_description(layer);
     return matrix;
   }
 
@@ -116,19 +117,27 @@ class ModelSlim final : public Quantization {
     if (const auto entry = types_.find(layer.name("weight")); entry != types_.end()) return entry->second;
     if (types_.empty() && layer.is_projection()) return summary_type_;
     // Descriptions leave out what the writer never loaded, such as a head for multi-token prediction.
-    if (layer.looks_unquantized()) return "FLOAT";
+    const std::string prefix = layer.name("");
+    const std::string parent = prefix.substr(0, prefix.rfind('.', prefix.size() - 2) + 1);
+    const auto sibling = types_.lower_bound(parent);
+    const bool was_loaded =
+        layer.is_projection() && sibling != types_.end() && sibling->first.starts_with(parent);
+    if (layer.looks_unquantized() && !was_loaded) return "FLOAT";
     return std::nullopt;
   }
 
-  // Even tensors that a scheme can do without must be in both, or the two are not of one export.
-  void compare_with_files(Layer& layer, std::string_view type) const {
-    const std::string prefix = layer.name("");
-    for (auto entry = types_.lower_bound(prefix); entry != types_.end(); ++entry) {
-      if (!entry->first.starts_with(prefix)) break;
-      if (table_.find(entry->first) == nullptr) table_.report_missing(entry->first);
+  // Even tensors that a model can do without must be in the files, or the two are not of one export.
+  // A tied head is described all the same.
+  void require_described_tensors() {
+    for (const auto& [name, type] : types_) {
+      const bool is_needless = name.ends_with("lm_head.weight") || name.ends_with("inv_freq") ||
+                               name.find(".module.") != std::string::npos;
+      if (!is_needless && table_.find(name) == nullptr) table_.report_missing(name);
     }
-    if (type == "FLOAT") return;
-    for (const std::string& name : table_.names(prefix)) {
+  }
+
+  void require_description(const Layer& layer) const {
+    for (const std::string& name : table_.names(layer.name(""))) {
       if (types_.contains(name)) continue;
       table_.report(
           fmt::format("{} is missing from the quantisation description; copy quant_model_description.json "

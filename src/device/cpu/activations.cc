@@ -18,7 +18,8 @@ int64_t row_bytes(const Node& producer, const ValueType& type, const WeightStore
   }
   int64_t bytes = 0;
   for (const MatrixId id : std::get<op::Quantize>(producer.op).matrices) {
-    bytes = std::max(bytes, weights.matrix(id).layout().quantized_row_bytes);
+    const PanelLayout& layout = weights.matrix(id).layout();
+    bytes = std::max(bytes, layout.is_integer() ? layout.quantized_row_bytes : int64_t{type.width} * 4);
   }
   return padded(bytes + kLineBytes);  // the last vector of codes is stored whole
 }

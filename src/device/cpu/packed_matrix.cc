@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/floats.h"
 #include "checkpoint/rotation.h"
 
@@ -111,6 +112,11 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
                     (format.bf16_scales ? 2 : 4)) {
   int64_t value_bytes = int64_t{group_size} * kPanelWidth * element_bytes(format.element);
   if (is_integer()) {
+    constexpr int kMaxTerms = INT32_MAX / (128 * 128);
+    if (group_size > kMaxTerms) {
+      throw Error("{} sums {} inputs, and only {} are sure to fit 32 bits", matrix.name, group_size,
+                  kMaxTerms);
+    }
     const bool nibbles = format.element == Element::int4;
     has_first_sums = !nibbles || format.input.kind == InputQuantization::Kind::fixed;
     adds_cross_terms = !nibbles && word_format.adds_cross_terms;

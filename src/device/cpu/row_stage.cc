@@ -80,6 +80,10 @@ class RowOpBinder {
       const MatrixId matrix = op.matrices[per_expert ? routes.row<Choice>(row)->expert : 0];
       const PanelLayout& layout = weights->matrix(matrix).layout();
       const float* source = x.row(x.type.copies == 1 ? row / y.type.copies : row);
+      if (!layout.is_integer()) {  // a float expert among integer ones
+        std::copy_n(source, layout.inputs, y.row(row));
+        return;
+      }
       if (factors != nullptr)
         kernels->multiply_each(std::exchange(source, scratch), factors, layout.inputs, scratch);
       if (layout.format.input.rotate)

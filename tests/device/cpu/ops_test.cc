@@ -169,7 +169,8 @@ TEST_P(Ops, Experts) {
     std::vector<MatrixId> experts;
     for (MatrixFormat own = format; experts.size() < kExperts;
          own.input.offset += own.input.offset != 0 ? 1 : 0) {
-      experts.push_back(builder.add_matrix(random.matrix(70, kWidth, own)));
+      experts.push_back(builder.add_matrix(
+          random.matrix(70, kWidth, experts.size() == 2 && format.group_size > 0 ? MatrixFormat{} : own)));
     }
     const Value x = builder.input(kWidth);
     const Value scores =
