@@ -81,8 +81,9 @@ std::optional<uint64_t> Fields::bits(std::string_view key) const {
   if (value == nullptr) return std::nullopt;
   if (value->is_number_integer()) return value->get<uint64_t>();
   using Limits = std::numeric_limits<int>;
-  if (const std::optional<int> integer = integer_between(*value, Limits::min(), Limits::max()))
+  if (const std::optional<int> integer = integer_between(*value, Limits::min(), Limits::max())) {
     return integer;
+  }
   reject(key, "an integer of 64 bits", *value);
 }
 

@@ -83,8 +83,9 @@ int64_t available_memory_bytes() {
         std::max(read_number(cgroup / "memory.max"), read_number(cgroup / "memory.limit_in_bytes"));
     // File pages count as used too, but give way.
     const fs::path stat = cgroup / "memory.stat";
-    if (limit > 0)
+    if (limit > 0) {
       bytes = std::min(bytes, limit - read_field(stat, "anon ") - read_field(stat, "total_rss "));
+    }
   }
   rlimit address_space{};
   if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {

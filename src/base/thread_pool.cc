@@ -12,8 +12,9 @@ constexpr std::chrono::microseconds kStayAwake(1000);
 
 ThreadPool::ThreadPool(int num_threads) {
   try {
-    for (int thread = 1; thread < num_threads; ++thread)
+    for (int thread = 1; thread < num_threads; ++thread) {
       workers_.emplace_back(&ThreadPool::work, this, thread);
+    }
   } catch (const std::system_error& error) {
     stop();
     throw Error("cannot start {} threads: {}", num_threads, error.what());

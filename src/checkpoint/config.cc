@@ -104,8 +104,9 @@ std::optional<T> Config::find(std::string_view key) const {
   } else if constexpr (std::is_same_v<T, std::vector<Config>>) {
     if (!value->is_array()) return T{child(key, *value)};
     T children;
-    for (const Json& entry : *value)
+    for (const Json& entry : *value) {
       children.push_back(child(fmt::format("{}.{}", key, children.size()), entry));
+    }
     return children;
   } else {
     std::optional<T> converted = convert<T>(*value);

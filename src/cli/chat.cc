@@ -75,8 +75,9 @@ void chat(CommandLine& line) {
              [&](const std::string& text) { conversation.set("temperature", parse_number(text, 0)); });
   ServingFlags flags(line);
   line.parse();
-  if (flags.engine().skip_tokenizer_init)
+  if (flags.engine().skip_tokenizer_init) {
     throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
+  }
 
   ServedModel model = flags.load();
   if (only_question) return conversation.ask(model, *only_question);

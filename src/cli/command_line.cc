@@ -176,8 +176,9 @@ void CommandLine::parse() {
     throw UsageError("{}", error.what());
   }
   for (const auto& check : parser_->checks) check();
-  if (!parser_->ignored.empty())
+  if (!parser_->ignored.empty()) {
     log_warning("Ignored, having no effect here: {}", fmt::join(parser_->ignored, ", "));
+  }
 }
 
 }  // namespace moraine::cli

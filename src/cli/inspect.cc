@@ -119,8 +119,9 @@ std::vector<MatrixGroup> group_matrices(const Graph& graph) {
         fmt::format("{:<14}{:>7} x {:<6}", matrix.scheme, matrix.outputs, matrix.inputs);
     auto group = std::ranges::find_if(
         groups, [&](const auto& g) { return g.words == words && g.description == description; });
-    if (group == groups.end())
+    if (group == groups.end()) {
       group = groups.insert(group, {words, description, std::vector<std::set<int>>(numbers.size())});
+    }
     for (size_t i = 0; i < numbers.size(); ++i) group->numbers[i].insert(numbers[i]);
     group->bytes += matrix_bytes(matrix);
   }
@@ -144,8 +145,9 @@ std::string describe_model(const Checkpoint& checkpoint, const Model& model, Ele
                                 format_bytes(token_bytes * model.max_positions)));
   for (const MatrixGroup& group : group_matrices(model.graph)) {
     std::string name = group.words[0];
-    for (size_t i = 0; i < group.numbers.size(); ++i)
+    for (size_t i = 0; i < group.numbers.size(); ++i) {
       name += describe_numbers(group.numbers[i]) + group.words[i + 1];
+    }
     text += fmt::format("{}{:>10}  {}\n", group.description, format_bytes(group.bytes), name);
   }
   return text;

@@ -50,8 +50,9 @@ void quantize(CommandLine& line) {
     throw UsageError(
         "--quantization and --load-format dummy are for running a model; quantize takes --scheme");
   }
-  if (destination.empty())
+  if (destination.empty()) {
     throw UsageError("a folder to write is needed, as in `moraine quantize MODEL OUT`");
+  }
   if (!scheme) throw UsageError("--scheme is needed: {}", kSchemeNames);
   if (scheme == LayerType::w8a8 && !calibration) {
     throw UsageError("w8a8 takes its input scales from a text: give --calibration FILE, or use w8a8-dynamic");

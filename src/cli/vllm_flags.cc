@@ -121,8 +121,9 @@ void add_vllm_flags(CommandLine& line) {
   }
   for (const MissingFeature& missing : kMissingValues) {
     line.value(std::string(missing.names), "", "", [&missing](const std::string& value) {
-      if (missing.only_value == nullptr || (value != missing.only_value && value != "auto"))
+      if (missing.only_value == nullptr || (value != missing.only_value && value != "auto")) {
         refuse(missing, value);
+      }
     });
   }
 }

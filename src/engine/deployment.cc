@@ -46,8 +46,9 @@ Recipe recipe_for(const EngineOptions& options) {
 }
 
 void require_range(std::string_view flag, std::optional<int64_t> value, int64_t most) {
-  if (value && (*value < 1 || *value > most))
+  if (value && (*value < 1 || *value > most)) {
     throw Error("{} is {}, but must be from 1 to {}", flag, *value, most);
+  }
 }
 
 void check_ranges(const EngineOptions& options) {
@@ -181,8 +182,9 @@ Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options)
 int thread_count(const EngineOptions& options) {
   constexpr int kMaxThreads = 1024;
   const int threads = options.threads ? *options.threads : usable_cores();
-  if (threads < 1 || threads > kMaxThreads)
+  if (threads < 1 || threads > kMaxThreads) {
     throw Error("--threads is {}, but must be from 1 to {}", threads, kMaxThreads);
+  }
   return threads;
 }
 

@@ -101,8 +101,9 @@ class Engine::Loop {
   }
 
   void fail_all(const std::string& reason) {
-    for (const Sequence& sequence : scheduler_.clear())
+    for (const Sequence& sequence : scheduler_.clear()) {
       sequence.sink({.finish = FinishReason::error, .error = reason});
+    }
   }
 
   void step() {

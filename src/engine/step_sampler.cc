@@ -70,8 +70,9 @@ std::optional<FinishReason> StepSampler::finish_reason(const Sequence& sequence)
       std::ranges::count(request.stop_tokens, sequence.tokens.back()) > 0) {
     return FinishReason::stop;
   }
-  if (sequence.num_generated() >= request.max_tokens || sequence.num_tokens() >= max_model_len_)
+  if (sequence.num_generated() >= request.max_tokens || sequence.num_tokens() >= max_model_len_) {
     return FinishReason::length;
+  }
   return std::nullopt;
 }
 

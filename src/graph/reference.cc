@@ -71,10 +71,12 @@ Row rotated(const Row& heads, const Row& angles, const std::optional<Norm>& norm
   for (auto begin = heads.begin(); begin != heads.end(); begin += std::ssize(angles)) {
     Row head(begin, begin + std::ssize(angles));
     if (norm) head = normed(head, *norm);
-    for (size_t i = 0; i < half; ++i)
+    for (size_t i = 0; i < half; ++i) {
       result.push_back(head[i] * angles[i] - head[half + i] * angles[half + i]);
-    for (size_t i = 0; i < half; ++i)
+    }
+    for (size_t i = 0; i < half; ++i) {
       result.push_back(head[half + i] * angles[i] + head[i] * angles[half + i]);
+    }
   }
   return result;
 }
@@ -90,8 +92,9 @@ Row as_cached(Row x, Element element, const CacheQuantization* int8) {
   } else if (element == Element::bf16) {
     for (float& value : x) value = static_cast<float>(BFloat16(value));
   } else if (element == Element::f16) {
-    for (float& value : x)
+    for (float& value : x) {
       value = static_cast<float>(Float16(std::clamp(value, -Float16::kMax, Float16::kMax)));
+    }
   }
   return x;
 }
@@ -178,8 +181,9 @@ class Interpreter final : public Plan {
 
   Row compute(const op::Concat& /*op*/, int row) const {
     Row whole;
-    for (const Value part : node_->inputs)
+    for (const Value part : node_->inputs) {
       std::ranges::copy(values_.at(part)[row], std::back_inserter(whole));
+    }
     return whole;
   }
 

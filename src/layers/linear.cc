@@ -23,8 +23,9 @@ Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices
 
 std::vector<MatrixId> add_matrices(const Scope& scope, std::vector<Matrix> parts, MatrixRole role) {
   std::vector<MatrixId> ids;
-  for (Matrix& matrix : scope.recipe(std::move(parts), role))
+  for (Matrix& matrix : scope.recipe(std::move(parts), role)) {
     ids.push_back(scope.graph.add_matrix(std::move(matrix)));
+  }
   return ids;
 }
 
@@ -43,8 +44,9 @@ Value expert_linear(const Scope& scope, Value x, Value groups, MatrixRole role,
   for (size_t piece = 0; piece < parts_by_expert.front().size(); ++piece) {
     std::vector<MatrixId> matrices;
     matrices.reserve(parts_by_expert.size());
-    for (std::vector<Matrix>& parts : parts_by_expert)
+    for (std::vector<Matrix>& parts : parts_by_expert) {
       matrices.push_back(scope.graph.add_matrix(std::move(parts[piece])));
+    }
     outputs.push_back(scope.graph.grouped_linear(x, groups, std::move(matrices)));
   }
   return scope.graph.concat(outputs);

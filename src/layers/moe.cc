@@ -75,8 +75,9 @@ MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key)
     : top_k(config.size("num_experts_per_tok")), intermediate_size(config.size(intermediate_key)) {
   const std::string_view count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
   num_experts = config.size(count_key);
-  if (num_experts > kMaxExperts)
+  if (num_experts > kMaxExperts) {
     config.reject(count_key, fmt::format("is {}; the limit is {}", num_experts, kMaxExperts));
+  }
   if (top_k > num_experts) {
     config.reject("num_experts_per_tok",
                   fmt::format("is {}, but there are only {} experts", top_k, num_experts));

@@ -94,11 +94,13 @@ void apply_yarn(const Config& config, const Config& rope, double base, op::RopeA
 op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base) {
   const Config rope = rope_parameters(config);
   for (const Config* place : {&rope, &config}) {
-    if (place->get("partial_rotary_factor", 1.0) != 1)
+    if (place->get("partial_rotary_factor", 1.0) != 1) {
       place->reject("partial_rotary_factor", "must be 1 in this family");
+    }
   }
-  if (rope.has("full_attention"))
+  if (rope.has("full_attention")) {
     rope.reject("full_attention", "gives a rope for each kind of layer, which is not supported");
+  }
 
   // In floats, as transformers has them: at a late position the last bit of a frequency shows.
   const double base = rope_base(config, rope, default_base);

@@ -31,8 +31,9 @@ constexpr int kMaxLayers = 1024;
 const Family& family_of(const Config& config) {
   const auto architectures = config.get("architectures", std::vector<std::string>());
   const auto model_type = config.find<std::string>("model_type");
-  if (architectures.empty() && !model_type)
+  if (architectures.empty() && !model_type) {
     config.reject("architectures", "is missing, and so is \"model_type\"");
+  }
   std::string known;
   for (const Family& family : kFamilies) {
     if ((architectures.empty() || architectures[0] == family.architecture) &&
@@ -60,8 +61,9 @@ void check_common_settings(const Config& config) {
 void skip_prediction_layers(const Config& config, Weights& weights) {
   const int count = std::min(config.get("num_nextn_predict_layers", 0), kMaxLayers);
   if (count > 0) weights.skip("rot.weight");  // ModelSlim's rotation of that head's input
-  for (int i = 0; i < count; ++i)
+  for (int i = 0; i < count; ++i) {
     weights.skip(fmt::format("model.layers.{}.", config.size("num_hidden_layers") + i));
+  }
 }
 
 }  // namespace

@@ -39,8 +39,9 @@ Value qwen(const Scope& root, const Config& config, Variant variant) {
 bool is_sliding_layer(const Config& config, int layer) {
   const auto types = config.find<std::vector<std::string>>("layer_types");
   if (!types) return layer >= config.get("max_window_layers", 28);
-  if (layer >= std::ssize(*types))
+  if (layer >= std::ssize(*types)) {
     config.reject("layer_types", fmt::format("has no entry for layer {}", layer));
+  }
   const std::string& type = (*types)[layer];
   if (type != "full_attention" && type != "sliding_attention") {
     config.reject("layer_types",

@@ -86,8 +86,9 @@ class Section {
 };
 
 void observe(std::span<const float> row, float share, ChannelStatistics& channels) {
-  for (auto* column : {&channels.lowest, &channels.highest, &channels.mean_square})
+  for (auto* column : {&channels.lowest, &channels.highest, &channels.mean_square}) {
     column->resize(row.size());
+  }
   for (size_t k = 0; k < row.size(); ++k) {
     channels.lowest[k] = std::min(channels.lowest[k], row[k]);
     channels.highest[k] = std::max(channels.highest[k], row[k]);
@@ -129,13 +130,15 @@ class Observer {
             std::vector<float>& stream) {
     const ResultRows* result = results.data();
     for (const auto& [value, layer] : section.observed()) {
-      for (int row = 0; row < num_rows; ++row)
+      for (int row = 0; row < num_rows; ++row) {
         observe((*result)[row], 1.0F / num_tokens_, statistics_[value]);
+      }
       ++result;
     }
     stream.clear();
-    for (int row = 0; row < num_rows; ++row)
+    for (int row = 0; row < num_rows; ++row) {
       stream.insert(stream.end(), (*result)[row].begin(), (*result)[row].end());
+    }
   }
 
   const Windows& windows_;
@@ -175,8 +178,9 @@ Windows random_windows(int vocab_size) {
   std::mt19937 random;
   Windows windows(kNumRandomWindows, std::vector<Token>(kCalibrationLength));
   for (std::vector<Token>& window : windows) {
-    for (Token& token : window)
+    for (Token& token : window) {
       token = static_cast<Token>(std::pow(vocab_size, random() * 0x1p-32)) % vocab_size;
+    }
   }
   return windows;
 }

@@ -48,8 +48,9 @@ std::vector<const Block*> blocks_for_eight_bits(const std::vector<Block>& blocks
     if (block.fits_int4 && block.is_mlp) mlps.push_back(&block);
   }
   constexpr std::string_view kRule = "4 bits need an even number of outputs, and whole groups of inputs";
-  if (wide.size() == blocks.size())
+  if (wide.size() == blocks.size()) {
     throw Error("{}, which no layer of this model has; use w8a8-dynamic", kRule);
+  }
   if (!wide.empty()) log_warning("{}, so {} of {} blocks stay in 8 bits", kRule, wide.size(), blocks.size());
   if (mlps.empty()) return wide;
   for (const Block* block : {mlps.back(), mlps.front()}) {

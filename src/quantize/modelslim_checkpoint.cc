@@ -121,8 +121,9 @@ void write_layers(const TensorWriter& writer, std::span<const ModelSlimLayer> la
   for (const ModelSlimLayer& layer : layers) {
     const int outputs = layer.matrix->outputs;
     const int step = round_up(ceil_div(kWeightsPerPiece, layer.matrix->inputs), 2);
-    for (int first = 0; first < outputs; first += step)
+    for (int first = 0; first < outputs; first += step) {
       tasks.emplace_back(&layer, Range{first, std::min(first + step, outputs)});
+    }
   }
   Progress progress("writing", std::ssize(tasks));
   pool.for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {

@@ -76,8 +76,9 @@ class Encoder {
   }
 
   void add_scalar(std::string_view tensor, float value) {
-    if (outputs_.begin == 0)
+    if (outputs_.begin == 0) {
       pieces_.push_back({name(tensor), DType::f32, {1}, 0, to_bytes(std::vector{value})});
+    }
   }
 
   void add_scales(const std::string& suffix, const TensorShape& row_shape, const std::vector<float>& scales) {

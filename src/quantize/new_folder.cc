@@ -15,8 +15,9 @@ namespace fs = std::filesystem;
 
 void flush_to_disk(const fs::path& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "r"), std::fclose);
-  if (!file || fsync(fileno(file.get())) != 0)
+  if (!file || fsync(fileno(file.get())) != 0) {
     throw Error("cannot write {}: {}", path.string(), errno_text());
+  }
 }
 
 }  // namespace
@@ -26,8 +27,9 @@ NewFolder::NewFolder(const fs::path& destination)
       path_(destination_.parent_path() / fmt::format(".moraine-partial-{:08x}", std::random_device()())) {
   require_free_destination();
   std::error_code failure;
-  if (!create_directories(path_, failure))
+  if (!create_directories(path_, failure)) {
     throw Error("cannot create {}: {}", destination_.string(), failure.message());
+  }
 }
 
 NewFolder::~NewFolder() {

@@ -138,8 +138,9 @@ Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<
 
   const auto mean = [num_tokens](double sum) { return sum / static_cast<double>(num_tokens); };
   Perplexity result{.perplexity = std::exp(mean(total.loss)), .num_tokens = num_tokens};
-  if (baseline)
+  if (baseline) {
     result.comparison = {std::exp(mean(total.baseline_loss)), mean(total.divergence), mean(total.agreements)};
+  }
   return result;
 }
 

@@ -79,8 +79,9 @@ Matrix& last_projection(Graph& graph, Value value) {
 std::optional<Source> source_of(Graph& graph, Value value) {
   Node& node = graph.nodes[producer_of(graph, value)];
   if (auto* add_norm = std::get_if<op::AddNorm>(&node.op)) return Source{.norm = &add_norm->norm};
-  if (std::holds_alternative<op::SiluMul>(node.op))
+  if (std::holds_alternative<op::SiluMul>(node.op)) {
     return Source{.rows = &last_projection(graph, node.inputs[0])};
+  }
   if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
     const CacheSpec& cache = graph.caches[attention->cache];
     const Node& rope = graph.nodes[producer_of(graph, node.inputs[0])];
@@ -99,8 +100,9 @@ std::vector<float> factors_for(const Source& source, const ChannelStatistics& ch
     peak = std::max({peak, channels.highest[k], -channels.lowest[k]});
   }
   const float typical = median(peaks);
-  for (float& peak : peaks)
+  for (float& peak : peaks) {
     peak = typical > 0 ? std::pow(std::max(peak / typical, kMinPeakRatio), -strength) : 1;
+  }
   return peaks;
 }
 

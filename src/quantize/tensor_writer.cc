@@ -68,8 +68,9 @@ void TensorWriter::lay_out(const std::filesystem::path& file, std::vector<Tensor
   const uint64_t length = text.size();
   text.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
   write_text(file, text);
-  for (const Tensor& tensor : tensors)
+  for (const Tensor& tensor : tensors) {
     places_[tensor.name] = {file, std::ssize(text) + tensor.offset, tensor.row_bytes()};
+  }
 }
 
 void TensorWriter::write(const TensorPiece& piece) const {

@@ -49,8 +49,9 @@ void translate_arguments(Json& call, const ChatDialect& dialect) {
   Json& function = call.contains("function") ? call["function"] : call;
   if (!has_string(function, "name")) throw Error("a tool call must have a function with a name");
   Json& arguments = function["arguments"];
-  if (arguments.is_null() || (arguments.is_string() && text_of(arguments).empty()))
+  if (arguments.is_null() || (arguments.is_string() && text_of(arguments).empty())) {
     arguments = Json::object();
+  }
   if (arguments.is_string()) {
     if (dialect.takes_string_arguments) return;
     arguments = parse_json(text_of(arguments), "a tool call's arguments");
@@ -115,8 +116,9 @@ bool has_misplaced_instructions(const Json& messages, const ChatDialect& dialect
   size_t count = 0;
   for (size_t i = 0; i < messages.size(); ++i) {
     if (!is_instruction(messages[i])) continue;
-    if ((count < i && !dialect.takes_late_system) || (count > 0 && !dialect.takes_several_systems))
+    if ((count < i && !dialect.takes_late_system) || (count > 0 && !dialect.takes_several_systems)) {
       return true;
+    }
     ++count;
   }
   return false;

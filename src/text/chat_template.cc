@@ -79,8 +79,9 @@ Sources read_sources(const fs::path& folder, const Json& config) {
 bool is_present(const Json* json) { return json != nullptr && !json->empty(); }
 
 void check_chat(const Chat& chat) {
-  if (!chat.messages.is_array() || chat.messages.empty())
+  if (!chat.messages.is_array() || chat.messages.empty()) {
     throw Error("messages must be a list of at least one message");
+  }
   if (is_present(chat.tools) && !chat.tools->is_array()) throw Error("tools must be a list");
   if (chat.add_generation_prompt && chat.continue_final_message) {
     throw Error("continue_final_message needs add_generation_prompt to be false");
@@ -88,8 +89,9 @@ void check_chat(const Chat& chat) {
   if (!is_present(chat.variables)) return;
   if (!chat.variables->is_object()) throw Error("chat_template_kwargs must be an object");
   for (const char* name : {"messages", "tools", "add_generation_prompt", "continue_final_message"}) {
-    if (chat.variables->contains(name))
+    if (chat.variables->contains(name)) {
       throw Error("{} belongs in the request, not in chat_template_kwargs", name);
+    }
   }
 }
 
@@ -101,8 +103,9 @@ std::string mark_end(Json& message) {
       if (part.contains("text")) text = &part["text"];
     }
   }
-  if (text == nullptr || !text->is_string())
+  if (text == nullptr || !text->is_string()) {
     throw Error("continue_final_message needs text in the final message");
+  }
   auto& string = text->get_ref<std::string&>();
   return std::exchange(string, string + std::string(kEndMark));
 }
@@ -128,8 +131,9 @@ class Renderer {
   std::string render(Json messages, const Chat& chat, int64_t max_steps = jinja::kMaxSteps) const {
     const std::string final_text = chat.continue_final_message ? mark_end(messages.back()) : "";
     Json variables = is_present(chat.variables) ? *chat.variables : Json::object();
-    for (const auto& [name, token] : special_tokens_.get_ref<const Json::object_t&>())
+    for (const auto& [name, token] : special_tokens_.get_ref<const Json::object_t&>()) {
       variables.emplace(name, Json(token));
+    }
     variables.emplace("documents", nullptr);
     variables["add_generation_prompt"] = chat.add_generation_prompt;
     variables["tools"] = is_present(chat.tools) ? *chat.tools : Json();
@@ -191,8 +195,9 @@ ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& templat
   }
   try {
     const Sources sources = read_sources(model_folder, config);
-    if (sources.contains("tool_use"))
+    if (sources.contains("tool_use")) {
       loaded->for_tools = make_variant(sources.at("tool_use"), special_tokens);
+    }
     if (sources.contains("default")) loaded->usual = make_variant(sources.at("default"), special_tokens);
   } catch (const Error& error) {
     loaded->problem = fmt::format("this model's chat template cannot be used: {}", error.what());

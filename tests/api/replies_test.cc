@@ -30,8 +30,9 @@ void accumulate(Json& sum, const Json& more) {
 nlohmann::json joined_choices(const std::vector<Json>& chunks) {
   Json choices = Json::array();
   for (const Json& chunk : chunks) {
-    for (const Json& choice : chunk.at("choices"))
+    for (const Json& choice : chunk.at("choices")) {
       accumulate(choices[choice.at("index").get<size_t>()], choice);
+    }
   }
   return choices;
 }

@@ -59,8 +59,9 @@ class TinyApi {
     std::vector<Json> chunks;
     while (events != "data: [DONE]\n\n") {
       const size_t end = events.find("\n\n");
-      if (!events.starts_with(kPrefix) || end == std::string_view::npos)
+      if (!events.starts_with(kPrefix) || end == std::string_view::npos) {
         throw Error("bad events: {}", events);
+      }
       chunks.push_back(parse_json(events.substr(kPrefix.size(), end - kPrefix.size()), "an event"));
       events.remove_prefix(end + 2);
     }

@@ -59,8 +59,9 @@ Floats product(const std::vector<Matrix>& matrices, const Floats& inputs) {
   Floats outputs;
   for (const Matrix& matrix : matrices) {
     Floats x = inputs;
-    if (matrix.input_multipliers)
+    if (matrix.input_multipliers) {
       std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
+    }
     if (matrix.format.input.rotate) rotate_blocks(x);
     for (int row = 0; row < matrix.outputs; ++row) {
       const MatrixRows rows = matrix.read({row, row + 1});
@@ -76,8 +77,9 @@ TEST(Rounding, Int8IsWithinHalfAStepAndUsesItsRange) {
     const Floats weights = gaussians(5 * inputs, inputs);
     const MatrixRows rows = round_to_int8(weights, inputs);
     const Floats rounded = dequantize(rows, kInt8, inputs);
-    for (size_t i = 0; i < weights.size(); ++i)
+    for (size_t i = 0; i < weights.size(); ++i) {
       EXPECT_NEAR(rounded[i], weights[i], 0.5001 * rows.scales[i / inputs]);
+    }
     const Floats values = to_floats(rows.values, DType::i8);
     EXPECT_EQ(std::max(std::ranges::max(values), -std::ranges::min(values)), 127);
   }

@@ -54,8 +54,9 @@ std::map<std::string, Matrix> ask_for_all(Weights& weights, const fs::path& fold
     for (const std::string norm : {"input_layernorm", "post_attention_layernorm"}) {
       for (const char* part : {".weight", ".bias"}) weights.skip((block + norm).append(part));
     }
-    for (const char* part : {"self_attn.q_norm.", "self_attn.k_norm.", "mlp.gate."})
+    for (const char* part : {"self_attn.q_norm.", "self_attn.k_norm.", "mlp.gate."}) {
       weights.skip(block + part);
+    }
   }
   for (const char* part : {"model.embed_tokens.", "model.norm.", "lm_head."}) weights.skip(part);
   return matrices;

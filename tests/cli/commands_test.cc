@@ -167,8 +167,9 @@ TEST(RunBatch, ReadsAFileAsWindowsSavesItAndReplacesOldResults) {
   ASSERT_EQ(run_program(on_tiny_model("run-batch", {"-i", input, "-o", output})).status, 0);
   std::istringstream lines(read_text(output));
   std::vector<int> statuses;
-  for (std::string line; std::getline(lines, line);)
+  for (std::string line; std::getline(lines, line);) {
     statuses.push_back(parse_json(line, output)["response"]["status_code"]);
+  }
   EXPECT_THAT(statuses, ElementsAre(200, 200));
 }
 

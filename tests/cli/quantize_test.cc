@@ -57,8 +57,9 @@ TEST(QuantizeCommand, ASignalLeavesNothingHalfWritten) {
     const TempDir results;
     Program program({"quantize", tiny_model(), results.path() / "out", "--scheme", "w8a8", "--calibration",
                      long_text(inputs)});
-    for (int tries = 0; tries < 60'000 && is_empty(results.path()); ++tries)
+    for (int tries = 0; tries < 60'000 && is_empty(results.path()); ++tries) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     program.signal(signal);
     const Outcome outcome = program.wait();
     if (outcome.status == 0) continue;  // it finished first

@@ -35,8 +35,9 @@ class SameBits : public ::testing::TestWithParam<Variant> {
     std::vector<Request> requests(12);
     for (Request& request : requests) {
       request.prompt.assign(trunk.begin(), trunk.begin() + between(1, 150));
-      for (int extra = between(0, 9); extra > 0; --extra)
+      for (int extra = between(0, 9); extra > 0; --extra) {
         request.prompt.push_back(between(0, vocab_size - 1));
+      }
       request.sampling = {.repetition_penalty = one_of({10, 12}) / 10.0F,
                           .temperature = one_of({0, 7, 13}) / 10.0F,
                           .top_k = one_of({0, 20}),

@@ -46,8 +46,9 @@ std::vector<double> distribution(const std::vector<float>& logits, const Samplin
   std::erase_if(order, [&](int token) { return weight(token) < params.min_p; });
   if (params.top_k > 0) order.resize(std::min<size_t>(order.size(), params.top_k));
   size_t kept = 0;
-  for (double mass = params.top_p * total(); mass > 0 && kept < order.size(); ++kept)
+  for (double mass = params.top_p * total(); mass > 0 && kept < order.size(); ++kept) {
     mass -= weight(order[kept]);
+  }
   order.resize(kept);
   std::vector<double> probabilities(logits.size());
   const double kept_mass = total();
@@ -69,8 +70,9 @@ TEST_F(Sampling, DrawsFollowTheFilteredDistribution) {
                                        {.temperature = 1e-40F}}) {
     std::vector<int> counts(logits.size());
     Request request{.prompt = {0}, .sampling = params};
-    for (; request.sampling.seed < kDraws; ++request.sampling.seed)
+    for (; request.sampling.seed < kDraws; ++request.sampling.seed) {
       ++counts[sampler.draw(logits, request, request.prompt)];
+    }
     const std::vector<double> expected = distribution(logits, params);
     for (size_t token = 0; token < logits.size(); ++token) {
       const double mean = expected[token] * kDraws;

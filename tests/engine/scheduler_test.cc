@@ -24,15 +24,17 @@ class Rehearsal {
     ASSERT_FALSE(chunks.empty());
     int num_tokens = 0;
     for (const auto& [sequence, positions, outputs] : chunks) {
-      for (int at = positions.begin; at < positions.end; ++at)
+      for (int at = positions.begin; at < positions.end; ++at) {
         slots_[slot(*sequence, at)] = prefix(*sequence, at);
+      }
       num_tokens += positions.size();
     }
     ASSERT_LE(num_tokens, capacity_.num_tokens);
     std::vector<RequestId> finished;
     for (const auto& [sequence, positions, outputs] : chunks) {
-      for (int at = 0; at < positions.end; ++at)
+      for (int at = 0; at < positions.end; ++at) {
         ASSERT_EQ(slots_[slot(*sequence, at)], prefix(*sequence, at));
+      }
       if (outputs.size() == 0) continue;
       cached_tokens[sequence->id] = sequence->first_admission->num_cached_tokens;
       sequence->tokens.push_back(sequence->num_tokens() % 2);

@@ -149,8 +149,9 @@ TEST_F(Quantize, EveryFamilyStaysCloseInEightBits) {
 }
 
 TEST_F(Quantize, OutlierChannelsDoLittleHarm) {
-  for (const LayerType scheme : {LayerType::w8a8, LayerType::w8a8_dynamic})
+  for (const LayerType scheme : {LayerType::w8a8, LayerType::w8a8_dynamic}) {
     EXPECT_LT(logit_error(llama(30), scheme), 0.01);
+  }
   EXPECT_LT(logit_error(llama(1), LayerType::w4a8_dynamic), 0.05);
   EXPECT_LT(logit_error(llama(8), LayerType::w4a8_dynamic), 0.1);
 }

@@ -53,8 +53,9 @@ TEST(Perplexity, FollowsFromTheEnginesLogProbabilities) {
     agreements += model[i].top[0].token == baseline[i].top[0].token ? 1 : 0;
     std::vector<double> logprobs(kVocabSize);
     for (const TokenLogprob& entry : model[i].top) logprobs[entry.token] = entry.logprob;
-    for (const TokenLogprob& entry : baseline[i].top)
+    for (const TokenLogprob& entry : baseline[i].top) {
       divergence += std::exp(entry.logprob) * (entry.logprob - logprobs[entry.token]);
+    }
   }
   const auto count = static_cast<double>(model.size());
 

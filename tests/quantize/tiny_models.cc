@@ -60,8 +60,9 @@ class LlamaWriter {
   void add(std::string name, const TensorShape& shape, Entry entry) {
     std::vector<float> values;
     for (int row = 0; row < shape[0]; ++row) {
-      for (int column = 0; column < (shape.size() > 1 ? shape[1] : 1); ++column)
+      for (int column = 0; column < (shape.size() > 1 ? shape[1] : 1); ++column) {
         values.push_back(entry(row, column));
+      }
     }
     tensors_.push_back({std::move(name), DType::f32, shape, 0, to_bytes(values)});
   }

@@ -311,8 +311,9 @@ TEST(ChatDialect, MalformedInputIsAnError) {
       {R"([{"role": "assistant", "tool_calls": "f"}])", "tool_calls must be a list"},
       {R"([{"role": "assistant", "tool_calls": [7]}])", "a function with a name"},
   };
-  for (const auto& bad : cases)
+  for (const auto& bad : cases) {
     EXPECT_THAT([&] { prompt(echo, bad.first); }, fails_with(bad.second)) << bad.first;
+  }
 
   const Json messages = json(kHello);
   const Json variables = json(R"({"messages": []})");
@@ -337,8 +338,9 @@ TEST(ChatTemplate, RendersFromManyThreadsAtOnce) {
   for (const char* word : {"a", "bb", "ccc", "dddd"}) {
     threads.emplace_back([&shared, word] {
       const Json messages = json(fmt::format(R"([{{"role": "user", "content": "{}"}}])", word));
-      for (int i = 0; i < 500; ++i)
+      for (int i = 0; i < 500; ++i) {
         ASSERT_EQ(shared.render({.messages = messages}), fmt::format("<|{}|>", word));
+      }
     });
   }
 }

@@ -178,8 +178,9 @@ INSTANTIATE_TEST_SUITE_P(TextStream, TextStreamProperty, ::testing::Values("qwen
 TEST_P(TextStreamProperty, StreamedTextEqualsWholeText) {
   for (int round = 0; round < 2000 && !HasFailure(); ++round) {
     Tokens tokens = tokenizer.encode(random_text(12) + "</s>" + random_text(6), false);
-    for (size_t i = random() % 4; i > 0; --i)
+    for (size_t i = random() % 4; i > 0; --i) {
       tokens[random() % tokens.size()] = random() % (tokenizer.size() + 9);
+    }
     check(tokens, random_options());
   }
   EXPECT_GT(num_stopped, 200);

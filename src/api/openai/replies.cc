@@ -195,8 +195,9 @@ class CompletionWriter final : public Writer {
     };
     if (with_prompt) {
       add(prompt_of(delta).tokens.front(), nullptr);
-      for (const PositionLogprobs& position : delta.output.prompt_logprobs)
+      for (const PositionLogprobs& position : delta.output.prompt_logprobs) {
         add(position.chosen.token, &position);
+      }
     }
     for (const PositionLogprobs& position : delta.output.logprobs) add(position.chosen.token, &position);
     return {{"text_offset", std::move(text_offsets)},

@@ -36,8 +36,9 @@ std::vector<float> multipliers_from_norms(const Matrix& matrix) {
   std::vector<float> columns =
       fold_columns(matrix, [](float sum, float weight) { return sum + weight * weight; });
   const float typical = median(columns);
-  for (float& column : columns)
+  for (float& column : columns) {
     column = typical > 0 ? std::max(std::sqrt(column / typical), kMinNormRatio) : 1;
+  }
   return columns;
 }
 

@@ -75,8 +75,9 @@ std::string kind_of(const Config& values) {
 Group read_group(const Config& config, const std::string& default_format) {
   const auto weights = config.find<Config>("weights");
   const auto inputs = config.find<Config>("input_activations");
-  if (!weights || !inputs)
+  if (!weights || !inputs) {
     return {weights ? kind_of(*weights) + " weights with float inputs" : "float weights"};
+  }
   if (kind_of(*weights) != "int8") return {kind_of(*weights) + " weights"};
   if (kind_of(*inputs) != "int8") return {kind_of(*inputs) + " inputs"};
   if (config.has("output_activations")) return {"quantised outputs"};
@@ -84,8 +85,9 @@ Group read_group(const Config& config, const std::string& default_format) {
   if (format != "int-quantized" && format != "naive-quantized") return {"the format " + format};
 
   const auto weight_strategy = weights->get<std::string>("strategy", "tensor");
-  if (weight_strategy != "channel" && weight_strategy != "tensor")
+  if (weight_strategy != "channel" && weight_strategy != "tensor") {
     return {"weight scales per " + weight_strategy};
+  }
   const bool is_dynamic = inputs->get("dynamic", false);
   const bool is_symmetric = inputs->get("symmetric", true);
   const auto input_strategy = inputs->get<std::string>("strategy", "tensor");
@@ -111,8 +113,9 @@ Matrix int8_matrix(Layer& layer, const Group& group) {
   InputQuantization input = kPerToken;
   if (!group.has_dynamic_inputs) {
     std::optional<std::string_view> zero_point;
-    if (group.has_input_zero_point || layer.find("input_zero_point") != nullptr)
+    if (group.has_input_zero_point || layer.find("input_zero_point") != nullptr) {
       zero_point = "input_zero_point";
+    }
     input = layer.take_fixed_input("input_scale", zero_point);
   }
   const bool is_shared = group.has_one_weight_scale;

@@ -50,13 +50,15 @@ std::optional<Config> summary_as_description(const Config& config) {
 std::unique_ptr<Quantization> detect(const Checkpoint& checkpoint, TensorTable& table) {
   const FileNames names = list_folder(checkpoint.folder);
   // A description outranks the config, which may still be that of the model before quantising.
-  if (const auto name = find_description(names))
+  if (const auto name = find_description(names)) {
     return modelslim(Config::read(checkpoint.folder / *name), table);
+  }
   if (!table.is_listed()) {
     if (const auto summary = summary_as_description(checkpoint.config)) return modelslim(*summary, table);
   }
-  if (const auto config = find_quantization_config(checkpoint.config))
+  if (const auto config = find_quantization_config(checkpoint.config)) {
     return find_method(*config)(*config, table);
+  }
   if (table.is_listed() && find_weights(names)->starts_with("quant_model")) {
     throw Error("{} has ModelSlim weights but no quant_model_description.json; copy it from the same export",
                 checkpoint.name);

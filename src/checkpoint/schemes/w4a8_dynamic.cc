@@ -16,8 +16,9 @@ std::vector<std::byte> read_packed(const Tensor& weight, Range range) {
     const int8_t* from = &packed[(row / 2 - pairs.begin) * inputs];
     std::byte* to = &values[(row - range.begin) * inputs];
     const int shift = row % 2 == 0 ? 4 : 0;
-    for (int64_t k = 0; k < inputs; ++k)
+    for (int64_t k = 0; k < inputs; ++k) {
       to[k] = static_cast<std::byte>(static_cast<int8_t>(from[k] << shift) >> 4);
+    }
   }
   return values;
 }

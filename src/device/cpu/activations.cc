@@ -33,8 +33,9 @@ std::vector<std::vector<int>> last_uses(const Graph& graph, std::span<const Rang
       for (const Value value : graph.nodes[node].outputs) last_stage[static_cast<int>(value)] = stage;
     }
   }
-  for (const Value result : graph.results)
+  for (const Value result : graph.results) {
     last_stage[static_cast<int>(result)] = static_cast<int>(stages.size());
+  }
   std::vector<std::vector<int>> values(stages.size() + 1);
   for (int value = 0; value < std::ssize(last_stage); ++value) values[last_stage[value]].push_back(value);
   return values;

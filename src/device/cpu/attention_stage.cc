@@ -69,8 +69,9 @@ std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext
 
 int64_t scratch_floats(const Graph& graph) {
   int64_t floats = 0;
-  for (const ValueType& type : graph.values)
+  for (const ValueType& type : graph.values) {
     floats = std::max<int64_t>(floats, type.width);  // a row, for row ops
+  }
   for (const Node& node : graph.nodes) {
     const auto* attention = std::get_if<op::Attention>(&node.op);
     if (attention == nullptr) continue;

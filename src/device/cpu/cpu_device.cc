@@ -10,8 +10,9 @@ using StageMaker = std::unique_ptr<Stage> (*)(const Node&, const StageContext&);
 
 // Null for an op that works row by row.
 StageMaker own_stage_of(const Op& op) {
-  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op))
+  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op)) {
     return make_product_stage;
+  }
   if (holds_alternative<op::Attention>(op)) return make_attention_stage;
   if (holds_alternative<op::Dispatch>(op)) return make_dispatch_stage;
   return nullptr;

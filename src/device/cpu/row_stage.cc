@@ -84,10 +84,12 @@ class RowOpBinder {
         std::copy_n(source, layout.inputs, y.row(row));
         return;
       }
-      if (factors != nullptr)
+      if (factors != nullptr) {
         kernels->multiply_each(std::exchange(source, scratch), factors, layout.inputs, scratch);
-      if (layout.format.input.rotate)
+      }
+      if (layout.format.input.rotate) {
         kernels->rotate_blocks(std::exchange(source, scratch), layout.inputs, scratch);
+      }
       kernels->quantize(source, layout, y.row<std::byte>(row));
     };
   }

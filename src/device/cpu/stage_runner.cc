@@ -69,8 +69,9 @@ void StageRunner::open_next_stage(int thread) {
 }
 
 void StageRunner::close_stage() {
-  if (stage_->seconds != nullptr)
+  if (stage_->seconds != nullptr) {
     *stage_->seconds += std::chrono::duration<double>(Clock::now() - opened_at_).count();
+  }
 }
 
 float* StageRunner::scratch(int thread) const {

@@ -38,8 +38,9 @@ Reservation::~Reservation() {
 Recursion::Recursion() {
   if (current == nullptr) return;
   spend(1);
-  if (current->recursion_ == kMaxRecursion)
+  if (current->recursion_ == kMaxRecursion) {
     throw Error("recursion goes deeper than {} levels", kMaxRecursion);
+  }
   ++current->recursion_;
 }
 

@@ -95,8 +95,9 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
 Value Evaluator::evaluate_call(const Expression& call, const Scope& scope, Arguments arguments) {
   const Value callee = evaluate(call.operands[0], scope);
   arguments = evaluate_arguments(call, scope, std::move(arguments));
-  if (callee.is(Kind::method))
+  if (callee.is(Kind::method)) {
     return call_method(callee.as_list()[0], callee.as_list()[1].as_string(), arguments);
+  }
   return callee.as_object().call(arguments);
 }
 

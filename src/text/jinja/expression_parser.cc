@@ -52,8 +52,9 @@ bool Cursor::has_passed(std::string_view name, const Token& first) const {
 }
 
 void Cursor::descend() {
-  if (++depth_ > kMaxNesting)
+  if (++depth_ > kMaxNesting) {
     fail_at(peek().line, fmt::format("this nests deeper than {} levels", kMaxNesting));
+  }
 }
 
 namespace {
@@ -143,8 +144,9 @@ Expression parse_name(const Token& token) {
 Expression parse_primary(Cursor& cursor) {
   const int line = cursor.peek().line;
   if (cursor.is_at(TokenKind::name)) return parse_name(cursor.next());
-  if (cursor.is_at(TokenKind::integer) || cursor.is_at(TokenKind::floating))
+  if (cursor.is_at(TokenKind::integer) || cursor.is_at(TokenKind::floating)) {
     return parse_number(cursor.next());
+  }
   if (cursor.is_at(TokenKind::string)) {
     std::string text;
     while (cursor.is_at(TokenKind::string)) text += cursor.next().text;

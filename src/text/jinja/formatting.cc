@@ -64,8 +64,9 @@ std::string unsigned_digits(const Value& number, const Spec& spec) {
     return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
   }
   if (spec.type == '%') return fmt::format("{:.{}f}%", magnitude * 100, precision);
-  if (!is_one_of(spec.type, "eEfFgG"))
+  if (!is_one_of(spec.type, "eEfFgG")) {
     throw Error("cannot format '{}' as '{}'", number.type_name(), spec.type);
+  }
   return fmt::format(fmt::runtime(std::string("{:.{}") + spec.type + '}'), magnitude, precision);
 }
 
@@ -189,8 +190,9 @@ std::string take_brace_field(std::string_view& format, const Arguments& argument
   if (spec_text.empty()) return to_string(value);
   const Spec spec = parse_brace_spec(spec_text);
   if (value.is_number()) return format_number(value, spec);
-  if (spec.type != 0 && spec.type != 's')
+  if (spec.type != 0 && spec.type != 's') {
     throw Error("cannot format '{}' as '{}'", value.type_name(), spec.type);
+  }
   return format_text(value.as_string(), spec);
 }
 

@@ -102,8 +102,9 @@ class Lexer {
   void take_raw(size_t tag_size) {
     if (advance(tag_size).ends_with("-%}")) skip_spaces();
     size_t end = rest_.find("{%");
-    while (end != kNowhere && bare_tag_size(rest_.substr(end), "endraw") == 0)
+    while (end != kNowhere && bare_tag_size(rest_.substr(end), "endraw") == 0) {
       end = rest_.find("{%", end + 1);
+    }
     if (end == kNowhere) fail_at(line_, "this raw block never ends");
     take_text(end);
     const std::string_view tag = advance(bare_tag_size(rest_, "endraw"));
@@ -150,8 +151,9 @@ class Lexer {
 
   void take_number() {
     const auto digits_end = [&](size_t offset) { return rest_.find_first_not_of("0123456789_", offset); };
-    if (is_at(0, "0") && is_at(1, "xXoObB"))
+    if (is_at(0, "0") && is_at(1, "xXoObB")) {
       return emit(TokenKind::integer, replace(advance(name_size()), "_", ""));
+    }
     const size_t whole_end = digits_end(0);
     size_t end = whole_end;
     if (*(rest_.data() - 1) != '.') {  // items.0.1 is two lookups

@@ -192,8 +192,9 @@ bool less(const Value& left, const Value& right) {
 
 bool contains(const Value& container, const Value& item) {
   if (container.is(Kind::dict)) return container.as_dict().find(item) != nullptr;
-  if (container.is(Kind::string))
+  if (container.is(Kind::string)) {
     return first_offset(container.as_string(), item.as_string()) != std::string::npos;
+  }
   const Value items = iterate(container);
   return std::ranges::any_of(items.as_list(), [&](const Value& other) { return equal(other, item); });
 }
@@ -213,8 +214,9 @@ Value iterate(const Value& value) {
     for (const auto& [key, item] : value.as_dict().entries()) items.push_back(key);
   } else if (value.is(Kind::string)) {
     check_item_count(length(value));
-    for (std::string_view rest = value.as_string(); !rest.empty();)
+    for (std::string_view rest = value.as_string(); !rest.empty();) {
       items.push_back(Value::string(take_first(rest)));
+    }
   } else if (!value.is(Kind::undefined)) {
     throw Error("'{}' object is not iterable", value.type_name());
   }
@@ -249,8 +251,9 @@ Value get_item(const Value& owner, const Value& key) {
   if (owner.is(Kind::dict)) {
     if (const Value* item = owner.as_dict().find(key)) return *item;
   }
-  if (key.is_integral() && (owner.is(Kind::string) || owner.is_indexable_list()))
+  if (key.is_integral() && (owner.is(Kind::string) || owner.is_indexable_list())) {
     return get_element(owner, key);
+  }
   return key.is(Kind::string) ? get_attribute(owner, key) : missing_attribute(owner.type_name(), key);
 }
 
@@ -262,8 +265,9 @@ int64_t slice_bound(const Value& bound, int64_t size, int64_t fallback) {
 Value get_slice(const Value& sequence, const Value& start, const Value& stop, const Value& step) {
   sequence.require_defined();
   const bool is_string = sequence.is(Kind::string);
-  if (!is_string && !sequence.is_indexable_list())
+  if (!is_string && !sequence.is_indexable_list()) {
     throw Error("'{}' object cannot be sliced", sequence.type_name());
+  }
   const int64_t stride = step.is_given() ? step.as_index() : 1;
   if (stride == 0) throw Error("slice step cannot be zero");
 

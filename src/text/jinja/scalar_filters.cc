@@ -143,8 +143,9 @@ Value to_integer(const Value& self, const Arguments& arguments) {
     if (base < 2 || base > 36) throw Error("int's base must be from 2 to 36, not {}", base);
     std::string_view digits = self.as_string();
     if (base == 16 && digits.starts_with("0x")) digits.remove_prefix(2);
-    if (const auto number = parse_number<int64_t>(digits, static_cast<int>(base)))
+    if (const auto number = parse_number<int64_t>(digits, static_cast<int>(base))) {
       return Value::integer(*number);
+    }
   }
   const std::optional<double> number = float_of(self);
   return number && std::isfinite(*number) ? truncate_to_integer(Value::floating(*number))

@@ -117,8 +117,9 @@ Value sort(const Value& self, const Arguments& arguments) {
   List keys;
   for (const Value& item : items) {
     List key;
-    for (const Value& path : each_path.as_list())
+    for (const Value& path : each_path.as_list()) {
       key.push_back(comparable(follow(item, path), case_sensitive));
+    }
     keys.push_back(Value::list(std::move(key)));
   }
   return Value::list(sorted_by(items, keys, descending.truthy()));

@@ -59,8 +59,9 @@ char32_t decode(std::string_view character) {
 
 std::string encode(char32_t code_point) {
   const auto value = static_cast<utf8proc_int32_t>(code_point);
-  if (!utf8proc_codepoint_valid(value))
+  if (!utf8proc_codepoint_valid(value)) {
     throw Error("U+{:04X} is not a character", static_cast<uint32_t>(value));
+  }
   std::array<utf8proc_uint8_t, 4> bytes{};
   return {bytes.begin(), bytes.begin() + utf8proc_encode_char(value, bytes.data())};
 }
@@ -136,14 +137,16 @@ bool is_printable(char32_t code_point) {
 }
 
 std::string_view strip_left(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_space(decode(take_first(rest))); text = rest)
+  for (std::string_view rest = text; !rest.empty() && is_space(decode(take_first(rest))); text = rest) {
     spend(1);
+  }
   return text;
 }
 
 std::string_view strip_right(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_space(decode(take_last(rest))); text = rest)
+  for (std::string_view rest = text; !rest.empty() && is_space(decode(take_last(rest))); text = rest) {
     spend(1);
+  }
   return text;
 }
 

@@ -151,8 +151,9 @@ void Bpe::spell(std::string_view word, std::vector<Token>& characters) const {
   const auto settle_unknown = [&] {
     if (!std::exchange(owes_unknown, false)) return;
     const std::optional<Token> unknown = find(*options.unk_token);
-    if (!unknown)
+    if (!unknown) {
       throw Error("the tokenizer's unk_token {:.100} is not in its vocabulary", *options.unk_token);
+    }
     characters.push_back(*unknown);
   };
   while (!word.empty()) {

@@ -46,8 +46,9 @@ class Field {
 
   std::vector<Field> items() const {
     std::vector<Field> items;
-    for (const dom::element item : array())
+    for (const dom::element item : array()) {
       items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()));
+    }
     return items;
   }
 
@@ -90,8 +91,9 @@ std::vector<Field> steps_of(const Field& stage, std::string_view key) {
   if (stage["type"].text() != "Sequence") return {stage};
   stage.allow_only({"type", key});
   std::vector<Field> steps;
-  for (const Field& item : stage[key].items())
+  for (const Field& item : stage[key].items()) {
     std::ranges::move(steps_of(item, key), std::back_inserter(steps));
+  }
   return steps;
 }
 

@@ -54,8 +54,9 @@ struct ByteDot {
   static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
     const auto* unsigned_bytes = reinterpret_cast<const uint8_t*>(weights);
     const auto* signed_bytes = reinterpret_cast<const int8_t*>(codes);
-    for (int i = 0; i < kPlanes * kLanes * 4; ++i)
+    for (int i = 0; i < kPlanes * kLanes * 4; ++i) {
       sums[i / 4 % kLanes] += unsigned_bytes[i] * signed_bytes[i];
+    }
     return sums;
   }
 };

@@ -90,8 +90,9 @@ class Ops : public ::testing::TestWithParam<const cpu::Kernels*> {
         ASSERT_NEAR(whole[row][i], expected[row][i], tolerance) << "row " << row << ", column " << i;
       }
     }
-    for (const int chunk : {1, 2, 3, 5, 11})
+    for (const int chunk : {1, 2, 3, 5, 11}) {
       ASSERT_TRUE(on_cpu(test, chunk, 1 + chunk % 2) == whole) << "chunk " << chunk;
+    }
   }
 
   Random random{2026};

@@ -60,8 +60,9 @@ class TileAttention {
     scale(tile_.queries + offset_of(query), tile_.scale, dim_, scaled_query(query));
     // The offsets of int8 keys shift all of a query's scores alike, which the softmax does not see.
     if constexpr (std::is_same_v<T, int8_t>) {
-      for (int i = 0; i < dim_; ++i)
+      for (int i = 0; i < dim_; ++i) {
         scaled_query(query)[i] *= tile_.cache.keys_int8.scale[tile_.head * dim_ + i];
+      }
     }
     std::fill_n(weighted_values(query), padded_dim_, 0.0F);
     largest_score(query) = std::numeric_limits<float>::lowest();
@@ -109,8 +110,9 @@ class TileAttention {
 
     const float previous = largest_score(query);
     Floats largest_lanes = broadcast(previous);
-    for (int key = whole.begin; key < whole.end; key += kLanes)
+    for (int key = whole.begin; key < whole.end; key += kLanes) {
       largest_lanes = max(load(row + key), largest_lanes);
+    }
     const float largest = max_of_lanes(largest_lanes);
     Floats totals{};
     for (int key = whole.begin; key < whole.end; key += kLanes) {

@@ -12,8 +12,9 @@ template <typename T, int kRows, int kPanels>
   const std::byte* group = product.matrix.panel(product.panel(first_panel));
   const float* inputs[kRows];
   MORAINE_UNROLL
-  for (int row = 0; row < kRows; ++row)
+  for (int row = 0; row < kRows; ++row) {
     inputs[row] = reinterpret_cast<const float*>(product.inputs[first_row + row]);
+  }
 
   Floats sums[kRows][kPanels][kVectorsPerPanel] = {};
   for (int g = 0; g < layout.num_groups; ++g, group += layout.group_bytes) {

@@ -47,8 +47,9 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cur
     for (int row = 0; row < kRows; ++row) {
       Ints codes[W::kPlanes];
       MORAINE_UNROLL
-      for (int plane = 0; plane < W::kPlanes; ++plane)
+      for (int plane = 0; plane < W::kPlanes; ++plane) {
         codes[plane] = broadcast_word(at.rows[row] + at.codes + 4 * plane);
+      }
       MORAINE_UNROLL
       for (int v = 0; v < kVectorsPerPanel; ++v) {
         sums[row][panel][v] = W::Dot::add(sums[row][panel][v], weights[v], codes);
@@ -107,8 +108,9 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
       const std::byte* own = header + panel * at.stride_bytes;
       auto sum =
           UnsignedInts(sums[row][panel][v]) + UnsignedInts(broadcast_word(at.rows[row] + 4 * (1 + group)));
-      if (has_first_sums)
+      if (has_first_sums) {
         sum += UnsignedInts(load_words(own + values_offset - kLineBytes + v * sizeof(Ints)));
+      }
       const Floats scales = bf16_scales ? load(reinterpret_cast<const BFloat16*>(own) + v * kLanes)
                                         : load(reinterpret_cast<const float*>(own) + v * kLanes);
       totals[row][panel][v] =

@@ -41,8 +41,9 @@ MORAINE_INLINE void for_each_tile(int num_rows, Range panels, const Tile& tile) 
   with_constant_rows<kMaxRows>(num_rows, [&](auto height) MORAINE_INLINE_LAMBDA {
     constexpr int kPanels = panels_per_tile(kAccumulators, height());
     if constexpr (kPanels > 1) {
-      for (; panel + kPanels <= panels.end; panel += kPanels)
+      for (; panel + kPanels <= panels.end; panel += kPanels) {
         tile.template operator()<height(), kPanels>(0, panel);
+      }
     }
   });
   if constexpr (constexpr int kPanels = panels_per_tile(kAccumulators, kMaxRows); kPanels > 1) {
@@ -57,8 +58,9 @@ MORAINE_INLINE void for_each_sum(const Body& body) {
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row) {
     MORAINE_UNROLL
-    for (int i = 0; i < kPanels * kVectorsPerPanel; ++i)
+    for (int i = 0; i < kPanels * kVectorsPerPanel; ++i) {
       body(row, i / kVectorsPerPanel, i % kVectorsPerPanel);
+    }
   }
 }
 
