@@ -1,5 +1,7 @@
 #include "quantize/layer_types.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/recipes/rounding.h"
