@@ -20,7 +20,7 @@ all: build/build.ninja
 	cmake --build build
 
 serve: all
-	build/moraine serve "$(MODEL)" $(ARGS)
+	exec build/moraine serve "$(MODEL)" $(ARGS)
 
 test: build/build.ninja
 	cmake --build build --target tests
