@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Write the tiny checkpoints in tests/fixtures/models, each with the values that transformers gives."""
 
-import argparse
 import json
 import shutil
 import zlib
@@ -14,7 +13,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
-from tiny_models import FIXTURES, expected_cases, load_model, random_model, write_expected
+from tiny_models import FIXTURES, expected_cases, load_model, random_model, write_chosen, write_expected
 
 CORPUS = """\
 A glacier carries stones down the valley and leaves them where the ice ends.
@@ -254,15 +253,5 @@ def write_fixture(name: str, folder: Path) -> None:
     write_expected(folder, expected_cases(exact, bf16, fixture.prompt_lengths))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS, help="the models to write")
-    names = parser.parse_args().only
-    torch.set_num_threads(1)
-    for name in names:
-        write_fixture(name, FIXTURES / "models" / name)
-        print(f"wrote {name}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    write_chosen(MODELS, write_fixture, FIXTURES / "models", __doc__)

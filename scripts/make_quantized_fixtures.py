@@ -4,7 +4,6 @@
 Each has expected.json for the whole model, and probes.safetensors with an input and output of each layer.
 """
 
-import argparse
 import copy
 import json
 import shutil
@@ -34,6 +33,7 @@ from tiny_models import (
     random_model,
     rounded,
     token_logprobs,
+    write_chosen,
     write_expected,
 )
 
@@ -386,15 +386,5 @@ def write_fixture(name: str, folder: Path) -> None:
         raise ValueError(f"no static input of {name} reaches -128; try another seed")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS, help="the models to write")
-    names = parser.parse_args().only
-    torch.set_num_threads(1)
-    for name in names:
-        write_fixture(name, FIXTURES / "quantized" / name)
-        print(f"wrote {name}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    write_chosen(MODELS, write_fixture, FIXTURES / "quantized", __doc__)

@@ -1,9 +1,10 @@
 """Tiny random models, and what transformers computes for them. Shared by the scripts that make fixtures."""
 
+import argparse
 import copy
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -158,3 +159,16 @@ def expected_cases(exact: Model, bf16: Model, lengths: Sequence[int]) -> list[di
 def write_expected(folder: Path, cases: list[dict[str, Any]]) -> None:
     lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases)
     (folder / "expected.json").write_text(f'{{"cases": [\n{lines}\n]}}\n')
+
+
+def write_chosen(
+    names: Collection[str], write: Callable[[str, Path], None], parent: Path, description: str | None
+) -> None:
+    """The command line of a fixture script: writes each named model, or those given with --only."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="the models to write")
+    chosen = parser.parse_args().only
+    torch.set_num_threads(1)
+    for name in chosen:
+        write(name, parent / name)
+        print(f"wrote {name}", flush=True)
