@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <memory>
 #include <sstream>
 
 #include "cli/vllm_flags.h"
@@ -33,40 +34,152 @@ CommandLine::Setter json_reader(std::function<void(const Config&)> read) {
   };
 }
 
-// Takes the list at the end of `path` for the graph sizes. The other keys tune what does not exist here.
+using SizesSetter = std::function<void(const std::vector<int>&)>;
+
+// Takes the list at the end of `path` for graph sizes. The other keys tune what does not exist here.
 void read_graph_sizes(CommandLine& line, const Config& config, const std::string& name,
-                      std::span<const std::string_view> path, std::vector<int>& sizes) {
+                      std::span<const std::string_view> path, const SizesSetter& add) {
   for (const std::string& key : config.keys()) {
     const std::string full_name = fmt::format("{}.{}", name, key);
     if (key != path.front() || !config.has(key)) {
       line.ignore(full_name);
     } else if (path.size() > 1) {
-      read_graph_sizes(line, config.get<Config>(key), full_name, path.subspan(1), sizes);
+      read_graph_sizes(line, config.get<Config>(key), full_name, path.subspan(1), add);
     } else {
-      std::ranges::copy(config.get<std::vector<int>>(key), std::back_inserter(sizes));
+      add(config.get<std::vector<int>>(key));
     }
   }
 }
 
 void add_graph_flags(CommandLine& line, EngineOptions& options) {
-  const auto add_sizes = [&options](std::string list) {
-    std::ranges::replace(list, ',', ' ');
-    std::istringstream words(list);
-    for (std::string word; words >> word;) options.capture_sizes.push_back(parse_integer(word, 1));
+  const SizesSetter add_tokens = [&options](const std::vector<int>& sizes) {
+    std::ranges::copy(sizes, std::back_inserter(options.capture_sizes));
   };
-  const auto sizes_at = [&line, &options](const char* flag, std::vector<std::string_view> path) {
-    return json_reader([&line, &options, flag, path = std::move(path)](const Config& config) {
-      read_graph_sizes(line, config, flag, path, options.capture_sizes);
+  const SizesSetter add_requests = [&options](const std::vector<int>& sizes) {
+    if (!options.graph_batch_sizes) options.graph_batch_sizes.emplace();
+    std::ranges::copy(sizes, std::back_inserter(*options.graph_batch_sizes));
+  };
+  const auto listed = [](const SizesSetter& add) {
+    return [add](const std::string& list) { add(parse_integers(list, 1)); };
+  };
+  const auto sizes_at = [&line](const char* flag, std::vector<std::string_view> path,
+                                const SizesSetter& add) {
+    return json_reader([&line, flag, path = std::move(path), add](const Config& config) {
+      read_graph_sizes(line, config, flag, path, add);
     });
   };
 
   line.add("--enforce-eager", "Capture no graphs", options.enforce_eager);
-  line.values("--cudagraph-capture-sizes", "N,N", "Graph sizes, in tokens", add_sizes);
-  line.values("--graph-batch-sizes", "N,N", "Graph sizes, in requests", add_sizes);
+  line.values("--cudagraph-capture-sizes", "N,N", "Graph sizes, in tokens", listed(add_tokens));
+  line.values("--graph-batch-sizes", "N,N", "Graph sizes, in requests", listed(add_requests));
   line.value("-cc,--compilation-config", "JSON", "Read for cudagraph_capture_sizes",
-             sizes_at("--compilation-config", {"cudagraph_capture_sizes"}));
+             sizes_at("--compilation-config", {"cudagraph_capture_sizes"}, add_tokens));
   line.value("--additional-config", "JSON", "Read for torchair_graph_config.graph_batch_sizes",
-             sizes_at("--additional-config", {"torchair_graph_config", "graph_batch_sizes"}));
+             sizes_at("--additional-config", {"torchair_graph_config", "graph_batch_sizes"}, add_requests));
+  line.add("--max-graphs", "Most graph sizes (what the platform's streams allow)", options.max_graphs);
+  line.value("--hccl-op-expansion-mode", "MODE", "default or aiv, for Ascend's stream budget",
+             [&options](const std::string& name) {
+               const bool is_aiv = name == "AIV" || one_of(name, {"default", "aiv"}) == "aiv";
+               options.hccl_op_expansion_mode = is_aiv ? HcclExpansionMode::aiv : HcclExpansionMode::standard;
+             });
+}
+
+std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
+  if (name == "auto") return std::nullopt;
+  const auto* found = std::ranges::find(kDispatchMethodNames, name);
+  if (found == kDispatchMethodNames.end()) {
+    throw UsageError("expected one of auto, {}, not \"{}\"", fmt::join(kDispatchMethodNames, ", "), name);
+  }
+  return static_cast<DispatchMethod>(found - kDispatchMethodNames.begin());
+}
+
+void add_parallel_flags(CommandLine& line, EngineOptions& options) {
+  Layout& layout = options.layout;
+  line.add("-tp,--tensor-parallel-size", "Or -tp: ranks that run one batch together", layout.tensor);
+  line.add("-dp,--data-parallel-size", "Or -dp: groups of them, each with its own requests", layout.data);
+  line.add("-ep,--enable-expert-parallel", "Deal whole experts to all ranks", layout.expert_parallel);
+  line.toggle("--no-enable-expert-parallel", "", [&layout] { layout.expert_parallel = false; });
+  line.value("--platform", "NAME", "Whose rules apply: cpu, cuda, a2, a3, a5 or 310p (the device's)",
+             [&options](const std::string& name) {
+               if (name != "auto") options.platform = name;
+             });
+  line.value("--moe-dispatcher", "NAME", "auto, allgather, all2allv, mc2 or mc2-hierarchical",
+             [&options](const std::string& name) { options.moe_dispatcher = parse_dispatcher(name); });
+  line.add("--mc2-capacity", "Most tokens of a group that MC2 takes (a full decode step)",
+           options.mc2_capacity);
+  line.add("--ranks-per-node", "Ranks that count as one node (as detected)", options.ranks_per_node);
+  line.add("--rank-timeout", "Seconds of silence after which a rank is lost", options.rank_timeout_s);
+}
+
+// The keys of --speculative-config, each of which vLLM also takes as a flag: --speculative-config.method.
+struct SpeculativeKeys {
+  bool has_json = false;
+  std::optional<std::string> method;
+  std::optional<std::string> model;
+  std::optional<int> num_tokens;
+  std::optional<int> min_ngram;
+  std::optional<int> max_ngram;
+
+  bool operator==(const SpeculativeKeys&) const = default;
+};
+
+Speculation::Method speculation_method(const SpeculativeKeys& keys) {
+  const auto is_ngram = [](const std::optional<std::string>& name) {
+    return name == "ngram" || name == "[ngram]";
+  };
+  if (keys.model && !is_ngram(keys.model)) {
+    throw Error(
+        "--speculative-config asks for the draft model {}, which is not supported; leave \"model\" out, and "
+        "use "
+        "the method mtp or ngram",
+        *keys.model);
+  }
+  const std::optional<std::string>& name = keys.method ? keys.method : keys.model;
+  if (!name) throw UsageError("--speculative-config: \"method\" is missing; choose mtp or ngram");
+  if (is_ngram(name)) return Speculation::Method::ngram;
+  if (name == "mtp" || name->ends_with("_mtp")) return Speculation::Method::mtp;
+  throw Error("--speculative-config asks for the method {}, which is not supported; use mtp or ngram", *name);
+}
+
+Speculation to_speculation(const SpeculativeKeys& keys) {
+  Speculation speculation{.method = speculation_method(keys)};
+  if (!keys.num_tokens && speculation.method == Speculation::Method::ngram) {
+    throw UsageError("--speculative-config: \"num_speculative_tokens\" is missing; try 4");
+  }
+  speculation.num_tokens = keys.num_tokens.value_or(speculation.num_tokens);
+  speculation.max_ngram =
+      keys.max_ngram.value_or(std::max(speculation.max_ngram, keys.min_ngram.value_or(0)));
+  speculation.min_ngram = keys.min_ngram.value_or(std::min(speculation.min_ngram, speculation.max_ngram));
+  return speculation;
+}
+
+void add_speculation_flags(CommandLine& line, EngineOptions& options) {
+  const auto keys = std::make_shared<SpeculativeKeys>();
+  // A draft is accepted only if it is the token drawn, so no other key can change an answer.
+  const auto read = [&line, keys](const Config& config) {
+    std::vector<std::string> others = config.keys();
+    const auto take = [&]<typename T>(const char* key, std::optional<T>& target) {
+      target = config.find<T>(key);
+      std::erase(others, key);
+    };
+    keys->has_json = true;
+    take("method", keys->method);
+    take("model", keys->model);
+    take("num_speculative_tokens", keys->num_tokens);
+    take("prompt_lookup_min", keys->min_ngram);
+    take("prompt_lookup_max", keys->max_ngram);
+    for (const std::string& key : others) line.ignore("--speculative-config." + key);
+  };
+  line.value("--speculative-config", "JSON", R"(Such as {"method": "ngram", "num_speculative_tokens": 4})",
+             json_reader(read));
+  line.value("--speculative-config.method", "", "", [keys](const std::string& name) { keys->method = name; });
+  line.value("--speculative-config.model", "", "", [keys](const std::string& name) { keys->model = name; });
+  line.add("--speculative-config.num-speculative-tokens", "", keys->num_tokens);
+  line.add("--speculative-config.prompt-lookup-min", "", keys->min_ngram);
+  line.add("--speculative-config.prompt-lookup-max", "", keys->max_ngram);
+  line.check([keys, &options] {
+    if (*keys != SpeculativeKeys()) options.speculation = to_speculation(*keys);
+  });
 }
 
 void add_weight_flags(CommandLine& line, EngineOptions& options) {
@@ -101,6 +214,14 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
 
 }  // namespace
 
+std::vector<int> parse_integers(std::string list, int min) {
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream words(list);
+  std::vector<int> integers;
+  for (std::string word; words >> word;) integers.push_back(parse_integer(word, min));
+  return integers;
+}
+
 ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
   line.section("Model");
   line.positional("MODEL", "A folder or a Hugging Face id", name_);
@@ -125,11 +246,14 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_weight_flags(line, options);
   line.add("--skip-tokenizer-init", "Load no tokenizer, and take token ids only", skip_tokenizer_init);
   add_capacity_flags(line, options);
+  add_parallel_flags(line, options);
   add_graph_flags(line, options);
+  add_speculation_flags(line, options);
   line.value("--seed", "N", "Make what is random repeat from run to run", [this](const std::string& text) {
     seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
   });
-  add_vllm_flags(line);
+  add_vllm_flags(line, options.layout);
+  line.check([this] { check_options(options); });
 }
 
 ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "api/served_model.h"
 #include "checkpoint/checkpoint.h"
@@ -12,6 +13,9 @@
 // The groups of flags that commands share. Each declares its flags when it is made, and holds their values
 // once the line is parsed.
 namespace moraine::cli {
+
+// "1,4,8" or "1 4 8"
+std::vector<int> parse_integers(std::string list, int min);
 
 // MODEL and --revision.
 class ModelFlags {

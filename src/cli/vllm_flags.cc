@@ -14,14 +14,12 @@ constexpr std::array kIgnoredToggles = {
     "--disable-log-stats",
     "--disable-uvicorn-access-log",
     "--enable-chunked-prefill",
-    "--enable-expert-parallel",
     "--enable-log-requests",
     "--enable-prompt-tokens-details",
     "--enable-tokenizer-info-endpoint",
     "--language-model-only",
     "--no-async-scheduling",
     "--no-enable-chunked-prefill",
-    "--no-enable-expert-parallel",
     "--no-enable-log-requests",
     "--no-enforce-eager",
     "--no-trust-remote-code",
@@ -38,21 +36,17 @@ constexpr std::array kIgnoredValues = {
     "--distributed-executor-backend",
     "--download-dir",
     "--gpu-memory-utilization",
-    "--hccl-op-expansion-mode",
     "--limit-mm-per-prompt",
     "--long-prefill-token-threshold",
     "--max-cudagraph-capture-size",
-    "--max-graphs",
     "--max-log-len",
     "--max-parallel-loading-workers",
     "--max-seq-len-to-capture",
-    "--mc2-capacity",
     "--mm-encoder-tp-mode",
     "--mm-processor-cache-gb",
     "--mm-processor-cache-type",
     "--model-loader-extra-config",
     "--prefix-caching-hash-algo",
-    "--ranks-per-node",
     "--safetensors-load-strategy",
     "--scheduling-policy",
     "--stream-interval",
@@ -64,25 +58,26 @@ struct MissingFeature {
   std::string_view names;
   const char* feature;
   const char* only_value = nullptr;  // the one value that works, beside "auto"
+  const char* way_out = nullptr;     // where there is a better one than that value, or than leaving it out
 };
+
+constexpr const char* kNodeByNode = "vLLM's way of starting each node by hand";
+constexpr const char* kUseMpirun =
+    "leave it out, and start the same command on all nodes with mpirun or srun";
 
 constexpr auto kMissingToggles = std::to_array<MissingFeature>({
     {"--enable-auto-tool-choice", "parsing of tool calls"},
     {"--enable-lora", "LoRA"},
-    {"--headless", "running on several ranks"},
+    {"--headless", kNodeByNode, nullptr, kUseMpirun},
 });
 
 constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--device", "another device than the CPU", "cpu"},
-    {"--platform", "another platform than the CPU", "cpu"},
-    {"-tp,--tensor-parallel-size", "running on several ranks", "1"},
-    {"-dp,--data-parallel-size", "running on several ranks", "1"},
-    {"-pp,--pipeline-parallel-size", "running on several ranks", "1"},
-    {"--data-parallel-size-local", "running on several ranks", "1"},
-    {"--data-parallel-rank", "running on several ranks", "0"},
-    {"--data-parallel-start-rank", "running on several ranks", "0"},
-    {"--moe-dispatcher", "a choice of dispatcher", "auto"},
-    {"--speculative-config", "speculative decoding"},
+    {"-pp,--pipeline-parallel-size", "pipeline parallelism", "1"},
+    {"--data-parallel-rank", kNodeByNode, "0", kUseMpirun},
+    {"--data-parallel-start-rank", kNodeByNode, "0", kUseMpirun},
+    {"--nnodes", kNodeByNode, "1", kUseMpirun},
+    {"--node-rank", kNodeByNode, "0", kUseMpirun},
     {"--kv-transfer-config", "transfer of the KV cache"},
     {"--tool-call-parser", "parsing of tool calls"},
     {"--reasoning-parser", "parsing of reasoning"},
@@ -103,15 +98,16 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
 
 [[noreturn]] void refuse(const MissingFeature& missing, std::string_view value) {
   const std::string_view flag = missing.names.substr(missing.names.find("--"));
-  const std::string way_out =
-      missing.only_value != nullptr ? fmt::format("use {} {}", flag, missing.only_value) : "leave it out";
+  std::string way_out = "leave it out";
+  if (missing.only_value != nullptr) way_out = fmt::format("use {} {}", flag, missing.only_value);
+  if (missing.way_out != nullptr) way_out = missing.way_out;
   throw Error("{}{}{} asks for {}, which is not supported; {}", flag, value.empty() ? "" : " ", value,
               missing.feature, way_out);
 }
 
 }  // namespace
 
-void add_vllm_flags(CommandLine& line) {
+void add_vllm_flags(CommandLine& line, const Layout& layout) {
   for (const char* name : kIgnoredToggles) line.toggle(name, "", [&line, name] { line.ignore(name); });
   for (const char* name : kIgnoredValues) {
     line.value(name, "", "", [&line, name](const std::string& /*value*/) { line.ignore(name); });
@@ -126,6 +122,12 @@ void add_vllm_flags(CommandLine& line) {
       }
     });
   }
+  // CLI11 sets flags in the order of their declaration, so the layout is known by then.
+  line.value("--data-parallel-size-local", "", "", [&layout](const std::string& value) {
+    if (value != "auto" && parse_integer(value, 0) != layout.data) {
+      refuse({"--data-parallel-size-local", kNodeByNode, nullptr, kUseMpirun}, value);
+    }
+  });
 }
 
 }  // namespace moraine::cli

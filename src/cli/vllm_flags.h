@@ -1,11 +1,13 @@
 #pragma once
 
 #include "cli/command_line.h"
+#include "platform/layout.h"
 
 namespace moraine::cli {
 
 // Declares the flags of vLLM that do nothing here, so that a pasted command starts or says why it cannot.
 // Those that cannot change an answer are ignored. Those that ask for a missing feature throw an Error.
-void add_vllm_flags(CommandLine& line);
+// The flags that set `layout` must be declared first.
+void add_vllm_flags(CommandLine& line, const Layout& layout);
 
 }  // namespace moraine::cli

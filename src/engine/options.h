@@ -5,7 +5,26 @@
 #include <string>
 #include <vector>
 
+#include "platform/dispatch_method.h"
+#include "platform/layout.h"
+#include "platform/stream_budget.h"
+
 namespace moraine {
+
+inline constexpr int kMaxRanks = 1024;
+
+// --speculative-config
+struct Speculation {
+  enum class Method { mtp, ngram };
+
+  static constexpr int kMaxTokens = 32;
+  static constexpr int kMaxNgram = 1024;
+
+  Method method = Method::ngram;
+  int num_tokens = 1;  // drafted for each request in a step, at most
+  int min_ngram = 2;   // the lengths of the match that `ngram` looks for
+  int max_ngram = 4;
+};
 
 // The engine flags, under vLLM's names. What is left out is worked out from the model and the machine.
 // Values that cannot work are refused by the engine, with an Error.
@@ -31,6 +50,22 @@ struct EngineOptions {
   std::vector<int> capture_sizes;  // in tokens; empty for the default list
 
   bool profile = false;  // time every op
+
+  Layout layout;
+  std::string platform = "cpu";                  // a name that parse_platform() knows
+  std::optional<DispatchMethod> moe_dispatcher;  // in place of the platform's choice
+  std::optional<int> mc2_capacity;               // in tokens for each data-parallel group
+  std::optional<int> ranks_per_node;
+  int rank_timeout_s = 10;  // of silence, after which a rank counts as lost
+
+  std::optional<std::vector<int>> graph_batch_sizes;  // in requests, beside capture_sizes
+  std::optional<int> max_graphs;                      // in place of the platform's budget
+  HcclExpansionMode hccl_op_expansion_mode = HcclExpansionMode::standard;
+
+  std::optional<Speculation> speculation;
 };
+
+// Throws an Error for a value that no model and no machine could work with.
+void check_options(const EngineOptions& options);
 
 }  // namespace moraine

@@ -17,9 +17,11 @@ namespace {
 using Arguments = std::vector<std::string>;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
+using ::testing::FieldsAre;
 using ::testing::HasSubstr;
 using ::testing::MatchesRegex;
 using ::testing::Not;
+using ::testing::Optional;
 using ::testing::StartsWith;
 
 constexpr std::string_view kBatchLine =
@@ -73,13 +75,80 @@ TEST(Flags, EverySpellingReachesTheEngine) {
 }
 
 TEST(Flags, GraphSizesComeInEveryForm) {
-  for (const Arguments& form : std::vector<Arguments>{
-           {"--cudagraph-capture-sizes", "1", "4", "8"},
-           {"--cudagraph-capture-sizes", "[1, 4, 8]"},
-           {"--graph-batch-sizes=1,4,8"},
-           {"--compilation-config", R"({"cudagraph_capture_sizes": [1, 4, 8]})"},
-           {"--additional_config", R"({"torchair_graph_config": {"graph_batch_sizes": [1, 4, 8]}})"}}) {
+  for (const Arguments& form :
+       std::vector<Arguments>{{"--cudagraph-capture-sizes", "1", "4", "8"},
+                              {"--cudagraph-capture-sizes", "[1, 4, 8]"},
+                              {"--compilation-config", R"({"cudagraph_capture_sizes": [1, 4, 8]})"}}) {
     EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre(1, 4, 8)) << form[0];
+    EXPECT_EQ(engine_options(form).graph_batch_sizes, std::nullopt) << form[0];
+  }
+  for (const Arguments& form : std::vector<Arguments>{
+           {"--graph-batch-sizes=1,4,8"},
+           {"--additional_config", R"({"torchair_graph_config": {"graph_batch_sizes": [1, 4, 8]}})"}}) {
+    EXPECT_THAT(engine_options(form).graph_batch_sizes, Optional(ElementsAre(1, 4, 8))) << form[0];
+    EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre()) << form[0];
+  }
+}
+
+TEST(Flags, TheLayoutAndTheRulesReachTheEngine) {
+  const EngineOptions options = engine_options(
+      {"--data-parallel-size-local", "2", "-tp", "4", "--data_parallel_size=2", "--enable-expert-parallel",
+       "--platform", "A2", "--moe-dispatcher", "mc2-hierarchical", "--mc2-capacity", "25",
+       "--ranks-per-node=3", "--rank-timeout", "7", "--max-graphs", "5", "--hccl-op-expansion-mode", "AIV"});
+  EXPECT_THAT(options.layout, FieldsAre(4, 2, true));
+  EXPECT_EQ(options.platform, "A2");
+  EXPECT_EQ(options.moe_dispatcher, DispatchMethod::mc2_hierarchical);
+  EXPECT_EQ(options.mc2_capacity, 25);
+  EXPECT_EQ(options.ranks_per_node, 3);
+  EXPECT_EQ(options.rank_timeout_s, 7);
+  EXPECT_EQ(options.max_graphs, 5);
+  EXPECT_EQ(options.hccl_op_expansion_mode, HcclExpansionMode::aiv);
+  EXPECT_TRUE(engine_options({"-ep"}).layout.expert_parallel);
+  EXPECT_FALSE(engine_options({"-ep", "--no-enable-expert-parallel"}).layout.expert_parallel);
+  EXPECT_EQ(engine_options({"--moe-dispatcher", "auto"}).moe_dispatcher, std::nullopt);
+}
+
+TEST(Flags, SpeculationComesInVllmsForms) {
+  using enum Speculation::Method;
+  const auto from = [](const char* json) {
+    return engine_options({"--speculative_config", json}).speculation;
+  };
+  EXPECT_FALSE(engine_options({}).speculation);
+  EXPECT_THAT(from(R"({"method": "deepseek_mtp"})"), Optional(FieldsAre(mtp, 1, 2, 4)));
+  EXPECT_THAT(from(R"({"method": "qwen3_next_mtp", "num_speculative_tokens": 3, "enforce_eager": true})"),
+              Optional(FieldsAre(mtp, 3, 2, 4)));
+  EXPECT_THAT(from(R"({"model": "[ngram]", "num_speculative_tokens": 5, "prompt_lookup_max": 1})"),
+              Optional(FieldsAre(ngram, 5, 1, 1)));
+  EXPECT_THAT(
+      engine_options({"--speculative-config.method", "ngram", "--speculative_config.prompt_lookup_min=6",
+                      "--speculative-config.num_speculative_tokens", "2"})
+          .speculation,
+      Optional(FieldsAre(ngram, 2, 6, 6)));
+}
+
+TEST(Flags, WhatCannotWorkIsRefusedByName) {
+  const std::vector<std::pair<Arguments, const char*>> cases = {
+      {{"--platform", "a4"}, "a2, a3, a5, 310p"},
+      {{"-tp", "0"}, "--tensor-parallel-size"},
+      {{"-tp", "64", "-dp", "64"}, "4096 ranks"},
+      {{"-tp", "2g", "-dp", "2g"}, "must be from 1 to 1024"},
+      {{"-dp", "4", "--data-parallel-size-local", "2"}, "mpirun"},
+      {{"--headless"}, "mpirun"},
+      {{"--moe-dispatcher", "fused"}, "mc2-hierarchical"},
+      {{"--graph-batch-sizes", "4,0"}, "--graph-batch-sizes"},
+      {{"--compilation-config", R"({"cudagraph_capture_sizes": [-4]})"}, "graph size is -4"},
+      {{"--additional-config", R"({"torchair_graph_config": {"graph_batch_sizes": [0]}})"}, "size is 0"},
+      {{"--speculative-config", "{"}, "--speculative-config"},
+      {{"--speculative-config", "{}"}, R"("method" is missing)"},
+      {{"--speculative-config", R"({"method": "ngram"})"}, "num_speculative_tokens"},
+      {{"--speculative-config", R"({"method": "mtp", "num_speculative_tokens": 0})"}, "from 1 to 32"},
+      {{"--speculative-config", R"({"method": "mtp", "num_speculative_tokens": "2"})"}, "integer"},
+      {{"--speculative-config", R"({"method": "mtp", "model": "a/b"})"}, "draft model a/b"},
+      {{"--speculative-config", R"({"method": "mtp", "prompt_lookup_min": 5, "prompt_lookup_max": 3})"},
+       "prompt_lookup_min"},
+  };
+  for (const auto& [arguments, part] : cases) {
+    EXPECT_THAT([&arguments = arguments] { engine_options(arguments); }, fails_with(part));
   }
 }
 
@@ -108,10 +177,10 @@ TEST(Program, BadUsageExitsWith2) {
 TEST(Program, AFailureIsOneMessageAndExitsWith1) {
   const TempDir empty;
   expect_failure(run_program({"chat", empty.path(), "-q", "Hi"}), 1, "config.json");
-  expect_failure(run_program(on_tiny_model("chat", {"-tp", "2"})), 1, "--tensor-parallel-size 2");
+  expect_failure(run_program(on_tiny_model("chat", {"-pp", "2"})), 1, "--pipeline-parallel-size 2");
   expect_failure(run_program(on_tiny_model("chat", {"--device", "cuda"})), 1, "use --device cpu");
-  expect_failure(run_program(on_tiny_model("chat", {"--speculative_config", "{}"})), 1,
-                 "speculative decoding");
+  expect_failure(run_program(on_tiny_model("chat", {"--speculative_config", R"({"method": "eagle3"})"})), 1,
+                 "use mtp or ngram");
   expect_failure(run_program(on_tiny_model("bench", {"--input-len", "5000"})), 1, "--input-len");
 }
 

@@ -1,0 +1,69 @@
+#include "engine/options.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "platform/platform.h"
+
+namespace moraine {
+namespace {
+
+constexpr int kMaxTokenCount = 1 << 24;
+
+void require_within(std::string_view what, std::optional<int64_t> value, int64_t most) {
+  if (value && (*value < 1 || *value > most)) {
+    throw Error("{} is {}, but must be from 1 to {}", what, *value, most);
+  }
+}
+
+void check_batch_and_cache(const EngineOptions& options) {
+  require_within("--max-model-len", options.max_model_len, kMaxTokenCount);
+  require_within("--max-num-seqs", options.max_num_seqs, 1 << 16);
+  require_within("--max-num-batched-tokens", options.max_num_batched_tokens, 1 << 20);
+  require_within("--block-size", options.block_size, 4096);
+  require_within("--num-gpu-blocks-override", options.num_blocks,
+                 std::numeric_limits<int>::max() / options.block_size);
+  require_within("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
+                 std::numeric_limits<int64_t>::max());
+}
+
+void check_ranks(const EngineOptions& options) {
+  constexpr int kSecondsInADay = 86400;
+  const Layout& layout = options.layout;
+  parse_platform(options.platform);
+  require_within("--tensor-parallel-size", layout.tensor, kMaxRanks);
+  require_within("--data-parallel-size", layout.data, kMaxRanks);
+  if (layout.num_ranks() > kMaxRanks) {
+    throw Error("-tp {} -dp {} makes {} ranks, but the limit is {}", layout.tensor, layout.data,
+                layout.num_ranks(), kMaxRanks);
+  }
+  require_within("--mc2-capacity", options.mc2_capacity, kMaxTokenCount);
+  require_within("--ranks-per-node", options.ranks_per_node, kMaxRanks);
+  require_within("--rank-timeout", options.rank_timeout_s, kSecondsInADay);
+}
+
+void check_graphs(const EngineOptions& options) {
+  for (const int size : options.capture_sizes) require_within("a graph size", size, kMaxTokenCount);
+  for (const int size : options.graph_batch_sizes.value_or(std::vector<int>())) {
+    require_within("a graph batch size", size, kMaxTokenCount);
+  }
+  require_within("--max-graphs", options.max_graphs, std::numeric_limits<int>::max());
+}
+
+void check_drafts(const Speculation& speculation) {
+  require_within("num_speculative_tokens in --speculative-config", speculation.num_tokens,
+                 Speculation::kMaxTokens);
+  require_within("prompt_lookup_max in --speculative-config", speculation.max_ngram, Speculation::kMaxNgram);
+  require_within("prompt_lookup_min in --speculative-config", speculation.min_ngram, speculation.max_ngram);
+}
+
+}  // namespace
+
+void check_options(const EngineOptions& options) {
+  check_batch_and_cache(options);
+  check_ranks(options);
+  check_graphs(options);
+  if (options.speculation) check_drafts(*options.speculation);
+}
+
+}  // namespace moraine

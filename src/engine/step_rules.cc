@@ -1,0 +1,107 @@
+#include "engine/step_rules.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "platform/graph_sizes.h"
+#include "platform/mc2_limits.h"
+
+namespace moraine {
+namespace {
+
+void warn_of_idle_flags(StepRules& rules, const EngineOptions& options) {
+  if (!rules.is_moe && options.layout.expert_parallel) {
+    rules.warnings.emplace_back(
+        "--enable-expert-parallel deals out nothing, as the model is dense; leave it out");
+  }
+  const std::optional<DispatchMethod> forced = options.moe_dispatcher;
+  if (const DispatchChoice choice = rules.choose(0); forced && *forced != choice.method) {
+    rules.warnings.push_back(
+        fmt::format("--moe-dispatcher {} has no effect, as {}; {}", name_of(*forced),
+                    rules.is_moe ? choice.reason : "the model is dense",
+                    rules.is_moe ? "use --enable-expert-parallel on two ranks or more" : "leave it out"));
+  }
+}
+
+void settle_dispatch(StepRules& rules, const EngineOptions& options) {
+  DispatchRule& rule = rules.dispatch;
+  rule = {.platform = parse_platform(options.platform),
+          .layout = options.layout,
+          .top_k = rules.model.top_k,
+          .forced = options.moe_dispatcher};
+  if (!rules.is_moe) rule.layout.expert_parallel = false;
+  rules.ranks_per_node = options.ranks_per_node ? options.ranks_per_node : node_size(rule.platform);
+  rule.spans_nodes = rule.layout.num_ranks() > rules.ranks_per_node.value_or(kMaxRanks);
+  rules.mc2_capacity = rule.capacity = mc2_capacity(rule, rules.shape, options.mc2_capacity, rules);
+  check_mc2_limits(rule, rules.model, rules);
+}
+
+void settle_budget(StepRules& rules, const Config& config, const EngineOptions& options) {
+  rules.max_graphs = options.max_graphs;
+  if (!is_ascend(rules.dispatch.platform)) return;
+  if (rules.model.num_layers == 0) {
+    config.reject("num_hidden_layers", "is missing or below 1, and the stream budget depends on it");
+  }
+  // Qwen3-Next has a head of one layer, which its config does not mention.
+  const bool has_draft_model = options.speculation && options.speculation->method == Speculation::Method::mtp;
+  const int draft_layers = has_draft_model ? std::max(rules.model.num_mtp_layers, 1) : 0;
+  rules.budget = stream_budget(rules.model.num_layers, draft_layers, rules.is_moe, options.layout,
+                               options.hccl_op_expansion_mode);
+  if (!rules.max_graphs) rules.max_graphs = rules.budget->max_graphs();
+}
+
+void thin_to_budget(StepRules& rules, const EngineOptions& options) {
+  std::vector<int>& sizes = rules.graph_sizes;
+  if (rules.max_graphs && std::ssize(sizes) > *rules.max_graphs) {
+    const std::string before = describe_sizes(sizes);
+    const std::string limit = options.max_graphs
+                                  ? fmt::format("--max-graphs {}", *options.max_graphs)
+                                  : fmt::format("the stream budget, {}", rules.budget->arithmetic());
+    sizes = thin_sizes(sizes, *rules.max_graphs);
+    if (sizes.size() > 1 || options.max_graphs) {
+      rules.notes.push_back(
+          fmt::format("graph sizes {} are thinned to {}, for {}", before, describe_sizes(sizes), limit));
+    } else {
+      rules.warnings.push_back(
+          fmt::format("by {}, {}; if the driver holds more graphs, say how many with --max-graphs", limit,
+                      sizes.empty() ? "no graph fits, so every step runs eagerly"
+                                    : fmt::format("only the largest graph size, {}, is kept", sizes.back())));
+    }
+  }
+  if (rules.budget && std::ssize(sizes) > rules.budget->max_graphs()) {
+    rules.warnings.push_back(
+        fmt::format("{} graph sizes are above the stream budget, {}; unless the driver holds more graphs, "
+                    "leave out --max-graphs",
+                    sizes.size(), rules.budget->arithmetic()));
+  }
+}
+
+}  // namespace
+
+std::optional<int> StepRules::graph_size_for(int max_tokens) const {
+  const auto size = std::ranges::lower_bound(graph_sizes, max_tokens);
+  return size == graph_sizes.end() ? std::nullopt : std::optional(*size);
+}
+
+StepRules step_rules(const Config& config, const EngineOptions& options) {
+  check_options(options);
+  StepRules rules;
+  rules.model = read_model_shape(config);
+  rules.is_moe = rules.model.is_moe();
+  rules.shape = {.tensor_ranks = options.layout.tensor,
+                 .tokens_per_request = 1 + (options.speculation ? options.speculation->num_tokens : 0),
+                 .max_num_seqs = options.max_num_seqs,
+                 .max_num_batched_tokens = options.max_num_batched_tokens};
+  settle_dispatch(rules, options);
+  warn_of_idle_flags(rules, options);
+  settle_budget(rules, config, options);
+  if (options.enforce_eager) return rules;
+  rules.graph_sizes =
+      capturable_sizes({.tokens = options.capture_sizes, .requests = options.graph_batch_sizes}, rules.shape,
+                       rules.dispatch, rules);
+  thin_to_budget(rules, options);
+  return rules;
+}
+
+}  // namespace moraine
