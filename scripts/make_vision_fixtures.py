@@ -1,0 +1,450 @@
+#!/usr/bin/env python3
+"""Write the tiny checkpoints in tests/fixtures/vision, each with the values that transformers gives.
+
+The pictures are those of make_picture_fixtures.py. Each expected.json has these lists:
+
+cases          Text alone, as in tests/fixtures/models.
+picture_cases  The same for "messages" whose URLs are the names in "pictures". "tokens" has the placeholders
+               expanded; "grids" has each picture's rows and columns of patches; "positions" has the three
+               rotary positions (time, row, column) of each token.
+encoder_cases  The rows that stand in for one picture's tokens, and those that deepstack adds to them.
+draft_cases    Qwen3.5's MTP head. "drafts"[i] is its likeliest token for place i + 2, given "tokens" up to
+               place i + 1. "last_logits" are those of the last draft, and "next_logits" those of the
+               draft after it, for which the head is fed its own output.
+"""
+
+import copy
+import json
+import math
+import shutil
+import tempfile
+import zlib
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+
+from make_model_fixtures import CORPUS, save_tokenizer, write_byte_level_tokenizer
+from make_picture_fixtures import load_picture, write_json_lines
+from tiny_models import (
+    FIXTURES,
+    MIN_GREEDY_GAP,
+    NUM_GREEDY_TOKENS,
+    PLAIN_KERNELS,
+    Model,
+    expected_cases,
+    is_router,
+    random_parameter,
+    rounded,
+    write_chosen,
+)
+
+Tensors = dict[str, torch.Tensor]
+
+NUM_TEXT_TOKENS = 313
+EOS_TOKENS = [312, 310]
+VISION_TOKENS = {
+    "vision_start_token_id": "<|vision_start|>",
+    "vision_end_token_id": "<|vision_end|>",
+    "image_token_id": "<|image_pad|>",
+    "video_token_id": "<|video_pad|>",
+}
+VISION_IDS = {key: NUM_TEXT_TOKENS + index for index, key in enumerate(VISION_TOKENS)}
+# A picture's tokens cannot be drawn one by one, so this is only wide enough for fp32.
+MIN_PICTURE_ROUTING_GAP = 5e-4
+# Every chat ends in the same token, so what comes before it must outweigh that token's own embedding.
+EMBEDDING_SCALE = 0.25
+
+TEMPLATE = """\
+{%- for message in messages %}
+{{- '<|im_start|>' + message.role + '\\n' }}
+{%- if message.content is string %}
+{{- message.content }}
+{%- else %}
+{%- for part in message.content %}
+{{- '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}
+{%- endfor %}
+{%- endif %}
+{{- '<|im_end|>\\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+{{- '<|im_start|>assistant\\n' }}
+{%- endif %}"""
+
+# Turns of user and assistant. A part with a dot in it is a picture.
+CONVERSATIONS = {
+    "exact": [["wide.png", "What is this?"]],
+    "resized": [["photo.jpg", "Where is the fox?"]],
+    "several": [["tall.png", " and ", "turned-6.jpg"], ["Snow"], ["lossless.webp", "tall.png", "And these?"]],
+}
+
+
+@dataclass(frozen=True)
+class Fixture:
+    model_type: str
+    architecture: str
+    text: dict[str, Any]
+    vision: dict[str, Any]
+    preprocessor: dict[str, Any] = field(default_factory=dict)
+    tied: bool = False
+    nested_preprocessor: bool = False  # in processor_config.json, as transformers 5 saves it
+
+    @property
+    def is_hybrid(self) -> bool:
+        return "layer_types" in self.text
+
+
+def text_sizes(*, hidden: int, layers: int, head: int, **rest: Any) -> dict[str, Any]:
+    return {
+        "vocab_size": 331,
+        "hidden_size": hidden,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": head,
+        "hidden_act": "silu",
+        "attention_bias": False,
+        "rms_norm_eps": 1e-6,
+        "max_position_embeddings": 4096,
+        "eos_token_id": EOS_TOKENS[0],
+        "dtype": "bfloat16",
+        **rest,
+    }
+
+
+def vision_sizes(*, hidden: int, heads: int, depth: int, patch: int, deepstack: list[int]) -> dict[str, Any]:
+    return {
+        "hidden_size": hidden,
+        "num_heads": heads,
+        "depth": depth,
+        "intermediate_size": 52,
+        "hidden_act": "gelu_pytorch_tanh",
+        "in_channels": 3,
+        "patch_size": patch,
+        "spatial_merge_size": 2,
+        "temporal_patch_size": 2,
+        "num_position_embeddings": 49,
+        "deepstack_visual_indexes": deepstack,
+    }
+
+
+def mrope(sections: list[int]) -> dict[str, Any]:
+    return {"rope_type": "default", "mrope_interleaved": True, "mrope_section": sections}
+
+
+def hybrid(*, interval: int, layers: int, key_heads: int, value_heads: int) -> dict[str, Any]:
+    kinds = ["linear_attention" if (index + 1) % interval else "full_attention" for index in range(layers)]
+    return {
+        "layer_types": kinds,
+        "full_attention_interval": interval,
+        "attn_output_gate": True,
+        "linear_conv_kernel_dim": 4,
+        "linear_num_key_heads": key_heads,
+        "linear_num_value_heads": value_heads,
+        "linear_key_head_dim": 12,
+        "linear_value_head_dim": 10,
+        "mamba_ssm_dtype": "float32",
+        "mtp_num_hidden_layers": 1,
+        "mtp_use_dedicated_embeddings": False,
+        "rope_parameters": mrope([2, 2, 2]) | {"rope_theta": 300.0, "partial_rotary_factor": 0.5},
+    }
+
+
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 14}
+AREAS = {"size": {"shortest_edge": 4096, "longest_edge": 24_576}}
+HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+
+MODELS = {
+    "qwen3-vl": Fixture(
+        "qwen3_vl",
+        "Qwen3VLForConditionalGeneration",
+        text_sizes(hidden=48, layers=3, head=24, intermediate_size=58)
+        | {"rope_theta": 500.0, "rope_scaling": mrope([6, 3, 3])},
+        vision_sizes(hidden=40, heads=2, depth=3, patch=16, deepstack=[0, 1]),
+        AREAS | HALVES,
+        tied=True,
+    ),
+    # The processor's older keys, and the default mean and deviation, which differ by channel.
+    "qwen3-vl-moe": Fixture(
+        "qwen3_vl_moe",
+        "Qwen3VLMoeForConditionalGeneration",
+        text_sizes(hidden=44, layers=3, head=16, intermediate_size=58, **EXPERTS)
+        | {"norm_topk_prob": True, "decoder_sparse_step": 1, "mlp_only_layers": []}
+        | {"rope_theta": 200.0, "rope_scaling": mrope([4, 2, 2])},
+        vision_sizes(hidden=24, heads=2, depth=4, patch=8, deepstack=[0, 2, 3]),
+        {"min_pixels": 2048, "max_pixels": 20_480},
+    ),
+    "qwen3.5": Fixture(
+        "qwen3_5",
+        "Qwen3_5ForConditionalGeneration",
+        text_sizes(hidden=48, layers=4, head=24, intermediate_size=58)
+        | hybrid(interval=4, layers=4, key_heads=2, value_heads=6),
+        vision_sizes(hidden=72, heads=1, depth=2, patch=8, deepstack=[]),
+        AREAS | HALVES,
+        tied=True,
+    ),
+    "qwen3.5-moe": Fixture(
+        "qwen3_5_moe",
+        "Qwen3_5MoeForConditionalGeneration",
+        text_sizes(hidden=44, layers=4, head=24, shared_expert_intermediate_size=22, **EXPERTS)
+        | hybrid(interval=2, layers=4, key_heads=2, value_heads=4),
+        vision_sizes(hidden=32, heads=4, depth=2, patch=8, deepstack=[]),
+        AREAS | HALVES,
+        nested_preprocessor=True,
+    ),
+}
+
+
+def write_json(path: Path, value: dict[str, Any]) -> None:
+    path.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n")
+
+
+def write_configs(fixture: Fixture, folder: Path) -> None:
+    tied = {"tie_word_embeddings": fixture.tied}
+    text = fixture.text | {"model_type": f"{fixture.model_type}_text"} | (tied if fixture.tied else {})
+    vision = fixture.vision | {"model_type": fixture.model_type, "out_hidden_size": text["hidden_size"]}
+    names = {"architectures": [fixture.architecture], "model_type": fixture.model_type}
+    write_json(
+        folder / "config.json", names | VISION_IDS | tied | {"text_config": text, "vision_config": vision}
+    )
+    write_json(folder / "generation_config.json", {"eos_token_id": EOS_TOKENS})
+
+
+def load_processor(folder: Path) -> Any:
+    return AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+
+
+def write_processor(fixture: Fixture, folder: Path) -> None:
+    write_byte_level_tokenizer(folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(list(VISION_TOKENS.values()))
+    save_tokenizer(
+        folder, tokenizer, eos_token="<|im_end|>", pad_token="<|endoftext|>", chat_template=TEMPLATE
+    )
+    classes = {"image_processor_type": "Qwen2VLImageProcessorFast", "processor_class": "Qwen3VLProcessor"}
+    patches = {"patch_size": fixture.vision["patch_size"], "temporal_patch_size": 2, "merge_size": 2}
+    write_json(folder / "preprocessor_config.json", classes | patches | fixture.preprocessor)
+    if fixture.nested_preprocessor:
+        with tempfile.TemporaryDirectory() as saved:
+            load_processor(folder).save_pretrained(saved)
+            shutil.copy(Path(saved) / "processor_config.json", folder)
+        (folder / "preprocessor_config.json").unlink()
+
+
+class DraftHead(torch.nn.Module):
+    """Qwen3.5's MTP head, which transformers does not load, from the classes of its text model."""
+
+    def __init__(self, text_model: Model) -> None:
+        super().__init__()
+        config = copy.deepcopy(text_model.config)
+        config.layer_types = ["full_attention"]
+        size = config.hidden_size
+        self.pre_fc_norm_embedding, self.pre_fc_norm_hidden, self.norm = (
+            type(text_model.norm)(size, config.rms_norm_eps) for _ in range(3)
+        )
+        self.fc = torch.nn.Linear(2 * size, size, bias=False)
+        self.layers = torch.nn.ModuleList([type(text_model.layers[0])(config, 0)])
+
+    def forward(self, text_model: Model, hidden: torch.Tensor, next_tokens: list[int]) -> Any:
+        count = len(next_tokens)
+        embedded = self.pre_fc_norm_embedding(text_model.embed_tokens(torch.tensor(next_tokens)))
+        joined = self.fc(torch.cat([embedded, self.pre_fc_norm_hidden(hidden)], dim=-1))[None]
+        angles = text_model.rotary_emb(joined, torch.arange(count).expand(3, 1, count))
+        causal = torch.full((1, 1, count, count), -math.inf).triu(1)
+        return self.norm(self.layers[0](joined, position_embeddings=angles, attention_mask=causal))[0]
+
+
+def random_tensor(name: str, shape: torch.Size, is_hybrid: bool) -> torch.Tensor:
+    """Of bf16, but for two small tensors that a hybrid model keeps in fp32."""
+    if name.endswith("A_log"):  # heads that forget within a token, and heads that remember hundreds
+        return torch.linspace(-5, 1, shape[0])[torch.randperm(shape[0])]
+    if name.endswith("linear_attn.norm.weight"):
+        return random_parameter(name, shape)
+    if name.endswith(("dt_bias", "pos_embed.weight")):
+        values = torch.randn(shape)
+    elif name.endswith("patch_embed.proj.weight"):
+        values = torch.randn(shape) / math.sqrt(shape[1:].numel())
+    elif name.endswith(("embed_tokens.weight", "lm_head.weight")):
+        values = torch.randn(shape) * EMBEDDING_SCALE
+    elif "norm" in name and name.endswith(".weight"):
+        is_last = name in ("model.language_model.norm.weight", "mtp.norm.weight")
+        values = random_parameter("model.norm.weight" if is_last else "norm.weight", shape)
+        values /= EMBEDDING_SCALE if is_last else 1
+        if is_hybrid and ".visual." not in name:
+            values -= 1  # these norms multiply by 1 + weight
+    else:
+        values = random_parameter(name, shape)
+    return values.bfloat16()
+
+
+def as_published(fixture: Fixture, tensors: Tensors) -> Tensors:
+    """Qwen3-VL stacks its experts with the inputs before the outputs. The MTP head's are left unstacked."""
+    stored: Tensors = {}
+    for name, tensor in tensors.items():
+        experts, _, projection = name.rpartition(".")
+        if not experts.endswith(".experts"):
+            stored[name] = tensor
+        elif not name.startswith("mtp."):
+            stored[name] = tensor if fixture.is_hybrid else tensor.transpose(1, 2).contiguous()
+        else:
+            parts = projection.removesuffix("_proj").split("_")
+            for index, expert in enumerate(tensor):
+                for part, rows in zip(parts, expert.chunk(len(parts)), strict=True):
+                    stored[f"{experts}.{index}.{part}_proj.weight"] = rows.clone()
+    return stored
+
+
+def write_weights(fixture: Fixture, folder: Path) -> Tensors:
+    config = AutoConfig.from_pretrained(folder)
+    model = AutoModelForImageTextToText.from_config(config, **PLAIN_KERNELS)  # type: ignore[no-untyped-call]
+    parameters = dict(model.named_parameters())
+    if fixture.is_hybrid:
+        parameters |= dict(DraftHead(model.model.language_model).named_parameters(prefix="mtp"))
+    tensors = {
+        name: random_tensor(name, value.shape, fixture.is_hybrid) for name, value in parameters.items()
+    }
+    save_file(as_published(fixture, tensors), folder / "model.safetensors", metadata={"format": "pt"})
+    return tensors
+
+
+def load_vision_model(folder: Path, dtype: torch.dtype) -> Model:
+    loaded: Any = AutoModelForImageTextToText.from_pretrained(
+        folder, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS
+    )
+    model, report = loaded
+    if any(report.values()):
+        raise ValueError(f"transformers does not load {folder} exactly: {report}")
+    # expected_cases() draws prompts below the first, and avoids continuations with any of the second.
+    model.config.vocab_size = NUM_TEXT_TOKENS
+    model.generation_config.eos_token_id = [*EOS_TOKENS, *VISION_IDS.values()]
+    return model
+
+
+def messages_of(turns: list[list[str]], opening: str, *, for_api: bool) -> list[dict[str, Any]]:
+    def part(text: str) -> dict[str, Any]:
+        if "." not in text:
+            return {"type": "text", "text": text}
+        return {"type": "image_url", "image_url": {"url": text}} if for_api else {"type": "image"}
+
+    return [{"role": "system", "content": opening}] + [
+        {"role": ("user", "assistant")[index % 2], "content": [part(text) for text in turn]}
+        for index, turn in enumerate(turns)
+    ]
+
+
+def clear_greedy_tokens(model: Model, inputs: Any) -> list[int] | None:
+    """The continuation, unless it hangs on a near tie, stops early or only repeats."""
+    gaps: list[float] = []
+
+    def watch(router: Any, rows: tuple[torch.Tensor, ...]) -> None:
+        ranked = (rows[0] @ router.weight.T).sort(descending=True).values
+        gaps.append(float((ranked[..., router.top_k - 1] - ranked[..., router.top_k]).min()))
+
+    with ExitStack() as hooks:
+        for name, part in model.named_modules():
+            if is_router(name):
+                hooks.enter_context(part.register_forward_pre_hook(watch))
+        output = model.generate(
+            **inputs,
+            do_sample=False,
+            max_new_tokens=NUM_GREEDY_TOKENS + 1,
+            pad_token_id=EOS_TOKENS[1],
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+    greedy: list[int] = output.sequences[0, inputs["input_ids"].shape[1] : -1].tolist()
+    best = torch.cat(output.logits).topk(2).values
+    is_clear = (best[:, 0] - best[:, 1]).min() >= MIN_GREEDY_GAP
+    is_varied = len(greedy) == NUM_GREEDY_TOKENS and len(set(greedy)) >= NUM_GREEDY_TOKENS // 2
+    return greedy if is_clear and is_varied and all(gap >= MIN_PICTURE_ROUTING_GAP for gap in gaps) else None
+
+
+def picture_case(model: Model, processor: Any, name: str) -> dict[str, Any]:
+    turns = CONVERSATIONS[name]
+    pictures = [part for turn in turns for part in turn if "." in part]
+    for opening in dict.fromkeys(CORPUS.split()):
+        messages = messages_of(turns, opening, for_api=False)
+        text = processor.apply_chat_template(messages, add_generation_prompt=True)
+        inputs = processor(text=[text], images=[load_picture(file) for file in pictures], return_tensors="pt")
+        if greedy := clear_greedy_tokens(model, inputs):
+            break
+    else:
+        raise ValueError(f"no form of the conversation {name} avoids near ties; try another seed")
+    tokens, grids = inputs["input_ids"], inputs["image_grid_thw"]
+    distributions = model(**inputs, use_cache=False).logits[0].log_softmax(-1)
+    positions, _ = model.model.get_rope_index(tokens, inputs["mm_token_type_ids"], image_grid_thw=grids)
+    return {
+        "name": name,
+        "pictures": pictures,
+        "messages": messages_of(turns, opening, for_api=True),
+        "grids": grids[:, 1:].tolist(),
+        "tokens": tokens[0].tolist(),
+        "positions": positions[:, 0].T.tolist(),
+        "logprobs": rounded(distributions[:-1].gather(1, tokens[0, 1:, None])[:, 0]),
+        "last_logprobs": rounded(distributions[-1]),
+        "greedy": greedy,
+    }
+
+
+def encoder_case(model: Model, processor: Any, picture: str) -> dict[str, Any]:
+    inputs = processor.image_processor(load_picture(picture), return_tensors="pt")
+    output = model.model.visual(inputs["pixel_values"], grid_thw=inputs["image_grid_thw"])
+    return {
+        "picture": picture,
+        "grid": inputs["image_grid_thw"][0, 1:].tolist(),
+        "output": [rounded(row) for row in output.pooler_output],
+        "deepstack": [[rounded(row) for row in rows] for rows in output.get("deepstack_features", [])],
+    }
+
+
+def draft_case(model: Model, tensors: Tensors, tokens: list[int]) -> dict[str, Any]:
+    text_model = model.model.language_model
+    head = DraftHead(text_model).float().eval()
+    head.load_state_dict({name: tensors[f"mtp.{name}"] for name in head.state_dict()})
+    hidden = text_model(torch.tensor([tokens[:-1]]), use_cache=False).last_hidden_state[0]
+    output = head(text_model, hidden, tokens[1:])
+    logits = model.lm_head(output)
+    best = logits.log_softmax(-1).max(-1)
+    drafts = best.indices.tolist()
+    next_output = head(text_model, torch.cat([hidden, output[-1:]]), [*tokens[1:], drafts[-1]])
+    return {
+        "tokens": tokens,
+        "drafts": drafts,
+        "draft_logprobs": rounded(best.values),
+        "last_logits": rounded(logits[-1]),
+        "next_logits": rounded(model.lm_head(next_output[-1])),
+    }
+
+
+@torch.no_grad()
+def write_fixture(name: str, folder: Path) -> None:
+    fixture = MODELS[name]
+    torch.manual_seed(zlib.crc32(name.encode()))
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    write_configs(fixture, folder)
+    write_processor(fixture, folder)
+    tensors = write_weights(fixture, folder)
+
+    exact, bf16 = load_vision_model(folder, torch.float32), load_vision_model(folder, torch.bfloat16)
+    processor = load_processor(folder)
+    # Text comes first, since a model remembers how far the last picture shifted its positions.
+    cases = expected_cases(exact, bf16, (5, 70, 300))
+    expected = {
+        "cases": cases,
+        "picture_cases": [picture_case(exact, processor, conversation) for conversation in CONVERSATIONS],
+        "encoder_cases": [encoder_case(exact, processor, "tall.png")],
+    }
+    if fixture.is_hybrid:
+        sequences = [case["tokens"] + case["greedy"][:1] for case in cases[:2]]
+        expected["draft_cases"] = [draft_case(exact, tensors, tokens) for tokens in sequences]
+    write_json_lines(folder / "expected.json", expected)
+
+
+if __name__ == "__main__":
+    write_chosen(MODELS, write_fixture, FIXTURES / "vision", __doc__)
