@@ -3,9 +3,11 @@ moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohm
 moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 simdjson::simdjson)
 moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson Boost::headers)
 moraine_layer(platform checkpoint)
-moraine_layer(graph checkpoint platform)
-moraine_layer(device/cpu graph)
-moraine_layer(layers graph)
+moraine_layer(comm platform)
+moraine_layer(moe comm)
+moraine_layer(graph checkpoint comm)
+moraine_layer(device/cpu graph moe)
+moraine_layer(layers graph moe)
 moraine_layer(models layers)
 moraine_layer(engine models device_cpu)
 moraine_layer(quantize engine text)
@@ -17,6 +19,8 @@ set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAI
 # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
 set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
   PROPERTIES COMPILE_OPTIONS -O3)
+
+set_source_files_properties(comm/tree_sum.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 # Each compiles the kernels anew, for its own instruction set.
 file(GLOB instruction_sets device/cpu/isa/*.cc)

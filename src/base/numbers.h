@@ -23,8 +23,16 @@ struct Range {
   int end = 0;
 
   constexpr int size() const { return end - begin; }
+  constexpr bool contains(int index) const { return index >= begin && index < end; }
+  constexpr Range operator+(int offset) const { return {begin + offset, end + offset}; }
+  constexpr Range operator*(int factor) const { return {begin * factor, end * factor}; }
   bool operator==(const Range&) const = default;
 };
+
+// Its size is zero or less if they have nothing in common.
+constexpr Range overlap(Range a, Range b) {
+  return {a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
+}
 
 // Part `index` of `whole` cut into `count` parts whose sizes differ by one at most.
 constexpr Range share(Range whole, int index, int count) {

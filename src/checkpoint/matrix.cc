@@ -57,7 +57,7 @@ MatrixRows read_across(const std::vector<Matrix>& parts, Range rows) {
   MatrixRows all;
   int part_begin = 0;
   for (const Matrix& part : parts) {
-    const Range own{std::max(rows.begin - part_begin, 0), std::min(rows.end - part_begin, part.outputs)};
+    const Range own = overlap(rows + -part_begin, {0, part.outputs});
     if (own.size() == rows.size()) return part.read(own);
     if (own.size() > 0) {
       const MatrixRows piece = part.read(own);
@@ -74,6 +74,15 @@ MatrixRows read_across(const std::vector<Matrix>& parts, Range rows) {
 }
 
 }  // namespace
+
+Vector slice(Vector vector, Range entries) {
+  vector.size = entries.size();
+  vector.read = [read = std::move(vector.read), entries] {
+    const std::vector<float> all = read();
+    return std::vector(all.begin() + entries.begin, all.begin() + entries.end);
+  };
+  return vector;
+}
 
 int element_bytes(Element element) { return dtype_bytes(stored_as(element)); }
 
@@ -108,6 +117,18 @@ Matrix slice_outputs(Matrix matrix, Range rows) {
   matrix.read = [read = std::move(matrix.read), first = rows.begin](Range own) {
     return read({first + own.begin, first + own.end});
   };
+  return matrix;
+}
+
+Matrix select_outputs(Matrix matrix, const std::vector<Range>& ranges) {
+  int outputs = 0;
+  for (const Range range : ranges) outputs += range.size();
+  if (outputs == matrix.outputs) return matrix;
+  std::vector<Matrix> slices;
+  slices.reserve(ranges.size());
+  for (const Range range : ranges) slices.push_back(slice_outputs(matrix, range));
+  matrix.outputs = outputs;
+  matrix.read = [slices = std::move(slices)](Range rows) { return read_across(slices, rows); };
   return matrix;
 }
 

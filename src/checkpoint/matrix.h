@@ -78,6 +78,8 @@ struct Matrix {
   std::optional<Vector> input_multipliers;
 };
 
+Vector slice(Vector vector, Range entries);
+
 // Bytes that one value takes in MatrixRows::values.
 int element_bytes(Element element);
 
@@ -89,6 +91,9 @@ Matrix concatenate(std::vector<Matrix> parts);
 
 // The matrix of outputs `rows` alone.
 Matrix slice_outputs(Matrix matrix, Range rows);
+
+// The matrix of the outputs in `ranges`, which ascend.
+Matrix select_outputs(Matrix matrix, const std::vector<Range>& ranges);
 
 // The weights as floats, [rows, inputs], with offsets and scales applied.
 std::vector<float> dequantize(const MatrixRows& rows, const MatrixFormat& format, int inputs);

@@ -154,11 +154,11 @@ int fit_length(const Model& model, const EngineOptions& options, int cache_token
 
 }  // namespace
 
-Model open_model(const Checkpoint& checkpoint, const EngineOptions& options) {
+Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const Recipe recipe = recipe_for(options);
   const std::unique_ptr<Weights> weights =
       options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
-  Model model = build_model(checkpoint.config, *weights, recipe);
+  Model model = build_model(checkpoint.config, *weights, recipe, {.shard = {options.layout, rank}});
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
   const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
   if (names_stored_format(options) && model.problems.empty() &&
@@ -171,8 +171,8 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options) {
   return model;
 }
 
-Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options) {
-  Model model = open_model(checkpoint, options);
+Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
+  Model model = open_model(checkpoint, options, rank);
   model.require_no_problems(checkpoint.name);
   quantize_inputs(model.graph);
   drop_unwanted_rows(model.graph);

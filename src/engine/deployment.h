@@ -11,11 +11,12 @@
 // What the engine's options come to for one model on one machine.
 namespace moraine {
 
-// The model with the weights and the recipe that the options ask for. Its problems are not thrown.
-Model open_model(const Checkpoint& checkpoint, const EngineOptions& options);
+// A rank's shard of the model, with the weights and the recipe that the options ask for. Its problems are not
+// thrown.
+Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
 
 // The same, ready for a device, or an Error with its problems.
-Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options);
+Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
 
 int thread_count(const EngineOptions& options);
 

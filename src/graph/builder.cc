@@ -1,5 +1,8 @@
 #include "graph/builder.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/error.h"
 
 namespace moraine {
@@ -36,8 +39,8 @@ CacheId GraphBuilder::add_cache(CacheSpec cache) {
 
 Value GraphBuilder::input(int width) { return append(op::Input{}, {}, {.width = width}); }
 
-Value GraphBuilder::embed(MatrixId table) {
-  return append(op::Embed{table}, {}, {.width = graph_.matrices.at(table).inputs});
+Value GraphBuilder::embed(MatrixId table, int first_token) {
+  return append(op::Embed{table, first_token}, {}, {.width = graph_.matrices.at(table).inputs});
 }
 
 Value GraphBuilder::scale(Value x, float factor) {
@@ -70,7 +73,7 @@ Value GraphBuilder::linear(Value x, MatrixId matrix) {
 
 Value GraphBuilder::concat(std::vector<Value> parts) {
   if (parts.size() == 1) return parts[0];
-  ValueType whole{.copies = graph_.type(parts.at(0)).copies};
+  ValueType whole{.copies = graph_.type(parts.at(0)).copies, .rows = graph_.type(parts[0]).rows};
   for (const Value part : parts) {
     expect(op::Concat::kName, "a part's rows a token", typed(op::Concat::kName, part).copies, whole.copies);
     whole.width += width(part);
@@ -115,15 +118,15 @@ Value GraphBuilder::route(Value logits, op::Route op) {
   return append(op, {logits}, {.kind = Kind::routes, .width = num_experts, .copies = op.top_k});
 }
 
-Value GraphBuilder::dispatch(Value routes) {
+Value GraphBuilder::dispatch(Value routes, op::Dispatch op) {
   ValueType type = typed(op::Dispatch::kName, routes, Kind::routes);
   type.kind = Kind::groups;
-  return append(op::Dispatch{}, {routes}, type);
+  return append(op, {routes}, type);
 }
 
 Value GraphBuilder::grouped_linear(Value x, Value groups, std::vector<MatrixId> matrices) {
   constexpr const char* kOp = op::GroupedLinear::kName;
-  const ValueType input = typed(kOp, x);
+  const ValueType input = graph_.type(x).kind == Kind::codes ? graph_.type(x) : typed(kOp, x);
   const ValueType routing = typed(kOp, groups, Kind::groups);
   expect(kOp, "the number of matrices", static_cast<int>(matrices.size()), routing.width);
   if (input.copies != 1) expect(kOp, "the number of rows a token", input.copies, routing.copies);
@@ -135,14 +138,46 @@ Value GraphBuilder::grouped_linear(Value x, Value groups, std::vector<MatrixId> 
     if (expert.input_multipliers) throw Error("{}: {} has input multipliers", kOp, expert.name);
   }
   return append(op::GroupedLinear{std::move(matrices)}, {x, groups},
-                {.width = outputs, .copies = routing.copies});
+                {.width = outputs, .copies = routing.copies, .rows = routing.rows});
 }
 
 Value GraphBuilder::combine(Value copies, Value routes) {
   const ValueType type = typed(op::Combine::kName, copies);
   expect(op::Combine::kName, "the number of rows a token", type.copies,
          typed(op::Combine::kName, routes, Kind::routes).copies);
-  return append(op::Combine{}, {copies, routes}, {.width = type.width});
+  return append(op::Combine{}, {copies, routes}, {.width = type.width, .rows = type.rows});
+}
+
+Value GraphBuilder::gather_columns(Value own_columns, op::GatherColumns op) {
+  ValueType type = typed(op::GatherColumns::kName, own_columns);
+  type.width = std::accumulate(op.widths.begin(), op.widths.end(), 0);
+  return append(std::move(op), {own_columns}, type);
+}
+
+Value GraphBuilder::gather_embeddings(Value own_rows, op::GatherEmbeddings op) {
+  return append(std::move(op), {own_rows}, typed(op::GatherEmbeddings::kName, own_rows));
+}
+
+Value GraphBuilder::round_rows(Value x, InputQuantization rounding) {
+  return append(op::RoundRows{rounding}, {x},
+                {.kind = Kind::codes, .width = typed(op::RoundRows::kName, x).width});
+}
+
+GraphBuilder::Received GraphBuilder::send_to_experts(Value x, Value routes, Range own_experts) {
+  const int top_k = typed(op::SendToExperts::kName, routes, Kind::routes).copies;
+  const Value rows = append(op::SendToExperts{.own_experts = own_experts}, {x, routes},
+                            {.kind = graph_.type(x).kind, .width = width(x), .rows = Rows::received});
+  const Value own_routes = graph_.add_value({.kind = Kind::routes,
+                                             .width = own_experts.size(),
+                                             .copies = std::min(top_k, own_experts.size()),
+                                             .rows = Rows::received});
+  graph_.nodes.back().outputs.push_back(own_routes);
+  return {rows, own_routes};
+}
+
+Value GraphBuilder::collect_from_experts(Value sums) {
+  return append(op::CollectFromExperts{}, {sums},
+                {.width = typed(op::CollectFromExperts::kName, sums).width});
 }
 
 Graph GraphBuilder::finish(std::vector<Value> results) && {

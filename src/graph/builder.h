@@ -15,13 +15,18 @@ class GraphBuilder {
     Value sum;
   };
 
+  struct Received {
+    Value rows;
+    Value routes;
+  };
+
   MatrixId add_matrix(Matrix matrix);
   CacheId add_cache(CacheSpec cache);
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }
 
   Value input(int width);
-  Value embed(MatrixId table);
+  Value embed(MatrixId table, int first_token = 0);
   Value scale(Value x, float factor);
   Value norm(Value x, Norm norm);
   NormedSum add_norm(Value x, Value update, Norm norm);
@@ -34,9 +39,15 @@ class GraphBuilder {
   Value attention(Value queries, op::Attention op);
 
   Value route(Value logits, op::Route op);
-  Value dispatch(Value routes);
+  Value dispatch(Value routes, op::Dispatch op = {});
   Value grouped_linear(Value x, Value groups, std::vector<MatrixId> matrices);
   Value combine(Value copies, Value routes);
+
+  Value gather_columns(Value own_columns, op::GatherColumns op);
+  Value gather_embeddings(Value own_rows, op::GatherEmbeddings op);
+  Value round_rows(Value x, InputQuantization rounding);
+  Received send_to_experts(Value x, Value routes, Range own_experts);
+  Value collect_from_experts(Value sums);
 
   Graph finish(std::vector<Value> results) &&;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -7,7 +8,9 @@
 #include <string>
 
 #include "base/token.h"
+#include "comm/traffic.h"
 #include "graph/graph.h"
+#include "platform/dispatch_method.h"
 
 namespace moraine {
 
@@ -26,8 +29,21 @@ struct Step {
   std::span<const int> output_rows;  // the tokens that Rows::outputs stands for
   std::span<const float> input;      // [tokens, width], for op::Input
 
+  DispatchMethod dispatch_method = DispatchMethod::allgather;  // the same on all ranks
+
+  // A device sets this as it goes: for each received row, how many of its copies are in use.
+  std::span<const int> received_copies;
+
   int num_rows(Rows rows) const {
+    if (rows == Rows::received) return static_cast<int>(received_copies.size());
     return static_cast<int>(rows == Rows::tokens ? tokens.size() : output_rows.size());
+  }
+
+  // The rows of a value that are in use for one token.
+  Range copies_of(int token, const ValueType& type) const {
+    const int count =
+        type.rows == Rows::received ? std::min(type.copies, received_copies[token]) : type.copies;
+    return Range{0, count} + token * type.copies;
   }
 };
 
@@ -38,6 +54,20 @@ struct Capacity {
   int num_blocks = 0;
   int block_size = 0;
   Element cache_element = Element::f32;
+  int num_groups = 1;  // that send tokens to this rank's experts
+  int mc2_tokens = 0;  // of a group, in a step that MC2 dispatches
+
+  int num_rows(Rows rows) const {
+    if (rows == Rows::received) return num_groups * num_tokens;
+    return rows == Rows::tokens ? num_tokens : num_outputs;
+  }
+};
+
+// How many tokens each of a rank's experts has been given in one layer.
+struct ExpertLoad {
+  int layer = 0;
+  int first_expert = 0;
+  std::vector<int64_t> num_tokens;
 };
 
 // Floats on the host, valid until the program's next run.
@@ -70,6 +100,10 @@ class Program {
 
   // A plan that replays as a whole and allocates nothing. It gives the bits of the eager one.
   virtual std::unique_ptr<Plan> capture(int num_tokens) = 0;
+
+  // Totals since it was loaded.
+  virtual std::span<const ExpertLoad> expert_loads() const { return {}; }
+  virtual Traffic dispatch_traffic() const { return {}; }
 
   // Totals by op, on a device that was asked to keep them.
   virtual std::map<std::string, double> op_seconds() const { return {}; }

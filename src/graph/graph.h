@@ -12,11 +12,11 @@ namespace moraine {
 // An activation: an index into Graph::values.
 enum class Value : int {};
 
-// Which tokens of a step a value has rows for.
-enum class Rows { tokens, outputs };
+// Which tokens of a step a value has rows for. Those received are the ones that came to this rank's experts.
+enum class Rows { tokens, outputs, received };
 
 struct ValueType {
-  enum class Kind { floats, quantized, routes, groups };
+  enum class Kind { floats, codes, quantized, routes, groups };
 
   Kind kind = Kind::floats;
   int width = 0;   // of routes and groups: the number of experts
@@ -46,7 +46,8 @@ struct CacheSpec {
   int width() const { return num_heads * head_dim; }
 };
 
-// A model as ops in the order they run. It holds no weights, only the means to read them.
+// A model, or one rank's shard of it, as ops in the order they run. It holds no weights, only the means to
+// read them.
 struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueType> values;

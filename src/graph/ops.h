@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/matrix.h"
+#include "graph/exchange_ops.h"
 
 // The op set. Each comment gives inputs -> outputs; reference.cc gives the arithmetic.
 namespace moraine {
@@ -26,10 +27,11 @@ struct Input {
   static constexpr const char* kName = "input";
 };
 
-// -> the table's row for each token
+// -> the table's row for each token. A token that another rank's table holds gets zeros.
 struct Embed {
   static constexpr const char* kName = "embed";
   MatrixId table = 0;
+  int first_token = 0;
 };
 
 // x -> x * factor
@@ -44,7 +46,14 @@ struct AddNorm {
   Norm norm;
 };
 
-// x -> x as the int8 inputs of a matrix, or: x, routes -> a copy of x for the matrix of each chosen expert
+// x -> codes: the int8 values and the scale of x, in a form that is the same on every device
+struct RoundRows {
+  static constexpr const char* kName = "round_rows";
+  InputQuantization rounding;
+};
+
+// x -> x as the int8 inputs of a matrix, or: x, routes -> a copy of x for the matrix of each chosen expert.
+// x may be codes that are rounded as the matrices want.
 struct Quantize {
   static constexpr const char* kName = "quantize";
   std::vector<MatrixId> matrices;
@@ -101,6 +110,10 @@ struct Route {
 // routes -> groups: for each expert, the copies of tokens that go to it
 struct Dispatch {
   static constexpr const char* kName = "dispatch";
+
+  // What the load is counted under.
+  int layer = 0;
+  int first_expert = 0;
 };
 
 // x, groups -> for each copy, the product with its expert's matrix. x has a row for each token or each copy.
@@ -123,7 +136,12 @@ struct SelectOutputs {
 
 using Op = std::variant<op::Input, op::Embed, op::Scale, op::AddNorm, op::Quantize, op::Linear, op::Concat,
                         op::SiluMul, op::RopeAngles, op::RopeCache, op::Attention, op::Route, op::Dispatch,
-                        op::GroupedLinear, op::Combine, op::SelectOutputs>;
+                        op::GroupedLinear, op::Combine, op::SelectOutputs, op::RoundRows, op::GatherColumns,
+                        op::GatherEmbeddings, op::SendToExperts, op::CollectFromExperts>;
+
+inline bool is_exchange(const Op& op) {
+  return std::visit([]<typename Held>(const Held&) { return std::is_base_of_v<op::Exchange, Held>; }, op);
+}
 
 inline const char* name_of(const Op& op) {
   return std::visit([](const auto& held) { return held.kName; }, op);

@@ -41,14 +41,17 @@ void drop_unwanted_rows(Graph& graph) {
 
   const auto select = [&graph](Value& value) {
     ValueType type = graph.type(value);
-    if (type.rows == Rows::outputs) return;
+    if (type.rows != Rows::tokens) return;
     type.rows = Rows::outputs;
     const Value every_row = std::exchange(value, graph.add_value(type));
     graph.nodes.push_back({op::SelectOutputs{}, {every_row}, {value}});
   };
   for (Node& node : tail) {
     std::ranges::for_each(node.inputs, select);
-    for (const Value output : node.outputs) graph.values[static_cast<int>(output)].rows = Rows::outputs;
+    for (const Value output : node.outputs) {
+      Rows& rows = graph.values[static_cast<int>(output)].rows;
+      if (rows == Rows::tokens) rows = Rows::outputs;
+    }
     graph.nodes.push_back(std::move(node));
   }
   std::ranges::for_each(graph.results, select);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <stdexcept>
 
 #include "base/floats.h"
 #include "checkpoint/rotation.h"
@@ -10,7 +11,8 @@
 namespace moraine {
 namespace {
 
-// A quantized row holds its integers, then its scale. A row of routes or groups holds expert and weight.
+// A quantized row, or one of codes, holds its integers, then its scale. A row of routes or groups holds
+// expert and weight.
 using Row = std::vector<float>;
 using Tensor = std::vector<Row>;
 
@@ -26,12 +28,7 @@ Row normed(Row x, const Norm& norm) {
 
 float round_to_int8(float x) { return std::clamp(std::nearbyint(x), -128.0F, 127.0F); }
 
-Row quantized(Row x, const Matrix& matrix) {
-  const InputQuantization& input = matrix.format.input;
-  if (input.kind == InputQuantization::Kind::none) return x;  // a float expert among integer ones
-  if (matrix.input_multipliers) {
-    std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
-  }
+Row rounded(Row x, const InputQuantization& input) {
   if (input.rotate) rotate_blocks(x);
   float row_scale = 1;
   if (input.kind == InputQuantization::Kind::fixed) {
@@ -42,6 +39,15 @@ Row quantized(Row x, const Matrix& matrix) {
   }
   x.push_back(row_scale);
   return x;
+}
+
+Row quantized(Row x, const Matrix& matrix) {
+  const InputQuantization& input = matrix.format.input;
+  if (input.kind == InputQuantization::Kind::none) return x;  // a float expert among integer ones
+  if (matrix.input_multipliers) {
+    std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
+  }
+  return rounded(std::move(x), input);
 }
 
 Row product(const Row& x, const Matrix& matrix) {
@@ -149,7 +155,8 @@ class Interpreter final : public Plan {
 
   Row compute(const op::Embed& op, int row) const {
     const Matrix& table = graph_.matrices[op.table];
-    const Token token = step_->tokens[row];
+    const Token token = step_->tokens[row] - op.first_token;
+    if (token < 0 || token >= table.outputs) return Row(table.inputs);
     Row embedding = dequantize(table.read({token, token + 1}), table.format, table.inputs);
     if (table.format.input.rotate) rotate_blocks(embedding);
     return embedding;
@@ -170,7 +177,10 @@ class Interpreter final : public Plan {
     return normed(x, op.norm);
   }
 
+  Row compute(const op::RoundRows& op, int row) const { return rounded(input(0)[row], op.rounding); }
+
   Row compute(const op::Quantize& op, int row) const {
+    if (graph_.type(node_->inputs[0]).kind == ValueType::Kind::codes) return source(row);
     const MatrixId matrix = op.matrices[node_->inputs.size() == 2 ? expert(row) : 0];
     return quantized(source(row), graph_.matrices[matrix]);
   }
@@ -284,6 +294,10 @@ class Interpreter final : public Plan {
   }
 
   Row compute(const op::SelectOutputs& /*op*/, int row) const { return input(0)[step_->output_rows[row]]; }
+
+  static Row compute(const op::Exchange& /*op*/, int /*row*/) {
+    throw std::logic_error("the reference device is a single rank");
+  }
 
   const Graph& graph_;
   Capacity capacity_;

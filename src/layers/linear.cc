@@ -1,17 +1,23 @@
 #include "layers/linear.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace moraine {
 
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections) {
   std::vector<Matrix> parts;
-  for (const auto& [name, outputs, has_bias] : projections) {
+  std::vector<Range> kept;
+  int first = 0;
+  for (const auto& [name, outputs, has_bias, own] : projections) {
     parts.push_back(scope.weights.matrix(scope.name(name), {outputs, scope.graph.width(x), has_bias}));
+    kept.push_back(own.value_or(Range{0, outputs}) + first);
+    first += outputs;
   }
-  return linear(scope.graph, x, add_matrices(scope, std::move(parts), role));
+  std::vector<MatrixId> matrices;
+  for (Matrix& matrix : keep_outputs(scope.recipe(std::move(parts), role), kept)) {
+    matrices.push_back(scope.graph.add_matrix(std::move(matrix)));
+  }
+  return linear(scope.graph, x, matrices);
 }
 
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices) {
@@ -21,31 +27,41 @@ Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices
   return graph.concat(outputs);
 }
 
-std::vector<MatrixId> add_matrices(const Scope& scope, std::vector<Matrix> parts, MatrixRole role) {
-  std::vector<MatrixId> ids;
-  for (Matrix& matrix : scope.recipe(std::move(parts), role)) {
-    ids.push_back(scope.graph.add_matrix(std::move(matrix)));
-  }
-  return ids;
+Value shared_linear(const Scope& scope, Value x, MatrixRole role, Projection projection) {
+  const Split outputs = scope.shard.split(projection.outputs, "channels in a layer");
+  projection.own = scope.shard.own(outputs);
+  return gather(scope, linear(scope, x, role, {projection}), outputs);
 }
 
-Value expert_linear(const Scope& scope, Value x, Value groups, MatrixRole role,
-                    std::vector<std::vector<Matrix>> parts_by_expert) {
-  for (std::vector<Matrix>& parts : parts_by_expert) {
-    parts = scope.recipe(std::move(parts), role);
-    const std::vector<Matrix>& first = parts_by_expert.front();
-    if (std::ranges::equal(parts, first, {}, &Matrix::outputs, &Matrix::outputs)) continue;
-    scope.weights.report(fmt::format(
-        "{} and {} differ in whether their gate and up projections share a scheme; export the model again",
-        parts[0].name, first[0].name));
-    parts = first;
+Value gather(const Scope& scope, Value own_columns, const Split& split, bool to_leader_only) {
+  if (scope.shard.is_whole()) return own_columns;
+  op::GatherColumns op{.to_leader_only = to_leader_only};
+  for (const Range columns : split) op.widths.push_back(columns.size());
+  return scope.graph.gather_columns(own_columns, std::move(op));
+}
+
+std::vector<Matrix> keep_outputs(std::vector<Matrix> pieces, const std::vector<Range>& kept) {
+  std::vector<Matrix> own;
+  int first = 0;
+  for (Matrix& matrix : pieces) {
+    std::vector<Range> rows;
+    for (const Range range : kept) {
+      const Range common = overlap(range + -first, {0, matrix.outputs});
+      if (common.size() > 0) rows.push_back(common);
+    }
+    first += matrix.outputs;
+    if (!rows.empty()) own.push_back(select_outputs(std::move(matrix), rows));
   }
+  return own;
+}
+
+Value expert_linear(const Scope& scope, Value x, Value groups, std::vector<std::vector<Matrix>> experts) {
   std::vector<Value> outputs;
-  for (size_t piece = 0; piece < parts_by_expert.front().size(); ++piece) {
+  for (size_t piece = 0; piece < experts.front().size(); ++piece) {
     std::vector<MatrixId> matrices;
-    matrices.reserve(parts_by_expert.size());
-    for (std::vector<Matrix>& parts : parts_by_expert) {
-      matrices.push_back(scope.graph.add_matrix(std::move(parts[piece])));
+    matrices.reserve(experts.size());
+    for (std::vector<Matrix>& pieces : experts) {
+      matrices.push_back(scope.graph.add_matrix(std::move(pieces[piece])));
     }
     outputs.push_back(scope.graph.grouped_linear(x, groups, std::move(matrices)));
   }

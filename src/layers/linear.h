@@ -1,31 +1,39 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "layers/scope.h"
 
-// Whatever a layer is stored as or quantised to, it is settled here.
+// Whatever a layer is stored as, quantised to or split into, it is settled here.
 namespace moraine {
 
 struct Projection {
   std::string_view name;
   int outputs;
   bool has_bias = false;
+  std::optional<Range> own;  // the outputs that this rank computes, if not all
 };
 
-// The outputs of the projections side by side: one product, unless their formats differ.
+// The own outputs of the projections side by side: one product, unless their formats differ.
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections);
 
 // The same for matrices that are in the graph already.
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices);
 
-// Puts stored matrices that read one input through the recipe, and into the graph.
-std::vector<MatrixId> add_matrices(const Scope& scope, std::vector<Matrix> parts, MatrixRole role);
+// All the outputs of a projection, of which each rank computes a share.
+Value shared_linear(const Scope& scope, Value x, MatrixRole role, Projection projection);
+
+// Whole rows, from each rank's columns.
+Value gather(const Scope& scope, Value own_columns, const Split& split, bool to_leader_only = false);
+
+// The outputs in `kept`, which count through all the pieces. Layers are cut after the recipe has seen them
+// whole, so that a rank's weights are those of a lone rank.
+std::vector<Matrix> keep_outputs(std::vector<Matrix> pieces, const std::vector<Range>& kept);
 
 // As linear(), with the parts of each copy's own expert.
-Value expert_linear(const Scope& scope, Value x, Value groups, MatrixRole role,
-                    std::vector<std::vector<Matrix>> parts_by_expert);
+Value expert_linear(const Scope& scope, Value x, Value groups, std::vector<std::vector<Matrix>> experts);
 
 }  // namespace moraine

@@ -2,17 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "layers/experts.h"
 #include "layers/linear.h"
 
 namespace moraine {
 namespace {
 
 constexpr int kMaxExperts = 4096;
-
-struct Experts {
-  std::vector<std::vector<Matrix>> gate_up;
-  std::vector<std::vector<Matrix>> down;
-};
 
 // Of an expert that is stored by itself.
 struct ExpertNames {
@@ -85,16 +81,9 @@ MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key)
 }
 
 Value moe(const Scope& scope, Value x, const MoeSpec& spec) {
-  GraphBuilder& graph = scope.graph;
   const Value scores = linear(scope, x, MatrixRole::router, {{spec.router, spec.num_experts}});
-  const Value routes = graph.route(scores, {.top_k = spec.top_k, .renormalize = spec.renormalize});
-  const Value groups = graph.dispatch(routes);
-
-  Experts experts = read_experts(scope, spec, graph.width(x));
-  const Value gate_up = expert_linear(scope, x, groups, MatrixRole::expert_input, std::move(experts.gate_up));
-  const Value outputs = expert_linear(scope, graph.silu_mul(gate_up), groups, MatrixRole::expert_output,
-                                      std::move(experts.down));
-  return graph.combine(outputs, routes);
+  const Value routes = scope.graph.route(scores, {.top_k = spec.top_k, .renormalize = spec.renormalize});
+  return routed_experts(scope, x, routes, read_experts(scope, spec, scope.graph.width(x)));
 }
 
 }  // namespace moraine

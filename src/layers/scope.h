@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "checkpoint/recipes/recipe.h"
 #include "checkpoint/weights.h"
 #include "graph/builder.h"
+#include "layers/shard.h"
 
 namespace moraine {
 
@@ -15,15 +17,21 @@ struct Scope {
   GraphBuilder& graph;
   Weights& weights;
   const Recipe& recipe;
+  Shard shard;
   std::string prefix;
+  std::optional<int> layer;  // the first number on the way here
 
   std::string name(std::string_view leaf) const {
     return prefix + (prefix.empty() ? "" : ".") + std::string(leaf);
   }
   bool contains(std::string_view leaf) const { return weights.contains(name(leaf)); }
 
-  Scope operator/(std::string_view child) const { return {graph, weights, recipe, name(child)}; }
-  Scope operator/(int index) const { return *this / std::to_string(index); }
+  Scope operator/(std::string_view child) const {
+    return {graph, weights, recipe, shard, name(child), layer};
+  }
+  Scope operator/(int index) const {
+    return {graph, weights, recipe, shard, name(std::to_string(index)), layer.value_or(index)};
+  }
 };
 
 }  // namespace moraine

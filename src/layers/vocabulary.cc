@@ -28,7 +28,8 @@ bool serves_as_table(const Matrix& head) {
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Scope& root, const Config& config) : graph_(root.graph) {
+Vocabulary::Vocabulary(const Scope& root, const Config& config)
+    : root_(root), tokens_(root.shard.split(config.size("vocab_size"), "tokens")) {
   const MatrixShape shape{.outputs = config.size("vocab_size"), .inputs = config.size("hidden_size")};
   bool is_tied = config.get("tie_word_embeddings", false);
   const bool has_head = root.contains("lm_head.weight");
@@ -40,11 +41,27 @@ Vocabulary::Vocabulary(const Scope& root, const Config& config) : graph_(root.gr
     head = root.weights.matrix(root.name("lm_head"), shape);
     is_tied = is_tied && is_copy(head, table);
   }
-  head_ = add_matrices(root, {is_tied ? table : head}, MatrixRole::head);
-  const bool is_shared = is_tied && head_.size() == 1 && serves_as_table(graph_.matrix(head_[0]));
-  table_ = is_shared ? head_[0] : add_matrices(root, {table}, MatrixRole::embedding).front();
+  const Range own = root.shard.own(tokens_);
+  // Judged on the whole head, so that all ranks look tokens up in the same form.
+  const std::vector<Matrix> whole_head = root.recipe({is_tied ? table : head}, MatrixRole::head);
+  const bool is_shared = is_tied && whole_head.size() == 1 && serves_as_table(whole_head[0]);
+  for (Matrix& piece : keep_outputs(whole_head, {own}))
+    head_.push_back(root.graph.add_matrix(std::move(piece)));
+  table_ = is_shared
+               ? head_[0]
+               : root.graph.add_matrix(keep_outputs(root.recipe({table}, MatrixRole::embedding), {own})[0]);
 }
 
-Value Vocabulary::logits(Value hidden) { return linear(graph_, hidden, head_); }
+Value Vocabulary::embed() {
+  const Value own_rows = root_.graph.embed(table_, root_.shard.own(tokens_).begin);
+  if (root_.shard.is_whole()) return own_rows;
+  op::GatherEmbeddings op;
+  for (const Range tokens : tokens_) op.token_ends.push_back(tokens.end);
+  return root_.graph.gather_embeddings(own_rows, std::move(op));
+}
+
+Value Vocabulary::logits(Value hidden) {
+  return gather(root_, linear(root_.graph, hidden, head_), tokens_, /*to_leader_only=*/true);
+}
 
 }  // namespace moraine

@@ -12,11 +12,14 @@ class Vocabulary {
  public:
   Vocabulary(const Scope& root, const Config& config);
 
-  Value embed() { return graph_.embed(table_); }
+  Value embed();
+
+  // Only the first rank of a group gets them.
   Value logits(Value hidden);
 
  private:
-  GraphBuilder& graph_;
+  Scope root_;
+  Split tokens_;
   MatrixId table_;
   std::vector<MatrixId> head_;
 };

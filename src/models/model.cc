@@ -68,7 +68,7 @@ void skip_prediction_layers(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Model build_model(const Config& config, Weights& weights, const Recipe& recipe) {
+Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const ModelOptions& options) {
   const Family& family = family_of(config);
   check_common_settings(config);
   std::map<std::string, int64_t> stored_sizes;  // by name, since a tied matrix may run in two forms
@@ -77,7 +77,8 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe) 
     return recipe(std::move(parts), role);
   };
   GraphBuilder graph;
-  const Value logits = family.build({.graph = graph, .weights = weights, .recipe = counting}, config);
+  const Value logits =
+      family.build({.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard}, config);
   skip_prediction_layers(config, weights);
 
   int64_t num_parameters = 0;

@@ -8,6 +8,7 @@
 #include "checkpoint/recipes/recipe.h"
 #include "checkpoint/weights.h"
 #include "graph/graph.h"
+#include "layers/shard.h"
 
 namespace moraine {
 
@@ -25,7 +26,13 @@ struct Model {
   void require_no_problems(const std::string& name) const;
 };
 
-// Reads no weight but a few rows. Throws an Error for a config that describes no model that we know.
-Model build_model(const Config& config, Weights& weights, const Recipe& recipe = as_stored);
+struct ModelOptions {
+  Shard shard;
+};
+
+// Reads no weight but a few rows. Throws an Error for a config that describes no model that we know, and for
+// a layout that the model cannot be cut into.
+Model build_model(const Config& config, Weights& weights, const Recipe& recipe = as_stored,
+                  const ModelOptions& options = {});
 
 }  // namespace moraine

@@ -11,6 +11,7 @@ int64_t padded(int64_t bytes) { return (ceil_div(bytes, kLineBytes) | 1) * kLine
 int64_t row_bytes(const Node& producer, const ValueType& type, const WeightStore& weights) {
   switch (type.kind) {
     case ValueType::Kind::floats: return padded(int64_t{type.width} * 4);
+    case ValueType::Kind::codes: return padded(CodeRow::bytes(type.width));
     case ValueType::Kind::routes: return sizeof(Choice);
     // One token's worth of rows has room for the starts.
     case ValueType::Kind::groups: return int64_t{4} * (1 + ceil_div(type.width + 1, type.copies));
@@ -74,21 +75,21 @@ int ArenaLayout::take_slot(std::vector<int>& free_slots, const Slot& wanted) {
   return slot;
 }
 
-int64_t ArenaLayout::bytes(const Slot& slot, int num_tokens, int num_outputs) {
-  return round_up(slot.bytes_per_token * (slot.rows == Rows::tokens ? num_tokens : num_outputs), kLineBytes);
+int64_t ArenaLayout::bytes(const Slot& slot, const Capacity& capacity) {
+  return round_up(slot.bytes_per_token * capacity.num_rows(slot.rows), kLineBytes);
 }
 
-int64_t ArenaLayout::bytes(int num_tokens, int num_outputs) const {
+int64_t ArenaLayout::bytes(const Capacity& capacity) const {
   int64_t total = 0;
-  for (const Slot& slot : slots_) total += bytes(slot, num_tokens, num_outputs);
+  for (const Slot& slot : slots_) total += bytes(slot, capacity);
   return total;
 }
 
-std::vector<Buffer> ArenaLayout::place(std::byte* arena, int num_tokens, int num_outputs) const {
+std::vector<Buffer> ArenaLayout::place(std::byte* arena, const Capacity& capacity) const {
   std::vector<std::byte*> starts;
   for (const Slot& slot : slots_) {
     starts.push_back(arena);
-    arena += bytes(slot, num_tokens, num_outputs);
+    arena += bytes(slot, capacity);
   }
   std::vector<Buffer> buffers = unplaced_;
   for (size_t value = 0; value < buffers.size(); ++value) buffers[value].data = starts[slot_of_value_[value]];

@@ -5,8 +5,10 @@
 #include <span>
 #include <vector>
 
+#include "base/strided.h"
 #include "device/cpu/weight_store.h"
 #include "graph/device.h"
+#include "moe/dispatcher.h"
 
 namespace moraine::cpu {
 
@@ -21,12 +23,16 @@ struct Buffer {
     return reinterpret_cast<T*>(data + index * row_bytes);
   }
   int64_t float_stride() const { return row_bytes / static_cast<int64_t>(sizeof(float)); }
+  Strided<float> floats() const { return {row(0), float_stride()}; }
 };
 
-// A row of routes.
-struct Choice {
-  int expert;
-  float weight;
+// A row of codes: the scale, then the values.
+struct CodeRow {
+  std::byte* data;
+
+  static int bytes(int width) { return 4 + round_up(width, 4); }
+  float& scale() const { return *reinterpret_cast<float*>(data); }
+  int8_t* values() const { return reinterpret_cast<int8_t*>(data + 4); }
 };
 
 // A value of groups: the copies that go to expert e are copies()[starts()[e]] up to starts()[e + 1].
@@ -44,10 +50,10 @@ class ArenaLayout {
   // `stages` are runs of nodes. A stage's rows are at different ops at one time, so its values all overlap.
   ArenaLayout(const Graph& graph, std::span<const Range> stages, const WeightStore& weights);
 
-  int64_t bytes(int num_tokens, int num_outputs) const;
+  int64_t bytes(const Capacity& capacity) const;
 
   // One for each value, packed tightly for a step of this size.
-  std::vector<Buffer> place(std::byte* arena, int num_tokens, int num_outputs) const;
+  std::vector<Buffer> place(std::byte* arena, const Capacity& capacity) const;
 
  private:
   struct Slot {
@@ -56,7 +62,7 @@ class ArenaLayout {
   };
 
   int take_slot(std::vector<int>& free_slots, const Slot& wanted);
-  static int64_t bytes(const Slot& slot, int num_tokens, int num_outputs);
+  static int64_t bytes(const Slot& slot, const Capacity& capacity);
 
   std::vector<Slot> slots_;
   std::vector<int> slot_of_value_;

@@ -20,7 +20,7 @@ class AttentionStage final : public Stage {
     first_tiles_.reserve(context.num_tokens + 1);
   }
 
-  int prepare(const Step& step) override {
+  int prepare(Step& step) override {
     first_tiles_.assign(1, 0);
     for (const StepSequence& sequence : step.sequences) {
       first_tiles_.push_back(first_tiles_.back() + ceil_div(sequence.rows.size(), tokens_per_tile_));

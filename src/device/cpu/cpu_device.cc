@@ -1,5 +1,6 @@
 #include "device/cpu/cpu_device.h"
 
+#include "device/cpu/exchange_stage.h"
 #include "device/cpu/stage_runner.h"
 
 namespace moraine {
@@ -15,7 +16,7 @@ StageMaker own_stage_of(const Op& op) {
   }
   if (holds_alternative<op::Attention>(op)) return make_attention_stage;
   if (holds_alternative<op::Dispatch>(op)) return make_dispatch_stage;
-  return nullptr;
+  return is_exchange(op) ? make_exchange_stage : nullptr;
 }
 
 std::vector<Range> cut_into_stages(const Graph& graph) {
@@ -45,7 +46,8 @@ class CpuPlan final : public Plan {
           std::vector<ResultRows> results)
       : runner_(runner), launch_(launch), stages_(std::move(stages)), results_(std::move(results)) {}
 
-  std::span<const ResultRows> run(const Step& step) override {
+  std::span<const ResultRows> run(const Step& given) override {
+    Step step = given;
     if (launch_ == Launch::whole) {
       runner_.run(stages_, step);
     } else {
@@ -64,7 +66,7 @@ class CpuPlan final : public Plan {
 class CpuProgram final : public Program {
  public:
   CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels, ThreadPool& pool,
-             bool profile)
+             bool profile, const Ranks* ranks)
       : graph_(graph),
         capacity_(capacity),
         kernels_(kernels),
@@ -73,20 +75,27 @@ class CpuProgram final : public Program {
         weights_(graph, kernels, pool),
         stages_(cut_into_stages(graph)),
         layout_(graph, stages_, weights_),
-        arena_(layout_.bytes(capacity.num_tokens, capacity.num_outputs), "the activations"),
+        arena_(layout_.bytes(capacity), "the activations"),
         runner_(pool, scratch_floats(graph)),
+        exchanges_(ranks != nullptr ? std::make_unique<Exchanges>(*ranks, graph, capacity) : nullptr),
         eager_(compile(capacity.num_tokens, Launch::stage_by_stage)) {}
 
   Plan& eager() override { return *eager_; }
   std::unique_ptr<Plan> capture(int num_tokens) override { return compile(num_tokens, Launch::whole); }
+  std::span<const ExpertLoad> expert_loads() const override { return expert_loads_; }
+  Traffic dispatch_traffic() const override {
+    return exchanges_ ? exchanges_->dispatch_traffic() : Traffic();
+  }
   std::map<std::string, double> op_seconds() const override { return op_seconds_; }
 
  private:
   std::unique_ptr<Plan> compile(int num_tokens, Launch launch) {
-    const int num_outputs = std::min(num_tokens, capacity_.num_outputs);
+    Capacity room = capacity_;
+    room.num_tokens = num_tokens;
+    room.num_outputs = std::min(num_tokens, capacity_.num_outputs);
     const StageContext context{
-        graph_,    kernels_, weights_, cache_, layout_.place(arena_.data(), num_tokens, num_outputs),
-        num_tokens};
+        graph_,     kernels_,         weights_,     cache_, layout_.place(arena_.data(), room),
+        num_tokens, exchanges_.get(), expert_loads_};
     std::vector<std::unique_ptr<Stage>> stages;
     for (const Range range : stages_) {
       const std::span nodes = std::span(graph_.nodes).subspan(range.begin, range.size());
@@ -107,6 +116,7 @@ class CpuProgram final : public Program {
   const Kernels& kernels_;
   bool profile_;
   std::map<std::string, double> op_seconds_;
+  std::vector<ExpertLoad> expert_loads_;
 
   KvCache cache_;
   WeightStore weights_;
@@ -114,6 +124,7 @@ class CpuProgram final : public Program {
   ArenaLayout layout_;
   Pages arena_;
   StageRunner runner_;
+  std::unique_ptr<Exchanges> exchanges_;
   std::unique_ptr<Plan> eager_;
 };
 
@@ -121,7 +132,7 @@ class CpuProgram final : public Program {
 }  // namespace cpu
 
 std::unique_ptr<Program> CpuDevice::load(const Graph& graph, const Capacity& capacity) {
-  return std::make_unique<cpu::CpuProgram>(graph, capacity, kernels_, pool_, profile_);
+  return std::make_unique<cpu::CpuProgram>(graph, capacity, kernels_, pool_, profile_, ranks_);
 }
 
 }  // namespace moraine

@@ -64,6 +64,10 @@ struct Kernels {
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
   void (*quantize)(const float* x, const PanelLayout& layout, std::byte* row);
 
+  // quantize() in two halves, for rows that travel in between. The first returns the row's scale.
+  float (*round_row)(const float* x, const InputQuantization& rounding, int size, int8_t* codes);
+  void (*lay_out_codes)(const float* codes, float row_scale, const PanelLayout& layout, std::byte* row);
+
   void (*add_scaled)(const float* x, const float* update, float factor, int size, float* y);
   void (*scale)(const float* x, float factor, int size, float* y);
   void (*multiply_each)(const float* x, const float* factors, int size, float* y);

@@ -18,25 +18,34 @@ constexpr int kMaxRowsPerBlock = 192;
 // A counting sort of the copies by expert. No row moves: products gather and scatter through the order.
 class DispatchStage final : public Stage {
  public:
-  DispatchStage(const Buffer& routes, const Buffer& groups) : routes_(routes), groups_{groups} {}
+  DispatchStage(const Buffer& routes, const Buffer& groups, std::span<int64_t> load)
+      : routes_(routes), groups_{groups}, load_(load) {}
 
-  int prepare(const Step& step) override {
-    const int num_copies = step.num_rows(routes_.type.rows) * routes_.type.copies;
+  int prepare(Step& step) override {
     const std::span starts(groups_.starts(), groups_.num_experts() + 1);
     std::ranges::fill(starts, 0);
-    for (int copy = 0; copy < num_copies; ++copy) ++starts[expert_of(copy)];
+    for_each_copy_backwards(step, [&](int /*copy*/, int expert) { ++starts[expert]; });
+    std::ranges::transform(load_, starts, load_.begin(), std::plus());
     std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
-    for (int copy = num_copies - 1; copy >= 0; --copy) groups_.copies()[--starts[expert_of(copy)]] = copy;
+    for_each_copy_backwards(step, [&](int copy, int expert) { groups_.copies()[--starts[expert]] = copy; });
     return 0;
   }
 
   void run(const Step& /*step*/, int /*task*/, float* /*scratch*/) const override {}
 
  private:
-  int expert_of(int copy) const { return routes_.row<Choice>(copy)->expert; }
+  template <typename Visit>
+  void for_each_copy_backwards(const Step& step, const Visit& visit) const {
+    for (int token = step.num_rows(routes_.type.rows) - 1; token >= 0; --token) {
+      const Range copies = step.copies_of(token, routes_.type);
+      for (int copy = copies.end - 1; copy >= copies.begin; --copy)
+        visit(copy, routes_.row<Choice>(copy)->expert);
+    }
+  }
 
   Buffer routes_;
   Groups groups_;
+  std::span<int64_t> load_;
 };
 
 // A linear layer, or one for each expert. A task is a block of one matrix's rows times a few panels.
@@ -54,7 +63,7 @@ class ProductStage final : public Stage {
     first_blocks_.resize(matrices_.size() + 1);
   }
 
-  int prepare(const Step& step) override {
+  int prepare(Step& step) override {
     for (int matrix = 0; matrix < std::ssize(matrices_); ++matrix) {
       first_blocks_[matrix + 1] =
           first_blocks_[matrix] + ceil_div(rows_of(matrix, step).size(), rows_per_block_);
@@ -103,7 +112,14 @@ class ProductStage final : public Stage {
 }  // namespace
 
 std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context) {
-  return std::make_unique<DispatchStage>(context[node.inputs[0]], context[node.outputs[0]]);
+  const auto& op = std::get<op::Dispatch>(node.op);
+  const Buffer& groups = context[node.outputs[0]];
+  std::vector<ExpertLoad>& loads = context.expert_loads;
+  auto load = std::ranges::find(loads, op.layer, &ExpertLoad::layer);
+  if (load == loads.end()) {
+    load = loads.insert(load, {op.layer, op.first_expert, std::vector<int64_t>(groups.type.width)});
+  }
+  return std::make_unique<DispatchStage>(context[node.inputs[0]], groups, load->num_tokens);
 }
 
 std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context) {

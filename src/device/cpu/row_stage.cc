@@ -46,8 +46,11 @@ class RowOpBinder {
   }
 
   RowOp operator()(const op::Embed& op) const {
-    return [y = y_, table = &context_.weights.matrix(op.table)](const Step& step, int row, float*) {
-      table->unpack(step.tokens[row], std::span(y.row(row), y.type.width));
+    const Range own = Range{0, context_.graph.matrices[op.table].outputs} + op.first_token;
+    return [own, y = y_, table = &context_.weights.matrix(op.table)](const Step& step, int row, float*) {
+      const std::span embedding(y.row(row), y.type.width);
+      if (own.contains(step.tokens[row])) return table->unpack(step.tokens[row] - own.begin, embedding);
+      std::ranges::fill(embedding, 0.0F);
     };
   }
 
@@ -71,6 +74,15 @@ class RowOpBinder {
     };
   }
 
+  RowOp operator()(const op::RoundRows& op) const {
+    return [op, kernels = kernels_, x = input(0), y = y_](const Step&, int row, float* scratch) {
+      const float* source = x.row(row);
+      if (op.rounding.rotate) kernels->rotate_blocks(std::exchange(source, scratch), y.type.width, scratch);
+      const CodeRow codes{y.row<std::byte>(row)};
+      codes.scale() = kernels->round_row(source, op.rounding, y.type.width, codes.values());
+    };
+  }
+
   RowOp operator()(const op::Quantize& op) const {
     const bool per_expert = node_.inputs.size() == 2;
     const std::optional<Vector>& factors = context_.graph.matrices[op.matrices[0]].input_multipliers;
@@ -79,7 +91,13 @@ class RowOpBinder {
             y = y_](const Step&, int row, float* scratch) {
       const MatrixId matrix = op.matrices[per_expert ? routes.row<Choice>(row)->expert : 0];
       const PanelLayout& layout = weights->matrix(matrix).layout();
-      const float* source = x.row(x.type.copies == 1 ? row / y.type.copies : row);
+      const int source_row = x.type.copies == 1 ? row / y.type.copies : row;
+      if (x.type.kind == ValueType::Kind::codes) {
+        const CodeRow codes{x.row<std::byte>(source_row)};
+        std::copy_n(codes.values(), layout.inputs, scratch);
+        return kernels->lay_out_codes(scratch, codes.scale(), layout, y.row<std::byte>(row));
+      }
+      const float* source = x.row(source_row);
       if (!layout.is_integer()) {  // a float expert among integer ones
         std::copy_n(source, layout.inputs, y.row(row));
         return;
@@ -151,9 +169,10 @@ class RowOpBinder {
   }
 
   RowOp operator()(const op::Combine& /*op*/) const {
-    return [kernels = kernels_, x = input(0), routes = input(1), y = y_](const Step&, int row, float*) {
+    return [kernels = kernels_, x = input(0), routes = input(1), y = y_](const Step& step, int row, float*) {
       std::fill_n(y.row(row), y.type.width, 0.0F);
-      for (int copy = row * x.type.copies; copy < (row + 1) * x.type.copies; ++copy) {
+      const Range copies = step.copies_of(row, x.type);
+      for (int copy = copies.begin; copy < copies.end; ++copy) {
         kernels->add_scaled(y.row(row), x.row(copy), routes.row<Choice>(copy)->weight, y.type.width,
                             y.row(row));
       }
@@ -185,22 +204,23 @@ class RowStage final : public Stage {
   RowStage(std::span<const Node> nodes, const StageContext& context)
       : rows_(context[nodes[0].outputs[0]].type.rows) {
     for (const Node& node : nodes) {
-      ops_.push_back({std::visit(RowOpBinder(node, context), node.op), context[node.outputs[0]].type.copies});
+      ops_.push_back({std::visit(RowOpBinder(node, context), node.op), context[node.outputs[0]].type});
     }
   }
 
-  int prepare(const Step& step) override { return step.num_rows(rows_); }
+  int prepare(Step& step) override { return step.num_rows(rows_); }
 
   void run(const Step& step, int token, float* scratch) const override {
-    for (const auto& [compute, copies] : ops_) {
-      for (int row = token * copies; row < (token + 1) * copies; ++row) compute(step, row, scratch);
+    for (const auto& [compute, type] : ops_) {
+      const Range rows = step.copies_of(token, type);
+      for (int row = rows.begin; row < rows.end; ++row) compute(step, row, scratch);
     }
   }
 
  private:
   struct BoundOp {
     RowOp compute;
-    int copies;
+    ValueType type;
   };
 
   Rows rows_;

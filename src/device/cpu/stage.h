@@ -16,8 +16,8 @@ class Stage {
  public:
   virtual ~Stage() = default;
 
-  // Runs alone. Returns the number of tasks in this step.
-  virtual int prepare(const Step& step) = 0;
+  // Runs alone, and may throw. Returns the number of tasks in this step.
+  virtual int prepare(Step& step) = 0;
 
   // `scratch` belongs to the calling thread.
   virtual void run(const Step& step, int task, float* scratch) const = 0;
@@ -25,6 +25,8 @@ class Stage {
   // Where its time is added up, if anywhere.
   double* seconds = nullptr;
 };
+
+struct Exchanges;
 
 // What stages are made from, for steps of up to `num_tokens`.
 struct StageContext {
@@ -34,6 +36,8 @@ struct StageContext {
   const KvCache& cache;
   std::vector<Buffer> buffers;
   int num_tokens;
+  Exchanges* exchanges;  // null on a single rank
+  std::vector<ExpertLoad>& expert_loads;
 
   const Buffer& operator[](Value value) const { return buffers[static_cast<int>(value)]; }
 };
@@ -44,6 +48,7 @@ std::unique_ptr<Stage> make_row_stage(std::span<const Node> nodes, const StageCo
 std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext& context);
 
 // The most that any task of the graph needs.
 int64_t scratch_floats(const Graph& graph);

@@ -1,5 +1,7 @@
 #include "device/cpu/stage_runner.h"
 
+#include <utility>
+
 namespace moraine::cpu {
 
 StageRunner::StageRunner(ThreadPool& pool, int64_t scratch_floats)
@@ -8,12 +10,13 @@ StageRunner::StageRunner(ThreadPool& pool, int64_t scratch_floats)
       scratch_(scratch_bytes_ * pool.size(), "the threads' scratch"),
       shares_(pool.size()) {}
 
-void StageRunner::run(std::span<const std::unique_ptr<Stage>> stages, const Step& step) {
+void StageRunner::run(std::span<const std::unique_ptr<Stage>> stages, Step& step) {
   step_ = &step;
   later_stages_ = stages;
   finished_ = false;
   open_next_stage(0);
   if (!finished_) pool_.run([this](int thread) { work(thread); });
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void StageRunner::work(int thread) {
@@ -51,7 +54,7 @@ void StageRunner::open_next_stage(int thread) {
     stage_ = later_stages_.front().get();
     later_stages_ = later_stages_.subspan(1);
     if (stage_->seconds != nullptr) opened_at_ = Clock::now();
-    const int num_tasks = stage_->prepare(*step_);
+    const int num_tasks = prepare_stage();
     if (num_tasks > 1) {
       num_unfinished_.store(num_tasks, std::memory_order_relaxed);
       for (int owner = 0; owner < pool_.size(); ++owner) {
@@ -66,6 +69,17 @@ void StageRunner::open_next_stage(int thread) {
   }
   finished_ = true;
   ++num_openings_;
+}
+
+// A job of the pool must not throw, so a failure ends the list and waits for run() to return.
+int StageRunner::prepare_stage() {
+  try {
+    return stage_->prepare(*step_);
+  } catch (...) {
+    failure_ = std::current_exception();
+    later_stages_ = {};
+    return 0;
+  }
 }
 
 void StageRunner::close_stage() {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,7 +21,7 @@ class StageRunner {
  public:
   StageRunner(ThreadPool& pool, int64_t scratch_floats);
 
-  void run(std::span<const std::unique_ptr<Stage>> stages, const Step& step);
+  void run(std::span<const std::unique_ptr<Stage>> stages, Step& step);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -38,6 +39,7 @@ class StageRunner {
   void work(int thread);
   std::optional<int> claim(int thread);
   void open_next_stage(int thread);
+  int prepare_stage();
   void close_stage();
   float* scratch(int thread) const;
 
@@ -47,7 +49,8 @@ class StageRunner {
   std::vector<Share> shares_;
 
   // Written only while no task is open.
-  const Step* step_ = nullptr;
+  Step* step_ = nullptr;
+  std::exception_ptr failure_;
   Stage* stage_ = nullptr;
   std::span<const std::unique_ptr<Stage>> later_stages_;
   Clock::time_point opened_at_;

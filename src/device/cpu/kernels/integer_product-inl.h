@@ -138,30 +138,43 @@ inline void multiply_nibbles(const Product& product) {
   small_groups ? multiply_integers<4, true>(product) : multiply_integers<4>(product);
 }
 
+// code = round(x / divisor + offset)
+struct RowRounding {
+  float row_scale = 1;
+  float divisor = 1;
+  float offset = 0;
+};
+
+inline RowRounding rounding_of(const float* x, const InputQuantization& input, int size) {
+  if (input.kind != InputQuantization::Kind::per_token) return {1, input.scale, input.offset};
+  Floats largest{};
+  for_each_vector(
+      size, [&](int i, int count) MORAINE_INLINE_LAMBDA { largest = max(largest, abs(load(x + i, count))); });
+  const float row_scale = max_of_lanes(largest) / 127;
+  return {row_scale, row_scale == 0 ? 1 : row_scale, input.offset};
+}
+
+inline float round_row(const float* x, const InputQuantization& input, int size, int8_t* codes) {
+  const RowRounding rounding = rounding_of(x, input, size);
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Ints rounded = round_to_int8(load(x + i, count) / rounding.divisor + rounding.offset);
+    for (int lane = 0; lane < count; ++lane) codes[i + lane] = static_cast<int8_t>(rounded[lane]);
+  });
+  return rounding.row_scale;
+}
+
 // Writes the row that PanelLayout describes.
 template <int kBits>
-void quantize_row(const float* x, const PanelLayout& layout, std::byte* row) {
+void quantize_row(const float* x, RowRounding rounding, const PanelLayout& layout, std::byte* row) {
   using Code = typename Words<kBits>::Code;
-  float divisor = layout.format.input.scale;
-  float row_scale = 1;
-  if (layout.format.input.kind == InputQuantization::Kind::per_token) {
-    Floats largest{};
-    for_each_vector(layout.inputs, [&](int i, int count) MORAINE_INLINE_LAMBDA {
-      largest = max(largest, abs(load(x + i, count)));
-    });
-    row_scale = max_of_lanes(largest) / 127;
-    divisor = row_scale == 0 ? 1 : row_scale;
-  }
-  *reinterpret_cast<float*>(row) = row_scale;
-
-  const float offset = layout.format.input.offset;
+  *reinterpret_cast<float*>(row) = rounding.row_scale;
   const int padded_size = layout.lines_per_group * layout.fields_per_word;
   auto* codes = reinterpret_cast<Code*>(row + layout.codes_offset);
   for (int g = 0; g < layout.num_groups; ++g, x += layout.group_size, codes += padded_size) {
     const int size = layout.inputs_in(g);
     UnsignedInts excess{};
     for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
-      Ints rounded = round_to_int8(load(x + i, count) / divisor + offset);
+      Ints rounded = round_to_int8(load(x + i, count) / rounding.divisor + rounding.offset);
       if (count < kLanes) rounded &= lane_numbers() < count;
       store_codes(codes + i, rounded);
       excess += UnsignedInts(rounded) << (kBits - 1);

@@ -21,8 +21,16 @@ inline void multiply(const Product& product) {
   }
 }
 
+inline void write_row(const float* x, RowRounding rounding, const PanelLayout& layout, std::byte* row) {
+  (layout.format.element == Element::int4 ? quantize_row<4> : quantize_row<8>)(x, rounding, layout, row);
+}
+
 inline void quantize(const float* x, const PanelLayout& layout, std::byte* row) {
-  (layout.format.element == Element::int4 ? quantize_row<4> : quantize_row<8>)(x, layout, row);
+  write_row(x, rounding_of(x, layout.format.input, layout.inputs), layout, row);
+}
+
+inline void lay_out_codes(const float* codes, float row_scale, const PanelLayout& layout, std::byte* row) {
+  write_row(codes, {.row_scale = row_scale}, layout, row);
 }
 
 template <typename Body>
@@ -53,6 +61,8 @@ extern constinit const Kernels kernels = {
     .attend = attend,
     .write_cache = write_cache,
     .quantize = quantize,
+    .round_row = round_row,
+    .lay_out_codes = lay_out_codes,
     .add_scaled = add_scaled,
     .scale = scale,
     .multiply_each = multiply_each,

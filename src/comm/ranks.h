@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/communicator.h"
+#include "platform/layout.h"
+
+namespace moraine {
+
+// Which ranks share a node. Nodes are numbered in the order of their first ranks.
+class Topology {
+ public:
+  // Ranks with equal labels share a node.
+  explicit Topology(std::span<const int> labels);
+
+  // Runs of consecutive ranks; the last may be short.
+  static Topology in_runs(int num_ranks, int ranks_per_node);
+
+  int num_nodes() const { return static_cast<int>(ranks_of_node_.size()); }
+  int node_of(int rank) const { return node_of_rank_[rank]; }
+  const std::vector<int>& ranks_of(int node) const { return ranks_of_node_[node]; }
+
+  // All ranks, node by node: the order in which their partial sums are added.
+  std::vector<int> ranks_by_node() const;
+
+  // The rank of `node` that is in the same place there as `rank` is in its own, wrapping in a smaller node.
+  int counterpart(int rank, int node) const;
+
+ private:
+  std::vector<int> node_of_rank_;
+  std::vector<std::vector<int>> ranks_of_node_;
+};
+
+// One rank's view of all.
+struct Ranks {
+  Communicator& communicator;
+  Layout layout;
+  Topology topology;
+
+  int rank() const { return communicator.rank(); }
+  int group() const { return layout.group_of(rank()); }
+  int index_in_group() const { return layout.index_in_group(rank()); }
+};
+
+}  // namespace moraine
