@@ -2,6 +2,7 @@
 moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json)
 moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 simdjson::simdjson)
 moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson Boost::headers)
+moraine_layer(image checkpoint PkgConfig::pictures)
 moraine_layer(platform checkpoint)
 moraine_layer(comm platform)
 moraine_layer(moe comm)
@@ -9,7 +10,7 @@ moraine_layer(graph checkpoint comm)
 moraine_layer(device/cpu graph moe)
 moraine_layer(layers graph moe)
 moraine_layer(models layers)
-moraine_layer(engine models device_cpu)
+moraine_layer(engine image models device_cpu)
 moraine_layer(quantize engine text)
 moraine_layer(api engine text)
 moraine_layer(server api Boost::headers OpenSSL::Crypto PkgConfig::prometheus)
@@ -19,6 +20,7 @@ set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAI
 # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
 set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
   PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(image/resize.cc PROPERTIES COMPILE_OPTIONS -O3)  # and these, every pixel
 
 set_source_files_properties(comm/tree_sum.cc PROPERTIES COMPILE_OPTIONS -O3)
 

@@ -17,6 +17,7 @@ set_source_files_properties(device/cpu/emulated_avx512.cc PROPERTIES COMPILE_OPT
 moraine_tests(base base)
 moraine_tests(checkpoint checkpoint)
 moraine_tests(text text)
+moraine_tests(image image)
 moraine_tests(graph graph)
 moraine_tests(device/cpu device_cpu)
 moraine_tests(models engine)

@@ -19,6 +19,7 @@ struct EngineLimits {
   int num_blocks = 0;
   int num_threads = 0;
   std::string instruction_set;
+  bool reads_pictures = false;
 };
 
 struct EngineStats {

@@ -3,12 +3,14 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/token.h"
+#include "image/picture.h"
 
 namespace moraine {
 
@@ -28,6 +30,12 @@ struct SamplingParams {
   int choice = 0;
 };
 
+// A picture whose placeholders are the picture->num_tokens tokens of a prompt from `first_token` on.
+struct PlacedPicture {
+  int first_token = 0;
+  std::shared_ptr<const Picture> picture;
+};
+
 struct Request {
   std::vector<Token> prompt;
   SamplingParams sampling;
@@ -38,6 +46,8 @@ struct Request {
   // How many of the likeliest tokens to report at each position, beside the one that stands there.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
+
+  std::vector<PlacedPicture> pictures;  // in the order of the prompt
 };
 
 // Log-probabilities are the model's own: before bias, penalties and temperature.

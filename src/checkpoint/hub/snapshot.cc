@@ -24,7 +24,8 @@ bool contains(const FileNames& names, std::string_view name) {
 // The needed files among `names`, but for shards. Those that a model can do without come first, so that a
 // snapshot whose download was cut short never passes for a usable one.
 FileNames choose_files(const FileNames& names, CheckpointParts parts) {
-  FileNames chosen = {"generation_config.json", find_description(names).value_or(""), "config.json"};
+  FileNames chosen = {"preprocessor_config.json", "processor_config.json", "generation_config.json",
+                      find_description(names).value_or(""), "config.json"};
   if (parts.tokenizer) {
     chosen.insert(chosen.end(), {"added_tokens.json", "special_tokens_map.json", "chat_template.jinja",
                                  "chat_template.json", "tokenizer_config.json"});

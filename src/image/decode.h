@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "image/bitmap.h"
+
+// PNG, JPEG and WebP files, known by their contents. A file of another kind, a corrupt one, or one with more
+// than kMaxPicturePixels is an Error.
+namespace moraine {
+
+// Reads the header alone. The size is as stored, which EXIF may turn.
+PixelSize measure_picture(std::string_view file);
+
+// Upright, and on white where it is transparent. Of an animation, the first frame.
+Bitmap decode_picture(std::string_view file);
+
+}  // namespace moraine

@@ -1,0 +1,85 @@
+#include "image/picture.h"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "base/error.h"
+#include "image/resize.h"
+#include "image/settings.h"
+
+namespace moraine {
+namespace {
+
+std::array<uint8_t, 32> digest_of(const Bitmap& bitmap) {
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  std::array<uint8_t, 32> digest{};
+  if (!hash || EVP_DigestInit(hash.get(), EVP_sha256()) != 1 ||
+      EVP_DigestUpdate(hash.get(), &bitmap.size, sizeof(bitmap.size)) != 1 ||
+      EVP_DigestUpdate(hash.get(), bitmap.rgb.data(), bitmap.rgb.size()) != 1 ||
+      EVP_DigestFinal(hash.get(), digest.data(), nullptr) != 1) {
+    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  }
+  return digest;
+}
+
+// What each byte becomes, by channel.
+using Levels = std::array<std::array<float, 256>, kNumChannels>;
+
+Levels levels_of(const PictureSettings& settings) {
+  Levels levels;
+  for (int channel = 0; channel < kNumChannels; ++channel) {
+    for (int byte = 0; byte < 256; ++byte) {
+      levels[channel][byte] = (byte * settings.gain - settings.mean[channel]) / settings.deviation[channel];
+    }
+  }
+  return levels;
+}
+
+void write_patch(const Bitmap& bitmap, const PictureSettings& settings, const Levels& levels, int row,
+                 int column, float* out) {
+  const int side = settings.patch_size;
+  for (int channel = 0; channel < kNumChannels; ++channel) {
+    const float* frame = out;
+    for (int y = 0; y < side; ++y) {
+      const uint8_t* in = bitmap.row(row * side + y) + column * side * kNumChannels + channel;
+      for (int x = 0; x < side; ++x) *out++ = levels[channel][in[x * kNumChannels]];
+    }
+    // A picture is a video that stands still.
+    for (int time = 1; time < settings.temporal_patch_size; ++time)
+      out = std::copy_n(frame, side * side, out);
+  }
+}
+
+}  // namespace
+
+Picture make_picture(Bitmap bitmap, const PictureSettings& settings) {
+  const PixelSize size = settings.fit(bitmap.size);
+  Picture picture{
+      .bitmap = resize_bicubic(std::move(bitmap), size),
+      .grid = {.rows = size.height / settings.patch_size, .columns = size.width / settings.patch_size},
+      .num_tokens = settings.num_tokens(size),
+  };
+  picture.digest = digest_of(picture.bitmap);
+  return picture;
+}
+
+void write_patches(const Picture& picture, const PictureSettings& settings, std::span<float> rows) {
+  if (std::ssize(rows) != int64_t{picture.grid.num_patches()} * settings.patch_values()) {
+    throw Error("{} values do not hold {} patches of {}", rows.size(), picture.grid.num_patches(),
+                settings.patch_values());
+  }
+  const Levels levels = levels_of(settings);
+  const int merge = settings.merge_size;
+  float* out = rows.data();
+  for (int top = 0; top < picture.grid.rows; top += merge) {
+    for (int left = 0; left < picture.grid.columns; left += merge) {
+      for (int i = 0; i < merge * merge; ++i, out += settings.patch_values()) {
+        write_patch(picture.bitmap, settings, levels, top + i / merge, left + i % merge, out);
+      }
+    }
+  }
+}
+
+}  // namespace moraine
