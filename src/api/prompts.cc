@@ -21,26 +21,18 @@ void refuse_if_far_too_long(const ServedModel& model, std::string_view text) {
   }
 }
 
-Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& prompt) {
-  if (!prompt.is_string()) return {request.tokens_in(prompt, "prompt", model.limits().vocab_size)};
-  const auto& text = prompt.get_ref<const std::string&>();
-  refuse_if_far_too_long(model, text);
-  return {model.tokenizer().encode(text, request.boolean("add_special_tokens").value_or(true)), text};
-}
-
-// A template would write a picture's placeholder, and the model would answer without having seen it.
-void refuse_media(const Fields& request, const Json& messages) {
-  for (const Json& message : messages) {
-    const auto content = message.find("content");
-    if (content == message.end() || !content->is_array()) continue;
-    for (const Json& part : *content) {
-      for (const char* medium : {"image_url", "image", "image_embeds", "video_url", "video", "audio_url",
-                                 "input_audio", "audio", "file"}) {
-        if (!part.is_object() || !part.contains("type") || part["type"] != medium) continue;
-        request.reject("messages", fmt::format(R"(has a part of type "{}"; only text is supported)", medium));
-      }
-    }
+Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& given) {
+  Prompt prompt;
+  if (given.is_string()) {
+    prompt.text = given.get<std::string>();
+    refuse_if_far_too_long(model, *prompt.text);
+    prompt.tokens =
+        model.tokenizer().encode(*prompt.text, request.boolean("add_special_tokens").value_or(true));
+  } else {
+    prompt.tokens = request.tokens_in(given, "prompt", model.limits().vocab_size);
   }
+  model.pictures().refuse_placeholders(request, "prompt", prompt.tokens);
+  return prompt;
 }
 
 // Adding a key searches those before it, so the few are added to the many, not the other way round.
@@ -54,6 +46,67 @@ Json template_variables(const ServedModel& model, const Fields& request) {
     for (const auto& [key, value] : defaults->json().items()) variables.emplace(key, Json(value));
   }
   return variables;
+}
+
+const Json& read_messages(const Fields& request) {
+  const Json* messages = request.find("messages");
+  if (messages == nullptr) request.reject("messages", "is required");
+  if (!messages->is_array()) request.reject("messages", "a list of messages", *messages);
+  if (messages->empty()) request.reject("messages", "must hold at least one message");
+  return *messages;
+}
+
+enum class ChatPurpose { answer, count };
+
+// A template with no place for tools is an error only where the model could be asked to call one.
+std::string render_chat(const ServedModel& model, const Fields& request, const Json& messages,
+                        ChatPurpose purpose) {
+  const Json variables = template_variables(model, request);
+  const bool continues = request.boolean("continue_final_message").value_or(false);
+  const bool forbids_calls = request.has("tool_choice") && !request.differs("tool_choice", R"("none")");
+  return model.chat_template().render({
+      .messages = messages,
+      .tools = request.find("tools"),
+      .variables = &variables,
+      .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
+      .continue_final_message = continues,
+      .needs_tools = purpose == ChatPurpose::answer && !forbids_calls,
+  });
+}
+
+// Never adds a BOS to the one that the template wrote.
+std::vector<Token> encode_chat(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {
+  std::vector<Token> tokens = tokenizer.encode(text, add_special_tokens);
+  if (add_special_tokens && tokens.size() > 1 && tokens[0] == tokens[1]) {
+    const std::vector<Token> added = tokenizer.encode("", true);
+    if (!added.empty() && added.front() == tokens.front()) tokens.erase(tokens.begin());
+  }
+  return tokens;
+}
+
+PromptDraft draft_chat(const ServedModel& model, const PictureReader& pictures, const Fields& request,
+                       ChatPurpose purpose) {
+  const auto encode = [&](const Json& messages) {
+    const std::string text = render_chat(model, request, messages, purpose);
+    if (purpose == ChatPurpose::answer) refuse_if_far_too_long(model, text);
+    return encode_chat(model.tokenizer(), text, request.boolean("add_special_tokens").value_or(false));
+  };
+  const std::vector<PicturePart> parts = find_picture_parts(read_messages(request));
+  if (parts.empty()) {
+    PromptDraft draft{encode(read_messages(request))};
+    pictures.refuse_placeholders(request, "messages", draft.tokens);
+    return draft;
+  }
+  pictures.admit(request, parts.size());
+
+  Json messages = read_messages(request);
+  const auto encode_with = [&](const Json& stand_in) {
+    for (const PicturePart& part : parts) messages[part.message]["content"][part.index] = stand_in;
+    return encode(messages);
+  };
+  // With text in the place of each picture, any placeholder is one that the client wrote.
+  pictures.refuse_placeholders(request, "messages", encode_with({{"type", "text"}, {"text", "picture"}}));
+  return pictures.draft(request, parts, encode_with({{"type", "image"}}));
 }
 
 }  // namespace
@@ -75,39 +128,22 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request
   return prompts;
 }
 
-Prompt read_chat_prompt(const ServedModel& model, const Fields& request) {
-  const std::string text =
-      render_chat(model, request, !request.has("tool_choice") || request.differs("tool_choice", R"("none")"));
-  refuse_if_far_too_long(model, text);
-  return {encode_chat(model.tokenizer(), text, request.boolean("add_special_tokens").value_or(false))};
-}
-
-std::string render_chat(const ServedModel& model, const Fields& request, bool may_call_tools) {
-  const Json* messages = request.find("messages");
-  if (messages == nullptr) request.reject("messages", "is required");
-  if (!messages->is_array()) request.reject("messages", "a list of messages", *messages);
-  if (messages->empty()) request.reject("messages", "must hold at least one message");
-  refuse_media(request, *messages);
-
-  const Json variables = template_variables(model, request);
-  const bool continues = request.boolean("continue_final_message").value_or(false);
-  return model.chat_template().render({
-      .messages = *messages,
-      .tools = request.find("tools"),
-      .variables = &variables,
-      .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
-      .continue_final_message = continues,
-      .needs_tools = may_call_tools,
-  });
-}
-
-std::vector<Token> encode_chat(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {
-  std::vector<Token> tokens = tokenizer.encode(text, add_special_tokens);
-  if (add_special_tokens && tokens.size() > 1 && tokens[0] == tokens[1]) {
-    const std::vector<Token> added = tokenizer.encode("", true);
-    if (!added.empty() && added.front() == tokens.front()) tokens.erase(tokens.begin());
+Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures, const Fields& request) {
+  PromptDraft draft = draft_chat(model, pictures, request, ChatPurpose::answer);
+  if (!draft.files.empty() && std::ssize(draft.tokens) > model.limits().max_model_len) {
+    reject_length(model,
+                  fmt::format("the prompt has {} with its pictures; send fewer or smaller ones, or lower "
+                              "max_pixels in \"mm_processor_kwargs\"",
+                              draft.tokens.size()));
   }
-  return tokens;
+  Prompt prompt{.pictures = pictures.decode(draft)};
+  prompt.tokens = std::move(draft.tokens);
+  return prompt;
+}
+
+std::vector<Token> tokenize_chat(const ServedModel& model, const PictureReader& pictures,
+                                 const Fields& request) {
+  return draft_chat(model, pictures, request, ChatPurpose::count).tokens;
 }
 
 void reject_length(const ServedModel& model, std::string_view complaint) {

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
-// What one request may ask for. docs/serving.md states these.
+// What one request may ask for. docs/serving.md and docs/pictures.md state these.
 namespace moraine {
 
 inline constexpr size_t kMaxBodyBytes = 32 << 20;
@@ -13,5 +14,7 @@ inline constexpr size_t kMaxStopBytes = 16 << 10;  // over all stop strings
 inline constexpr size_t kMaxStopTokens = 1024;
 inline constexpr size_t kMaxBiasedTokens = 4096;
 inline constexpr size_t kMaxPromptLogprobs = 1 << 22;  // over all choices, with the alternatives
+inline constexpr size_t kMaxFetchedBytes = 64 << 20;   // over all pictures that are not in the body
+inline constexpr int64_t kMaxRequestPixels = 1 << 29;  // over all pictures
 
 }  // namespace moraine

@@ -34,13 +34,11 @@ Reply list_models(ServedModel& model, const Fields& /*request*/) {
 
 std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
   const std::optional<std::string> prompt = request.string("prompt");
-  const std::optional<bool> add_special_tokens = request.boolean("add_special_tokens");
   if (prompt.has_value() == request.has("messages")) {
     request.reject("prompt", "or \"messages\" is required, and only one of them");
   }
-  if (prompt) return model.tokenizer().encode(*prompt, add_special_tokens.value_or(true));
-  return encode_chat(model.tokenizer(), render_chat(model, request, /*may_call_tools=*/false),
-                     add_special_tokens.value_or(false));
+  if (prompt) return model.tokenizer().encode(*prompt, request.boolean("add_special_tokens").value_or(true));
+  return tokenize_chat(model, model.pictures(), request);
 }
 
 Reply tokenize(ServedModel& model, const Fields& request) {

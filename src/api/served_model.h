@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "api/media/picture_reader.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
@@ -25,6 +26,7 @@ struct ServingOptions {
   int max_logprobs = 20;
   bool return_tokens_as_token_ids = false;
   std::optional<uint64_t> seed;  // makes the seeds of unseeded requests repeat from run to run
+  MediaOptions media;
 };
 
 // A loaded model with all that it takes to answer requests. Any thread may use it.
@@ -38,6 +40,7 @@ class ServedModel {
   const ServingOptions& options() const { return options_; }
   const GenerationDefaults& defaults() const { return defaults_; }
   const EngineLimits& limits() const { return engine_.limits(); }
+  const PictureReader& pictures() const { return pictures_; }
   Engine& engine() { return engine_; }
 
   // Without a tokenizer, the other two throw an Error that says to send token ids.
@@ -63,7 +66,8 @@ class ServedModel {
   std::mutex seeds_mutex_;
   std::mt19937_64 seeds_;
   std::optional<Text> text_;
-  Engine engine_;  // last, because its thread decodes with the tokenizer until it stops
+  Engine engine_;  // after the text, because its thread decodes with the tokenizer until it stops
+  PictureReader pictures_;
 };
 
 }  // namespace moraine

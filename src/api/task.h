@@ -12,6 +12,7 @@ namespace moraine {
 struct Prompt {
   std::vector<Token> tokens;
   std::optional<std::string> text;  // as the client wrote it, unless it sent ids
+  std::vector<PlacedPicture> pictures;
 };
 
 // What a request asks the model for, whichever protocol it came in.

@@ -3,12 +3,15 @@
 #include <iostream>
 
 #include "api/doorbell.h"
+#include "api/media/data_url.h"
 #include "api/openai/requests.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "image/decode.h"
 
 namespace moraine::cli {
 namespace {
@@ -20,13 +23,25 @@ class Conversation {
 
   void set(const char* field, Json value) { request_[field] = std::move(value); }
 
-  void add(const char* role, const std::string& content) {
-    request_["messages"].push_back({{"role", role}, {"content", content}});
+  void add(const char* role, Json content) {
+    request_["messages"].push_back({{"role", role}, {"content", std::move(content)}});
+  }
+
+  // The picture goes with the next question. A bad one is refused here, before the model loads.
+  void attach(const std::string& path) {
+    const std::string file = read_text(path);
+    try {
+      decode_picture(file);
+    } catch (const Error& error) {
+      throw Error("{}: {}", path, error.what());
+    }
+    attached_.push_back({{"type", "image_url"}, {"image_url", to_data_url(file)}});
   }
 
   // Prints the answer as it comes.
   void ask(ServedModel& model, const std::string& question) {
-    add("user", question);
+    if (!attached_.empty()) attached_.push_back({{"type", "text"}, {"text", question}});
+    add("user", attached_.empty() ? Json(question) : std::exchange(attached_, Json()));
     Doorbell doorbell;
     Generation generation(model, openai::read_chat_completion(model, Fields(request_)).task,
                           doorbell.listener());
@@ -47,6 +62,7 @@ class Conversation {
 
  private:
   Json request_;
+  Json attached_;  // a list of parts, or null
 };
 
 // The next line of stdin that is not blank.
@@ -67,6 +83,8 @@ void chat(CommandLine& line) {
   std::optional<std::string> only_question;
   line.value("-q,--quick", "TEXT", "Answer this and exit",
              [&](const std::string& text) { only_question = text; });
+  line.values("--image", "FILE", "Pictures that go with the first question",
+              [&](const std::string& path) { conversation.attach(path); });
   line.value("--system-prompt", "TEXT", "The system message",
              [&](const std::string& text) { conversation.add("system", text); });
   line.value("--max-tokens", "N", "Longest answer",

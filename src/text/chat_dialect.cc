@@ -1,5 +1,7 @@
 #include "text/chat_dialect.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "text/jinja/template.h"
@@ -22,6 +24,17 @@ bool is_instruction(const Json& message) {
   return role_of(message) == "system" || role_of(message) == "developer";
 }
 
+bool is_picture(const Json& part) { return has_string(part, "type") && text_of(part["type"]) == "image"; }
+
+const std::string& text_of_part(const Json& content, size_t index) {
+  const Json& part = content[index];
+  if (!has_string(part, "type") || text_of(part["type"]) != "text" || !has_string(part, "text")) {
+    throw Error(R"(content[{}] must be {{"type": "text", "text": ...}}: only text is supported there)",
+                index);
+  }
+  return text_of(part["text"]);
+}
+
 // The text of a message in any form. Parts are joined by a newline, as vLLM joins them.
 std::string flat_text(const Json& message) {
   if (!message.contains("content") || message["content"].is_null()) return "";
@@ -29,20 +42,25 @@ std::string flat_text(const Json& message) {
   if (content.is_string()) return text_of(content);
   if (!content.is_array()) throw Error("content must be a string, a list of parts or null");
   std::string text;
-  for (size_t i = 0; i < content.size(); ++i) {
-    const Json& part = content[i];
-    if (!has_string(part, "type") || text_of(part["type"]) != "text" || !has_string(part, "text")) {
-      throw Error(R"(content[{}] must be {{"type": "text", "text": ...}}: only text is supported)", i);
-    }
-    text.append(i == 0 ? "" : "\n").append(text_of(part["text"]));
-  }
+  for (size_t i = 0; i < content.size(); ++i)
+    text.append(i == 0 ? "" : "\n").append(text_of_part(content, i));
   return text;
 }
 
 void translate_content(Json& message, const ChatDialect& dialect) {
-  const std::string text = flat_text(message);
-  const bool keeps_parts = dialect.content_forms_of(role_of(message)).parts && message["content"].is_array();
-  if (!keeps_parts) set_content(message, text, dialect);
+  Json& content = message["content"];
+  if (!content.is_array() || !dialect.content_forms_of(role_of(message)).parts) {
+    if (content.is_array() && std::any_of(content.begin(), content.end(), is_picture)) {
+      throw Error("the chat template has no place for a picture in this message");
+    }
+    return set_content(message, flat_text(message), dialect);
+  }
+  for (size_t i = 0; i < content.size(); ++i) {
+    if (is_picture(content[i])) continue;
+    text_of_part(content, i);
+    // Some clients write every field of every kind of part, and templates ask only which are there.
+    for (const char* key : {"image", "image_url", "video"}) content[i].erase(key);
+  }
 }
 
 void translate_arguments(Json& call, const ChatDialect& dialect) {

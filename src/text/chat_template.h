@@ -9,7 +9,8 @@
 
 namespace moraine {
 
-// What a prompt is made from. It borrows the Json for the length of one call.
+// What a prompt is made from. It borrows the Json for the length of one call. A picture is the part
+// {"type": "image"}, for which the template writes its placeholder.
 struct Chat {
   const Json& messages;             // a list of objects with a role, in OpenAI's form
   const Json* tools = nullptr;      // a list of objects; a JSON null or an empty list means none

@@ -20,8 +20,11 @@ class TinyApi {
   static constexpr int kMaxModelLen = 256;
 
   explicit TinyApi(const std::string& name = "qwen3", ServingOptions options = {})
-      : model(open_checkpoint(fixture("models/" + name)),
-              {.threads = 1, .dtype = "float32", .max_model_len = kMaxModelLen}, std::move(options)) {}
+      : TinyApi(open_checkpoint(fixture("models/" + name)), std::move(options)) {}
+
+  TinyApi(const Checkpoint& checkpoint, ServingOptions options)
+      : model(checkpoint, {.threads = 1, .dtype = "float32", .max_model_len = kMaxModelLen},
+              std::move(options)) {}
 
   Reply send(std::string_view method, std::string_view path, std::string_view body) {
     Doorbell doorbell;

@@ -209,6 +209,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
     }
     if (prompt.tokens.empty()) request.reject("prompt", "is empty");
     choice.prompt = prompt.tokens;
+    choice.pictures = prompt.pictures;
     choice.max_tokens = read_max_tokens(model, request, choice, usual_max_tokens);
     choice.sampling.seed = seed ? *seed : model.draw_seed();
     for (int i = 0; i < form.choices_per_prompt; ++i) {
@@ -234,7 +235,7 @@ Job read_completion(ServedModel& model, const Fields& request) {
 Job read_chat_completion(ServedModel& model, const Fields& request) {
   refuse_missing_features(request);
   require_neutral(request, {"echo", "false"});
-  ReplyForm form = read_form(model, request, {read_chat_prompt(model, request)});
+  ReplyForm form = read_form(model, request, {read_chat_prompt(model, model.pictures(), request)});
   const int num_top = read_num_logprobs(model, request, "top_logprobs").value_or(0);
   if (request.boolean("logprobs").value_or(false)) {
     form.logprobs = num_top;

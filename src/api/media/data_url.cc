@@ -1,0 +1,62 @@
+#include "api/media/data_url.h"
+
+#include <curl/curl.h>
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <cctype>
+#include <memory>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace moraine {
+namespace {
+
+// Runs one of OpenSSL's two base64 functions. Both may write a little past their result.
+std::string transcode(int (*function)(unsigned char*, const unsigned char*, int), std::string_view input,
+                      size_t max_size) {
+  std::string output(max_size + 1, '\0');
+  const int size = function(reinterpret_cast<unsigned char*>(output.data()),
+                            reinterpret_cast<const unsigned char*>(input.data()), input.size());
+  if (size < 0) throw Error("the data URL is not valid base64");
+  output.resize(size);
+  return output;
+}
+
+std::string decode_base64(std::string text) {
+  std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
+  text.erase(text.find_last_not_of('=') + 1);
+  std::ranges::replace(text, '-', '+');
+  std::ranges::replace(text, '_', '/');
+  const size_t num_bytes = text.size() * 3 / 4;
+  text.resize(round_up(text.size(), 4), 'A');
+  std::string bytes = transcode(EVP_DecodeBlock, text, text.size() / 4 * 3);
+  bytes.resize(num_bytes);
+  return bytes;
+}
+
+std::string unescape_url(std::string_view text) {
+  if (text.empty()) return {};  // to libcurl, a length of 0 means a C string
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> bytes(
+      curl_easy_unescape(nullptr, text.data(), text.size(), &size), curl_free);
+  if (!bytes) throw std::bad_alloc();
+  return {bytes.get(), static_cast<size_t>(size)};
+}
+
+}  // namespace
+
+std::string read_data_url(std::string_view url) {
+  const size_t comma = url.find(',');
+  if (comma == std::string_view::npos)
+    throw Error("the data URL has no comma; write data:image/png;base64,...");
+  // No client spells a picture out in percent escapes, so one that leaves out ";base64" still means it.
+  return decode_base64(unescape_url(url.substr(comma + 1)));
+}
+
+std::string to_data_url(std::string_view bytes) {
+  return "data:;base64," + transcode(EVP_EncodeBlock, bytes, ceil_div(bytes.size(), 3) * 4);
+}
+
+}  // namespace moraine

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace moraine {
+
+// The bytes in "data:TYPE;base64,TEXT", whatever the type. The text may have whitespace, percent escapes,
+// either alphabet, and no padding.
+std::string read_data_url(std::string_view url);
+
+std::string to_data_url(std::string_view bytes);
+
+}  // namespace moraine

@@ -1,0 +1,64 @@
+#include "api/media/parts.h"
+
+#include <algorithm>
+#include <array>
+
+#include "api/reply.h"
+#include "base/json.h"
+
+namespace moraine {
+namespace {
+
+constexpr auto kOtherMedia = std::to_array<std::string_view>(
+    {"image", "image_embeds", "video_url", "video", "audio_url", "input_audio", "audio", "file"});
+
+// vLLM lets the key of the medium stand for the type.
+std::string_view type_of_part(const Json& part) {
+  if (const auto type = part.find("type"); type != part.end() && type->is_string()) {
+    return type->get_ref<const std::string&>();
+  }
+  const auto* other =
+      std::ranges::find_if(kOtherMedia, [&](std::string_view key) { return part.contains(key); });
+  if (other != kOtherMedia.end()) return *other;
+  return part.contains("image_url") ? "image_url" : "";
+}
+
+// Null unless it is a string.
+const std::string* url_of_part(const Json& part) {
+  const auto image = part.find("image_url");
+  if (image == part.end()) return nullptr;
+  return (image->contains("url") ? image->at("url") : *image).get_ptr<const std::string*>();
+}
+
+}  // namespace
+
+void PicturePart::reject(std::string_view complaint) const {
+  throw RequestError({
+      .message = fmt::format("\"messages\"[{}].content[{}]: {}", message, index, complaint),
+      .param = "messages",
+  });
+}
+
+std::vector<PicturePart> find_picture_parts(const Json& messages) {
+  std::vector<PicturePart> pictures;
+  for (size_t message = 0; message < messages.size(); ++message) {
+    const auto content = messages[message].find("content");
+    if (content == messages[message].end() || !content->is_array()) continue;
+    for (size_t index = 0; index < content->size(); ++index) {
+      const Json& part = (*content)[index];
+      const std::string_view type = type_of_part(part);
+      const PicturePart place{message, index};
+      if (std::ranges::count(kOtherMedia, type) > 0) {
+        place.reject(
+            fmt::format(R"(parts of type "{}" are not supported, only "text" and "image_url")", type));
+      }
+      if (type != "image_url" && type != "input_image") continue;
+      const std::string* url = url_of_part(part);
+      if (url == nullptr) place.reject(R"(a picture needs "image_url": {"url": "..."})");
+      pictures.push_back({message, index, *url});
+    }
+  }
+  return pictures;
+}
+
+}  // namespace moraine

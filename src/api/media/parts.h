@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "api/fields.h"
+
+namespace moraine {
+
+// messages[message].content[index] of a request, whose JSON it borrows.
+struct PicturePart {
+  size_t message = 0;
+  size_t index = 0;
+  std::string_view url;
+
+  [[noreturn]] void reject(std::string_view complaint) const;
+};
+
+// In order. Refuses parts of any other medium.
+std::vector<PicturePart> find_picture_parts(const Json& messages);
+
+}  // namespace moraine
