@@ -24,6 +24,7 @@ constexpr std::array kCommands = {
     Command{"inspect", inspect, "Describe a model and list its problems, without loading it"},
     Command{"quantize", quantize, "Write a quantised copy of a model, in ModelSlim's format"},
     Command{"perplexity", perplexity, "Measure how well a model predicts a text, or follows another"},
+    Command{"plan", plan, "Say what a deployment will do on any platform, from config.json alone"},
     Command{"bench", bench, "Measure the speed of prefill and decode"},
 };
 

@@ -14,6 +14,7 @@ void chat(CommandLine& line);
 void inspect(CommandLine& line);
 void quantize(CommandLine& line);
 void perplexity(CommandLine& line);
+void plan(CommandLine& line);
 void bench(CommandLine& line);
 
 // The whole program, from the arguments after its name to its exit status.

@@ -24,6 +24,8 @@ class ModelFlags {
   explicit ModelFlags(CommandLine& line, std::string* next_positional = nullptr);
   ModelFlags(const ModelFlags&) = delete;
 
+  const std::string& name() const { return name_; }
+
   Checkpoint open(CheckpointParts parts = {}) const { return open_checkpoint(name_, parts, revision_); }
 
  private:

@@ -77,6 +77,17 @@ void thin_to_budget(StepRules& rules, const EngineOptions& options) {
   }
 }
 
+// On A2 and A5 a size above the capacity is kept, and on a device its graph holds one dispatcher for good.
+void note_padding_past_capacity(StepRules& rules) {
+  const std::optional<int> size = rules.graph_size_for(rules.mc2_capacity);
+  if (!size || rules.choose(*size).method == rules.choose(rules.mc2_capacity).method) return;
+  rules.notes.push_back(
+      fmt::format("a step at the MC2 capacity of {0} tokens is padded to graph size {1}, which on a device "
+                  "would use {2}; "
+                  "--mc2-capacity {1} avoids that",
+                  rules.mc2_capacity, *size, name_of(rules.choose(*size).method)));
+}
+
 }  // namespace
 
 std::optional<int> StepRules::graph_size_for(int max_tokens) const {
@@ -101,6 +112,7 @@ StepRules step_rules(const Config& config, const EngineOptions& options) {
       capturable_sizes({.tokens = options.capture_sizes, .requests = options.graph_batch_sizes}, rules.shape,
                        rules.dispatch, rules);
   thin_to_budget(rules, options);
+  note_padding_past_capacity(rules);
   return rules;
 }
 

@@ -76,10 +76,10 @@ Sizes align_sizes(const Sizes& wanted, const StepShape& shape, Remarks& remarks)
   for (int& size : sizes) size = shape.aligned(size);
   sizes = sorted_set(std::move(sizes));
   if (sizes != wanted) {
-    remarks.notes.push_back(fmt::format(
-        "graph sizes {} become {}: multiples of {}, for tensor-parallel size {} and {} tokens a request",
-        describe_sizes(wanted), describe_sizes(sizes), shape.alignment(), shape.tensor_ranks,
-        shape.tokens_per_request));
+    remarks.notes.push_back(
+        fmt::format("graph sizes {} become {}: multiples of {}, for tensor-parallel size {} and {} a request",
+                    describe_sizes(wanted), describe_sizes(sizes), shape.alignment(), shape.tensor_ranks,
+                    counted(shape.tokens_per_request, "token")));
   }
   return sizes;
 }
@@ -147,6 +147,23 @@ std::vector<int> thin_sizes(std::span<const int> sizes, int count) {
   Sizes kept;
   for (int i = count - 1; i >= 0; --i) kept.push_back(sizes.rbegin()[std::lrint(i * step)]);
   return kept;
+}
+
+DecodePadding decode_padding(std::span<const int> sizes, const StepShape& shape) {
+  if (sizes.empty()) return {};
+  DecodePadding padding{.max_requests =
+                            std::min(shape.max_num_seqs, sizes.back() / shape.tokens_per_request)};
+  double rows = 0;
+  double padded_rows = 0;
+  for (int requests = 1; requests <= padding.max_requests; ++requests) {
+    const int tokens = requests * shape.tokens_per_request;
+    const int size = *std::ranges::lower_bound(sizes, tokens);
+    padding.max_tokens = std::max(padding.max_tokens, size - tokens);
+    rows += size;
+    padded_rows += size - tokens;
+  }
+  padding.share = padded_rows / std::max(rows, 1.0);
+  return padding;
 }
 
 std::string describe_sizes(std::span<const int> sizes) {

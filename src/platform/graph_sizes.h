@@ -25,6 +25,15 @@ std::vector<int> capturable_sizes(const WantedSizes& wanted, const StepShape& sh
 // At most `count` of the ascending `sizes`, evenly spaced, with both ends. One is the largest.
 std::vector<int> thin_sizes(std::span<const int> sizes, int count);
 
+// What padding to the next size costs, over the decode steps of 1 to `max_requests` requests.
+struct DecodePadding {
+  int max_requests = 0;  // the most that a graph holds, up to max_num_seqs
+  int max_tokens = 0;    // of padding in one step
+  double share = 0;      // of all their rows
+};
+
+DecodePadding decode_padding(std::span<const int> sizes, const StepShape& shape);
+
 // "1, 2, 4", or for a long list "1, 2, 4, 8 ... 248, 256 (35 sizes)".
 std::string describe_sizes(std::span<const int> sizes);
 

@@ -84,7 +84,7 @@ std::vector<std::string> rank_faults(const Mc2Operator& op, const ModelShape& mo
                                  model.num_experts, ranks));
   }
   if (op.platform == Platform::a2 && model.num_experts / ranks > kA2MaxExpertsPerRank) {
-    faults.push_back(fmt::format("takes at most {} experts a rank, not {}", kA2MaxExpertsPerRank,
+    faults.push_back(fmt::format("is held by vllm-ascend to {} experts a rank, not {}", kA2MaxExpertsPerRank,
                                  model.num_experts / ranks));
   }
   return faults;

@@ -14,11 +14,11 @@ bool has_object(const Config& config, const std::string& key) {
   return config.has(key) && config.json().at(key).is_object();
 }
 
-// The first of `keys` that holds a number above 0. A family may mean something else by another's key, so a
+// The first of `keys` that holds `least` or more. A family may mean something else by another's key, so a
 // value of another type is passed over.
-int first_size(const Config& config, Keys keys) {
+int first_size(const Config& config, Keys keys, int least = 1) {
   for (const char* key : keys) {
-    if (config.has(key) && config.json().at(key).is_number() && config.get<double>(key) >= 1) {
+    if (config.has(key) && config.json().at(key).is_number() && config.get<double>(key) >= least) {
       return config.size(key);
     }
   }
@@ -56,8 +56,8 @@ ModelShape read_model_shape(const Config& config) {
                    .hidden_size = first_size(text, {"hidden_size", "d_model"})};
   const Config ffn = has_object(text, "ffn_config") ? text.get<Config>("ffn_config") : text;  // DBRX
   const int experts =
-      first_size(ffn, {"num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts"});
-  if (experts > 1 && !experts_are_off(text)) {
+      first_size(ffn, {"num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts"}, 2);
+  if (experts > 0 && !experts_are_off(text)) {
     shape.num_experts = experts;
     shape.top_k = first_size(ffn, {"num_experts_per_tok", "top_k_experts", "moe_top_k", "moe_k"});
   }

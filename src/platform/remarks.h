@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace moraine {
@@ -11,5 +12,10 @@ struct Remarks {
   std::vector<std::string> notes;     // adjustments
   std::vector<std::string> warnings;  // each with the nearest setting that works
 };
+
+// "1 token", "2 tokens"
+inline std::string counted(int count, std::string_view noun) {
+  return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : "s");
+}
 
 }  // namespace moraine

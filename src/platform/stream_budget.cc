@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "platform/remarks.h"
+
 namespace moraine {
 
 StreamBudget stream_budget(int layers, int draft_layers, bool is_moe, const Layout& layout,
@@ -22,8 +24,8 @@ StreamBudget stream_budget(int layers, int draft_layers, bool is_moe, const Layo
 std::string StreamBudget::arithmetic() const {
   const std::string streams = reserved > 0 ? fmt::format("({} - {} reserved)", kUsableStreams, reserved)
                                            : std::to_string(kUsableStreams);
-  return fmt::format("{} streams / {} pieces a size / {} streams a piece = {} sizes", streams, pieces,
-                     streams_per_piece, max_graphs());
+  return fmt::format("{} streams / {} pieces a size / {} a piece = {}", streams, pieces,
+                     counted(streams_per_piece, "stream"), counted(max_graphs(), "size"));
 }
 
 }  // namespace moraine

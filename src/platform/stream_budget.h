@@ -12,8 +12,8 @@ enum class HcclExpansionMode { standard, aiv };
 // How many graph sizes an Ascend device has streams for. A graph is cut into pieces at every layer, and
 // each piece of each size holds streams.
 struct StreamBudget {
-  static constexpr int kDeviceStreams = 2048;
-  static constexpr int kUsableStreams = 1800;  // the rest is for operators that take more than expected
+  // Of the device's 2,048. The rest are for operators that take more than expected.
+  static constexpr int kUsableStreams = 1800;
 
   int reserved = 0;  // by the communication groups
   int pieces = 1;    // of one size, target and draft together

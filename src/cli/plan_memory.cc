@@ -1,0 +1,112 @@
+#include "cli/plan_memory.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "checkpoint/file_names.h"
+#include "engine/deployment.h"
+#include "platform/model_shape.h"
+#include "platform/size_estimate.h"
+
+namespace moraine::cli {
+namespace {
+
+// A plan is for any machine, so memory is never the limit.
+constexpr int64_t kBoundlessBytes = int64_t{1} << 56;
+
+struct Shard {
+  std::optional<Model> model;
+  std::string failure;  // without a model
+};
+
+// The last rank's, since share() gives it the longest part of whatever does not divide.
+Shard open_largest_shard(const Checkpoint& checkpoint, const EngineOptions& options) {
+  try {
+    return {.model = open_model(checkpoint, options)};
+  } catch (const Error& error) {
+    return {.failure = error.what()};
+  }
+}
+
+// The layout, the config or another option is at fault. Taking them away in turn shows which.
+std::string explain_failure(const std::string& failure, const Checkpoint& checkpoint, EngineOptions options) {
+  options.layout = {};
+  const Shard whole = open_largest_shard(checkpoint, options);
+  if (whole.model) return fmt::format("this layout cannot work: {}", failure);
+  if (open_largest_shard(checkpoint, {.dummy_weights = true}).failure != whole.failure) {
+    throw Error("{}", whole.failure);
+  }
+  return fmt::format("this model is not supported: {}", whole.failure);
+}
+
+// The 4 of "w4a8" or "W4A8_DYNAMIC".
+std::optional<int> bits_in_name(std::string_view scheme) {
+  if (scheme.starts_with("w4") || scheme.starts_with("W4")) return 4;
+  if (scheme.starts_with("w8") || scheme.starts_with("W8")) return 8;
+  return std::nullopt;
+}
+
+std::optional<int> quantized_bits(const Checkpoint& checkpoint, const EngineOptions& options) {
+  if (const auto bits = bits_in_name(options.quantization)) return bits;
+  if (const auto name = find_description(list_folder(checkpoint.folder))) {
+    return bits_in_name(Config::read(checkpoint.folder / *name).get<std::string>("model_quant_type", "W8A8"));
+  }
+  const auto stored = checkpoint.config.find<Config>("quantization_config");
+  if (!stored) return bits_in_name(checkpoint.config.get<std::string>("quantize", ""));
+  if (const auto groups = stored->find<Config>("config_groups"); groups && !groups->keys().empty()) {
+    return groups->get<Config>(groups->keys().front()).get<Config>("weights").size("num_bits");
+  }
+  return stored->size("bits", stored->get<std::string>("quant_method", "").ends_with("fp4") ? 4 : 8);
+}
+
+RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& options, Remarks& remarks) {
+  const Config text = text_config(checkpoint.config);
+  const auto stored = text.get("dtype", text.get<std::string>("torch_dtype", "bfloat16"));
+  const auto bytes_of = [&](const std::string& dtype) {
+    return (dtype == "auto" ? stored : dtype) == "float32" ? 4 : 2;
+  };
+  const int float_bytes = std::min(bytes_of("auto"), bytes_of(options.dtype));  // --dtype widens no weight
+  const int cache_bytes = bytes_of(options.kv_cache_dtype == "auto" ? options.dtype : options.kv_cache_dtype);
+  const int bits = quantized_bits(checkpoint, options).value_or(8 * float_bytes);
+
+  const SizeEstimate sizes = estimate_sizes(checkpoint.config, options.layout);
+  remarks.notes.push_back(
+      fmt::format("weights and cache are estimates from the config's sizes, of the language model alone at "
+                  "{} bits a weight",
+                  bits));
+  const auto whole = [](double bytes) { return std::llround(std::min<double>(bytes, kBoundlessBytes)); };
+  return {.weight_bytes = whole(sizes.layer_weights * bits / 8 + sizes.other_weights * float_bytes),
+          .kv_bytes_per_token = whole(sizes.cache_per_token * cache_bytes),
+          .is_estimate = true};
+}
+
+RankMemory count_memory(const Model& model, const EngineOptions& options, Remarks& remarks) {
+  try {
+    plan_deployment(model, options, kBoundlessBytes);
+  } catch (const Error& error) {
+    remarks.warnings.push_back(fmt::format("the engine would not start: {}", error.what()));
+  }
+  return {.weight_bytes = weight_bytes(model.graph),
+          .kv_bytes_per_token = cache_bytes_per_token(model.graph, cache_element(model, options))};
+}
+
+}  // namespace
+
+std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
+  options.dummy_weights = true;
+  const Shard shard = open_largest_shard(checkpoint, options);
+  if (shard.model && shard.model->problems.empty()) return count_memory(*shard.model, options, remarks);
+
+  remarks.warnings.push_back(
+      shard.model ? fmt::format("this model is not supported: {}", shard.model->problems.front())
+                  : explain_failure(shard.failure, checkpoint, options));
+  try {
+    return estimate_memory(checkpoint, options, remarks);
+  } catch (const Error& error) {
+    remarks.warnings.push_back(fmt::format("weights and cache cannot be estimated: {}", error.what()));
+    return std::nullopt;
+  }
+}
+
+}  // namespace moraine::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "checkpoint/checkpoint.h"
+#include "engine/options.h"
+#include "platform/remarks.h"
+
+namespace moraine::cli {
+
+// What the fullest rank holds.
+struct RankMemory {
+  int64_t weight_bytes = 0;
+  int64_t kv_bytes_per_token = 0;
+  bool is_estimate = false;  // from the config's sizes, where moraine has no graph to count
+};
+
+// Reads no weights. What keeps the model from running so goes to the warnings; an option that no config
+// would make right throws an Error. Gives nothing if the config is too strange even for an estimate.
+std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks);
+
+}  // namespace moraine::cli

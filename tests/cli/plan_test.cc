@@ -1,0 +1,127 @@
+#include <gmock/gmock.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "program.h"
+#include "support/errors.h"
+
+namespace moraine::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+// Of a family that does not exist, so that it stays one that moraine cannot run.
+constexpr std::string_view kStrangeConfig = R"({
+  "architectures": ["StrangeForCausalLM"], "num_hidden_layers": 61, "num_nextn_predict_layers": 1,
+  "hidden_size": 2048, "num_attention_heads": 16, "num_key_value_heads": 4, "vocab_size": 32000,
+  "n_routed_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512})";
+
+Outcome run_plan(const std::string& model, const std::string& flags) {
+  std::istringstream words(flags);
+  std::vector<std::string> arguments = {"plan", model};
+  arguments.insert(arguments.end(), std::istream_iterator<std::string>(words), {});
+  return run_program(arguments);
+}
+
+Json plan_of(const std::string& model, const std::string& flags = "") {
+  const Outcome outcome = run_plan(model, flags + " --json");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  return parse_json(outcome.out, "the plan");
+}
+
+std::vector<std::string> warnings_of(const Json& plan) { return plan.at("warnings"); }
+
+TEST(Plan, GivesTheRulesOfAnAscendDeployment) {
+  const TempDir model;
+  model.write("config.json", kStrangeConfig);
+  const std::string flags =
+      "--platform a2 -tp 4 -dp 4 --enable-expert-parallel --max-num-seqs 32 --graph-batch-sizes 1,4,8,16 "
+      R"(--speculative-config {"method":"mtp","num_speculative_tokens":2} --tokens 1,96,97)";
+  const Json plan = plan_of(model.path(), flags);
+  EXPECT_EQ(plan.at("moe"), true);
+  EXPECT_EQ(plan.at("ep_size"), 16);
+  EXPECT_EQ(plan.at("nodes"), 2);
+  EXPECT_EQ(plan.at("mc2_capacity"), 96);
+  EXPECT_EQ(plan.at("graph_sizes"), Json({12, 24, 48, 96}));
+  EXPECT_EQ(plan.at("max_graphs"), 5);
+  std::vector<std::string> steps;
+  for (const Json& step : plan.at("dispatch")) {
+    steps.push_back(to_text({step.at("tokens"), step.at("method"), step.at("graph_size")}));
+    EXPECT_NE(step.at("reason"), "");
+  }
+  EXPECT_THAT(steps, ElementsAre(R"([1,"mc2-hierarchical",12])", R"([96,"mc2-hierarchical",96])",
+                                 R"([97,"allgather",null])"));
+  EXPECT_EQ(plan.at("estimated"), true);
+  EXPECT_EQ(plan.at("kv_bytes_per_token"), 61 * 2 * 128 * 2);
+  EXPECT_THAT(warnings_of(plan), ElementsAre(says("not supported", "StrangeForCausalLM")));
+
+  EXPECT_THAT(run_plan(model.path(), flags).out,
+              AllOf(ContainsRegex("dispatch +mc2-hierarchical up to 96 tokens, then allgather"),
+                    ContainsRegex("97 +eager +allgather"), ContainsRegex("weights [^\n]*estimate"),
+                    says("(1800 - 80 reserved) streams / 64 pieces a size / 5 streams a piece = 5 sizes")));
+}
+
+TEST(Plan, CountsWhatInspectCountsWithoutTheWeights) {
+  for (const char* name : {"models/qwen3", "models/mixtral", "quantized/modelslim-moe"}) {
+    const TempDir model;
+    model.copy_fixture(name);
+    const Json stored = parse_json(run_program({"inspect", model.path(), "--json"}).out, "the report");
+    for (const auto& file : std::filesystem::directory_iterator(model.path())) {
+      if (file.path().extension() == ".safetensors") resize_file(file, 0);
+    }
+    const Json plan = plan_of(model.path());
+    EXPECT_EQ(plan.at("weight_bytes_per_rank"), stored.at("weight_bytes")) << name;
+    EXPECT_EQ(plan.at("kv_bytes_per_token"), stored.at("kv_bytes_per_token")) << name;
+    EXPECT_EQ(plan.at("estimated"), false) << name;
+    EXPECT_THAT(warnings_of(plan), IsEmpty()) << name;
+  }
+}
+
+TEST(Plan, ADenseModelDispatchesNothing) {
+  const Json plan = plan_of(tiny_model(), "--tokens 1,64 -dp 2 --enable-expert-parallel");
+  EXPECT_EQ(plan.at("moe"), false);
+  EXPECT_EQ(plan.at("dispatch"), Json::array());
+  EXPECT_EQ(plan.at("max_graphs"), nullptr);
+  EXPECT_THAT(warnings_of(plan), ElementsAre(says("dense")));
+}
+
+TEST(Plan, WhatWouldStopTheEngineIsAWarningAndNonsenseIsAnError) {
+  EXPECT_THAT(warnings_of(plan_of(tiny_model(), "--max-model-len 1m")), Contains(says("would not start")));
+  const TempDir model;
+  const Json plan = plan_of(model.write("empty.json", "{}"));
+  EXPECT_EQ(plan.at("weight_bytes_per_rank"), nullptr);
+  EXPECT_THAT(warnings_of(plan), ElementsAre(says("not supported"), says("num_hidden_layers")));
+
+  for (const std::string& path : {tiny_model(), model.write("strange.json", kStrangeConfig).string()}) {
+    for (const auto& [flag, status] : {std::pair{"--quantization", 1}, {"--platform", 1}, {"--tokens", 2}}) {
+      const Outcome outcome = run_plan(path, fmt::format("{} nonsense", flag));
+      EXPECT_EQ(outcome.status, status) << flag;
+      EXPECT_THAT(outcome.err, says(flag, "nonsense"));
+      EXPECT_EQ(outcome.out, "");
+    }
+  }
+}
+
+TEST(Plan, TakesEverySampleConfigOnEveryPlatform) {
+  if (!exists(shared("samples/configs"))) GTEST_SKIP() << "../shared is absent";
+  for (const auto& file : std::filesystem::directory_iterator(shared("samples/configs"))) {
+    const bool is_moe = read_text(file).find("num_experts_per_tok") != std::string::npos;
+    for (const char* platform : {"cpu", "cuda", "a2", "a3", "a5", "310p"}) {
+      SCOPED_TRACE(file.path().string() + " on " + platform);
+      const Json plan = plan_of(file.path(), fmt::format("--platform {} -tp 4 -dp 4 -ep", platform));
+      EXPECT_EQ(plan.at("moe"), is_moe);
+      EXPECT_EQ(plan.at("dispatch").empty(), !is_moe);
+      EXPECT_FALSE(plan.at("graph_sizes").empty());
+      EXPECT_GT(plan.at("weight_bytes_per_rank").get<int64_t>(), 0);
+      EXPECT_GT(plan.at("kv_bytes_per_token").get<int64_t>(), 0);
+      EXPECT_THAT(warnings_of(plan), Contains(says("not supported")).Times(plan.at("estimated") ? 1 : 0));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
