@@ -15,15 +15,15 @@ namespace {
 // A plan is for any machine, so memory is never the limit.
 constexpr int64_t kBoundlessBytes = int64_t{1} << 56;
 
-struct Shard {
+struct OpenedShard {
   std::optional<Model> model;
   std::string failure;  // without a model
 };
 
-// The last rank's, since share() gives it the longest part of whatever does not divide.
-Shard open_largest_shard(const Checkpoint& checkpoint, const EngineOptions& options) {
+// share() gives the last rank the longest part of whatever does not divide.
+OpenedShard open_last_shard(const Checkpoint& checkpoint, const EngineOptions& options) {
   try {
-    return {.model = open_model(checkpoint, options)};
+    return {.model = open_model(checkpoint, options, options.layout.num_ranks() - 1)};
   } catch (const Error& error) {
     return {.failure = error.what()};
   }
@@ -32,9 +32,9 @@ Shard open_largest_shard(const Checkpoint& checkpoint, const EngineOptions& opti
 // The layout, the config or another option is at fault. Taking them away in turn shows which.
 std::string explain_failure(const std::string& failure, const Checkpoint& checkpoint, EngineOptions options) {
   options.layout = {};
-  const Shard whole = open_largest_shard(checkpoint, options);
+  const OpenedShard whole = open_last_shard(checkpoint, options);
   if (whole.model) return fmt::format("this layout cannot work: {}", failure);
-  if (open_largest_shard(checkpoint, {.dummy_weights = true}).failure != whole.failure) {
+  if (open_last_shard(checkpoint, {.dummy_weights = true}).failure != whole.failure) {
     throw Error("{}", whole.failure);
   }
   return fmt::format("this model is not supported: {}", whole.failure);
@@ -81,13 +81,18 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
           .is_estimate = true};
 }
 
-RankMemory count_memory(const Model& model, const EngineOptions& options, Remarks& remarks) {
+RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const EngineOptions& options,
+                        Remarks& remarks) {
   try {
     plan_deployment(model, options, kBoundlessBytes);
   } catch (const Error& error) {
     remarks.warnings.push_back(fmt::format("the engine would not start: {}", error.what()));
   }
-  return {.weight_bytes = weight_bytes(model.graph),
+  int64_t weights = weight_bytes(model.graph);
+  // Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
+  if (options.layout.tensor > 1)
+    weights = std::max(weights, weight_bytes(open_model(checkpoint, options).graph));
+  return {.weight_bytes = weights,
           .kv_bytes_per_token = cache_bytes_per_token(model.graph, cache_element(model, options))};
 }
 
@@ -95,8 +100,9 @@ RankMemory count_memory(const Model& model, const EngineOptions& options, Remark
 
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
   options.dummy_weights = true;
-  const Shard shard = open_largest_shard(checkpoint, options);
-  if (shard.model && shard.model->problems.empty()) return count_memory(*shard.model, options, remarks);
+  const OpenedShard shard = open_last_shard(checkpoint, options);
+  if (shard.model && shard.model->problems.empty())
+    return count_memory(checkpoint, *shard.model, options, remarks);
 
   remarks.warnings.push_back(
       shard.model ? fmt::format("this model is not supported: {}", shard.model->problems.front())

@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <map>
+#include <sstream>
+
 #include "base/file.h"
 #include "base/json.h"
 #include "program.h"
@@ -81,6 +84,39 @@ TEST(Plan, CountsWhatInspectCountsWithoutTheWeights) {
   }
 }
 
+TEST(Plan, ARankHoldsItsShareAndTheEstimateAgreesWithTheGraph) {
+  Json config = parse_json(kStrangeConfig, "the config");
+  config["num_experts"] = config["n_routed_experts"];
+  config["num_hidden_layers"] = 8;
+  config["max_position_embeddings"] = 4096;
+  const TempDir files;
+  const std::string strange = files.write("strange.json", to_text(config));
+  config["architectures"] = {"Qwen3MoeForCausalLM"};
+  const std::string known = files.write("known.json", to_text(config));
+
+  const double whole = plan_of(known).at("weight_bytes_per_rank");
+  const std::map<std::string, double> shares = {{"-dp 4", 1},
+                                                {"-tp 4", 0.25},
+                                                {"-tp 8 -ep", 0.125},
+                                                {"-dp 3 -ep", 0.36},
+                                                {"-tp 2 --quantization w8a8-dynamic", 0.25}};
+  for (const auto& [flags, share] : shares) {
+    const Json counted = plan_of(known, flags);
+    const Json estimated = plan_of(strange, flags);
+    const double bytes = counted.at("weight_bytes_per_rank");
+    EXPECT_EQ(counted.at("estimated"), false) << flags;
+    EXPECT_NEAR(bytes / whole, share, 0.01) << flags;
+    EXPECT_NEAR(estimated.at("weight_bytes_per_rank").get<double>() / bytes, 1, 0.01) << flags;
+    EXPECT_EQ(estimated.at("kv_bytes_per_token"), counted.at("kv_bytes_per_token")) << flags;
+  }
+}
+
+TEST(Plan, AnImpossibleLayoutIsABrokenLimit) {
+  const Json plan = plan_of(tiny_model(), "-tp 32");
+  EXPECT_THAT(warnings_of(plan), ElementsAre(says("this layout cannot work", "heads")));
+  EXPECT_EQ(plan.at("estimated"), true);
+}
+
 TEST(Plan, ADenseModelDispatchesNothing) {
   const Json plan = plan_of(tiny_model(), "--tokens 1,64 -dp 2 --enable-expert-parallel");
   EXPECT_EQ(plan.at("moe"), false);
@@ -112,7 +148,7 @@ TEST(Plan, TakesEverySampleConfigOnEveryPlatform) {
     const bool is_moe = read_text(file).find("num_experts_per_tok") != std::string::npos;
     for (const char* platform : {"cpu", "cuda", "a2", "a3", "a5", "310p"}) {
       SCOPED_TRACE(file.path().string() + " on " + platform);
-      const Json plan = plan_of(file.path(), fmt::format("--platform {} -tp 4 -dp 4 -ep", platform));
+      const Json plan = plan_of(file.path(), fmt::format("--platform {} -tp 2 -dp 4 -ep", platform));
       EXPECT_EQ(plan.at("moe"), is_moe);
       EXPECT_EQ(plan.at("dispatch").empty(), !is_moe);
       EXPECT_FALSE(plan.at("graph_sizes").empty());
