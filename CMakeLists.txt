@@ -21,3 +21,6 @@ add_subdirectory(src)
 
 enable_testing()
 add_subdirectory(tests EXCLUDE_FROM_ALL)
+
+add_executable(dispatch_bench EXCLUDE_FROM_ALL bench/dispatch.cc)
+target_link_libraries(dispatch_bench PRIVATE moe)

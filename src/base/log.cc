@@ -26,6 +26,8 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
 
 }  // namespace
 
+void log_errors_only() { logger().set_level(spdlog::level::err); }
+
 void log_line(LogLevel level, std::string_view message) { logger().log(to_spdlog(level), message); }
 
 }  // namespace moraine

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/rank.h"
 
 namespace moraine::cli {
 namespace {
@@ -58,6 +59,7 @@ void bench(CommandLine& line) {
   ModelFlags model(line);
   EngineFlags flags(line);
   line.parse();
+  if (is_follower(flags.options.layout)) return follow_front();
 
   EngineOptions& options = flags.options;
   if (workload.depth > 0 && !options.enable_prefix_caching) {

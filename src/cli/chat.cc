@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/rank.h"
 #include "image/decode.h"
 
 namespace moraine::cli {
@@ -93,6 +94,7 @@ void chat(CommandLine& line) {
              [&](const std::string& text) { conversation.set("temperature", parse_number(text, 0)); });
   ServingFlags flags(line);
   line.parse();
+  if (is_follower(flags.engine().options.layout)) return follow_front();
   if (flags.engine().skip_tokenizer_init) {
     throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
   }

@@ -7,6 +7,8 @@
 
 #include "base/log.h"
 #include "cli/output.h"
+#include "cli/rank.h"
+#include "comm/world.h"
 
 namespace moraine::cli {
 namespace {
@@ -40,6 +42,8 @@ void dispatch(const std::vector<std::string>& arguments, std::string& help_comma
   const std::string& name = arguments.front();
   if (name == "--help" || name == "-h" || name == "help") return print(overview());
   if (name == "--version" || name == "-v") return print("moraine " MORAINE_VERSION "\n");
+
+  if (name == kFollowerCommand) return follow_front();
 
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
   if (command == kCommands.end()) throw UsageError("there is no command \"{}\"", name);

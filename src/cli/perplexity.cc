@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/rank.h"
 
 namespace moraine::cli {
 namespace {
@@ -43,6 +44,7 @@ void perplexity(CommandLine& line) {
   ModelFlags model(line);
   EngineFlags flags(line);
   line.parse();
+  if (is_follower(flags.options.layout)) return follow_front();
   if (text.empty()) throw UsageError("a text is needed: give --text FILE");
   if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
 

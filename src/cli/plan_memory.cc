@@ -84,16 +84,14 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
 RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const EngineOptions& options,
                         Remarks& remarks) {
   try {
-    plan_deployment(model, options, kBoundlessBytes);
+    plan_deployment(model, options, count_cache_blocks(model, options, kBoundlessBytes));
   } catch (const Error& error) {
     remarks.warnings.push_back(fmt::format("the engine would not start: {}", error.what()));
   }
-  int64_t weights = weight_bytes(model.graph);
+  int64_t weights = weight_bytes(model);
   // Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
-  if (options.layout.tensor > 1)
-    weights = std::max(weights, weight_bytes(open_model(checkpoint, options).graph));
-  return {.weight_bytes = weights,
-          .kv_bytes_per_token = cache_bytes_per_token(model.graph, cache_element(model, options))};
+  if (options.layout.tensor > 1) weights = std::max(weights, weight_bytes(open_model(checkpoint, options)));
+  return {.weight_bytes = weights, .kv_bytes_per_token = cache_bytes_per_token(model, options)};
 }
 
 }  // namespace

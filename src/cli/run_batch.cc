@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/rank.h"
 
 namespace moraine::cli {
 namespace {
@@ -43,6 +44,7 @@ void run_batch(CommandLine& line) {
   line.add("-o,--output-file", "Replies, in the same order (stdout)", output_path);
   ServingFlags flags(line);
   line.parse();
+  if (is_follower(flags.engine().options.layout)) return follow_front();
   if (input_path.empty()) throw UsageError("the requests are needed: give -i FILE");
   if (input_path == "-") input_path = "/dev/stdin";
 
@@ -55,6 +57,7 @@ void run_batch(CommandLine& line) {
   const int concurrency = 2 * std::min(flags.engine().options.max_num_seqs, 1 << 16);
   const BatchSummary summary =
       answer_batch(model, input, concurrency, [&results](std::string_view text) { results.write(text); });
+  model.engine().throw_if_failed();
   if (summary.num_failed > 0) {
     log_warning("{} of {} requests failed; \"error\" in their lines says why", summary.num_failed,
                 summary.num_requests);

@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/rank.h"
 #include "server/server.h"
 
 namespace moraine::cli {
@@ -32,6 +33,7 @@ void serve(CommandLine& line) {
               });
   ServingFlags flags(line);
   line.parse();
+  if (is_follower(flags.engine().options.layout)) return follow_front();
 
   const char* key = std::getenv("VLLM_API_KEY");
   if (options.api_keys.empty() && key != nullptr && *key != '\0') options.api_keys.emplace_back(key);

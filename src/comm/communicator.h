@@ -63,8 +63,9 @@ class Communicator {
   Channel new_channel() { return Channel{next_channel_++}; }
 
   // From now on no message moves, and every wait throws. The first reason stays.
-  virtual void fail(const std::string& reason);
+  void fail(const std::string& reason);
   bool has_failed() const { return has_failed_; }
+  const std::string& failure() const { return failure_; }  // once it has failed
   void throw_if_failed() const;
 
   // Replaces what fail() calls, on the thread that fails.
@@ -75,7 +76,7 @@ class Communicator {
   int size_;
   int next_channel_ = static_cast<int>(Channel::first_free);
 
-  mutable std::mutex failure_mutex_;
+  std::mutex failure_mutex_;
   std::atomic<bool> has_failed_ = false;
   std::string failure_;
   std::function<void()> failure_listener_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <limits>
 
 #include "base/error.h"
@@ -45,64 +46,33 @@ Recipe recipe_for(const EngineOptions& options) {
               options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
 }
 
-void require_range(std::string_view flag, std::optional<int64_t> value, int64_t most) {
-  if (value && (*value < 1 || *value > most)) {
-    throw Error("{} is {}, but must be from 1 to {}", flag, *value, most);
-  }
-}
-
-void check_ranges(const EngineOptions& options) {
-  constexpr int kMostTokens = 1 << 24;
-  require_range("--max-model-len", options.max_model_len, kMostTokens);
-  require_range("--max-num-seqs", options.max_num_seqs, 1 << 16);
-  require_range("--max-num-batched-tokens", options.max_num_batched_tokens, 1 << 20);
-  require_range("--block-size", options.block_size, 4096);
-  require_range("--num-gpu-blocks-override", options.num_blocks,
-                std::numeric_limits<int>::max() / options.block_size);
-  require_range("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
-                std::numeric_limits<int64_t>::max());
-  for (const int size : options.capture_sizes) require_range("a graph size", size, kMostTokens);
-}
-
-// vLLM's list.
-std::vector<int> default_capture_sizes(const EngineOptions& options) {
-  std::vector<int> sizes;
-  const int top = std::min({2 * options.max_num_seqs, 512, options.max_num_batched_tokens});
-  for (int size = 1; size <= top; size += std::min(size, size < 256 ? 8 : 16)) sizes.push_back(size);
-  return sizes;
-}
-
-std::vector<int> capture_sizes(const EngineOptions& options) {
-  if (options.enforce_eager) return {};
-  if (options.capture_sizes.empty()) return default_capture_sizes(options);
-  std::vector<int> sizes = options.capture_sizes;
-  std::ranges::sort(sizes);
-  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
-  if (std::erase_if(sizes, [&](int size) { return size > options.max_num_batched_tokens; }) > 0) {
-    log_warning("graph sizes above --max-num-batched-tokens ({}) are dropped",
-                options.max_num_batched_tokens);
-  }
-  return sizes;
-}
-
 int outputs_per_step(const EngineOptions& options) {
-  return std::min(options.max_num_batched_tokens, std::max(options.max_num_seqs, kMinOutputsPerStep));
+  return std::min(options.max_num_batched_tokens,
+                  std::max(options.max_num_seqs * options.tokens_per_request(), kMinOutputsPerStep));
 }
 
-// An estimate: an arena holds a few values as large as the largest.
+Capacity step_capacity(const EngineOptions& options) {
+  return {.num_tokens = options.max_num_batched_tokens,
+          .num_outputs = outputs_per_step(options),
+          .block_size = options.block_size,
+          .num_groups = options.layout.data};
+}
+
+// An estimate: an arena holds a few values as large as the largest. Of the room for rows that other ranks
+// might send, about a group's worth is used.
 int64_t activation_bytes(const Graph& graph, const EngineOptions& options) {
   constexpr int kValuesAlive = 3;
+  const Capacity capacity = step_capacity(options);
   int64_t largest = 0;
   for (const ValueType& type : graph.values) {
-    const int64_t rows =
-        type.rows == Rows::tokens ? options.max_num_batched_tokens : outputs_per_step(options);
+    const int64_t rows = std::min(capacity.num_rows(type.rows), capacity.num_tokens);
     largest = std::max(largest, rows * type.copies * type.width);
   }
   return kValuesAlive * largest * static_cast<int64_t>(sizeof(float));
 }
 
 int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
-  const int64_t weights = weight_bytes(model.graph);
+  const int64_t weights = weight_bytes(model);
   const int64_t activations = activation_bytes(model.graph, options);
   const int64_t after_weights = memory_bytes - weights - kWorkingBytes;
   if (after_weights > activations) return after_weights - activations;
@@ -112,10 +82,12 @@ int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t m
         "--max-num-batched-tokens and --max-num-seqs",
         format_bytes(activations), format_bytes(after_weights));
   }
-  throw Error("the model is too large for this machine's memory: its weights take {} and {} is available; {}",
-              format_bytes(weights), format_bytes(memory_bytes),
-              options.quantization == "w4a8" ? "choose a smaller model"
-                                             : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
+  throw Error(
+      "the model is too large for this machine's memory: its weights take {} and {} is available{}; {}",
+      format_bytes(weights), format_bytes(memory_bytes),
+      options.layout.num_ranks() > 1 ? ", for each rank" : "",
+      options.quantization == "w4a8" ? "choose a smaller model"
+                                     : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
 }
 
 // Left to itself the cache takes half of the spare memory, or what one request of --max-model-len needs.
@@ -152,13 +124,45 @@ int fit_length(const Model& model, const EngineOptions& options, int cache_token
   return cache_tokens;
 }
 
+// One limit may hide another, so the layout shrinks until it works, and the advice is known to hold.
+[[noreturn]] void refuse_layout(const Layout& asked, const std::function<void(const Layout&)>& try_layout) {
+  std::vector<std::string> causes;
+  Layout nearest = asked;
+  int most_ranks = INT_MAX;
+  while (true) {
+    try {
+      try_layout(nearest);
+      break;
+    } catch (const LayoutError& error) {
+      causes.emplace_back(error.what());
+      most_ranks = std::min(most_ranks, error.most_ranks);
+      nearest.tensor = std::min(nearest.tensor, error.most_tensor_ranks);
+      nearest.data = std::min(nearest.data, most_ranks / nearest.tensor);
+    }
+  }
+  throw Error("the model cannot run on -tp {} -dp {}, as {}; use -tp 1{}{}, such as -tp {} -dp {}",
+              asked.tensor, asked.data, fmt::join(causes, ", and "),
+              nearest.tensor > 1 ? fmt::format(" to {}", nearest.tensor) : "",
+              most_ranks < INT_MAX ? fmt::format(" and at most {} ranks in all", most_ranks) : "",
+              nearest.tensor, nearest.data);
+}
+
 }  // namespace
 
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const Recipe recipe = recipe_for(options);
   const std::unique_ptr<Weights> weights =
       options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
-  Model model = build_model(checkpoint.config, *weights, recipe, {.shard = {options.layout, rank}});
+  const auto build = [&](const Layout& layout, int index) {
+    return build_model(checkpoint.config, *weights, recipe, {.shard = {layout, index}});
+  };
+  if (options.has_draft_head()) throw Error("no family that moraine runs has a head for mtp; use ngram");
+  Model model;
+  try {
+    model = build(options.layout, rank);
+  } catch (const LayoutError&) {
+    refuse_layout(options.layout, [&](const Layout& layout) { build(layout, 0); });
+  }
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
   const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
   if (names_stored_format(options) && model.problems.empty() &&
@@ -179,9 +183,15 @@ Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options,
   return model;
 }
 
-int thread_count(const EngineOptions& options) {
+int64_t weight_bytes(const Model& model) { return weight_bytes(model.graph); }
+
+int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) {
+  return cache_bytes_per_token(model.graph, cache_element(model, options));
+}
+
+int thread_count(const EngineOptions& options, int num_sharing_cores) {
   constexpr int kMaxThreads = 1024;
-  const int threads = options.threads ? *options.threads : usable_cores();
+  const int threads = options.threads ? *options.threads : std::max(usable_cores() / num_sharing_cores, 1);
   if (threads < 1 || threads > kMaxThreads) {
     throw Error("--threads is {}, but must be from 1 to {}", threads, kMaxThreads);
   }
@@ -196,22 +206,21 @@ Element cache_element(const Model& model, const EngineOptions& options) {
   return std::ranges::all_of(model.graph.matrices, is_fp32) ? Element::f32 : Element::f16;
 }
 
-Deployment plan_deployment(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
-  check_ranges(options);
-  const Element element = cache_element(model, options);
-  const int64_t block_bytes = cache_bytes_per_token(model.graph, element) * options.block_size;
+int count_cache_blocks(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
+  const int64_t block_bytes = cache_bytes_per_token(model, options) * options.block_size;
   const int64_t blocks =
       count_blocks(model, options, block_bytes, spare_memory(model, options, memory_bytes));
-  const auto num_blocks =
-      static_cast<int>(std::min<int64_t>(blocks, std::numeric_limits<int>::max() / options.block_size));
-  return {.capacity = {.num_tokens = options.max_num_batched_tokens,
-                       .num_outputs = outputs_per_step(options),
-                       .num_blocks = num_blocks,
-                       .block_size = options.block_size,
-                       .cache_element = element},
-          .max_model_len = fit_length(model, options, num_blocks * options.block_size),
-          .cache_bytes = num_blocks * block_bytes,
-          .capture_sizes = capture_sizes(options)};
+  return static_cast<int>(std::min<int64_t>(blocks, std::numeric_limits<int>::max() / options.block_size));
+}
+
+Deployment plan_deployment(const Model& model, const EngineOptions& options, int num_blocks) {
+  Capacity capacity = step_capacity(options);
+  capacity.num_blocks = num_blocks;
+  capacity.cache_element = cache_element(model, options);
+  const int cache_tokens = num_blocks * options.block_size;
+  return {.capacity = capacity,
+          .max_model_len = fit_length(model, options, cache_tokens),
+          .cache_bytes = cache_tokens * cache_bytes_per_token(model, options)};
 }
 
 }  // namespace moraine

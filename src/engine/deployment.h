@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "engine/options.h"
@@ -18,7 +17,11 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
 // The same, ready for a device, or an Error with its problems.
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
 
-int thread_count(const EngineOptions& options);
+// With its draft head, if it has one.
+int64_t weight_bytes(const Model& model);
+int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options);
+
+int thread_count(const EngineOptions& options, int num_sharing_cores = 1);
 
 Element cache_element(const Model& model, const EngineOptions& options);
 
@@ -26,10 +29,12 @@ struct Deployment {
   Capacity capacity;
   int max_model_len = 0;
   int64_t cache_bytes = 0;
-  std::vector<int> capture_sizes;
 };
 
-// Throws an Error, with the way out, for options that cannot work in `memory_bytes`.
-Deployment plan_deployment(const Model& model, const EngineOptions& options, int64_t memory_bytes);
+// For one rank. Throws an Error, with the way out, for options that cannot work in `memory_bytes`.
+int count_cache_blocks(const Model& model, const EngineOptions& options, int64_t memory_bytes);
+
+// With the blocks that every rank has room for. Throws an Error if they cannot hold one request.
+Deployment plan_deployment(const Model& model, const EngineOptions& options, int num_blocks);
 
 }  // namespace moraine

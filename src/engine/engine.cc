@@ -1,45 +1,59 @@
 #include "engine/engine.h"
 
 #include <condition_variable>
+#include <limits>
 #include <mutex>
 #include <thread>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/machine.h"
-#include "device/cpu/cpu_device.h"
-#include "engine/deployment.h"
-#include "engine/runner.h"
-#include "engine/step_sampler.h"
+#include "engine/stepper.h"
 
 namespace moraine {
+namespace {
+
+EngineLimits limits_of(const Crew& crew, const EngineOptions& options) {
+  Worker& worker = crew.own_worker();
+  const int64_t num_blocks = int64_t{crew.deployment().capacity.num_blocks} * options.layout.data;
+  return {.vocab_size = worker.model().vocab_size,
+          .max_model_len = crew.deployment().max_model_len,
+          .block_size = options.block_size,
+          .num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, std::numeric_limits<int>::max())),
+          .num_threads = worker.pool().size(),
+          .instruction_set = std::string(worker.kernels().name)};
+}
+
+}  // namespace
+
 // The step loop and everything that only its thread touches, behind a mailbox.
 class Engine::Loop {
  public:
-  Loop(const Checkpoint& checkpoint, const EngineOptions& options)
-      : kernels_(cpu::kernels_named(options.instruction_set)),
-        pool_(thread_count(options)),
-        model_(runnable_model(checkpoint, options)),
-        deployment_(plan_deployment(model_, options, available_memory_bytes())),
-        limits_{model_.vocab_size,  deployment_.max_model_len,
-                options.block_size, deployment_.capacity.num_blocks,
-                pool_.size(),       std::string(kernels_.name)},
-        program_(CpuDevice(pool_, kernels_, options.profile).load(model_.graph, deployment_.capacity)),
-        runner_(*program_, deployment_.capture_sizes, options.block_size),
-        scheduler_(deployment_.capacity, options.max_num_seqs, options.enable_prefix_caching),
-        sampler_(pool_, kernels_, deployment_.max_model_len),
-        thread_([this] { run(); }) {
+  Loop(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world)
+      : crew_(checkpoint, options, std::move(world)),
+        limits_(limits_of(crew_, options)),
+        stepper_(crew_, options),
+        stats_(stepper_.stats()) {
+    const Model& model = crew_.own_worker().model();
     log_info(
-        "{}: {} of weights, a cache of up to {} ({} tokens), requests of up to {} tokens, {} threads, {}",
-        model_.family, format_bytes(weight_bytes(model_.graph)), format_bytes(deployment_.cache_bytes),
-        limits_.num_blocks * limits_.block_size, limits_.max_model_len, limits_.num_threads, kernels_.name);
+        "{}{}: {} of weights, a cache of up to {} ({} tokens), requests of up to {} tokens, {} threads, {}",
+        model.family, crew_.world() ? ", rank 0" : "", format_bytes(weight_bytes(model)),
+        format_bytes(crew_.deployment().cache_bytes),
+        crew_.deployment().capacity.num_blocks * limits_.block_size, limits_.max_model_len,
+        limits_.num_threads, limits_.instruction_set);
+    if (Communicator* ranks = communicator()) {
+      ranks->on_failure([this] { post([](Mail& mail) { mail.has_lost_rank = true; }); });
+      if (ranks->has_failed()) post([](Mail& mail) { mail.has_lost_rank = true; });
+    }
+    thread_ = std::thread([this] { run(); });
   }
 
   ~Loop() {
     post([](Mail& mail) { mail.stop = true; });
     thread_.join();
+    if (Communicator* ranks = communicator()) ranks->on_failure(nullptr);
   }
 
+  Communicator* communicator() const { return crew_.world() ? &crew_.world()->communicator() : nullptr; }
   const EngineLimits& limits() const { return limits_; }
 
   RequestId submit(Request request, OutputSink sink) {
@@ -57,17 +71,27 @@ class Engine::Loop {
   }
 
   EngineStats stats() const {
+    std::unique_lock lock(mutex_);
+    EngineStats stats = stats_;
+    lock.unlock();
+    static_cast<CrewStats&>(stats) = crew_.stats();
+    return stats;
+  }
+
+  void on_failure(std::function<void()> listener) {
     const std::scoped_lock lock(mutex_);
-    return stats_;
+    failure_listener_ = std::move(listener);
+    if (has_failed_ && failure_listener_) failure_listener_();
   }
 
  private:
   struct Mail {
     std::vector<Sequence> arrivals;
     std::vector<RequestId> cancellations;
+    bool has_lost_rank = false;
     bool stop = false;
 
-    bool is_empty() const { return arrivals.empty() && cancellations.empty() && !stop; }
+    bool is_empty() const { return arrivals.empty() && cancellations.empty() && !has_lost_rank && !stop; }
   };
 
   template <typename Write>
@@ -79,93 +103,61 @@ class Engine::Loop {
 
   Mail take_mail() {
     std::unique_lock lock(mutex_);
-    has_mail_.wait(lock, [this] { return !mail_.is_empty() || !scheduler_.is_idle(); });
+    has_mail_.wait(lock, [this] { return !mail_.is_empty() || !stepper_.groups().is_idle(); });
     return std::exchange(mail_, {});
   }
 
   void run() {
+    Groups& groups = stepper_.groups();
     while (true) {
       Mail mail = take_mail();
-      for (Sequence& sequence : mail.arrivals) scheduler_.add(std::move(sequence));
-      for (const RequestId id : mail.cancellations) scheduler_.remove(id);
+      for (Sequence& sequence : mail.arrivals) groups.add(std::move(sequence));
+      for (const RequestId id : mail.cancellations) groups.remove(id);
       if (mail.stop) break;
       try {
-        if (!scheduler_.is_idle()) step();
+        if (const Communicator* ranks = communicator()) ranks->throw_if_failed();
+        if (!groups.is_idle()) stepper_.step([this] { publish_stats(); });
+      } catch (const RankFailure& failure) {
+        stepper_.fail_all(failure.what());
+        announce_failure();
       } catch (const std::exception& error) {  // out of memory, most likely
         log_error("a step failed: {}", error.what());
-        fail_all(error.what());
+        stepper_.fail_all(error.what());
       }
       publish_stats();
     }
-    fail_all("the engine is shutting down");
+    stepper_.fail_all("the engine is shutting down");
   }
 
-  void fail_all(const std::string& reason) {
-    for (const Sequence& sequence : scheduler_.clear()) {
-      sequence.sink({.finish = FinishReason::error, .error = reason});
-    }
-  }
-
-  void step() {
-    const std::span<const Chunk> chunks = scheduler_.schedule();
-    for (const Chunk& chunk : chunks) num_step_tokens_ += chunk.positions.size();
-    ++num_steps_;
-    publish_stats();
-    std::vector<StepSampler::Delivery> deliveries = sampler_.sample(chunks, runner_.run(chunks));
-
-    // What has finished leaves first, so that whoever hears of it finds its blocks free.
-    std::vector<std::pair<OutputSink, Output>> last_words;
-    for (auto& [sequence, output] : deliveries) {
-      if (!output.finish) continue;
-      last_words.emplace_back(std::move(sequence->sink), std::move(output));
-      scheduler_.remove(std::exchange(sequence, nullptr)->id);
-    }
-    publish_stats();
-    for (auto& [sequence, output] : deliveries) {
-      if (sequence != nullptr && !sequence->sink(std::move(output))) scheduler_.remove(sequence->id);
-    }
-    for (auto& [sink, output] : last_words) sink(std::move(output));
+  void announce_failure() {
+    const std::scoped_lock lock(mutex_);
+    if (!std::exchange(has_failed_, true) && failure_listener_) failure_listener_();
   }
 
   void publish_stats() {
-    const Scheduler::Counters& counters = scheduler_.counters();
+    EngineStats stats = stepper_.stats();
     const std::scoped_lock lock(mutex_);
-    stats_ = {.num_running = static_cast<int>(scheduler_.running().size()),
-              .num_waiting = static_cast<int>(scheduler_.waiting().size() + mail_.arrivals.size()),
-              .num_used_blocks = scheduler_.num_used_blocks(),
-              .num_prefix_queries = counters.num_prefix_queries,
-              .num_prefix_hits = counters.num_prefix_hits,
-              .num_preemptions = counters.num_preemptions,
-              .num_steps = num_steps_,
-              .num_step_tokens = num_step_tokens_,
-              .num_eager_steps = runner_.num_eager_steps(),
-              .num_replays = runner_.num_replays(),
-              .op_seconds = program_->op_seconds()};
+    stats.num_waiting += static_cast<int>(mail_.arrivals.size());
+    stats_ = std::move(stats);
   }
 
-  const cpu::Kernels& kernels_;
-  ThreadPool pool_;
-  const Model model_;
-  const Deployment deployment_;
+  Crew crew_;
   const EngineLimits limits_;
-  std::unique_ptr<Program> program_;
-  Runner runner_;
-  Scheduler scheduler_;
-  StepSampler sampler_;
-  int64_t num_steps_ = 0;
-  int64_t num_step_tokens_ = 0;
+  Stepper stepper_;
 
   std::atomic<RequestId> last_id_ = 0;
   mutable std::mutex mutex_;
   std::condition_variable has_mail_;
   Mail mail_;
   EngineStats stats_;
+  bool has_failed_ = false;
+  std::function<void()> failure_listener_;
 
   std::thread thread_;
 };
 
-Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options)
-    : loop_(std::make_unique<Loop>(checkpoint, options)) {}
+Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world)
+    : loop_(std::make_unique<Loop>(checkpoint, options, std::move(world))) {}
 
 Engine::~Engine() = default;
 
@@ -195,5 +187,15 @@ RequestId Engine::submit(Request request, OutputSink sink) {
 void Engine::cancel(RequestId id) { loop_->cancel(id); }
 
 EngineStats Engine::stats() const { return loop_->stats(); }
+
+void Engine::on_failure(std::function<void()> listener) { loop_->on_failure(std::move(listener)); }
+
+bool Engine::has_failed() const {
+  return loop_->communicator() != nullptr && loop_->communicator()->has_failed();
+}
+
+void Engine::throw_if_failed() const {
+  if (const Communicator* ranks = loop_->communicator()) ranks->throw_if_failed();
+}
 
 }  // namespace moraine

@@ -1,48 +1,36 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "checkpoint/checkpoint.h"
 #include "engine/options.h"
 #include "engine/request.h"
+#include "engine/stats.h"
 
 namespace moraine {
+
+class World;
 
 // What was settled at start-up.
 struct EngineLimits {
   int vocab_size = 0;
   int max_model_len = 0;  // prompt and output together; the cache always holds one request this long
   int block_size = 0;
-  int num_blocks = 0;
-  int num_threads = 0;
+  int num_blocks = 0;   // of all data-parallel groups
+  int num_threads = 0;  // of a rank
   std::string instruction_set;
   bool reads_pictures = false;
-};
-
-struct EngineStats {
-  int num_running = 0;
-  int num_waiting = 0;
-  int num_used_blocks = 0;  // held by requests; blocks kept only for reuse do not count
-
-  // Totals since start-up.
-  int64_t num_prefix_queries = 0;  // in tokens
-  int64_t num_prefix_hits = 0;     // in tokens
-  int64_t num_preemptions = 0;
-  int64_t num_steps = 0;
-  int64_t num_step_tokens = 0;
-  int64_t num_eager_steps = 0;
-  std::map<int, int64_t> num_replays;        // by captured size
-  std::map<std::string, double> op_seconds;  // with EngineOptions::profile
 };
 
 // Runs requests on a model, in a thread of its own. Every method may be called from any thread.
 class Engine {
  public:
-  // Loads the model, or throws an Error with every problem found.
-  Engine(const Checkpoint& checkpoint, const EngineOptions& options);
+  // Loads the model, or throws an Error with every problem found. A layout of several ranks starts or joins
+  // them, unless it is given a `world` whose other ranks follow orders already.
+  Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world = nullptr);
 
   // Requests that are still open end with FinishReason::error.
   ~Engine();
@@ -62,6 +50,12 @@ class Engine {
 
   // Up to date by the time that a sink hears of a step.
   EngineStats stats() const;
+
+  // Only a lost rank ends an engine. Every request, open or later, then gets that error. The listener, which
+  // replaces the one before, is called after those that were open have, or at once if that is past.
+  void on_failure(std::function<void()> listener);
+  bool has_failed() const;
+  void throw_if_failed() const;
 
  private:
   class Loop;

@@ -1,42 +1,33 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "engine/scheduler.h"
+#include "engine/orders.h"
 #include "graph/device.h"
 
 namespace moraine {
 
-// Turns chunks into a step, and runs it on the smallest captured plan that holds it.
+// A program with its captured plans, which runs the batches that it is ordered to.
 class Runner {
  public:
-  Runner(Program& program, std::span<const int> capture_sizes, int block_size);
+  Runner(std::unique_ptr<Program> program, std::span<const int> graph_sizes, int block_size);
 
-  // The logits of each chunk's output positions, in order.
-  ResultRows run(std::span<const Chunk> chunks);
+  Program& program() const { return *program_; }
 
-  const std::map<int, int64_t>& num_replays() const { return num_replays_; }
-  int64_t num_eager_steps() const { return num_eager_steps_; }
+  // `input` has a row for each token, for a graph that takes any.
+  std::span<const ResultRows> run(const StepOrder& order, std::span<const float> input = {});
 
  private:
-  Step describe(std::span<const Chunk> chunks);
-
-  Program& program_;
+  std::unique_ptr<Program> program_;
   int block_size_;
   std::map<int, std::unique_ptr<Plan>> plans_;
-  std::map<int, int64_t> num_replays_;
-  int64_t num_eager_steps_ = 0;
 
   // What a Step points into, kept for their memory.
-  std::vector<Token> tokens_;
-  std::vector<int> positions_;
   std::vector<int> slots_;
   std::vector<StepSequence> sequences_;
-  std::vector<int> output_rows_;
 };
 
 }  // namespace moraine

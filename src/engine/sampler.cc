@@ -31,9 +31,21 @@ void require_finite(double value) {
 
 }  // namespace
 
-Token Sampler::draw(std::span<const float> logits, const Request& request, std::span<const Token> tokens) {
+Draw draw_after(const Request& request, std::span<const Token> tokens) {
   const SamplingParams& params = request.sampling;
-  logits = adjust(logits, request, tokens);
+  Draw draw{.sampling = params,
+            .position = static_cast<int>(tokens.size()),
+            .prompt_size = static_cast<int>(request.prompt.size())};
+  if (draw.position - draw.prompt_size < request.min_tokens) draw.banned = request.stop_tokens;
+  if (params.repetition_penalty != 1 || params.frequency_penalty != 0 || params.presence_penalty != 0) {
+    draw.history.assign(tokens.begin(), tokens.end());
+  }
+  return draw;
+}
+
+Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
+  const SamplingParams& params = draw.sampling;
+  logits = adjust(logits, draw);
   const float largest = largest_of(logits);
   if (params.temperature == 0) return static_cast<Token>(std::ranges::find(logits, largest) - logits.begin());
 
@@ -49,7 +61,7 @@ Token Sampler::draw(std::span<const float> logits, const Request& request, std::
   }
   if (params.top_p < 1) keep_nucleus(params.top_p * total);
 
-  double remaining = uniform(params, tokens.size()) * total_weight(candidates_.begin(), candidates_.end());
+  double remaining = uniform(params, draw.position) * total_weight(candidates_.begin(), candidates_.end());
   for (const auto [weight, token] : candidates_) {
     remaining -= weight;
     if (remaining < 0) return token;
@@ -76,29 +88,22 @@ PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, 
   return result;
 }
 
-std::span<const float> Sampler::adjust(std::span<const float> logits, const Request& request,
-                                       std::span<const Token> tokens) {
-  const SamplingParams& params = request.sampling;
-  const bool may_stop = std::ssize(tokens) - std::ssize(request.prompt) >= request.min_tokens;
-  const bool has_penalty =
-      params.repetition_penalty != 1 || params.frequency_penalty != 0 || params.presence_penalty != 0;
-  if (may_stop && !has_penalty && params.logit_bias.empty()) return logits;
-
+std::span<const float> Sampler::adjust(std::span<const float> logits, const Draw& draw) {
+  if (draw.banned.empty() && draw.history.empty() && draw.sampling.logit_bias.empty()) return logits;
   scratch_.assign(logits.begin(), logits.end());
-  for (const auto& [token, bias] : params.logit_bias) scratch_[token] += bias;
-  if (has_penalty) penalize(request, tokens);
-  if (!may_stop) {
-    for (const Token token : request.stop_tokens) scratch_[token] = kLowest;
-  }
+  for (const auto& [token, bias] : draw.sampling.logit_bias) scratch_[token] += bias;
+  if (!draw.history.empty()) penalize(draw);
+  for (const Token token : draw.banned) scratch_[token] = kLowest;
   return scratch_;
 }
 
-void Sampler::penalize(const Request& request, std::span<const Token> tokens) {
-  const SamplingParams& params = request.sampling;
+void Sampler::penalize(const Draw& draw) {
+  const SamplingParams& params = draw.sampling;
+  const std::span<const Token> tokens = draw.history;
   counts_.resize(scratch_.size());
   // One for appearing at all, and one more for each time in the output.
   for (const Token token : tokens) counts_[token] = 1;
-  for (const Token token : tokens.subspan(request.prompt.size())) ++counts_[token];
+  for (const Token token : tokens.subspan(draw.prompt_size)) ++counts_[token];
   for (const Token token : tokens) {
     const int count = std::exchange(counts_[token], 0) - 1;
     if (count < 0) continue;

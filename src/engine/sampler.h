@@ -8,14 +8,27 @@
 
 namespace moraine {
 
+// All that decides the next token of a sequence, beside the logits.
+struct Draw {
+  SamplingParams sampling;
+  int position = 0;
+  std::vector<Token> banned;
+
+  // Only with a penalty: the prompt, and the output so far.
+  std::vector<Token> history;
+  int prompt_size = 0;
+};
+
+// `tokens` are the request's prompt and its output so far.
+Draw draw_after(const Request& request, std::span<const Token> tokens);
+
 // Turns a row of logits into a token and log-probabilities. It keeps only scratch, so a result depends on
 // the arguments alone; each thread needs its own. Logits that are not numbers throw an Error.
 class Sampler {
  public:
   explicit Sampler(const cpu::Kernels& kernels) : kernels_(&kernels) {}
 
-  // `tokens` are the request's prompt and its output so far.
-  Token draw(std::span<const float> logits, const Request& request, std::span<const Token> tokens);
+  Token draw(std::span<const float> logits, const Draw& draw);
 
   PositionLogprobs logprobs(std::span<const float> logits, Token chosen, int num_top);
 
@@ -30,9 +43,8 @@ class Sampler {
     }
   };
 
-  std::span<const float> adjust(std::span<const float> logits, const Request& request,
-                                std::span<const Token> tokens);
-  void penalize(const Request& request, std::span<const Token> tokens);
+  std::span<const float> adjust(std::span<const float> logits, const Draw& draw);
+  void penalize(const Draw& draw);
   float largest_of(std::span<const float> logits) const;
   double exponentiate(std::span<const float> logits, float largest, float temperature);
   void collect(std::span<const float> values, float floor, int top_k);

@@ -16,12 +16,13 @@ namespace moraine {
 // One sequence's part of a step.
 struct Chunk {
   Sequence* sequence;
-  Range positions;
+  Range positions;         // of its tokens, and then of all its drafts
   Range output_positions;  // the last of them, whose logits are wanted; maybe none
 };
 
-// Decides what each step runs: a token for every sequence that is decoding, then pieces of prompts, first
-// come first served. When blocks run out the newest sequence gives up its own, and is computed again later.
+// Decides what each step runs: a token for every sequence that is decoding, then their drafts, then pieces of
+// prompts, first come first served. When blocks run out the newest sequence gives up its own, and is computed
+// again later.
 class Scheduler {
  public:
   struct Counters {
@@ -30,12 +31,21 @@ class Scheduler {
     int64_t num_preemptions = 0;
   };
 
-  // Every sequence must fit the cache alone.
-  Scheduler(const Capacity& capacity, int max_num_seqs, bool share_prefixes)
-      : capacity_(capacity),
-        max_num_seqs_(max_num_seqs),
-        share_prefixes_(share_prefixes),
-        pool_(capacity.num_blocks) {}
+  struct Settings {
+    Capacity capacity;  // which every sequence fits alone
+    int max_num_seqs = 0;
+    bool share_prefixes = true;
+
+    // What a draft head caches at a position depends on the token after it too, so a block is found by that.
+    bool reads_next_token = false;
+  };
+
+  explicit Scheduler(const Settings& settings)
+      : capacity_(settings.capacity),
+        max_num_seqs_(settings.max_num_seqs),
+        share_prefixes_(settings.share_prefixes),
+        lookahead_(settings.reads_next_token ? 1 : 0),
+        pool_(capacity_.num_blocks) {}
 
   void add(Sequence sequence);
 
@@ -45,10 +55,18 @@ class Scheduler {
   // Gives up every sequence, and forgets the cache, which a failed step may have left half written.
   std::list<Sequence> clear();
 
-  // Not empty unless idle. The step must run before the next call of any other method: its blocks are
+  // Not empty unless idle. The step must run before the next call of another method: its blocks are
   // offered for reuse at once, so that sequences which arrive together share their prefix too.
   std::span<const Chunk> schedule();
 
+  // Gives a running sequence room for `num_positions`, as far as blocks are free. Returns the room it has.
+  int reserve(Sequence& sequence, int num_positions);
+
+  // How much of a sequence that is not here yet would come from the cache.
+  int num_cached_tokens(const Sequence& sequence) const;
+
+  int64_t backlog_tokens() const;
+  int num_sequences() const { return static_cast<int>(by_id_.size()); }
   bool is_idle() const { return by_id_.empty(); }
   const std::list<Sequence>& running() const { return running_; }
   const std::list<Sequence>& waiting() const { return waiting_; }
@@ -60,6 +78,9 @@ class Scheduler {
   int blocks_missing(const Sequence& sequence) const;
   std::span<const Token> tokens_of_block(const Sequence& sequence, int index) const;
 
+  std::vector<BlockPool::Cached> find_prefix(const Sequence& sequence) const;
+
+  void add_decoding_chunks();
   bool grow(Sequence& sequence);
   void preempt_newest();
   bool admit(Sequence& sequence);
@@ -69,6 +90,7 @@ class Scheduler {
   Capacity capacity_;
   int max_num_seqs_;
   bool share_prefixes_;
+  int lookahead_;
   BlockPool pool_;
   Counters counters_;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <vector>
@@ -16,6 +17,13 @@ struct Sequence {
     int num_cached_tokens = 0;
   };
 
+  // What the n-gram drafter last expected from `position` on, and how it has fared.
+  struct Guesses {
+    std::vector<Token> tokens;
+    size_t position = 0;
+    float hit_rate = 0.5F;
+  };
+
   Sequence(RequestId id, Request request, OutputSink sink)
       : id(id), request(std::move(request)), sink(std::move(sink)), tokens(this->request.prompt) {}
 
@@ -28,11 +36,21 @@ struct Sequence {
     return is_scoring ? static_cast<int>(prompt_logprobs.size()) : num_tokens() - 1;
   }
 
+  bool is_decoding() const { return num_computed == num_tokens() - 1; }
+
+  // How many drafts the next step has a use for, as it draws one token more than it accepts.
+  int max_drafts(int max_model_len) const {
+    if (!is_decoding() || num_generated() == 0) return 0;
+    return std::max(0, std::min(request.max_tokens - num_generated(), max_model_len - num_tokens()) - 1);
+  }
+
   RequestId id;
   Request request;
   OutputSink sink;
 
   std::vector<Token> tokens;  // the prompt, then the output
+  std::vector<Token> drafts;  // what may come next
+  Guesses guesses;
   std::vector<PositionLogprobs> prompt_logprobs;
   std::optional<Admission> first_admission;
 

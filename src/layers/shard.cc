@@ -1,14 +1,14 @@
 #include "layers/shard.h"
 
-#include "base/error.h"
+#include <climits>
+
 #include "moe/dispatcher.h"
 
 namespace moraine {
 
 Split Shard::split(int count, const char* what, int width) const {
   if (count < layout.tensor) {
-    throw Error("--tensor-parallel-size {} is more than the model's {} {}; use 1 to {}", layout.tensor, count,
-                what, count);
+    throw LayoutError(fmt::format("it has only {} {}", count, what), count, INT_MAX);
   }
   Split ranges(layout.tensor);
   for (int index = 0; index < layout.tensor; ++index) {
@@ -19,8 +19,8 @@ Split Shard::split(int count, const char* what, int width) const {
 
 Range Shard::own_experts(int num_experts) const {
   if (num_experts < layout.num_ranks()) {
-    throw Error("--enable-expert-parallel cannot deal {} experts to {} ranks; use {} ranks at most",
-                num_experts, layout.num_ranks(), num_experts);
+    throw LayoutError(fmt::format("it has only {} experts to deal out", num_experts), num_experts,
+                      num_experts);
   }
   return experts_of(rank, layout.num_ranks(), num_experts);
 }

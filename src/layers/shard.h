@@ -2,10 +2,21 @@
 
 #include <vector>
 
+#include "base/error.h"
 #include "base/numbers.h"
 #include "platform/layout.h"
 
 namespace moraine {
+
+// A model that cannot be cut as finely as a layout asks.
+class LayoutError : public Error {
+ public:
+  LayoutError(const std::string& cause, int most_tensor_ranks, int most_ranks)
+      : Error("{}", cause), most_tensor_ranks(most_tensor_ranks), most_ranks(most_ranks) {}
+
+  int most_tensor_ranks;
+  int most_ranks;
+};
 
 // How the columns of an activation are spread over the tensor-parallel ranks: a range for each.
 using Split = std::vector<Range>;

@@ -5,11 +5,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/machine.h"
 #include "base/progress.h"
-#include "device/cpu/cpu_device.h"
-#include "engine/deployment.h"
-#include "quantize/sequence_steps.h"
+#include "engine/crew.h"
 #include "quantize/windows.h"
 
 namespace moraine {
@@ -69,16 +66,29 @@ Score score_row(const ResultRows& logits, const ResultRows* baseline_logits, int
           model.top() == baseline.top()};
 }
 
-Score score_windows(Program& model, Program* baseline, const Windows& windows, SequenceSteps& steps,
-                    ThreadPool& pool, Progress& progress) {
+// One sequence at a time has the cache to itself. It runs on the first group, whose logits reach the front.
+const ResultRows& logits_of(Crew& crew, std::span<const Token> window, Range positions) {
+  const Capacity& capacity = crew.deployment().capacity;
+  std::vector<int> blocks(ceil_div(positions.end, capacity.block_size));
+  std::iota(blocks.begin(), blocks.end(), 0);
+  std::vector<Batch> batches(capacity.num_groups);
+  batches[0].add(window.subspan(positions.begin, positions.size()), positions.begin, blocks,
+                 positions.size());
+  crew.run(Pass::target, std::move(batches));
+  return crew.own_worker().logits();
+}
+
+Score score_windows(Crew& model, Crew* baseline, const Windows& windows, Progress& progress) {
+  ThreadPool& pool = model.own_worker().pool();
   Score total;
   for (const std::vector<Token>& window : windows) {
     const int num_inputs = static_cast<int>(window.size()) - 1;
     for (int first = 0; first < num_inputs; first += kStepTokens) {
-      const Step step = steps.step(window, {first, std::min(first + kStepTokens, num_inputs)});
-      const ResultRows logits = model.eager().run(step).front();
-      const ResultRows* baseline_logits = baseline != nullptr ? baseline->eager().run(step).data() : nullptr;
-      std::vector<Score> scores(step.tokens.size());
+      const Range positions{first, std::min(first + kStepTokens, num_inputs)};
+      const ResultRows& logits = logits_of(model, window, positions);
+      const ResultRows* baseline_logits =
+          baseline != nullptr ? &logits_of(*baseline, window, positions) : nullptr;
+      std::vector<Score> scores(positions.size());
       pool.for_each(static_cast<int>(scores.size()), [&](int row, int /*thread*/) {
         scores[row] = score_row(logits, baseline_logits, row, window[first + row + 1]);
       });
@@ -92,12 +102,12 @@ Score score_windows(Program& model, Program* baseline, const Windows& windows, S
   return total;
 }
 
-// Planning refuses what does not fit the memory or the model's positions.
-std::unique_ptr<Program> load(const Model& model, EngineOptions options, int window,
-                              const SequenceSteps& steps, Device& device) {
+EngineOptions for_scoring(EngineOptions options, int window) {
   options.max_model_len = window;
-  const Deployment deployment = plan_deployment(model, options, available_memory_bytes());
-  return device.load(model.graph, steps.capacity(deployment.capacity.cache_element));
+  options.max_num_seqs = options.max_num_batched_tokens = kStepTokens;
+  options.speculation.reset();
+  options.enforce_eager = true;
+  return options;
 }
 
 }  // namespace
@@ -124,17 +134,15 @@ Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<
         checkpoint.name, baseline->name);
   }
 
-  ThreadPool pool(thread_count(options));
-  CpuDevice device(pool, cpu::kernels_named(options.instruction_set));
-  SequenceSteps steps(longest(windows), kStepTokens);
-  const std::unique_ptr<Program> program = load(model, options, window, steps, device);
-  const std::unique_ptr<Program> baseline_program =
-      baseline ? load(*baseline_model, baseline_options, window, steps, device) : nullptr;
+  Crew crew(checkpoint, for_scoring(options, window));
+  const std::unique_ptr<Crew> baseline_crew =
+      baseline ? std::make_unique<Crew>(*baseline, for_scoring(baseline_options, window), crew.world(), 1)
+               : nullptr;
 
   int64_t num_tokens = 0;
   for (const std::vector<Token>& tokens : windows) num_tokens += std::ssize(tokens) - 1;
   Progress progress("scoring tokens", num_tokens);
-  const Score total = score_windows(*program, baseline_program.get(), windows, steps, pool, progress);
+  const Score total = score_windows(crew, baseline_crew.get(), windows, progress);
 
   const auto mean = [num_tokens](double sum) { return sum / static_cast<double>(num_tokens); };
   Perplexity result{.perplexity = std::exp(mean(total.loss)), .num_tokens = num_tokens};

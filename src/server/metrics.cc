@@ -98,6 +98,40 @@ void describe_steps(Sheet& sheet, const EngineStats& stats) {
   }
 }
 
+void describe_experts(Sheet& sheet, const EngineStats& stats) {
+  auto& steps = sheet.counters("moraine:moe_dispatch_total", "Steps of a MoE model, by their dispatcher.");
+  for (size_t method = 0; method < kDispatchMethodNames.size(); ++method) {
+    steps.Add({{"method", std::string(kDispatchMethodNames[method])}})
+        .Increment(stats.num_dispatches[method]);
+  }
+  auto& bytes =
+      sheet.counters("moraine:moe_dispatch_bytes_total", "Bytes that dispatchers sent between ranks.");
+  bytes.Add({{"scope", "intra_node"}}).Increment(stats.dispatch_traffic.intra_node);
+  bytes.Add({{"scope", "inter_node"}}).Increment(stats.dispatch_traffic.inter_node);
+
+  auto& tokens = sheet.counters("moraine:expert_tokens_total", "Tokens that each expert has computed.");
+  for (const auto& [layer, counts] : stats.expert_tokens) {
+    for (size_t expert = 0; expert < counts.size(); ++expert) {
+      tokens.Add({{"layer", std::to_string(layer)}, {"expert", std::to_string(expert)}})
+          .Increment(counts[expert]);
+    }
+  }
+}
+
+void describe_speculation(Sheet& sheet, const SpeculationStats& stats) {
+  sheet.counter("vllm:spec_decode_num_drafts_total", "Drafts that were checked.").Increment(stats.num_drafts);
+  sheet.counter("vllm:spec_decode_num_draft_tokens_total", "Tokens in those.")
+      .Increment(stats.num_draft_tokens);
+  Counter& accepted =
+      sheet.counter("vllm:spec_decode_num_accepted_tokens_total", "Tokens accepted of those.");
+  auto& by_place = sheet.counters("vllm:spec_decode_num_accepted_tokens_per_pos_total",
+                                  "The same, by place in the draft.");
+  for (size_t place = 0; place < stats.num_accepted.size(); ++place) {
+    accepted.Increment(stats.num_accepted[place]);
+    by_place.Add({{"position", std::to_string(place)}}).Increment(stats.num_accepted[place]);
+  }
+}
+
 }  // namespace
 
 // The series that requests feed. Each choice counts as a request.
@@ -137,6 +171,8 @@ std::string Metrics::text() const {
   const EngineStats stats = model_.engine().stats();
   Sheet engine(model_.name());
   describe_steps(engine, stats);
+  describe_experts(engine, stats);
+  if (!stats.speculation.num_accepted.empty()) describe_speculation(engine, stats.speculation);
   describe_cache(engine, model_.limits(), stats);
   return engine.text() + requests_->sheet.text();
 }

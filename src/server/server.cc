@@ -105,6 +105,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     self->close();
   }
 
+  bool is_answering() const { return watching_; }
+
   // Whatever the connection waits for ends with an error.
   void close() {
     error_code ignored;
@@ -343,11 +345,14 @@ class Server::Network {
     signals_.add(SIGTERM);
     signals_.async_wait([this](const error_code& /*error*/, int /*signal*/) { acceptor_.close(); });
     asio::co_spawn(io_, accept(site), asio::detached);
+    model.engine().on_failure([this] { stop(); });
 
     const std::string address = endpoint_.address().to_string();
     log_info("Serving {} on http://{}:{}", model.name(),
              endpoint_.address().is_v6() ? fmt::format("[{}]", address) : address, port());
     io_.run();  // until the last connection has unwound
+    model.engine().on_failure(nullptr);
+    model.engine().throw_if_failed();
   }
 
   void stop() {
@@ -369,6 +374,13 @@ class Server::Network {
         pause.expires_after(1s);
         co_await pause.async_wait(asio::redirect_error(use_awaitable, error));
       }
+    }
+    // A failed engine has given every request its error, and those are worth a moment to go out.
+    const auto give_up_at = std::chrono::steady_clock::now() + 2s;
+    while (site.model.engine().has_failed() && std::chrono::steady_clock::now() < give_up_at &&
+           std::ranges::any_of(site.connections, &Connection::is_answering)) {
+      pause.expires_after(10ms);
+      co_await pause.async_wait(use_awaitable);
     }
     for (Connection* connection : site.connections) connection->close();
   }

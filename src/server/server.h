@@ -24,6 +24,7 @@ class Server {
   int port() const;
 
   // Makes the calling thread the network thread, until SIGINT, SIGTERM or stop(). Open requests are dropped.
+  // A lost rank ends it too: then they get the error, and so does the caller.
   void run(ServedModel& model);
 
   // May be called from any thread.

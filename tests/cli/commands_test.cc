@@ -46,8 +46,6 @@ void expect_failure(const Outcome& outcome, int status, const std::string& part)
   EXPECT_EQ(outcome.out, "");
 }
 
-int port_of(const Program& server) { return std::stoi(server.await_log("http://127.0.0.1:")); }
-
 TEST(Flags, IntegersTakeVllmsSuffixes) {
   EXPECT_EQ(cli::parse_integer("32k", 0), 32000);
   EXPECT_EQ(cli::parse_integer("32K", 0), 32768);

@@ -16,7 +16,8 @@ namespace moraine::testing {
 
 using namespace std::chrono_literals;
 
-Program::Program(std::vector<std::string> arguments, std::string_view input, int output) {
+Program::Program(std::vector<std::string> arguments, std::string_view input, int output,
+                 const std::vector<std::string>& launcher) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, files_.write("in", input).c_str(), O_RDONLY, 0);
@@ -25,6 +26,7 @@ Program::Program(std::vector<std::string> arguments, std::string_view input, int
   if (output >= 0) posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
 
   arguments.insert(arguments.begin(), moraine_binary());
+  arguments.insert(arguments.begin(), launcher.begin(), launcher.end());
   std::vector<char*> pointers(arguments.size() + 1);
   for (size_t i = 0; i < arguments.size(); ++i) pointers[i] = arguments[i].data();
   std::string offline = "HF_HUB_OFFLINE=1";

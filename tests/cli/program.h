@@ -19,7 +19,8 @@ struct Outcome {
 class Program {
  public:
   // `output` replaces the file that stdout is kept in.
-  explicit Program(std::vector<std::string> arguments, std::string_view input = {}, int output = -1);
+  explicit Program(std::vector<std::string> arguments, std::string_view input = {}, int output = -1,
+                   const std::vector<std::string>& launcher = {});
   ~Program();
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
@@ -27,6 +28,7 @@ class Program {
   // Waits for a line on stderr that has `text`, and gives the rest of that line.
   std::string await_log(std::string_view text) const;
 
+  pid_t pid() const { return pid_; }
   void signal(int number) const;
   Outcome wait();
 
@@ -34,6 +36,8 @@ class Program {
   TempDir files_;
   pid_t pid_ = 0;
 };
+
+inline int port_of(const Program& server) { return std::stoi(server.await_log("http://127.0.0.1:")); }
 
 inline std::string tiny_model() { return fixture("models/qwen3"); }
 

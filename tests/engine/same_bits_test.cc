@@ -2,8 +2,7 @@
 
 #include <random>
 
-#include "support/generate.h"
-#include "support/paths.h"
+#include "support/oracle.h"
 
 // Same request, same bits: whatever else the engine is doing, and however it is set up.
 namespace moraine::testing {
@@ -15,6 +14,8 @@ struct Variant {
   std::string model;
   std::string dtype;
   std::string quantization;
+  Layout layout;
+  Speculation::Method drafter = Speculation::Method::ngram;
 };
 
 void PrintTo(const Variant& variant, std::ostream* out) {
@@ -43,6 +44,8 @@ class SameBits : public ::testing::TestWithParam<Variant> {
                           .top_k = one_of({0, 20}),
                           .top_p = one_of({8, 10}) / 10.0F,
                           .seed = random_()};
+      // With a few favourites the output repeats itself, and some drafts hold.
+      if (between(0, 1) == 0) request.sampling.logit_bias = {{5, 9}, {6, 8}};
       request.max_tokens = between(1, 32);
       request.logprobs = 3;
       if (between(0, 3) == 0) request.prompt_logprobs = 1;
@@ -54,7 +57,8 @@ class SameBits : public ::testing::TestWithParam<Variant> {
     return {.threads = 1,
             .dtype = GetParam().dtype,
             .quantization = GetParam().quantization,
-            .max_model_len = kMaxLength};
+            .max_model_len = kMaxLength,
+            .layout = GetParam().layout};
   }
 
   EngineOptions random_options(int round) {
@@ -66,6 +70,7 @@ class SameBits : public ::testing::TestWithParam<Variant> {
     options.num_blocks = (round % 2 == 0 ? 1 : 12) * kMaxLength / options.block_size;
     options.enable_prefix_caching = round != 2;
     options.enforce_eager = round == 3;
+    if (round % 3 != 1) options.speculation = {GetParam().drafter, between(1, 4), 1, 3};
     return options;
   }
 
@@ -80,13 +85,15 @@ TEST_P(SameBits, UnderAnyLoad) {
   quiet.enable_prefix_caching = false;
   quiet.enforce_eager = true;
   std::vector<Output> alone(requests.size());
-  Engine baseline(checkpoint, quiet);
+  Engine baseline = engine_on_threads(checkpoint, quiet);
   std::ranges::transform(requests, alone.begin(),
                          [&](const Request& request) { return generate(baseline, request); });
 
   EngineStats met;
+  int64_t num_accepted = 0;
+  int64_t num_rejected = 0;
   for (int round = 0; round < 6; ++round) {
-    Engine engine(checkpoint, random_options(round));
+    Engine engine = engine_on_threads(checkpoint, random_options(round));
     // The first output of this one holds the engine until all the others are queued.
     std::promise<void> all_queued;
     engine.submit({.prompt = {1}, .max_tokens = 1}, [gate = all_queued.get_future().share()](const Output&) {
@@ -111,7 +118,13 @@ TEST_P(SameBits, UnderAnyLoad) {
     met.num_prefix_hits += stats.num_prefix_hits;
     met.num_eager_steps += stats.num_eager_steps;
     met.num_steps += stats.num_steps;
+    if (!stats.speculation.num_accepted.empty()) {
+      num_accepted += stats.speculation.num_accepted[0];
+      num_rejected += stats.speculation.num_drafts - stats.speculation.num_accepted[0];
+    }
   }
+  EXPECT_GT(num_accepted, 0);
+  EXPECT_GT(num_rejected, 0);
   EXPECT_GT(met.num_preemptions, 0);
   EXPECT_GT(met.num_prefix_hits, 0);
   EXPECT_GT(met.num_eager_steps, 0);
@@ -124,7 +137,9 @@ INSTANTIATE_TEST_SUITE_P(Models, SameBits,
                                            Variant{"models/mixtral", "float32"},
                                            Variant{"models/granite-moe", "auto"},
                                            Variant{"models/llama", "auto", "w8a8-dynamic"},
-                                           Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"}));
+                                           Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"},
+                                           Variant{"models/qwen3-moe", "auto", "w8a8-dynamic", {2, 2, true}},
+                                           Variant{"models/mixtral", "auto", "", {1, 3, true}}));
 
 }  // namespace
 }  // namespace moraine::testing

@@ -18,7 +18,7 @@ class Sampling : public ::testing::Test {
     request.sampling.temperature = 0;
     std::vector<Token> tokens = request.prompt;
     tokens.insert(tokens.end(), output.begin(), output.end());
-    return sampler.draw(logits, request, tokens);
+    return sampler.draw(logits, draw_after(request, tokens));
   }
 
   static std::vector<float> random_logits(size_t count, float deviation) {
@@ -71,7 +71,7 @@ TEST_F(Sampling, DrawsFollowTheFilteredDistribution) {
     std::vector<int> counts(logits.size());
     Request request{.prompt = {0}, .sampling = params};
     for (; request.sampling.seed < kDraws; ++request.sampling.seed) {
-      ++counts[sampler.draw(logits, request, request.prompt)];
+      ++counts[sampler.draw(logits, draw_after(request, request.prompt))];
     }
     const std::vector<double> expected = distribution(logits, params);
     for (size_t token = 0; token < logits.size(); ++token) {
@@ -85,7 +85,8 @@ TEST_F(Sampling, SeedChoiceAndPositionEachChangeTheDraw) {
   const std::vector<float> flat(100'000);
   const auto draw = [&](uint64_t seed, int choice, size_t position) {
     const std::vector<Token> tokens(position);
-    return sampler.draw(flat, {.prompt = {0}, .sampling = {.seed = seed, .choice = choice}}, tokens);
+    return sampler.draw(flat,
+                        draw_after({.prompt = {0}, .sampling = {.seed = seed, .choice = choice}}, tokens));
   };
   EXPECT_EQ(draw(1, 0, 1), draw(1, 0, 1));
   EXPECT_EQ((std::set{draw(1, 0, 1), draw(2, 0, 1), draw(1, 1, 1), draw(1, 0, 2), draw(0, 1, 1)}).size(), 5);

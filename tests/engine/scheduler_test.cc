@@ -12,7 +12,7 @@ namespace {
 class Rehearsal {
  public:
   Rehearsal(const Capacity& capacity, int max_num_seqs)
-      : scheduler(capacity, max_num_seqs, true), capacity_(capacity) {}
+      : scheduler({capacity, max_num_seqs}), capacity_(capacity) {}
 
   RequestId add(std::vector<Token> prompt, int max_tokens) {
     scheduler.add({++last_id_, {.prompt = std::move(prompt), .max_tokens = max_tokens}, nullptr});

@@ -1,0 +1,33 @@
+#include "cli/rank.h"
+
+#include "base/log.h"
+#include "engine/follower.h"
+
+namespace moraine::cli {
+
+bool is_follower(const Layout& layout) {
+  const std::optional<Launch> launch = find_launch();
+  if (!launch || launch->rank == 0) return false;
+  if (layout.num_ranks() > 1) return true;
+  if (launch->rank == 1) {
+    log_warning("each of the {} launched processes runs by itself; to make them one, give -tp or -dp",
+                launch->size);
+  }
+  return false;
+}
+
+void follow_front() {
+  if (const std::optional<Launch> launch = find_launch(); !launch || launch->rank == 0) {
+    throw Error("`moraine {}` is how moraine starts its own ranks; give -tp or -dp to another command",
+                kFollowerCommand);
+  }
+  log_errors_only();  // the front has said the rest
+  const std::shared_ptr<World> world = join_front();
+  try {
+    follow_orders(*world);
+  } catch (const std::exception& error) {
+    throw Error("rank {} stops: {}", world->communicator().rank(), error.what());
+  }
+}
+
+}  // namespace moraine::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+namespace moraine {
+
+// An mpirun with ranks 1 and up on this machine, whose rank 0 is the calling process.
+//
+// mpirun starts a stand-in as rank 0, which hands over its environment and then only waits. So the process
+// that the user started keeps its terminal, files, signals and exit status, and yet is in one job with the
+// others, which Open MPI's shared memory needs.
+class LocalRanks {
+ public:
+  // Call before MPI_Init, on a thread that lives as long as the process: mpirun ends with it.
+  explicit LocalRanks(int num_ranks);
+
+  // Returns once every rank is gone. Those that are not leaving by themselves are ended.
+  ~LocalRanks();
+
+  LocalRanks(const LocalRanks&) = delete;
+  LocalRanks& operator=(const LocalRanks&) = delete;
+
+  void expect_ranks_to_leave() { are_leaving_ = true; }
+
+ private:
+  pid_t mpirun_ = 0;
+  int stand_in_input_ = -1;
+  bool are_leaving_ = false;
+};
+
+}  // namespace moraine

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <utility>
+
+namespace moraine {
+
+// Another process of this machine. A descriptor stands for it, so a pid that is used again misleads nobody.
+class Process {
+ public:
+  Process() = default;
+  explicit Process(pid_t pid) : descriptor_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {}
+  Process(Process&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  ~Process() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  // Never, for no process.
+  bool ends_within(std::chrono::milliseconds time) const {
+    pollfd ending{descriptor_, POLLIN, 0};
+    return poll(&ending, 1, static_cast<int>(time.count())) > 0;
+  }
+
+ private:
+  int descriptor_ = -1;
+};
+
+}  // namespace moraine

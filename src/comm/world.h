@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+
+#include "comm/ranks.h"
+
+namespace moraine {
+
+// The ranks of a deployment, as one of them sees them. Rank 0 is the front, which decides everything; the
+// others follow its orders until its world ends, which dismisses them with an empty one.
+class World {
+ public:
+  virtual ~World() = default;
+
+  virtual Communicator& communicator() = 0;
+
+  // Which ranks share a machine, and so its memory.
+  virtual const Topology& machines() const = 0;
+
+  // How many ranks may run on exactly this one's cores, with itself.
+  virtual int num_sharing_cores() const = 0;
+};
+
+void dismiss_followers(Communicator& front);
+
+// A process's place among those that mpirun or srun started.
+struct Launch {
+  int rank = 0;
+  int size = 0;
+};
+std::optional<Launch> find_launch();
+
+// The command that a rank which the front starts is given.
+inline constexpr const char* kFollowerCommand = "rank";
+
+// Joins the ranks that this process was launched with, or else starts the others on this machine. A rank that
+// ends, or is silent for `timeout`, fails the communicator; a process that has not put its affairs in order
+// after as long again is ended. A process can have one such world in its life.
+std::shared_ptr<World> lead_ranks(int num_ranks, std::chrono::seconds timeout);
+
+std::shared_ptr<World> join_front();
+
+}  // namespace moraine

@@ -1,0 +1,82 @@
+#include "engine/chunk_outputs.h"
+
+#include <algorithm>
+
+namespace moraine {
+namespace {
+
+// `tokens` end at the row in question.
+Question question_after(const Sequence& sequence, std::span<const Token> tokens) {
+  const Request& request = sequence.request;
+  if (std::ssize(tokens) < sequence.num_tokens()) {
+    return {.given = sequence.tokens[tokens.size()], .num_logprobs = request.prompt_logprobs};
+  }
+  if (request.max_tokens == 0) return {};
+  return {.draw = draw_after(request, tokens), .num_logprobs = request.logprobs};
+}
+
+std::optional<FinishReason> finish_reason(const Sequence& sequence, int max_model_len) {
+  const Request& request = sequence.request;
+  if (sequence.num_generated() > request.min_tokens &&
+      std::ranges::count(request.stop_tokens, sequence.tokens.back()) > 0) {
+    return FinishReason::stop;
+  }
+  if (sequence.num_generated() >= request.max_tokens || sequence.num_tokens() >= max_model_len) {
+    return FinishReason::length;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Batch batch_of(std::span<const Chunk> chunks) {
+  Batch batch;
+  std::vector<Token> with_drafts;
+  for (const auto& [sequence, positions, output_positions] : chunks) {
+    std::span<const Token> tokens = sequence->tokens;
+    if (!sequence->drafts.empty()) {
+      with_drafts = sequence->tokens;
+      with_drafts.insert(with_drafts.end(), sequence->drafts.begin(), sequence->drafts.end());
+      tokens = with_drafts;
+    }
+    batch.add(tokens.subspan(positions.begin, positions.size()), positions.begin, sequence->blocks,
+              output_positions.size());
+    for (int position = output_positions.begin; position < output_positions.end; ++position) {
+      batch.questions.push_back(question_after(*sequence, tokens.first(position + 1)));
+    }
+  }
+  return batch;
+}
+
+std::optional<Output> advance(const Chunk& chunk, std::span<Answer> answers, int max_model_len) {
+  Sequence& sequence = *chunk.sequence;
+  const std::vector<Token> drafts = std::exchange(sequence.drafts, {});
+  Output output{.num_cached_tokens = sequence.first_admission->num_cached_tokens,
+                .scheduled_at = sequence.first_admission->at};
+  int position = chunk.output_positions.begin;
+  for (Answer& answer : answers) {
+    if (!answer.error.empty()) {
+      output.finish = FinishReason::error;
+      output.error = std::move(answer.error);
+      break;
+    }
+    if (++position < sequence.num_tokens()) {
+      sequence.prompt_logprobs.push_back(*std::move(answer.logprobs));
+      continue;
+    }
+    const size_t place = output.tokens.size();
+    if (answer.drawn) {
+      sequence.tokens.push_back(*answer.drawn);
+      output.tokens.push_back(*answer.drawn);
+    }
+    if (answer.logprobs) output.logprobs.push_back(*std::move(answer.logprobs));
+    output.finish = finish_reason(sequence, max_model_len);
+    if (output.finish || place == drafts.size() || drafts[place] != answer.drawn) break;
+  }
+  if (output.tokens.empty() && !output.finish) return std::nullopt;
+  sequence.num_computed = sequence.num_tokens() - 1;  // what rejected drafts wrote will be overwritten
+  output.prompt_logprobs = std::exchange(sequence.prompt_logprobs, {});
+  return output;
+}
+
+}  // namespace moraine

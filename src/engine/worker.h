@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "comm/world.h"
+#include "engine/orders.h"
+#include "engine/runner.h"
+#include "models/model.h"
+
+namespace moraine {
+
+// One rank's part in running one model: its shard, its cache, and the sampling of its group's rows.
+class Worker {
+ public:
+  // `world` is null if there is no other rank.
+  Worker(Model shard, const OpenOrder& order, World* world);
+
+  Report describe() const;
+  void load(const LoadOrder& order);
+  Report run(const StepOrder& order);
+
+  const Model& model() const { return model_; }
+  const cpu::Kernels& kernels() const { return kernels_; }
+  ThreadPool& pool() { return pool_; }
+  std::map<std::string, double> op_seconds() const;
+
+  // Of the last pass, on a group's first rank.
+  const ResultRows& logits() const { return results_[0]; }
+
+ private:
+  std::span<const float> hidden_states(std::span<const int> rows);
+  std::vector<Answer> answer(std::span<const Question> questions);
+  RankCounters counters() const;
+
+  const Model model_;
+  const EngineOptions options_;
+  const cpu::Kernels& kernels_;
+  std::optional<Ranks> ranks_;
+  bool is_leader_ = true;
+  int64_t memory_bytes_;
+  ThreadPool pool_;
+  std::vector<Sampler> samplers_;  // one for each thread
+
+  std::vector<Runner> runners_;  // by Pass
+  std::span<const ResultRows> results_;
+  std::vector<float> hidden_states_;
+};
+
+}  // namespace moraine

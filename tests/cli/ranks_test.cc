@@ -1,0 +1,213 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <fstream>
+#include <random>
+#include <sstream>
+#include <thread>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "program.h"
+#include "support/http_client.h"
+
+// The binary on real ranks, through Open MPI.
+namespace moraine::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using Words = std::vector<std::string>;
+
+Words on_wide_model(const std::string& command, const std::string& flags) {
+  Words words = {command, fixture("models/qwen3-moe-wide"), "--skip-tokenizer-init", "--dtype", "float32"};
+  std::istringstream stream(flags);
+  for (std::string word; stream >> word;) words.push_back(word);
+  return words;
+}
+
+class MpiLayouts : public ::testing::TestWithParam<std::string> {
+ protected:
+  std::string requests() const {
+    std::string lines;
+    for (const Json& one : cases) {
+      const Json body = {{"prompt", one["tokens"]},
+                         {"max_tokens", one["greedy"].size()},
+                         {"temperature", 0},
+                         {"ignore_eos", true},
+                         {"echo", true},
+                         {"logprobs", 0},
+                         {"return_token_ids", true}};
+      lines += to_text({{"custom_id", "a"}, {"method", "POST"}, {"url", "/v1/completions"}, {"body", body}}) +
+               "\n";
+    }
+    return lines;
+  }
+
+  void expect_transformers(const Outcome& outcome) const {
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    std::istringstream lines(outcome.out);
+    for (const Json& one : cases) {
+      std::string line;
+      std::getline(lines, line);
+      const Json choice = parse_json(line, "a reply")["response"]["body"]["choices"][0];
+      EXPECT_EQ(choice["token_ids"], one["greedy"]);
+      for (size_t at = 0; at < one["logprobs"].size(); ++at) {
+        ASSERT_NEAR(choice["logprobs"]["token_logprobs"][at + 1], one["logprobs"][at], 1e-3);
+      }
+    }
+  }
+
+  const Json cases = read_json(fixture("models/qwen3-moe-wide/expected.json"))["cases"];
+};
+
+TEST_P(MpiLayouts, MatchTransformers) {
+  expect_transformers(run_program(on_wide_model("run-batch", "-i - " + GetParam()), requests()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, MpiLayouts,
+                         ::testing::Values("-tp 2", "-tp 3 --enable-expert-parallel",
+                                           "-tp 2 -dp 2 --enable-expert-parallel --threads 2",
+                                           "-dp 8 --enable-expert-parallel --platform a3 --max-num-seqs 4",
+                                           "-tp 8 -dp 2 --enable-expert-parallel --platform a2"));
+
+TEST_F(MpiLayouts, JoinTheRanksThatMpirunStarted) {
+  const auto under_mpirun = [&](const char* flags) {
+    return Program(on_wide_model("run-batch", flags), requests(), -1,
+                   {"/usr/bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated",
+                    "-n", "2"})
+        .wait();
+  };
+  expect_transformers(under_mpirun("-i - -dp 2 --enable-expert-parallel"));
+  const Outcome mismatch = under_mpirun("-i - -tp 3");
+  EXPECT_NE(mismatch.status, 0);
+  EXPECT_THAT(mismatch.err, HasSubstr("started 2 ranks, but -tp times -dp is 3"));
+}
+
+TEST(Perplexity, IsTheSameOnTwoRanks) {
+  const TempDir folder;
+  Words words = {"perplexity",
+                 tiny_model(),
+                 "--baseline",
+                 tiny_model(),
+                 "--quantization",
+                 "w4a8",
+                 "--json",
+                 "--text",
+                 folder.write("text", "The red fox ran over the snow and into the trees.")};
+  const Outcome alone = run_program(words);
+  words.insert(words.end(), {"-tp", "2"});
+  EXPECT_THAT(alone.out, HasSubstr("kl_divergence"));
+  EXPECT_EQ(run_program(words).out, alone.out);
+}
+
+std::string proc_file(pid_t pid, const std::string& name) {
+  std::ostringstream text;
+  text << std::ifstream(fmt::format("/proc/{}/{}", pid, name)).rdbuf();
+  return text.str();
+}
+
+std::vector<pid_t> descendants_of(pid_t pid) {
+  std::vector<pid_t> all;
+  std::istringstream children(proc_file(pid, fmt::format("task/{}/children", pid)));
+  for (pid_t child = 0; children >> child;) {
+    all.push_back(child);
+    std::ranges::copy(descendants_of(child), std::back_inserter(all));
+  }
+  return all;
+}
+
+class ServingRanks : public ::testing::Test {
+ protected:
+  pid_t pid_of_rank(int rank) const {
+    const std::string entry = fmt::format("OMPI_COMM_WORLD_RANK={}{}", rank, '\0');
+    return *std::ranges::find_if(
+        others, [&](pid_t pid) { return proc_file(pid, "environ").find(entry) != std::string::npos; });
+  }
+
+  // A zombie has no command line.
+  void expect_none_left() const {
+    const auto is_alive = [](pid_t pid) { return !proc_file(pid, "cmdline").empty(); };
+    const auto deadline = std::chrono::steady_clock::now() + 60s;
+    while (std::ranges::any_of(others, is_alive) && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(10ms);
+    }
+    EXPECT_TRUE(std::ranges::none_of(others, is_alive));
+  }
+
+  void expect_loss_of_rank_2(int signal, const std::string& symptom) {
+    HttpClient busy(port);
+    busy.send_request("/v1/completions",
+                      R"({"prompt": [1], "n": 100, "max_tokens": 4000, "ignore_eos": true, "stream": true})");
+    busy.receive_head();
+    busy.receive_chunk();
+    kill(pid_of_rank(2), signal);
+    const auto names_it = AllOf(HasSubstr("rank 2 (pid"), HasSubstr(symptom));
+    EXPECT_THAT(busy.receive_until_closed(), names_it);
+    const Outcome outcome = server.wait();
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, names_it);
+    expect_none_left();
+  }
+
+  Program server{on_wide_model(
+      "serve", "--port 0 -tp 2 -dp 2 --enable-expert-parallel --rank-timeout 3 --max-num-seqs 1")};
+  const int port = port_of(server);
+  const std::vector<pid_t> others = descendants_of(server.pid());
+};
+
+TEST_F(ServingRanks, ReportTheirWorkAndLeaveOnASignal) {
+  ASSERT_EQ(others.size(), 5);  // mpirun, the stand-in and three ranks
+  HttpClient client(port);
+  EXPECT_EQ(client.request("/v1/completions", R"({"prompt": [1, 2, 3], "max_tokens": 3, "ignore_eos": true})")
+                .status,
+            200);
+  EXPECT_THAT(
+      client.request("/metrics").body,
+      AllOf(::testing::ContainsRegex("moraine:moe_dispatch_total\\{[^}]*method=\"mc2\"[^}]*\\} 2\n"),
+            ::testing::ContainsRegex("moraine:moe_dispatch_bytes_total\\{[^}]*intra_node[^}]*\\} [1-9]"),
+            ::testing::ContainsRegex("moraine:expert_tokens_total\\{[^}]*expert=\"18\"[^}]*layer=\"1\"")));
+  server.signal(SIGTERM);
+  const Outcome outcome = server.wait();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("4 CPU ranks"), ::testing::Not(HasSubstr("error"))));
+  expect_none_left();
+}
+
+TEST_F(ServingRanks, AKilledOneEndsTheServerByName) { expect_loss_of_rank_2(SIGKILL, "has ended"); }
+
+TEST_F(ServingRanks, AStoppedOneEndsTheServerByName) { expect_loss_of_rank_2(SIGSTOP, "has been silent"); }
+
+TEST_F(ServingRanks, AKilledFrontLeavesNobodyBehind) {
+  kill(pid_of_rank(3), SIGSTOP);
+  server.signal(SIGKILL);
+  server.wait();
+  expect_none_left();
+}
+
+TEST_F(ServingRanks, FinishEveryRequestWhoseClientStays) {
+  constexpr std::string_view kBody =
+      R"({"prompt": [5, 6], "max_tokens": 12, "ignore_eos": true, "temperature": 0, "return_token_ids": true})";
+  const auto tokens = [](const HttpResponse& reply) {
+    return parse_json(reply.body, "a reply")["choices"][0]["token_ids"];
+  };
+  const Json alone = tokens(HttpClient(port).request("/v1/completions", kBody));
+  ASSERT_EQ(alone.size(), 12);
+
+  std::vector<std::unique_ptr<HttpClient>> clients(30);
+  for (auto& client : clients) {
+    client = std::make_unique<HttpClient>(port);
+    client->send_request("/v1/completions", kBody);
+  }
+  std::mt19937 random(1);
+  for (size_t i = 0; i < clients.size(); i += 2) {
+    clients[random() % 15 * 2 + 1].reset();
+    clients[i + 1].reset();
+    EXPECT_EQ(tokens(clients[i]->receive()), alone);
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
