@@ -156,7 +156,6 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   const auto build = [&](const Layout& layout, int index) {
     return build_model(checkpoint.config, *weights, recipe, {.shard = {layout, index}});
   };
-  if (options.has_draft_head()) throw Error("no family that moraine runs has a head for mtp; use ngram");
   Model model;
   try {
     model = build(options.layout, rank);
@@ -177,6 +176,7 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
 
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   Model model = open_model(checkpoint, options, rank);
+  if (options.has_draft_head()) throw Error("no family that moraine runs has a head for mtp; use ngram");
   model.require_no_problems(checkpoint.name);
   quantize_inputs(model.graph);
   drop_unwanted_rows(model.graph);

@@ -1,6 +1,9 @@
 """Log-probabilities and peak memory of published models."""
 
+import re
+
 import pytest
+import requests
 import torch
 
 import oracle
@@ -67,3 +70,22 @@ def test_peak_memory_is_little_more_than_the_weights(
     weight_bytes = bytes_per_weight * oracle.num_parameters(model.folder)
     cache_bytes = 2 * oracle.num_cached_values_per_token(model.folder) * usage["total_tokens"]
     assert peak_bytes <= 1.15 * weight_bytes + cache_bytes + 200e6
+
+
+@pytest.mark.parametrize("flags", ["-tp 2", "-dp 2 --enable-expert-parallel"])
+def test_two_ranks_equal_transformers(model: Published, tokens: list[int], flags: str) -> None:
+    with serve(model.id, "--dtype", "float32", *flags.split()) as server:
+        logprobs = served_logprobs(server, tokens)
+    assert errors(model, tokens, logprobs).max().item() <= 1e-3
+
+
+def test_ngram_drafts_are_accepted_and_change_no_bit(model: Published, server: Server) -> None:
+    body = {"prompt": f"{PASSAGE}\nOnce more:\nA glacier moves", "max_tokens": 40, "logprobs": 2, "seed": 3}
+    with serve(model.id, "--speculative-config", '{"method":"ngram","num_speculative_tokens":4}') as drafting:
+        for temperature in (0, 0.7):
+            replies = [
+                one.post("/v1/completions", temperature=temperature, **body) for one in (server, drafting)
+            ]
+            assert replies[0]["choices"] == replies[1]["choices"]
+        metrics = requests.get(f"{drafting.url}/metrics", timeout=60).text
+    assert re.search(r"vllm:spec_decode_num_accepted_tokens_total\S* [1-9]\d", metrics)

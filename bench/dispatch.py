@@ -1,0 +1,145 @@
+#!/usr/bin/env python3
+"""Measure the time and the bytes of each token dispatcher, against the tokens of a rank.
+
+Build build/dispatch_bench first. With --two-nodes the ranks sit in two network namespaces, which needs root
+and iproute2, and the bytes between them are read from the interfaces.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+PROGRAM = Path(__file__).resolve().parent.parent / "build" / "dispatch_bench"
+METHODS = ("allgather", "all2allv", "mc2", "mc2-hierarchical")
+MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
+ADDRESSES = ("10.78.0.1", "10.78.0.2")
+
+
+@dataclass(frozen=True)
+class Case:
+    method: str
+    tokens: int
+    seconds: float
+    intra_node: int
+    inter_node: int
+
+
+def run(*command: str) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def measure(launcher: list[str], ranks_per_node: int, repeats: int, methods: str, tokens: str) -> list[Case]:
+    lines = run(*launcher, str(PROGRAM), str(ranks_per_node), str(repeats), methods, tokens)
+    return [Case(**json.loads(line)) for line in lines.splitlines()]
+
+
+@dataclass(frozen=True)
+class TwoNodes:
+    namespaces: dict[str, str]  # by address
+    remote_shell: Path
+
+    def launcher(self, ranks_per_node: int) -> list[str]:
+        hosts = ",".join(f"{address}:{ranks_per_node}" for address in ADDRESSES)
+        settings = {"plm_rsh_agent": str(self.remote_shell), "btl": "self,vader,tcp", "rtc": "^hwloc"}
+        flags = [word for pair in settings.items() for word in ("--mca", *pair)]
+        return ["ip", "netns", "exec", self.namespaces[ADDRESSES[0]], *MPIRUN, "--host", hosts, *flags]
+
+    def bytes_sent(self) -> int:
+        counter = "/sys/class/net/wire/statistics/tx_bytes"
+        return sum(int(run("ip", "netns", "exec", name, "cat", counter)) for name in self.namespaces.values())
+
+
+@contextmanager
+def two_nodes() -> Iterator[TwoNodes]:
+    """Two namespaces with a cable between them. mpirun runs in the first."""
+    namespaces = {address: f"moraine-{os.getpid()}-{index}" for index, address in enumerate(ADDRESSES)}
+    first, second = namespaces.values()
+    with ExitStack() as cleanup:
+        for name in namespaces.values():
+            run("ip", "netns", "add", name)
+            cleanup.callback(run, "ip", "netns", "delete", name)
+        run("ip", "-n", first, "link", "add", "wire", "type", "veth", "peer", "wire", "netns", second)
+        for address, name in namespaces.items():
+            run("ip", "-n", name, "address", "add", f"{address}/24", "dev", "wire")
+            run("ip", "-n", name, "link", "set", "wire", "up")
+            run("ip", "-n", name, "link", "set", "lo", "up")
+
+        # In place of ssh. Ranks tell machines apart by their names.
+        shell = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "enter"
+        shell.write_text(
+            f'#!/bin/sh\nshift\nexec ip netns exec {second} unshare -u sh -c "hostname far; $*"\n'
+        )
+        shell.chmod(0o755)
+        yield TwoNodes(namespaces, shell)
+
+
+def print_wire_bytes(nodes: TwoNodes, ranks_per_node: int, repeats: int, tokens: str) -> None:
+    print("| Dispatcher | Bytes on the wire | Of which payload |\n|---|---:|---:|")
+    for method in METHODS:
+        before = nodes.bytes_sent()
+        (case,) = measure(nodes.launcher(ranks_per_node), ranks_per_node, repeats, method, tokens)
+        print(f"| {method} | {(nodes.bytes_sent() - before) // repeats:,} | {case.inter_node:,} |")
+
+
+def print_table(cases: list[Case]) -> None:
+    print("| Tokens | Dispatcher | ms | kB within nodes | kB between nodes |\n|---:|---|---:|---:|---:|")
+    for case in cases:
+        kilobytes = f"{case.intra_node / 1e3:,.0f} | {case.inter_node / 1e3:,.0f}"
+        print(f"| {case.tokens} | {case.method} | {1e3 * case.seconds:.3f} | {kilobytes} |")
+
+
+def draw(cases: list[Case], title: str, path: Path) -> None:
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    figure.suptitle(title)
+    panels = [
+        ("ms", "seconds", 1e3),
+        ("MB within nodes", "intra_node", 1e-6),
+        ("MB between nodes", "inter_node", 1e-6),
+    ]
+    for index, (label, field, factor) in enumerate(panels):
+        axes = figure.add_subplot(1, len(panels), index + 1, xlabel="tokens a rank", ylabel=label)
+        for method, style in zip(METHODS, ("o-", "s-", "x--", "^-"), strict=True):
+            own = [case for case in cases if case.method == method]
+            values = [factor * getattr(case, field) for case in own]
+            axes.loglog([case.tokens for case in own], values, style, label=method)
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend()
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks-per-node", type=int, default=2)
+    parser.add_argument("--two-nodes", action="store_true")
+    parser.add_argument("--tokens", default="1,4,16,64,256,512")
+    parser.add_argument("--repeats", type=int, default=31)
+    parser.add_argument("--wire", metavar="TOKENS", help="count the bytes on the wire at this size instead")
+    parser.add_argument("--chart", type=Path, help="a picture to write")
+    args = parser.parse_args()
+    if not args.two_nodes and (args.wire or args.chart):
+        parser.error("--wire and --chart need --two-nodes")
+
+    with ExitStack() as stack:
+        launcher = [*MPIRUN, "-n", str(args.ranks_per_node)]
+        if args.two_nodes:
+            nodes = stack.enter_context(two_nodes())
+            launcher = nodes.launcher(args.ranks_per_node)
+            if args.wire:
+                print_wire_bytes(nodes, args.ranks_per_node, args.repeats, args.wire)
+                return
+        cases = measure(launcher, args.ranks_per_node, args.repeats, ",".join(METHODS), args.tokens)
+    print_table(cases)
+    if args.chart:
+        draw(cases, f"A dispatch and its combine, on two nodes of {args.ranks_per_node} ranks", args.chart)
+
+
+if __name__ == "__main__":
+    main()

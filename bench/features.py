@@ -1,0 +1,107 @@
+#!/usr/bin/env python3
+"""Measure what ranks, captured graphs and n-gram drafts do to speed.
+
+The settings of a suite take turns, and each is compared with the first of its round.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from server_process import MORAINE, Server, serve
+
+MOE_1B = (str(Path(__file__).resolve().parent / "moe-1b"), "--load-format", "dummy")
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+W8A8 = ("--quantization", "w8a8-dynamic")
+NGRAM = ("--speculative-config", '{"method": "ngram", "num_speculative_tokens": 8}')
+
+PASSAGE = """\
+A glacier moves a few centimetres a day, and it carries whatever falls on it. Where the ice melts, the \
+stones are left behind in a ridge called a moraine. By dating the ridges in a valley, geologists can tell \
+how far the ice reached in each century. Lichens help with that, since they grow on bare rock at a steady \
+rate, and so do the rings of trees that the ice once pushed over. Old paintings and tax records fill in \
+the rest. Most valleys of the Alps show the same story: two great advances, a long pause, and then a \
+retreat that has not yet ended. Some glaciers are now three kilometres shorter than they were."""
+
+Rates = dict[str, float]  # tokens a second, by task
+
+
+def compare(settings: dict[str, Callable[[], Rates]], num_rounds: int) -> None:
+    rounds = [{name: measure() for name, measure in settings.items()} for _ in range(num_rounds)]
+    baseline = next(iter(settings))
+    print("| Task | Setting | Tokens a second | Ratio (range) |\n|---|---|---:|---:|")
+    for task in rounds[0][baseline]:
+        for name in settings:
+            rate = statistics.median(one[name][task] for one in rounds)
+            ratios = [one[name][task] / one[baseline][task] for one in rounds]
+            spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            print(f"| {task} | {name} | {rate:.1f} | {spread} |")
+
+
+def bench(*flags: str) -> Rates:
+    command = [str(MORAINE), "bench", *flags, "--repeats", "1", "--json"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return {task: report[f"{task}_tokens_per_second"] for task in ("prefill", "decode")}
+
+
+def ranks(num_rounds: int) -> None:
+    workload = (*MOE_1B, *W8A8, "--concurrency", "16", "--input-len", "64", "--output-len", "32")
+    layouts = [
+        "--threads 2",
+        "--threads 1 -tp 2",
+        "--threads 1 -tp 2 --enable-expert-parallel",
+        "--threads 1 -dp 2 --enable-expert-parallel",
+    ]
+    compare({f"`{flags}`": partial(bench, *workload, *flags.split()) for flags in layouts}, num_rounds)
+
+
+def graphs(num_rounds: int) -> None:
+    workload = (DEFAULT_MODEL, *W8A8, "--input-len", "16", "--output-len", "256")
+    compare(
+        {"eager": partial(bench, *workload, "--enforce-eager"), "graphs": partial(bench, *workload)},
+        num_rounds,
+    )
+
+
+def decode_rate(server: Server, prompt: str, temperature: float) -> float:
+    """The first request puts the prompt in the cache."""
+    body = {"prompt": prompt, "temperature": temperature, "seed": 1, "ignore_eos": True}
+    server.post("/v1/completions", max_tokens=1, **body)
+    began = time.perf_counter()
+    usage = server.post("/v1/completions", max_tokens=120, **body)["usage"]
+    return float(usage["completion_tokens"]) / (time.perf_counter() - began)
+
+
+def writing_rates(server: Server) -> Rates:
+    return {
+        "copying": decode_rate(server, f"Original:\n{PASSAGE}\n\nExact copy:\nA glacier moves", 0),
+        "writing on": decode_rate(server, f"{PASSAGE}\n\nWhy this matters:", 1),
+    }
+
+
+def ngram(num_rounds: int) -> None:
+    with ExitStack() as stack:
+        servers = {"no drafts": serve(DEFAULT_MODEL), "ngram": serve(DEFAULT_MODEL, *NGRAM)}
+        compare(
+            {name: partial(writing_rates, stack.enter_context(server)) for name, server in servers.items()},
+            num_rounds,
+        )
+
+
+def main() -> None:
+    suites = {suite.__name__: suite for suite in (ranks, graphs, ngram)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=suites)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    suites[args.suite](args.rounds)
+
+
+if __name__ == "__main__":
+    main()
