@@ -172,8 +172,10 @@ def main() -> None:
     PICTURES.mkdir()
     write_files()
     decoded = [decoded_case(path.name) for path in sorted(PICTURES.iterdir())]
-    expected = {"decoded": decoded, "processed": processed_cases(), "sizes": size_cases()}
-    write_json_lines(PICTURES / "expected.json", expected)
+    write_json_lines(
+        PICTURES / "expected.json",
+        {"decoded": decoded, "processed": processed_cases(), "sizes": size_cases()},
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 #include <memory>
 #include <sstream>
 
+#include "cli/media_flags.h"
 #include "cli/vllm_flags.h"
 
 namespace moraine::cli {
@@ -21,17 +22,6 @@ std::string parse_dtype(const std::string& name) {
   if (name == "float" || name == "fp32") return "float32";
   if (name == "bf16") return "bfloat16";
   return one_of(name, {"auto", "bfloat16", "float16", "float32"});
-}
-
-// Makes what is wrong with a JSON value the fault of its flag.
-CommandLine::Setter json_reader(std::function<void(const Config&)> read) {
-  return [read = std::move(read)](const std::string& text) {
-    try {
-      read(Config::parse(text, "the value"));
-    } catch (const Error& error) {
-      throw UsageError("{}", error.what());
-    }
-  };
 }
 
 using SizesSetter = std::function<void(const std::vector<int>&)>;
@@ -214,6 +204,16 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
 
 }  // namespace
 
+CommandLine::Setter json_reader(std::function<void(const Config&)> read) {
+  return [read = std::move(read)](const std::string& text) {
+    try {
+      read(Config::parse(text, "the value"));
+    } catch (const Error& error) {
+      throw UsageError("{}", error.what());
+    }
+  };
+}
+
 std::vector<int> parse_integers(std::string list, int min) {
   std::ranges::replace(list, ',', ' ');
   std::istringstream words(list);
@@ -252,6 +252,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   line.value("--seed", "N", "Make what is random repeat from run to run", [this](const std::string& text) {
     seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
   });
+  add_media_flags(line, media);
   add_vllm_flags(line, options.layout);
   line.check([this] { check_options(options); });
 }
@@ -276,6 +277,7 @@ ServedModel ServingFlags::load() const {
   ServingOptions options = options_;
   options.skip_tokenizer_init = engine_.skip_tokenizer_init;
   options.seed = engine_.seed;
+  options.media = engine_.media;
   const CheckpointParts parts{.tokenizer = !options.skip_tokenizer_init,
                               .weights = !engine_.options.dummy_weights};
   return {model_.open(parts), engine_.options, std::move(options)};

@@ -17,6 +17,9 @@ namespace moraine::cli {
 // "1,4,8" or "1 4 8"
 std::vector<int> parse_integers(std::string list, int min);
 
+// Makes what is wrong with a JSON value the fault of its flag.
+CommandLine::Setter json_reader(std::function<void(const Config&)> read);
+
 // MODEL and --revision.
 class ModelFlags {
  public:
@@ -40,6 +43,7 @@ struct EngineFlags {
   EngineFlags(const EngineFlags&) = delete;
 
   EngineOptions options;
+  MediaOptions media;
   bool skip_tokenizer_init = false;
   std::optional<uint64_t> seed;
 };

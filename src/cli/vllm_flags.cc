@@ -17,7 +17,6 @@ constexpr std::array kIgnoredToggles = {
     "--enable-log-requests",
     "--enable-prompt-tokens-details",
     "--enable-tokenizer-info-endpoint",
-    "--language-model-only",
     "--no-async-scheduling",
     "--no-enable-chunked-prefill",
     "--no-enable-log-requests",
@@ -27,7 +26,6 @@ constexpr std::array kIgnoredToggles = {
 };
 
 constexpr std::array kIgnoredValues = {
-    "--allowed-local-media-path",
     "--api-server-count",
     "--attention-backend",
     "--cpu-offload-gb",
@@ -36,7 +34,6 @@ constexpr std::array kIgnoredValues = {
     "--distributed-executor-backend",
     "--download-dir",
     "--gpu-memory-utilization",
-    "--limit-mm-per-prompt",
     "--long-prefill-token-threshold",
     "--max-cudagraph-capture-size",
     "--max-log-len",

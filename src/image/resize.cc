@@ -33,8 +33,8 @@ class AxisFilter {
     std::vector<double> exact(static_cast<size_t>(num_outputs) * stride_);
     for (int output = 0; output < num_outputs; ++output) {
       const double centre = scale * (output + 0.5);
-      const Range window{std::max(static_cast<int>(centre - reach + 0.5), 0),
-                         std::min(static_cast<int>(centre + reach + 0.5), num_inputs)};
+      const Range window{std::max<int>(std::lround(centre - reach), 0),
+                         std::min<int>(std::lround(centre + reach), num_inputs)};
       windows_.push_back(window);
       const std::span weights = std::span(exact).subspan(output * stride_, window.size());
       for (int i = 0; i < window.size(); ++i) {

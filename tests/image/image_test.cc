@@ -43,7 +43,7 @@ TEST(Decoding, GivesPillowsPixels) {
     const Bitmap bitmap = decode_picture(file);
     EXPECT_EQ(bitmap.size, (PixelSize{known["width"], known["height"]}));
     EXPECT_EQ(measure_picture(file).area(), bitmap.size.area());
-    EXPECT_EQ(sha256(bitmap.rgb), known["sha256"]);
+    EXPECT_EQ(sha256(bitmap.rgb), known["sha256"].get<std::string>());
   }
 }
 
@@ -142,7 +142,7 @@ TEST(Preprocessing, GivesTransformersBits) {
     ASSERT_EQ(picture.grid, (PatchGrid{known["grid"][0], known["grid"][1]}));
     std::vector<float> rows(picture.grid.num_patches() * settings.patch_values());
     write_patches(picture, settings, rows);
-    EXPECT_EQ(sha256(rows), known["sha256"]);
+    EXPECT_EQ(sha256(rows), known["sha256"].get<std::string>());
   }
 }
 

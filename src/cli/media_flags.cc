@@ -1,0 +1,86 @@
+#include "cli/media_flags.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/json.h"
+#include "cli/flags.h"
+
+namespace moraine::cli {
+namespace {
+
+constexpr const char* kLimitFlag = "--limit-mm-per-prompt";
+
+void set_limit(CommandLine& line, const std::string& medium, const std::string& count,
+               MediaOptions& options) {
+  if (medium != "image" && medium != "video" && medium != "audio") {
+    throw UsageError("expected image, video or audio, not \"{}\"", medium);
+  }
+  const int limit = parse_integer(count, 0);
+  if (medium == "image") {
+    options.max_pictures = limit;
+  } else if (limit > 0) {
+    line.ignore(fmt::format("{}.{}", kLimitFlag, medium));
+  }
+}
+
+// vLLM has had four forms: image=2,video=0; {"image": 2}; {"image": {"count": 2}}; and a flag for each key.
+void add_limit_flags(CommandLine& line, MediaOptions& options) {
+  const CommandLine::Setter read_object = json_reader([&line, &options](const Config& limits) {
+    for (const auto& [medium, limit] : limits.json().items()) {
+      if (limit.is_object() && !limit.contains("count")) continue;
+      set_limit(line, medium, to_text(limit.is_object() ? limit["count"] : limit), options);
+    }
+  });
+  line.value(kLimitFlag, "JSON",
+             fmt::format(R"(Pictures in a request ({{"image": {}}}))", options.max_pictures),
+             [&line, &options, read_object](const std::string& text) {
+               if (text.find('=') == std::string::npos) return read_object(text);
+               std::istringstream pairs(text);
+               for (std::string medium, count;
+                    std::getline(pairs >> std::ws, medium, '=') && std::getline(pairs, count, ',');) {
+                 set_limit(line, medium, count, options);
+               }
+             });
+  for (const char* medium : {"image", "video", "audio"}) {
+    line.value(
+        fmt::format("{}.{}", kLimitFlag, medium), "", "",
+        [&line, &options, medium](const std::string& count) { set_limit(line, medium, count, options); });
+  }
+}
+
+// Anything more than a host would match no URL, and leave the operator wondering why.
+std::string parse_host(const std::string& text) {
+  if (std::ranges::count(text, ':') > 1 && text.find_first_of("/[") == std::string::npos) {
+    return fmt::format("[{}]", text);  // IPv6, as a URL has it
+  }
+  if (text.empty() || text.find_first_of("/:*, ") != std::string::npos) {
+    throw UsageError("expected whole host names with spaces between them, not \"{}\"", text);
+  }
+  return text;
+}
+
+std::filesystem::path parse_folder(const std::string& text) {
+  if (text.empty()) return {};
+  std::error_code absent;
+  std::filesystem::path folder = std::filesystem::canonical(text, absent);
+  if (!is_directory(folder, absent)) throw UsageError("{} is not a folder", text);
+  return folder;
+}
+
+}  // namespace
+
+void add_media_flags(CommandLine& line, MediaOptions& options) {
+  line.section("Pictures");
+  line.add("--language-model-only", "Refuse all pictures", options.language_model_only);
+  add_limit_flags(line, options);
+  line.value(
+      "--mm-processor-kwargs", "JSON", "min_pixels and max_pixels, in place of the model's",
+      json_reader([&options](const Config& kwargs) { options.pixel_range = read_processor_kwargs(kwargs); }));
+  line.values("--allowed-media-domains", "HOST", "Hosts that pictures may be fetched from",
+              [&options](const std::string& host) { options.allowed_domains.push_back(parse_host(host)); });
+  line.value("--allowed-local-media-path", "FOLDER", "Where file: URLs may point",
+             [&options](const std::string& folder) { options.allowed_folder = parse_folder(folder); });
+}
+
+}  // namespace moraine::cli
