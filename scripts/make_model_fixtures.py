@@ -13,6 +13,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
+from draft_heads import add_head, expected_drafts, load_head, random_head
 from tiny_models import FIXTURES, expected_cases, load_model, random_model, write_chosen, write_expected
 
 CORPUS = """\
@@ -110,6 +111,12 @@ def rewrite_config_as_version_4(folder: Path) -> None:
     path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
 
 
+def rename_as_kimi(folder: Path) -> None:
+    """Kimi-K2 is DeepSeek-V3 under a model type that transformers cannot load by itself."""
+    path = folder / "config.json"
+    path.write_text(path.read_text().replace('"deepseek_v3"', '"kimi_k2"'))
+
+
 @dataclass(frozen=True)
 class Fixture:
     model_type: str
@@ -119,6 +126,8 @@ class Fixture:
     save_options: dict[str, Any] = field(default_factory=dict)
     finishing_steps: tuple[Callable[[Path], None], ...] = ()
     prompt_lengths: tuple[int, ...] = (5, 70, 300)
+    has_draft_head: bool = False
+    last_steps: tuple[Callable[[Path], None], ...] = ()  # after transformers has read the files
 
 
 def sizes(
@@ -140,6 +149,37 @@ def sizes(
 
 def rope(rope_type: str, theta: float, **rest: Any) -> dict[str, Any]:
     return {"rope_parameters": {"rope_type": rope_type, "rope_theta": theta, **rest}}
+
+
+def latents(*, queries: int | None, keys: int, plain: int, rotary: int, values: int) -> dict[str, Any]:
+    return {
+        "q_lora_rank": queries,
+        "kv_lora_rank": keys,
+        "qk_nope_head_dim": plain,
+        "qk_rope_head_dim": rotary,
+        "v_head_dim": values,
+    }
+
+
+def experts(
+    *, count: int, top_k: int, size: int, shared: int, groups: tuple[int, int], scale: float, dense: int
+) -> dict[str, Any]:
+    """`groups` is how many are chosen, and of how many."""
+    return {
+        "n_routed_experts": count,
+        "num_experts_per_tok": top_k,
+        "moe_intermediate_size": size,
+        "n_shared_experts": shared,
+        "topk_group": groups[0],
+        "n_group": groups[1],
+        "routed_scaling_factor": scale,
+        "first_k_dense_replace": dense,
+    }
+
+
+def yarn(theta: float, mscale: float, mscale_all_dim: float) -> dict[str, Any]:
+    stretch = {"factor": 16.0, "original_max_position_embeddings": 256}
+    return rope("yarn", theta, mscale=mscale, mscale_all_dim=mscale_all_dim, **stretch)
 
 
 MODELS = {
@@ -234,6 +274,59 @@ MODELS = {
         | {"embedding_multiplier": 1.7, "attention_multiplier": 0.45}
         | {"residual_multiplier": 0.8, "logits_scaling": 1.3},
     ),
+    # The norms inside attention do not take the config's epsilon.
+    "deepseek-v3": Fixture(
+        "deepseek_v3",
+        sizes(vocab=173, hidden=42, mlp=51, layers=3, heads=6, kv_heads=6)
+        | latents(queries=23, keys=19, plain=11, rotary=6, values=9)
+        | experts(count=12, top_k=3, size=13, shared=1, groups=(2, 4), scale=2.5, dense=1)
+        | yarn(10_000.0, 1.0, 1.0)
+        | {"rms_norm_eps": 0.02},
+        finishing_steps=(rewrite_config_as_version_4,),
+        has_draft_head=True,
+    ),
+    "deepseek-v2": Fixture(
+        "deepseek_v2",
+        sizes(vocab=149, hidden=44, mlp=37, layers=2, heads=4, kv_heads=4)
+        | latents(queries=17, keys=32, plain=16, rotary=8, values=16)
+        | experts(count=9, top_k=3, size=11, shared=2, groups=(2, 3), scale=3.0, dense=0)
+        | rope("default", 5000.0)
+        | {"topk_method": "group_limited_greedy", "attention_bias": True, "mlp_bias": True},
+        save_options={"save_original_format": False},
+    ),
+    "deepseek-v2-lite": Fixture(
+        "deepseek_v2",
+        sizes(vocab=157, hidden=39, mlp=45, layers=2, heads=3, kv_heads=3)
+        | latents(queries=None, keys=22, plain=14, rotary=10, values=13)
+        | experts(count=7, top_k=2, size=15, shared=2, groups=(1, 1), scale=1.0, dense=1)
+        | yarn(10_000.0, 0.9, 0.707),
+        finishing_steps=(rewrite_config_as_version_4,),
+    ),
+    "kimi-k2": Fixture(
+        "deepseek_v3",
+        sizes(vocab=139, hidden=37, mlp=41, layers=2, heads=4, kv_heads=4)
+        | latents(queries=20, keys=14, plain=9, rotary=4, values=5)
+        | experts(count=7, top_k=3, size=10, shared=0, groups=(1, 1), scale=2.827, dense=1)
+        | rope("default", 50_000.0)
+        | {"num_nextn_predict_layers": 0, "rope_interleave": False, "norm_topk_prob": False},
+        last_steps=(rename_as_kimi,),
+    ),
+    "glm4-moe": Fixture(
+        "glm4_moe",
+        sizes(vocab=181, hidden=46, mlp=49, layers=2, heads=6, kv_heads=2, head_dim=20)
+        | experts(count=6, top_k=2, size=17, shared=1, groups=(1, 1), scale=2.5, dense=1)
+        | rope("default", 1_000_000.0)
+        | {"use_qk_norm": True, "attention_bias": True},
+        has_draft_head=True,
+    ),
+    # The config promises a draft head, as transformers' always does, and the files have none.
+    "glm4-moe-air": Fixture(
+        "glm4_moe",
+        sizes(vocab=131, hidden=35, mlp=43, layers=2, heads=4, kv_heads=2, head_dim=25)
+        | experts(count=8, top_k=2, size=9, shared=2, groups=(1, 2), scale=1.0, dense=0)
+        | rope("yarn", 9000.0, factor=4.0, original_max_position_embeddings=1024)
+        | {"partial_rotary_factor": 0.25, "tie_word_embeddings": True},
+    ),
 }
 
 
@@ -244,13 +337,21 @@ def write_fixture(name: str, folder: Path) -> None:
     model = random_model(fixture.model_type, fixture.settings, fixture.dtype)
     model.generation_config.update(**fixture.generation)
     model.save_pretrained(folder, **fixture.save_options)
+    if fixture.has_draft_head:
+        add_head(folder, random_head(model, fixture.dtype), model.config.num_hidden_layers)
     if not fixture.generation:
         (folder / "generation_config.json").unlink()
     for step in fixture.finishing_steps:
         step(folder)
     # The values come from the files, so they hold for exactly what a test will read.
     exact, bf16 = load_model(folder, torch.float32), load_model(folder, torch.bfloat16)
-    write_expected(folder, expected_cases(exact, bf16, fixture.prompt_lengths))
+    cases = expected_cases(exact, bf16, fixture.prompt_lengths)
+    if fixture.has_draft_head:
+        head = load_head(exact)
+        cases = [case | expected_drafts(exact, head, case["tokens"]) for case in cases]
+    write_expected(folder, cases)
+    for step in fixture.last_steps:
+        step(folder)
 
 
 if __name__ == "__main__":

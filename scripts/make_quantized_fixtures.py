@@ -21,10 +21,11 @@ from transformers.masking_utils import eager_mask
 from transformers.models.llama.modeling_llama import eager_attention_forward
 
 import quantized_layers as schemes
-from make_model_fixtures import sizes
-from quantized_layers import FP8_BLOCK, GROUP_SIZE, Layer, Rounder, Scheme, Tensor, Tensors
+from make_model_fixtures import experts, latents, sizes
+from quantized_layers import FP8_BLOCK, GROUP_SIZE, Layer, NoRounder, Rounder, Scheme, Tensor, Tensors
 from tiny_models import (
     FIXTURES,
+    ROUTER_BIAS,
     Model,
     Prefix,
     clear_continuation,
@@ -40,6 +41,7 @@ from tiny_models import (
 PROMPT_LENGTHS = (5, 40)
 ROLES = {"q_proj": "qkv", "k_proj": "qkv", "v_proj": "qkv", "o_proj": "o"}
 ROLES |= {"gate_proj": "gate_up", "up_proj": "gate_up", "down_proj": "down"}
+ROLES |= dict.fromkeys(("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"), "qkv")
 
 
 @dataclass
@@ -175,9 +177,14 @@ def quantize_model(fixture: Fixture, rounder: Rounder) -> tuple[Model, Export, T
         for part, tensor in layer.tensors.items():
             export.add(f"{name}.{part}", tensor, "FLOAT" if part == "bias" else layer.type)
         probes[f"{name}.input"], probes[f"{name}.output"] = probe(layer, module.in_features)
-        model.set_submodule(name, SimulatedLinear(layer, rounder))
+        # An engine that caches latents folds this layer into the queries, so its inputs are never rounded.
+        is_folded = name.endswith("kv_b_proj")
+        model.set_submodule(name, SimulatedLinear(layer, NoRounder() if is_folded else rounder))
     for name, parameter in model.named_parameters():
         export.add(name, parameter)
+    for name, buffer in model.named_buffers():
+        if name.endswith(ROUTER_BIAS):
+            export.add(name, buffer)
     return model.float(), export, probes
 
 
@@ -303,6 +310,11 @@ def save_fp8(export: Export, folder: Path) -> None:
 
 DENSE = sizes(vocab=101, hidden=54, mlp=90, layers=2, heads=3, kv_heads=1)
 MOE = DENSE | {"head_dim": 14, "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 36}
+DEEPSEEK = (
+    sizes(vocab=101, hidden=54, mlp=36, layers=2, heads=3, kv_heads=3)
+    | latents(queries=18, keys=36, plain=12, rotary=6, values=6)
+    | experts(count=4, top_k=2, size=18, shared=1, groups=(1, 1), scale=2.5, dense=1)
+)
 FLOAT, STATIC, DYNAMIC, FP8 = schemes.unquantized, schemes.w8a8, schemes.w8a8_dynamic, schemes.block_fp8
 OLD_STATIC = partial(schemes.w8a8, old=True)
 PACKED = partial(schemes.w4a8_dynamic, packed=True)
@@ -364,6 +376,14 @@ MODELS = {
     ),
     "fp8-moe": Fixture(
         "qwen3_moe", MOE | {"moe_intermediate_size": 37}, [(FP8, FP8, FP8, FP8)] * 2, save_fp8
+    ),
+    "fp8-deepseek": Fixture("deepseek_v3", DEEPSEEK, [(FP8, FP8, FP8, FP8)] * 2, save_fp8),
+    "modelslim-deepseek": Fixture(
+        "deepseek_v3",
+        DEEPSEEK,
+        [(STATIC, STATIC, DYNAMIC, DYNAMIC), (grouped(PACKED), FLOAT, DYNAMIC, PACKED)],
+        save_new_modelslim,
+        is_smoothed=True,
     ),
 }
 

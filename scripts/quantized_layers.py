@@ -37,6 +37,13 @@ class Rounder:
         return self(x / scale).double() * scale
 
 
+class NoRounder(Rounder):
+    """For a layer of which only the weights are taken from the scheme."""
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return values
+
+
 @dataclass(frozen=True)
 class Layer:
     type: str

@@ -20,6 +20,9 @@ NUM_GREEDY_TOKENS = 8
 # Gaps between logits that bf16's rounding seldom closes, so that every precision makes the same choices.
 MIN_ROUTING_GAP = 0.1
 MIN_GREEDY_GAP = 0.1
+# About the slope of a sigmoid at the logits that a router chooses between.
+SIGMOID_SLOPE = 1 / 8
+ROUTER_BIAS = "e_score_correction_bias"
 # The fused implementations want aligned sizes.
 PLAIN_KERNELS = {"attn_implementation": "eager", "experts_implementation": "eager"}
 
@@ -41,17 +44,28 @@ def random_parameter(name: str, shape: torch.Size) -> torch.Tensor:
     if name.endswith(("embed_tokens.weight", "lm_head.weight")):
         return noise
     # A gain of 2 spreads the routers' logits, and makes attention prefer some positions.
-    gain = 2 if is_router(name) or name.endswith("q_proj.weight") else 1
+    gain = 2 if is_router(name) or name.endswith(("q_proj.weight", "q_b_proj.weight")) else 1
     return noise * gain / math.sqrt(shape[-1])
+
+
+def randomize(model: Model, dtype: torch.dtype) -> Model:
+    for name, parameter in model.named_parameters():
+        parameter.data = random_parameter(name, parameter.shape)
+    model.to(dtype)
+    for name, buffer in model.named_buffers():
+        if name.endswith(ROUTER_BIAS):
+            buffer.data = 0.15 * torch.randn(buffer.shape)
+    return model
+
+
+def new_model(model_type: str, settings: dict[str, Any]) -> Model:
+    config = AutoConfig.for_model(model_type, **settings)
+    return AutoModelForCausalLM.from_config(config, **PLAIN_KERNELS)  # type: ignore[no-untyped-call]
 
 
 def random_model(model_type: str, settings: dict[str, Any], dtype: torch.dtype) -> Model:
     """Draws from torch's global generator, which the caller seeds."""
-    config = AutoConfig.for_model(model_type, **settings)
-    model = AutoModelForCausalLM.from_config(config, **PLAIN_KERNELS)  # type: ignore[no-untyped-call]
-    for name, parameter in model.named_parameters():
-        parameter.data = random_parameter(name, parameter.shape)
-    return model.to(dtype)
+    return randomize(new_model(model_type, settings), dtype)
 
 
 def load_model(folder: Path, dtype: torch.dtype) -> Model:
@@ -59,6 +73,9 @@ def load_model(folder: Path, dtype: torch.dtype) -> Model:
         folder, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS
     )
     model, report = loaded
+    # transformers expects a draft head only after as many layers as the published model has.
+    head = f"model.layers.{model.config.num_hidden_layers}."
+    report["unexpected_keys"] = [name for name in report["unexpected_keys"] if not name.startswith(head)]
     if any(report.values()):
         raise ValueError(f"transformers does not load {folder} exactly: {report}")
     return model
@@ -85,14 +102,29 @@ class Prefix:
     logits: torch.Tensor = field(default_factory=torch.Tensor)
 
 
+def routing_gap(router: Any, x: torch.Tensor) -> float:
+    """By how much, in logits, the last group and the last expert that are chosen for `x` win."""
+    scores = router.weight @ x
+    bias = getattr(router, ROUTER_BIAS, None)
+    if bias is not None:
+        scores = (scores.sigmoid() + bias) / SIGMOID_SLOPE
+    gaps = []
+    if (getattr(router, "num_group", None) or 1) > 1:
+        groups = scores.view(router.num_group, -1)
+        totals = groups.topk(1 if bias is None else 2).values.sum(-1).sort(descending=True)
+        gaps.append(totals.values[router.topk_group - 1] - totals.values[router.topk_group])
+        scores = groups[totals.indices[: router.topk_group]].flatten()
+    ranked = scores.sort(descending=True).values
+    return float(min([*gaps, ranked[router.top_k - 1] - ranked[router.top_k]]))
+
+
 @torch.no_grad()
 def extend(model: Model, prefix: Prefix, token: int) -> Prefix | None:
     """`prefix` and one more token, unless a router nearly sends that token to another expert."""
     gaps: list[float] = []
 
     def watch(router: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        ranked = (router.weight @ inputs[0].flatten()).sort(descending=True).values
-        gaps.append(float(ranked[router.top_k - 1] - ranked[router.top_k]))
+        gaps.append(routing_gap(router, inputs[0].flatten()))
 
     with ExitStack() as hooks:
         for name, part in model.named_modules():

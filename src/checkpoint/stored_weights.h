@@ -16,6 +16,7 @@ class StoredWeights : public Weights {
   StoredWeights& operator=(const StoredWeights&) = delete;
 
   bool contains(const std::string& tensor) const override { return table_.find(tensor) != nullptr; }
+  bool lacks(const std::string& tensor) const override { return table_.is_listed() && !contains(tensor); }
   Matrix matrix(const std::string& prefix, MatrixShape shape) override;
   Matrix stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) override;
   Vector vector(const std::string& tensor, int size) override;

@@ -29,6 +29,9 @@ class Weights {
   // Whether there is a tensor of this full name.
   virtual bool contains(const std::string& tensor) const = 0;
 
+  // Whether the files are known to have none. Made-up weights contain nothing, and lack nothing.
+  virtual bool lacks(const std::string& tensor) const = 0;
+
   // The layer whose tensors are `prefix`.weight, `prefix`.bias and whatever its scheme adds.
   virtual Matrix matrix(const std::string& prefix, MatrixShape shape) = 0;
 

@@ -20,6 +20,10 @@ void expect_multiple(const char* op, std::string_view what, int actual, int divi
   }
 }
 
+void expect_at_most(const char* op, std::string_view what, int actual, int most) {
+  if (actual < 1 || actual > most) throw Error("{}: {} is {}, expected 1 to {}", op, what, actual, most);
+}
+
 void expect_norm(const char* op, const Norm& norm, int width) {
   expect(op, "the size of " + norm.gain.name, norm.gain.size, width);
   if (norm.bias) expect(op, "the size of " + norm.bias->name, norm.bias->size, width);
@@ -30,6 +34,12 @@ void expect_norm(const char* op, const Norm& norm, int width) {
 MatrixId GraphBuilder::add_matrix(Matrix matrix) {
   graph_.matrices.push_back(std::move(matrix));
   return static_cast<MatrixId>(graph_.matrices.size()) - 1;
+}
+
+MatrixId GraphBuilder::borrow_matrix(const GraphBuilder& lender, MatrixId id) {
+  const MatrixId own = add_matrix(lender.matrix(id));
+  graph_.borrowed[own] = id;
+  return own;
 }
 
 CacheId GraphBuilder::add_cache(CacheSpec cache) {
@@ -45,6 +55,13 @@ Value GraphBuilder::embed(MatrixId table, int first_token) {
 
 Value GraphBuilder::scale(Value x, float factor) {
   return factor == 1 ? x : append(op::Scale{factor}, {x}, typed(op::Scale::kName, x));
+}
+
+Value GraphBuilder::add(Value x, Value y) {
+  const ValueType type = typed(op::Add::kName, y);
+  expect(op::Add::kName, "the second width", type.width, typed(op::Add::kName, x).width);
+  expect(op::Add::kName, "the second number of rows a token", type.copies, graph_.type(x).copies);
+  return append(op::Add{}, {x, y}, type);
 }
 
 Value GraphBuilder::norm(Value x, Norm norm) {
@@ -69,6 +86,20 @@ Value GraphBuilder::linear(Value x, MatrixId matrix) {
   expect(op::Linear::kName, "the input width of " + weights.name, type.width, weights.inputs);
   expect(op::Linear::kName, "the number of rows a token", type.copies, 1);
   return append(op::Linear{matrix}, {x}, {.width = weights.outputs});
+}
+
+Value GraphBuilder::head_linear(Value heads, std::vector<MatrixId> matrices) {
+  constexpr const char* kOp = op::HeadLinear::kName;
+  const int outputs = graph_.matrices.at(matrices.at(0)).outputs;
+  const auto num_heads = static_cast<int>(matrices.size());
+  expect_multiple(kOp, "the width", typed(kOp, heads).width, num_heads);
+  for (const MatrixId id : matrices) {
+    const Matrix& matrix = graph_.matrices.at(id);
+    expect_at_most(kOp, "the input width of " + matrix.name, matrix.inputs, width(heads) / num_heads);
+    expect(kOp, "the output width of " + matrix.name, matrix.outputs, outputs);
+    if (matrix.format.input != InputQuantization{}) throw Error("{}: {} takes no floats", kOp, matrix.name);
+  }
+  return append(op::HeadLinear{std::move(matrices)}, {heads}, {.width = num_heads * outputs});
 }
 
 Value GraphBuilder::concat(std::vector<Value> parts) {
@@ -98,7 +129,7 @@ Value GraphBuilder::rope_cache(Value qkv, Value angles, op::RopeCache op) {
   const CacheSpec& cache = graph_.caches.at(op.cache);
   const int query_width = typed(kOp, qkv).width - 2 * cache.width();
   expect_multiple(kOp, "the width of the queries", query_width, cache.width());
-  expect(kOp, "the width of the angles", typed(kOp, angles).width, cache.head_dim);
+  expect_at_most(kOp, "the width of the angles", typed(kOp, angles).width, cache.head_dim);
   if (op.query_norm) expect_norm(kOp, *op.query_norm, cache.head_dim);
   if (op.key_norm) expect_norm(kOp, *op.key_norm, cache.head_dim);
   return append(std::move(op), {qkv, angles}, {.width = query_width});
@@ -110,12 +141,38 @@ Value GraphBuilder::attention(Value queries, op::Attention op) {
   return append(op, {queries}, type);
 }
 
+Value GraphBuilder::latent_cache(Value queries, Value compressed, Value angles, op::LatentCache op) {
+  constexpr const char* kOp = op::LatentCache::kName;
+  const CacheSpec& cache = graph_.caches.at(op.cache);
+  const int rotary_dim = cache.head_dim - cache.latent_rank.value();
+  expect(kOp, "the width of latent and key", typed(kOp, compressed).width, cache.head_dim);
+  expect(kOp, "the width of the angles", typed(kOp, angles).width, rotary_dim);
+  expect_multiple(kOp, "the width of the queries", typed(kOp, queries).width, op.num_heads);
+  expect_at_most(kOp, "the rotary size", rotary_dim, width(queries) / op.num_heads);
+  expect_norm(kOp, op.norm, *cache.latent_rank);
+  const ValueType type{.width = op.num_heads * rotary_dim};
+  return append(std::move(op), {queries, compressed, angles}, type);
+}
+
+Value GraphBuilder::latent_attention(Value queries, Value rotary_queries, op::LatentAttention op) {
+  constexpr const char* kOp = op::LatentAttention::kName;
+  const CacheSpec& cache = graph_.caches.at(op.cache);
+  const int rank = cache.latent_rank.value();
+  const ValueType type = typed(kOp, queries);
+  expect_multiple(kOp, "the width", type.width, rank);
+  expect(kOp, "the rotary width", typed(kOp, rotary_queries).width,
+         type.width / rank * (cache.head_dim - rank));
+  return append(op, {queries, rotary_queries}, type);
+}
+
 Value GraphBuilder::route(Value logits, op::Route op) {
   const int num_experts = typed(op::Route::kName, logits).width;
-  if (op.top_k < 1 || op.top_k > num_experts) {
-    throw Error("{}: top_k is {}, expected 1 to {}", op::Route::kName, op.top_k, num_experts);
-  }
-  return append(op, {logits}, {.kind = Kind::routes, .width = num_experts, .copies = op.top_k});
+  expect_at_most(op::Route::kName, "top_groups", op.top_groups, op.num_groups);
+  expect_multiple(op::Route::kName, "the number of experts", num_experts, op.num_groups);
+  expect_at_most(op::Route::kName, "top_k", op.top_k, num_experts / op.num_groups * op.top_groups);
+  if (op.bias) expect(op::Route::kName, "the size of " + op.bias->name, op.bias->size, num_experts);
+  const ValueType type{.kind = Kind::routes, .width = num_experts, .copies = op.top_k};
+  return append(std::move(op), {logits}, type);
 }
 
 Value GraphBuilder::dispatch(Value routes, op::Dispatch op) {

@@ -21,6 +21,7 @@ class GraphBuilder {
   };
 
   MatrixId add_matrix(Matrix matrix);
+  MatrixId borrow_matrix(const GraphBuilder& lender, MatrixId id);
   CacheId add_cache(CacheSpec cache);
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }
@@ -28,15 +29,19 @@ class GraphBuilder {
   Value input(int width);
   Value embed(MatrixId table, int first_token = 0);
   Value scale(Value x, float factor);
+  Value add(Value x, Value y);
   Value norm(Value x, Norm norm);
   NormedSum add_norm(Value x, Value update, Norm norm);
   Value linear(Value x, MatrixId matrix);
+  Value head_linear(Value heads, std::vector<MatrixId> matrices);
   Value concat(std::vector<Value> parts);
   Value silu_mul(Value gate_up);
 
   Value rope_angles(op::RopeAngles op);
   Value rope_cache(Value qkv, Value angles, op::RopeCache op);
   Value attention(Value queries, op::Attention op);
+  Value latent_cache(Value queries, Value compressed, Value angles, op::LatentCache op);
+  Value latent_attention(Value queries, Value rotary_queries, op::LatentAttention op);
 
   Value route(Value logits, op::Route op);
   Value dispatch(Value routes, op::Dispatch op = {});

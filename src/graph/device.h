@@ -101,6 +101,10 @@ class Program {
   // A plan that replays as a whole and allocates nothing. It gives the bits of the eager one.
   virtual std::unique_ptr<Plan> capture(int num_tokens) = 0;
 
+  // Loads a graph that borrows matrices from this one's, with the same capacity, and a cache and an arena of
+  // its own. This program outlives it.
+  virtual std::unique_ptr<Program> load_beside(const Graph& graph) = 0;
+
   // Totals since it was loaded.
   virtual std::span<const ExpertLoad> expert_loads() const { return {}; }
   virtual Traffic dispatch_traffic() const { return {}; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -32,7 +33,7 @@ struct Node {
   std::vector<Value> outputs;
 };
 
-// The paged keys and values of one attention layer.
+// The paged state of one attention layer: keys and values for each head, or one latent for all of them.
 struct CacheSpec {
   struct Int8 {
     CacheQuantization keys;
@@ -42,6 +43,9 @@ struct CacheSpec {
   int num_heads = 0;
   int head_dim = 0;
   std::optional<Int8> int8;
+
+  // If set, there is one head and no values: a key is a latent of this size, then its rotary part.
+  std::optional<int> latent_rank;
 
   int width() const { return num_heads * head_dim; }
 };
@@ -55,6 +59,9 @@ struct Graph {
   std::vector<Matrix> matrices;
   std::vector<CacheSpec> caches;
 
+  std::optional<Value> kept_whole;        // a result that is wanted for every token, not just the outputs
+  std::map<MatrixId, MatrixId> borrowed;  // matrices that another graph holds, with their ids there
+
   const ValueType& type(Value value) const { return values[static_cast<int>(value)]; }
 
   Value add_value(const ValueType& type) {
@@ -66,6 +73,7 @@ struct Graph {
 // The matrices that a node multiplies by.
 std::vector<MatrixId> matrices_multiplied(const Node& node);
 
+// Without what is borrowed.
 int64_t weight_bytes(const Graph& graph);
 
 // For a cache of `element` wherever the checkpoint does not ask for int8.

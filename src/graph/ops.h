@@ -7,7 +7,7 @@
 #include "checkpoint/matrix.h"
 #include "graph/exchange_ops.h"
 
-// The op set. Each comment gives inputs -> outputs; reference.cc gives the arithmetic.
+// The op set. Each comment gives inputs -> outputs; reference.cc and scalar.cc give the arithmetic.
 namespace moraine {
 
 using MatrixId = int;  // into Graph::matrices
@@ -40,6 +40,11 @@ struct Scale {
   float factor = 1;
 };
 
+// x, y -> x + y
+struct Add {
+  static constexpr const char* kName = "add";
+};
+
 // x -> norm(x), or: x, update -> norm(x + update), x + update
 struct AddNorm {
   static constexpr const char* kName = "add_norm";
@@ -65,6 +70,12 @@ struct Linear {
   MatrixId matrix = 0;
 };
 
+// heads side by side -> for each, the product of its first inputs with its own matrix, which takes floats
+struct HeadLinear {
+  static constexpr const char* kName = "head_linear";
+  std::vector<MatrixId> matrices;
+};
+
 // parts... -> the parts side by side
 struct Concat {
   static constexpr const char* kName = "concat";
@@ -83,7 +94,7 @@ struct RopeAngles {
 };
 
 // [queries, keys, values], angles -> queries. Queries and keys are normed head by head, if there are
-// norms, and rotated in halves. Keys and values go into the cache.
+// norms, and rotated in halves, as far into a head as there are angles. Keys and values go into the cache.
 struct RopeCache {
   static constexpr const char* kName = "rope_cache";
   CacheId cache = 0;
@@ -99,12 +110,42 @@ struct Attention {
   std::optional<int> window;  // how many keys a query sees, its own included
 };
 
-// router logits -> routes: the top_k of their softmax, in the order of the experts' numbers.
-// Of two equal logits the lower expert wins.
+// queries, [latent, rotary key], angles -> the rotary end of each head of the queries, rotated. The latent is
+// normed and the key rotated, and they go into the cache.
+struct LatentCache {
+  static constexpr const char* kName = "latent_cache";
+  CacheId cache = 0;
+  int num_heads = 0;
+  Norm norm;
+  bool interleaved = false;  // rotary inputs come as pairs of neighbours; they always leave as halves
+};
+
+// queries for the latents, queries for the rotary keys -> for each head, causal attention over a cache of
+// latents, which are the values too. A score is the sum of the two products.
+struct LatentAttention {
+  static constexpr const char* kName = "latent_attention";
+  CacheId cache = 0;
+  float scale = 1;
+};
+
+// router logits -> routes: the top_k experts by rank, in the order of their numbers, weighted by their
+// scores. Of two equal ranks the lower number wins.
 struct Route {
   static constexpr const char* kName = "route";
+  static constexpr float kLeastSigmoidTotal = 1e-20F;  // added to what renormalizing divides by
+
+  enum class Scoring {
+    softmax,  // an expert ranks by its logit, and a group by its best expert
+    sigmoid,  // an expert ranks by its score, and a group by the sum of its best two
+  };
+
   int top_k = 1;
   bool renormalize = false;  // so that the chosen weights sum to 1
+  float scale = 1;           // of the weights, after that
+  Scoring scoring = Scoring::softmax;
+  std::optional<Vector> bias;  // is added to the ranks, and not to the weights
+  int num_groups = 1;          // of consecutive experts
+  int top_groups = 1;          // the experts are chosen from these
 };
 
 // routes -> groups: for each expert, the copies of tokens that go to it
@@ -134,9 +175,10 @@ struct SelectOutputs {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::Embed, op::Scale, op::AddNorm, op::Quantize, op::Linear, op::Concat,
-                        op::SiluMul, op::RopeAngles, op::RopeCache, op::Attention, op::Route, op::Dispatch,
-                        op::GroupedLinear, op::Combine, op::SelectOutputs, op::RoundRows, op::GatherColumns,
+using Op = std::variant<op::Input, op::Embed, op::Scale, op::Add, op::AddNorm, op::Quantize, op::Linear,
+                        op::HeadLinear, op::Concat, op::SiluMul, op::RopeAngles, op::RopeCache, op::Attention,
+                        op::LatentCache, op::LatentAttention, op::Route, op::Dispatch, op::GroupedLinear,
+                        op::Combine, op::SelectOutputs, op::RoundRows, op::GatherColumns,
                         op::GatherEmbeddings, op::SendToExperts, op::CollectFromExperts>;
 
 inline bool is_exchange(const Op& op) {

@@ -5,112 +5,20 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "base/floats.h"
 #include "checkpoint/rotation.h"
+#include "graph/scalar.h"
 
 namespace moraine {
 namespace {
 
+using namespace scalar;
+
 // A quantized row, or one of codes, holds its integers, then its scale. A row of routes or groups holds
 // expert and weight.
-using Row = std::vector<float>;
 using Tensor = std::vector<Row>;
-
-Row normed(Row x, const Norm& norm) {
-  double squares = 0;
-  for (const double value : x) squares += value * value;
-  const double factor = 1 / std::sqrt(squares / x.size() + norm.epsilon);
-  const Row gain = norm.gain.read();
-  const Row bias = norm.bias ? norm.bias->read() : Row(x.size());
-  for (size_t i = 0; i < x.size(); ++i) x[i] = x[i] * factor * gain[i] + bias[i];
-  return x;
-}
-
-float round_to_int8(float x) { return std::clamp(std::nearbyint(x), -128.0F, 127.0F); }
-
-Row rounded(Row x, const InputQuantization& input) {
-  if (input.rotate) rotate_blocks(x);
-  float row_scale = 1;
-  if (input.kind == InputQuantization::Kind::fixed) {
-    for (float& value : x) value = round_to_int8(value / input.scale + input.offset);
-  } else {
-    row_scale = std::abs(std::ranges::max(x, {}, [](float value) { return std::abs(value); })) / 127;
-    for (float& value : x) value = row_scale == 0 ? 0 : round_to_int8(value / row_scale);
-  }
-  x.push_back(row_scale);
-  return x;
-}
-
-Row quantized(Row x, const Matrix& matrix) {
-  const InputQuantization& input = matrix.format.input;
-  if (input.kind == InputQuantization::Kind::none) return x;  // a float expert among integer ones
-  if (matrix.input_multipliers) {
-    std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
-  }
-  return rounded(std::move(x), input);
-}
-
-Row product(const Row& x, const Matrix& matrix) {
-  const MatrixRows rows = matrix.read({0, matrix.outputs});
-  const Row weights = dequantize(rows, matrix.format, matrix.inputs);
-  Row y(matrix.outputs);
-  for (int n = 0; n < matrix.outputs; ++n) {
-    double sum = rows.sum_bias.empty() ? 0 : static_cast<double>(rows.sum_bias[n]) * rows.scales[n];
-    for (int k = 0; k < matrix.inputs; ++k) sum += double{x[k]} * weights[n * matrix.inputs + k];
-    if (matrix.format.input.kind != InputQuantization::Kind::none) sum *= x.back();
-    y[n] = sum + (rows.bias.empty() ? 0 : rows.bias[n]);
-  }
-  return y;
-}
-
-std::vector<double> softmax(std::vector<double> x) {
-  const double largest = std::ranges::max(x);
-  for (double& value : x) value = std::exp(value - largest);
-  const double total = std::accumulate(x.begin(), x.end(), 0.0);
-  for (double& value : x) value /= total;
-  return x;
-}
-
-Row rotated(const Row& heads, const Row& angles, const std::optional<Norm>& norm) {
-  const size_t half = angles.size() / 2;
-  Row result;
-  for (auto begin = heads.begin(); begin != heads.end(); begin += std::ssize(angles)) {
-    Row head(begin, begin + std::ssize(angles));
-    if (norm) head = normed(head, *norm);
-    for (size_t i = 0; i < half; ++i) {
-      result.push_back(head[i] * angles[i] - head[half + i] * angles[half + i]);
-    }
-    for (size_t i = 0; i < half; ++i) {
-      result.push_back(head[half + i] * angles[i] + head[i] * angles[half + i]);
-    }
-  }
-  return result;
-}
-
-// What a cache gives back for `x`.
-Row as_cached(Row x, Element element, const CacheQuantization* int8) {
-  if (int8 != nullptr) {
-    const Row scale = int8->scale.read();
-    const Row offset = int8->offset.read();
-    for (size_t i = 0; i < x.size(); ++i) {
-      x[i] = (round_to_int8(x[i] / scale[i] + offset[i]) - offset[i]) * scale[i];
-    }
-  } else if (element == Element::bf16) {
-    for (float& value : x) value = static_cast<float>(BFloat16(value));
-  } else if (element == Element::f16) {
-    for (float& value : x) {
-      value = static_cast<float>(Float16(std::clamp(value, -Float16::kMax, Float16::kMax)));
-    }
-  }
-  return x;
-}
 
 class Interpreter final : public Plan {
  public:
-  struct Entry {
-    Row keys;
-    Row values;
-  };
   using Cache = std::map<std::pair<CacheId, int>, Entry>;  // by layer and slot
 
   Interpreter(const Graph& graph, const Capacity& capacity, Cache& cache)
@@ -168,6 +76,12 @@ class Interpreter final : public Plan {
     return x;
   }
 
+  Row compute(const op::Add& /*op*/, int row) const {
+    Row x = input(0)[row];
+    std::ranges::transform(x, input(1)[row], x.begin(), std::plus());
+    return x;
+  }
+
   Row compute(const op::AddNorm& op, int row) {
     Row x = input(0)[row];
     if (node_->inputs.size() == 2) {
@@ -187,6 +101,15 @@ class Interpreter final : public Plan {
 
   Row compute(const op::Linear& op, int row) const {
     return product(input(0)[row], graph_.matrices[op.matrix]);
+  }
+
+  Row compute(const op::HeadLinear& op, int row) const {
+    const std::vector<Row> heads = split(input(0)[row], input(0)[row].size() / op.matrices.size());
+    Row y;
+    for (size_t head = 0; head < heads.size(); ++head) {
+      y = joined(std::move(y), product(heads[head], graph_.matrices[op.matrices[head]]));
+    }
+    return y;
   }
 
   Row compute(const op::Concat& /*op*/, int row) const {
@@ -216,66 +139,80 @@ class Interpreter final : public Plan {
 
   Row compute(const op::RopeCache& op, int row) {
     const CacheSpec& spec = graph_.caches[op.cache];
+    const auto rotated_heads = [&](const Row& heads, const std::optional<Norm>& norm) {
+      Row y;
+      for (const Row& head : split(heads, spec.head_dim)) {
+        y = joined(std::move(y), rotated(norm ? normed(head, *norm) : head, input(1)[row]));
+      }
+      return y;
+    };
     const Row& qkv = input(0)[row];
-    const Row& angles = input(1)[row];
     const auto values = qkv.end() - spec.width();
     const auto keys = values - spec.width();
     cache_[{op.cache, step_->slots[row]}] = {
-        as_cached(rotated({keys, values}, angles, op.key_norm), capacity_.cache_element,
+        as_cached(rotated_heads({keys, values}, op.key_norm), capacity_.cache_element,
                   spec.int8 ? &spec.int8->keys : nullptr),
         as_cached({values, qkv.end()}, capacity_.cache_element, spec.int8 ? &spec.int8->values : nullptr)};
-    return rotated({qkv.begin(), keys}, angles, op.query_norm);
+    return rotated_heads({qkv.begin(), keys}, op.query_norm);
   }
 
-  std::vector<const Entry*> visible_entries(const op::Attention& op, int row) const {
+  std::vector<const Entry*> visible_entries(CacheId cache, std::optional<int> window, int row) const {
     const auto& sequence =
         *std::ranges::find_if(step_->sequences, [&](const auto& s) { return row < s.rows.end; });
     const int end = step_->positions[row] + 1;
     const int block_size = capacity_.block_size;
     std::vector<const Entry*> entries;
-    for (int at = std::max(0, end - op.window.value_or(end)); at < end; ++at) {
-      entries.push_back(
-          &cache_.at({op.cache, sequence.blocks[at / block_size] * block_size + at % block_size}));
+    for (int at = std::max(0, end - window.value_or(end)); at < end; ++at) {
+      entries.push_back(&cache_.at({cache, sequence.blocks[at / block_size] * block_size + at % block_size}));
     }
     return entries;
   }
 
   Row compute(const op::Attention& op, int row) const {
-    const Row& queries = input(0)[row];
-    const std::vector<const Entry*> entries = visible_entries(op, row);
-    const int dim = graph_.caches[op.cache].head_dim;
-    const int heads_per_key = static_cast<int>(queries.size()) / graph_.caches[op.cache].width();
-    Row y(queries.size());
-    for (int head = 0; head * dim < std::ssize(queries); ++head) {
-      const int offset = head / heads_per_key * dim;
-      std::vector<double> scores;
-      for (const Entry* entry : entries) {
-        double dot = 0;
-        for (int i = 0; i < dim; ++i) dot += double{queries[head * dim + i]} * entry->keys[offset + i];
-        scores.push_back(dot * op.scale);
-      }
-      const std::vector<double> weights = softmax(scores);
-      for (int i = 0; i < dim; ++i) {
-        double sum = 0;
-        for (size_t at = 0; at < entries.size(); ++at) sum += weights[at] * entries[at]->values[offset + i];
-        y[head * dim + i] = sum;
-      }
+    const CacheSpec& spec = graph_.caches[op.cache];
+    const std::vector<const Entry*> entries = visible_entries(op.cache, op.window, row);
+    const std::vector<Row> queries = split(input(0)[row], spec.head_dim);
+    Row y;
+    for (size_t head = 0; head < queries.size(); ++head) {
+      const size_t offset = head / (queries.size() / spec.num_heads) * spec.head_dim;
+      y = joined(std::move(y), attended(queries[head], op.scale, entries, offset, spec.head_dim));
+    }
+    return y;
+  }
+
+  Row compute(const op::LatentCache& op, int row) {
+    const Row& angles = input(2)[row];
+    const auto rotated_end = [&](const Row& x) {
+      const Row end(x.end() - std::ssize(angles), x.end());
+      return rotated(op.interleaved ? deinterleaved(end) : end, angles);
+    };
+    const Row& compressed = input(1)[row];
+    const Row latent = normed({compressed.begin(), compressed.end() - std::ssize(angles)}, op.norm);
+    const Row cached = as_cached(joined(latent, rotated_end(compressed)), capacity_.cache_element, nullptr);
+    cache_[{op.cache, step_->slots[row]}] = {cached, cached};
+    Row y;
+    for (const Row& head : split(input(0)[row], input(0)[row].size() / op.num_heads)) {
+      y = joined(std::move(y), rotated_end(head));
+    }
+    return y;
+  }
+
+  Row compute(const op::LatentAttention& op, int row) const {
+    const CacheSpec& spec = graph_.caches[op.cache];
+    const int rank = *spec.latent_rank;
+    const std::vector<const Entry*> entries = visible_entries(op.cache, std::nullopt, row);
+    const std::vector<Row> queries = split(input(0)[row], rank);
+    const std::vector<Row> rotary = split(input(1)[row], spec.head_dim - rank);
+    Row y;
+    for (size_t head = 0; head < queries.size(); ++head) {
+      y = joined(std::move(y), attended(joined(queries[head], rotary[head]), op.scale, entries, 0, rank));
     }
     return y;
   }
 
   Row compute(const op::Route& op, int row) const {
-    const Row& logits = source(row);
-    const std::vector<double> weights = softmax({logits.begin(), logits.end()});
-    std::vector<int> experts(logits.size());
-    std::iota(experts.begin(), experts.end(), 0);
-    std::ranges::stable_sort(experts, std::greater(), [&](int e) { return logits[e]; });
-    experts.resize(op.top_k);
-    std::ranges::sort(experts);
-    double chosen_total = 0;
-    for (const int e : experts) chosen_total += weights[e];
-    const int e = experts[row % op.top_k];
-    return {static_cast<float>(e), static_cast<float>(weights[e] / (op.renormalize ? chosen_total : 1))};
+    const auto [expert, weight] = routed(source(row), op)[row % op.top_k];
+    return {static_cast<float>(expert), weight};
   }
 
   Row compute(const op::Dispatch& /*op*/, int row) const { return input(0)[row]; }
@@ -312,14 +249,19 @@ class Interpreter final : public Plan {
 
 class ReferenceProgram final : public Program {
  public:
-  ReferenceProgram(const Graph& graph, const Capacity& capacity) : interpreter_(graph, capacity, cache_) {}
+  ReferenceProgram(const Graph& graph, const Capacity& capacity)
+      : capacity_(capacity), interpreter_(graph, capacity, cache_) {}
 
   Plan& eager() override { return interpreter_; }
   std::unique_ptr<Plan> capture(int /*num_tokens*/) override {
     return std::make_unique<Interpreter>(interpreter_);
   }
+  std::unique_ptr<Program> load_beside(const Graph& graph) override {
+    return std::make_unique<ReferenceProgram>(graph, capacity_);
+  }
 
  private:
+  Capacity capacity_;
   Interpreter::Cache cache_;
   Interpreter interpreter_;
 };

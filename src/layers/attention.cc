@@ -64,9 +64,6 @@ AttentionSpec::AttentionSpec(const Config& config, std::optional<int> default_he
     config.reject("num_key_value_heads",
                   fmt::format("is {}, which does not divide the {} heads", num_kv_heads, num_heads));
   }
-  if (head_dim == 0 || head_dim % 2 != 0) {
-    config.reject("head_dim", fmt::format("comes to {}, but rotary positions need an even size", head_dim));
-  }
   if (int64_t{num_heads} * head_dim > 1 << 24) {
     config.reject("num_attention_heads",
                   fmt::format("is {}, too many for heads of size {}", num_heads, head_dim));

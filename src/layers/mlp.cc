@@ -14,4 +14,11 @@ Value mlp(const Scope& scope, Value x, int intermediate_size, bool has_bias) {
                        {"down_proj", scope.graph.width(x), has_bias});
 }
 
+void accept_empty_mlp(const Scope& scope, int width) {
+  if (!scope.contains("down_proj.weight")) return;
+  scope.weights.matrix(scope.name("gate_proj"), {0, width});
+  scope.weights.matrix(scope.name("up_proj"), {0, width});
+  scope.weights.matrix(scope.name("down_proj"), {width, 0});
+}
+
 }  // namespace moraine

@@ -68,21 +68,43 @@ Experts read_experts(const Scope& scope, const MoeSpec& spec, int width) {
 }  // namespace
 
 MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key)
-    : top_k(config.size("num_experts_per_tok")), intermediate_size(config.size(intermediate_key)) {
-  const std::string_view count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
+    : intermediate_size(config.size(intermediate_key)),
+      route{.top_k = config.size("num_experts_per_tok"), .renormalize = true} {
+  std::string_view count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
+  if (config.has("n_routed_experts")) count_key = "n_routed_experts";
   num_experts = config.size(count_key);
   if (num_experts > kMaxExperts) {
     config.reject(count_key, fmt::format("is {}; the limit is {}", num_experts, kMaxExperts));
   }
-  if (top_k > num_experts) {
+  if (route.top_k > num_experts) {
     config.reject("num_experts_per_tok",
-                  fmt::format("is {}, but there are only {} experts", top_k, num_experts));
+                  fmt::format("is {}, but there are only {} experts", route.top_k, num_experts));
+  }
+}
+
+void MoeSpec::limit_to_groups(const Config& config, int default_groups, int default_top_groups) {
+  if (config.is_null("n_group")) return;
+  route.num_groups = config.size("n_group", default_groups);
+  route.top_groups = config.size("topk_group", default_top_groups);
+  if (num_experts % route.num_groups != 0) {
+    config.reject("n_group",
+                  fmt::format("is {}, which does not divide the {} experts", route.num_groups, num_experts));
+  }
+  const int fewest = ceil_div(route.top_k, num_experts / route.num_groups);
+  if (route.top_groups < fewest || route.top_groups > route.num_groups) {
+    config.reject("topk_group", fmt::format("is {}, but must be {} to {} for a token to have {} experts",
+                                            route.top_groups, fewest, route.num_groups, route.top_k));
   }
 }
 
 Value moe(const Scope& scope, Value x, const MoeSpec& spec) {
   const Value scores = linear(scope, x, MatrixRole::router, {{spec.router, spec.num_experts}});
-  const Value routes = scope.graph.route(scores, {.top_k = spec.top_k, .renormalize = spec.renormalize});
+  op::Route route = spec.route;
+  if (route.scoring == op::Route::Scoring::sigmoid) {
+    route.bias =
+        scope.weights.vector((scope / spec.router).name("e_score_correction_bias"), spec.num_experts);
+  }
+  const Value routes = scope.graph.route(scores, std::move(route));
   return routed_experts(scope, x, routes, read_experts(scope, spec, scope.graph.width(x)));
 }
 

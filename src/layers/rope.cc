@@ -53,6 +53,10 @@ float slowed(float frequency, double factor, double kept) {
   return static_cast<float>(frequency * (kept + (1 - kept) / factor));
 }
 
+double yarn_amplitude(double factor, double weight) {
+  return factor <= 1 ? 1 : 1 + 0.1 * weight * std::log(factor);
+}
+
 void apply_llama3(const Config& config, const Config& rope, op::RopeAngles& angles) {
   const double low = positive(rope, "low_freq_factor");
   const double high = positive(rope, "high_freq_factor");
@@ -79,9 +83,7 @@ void apply_yarn(const Config& config, const Config& rope, double base, op::RopeA
     angles.frequencies[i] = slowed(angles.frequencies[i], factor, 1 - ramp);
   }
 
-  const auto amplitude = [factor](double weight) {
-    return factor <= 1 ? 1 : 1 + 0.1 * weight * std::log(factor);
-  };
+  const auto amplitude = [factor](double weight) { return yarn_amplitude(factor, weight); };
   const double weight = rope.get("mscale", 0.0);
   const double all_dim_weight = rope.get("mscale_all_dim", 0.0);
   const bool has_both = weight != 0 && all_dim_weight != 0;
@@ -89,15 +91,8 @@ void apply_yarn(const Config& config, const Config& rope, double base, op::RopeA
       rope.get("attention_factor", has_both ? amplitude(weight) / amplitude(all_dim_weight) : amplitude(1));
 }
 
-}  // namespace
-
-op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base) {
+op::RopeAngles angles_for(const Config& config, int rotary_dim, double default_base) {
   const Config rope = rope_parameters(config);
-  for (const Config* place : {&rope, &config}) {
-    if (place->get("partial_rotary_factor", 1.0) != 1) {
-      place->reject("partial_rotary_factor", "must be 1 in this family");
-    }
-  }
   if (rope.has("full_attention")) {
     rope.reject("full_attention", "gives a rope for each kind of layer, which is not supported");
   }
@@ -105,8 +100,8 @@ op::RopeAngles rope_angles(const Config& config, int head_dim, double default_ba
   // In floats, as transformers has them: at a late position the last bit of a frequency shows.
   const double base = rope_base(config, rope, default_base);
   op::RopeAngles angles;
-  for (int i = 0; i < head_dim; i += 2) {
-    angles.frequencies.push_back(1 / std::pow(static_cast<float>(base), static_cast<float>(i) / head_dim));
+  for (int i = 0; i < rotary_dim; i += 2) {
+    angles.frequencies.push_back(1 / std::pow(static_cast<float>(base), static_cast<float>(i) / rotary_dim));
   }
 
   const std::string type = rope_type(rope);
@@ -123,6 +118,40 @@ op::RopeAngles rope_angles(const Config& config, int head_dim, double default_ba
                     type));
   }
   return angles;
+}
+
+}  // namespace
+
+op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base) {
+  const Config rope = rope_parameters(config);
+  for (const Config* place : {&rope, &config}) {
+    if (place->get("partial_rotary_factor", 1.0) != 1) {
+      place->reject("partial_rotary_factor", "must be 1 in this family");
+    }
+  }
+  if (head_dim % 2 != 0) {
+    config.reject("head_dim", fmt::format("comes to {}, but rotary positions need an even size", head_dim));
+  }
+  return angles_for(config, head_dim, default_base);
+}
+
+op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  const Config rope = rope_parameters(config);
+  const Config& place = rope.has(kKey) ? rope : config;
+  const double part = place.get(kKey, default_part);
+  const int rotary_dim = part > 0 && part <= 1 ? static_cast<int>(head_dim * part) : 0;
+  if (rotary_dim == 0 || round_up(rotary_dim, 2) > head_dim) {
+    place.reject(kKey,
+                 fmt::format("is {}, which makes no pairs to rotate within a head of {}", part, head_dim));
+  }
+  return angles_for(config, rotary_dim, kUsualRopeBase);
+}
+
+double yarn_score_factor(const Config& config) {
+  const Config rope = rope_parameters(config);
+  if (rope_type(rope) == "default") return 1;
+  return std::pow(yarn_amplitude(yarn_factor(config, rope), rope.get("mscale_all_dim", 0.0)), 2);
 }
 
 int max_positions(const Config& config) {

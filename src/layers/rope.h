@@ -5,8 +5,16 @@
 
 namespace moraine {
 
+inline constexpr double kUsualRopeBase = 10'000;
+
 // The rotary embedding that a config of transformers 4 or 5 asks for. `default_base` is the family's.
-op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base = 10'000);
+op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base = kUsualRopeBase);
+
+// The same for a family that rotates only the first part of each head.
+op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part);
+
+// What DeepSeek's attention multiplies its scores by, to go with its rope scaling.
+double yarn_score_factor(const Config& config);
 
 // The longest sequence that the model is meant for, with its rope scaling.
 int max_positions(const Config& config);

@@ -1,29 +1,26 @@
 #include "layers/vocabulary.h"
 
-#include "base/error.h"
+#include "checkpoint/float_forms.h"
+#include "layers/draft_head.h"
 #include "layers/linear.h"
 
 namespace moraine {
 namespace {
 
-// Some tied checkpoints store the head all the same, and it should not take memory twice.
-bool is_copy(const Matrix& head, const Matrix& table) {
-  constexpr int kRowsAtOnce = 16;
-  if (head.format != table.format || head.format.has_scales()) return false;
-  try {
-    for (int first = 0; first < table.outputs; first += kRowsAtOnce) {
-      const Range rows{first, std::min(first + kRowsAtOnce, table.outputs)};
-      if (head.read(rows).values != table.read(rows).values) return false;
-    }
-  } catch (const Error&) {
-    return false;  // one is a stand-in, and among the problems already
-  }
-  return true;
-}
-
 // Four bits are too few to look a token up in.
 bool serves_as_table(const Matrix& head) {
   return head.format.element != Element::int4 && !head.input_multipliers;
+}
+
+// A draft head stores both ends again, and transformers ignores those. But in a rotated checkpoint they may
+// be in another basis than the target's, and are then needed.
+std::optional<Matrix> own_form_of(const Matrix& targets, const Scope& scope) {
+  if (scope.weights.contains(kDraftRotation) && scope.contains("weight")) {
+    Matrix own = scope.weights.matrix(scope.prefix, {targets.outputs, targets.inputs});
+    if (!is_copy(own, targets)) return own;
+  }
+  scope.weights.skip(scope.name(""));
+  return std::nullopt;
 }
 
 }  // namespace
@@ -34,22 +31,38 @@ Vocabulary::Vocabulary(const Scope& root, const Config& config)
   bool is_tied = config.get("tie_word_embeddings", false);
   const bool has_head = root.contains("lm_head.weight");
   const bool has_head_only = is_tied && has_head && !root.contains("model.embed_tokens.weight");
-  const Matrix table =
-      root.weights.matrix(root.name(has_head_only ? "lm_head" : "model.embed_tokens"), shape);
-  Matrix head = table;
+  stored_table_ = root.weights.matrix(root.name(has_head_only ? "lm_head" : "model.embed_tokens"), shape);
+  stored_head_ = stored_table_;
   if (!is_tied || (has_head && !has_head_only)) {
-    head = root.weights.matrix(root.name("lm_head"), shape);
-    is_tied = is_tied && is_copy(head, table);
+    // Some tied checkpoints store the head all the same, and it should not take memory twice.
+    const Matrix head = root.weights.matrix(root.name("lm_head"), shape);
+    is_tied = is_tied && is_copy(head, stored_table_);
+    if (!is_tied) stored_head_ = head;
   }
-  const Range own = root.shard.own(tokens_);
   // Judged on the whole head, so that all ranks look tokens up in the same form.
-  const std::vector<Matrix> whole_head = root.recipe({is_tied ? table : head}, MatrixRole::head);
+  const std::vector<Matrix> whole_head = root.recipe({stored_head_}, MatrixRole::head);
   const bool is_shared = is_tied && whole_head.size() == 1 && serves_as_table(whole_head[0]);
-  for (Matrix& piece : keep_outputs(whole_head, {own}))
-    head_.push_back(root.graph.add_matrix(std::move(piece)));
-  table_ = is_shared
-               ? head_[0]
-               : root.graph.add_matrix(keep_outputs(root.recipe({table}, MatrixRole::embedding), {own})[0]);
+  head_ = add_own_rows(whole_head);
+  table_ = is_shared ? head_[0] : add_own_rows(root.recipe({stored_table_}, MatrixRole::embedding))[0];
+}
+
+Vocabulary::Vocabulary(const Vocabulary& target, const Scope& layer) : root_(layer), tokens_(target.tokens_) {
+  const auto borrow = [&](MatrixId id) { return layer.graph.borrow_matrix(target.root_.graph, id); };
+  const std::optional<Matrix> table = own_form_of(target.stored_table_, layer / "embed_tokens");
+  table_ = table ? add_own_rows(layer.recipe({*table}, MatrixRole::embedding))[0] : borrow(target.table_);
+  if (const std::optional<Matrix> head = own_form_of(target.stored_head_, layer / "shared_head.head")) {
+    head_ = add_own_rows(layer.recipe({*head}, MatrixRole::head));
+  } else {
+    for (const MatrixId piece : target.head_) head_.push_back(borrow(piece));
+  }
+}
+
+std::vector<MatrixId> Vocabulary::add_own_rows(std::vector<Matrix> pieces) {
+  std::vector<MatrixId> ids;
+  for (Matrix& piece : keep_outputs(std::move(pieces), {root_.shard.own(tokens_)})) {
+    ids.push_back(root_.graph.add_matrix(std::move(piece)));
+  }
+  return ids;
 }
 
 Value Vocabulary::embed() {

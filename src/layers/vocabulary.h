@@ -12,14 +12,22 @@ class Vocabulary {
  public:
   Vocabulary(const Scope& root, const Config& config);
 
+  // For the draft head in `layer`, whose graph borrows the target's matrices.
+  Vocabulary(const Vocabulary& target, const Scope& layer);
+
   Value embed();
 
   // Only the first rank of a group gets them.
   Value logits(Value hidden);
 
  private:
+  // This rank's tokens of a matrix that has been through the recipe.
+  std::vector<MatrixId> add_own_rows(std::vector<Matrix> pieces);
+
   Scope root_;
   Split tokens_;
+  Matrix stored_table_;
+  Matrix stored_head_;
   MatrixId table_;
   std::vector<MatrixId> head_;
 };

@@ -3,7 +3,7 @@
 // Mixtral's shape, with a fixed multiplier on the embeddings, the scores, each branch and the logits.
 namespace moraine::families {
 
-Value granite_moe(const Scope& root, const Config& config) {
+Outputs granite_moe(const Scope& root, const Config& config) {
   GraphBuilder& graph = root.graph;
   AttentionSpec heads(config);
   heads.scale = config.get("attention_multiplier", 1.0);
@@ -24,8 +24,8 @@ Value granite_moe(const Scope& root, const Config& config) {
     hidden +=
         damped(moe(layer / "block_sparse_moe", hidden.norm(layer / "post_attention_layernorm"), experts));
   }
-  return graph.scale(vocabulary.logits(hidden.norm(root / "model.norm")),
-                     1 / config.get("logits_scaling", 1.0));
+  return {graph.scale(vocabulary.logits(hidden.norm(root / "model.norm")),
+                      1 / config.get("logits_scaling", 1.0))};
 }
 
 }  // namespace moraine::families

@@ -2,7 +2,7 @@
 
 namespace moraine::families {
 
-Value llama(const Scope& root, const Config& config) {
+Outputs llama(const Scope& root, const Config& config) {
   const AttentionSpec heads(config);
   const int mlp_size = config.size("intermediate_size");
   const bool mlp_bias = config.get("mlp_bias", false);
@@ -15,7 +15,7 @@ Value llama(const Scope& root, const Config& config) {
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);
     hidden += mlp(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), mlp_size, mlp_bias);
   }
-  return vocabulary.logits(hidden.norm(root / "model.norm"));
+  return {vocabulary.logits(hidden.norm(root / "model.norm"))};
 }
 
 }  // namespace moraine::families

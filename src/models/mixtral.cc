@@ -2,7 +2,7 @@
 
 namespace moraine::families {
 
-Value mixtral(const Scope& root, const Config& config) {
+Outputs mixtral(const Scope& root, const Config& config) {
   AttentionSpec heads(config);
   heads.has_qkv_bias = heads.has_output_bias = false;
   if (config.has("sliding_window")) heads.window = config.size("sliding_window");
@@ -18,7 +18,7 @@ Value mixtral(const Scope& root, const Config& config) {
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);
     hidden += moe(layer / block, hidden.norm(layer / "post_attention_layernorm"), experts);
   }
-  return vocabulary.logits(hidden.norm(root / "model.norm"));
+  return {vocabulary.logits(hidden.norm(root / "model.norm"))};
 }
 
 }  // namespace moraine::families

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "layers/draft_head.h"
 #include "models/families.h"
 
 namespace moraine {
@@ -13,7 +14,7 @@ struct Family {
   std::string_view name;
   std::string_view architecture;
   std::string_view model_type;
-  Value (*build)(const Scope& root, const Config& config);
+  families::Outputs (*build)(const Scope& root, const Config& config);
 };
 
 constexpr std::array kFamilies = {
@@ -23,6 +24,10 @@ constexpr std::array kFamilies = {
     Family{"Llama", "LlamaForCausalLM", "llama", families::llama},
     Family{"Mixtral", "MixtralForCausalLM", "mixtral", families::mixtral},
     Family{"Granite-MoE", "GraniteMoeForCausalLM", "granitemoe", families::granite_moe},
+    Family{"DeepSeek-V3", "DeepseekV3ForCausalLM", "deepseek_v3", families::deepseek_v3},
+    Family{"Kimi-K2", "DeepseekV3ForCausalLM", "kimi_k2", families::deepseek_v3},
+    Family{"DeepSeek-V2", "DeepseekV2ForCausalLM", "deepseek_v2", families::deepseek_v2},
+    Family{"GLM-4.5", "Glm4MoeForCausalLM", "glm4_moe", families::glm4_moe},
 };
 
 constexpr int kMaxLayers = 1024;
@@ -34,12 +39,18 @@ const Family& family_of(const Config& config) {
   if (architectures.empty() && !model_type) {
     config.reject("architectures", "is missing, and so is \"model_type\"");
   }
+  if (config.has("index_topk")) {
+    config.reject("index_topk",
+                  "asks for the sparse attention of DeepSeek-V3.2 (DeepseekV32ForCausalLM), which "
+                  "moraine cannot run; it runs DeepSeek-V3, V3.1 and R1");
+  }
   std::string known;
   for (const Family& family : kFamilies) {
     if ((architectures.empty() || architectures[0] == family.architecture) &&
         (!model_type || model_type == family.model_type)) {
       return family;
     }
+    if (known.ends_with(family.architecture)) continue;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.architecture);
   }
   throw Error(
@@ -57,13 +68,14 @@ void check_common_settings(const Config& config) {
   }
 }
 
-// The head that drafts further tokens is stored as layers after the last, and changes no answer.
-void skip_prediction_layers(const Config& config, Weights& weights) {
-  const int count = std::min(config.get("num_nextn_predict_layers", 0), kMaxLayers);
-  if (count > 0) weights.skip("rot.weight");  // ModelSlim's rotation of that head's input
-  for (int i = 0; i < count; ++i) {
-    weights.skip(fmt::format("model.layers.{}.", config.size("num_hidden_layers") + i));
+Graph build_draft(const Family& family, const families::Outputs& target, const Scope& root) {
+  if (!target.draft) {
+    throw Error("{} models have no MTP head; choose the method \"ngram\", or leave out --speculative-config",
+                family.name);
   }
+  GraphBuilder graph;
+  const families::Outputs outputs = target.draft({graph, root.weights, root.recipe, root.shard});
+  return std::move(graph).finish({outputs.logits, *outputs.hidden});
 }
 
 }  // namespace
@@ -77,18 +89,28 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
     return recipe(std::move(parts), role);
   };
   GraphBuilder graph;
-  const Value logits =
-      family.build({.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard}, config);
-  skip_prediction_layers(config, weights);
+  const Scope root{.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard};
+  const families::Outputs outputs = family.build(root, config);
 
-  int64_t num_parameters = 0;
-  for (const auto& [name, size] : stored_sizes) num_parameters += size;
-  return {.family = std::string(family.name),
-          .graph = std::move(graph).finish({logits}),
-          .vocab_size = config.size("vocab_size"),
-          .max_positions = max_positions(config),
-          .num_parameters = num_parameters,
-          .problems = weights.problems()};
+  Model model{.family = std::string(family.name),
+              .vocab_size = config.size("vocab_size"),
+              .max_positions = max_positions(config),
+              .draft_tensor_prefixes = draft_tensor_prefixes(config, weights)};
+  for (const auto& [name, size] : stored_sizes) model.num_parameters += size;
+  if (options.with_draft) {
+    model.draft = build_draft(family, outputs, root);
+    model.graph = std::move(graph).finish({outputs.logits, *outputs.hidden});
+    model.graph.kept_whole = outputs.hidden;
+  } else {
+    model.graph = std::move(graph).finish({outputs.logits});
+  }
+  // A head changes no answer, so it may go unused. Of several, the first does for every draft.
+  for (const std::string& prefix :
+       std::span(model.draft_tensor_prefixes).subspan(options.with_draft ? 1 : 0)) {
+    weights.skip(prefix);
+  }
+  model.problems = weights.problems();
+  return model;
 }
 
 void Model::require_no_problems(const std::string& name) const {

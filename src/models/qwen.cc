@@ -18,7 +18,7 @@ struct Variant {
 
 float norm_epsilon(const Config& config) { return static_cast<float>(config.get("rms_norm_eps", 1e-6)); }
 
-Value qwen(const Scope& root, const Config& config, Variant variant) {
+Outputs qwen(const Scope& root, const Config& config, Variant variant) {
   std::optional<int> window;
   if (config.get("use_sliding_window", false) && !config.is_null("sliding_window")) {
     window = config.size("sliding_window", 4096);
@@ -33,7 +33,7 @@ Value qwen(const Scope& root, const Config& config, Variant variant) {
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, variant.heads);
     hidden += variant.feed_forward(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), i);
   }
-  return vocabulary.logits(hidden.norm(root / "model.norm"));
+  return {vocabulary.logits(hidden.norm(root / "model.norm"))};
 }
 
 bool is_sliding_layer(const Config& config, int layer) {
@@ -59,24 +59,24 @@ Variant dense(const Config& config, const AttentionSpec& heads) {
 
 }  // namespace
 
-Value qwen2(const Scope& root, const Config& config) {
+Outputs qwen2(const Scope& root, const Config& config) {
   AttentionSpec heads(config);
   heads.has_qkv_bias = true;
   heads.has_output_bias = false;
   return qwen(root, config, dense(config, heads));
 }
 
-Value qwen3(const Scope& root, const Config& config) {
+Outputs qwen3(const Scope& root, const Config& config) {
   AttentionSpec heads(config, 128);
   heads.head_norm_epsilon = norm_epsilon(config);
   return qwen(root, config, dense(config, heads));
 }
 
-Value qwen3_moe(const Scope& root, const Config& config) {
+Outputs qwen3_moe(const Scope& root, const Config& config) {
   AttentionSpec heads(config);
   heads.head_norm_epsilon = norm_epsilon(config);
   MoeSpec experts(config, "moe_intermediate_size");
-  experts.renormalize = config.get("norm_topk_prob", false);
+  experts.route.renormalize = config.get("norm_topk_prob", false);
   const auto dense_layers = config.get("mlp_only_layers", std::vector<int>());
   const int sparse_step = config.size("decoder_sparse_step", 1);
 

@@ -15,9 +15,9 @@ namespace {
 constexpr size_t kNumTextWindows = 16;
 constexpr size_t kNumRandomWindows = 4;
 
-Value residual_at(const Node& norm) { return norm.outputs.size() > 1 ? norm.outputs[1] : norm.inputs[0]; }
+Value residual_at(const Node& norm) { return norm.outputs[1]; }
 
-// The ops from one norm to the next, as a graph of their own. It takes the residual stream as its input, and
+// The ops from one norm of the residual stream to the next, as a graph. It takes the stream as its input, and
 // its results are the observed values and then the new stream.
 class Section {
  public:
@@ -41,7 +41,7 @@ class Section {
  private:
   void append(Node node) {
     const std::vector<MatrixId> matrices = matrices_multiplied(node);
-    if (!matrices.empty() && !is_inside_experts(node)) {
+    if (!matrices.empty() && !is_inside_experts(node) && !std::holds_alternative<op::HeadLinear>(node.op)) {
       observed_.try_emplace(node.inputs[0], whole_.matrices[matrices[0]].name);
     }
     for (Value& input : node.inputs) input = own(input);
@@ -153,12 +153,11 @@ class Observer {
 
 Statistics observe_inputs(const Graph& graph, const Windows& windows, Device& device,
                           const std::function<void()>& on_step) {
-  const auto is_norm = [](const Node& node) { return std::holds_alternative<op::AddNorm>(node.op); };
-  Progress progress("calibrating", std::ranges::count_if(graph.nodes, is_norm));
+  Progress progress("calibrating", std::ranges::count_if(graph.nodes, closes_block));
   Observer observer(windows, device);
   std::optional<int> opening;
   for (int node = 0; node < std::ssize(graph.nodes); ++node) {
-    if (!is_norm(graph.nodes[node])) continue;
+    if (!closes_block(graph.nodes[node])) continue;
     observer.run(Section(graph, opening, node), on_step);
     opening = node;
     progress.advance();

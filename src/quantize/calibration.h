@@ -20,8 +20,8 @@ struct ChannelStatistics {
 
 using Statistics = std::map<Value, ChannelStatistics>;
 
-// Runs a float graph up to its last norm, and observes the inputs of its matrices, except within experts.
-// Only the weights between two norms are in memory at once. `on_step` may throw to stop the work.
+// Runs a float graph up to its last norm, and observes the inputs of its matrices, except within experts
+// and heads. Only the weights of one block are in memory at once. `on_step` may throw to stop the work.
 Statistics observe_inputs(const Graph& graph, const Windows& windows, Device& device,
                           const std::function<void()>& on_step);
 

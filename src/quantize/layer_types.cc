@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/recipes/rounding.h"
+#include "graph/producer.h"
 
 namespace moraine {
 namespace {
@@ -12,7 +13,8 @@ namespace {
 // Of the weights of all projections, at most one in this many is widened for accuracy.
 constexpr int kWeightsPerWideWeight = 10;
 
-// The projections between two norms. Loaders fuse them, so in four bits they go together or not at all.
+// The projections of an attention block or an MLP. Loaders fuse them, so in four bits they go together or not
+// at all.
 struct Block {
   std::vector<MatrixId> matrices;
   int64_t num_weights = 0;
@@ -23,11 +25,12 @@ struct Block {
 std::vector<Block> blocks_of(const Graph& graph, const Roles& roles, int group_size) {
   std::vector<Block> blocks(1);
   for (const Node& node : graph.nodes) {
-    if (std::holds_alternative<op::AddNorm>(node.op)) blocks.emplace_back();
+    if (closes_block(node)) blocks.emplace_back();
+    if (std::holds_alternative<op::HeadLinear>(node.op)) continue;
     for (const MatrixId id : matrices_multiplied(node)) {
       const Matrix& matrix = graph.matrices[id];
       const MatrixRole role = roles.at(matrix.name);
-      if (role == MatrixRole::router || role == MatrixRole::head || role == MatrixRole::embedding) continue;
+      if (stays_float(role) || role == MatrixRole::head || role == MatrixRole::embedding) continue;
       Block& block = blocks.back();
       block.matrices.push_back(id);
       block.num_weights += int64_t{matrix.outputs} * matrix.inputs;

@@ -9,6 +9,7 @@
 #include "base/progress.h"
 #include "base/vectors.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/tensor_table.h"
 #include "device/cpu/cpu_device.h"
 #include "models/model.h"
 #include "quantize/modelslim_layer.h"
@@ -22,8 +23,9 @@ namespace fs = std::filesystem;
 
 constexpr int kWeightsPerPiece = 1 << 20;
 
-// A model in which each matrix is one stored layer, and the roles of those.
-Model build_unfused(const Checkpoint& source, Roles& roles) {
+// A model in which each matrix is one stored layer, and the roles of those. The layers that the graph has
+// only in parts are added to `taken_apart`.
+Model build_unfused(const Checkpoint& source, Roles& roles, std::vector<Matrix>& taken_apart) {
   const std::unique_ptr<Weights> weights = open_weights(source);
   Model model = build_model(source.config, *weights, [&](std::vector<Matrix> parts, MatrixRole role) {
     for (const Matrix& part : parts) {
@@ -32,6 +34,7 @@ Model build_unfused(const Checkpoint& source, Roles& roles) {
                     part.scheme);
       }
       roles[part.name] = role;
+      if (role == MatrixRole::latent_expansion) taken_apart.push_back(part);
     }
     return parts;
   });
@@ -58,52 +61,71 @@ std::vector<ModelSlimLayer> layers_of(const Graph& graph, const Roles& roles,
                                       const Config& config) {
   const bool runs_in_bf16 = config.get("dtype", config.get<std::string>("torch_dtype", "")) == "bfloat16";
   const int group_size = int4_group_size(graph, roles);
-  std::vector<ModelSlimLayer> layers;
-  layers.reserve(graph.matrices.size());
-  for (const Matrix& matrix : graph.matrices) {
-    layers.push_back({.matrix = &matrix,
-                      .type = types[layers.size()],
-                      .role = roles.at(matrix.name),
-                      .int4_group_size = group_size,
-                      .runs_in_bf16 = runs_in_bf16});
-  }
+  std::map<MatrixId, const ChannelStatistics*> inputs;
   for (const Node& node : graph.nodes) {
     for (const MatrixId id : matrices_multiplied(node)) {
-      if (statistics.contains(node.inputs[0])) layers[id].inputs = &statistics.at(node.inputs[0]);
+      if (statistics.contains(node.inputs[0])) inputs[id] = &statistics.at(node.inputs[0]);
     }
+  }
+  std::vector<ModelSlimLayer> layers;
+  for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
+    const auto role = roles.find(graph.matrices[id].name);
+    if (role == roles.end()) continue;  // a part of a layer that was taken apart
+    layers.push_back({.matrix = &graph.matrices[id],
+                      .type = types[id],
+                      .role = role->second,
+                      .inputs = inputs[id],
+                      .int4_group_size = group_size,
+                      .runs_in_bf16 = runs_in_bf16});
   }
   return layers;
 }
 
-std::vector<TensorPiece> norm_tensors(const Graph& graph) {
+std::vector<TensorPiece> vector_tensors(const Graph& graph) {
   std::vector<TensorPiece> tensors;
-  const auto add = [&](const std::optional<Norm>& norm) {
+  const auto add = [&](const std::optional<Vector>& vector) {
+    if (vector) tensors.push_back({vector->name, DType::f32, {vector->size}, 0, to_bytes(vector->read())});
+  };
+  const auto add_norm = [&](const std::optional<Norm>& norm) {
     if (!norm) return;
-    for (const std::optional<Vector>& vector : {std::optional(norm->gain), norm->bias}) {
-      if (vector) tensors.push_back({vector->name, DType::f32, {vector->size}, 0, to_bytes(vector->read())});
-    }
+    add(norm->gain);
+    add(norm->bias);
   };
   for (const Node& node : graph.nodes) {
-    if (const auto* add_norm = std::get_if<op::AddNorm>(&node.op)) add(add_norm->norm);
+    if (const auto* norm = std::get_if<op::AddNorm>(&node.op)) add_norm(norm->norm);
+    if (const auto* latent = std::get_if<op::LatentCache>(&node.op)) add_norm(latent->norm);
+    if (const auto* route = std::get_if<op::Route>(&node.op)) add(route->bias);
     if (const auto* rope = std::get_if<op::RopeCache>(&node.op)) {
-      add(rope->query_norm);
-      add(rope->key_norm);
+      add_norm(rope->query_norm);
+      add_norm(rope->key_norm);
     }
   }
   return tensors;
 }
 
-// Writes the description. Returns a piece of every tensor that it lists: the norms, and each layer's first
-// rows.
+// These are kept as they are. Smoothing changes neither the last norm nor the vocabulary, so they still fit.
+std::vector<Tensor> draft_tensors(const Checkpoint& source, const Model& model) {
+  const TensorTable table(source.folder);
+  std::vector<Tensor> tensors;
+  for (const std::string& prefix : model.draft_tensor_prefixes) {
+    for (const std::string& name : table.names(prefix)) tensors.push_back(*table.find(name));
+  }
+  return tensors;
+}
+
+// Writes the description. Returns a piece of every tensor that it lists: the vectors, each layer's first
+// rows, and no row of those that are `kept`.
 std::vector<TensorPiece> describe(const fs::path& folder, const Graph& graph,
-                                  std::span<const ModelSlimLayer> layers, LayerType scheme) {
+                                  std::span<const ModelSlimLayer> layers, std::span<const Tensor> kept,
+                                  LayerType scheme) {
   // vllm-ascend looks the head up even where it is tied to the embedding and has no tensor.
   nlohmann::json description = {
       {"version", "1.0.0"},
       {"model_quant_type", type_name(scheme)},
       {"group_size", scheme == LayerType::w4a8_dynamic ? layers[0].int4_group_size : 0},
       {"lm_head.weight", "FLOAT"}};
-  std::vector<TensorPiece> tensors = norm_tensors(graph);
+  std::vector<TensorPiece> tensors = vector_tensors(graph);
+  for (const Tensor& tensor : kept) tensors.push_back({tensor.name, tensor.dtype, tensor.shape});
   for (const TensorPiece& tensor : tensors) description[tensor.name] = "FLOAT";
   for (const ModelSlimLayer& layer : layers) {
     for (TensorPiece& piece : layer.encode({0, std::min(2, layer.matrix->outputs)})) {
@@ -134,12 +156,24 @@ void write_layers(const TensorWriter& writer, std::span<const ModelSlimLayer> la
   });
 }
 
+void copy_tensor(const TensorWriter& writer, const Tensor& tensor, const std::function<void()>& on_step) {
+  const int num_rows = tensor.all_rows().size();
+  const auto step =
+      static_cast<int>(ceil_div<int64_t>(kWeightsPerPiece, std::max<int64_t>(tensor.row_bytes(), 1)));
+  for (int first = 0; first < num_rows; first += step) {
+    on_step();
+    const Range rows{first, std::min(first + step, num_rows)};
+    writer.write({tensor.name, tensor.dtype, tensor.shape, first, tensor.read(rows)});
+  }
+}
+
 }  // namespace
 
 void write_modelslim(const Checkpoint& source, const fs::path& destination, const QuantizeOptions& options,
                      ThreadPool& pool) {
   Roles roles;
-  Model model = build_unfused(source, roles);
+  std::vector<Matrix> taken_apart;
+  Model model = build_unfused(source, roles, taken_apart);
   Graph& graph = model.graph;
   const std::vector<LayerType> types = choose_types(graph, roles, options.scheme);
   const Windows windows = options.text ? sample_windows(*options.text) : random_windows(model.vocab_size);
@@ -152,11 +186,15 @@ void write_modelslim(const Checkpoint& source, const fs::path& destination, cons
   Statistics statistics = observe_inputs(graph, windows, device, options.on_step);
   smooth(graph, types, statistics);
 
-  const std::vector<ModelSlimLayer> layers = layers_of(graph, roles, types, statistics, source.config);
-  const std::vector<TensorPiece> openings = describe(folder.path(), graph, layers, options.scheme);
+  std::vector<ModelSlimLayer> layers = layers_of(graph, roles, types, statistics, source.config);
+  for (const Matrix& matrix : taken_apart)
+    layers.push_back({.matrix = &matrix, .role = roles.at(matrix.name)});
+  const std::vector<Tensor> kept = draft_tensors(source, model);
+  const std::vector<TensorPiece> openings = describe(folder.path(), graph, layers, kept, options.scheme);
   const TensorWriter writer(folder.path(), "quant_model_weights", openings, options.max_shard_bytes);
   for (const TensorPiece& piece : openings) writer.write(piece);
   write_layers(writer, layers, options.on_step, pool);
+  for (const Tensor& tensor : kept) copy_tensor(writer, tensor, options.on_step);
 
   // A weight that the model has and this writer does not know must not go missing in silence.
   const Checkpoint written = open_checkpoint(folder.path());

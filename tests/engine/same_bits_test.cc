@@ -131,15 +131,16 @@ TEST_P(SameBits, UnderAnyLoad) {
   EXPECT_GT(met.num_steps, met.num_eager_steps);
 }
 
-INSTANTIATE_TEST_SUITE_P(Models, SameBits,
-                         ::testing::Values(Variant{"models/qwen3", "auto"},
-                                           Variant{"models/qwen2", "bfloat16"},
-                                           Variant{"models/mixtral", "float32"},
-                                           Variant{"models/granite-moe", "auto"},
-                                           Variant{"models/llama", "auto", "w8a8-dynamic"},
-                                           Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"},
-                                           Variant{"models/qwen3-moe", "auto", "w8a8-dynamic", {2, 2, true}},
-                                           Variant{"models/mixtral", "auto", "", {1, 3, true}}));
+INSTANTIATE_TEST_SUITE_P(
+    Models, SameBits,
+    ::testing::Values(Variant{"models/qwen3", "auto"}, Variant{"models/qwen2", "bfloat16"},
+                      Variant{"models/mixtral", "float32"}, Variant{"models/granite-moe", "auto"},
+                      Variant{"models/deepseek-v3", "auto"},
+                      Variant{"models/deepseek-v2-lite", "auto", "w4a8"},
+                      Variant{"models/glm4-moe", "bfloat16"}, Variant{"models/llama", "auto", "w8a8-dynamic"},
+                      Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"},
+                      Variant{"models/qwen3-moe", "auto", "w8a8-dynamic", {2, 2, true}},
+                      Variant{"models/mixtral", "auto", "", {1, 3, true}}));
 
 }  // namespace
 }  // namespace moraine::testing

@@ -46,6 +46,19 @@ TEST(Passes, OnlyWhatFollowsTheLastAttentionDropsRows) {
   EXPECT_EQ(graph.type(result).rows, Rows::outputs);
 }
 
+TEST(Passes, AResultThatIsKeptWholeKeepsTheRowsBeforeIt) {
+  GraphBuilder builder;
+  const Value hidden = builder.linear(builder.input(4), builder.add_matrix(shape(4, 4)));
+  const Value logits = builder.linear(hidden, builder.add_matrix(shape(9, 4)));
+  Graph graph = std::move(builder).finish({logits, hidden});
+  graph.kept_whole = hidden;
+
+  drop_unwanted_rows(graph);
+  EXPECT_THAT(op_names(graph), ElementsAre("input", "linear", "select_outputs", "linear"));
+  EXPECT_EQ(graph.type(graph.results[0]).rows, Rows::outputs);
+  EXPECT_EQ(graph.type(graph.results[1]).rows, Rows::tokens);
+}
+
 TEST(Passes, ExpertsShareAQuantizedRowUnlessTheirScalesDiffer) {
   for (const float second_scale : {1.0F, 2.0F}) {
     GraphBuilder builder;

@@ -58,6 +58,25 @@ TEST(ModelConfig, NamesWhatItCannotRun) {
   EXPECT_THAT(loading("mixtral", R"({"num_experts_per_tok": 99})"), fails_with("num_experts_per_tok", "99"));
 }
 
+TEST(ModelConfig, NamesWhatItCannotRunOfDeepSeeksKind) {
+  for (const auto& [key, value] : {std::pair("n_group", "5"),
+                                   {"topk_group", "9"},
+                                   {"scoring_func", R"("softmax")"},
+                                   {"topk_method", R"("greedy")"},
+                                   {"moe_layer_freq", "2"},
+                                   {"n_shared_experts", "-1"},
+                                   {"qk_rope_head_dim", "7"},
+                                   {"num_attention_heads", "2000"}}) {
+    const std::string patch = fmt::format(R"({{"{}": {}}})", key, value);
+    EXPECT_THAT(loading("deepseek-v3", patch.c_str()), fails_with(key, value));
+  }
+  EXPECT_THAT(loading("deepseek-v3", R"({"n_shared_experts": 0})"), fails_with("shared_experts.up_proj"));
+  EXPECT_THAT(loading("deepseek-v3", R"({"model_type": "deepseek_v32", "index_topk": 2048})"),
+              fails_with("DeepSeek-V3.2", "sparse attention"));
+  EXPECT_THAT(loading("glm4-moe", R"({"rope_parameters": {"partial_rotary_factor": 1.5}})"),
+              fails_with("partial_rotary_factor", "1.5"));
+}
+
 TEST(ModelConfig, ListsEveryTensorThatDisagreesWithIt) {
   EXPECT_THAT(loading("qwen3", R"({"intermediate_size": 8})"),
               fails_with("model.layers.0.mlp.gate_proj.weight", "model.layers.1.mlp.down_proj.weight"));
@@ -85,11 +104,16 @@ TEST(ModelConfig, PublishedConfigsHaveTheirPublishedSizes) {
                                        {"Qwen3-30B-A3B", 30.5},
                                        {"Mixtral-8x7B-v0.1", 46.7},
                                        {"Meta-Llama-3.1-8B", 8.0},
+                                       {"DeepSeek-V2-Lite", 15.7},
                                        {"granite-3.1-1b-a400m-instruct", 1.3}}) {
     const Checkpoint checkpoint{.config = Config::read(configs / (std::string(name) + ".json"))};
     EXPECT_NEAR(weight_bytes(open_model(checkpoint, {.dummy_weights = true}).graph) / 2e9, billions, 0.05)
         << name;
   }
+  const Model deepseek =
+      open_model({.config = Config::read(configs / "DeepSeek-V3.json")}, {.dummy_weights = true});
+  EXPECT_NEAR(deepseek.num_parameters / 1e9, 671, 0.05);
+  EXPECT_EQ(cache_bytes_per_token(deepseek.graph, Element::bf16), 61 * (512 + 64) * 2);
 }
 
 }  // namespace

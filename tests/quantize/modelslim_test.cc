@@ -10,6 +10,7 @@
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
 #include "device/cpu/cpu_device.h"
+#include "graph/producer.h"
 #include "models/model.h"
 #include "quantize/modelslim_checkpoint.h"
 #include "quantize/smoothing.h"
@@ -84,7 +85,10 @@ TEST_P(EveryFamily, SmoothingKeepsTheLogitsAndTheStatisticsTrue) {
   for (const auto& [value, channels] : observe(smoothed, text)) {
     EXPECT_LT(relative_error(statistics.at(value).highest, channels.highest), 1e-8);
     EXPECT_LT(relative_error(statistics.at(value).mean_square, channels.mean_square), 1e-8);
-    EXPECT_GT(relative_error(before.at(value).highest, channels.highest), 1e-4);
+    // Latent attention's values have no layer of their own for the factors to go into.
+    const bool has_source =
+        !holds_alternative<op::HeadLinear>(original.nodes[producer_of(original, value)].op);
+    EXPECT_EQ(relative_error(before.at(value).highest, channels.highest) > 1e-4, has_source);
   }
 }
 
@@ -185,6 +189,15 @@ TEST_F(Quantize, ExpertsAreDynamicAndStoredOneByOne) {
   EXPECT_EQ(type_of("model.layers.1.mlp.gate"), "FLOAT");
   quantize(tiny_checkpoint("granite-moe"), {LayerType::w8a8});
   EXPECT_EQ(type_of("model.layers.1.block_sparse_moe.experts.6.w3"), "W8A8_DYNAMIC");
+}
+
+TEST_F(Quantize, LatentAttentionKeepsItsExpansionFloatAndWhole) {
+  quantize(tiny_checkpoint("deepseek-v3"), {LayerType::w8a8});
+  EXPECT_THAT(layout_of("model.layers.1.self_attn.kv_b_proj"), ElementsAre("weight BF16 120 19 FLOAT"));
+  EXPECT_EQ(tensors_of("model.layers.1.self_attn.q_a_proj")["input_scale"].read(Range{0, 1}),
+            tensors_of("model.layers.1.self_attn.kv_a_proj_with_mqa")["input_scale"].read(Range{0, 1}));
+  EXPECT_THAT(layout_of("model.layers.1.mlp.gate"),
+              ElementsAre("e_score_correction_bias F32 12 FLOAT", "weight F32 12 42 FLOAT"));
 }
 
 TEST_F(Quantize, FourBitLayersHaveWhatTheNpuNeeds) {

@@ -12,13 +12,20 @@ enum class MatrixRole {
   embedding,
   attention_input,  // queries, keys, values
   attention_output,
-  mlp_input,  // gate, up
+  latent_expansion,  // from a latent to keys and values; it is taken apart, and its inputs stay float
+  mlp_input,         // gate, up
   mlp_output,
   router,
   expert_input,  // gate, up
   expert_output,
   head,
+  draft_input,  // what joins the inputs of a draft head
 };
+
+// Whether quantising leaves such a layer alone.
+constexpr bool stays_float(MatrixRole role) {
+  return role == MatrixRole::router || role == MatrixRole::latent_expansion;
+}
 
 // Decides what a layer runs as. It is given the stored matrices that read one input, and returns matrices
 // whose outputs, side by side, stand for theirs. An embedding stays one matrix.

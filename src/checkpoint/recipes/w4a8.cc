@@ -75,7 +75,7 @@ std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role) {
   const std::optional<Vector> shared_multipliers = multipliers(parts.back(), role);
   std::vector<Matrix> result;
   for (Matrix& matrix : as_stored(std::move(parts), role)) {
-    if (role == MatrixRole::router || matrix.format.has_scales()) {
+    if (stays_float(role) || matrix.format.has_scales()) {
       result.push_back(std::move(matrix));
     } else if (role == MatrixRole::embedding) {
       result.push_back(rotate_and_round(matrix, Element::int8));

@@ -5,7 +5,7 @@ namespace moraine {
 
 // With eight bits, the rotation alone deals with outliers.
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role) {
-  if (role != MatrixRole::router && role != MatrixRole::embedding) {
+  if (!stays_float(role) && role != MatrixRole::embedding) {
     for (Matrix& part : parts) {
       if (!part.format.has_scales()) part = rotate_and_round(part, Element::int8);
     }

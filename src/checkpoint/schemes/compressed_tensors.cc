@@ -153,8 +153,10 @@ class CompressedTensors final : public Quantization {
 
   Matrix matrix(Layer& layer) const override {
     const Group* group = ignored_.find(layer.prefix()) != nullptr ? nullptr : groups_.find(layer.prefix());
-    // "Linear" does not reach a router of another class, nor a head that is tied.
-    const bool is_passed_over = !layer.is_projection() && layer.looks_unquantized();
+    // "Linear" does not reach a router of another class, nor a head that is tied, nor a draft head, which
+    // the writer never loaded.
+    const bool is_passed_over =
+        (!layer.is_projection() || layer.is_in_draft_head()) && layer.looks_unquantized();
     if (group == nullptr || is_passed_over) return layer.float_matrix();
     if (group->unsupported.empty()) return int8_matrix(layer, *group);
     return layer.refuse("unsupported",

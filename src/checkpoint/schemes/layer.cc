@@ -19,9 +19,16 @@ bool Layer::looks_unquantized() const {
 }
 
 bool Layer::is_projection() const {
-  return std::ranges::none_of(
-      std::array{"embed_tokens", "lm_head", ".gate", "_gate", ".router", ".router.layer"},
-      [&](const char* ending) { return prefix_.ends_with(ending); });
+  return prefix_ != "rot" &&
+         std::ranges::none_of(std::array{"embed_tokens", "lm_head", ".gate", "_gate", ".router",
+                                         ".router.layer", ".eh_proj", ".shared_head.head"},
+                              [&](const char* ending) { return prefix_.ends_with(ending); });
+}
+
+bool Layer::is_in_draft_head() const {
+  constexpr std::string_view kLayers = "model.layers.";
+  return prefix_.starts_with(kLayers) &&
+         table_.find(prefix_.substr(0, prefix_.find('.', kLayers.size())) + ".eh_proj.weight") != nullptr;
 }
 
 Tensor Layer::take(std::string_view tensor, DTypes dtypes, const TensorShape& shape) {

@@ -45,8 +45,12 @@ class Layer {
   // Whether the files hold nothing that suggests a scheme: a float weight, and at most a bias beside it.
   bool looks_unquantized() const;
 
-  // Whether writers quantise such a layer unless told otherwise: it is no embedding, output head or router.
+  // Whether writers quantise such a layer unless told otherwise: it is no embedding, output head or router,
+  // nor what joins the inputs of a draft head.
   bool is_projection() const;
+
+  // Whether the files have it in a decoder layer that predicts further tokens.
+  bool is_in_draft_head() const;
 
   const Tensor* find(std::string_view tensor) const { return table_.find(name(tensor)); }
   Tensor take(std::string_view tensor, DTypes dtypes, const TensorShape& shape);

@@ -67,19 +67,10 @@ std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext
   return std::make_unique<AttentionStage>(node, context);
 }
 
-int64_t scratch_floats(const Graph& graph) {
-  int64_t floats = 0;
-  for (const ValueType& type : graph.values) {
-    floats = std::max<int64_t>(floats, type.width);  // a row, for row ops
-  }
-  for (const Node& node : graph.nodes) {
-    const auto* attention = std::get_if<op::Attention>(&node.op);
-    if (attention == nullptr) continue;
-    const CacheSpec& cache = graph.caches[attention->cache];
-    const int64_t queries = std::max(kQueriesPerTile, graph.type(node.inputs[0]).width / cache.width());
-    floats = std::max(floats, queries * AttentionTile::scratch_floats_per_query(cache.head_dim));
-  }
-  return floats;
+int64_t attention_scratch_floats(const Graph& graph, const Node& node) {
+  const CacheSpec& cache = graph.caches[std::get<op::Attention>(node.op).cache];
+  const int64_t queries = std::max(kQueriesPerTile, graph.type(node.inputs[0]).width / cache.width());
+  return queries * AttentionTile::scratch_floats_per_query(cache.head_dim);
 }
 
 }  // namespace moraine::cpu

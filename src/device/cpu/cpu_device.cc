@@ -14,9 +14,32 @@ StageMaker own_stage_of(const Op& op) {
   if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op)) {
     return make_product_stage;
   }
+  if (holds_alternative<op::HeadLinear>(op)) return make_head_product_stage;
   if (holds_alternative<op::Attention>(op)) return make_attention_stage;
+  if (holds_alternative<op::LatentAttention>(op)) return make_latent_attention_stage;
   if (holds_alternative<op::Dispatch>(op)) return make_dispatch_stage;
   return is_exchange(op) ? make_exchange_stage : nullptr;
+}
+
+// The most that any task of the graph needs.
+int64_t scratch_floats(const Graph& graph) {
+  const auto of_own_stage = [&](const Node& node) -> int64_t {
+    if (holds_alternative<op::HeadLinear>(node.op)) return head_product_scratch_floats(graph, node);
+    if (holds_alternative<op::Attention>(node.op)) return attention_scratch_floats(graph, node);
+    if (holds_alternative<op::LatentAttention>(node.op)) return latent_attention_scratch_floats(graph, node);
+    return 0;
+  };
+  int64_t floats = 0;
+  for (const Node& node : graph.nodes) floats = std::max(floats, of_own_stage(node));
+  for (const ValueType& type : graph.values)
+    floats = std::max<int64_t>(floats, 2 * type.width);  // for row ops
+  return floats;
+}
+
+// Address space until it is used. It takes the spans of 128 latent heads to 95,000 positions.
+int64_t shared_scratch_floats(const Graph& graph) {
+  const auto holds_latents = [](const CacheSpec& cache) { return cache.latent_rank.has_value(); };
+  return std::ranges::any_of(graph.caches, holds_latents) ? 32 << 20 : 0;
 }
 
 std::vector<Range> cut_into_stages(const Graph& graph) {
@@ -66,22 +89,28 @@ class CpuPlan final : public Plan {
 class CpuProgram final : public Program {
  public:
   CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels, ThreadPool& pool,
-             bool profile, const Ranks* ranks)
+             bool profile, const Ranks* ranks, const WeightStore* lender = nullptr)
       : graph_(graph),
         capacity_(capacity),
         kernels_(kernels),
+        pool_(pool),
         profile_(profile),
+        ranks_(ranks),
         cache_(graph, capacity),
-        weights_(graph, kernels, pool),
+        weights_(graph, kernels, pool, lender),
         stages_(cut_into_stages(graph)),
         layout_(graph, stages_, weights_),
         arena_(layout_.bytes(capacity), "the activations"),
+        shared_scratch_(shared_scratch_floats(graph) * sizeof(float), "the stages' scratch"),
         runner_(pool, scratch_floats(graph)),
         exchanges_(ranks != nullptr ? std::make_unique<Exchanges>(*ranks, graph, capacity) : nullptr),
         eager_(compile(capacity.num_tokens, Launch::stage_by_stage)) {}
 
   Plan& eager() override { return *eager_; }
   std::unique_ptr<Plan> capture(int num_tokens) override { return compile(num_tokens, Launch::whole); }
+  std::unique_ptr<Program> load_beside(const Graph& graph) override {
+    return std::make_unique<CpuProgram>(graph, capacity_, kernels_, pool_, profile_, ranks_, &weights_);
+  }
   std::span<const ExpertLoad> expert_loads() const override { return expert_loads_; }
   Traffic dispatch_traffic() const override {
     return exchanges_ ? exchanges_->dispatch_traffic() : Traffic();
@@ -94,8 +123,15 @@ class CpuProgram final : public Program {
     room.num_tokens = num_tokens;
     room.num_outputs = std::min(num_tokens, capacity_.num_outputs);
     const StageContext context{
-        graph_,     kernels_,         weights_,     cache_, layout_.place(arena_.data(), room),
-        num_tokens, exchanges_.get(), expert_loads_};
+        graph_,
+        kernels_,
+        weights_,
+        cache_,
+        layout_.place(arena_.data(), room),
+        num_tokens,
+        std::span(reinterpret_cast<float*>(shared_scratch_.data()), shared_scratch_floats(graph_)),
+        exchanges_.get(),
+        expert_loads_};
     std::vector<std::unique_ptr<Stage>> stages;
     for (const Range range : stages_) {
       const std::span nodes = std::span(graph_.nodes).subspan(range.begin, range.size());
@@ -114,7 +150,9 @@ class CpuProgram final : public Program {
   const Graph& graph_;
   Capacity capacity_;
   const Kernels& kernels_;
+  ThreadPool& pool_;
   bool profile_;
+  const Ranks* ranks_;
   std::map<std::string, double> op_seconds_;
   std::vector<ExpertLoad> expert_loads_;
 
@@ -123,6 +161,7 @@ class CpuProgram final : public Program {
   std::vector<Range> stages_;
   ArenaLayout layout_;
   Pages arena_;
+  Pages shared_scratch_;
   StageRunner runner_;
   std::unique_ptr<Exchanges> exchanges_;
   std::unique_ptr<Plan> eager_;

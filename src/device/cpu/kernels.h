@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/cpu/kv_cache.h"
+#include "device/cpu/latent_span.h"
 #include "device/cpu/packed_matrix.h"
 
 namespace moraine::cpu {
@@ -62,6 +63,8 @@ struct Kernels {
   void (*multiply)(const Product& product);
   void (*attend)(const AttentionTile& tile);
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
+  void (*attend_latents)(const LatentSpan& span);
+  void (*write_latent)(const CacheLayer& cache, int slot, const float* latent);
   void (*quantize)(const float* x, const PanelLayout& layout, std::byte* row);
 
   // quantize() in two halves, for rows that travel in between. The first returns the row's scale.

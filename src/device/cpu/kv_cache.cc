@@ -12,9 +12,9 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
                    .num_heads = spec.num_heads,
                    .head_dim = spec.head_dim,
                    .block_size = capacity.block_size,
-                   .run_length = std::gcd(capacity.block_size, kPanelWidth)};
+                   .run_length = spec.latent_rank ? 1 : std::gcd(capacity.block_size, kPanelWidth)};
   const int64_t bytes_per_dim = int64_t{layer.run_length} * element_bytes(layer.element);
-  layer.keys_bytes = spec.head_dim * bytes_per_dim;
+  layer.keys_bytes = spec.latent_rank ? 0 : spec.head_dim * bytes_per_dim;
   layer.run_bytes = layer.keys_bytes + round_up(spec.head_dim, kPanelWidth) * bytes_per_dim;
   layer.head_bytes = round_up(capacity.block_size / layer.run_length * layer.run_bytes, kLineBytes);
   if (spec.int8) {

@@ -12,7 +12,7 @@ namespace moraine::cpu {
 
 // One layer's share of every block. For each head a block holds runs of consecutive positions: the keys as
 // [dim][position], then the values as [dim / 16][position][16]. Both are panels, so that attention is two
-// matrix products like any other.
+// matrix products like any other. Of latents, a block holds a row for each position, padded to whole panels.
 struct CacheLayer {
   struct Run {
     std::byte* keys;
@@ -31,11 +31,15 @@ struct CacheLayer {
     return {keys, keys + keys_bytes};
   }
 
+  std::byte* latent(int block, int position) const {
+    return memory + block * block_bytes + position * run_bytes;
+  }
+
   Element element = Element::f32;
   int num_heads = 0;
   int head_dim = 0;
   int block_size = 0;
-  int run_length = 0;  // 16, or as much of it as divides the block size
+  int run_length = 0;  // 16, or as much of it as divides the block size; 1 for latents
   int64_t keys_bytes = 0;
   int64_t run_bytes = 0;
   int64_t head_bytes = 0;

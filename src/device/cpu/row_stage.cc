@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "device/cpu/routing.h"
 #include "device/cpu/stage.h"
 
 namespace moraine::cpu {
@@ -11,26 +12,16 @@ namespace {
 // Computes one row of an op's output.
 using RowOp = std::function<void(const Step& step, int row, float* scratch)>;
 
-// Picks the top_k by repeated scans, which beats sorting for the few that models choose.
-void choose_experts(const op::Route& op, std::span<const float> logits, Choice* choices, float* remaining) {
-  constexpr float kTaken = -std::numeric_limits<float>::infinity();
-  std::ranges::copy(logits, remaining);
-  for (int i = 0; i < op.top_k; ++i) {
-    const auto expert = static_cast<int>(std::max_element(remaining, remaining + logits.size()) - remaining);
-    choices[i] = {expert, logits[expert]};
-    remaining[expert] = kTaken;
+// Rotates `x` as op::LatentCache does.
+void rotate_rotary_part(const Kernels& kernels, const float* x, bool interleaved, const float* angles,
+                        int size, float* y) {
+  if (interleaved) {
+    for (int i = 0; i < size / 2; ++i) {
+      y[i] = x[2 * i];
+      y[size / 2 + i] = x[2 * i + 1];
+    }
   }
-  const float largest = choices[0].weight;
-  float total = 0;
-  for (Choice& choice : std::span(choices, op.top_k)) {
-    choice.weight = std::exp(choice.weight - largest);
-    total += choice.weight;
-  }
-  if (!op.renormalize) {
-    for (const float logit : std::span(remaining, logits.size())) total += std::exp(logit - largest);
-  }
-  for (Choice& choice : std::span(choices, op.top_k)) choice.weight /= total;
-  std::sort(choices, choices + op.top_k, [](Choice a, Choice b) { return a.expert < b.expert; });
+  kernels.rotate_halves(interleaved ? y : x, angles, size, y);
 }
 
 // Binds a node's op to its buffers and weights.
@@ -57,6 +48,12 @@ class RowOpBinder {
   RowOp operator()(const op::Scale& op) const {
     return [op, kernels = kernels_, x = input(0), y = y_](const Step&, int row, float*) {
       kernels->scale(x.row(row), op.factor, y.type.width, y.row(row));
+    };
+  }
+
+  RowOp operator()(const op::Add& /*op*/) const {
+    return [kernels = kernels_, x = input(0), update = input(1), y = y_](const Step&, int row, float*) {
+      kernels->add_scaled(x.row(row), update.row(row), 1, y.type.width, y.row(row));
     };
   }
 
@@ -149,8 +146,12 @@ class RowOpBinder {
       const int dim = cache->head_dim;
       const auto rotate_heads = [&](const float* heads, int width, const NormWeights& norm, float* out) {
         for (int i = 0; i < width; i += dim) {
-          if (norm.gain != nullptr) kernels->rms_norm(heads + i, norm, dim, out + i);
-          kernels->rotate_halves(norm.gain != nullptr ? out + i : heads + i, angles.row(row), dim, out + i);
+          if (norm.gain != nullptr) {
+            kernels->rms_norm(heads + i, norm, dim, out + i);
+          } else {
+            std::copy_n(heads + i, dim, out + i);
+          }
+          kernels->rotate_halves(out + i, angles.row(row), angles.type.width, out + i);
         }
         return heads + width;
       };
@@ -160,10 +161,30 @@ class RowOpBinder {
     };
   }
 
+  RowOp operator()(const op::LatentCache& op) const {
+    return [&op, norm = context_.weights.norm(op.norm), cache = &context_.cache.layer(op.cache),
+            kernels = kernels_, queries = input(0), compressed = input(1), angles = input(2),
+            y = y_](const Step& step, int row, float* key) {
+      const int size = angles.type.width;
+      const auto rotate = [&](const float* x, float* out) {
+        rotate_rotary_part(*kernels, x, op.interleaved, angles.row(row), size, out);
+      };
+      const int head_dim = queries.type.width / op.num_heads;
+      for (int head = 0; head < op.num_heads; ++head) {
+        rotate(queries.row(row) + (head + 1) * head_dim - size, y.row(row) + head * size);
+      }
+      const int rank = cache->head_dim - size;
+      kernels->rms_norm(compressed.row(row), norm, rank, key);
+      rotate(compressed.row(row) + rank, key + rank);
+      kernels->write_latent(*cache, step.slots[row], key);
+    };
+  }
+
   RowOp operator()(const op::Route& op) const {
-    return [op, logits = input(0), y = y_](const Step&, int row, float* scratch) {
+    return [&op, bias = op.bias ? context_.weights.vector(*op.bias) : nullptr, logits = input(0), y = y_](
+               const Step&, int row, float* scratch) {
       if (row % op.top_k != 0) return;  // a token's first row makes them all
-      choose_experts(op, std::span(logits.row(row / op.top_k), logits.type.width), y.row<Choice>(row),
+      choose_experts(op, bias, std::span(logits.row(row / op.top_k), logits.type.width), y.row<Choice>(row),
                      scratch);
     };
   }

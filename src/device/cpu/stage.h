@@ -36,7 +36,8 @@ struct StageContext {
   const KvCache& cache;
   std::vector<Buffer> buffers;
   int num_tokens;
-  Exchanges* exchanges;  // null on a single rank
+  std::span<float> shared_scratch;  // for the tasks of one stage to pass results on
+  Exchanges* exchanges;             // null on a single rank
   std::vector<ExpertLoad>& expert_loads;
 
   const Buffer& operator[](Value value) const { return buffers[static_cast<int>(value)]; }
@@ -47,10 +48,14 @@ std::unique_ptr<Stage> make_row_stage(std::span<const Node> nodes, const StageCo
 
 std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_head_product_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_latent_attention_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext& context);
 
-// The most that any task of the graph needs.
-int64_t scratch_floats(const Graph& graph);
+// The scratch that a task of such a stage needs.
+int64_t head_product_scratch_floats(const Graph& graph, const Node& node);
+int64_t attention_scratch_floats(const Graph& graph, const Node& node);
+int64_t latent_attention_scratch_floats(const Graph& graph, const Node& node);
 
 }  // namespace moraine::cpu

@@ -12,7 +12,8 @@ constexpr int kWeightsPerRead = 64 * 1024;
 constexpr int kReadsPerTask = 64;
 
 struct PackingTask {
-  MatrixId matrix;
+  const Matrix* matrix;
+  PackedMatrix* packed;
   Range outputs;
 };
 
@@ -22,31 +23,41 @@ int outputs_per_read(const Matrix& matrix) {
 
 }  // namespace
 
-WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool) {
+WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool,
+                         const WeightStore* lender)
+    : matrices_(graph.matrices.size()) {
+  std::vector<MatrixId> own;
   int64_t bytes = 0;
-  for (const Matrix& matrix : graph.matrices) bytes += PackedMatrix::bytes_for({matrix, kernels.word_format});
+  for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
+    if (lender != nullptr && graph.borrowed.contains(id)) {
+      matrices_[id] = &lender->matrix(graph.borrowed.at(id));
+    } else {
+      own.push_back(id);
+      bytes += PackedMatrix::bytes_for({graph.matrices[id], kernels.word_format});
+    }
+  }
   std::byte* memory = pages_.emplace(bytes, "the weights").data();
 
   std::vector<PackingTask> tasks;
-  for (const Matrix& matrix : graph.matrices) {
+  for (const MatrixId id : own) {
+    const Matrix& matrix = graph.matrices[id];
+    PackedMatrix& packed = own_matrices_.emplace_back(PanelLayout(matrix, kernels.word_format), memory);
+    matrices_[id] = &packed;
+    memory += PackedMatrix::bytes_for(packed.layout());
     const int outputs_per_task = kReadsPerTask * outputs_per_read(matrix);
     for (int first = 0; first < matrix.outputs; first += outputs_per_task) {
-      tasks.push_back({static_cast<MatrixId>(matrices_.size()),
-                       {first, std::min(first + outputs_per_task, matrix.outputs)}});
+      tasks.push_back({&matrix, &packed, {first, std::min(first + outputs_per_task, matrix.outputs)}});
     }
-    memory += PackedMatrix::bytes_for(
-        matrices_.emplace_back(PanelLayout(matrix, kernels.word_format), memory).layout());
   }
 
   Progress progress("loading weights", weight_bytes(graph), Progress::Unit::bytes);
   pool.for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {
-    const auto [id, outputs] = tasks[index];
-    const Matrix& matrix = graph.matrices[id];
-    for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(matrix)) {
-      const Range piece{first, std::min(first + outputs_per_read(matrix), outputs.end)};
-      matrices_[id].pack(matrix.read(piece), piece);
+    const auto [matrix, packed, outputs] = tasks[index];
+    for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(*matrix)) {
+      const Range piece{first, std::min(first + outputs_per_read(*matrix), outputs.end)};
+      packed->pack(matrix->read(piece), piece);
     }
-    progress.advance(matrix_bytes(matrix) / matrix.outputs * outputs.size());
+    progress.advance(matrix_bytes(*matrix) / matrix->outputs * outputs.size());
   });
 }
 

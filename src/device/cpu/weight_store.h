@@ -15,9 +15,10 @@ namespace moraine::cpu {
 // A graph's weights, read into the layout that the kernels want.
 class WeightStore {
  public:
-  WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool);
+  // `lender` has what the graph borrows. Without one, that is read like the rest.
+  WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool, const WeightStore* lender);
 
-  const PackedMatrix& matrix(MatrixId id) const { return matrices_[id]; }
+  const PackedMatrix& matrix(MatrixId id) const { return *matrices_[id]; }
 
   // These read on first use. What they are given is part of the graph.
   const float* vector(const Vector& vector);
@@ -25,7 +26,8 @@ class WeightStore {
 
  private:
   std::optional<Pages> pages_;
-  std::deque<PackedMatrix> matrices_;
+  std::deque<PackedMatrix> own_matrices_;
+  std::vector<const PackedMatrix*> matrices_;
   std::map<const Vector*, std::vector<float>> vectors_;
 };
 

@@ -155,8 +155,8 @@ TEST_P(Ops, NormsScalesAndGates) {
     const Value update = builder.norm(builder.scale(x, -3), {random.vector(width), std::nullopt, 0.1F});
     const auto [normed, sum] =
         builder.add_norm(x, update, {random.vector(width), random.vector(width), 1e-6F});
-    const Value y =
-        builder.concat({normed, builder.scale(builder.silu_mul(builder.scale(sum, 20)), 1e-4F), sum});
+    const Value y = builder.concat(
+        {builder.add(normed, x), builder.scale(builder.silu_mul(builder.scale(sum, 20)), 1e-4F), sum});
     check(make_case(builder, y, 12, width), width);
   }
 }
@@ -182,6 +182,45 @@ TEST_P(Ops, Experts) {
   }
 }
 
+// Each expert's product is its own row of the identity, so the result shows every choice with its weight.
+TEST_P(Ops, Routing) {
+  using enum op::Route::Scoring;
+  constexpr int kExperts = 24;
+  const Vector bias = random.vector(kExperts, 0.3F, 0);
+  for (const op::Route& route : {op::Route{5, false, 16, softmax, std::nullopt, 4, 2},
+                                 {3, true, 2.5F, sigmoid, bias, 8, 3},
+                                 {4, false, 1, sigmoid, bias},
+                                 {2, true, 1, sigmoid, bias, kExperts, 2},
+                                 {6, true, 1, sigmoid, bias, 4, 1}}) {
+    SCOPED_TRACE(::testing::Message() << "top_k " << route.top_k);
+    GraphBuilder builder;
+    std::vector<MatrixId> experts;
+    for (int e = 0; e < kExperts; ++e) {
+      MatrixRows rows{.values = std::vector<std::byte>(kExperts * kExperts * 4),
+                      .bias = std::vector<float>(kExperts)};
+      rows.bias[e] = 1;
+      experts.push_back(
+          builder.add_matrix({"e", "", kExperts, kExperts, {Element::f32}, [rows](Range) { return rows; }}));
+    }
+    const Value logits = builder.input(kExperts);
+    const Value routes = builder.route(logits, route);
+    const Value y =
+        builder.combine(builder.grouped_linear(logits, builder.dispatch(routes), experts), routes);
+    check(make_case(builder, y, 60, kExperts, 2), kExperts);
+  }
+}
+
+TEST_P(Ops, HeadLinear) {
+  for (const auto& [name, format] : all_formats()) {
+    if (format.input.kind != InputQuantization::Kind::none) continue;
+    SCOPED_TRACE(name);
+    GraphBuilder builder;
+    std::vector<MatrixId> heads(3);
+    for (MatrixId& head : heads) head = builder.add_matrix(random.matrix(70, 27, format));
+    check(make_case(builder, builder.head_linear(builder.input(3 * 33), heads), 53, 3 * 33), 27);
+  }
+}
+
 TEST_P(Ops, Attention) {
   struct Shape {
     int kv_heads, group, dim, block_size, tokens;
@@ -198,7 +237,9 @@ TEST_P(Ops, Attention) {
     GraphBuilder builder;
     const CacheId cache = builder.add_cache({shape.kv_heads, shape.dim});
     const Norm norm{random.vector(shape.dim), std::nullopt, 1e-6F};
-    const Value angles = builder.rope_angles({random.floats(shape.dim / 2, 0.3F), 1.1F});
+    // Where that comes out even, only half of each head is rotated.
+    const Value angles =
+        builder.rope_angles({random.floats(shape.dim / (shape.dim % 4 == 0 ? 4 : 2), 0.3F), 1.1F});
     const Value queries = builder.rope_cache(builder.input(width), angles, {cache, norm, norm});
     const Value y =
         builder.attention(queries, {cache, 1 / std::sqrt(static_cast<float>(shape.dim)), shape.window});
@@ -223,6 +264,46 @@ TEST_P(Ops, AttentionOverANarrowCache) {
     Case test = make_case(builder, y, 150, 176);
     test.cache_element = element;
     check(test, 22 + 150);
+  }
+}
+
+// With 21 heads the whole sequence is tiles enough to be tasks, while chunks are split into spans.
+TEST_P(Ops, LatentAttention) {
+  struct Shape {
+    int heads, rank, rotary, block_size, tokens;
+    Element element = Element::f32;
+  };
+  for (const Shape shape : {Shape{21, 5, 2, 16, 400},
+                            {3, 80, 16, 5, 200},
+                            {70, 17, 6, 48, 14},
+                            {1, 1, 2, 256, 200},
+                            {2, 23, 4, 16, 200, Element::f16},
+                            {2, 23, 4, 3, 30, Element::bf16}}) {
+    SCOPED_TRACE(::testing::Message() << "rank " << shape.rank);
+    const int dim = shape.rank + shape.rotary;
+    GraphBuilder builder;
+    const auto rows = [&](int width) {
+      return builder.scale(
+          builder.embed(builder.add_matrix(random.matrix(shape.tokens, width, {Element::f32}))), 4);
+    };
+    Norm norm{random.vector(shape.rank), random.vector(shape.rank), 1e-6F};
+    op::RopeAngles rope{random.floats(shape.rotary / 2, 0.3F), 1.1F};
+    if (shape.element !=
+        Element::f32) {  // both change nothing, so that both sides round the very same latents
+      norm = {{"gain", shape.rank, [=] { return std::vector(shape.rank, 0x1p30F); }}, std::nullopt, 0x1p60F};
+      rope = {std::vector<float>(shape.rotary / 2)};
+    }
+    const CacheId cache = builder.add_cache({.num_heads = 1, .head_dim = dim, .latent_rank = shape.rank});
+    const Value queries = rows(shape.heads * (shape.rotary + 3));
+    const Value compressed = rows(dim);
+    const Value rotary = builder.latent_cache(queries, compressed, builder.rope_angles(rope),
+                                              {cache, shape.heads, norm, shape.heads % 2 == 1});
+    const Value y = builder.latent_attention(rows(shape.heads * shape.rank), rotary,
+                                             {cache, 2 / std::sqrt(static_cast<float>(dim))});
+    Case test = make_case(builder, y, shape.tokens, 0);
+    test.block_size = shape.block_size;
+    test.cache_element = shape.element;
+    check(test, dim + shape.tokens);
   }
 }
 

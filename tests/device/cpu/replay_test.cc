@@ -31,8 +31,12 @@ TEST(Replay, AllocatesNothing) {
   };
   const CacheId cache = builder.add_cache({2, 8});
   const Value qkv = builder.norm(builder.embed(matrix(9, 48)), {random.vector(48)});
-  const Value x =
-      builder.attention(builder.rope_cache(qkv, builder.rope_angles({random.floats(4)}), {cache}), {cache});
+  const Value angles = builder.rope_angles({random.floats(4)});
+  const Value heads = builder.attention(builder.rope_cache(qkv, angles, {cache}), {cache});
+  const CacheId latents = builder.add_cache({.num_heads = 1, .head_dim = 16, .latent_rank = 8});
+  const Value rotary = builder.latent_cache(heads, heads, angles, {latents, 2, {random.vector(8)}});
+  const Value x = builder.head_linear(builder.latent_attention(heads, rotary, {latents}),
+                                      std::vector(2, builder.add_matrix(random.matrix(8, 8, {}))));
   const Value routes = builder.route(builder.linear(x, matrix(3, 16)), {.top_k = 2});
   const Value copies = builder.grouped_linear(x, builder.dispatch(routes),
                                               {matrix(200, 16), matrix(200, 16), matrix(200, 16)});

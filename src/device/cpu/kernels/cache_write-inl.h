@@ -41,4 +41,14 @@ void write_cache_as(const CacheLayer& cache, int slot, const float* keys, const 
   }
 }
 
+template <typename T>
+void write_latent_as(const CacheLayer& cache, int slot, const float* latent) {
+  T* row = reinterpret_cast<T*>(cache.latent(slot / cache.block_size, slot % cache.block_size));
+  for_each_vector(cache.head_dim, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
+    T narrowed[kLanes];
+    narrow(latent, cache.keys_int8, dim, count, narrowed);
+    std::memcpy(row + dim, narrowed, count * sizeof(T));
+  });
+}
+
 }  // namespace moraine::cpu::MORAINE_ISA

@@ -4,6 +4,7 @@
 #include "device/cpu/kernels/cache_write-inl.h"
 #include "device/cpu/kernels/float_product-inl.h"
 #include "device/cpu/kernels/integer_product-inl.h"
+#include "device/cpu/kernels/latent_attention-inl.h"
 #include "device/cpu/kernels/rows-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
@@ -34,13 +35,17 @@ inline void lay_out_codes(const float* codes, float row_scale, const PanelLayout
 }
 
 template <typename Body>
-void with_cache_type(const CacheLayer& cache, const Body& body) {
+void with_float_cache_type(const CacheLayer& cache, const Body& body) {
   switch (cache.element) {
     case Element::bf16: return body(BFloat16());
     case Element::f16: return body(Float16());
-    case Element::int8: return body(int8_t{0});
     default: return body(0.0F);
   }
+}
+
+template <typename Body>
+void with_cache_type(const CacheLayer& cache, const Body& body) {
+  cache.element == Element::int8 ? body(int8_t{0}) : with_float_cache_type(cache, body);
 }
 
 inline void attend(const AttentionTile& tile) {
@@ -49,6 +54,14 @@ inline void attend(const AttentionTile& tile) {
 
 inline void write_cache(const CacheLayer& cache, int slot, const float* keys, const float* values) {
   with_cache_type(cache, [&]<typename T>(T) { write_cache_as<T>(cache, slot, keys, values); });
+}
+
+inline void attend_latents(const LatentSpan& span) {
+  with_float_cache_type(span.cache, [&]<typename T>(T) { SpanAttention(span).run<T>(); });
+}
+
+inline void write_latent(const CacheLayer& cache, int slot, const float* latent) {
+  with_float_cache_type(cache, [&]<typename T>(T) { write_latent_as<T>(cache, slot, latent); });
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
@@ -60,6 +73,8 @@ extern constinit const Kernels kernels = {
     .multiply = multiply,
     .attend = attend,
     .write_cache = write_cache,
+    .attend_latents = attend_latents,
+    .write_latent = write_latent,
     .quantize = quantize,
     .round_row = round_row,
     .lay_out_codes = lay_out_codes,

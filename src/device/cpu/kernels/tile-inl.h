@@ -64,8 +64,8 @@ MORAINE_INLINE void for_each_sum(const Body& body) {
   }
 }
 
-// sums += inputs[row][k] * weights(k, panel, vector), for each k of `range` in turn.
-template <int kRows, int kPanels, typename Weights>
+// sums += inputs[row][k * kInputStride] * weights(k, panel, vector), for each k of `range` in turn.
+template <int kInputStride = 1, int kRows, int kPanels, typename Weights>
 MORAINE_INLINE void accumulate(Floats (&sums)[kRows][kPanels][kVectorsPerPanel],
                                const float* const (&inputs)[kRows], Range range, const Weights& weights) {
 #pragma GCC unroll 2
@@ -76,7 +76,8 @@ MORAINE_INLINE void accumulate(Floats (&sums)[kRows][kPanels][kVectorsPerPanel],
       MORAINE_UNROLL
       for (int v = 0; v < kVectorsPerPanel; ++v) line[v] = weights(k, panel, v);
       for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-        sums[row][panel][v] = add_product(sums[row][panel][v], broadcast(inputs[row][k]), line[v]);
+        sums[row][panel][v] =
+            add_product(sums[row][panel][v], broadcast(inputs[row][k * kInputStride]), line[v]);
       });
     }
   }

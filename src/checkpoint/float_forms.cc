@@ -1,0 +1,77 @@
+#include "checkpoint/float_forms.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/vectors.h"
+
+namespace moraine {
+namespace {
+
+// A fixed quantisation's offset is folded into the sum_bias, along with the layer's own bias.
+std::vector<float> unfolded_bias(const MatrixRows& rows, const Matrix& matrix) {
+  std::vector<float> bias = rows.bias;
+  if (rows.sum_bias.empty()) return bias;
+  bias.resize(rows.sum_bias.size());
+  const auto* values = reinterpret_cast<const int8_t*>(rows.values.data());
+  for (size_t row = 0; row < bias.size(); ++row, values += matrix.inputs) {
+    const double sum = std::accumulate(values, values + matrix.inputs, 0.0);
+    bias[row] +=
+        static_cast<float>((rows.sum_bias[row] + matrix.format.input.offset * sum) * rows.scales[row]);
+  }
+  return bias;
+}
+
+Matrix dequantized(const Matrix& matrix) {
+  const auto read = [matrix](Range range) {
+    const MatrixRows rows = matrix.read(range);
+    std::vector<float> weights = dequantize(rows, matrix.format, matrix.inputs);
+    for (float& weight : weights) weight /= matrix.format.input.scale;
+    return MatrixRows{.values = to_bytes(weights), .bias = unfolded_bias(rows, matrix)};
+  };
+  return {matrix.name, "F32", matrix.outputs, matrix.inputs, {Element::f32}, read};
+}
+
+template <size_t kBytes>
+std::vector<std::byte> columns_of(const Matrix& matrix, Range columns) {
+  const std::vector<std::byte> rows = matrix.read({0, matrix.outputs}).values;
+  std::vector<std::byte> values(kBytes * columns.size() * matrix.outputs);
+  std::byte* next = values.data();
+  for (int column = columns.begin; column < columns.end; ++column) {
+    for (int64_t row = 0; row < matrix.outputs; ++row, next += kBytes) {
+      std::memcpy(next, &rows[(row * matrix.inputs + column) * kBytes], kBytes);
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+Matrix with_float_inputs(Matrix matrix) {
+  return matrix.format.input.kind == InputQuantization::Kind::none ? std::move(matrix) : dequantized(matrix);
+}
+
+Matrix transposed(const Matrix& matrix) {
+  if (matrix.format.has_scales()) return transposed(dequantized(matrix));
+  const auto gather = matrix.format.element == Element::f32 ? columns_of<4> : columns_of<2>;
+  const auto read = [matrix, gather](Range range) { return MatrixRows{.values = gather(matrix, range)}; };
+  return {matrix.name, matrix.scheme, matrix.inputs, matrix.outputs, matrix.format, read};
+}
+
+bool is_copy(const Matrix& a, const Matrix& b) {
+  constexpr int kRowsAtOnce = 16;
+  if (a.format != b.format || a.format.has_scales()) return false;
+  try {
+    for (int first = 0; first < a.outputs; first += kRowsAtOnce) {
+      const Range rows{first, std::min(first + kRowsAtOnce, a.outputs)};
+      if (a.read(rows).values != b.read(rows).values) return false;
+    }
+  } catch (const Error&) {
+    return false;  // one is a stand-in, and among the problems already
+  }
+  return true;
+}
+
+}  // namespace moraine

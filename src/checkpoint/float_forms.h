@@ -1,0 +1,18 @@
+#pragma once
+
+#include "checkpoint/matrix.h"
+
+// A stored layer in other forms, for an op that cannot use it as it is.
+namespace moraine {
+
+// The same weights and bias, for inputs that stay float. A layer that took int8 inputs becomes fp32.
+Matrix with_float_inputs(Matrix matrix);
+
+// The weights of a small matrix with float inputs, transposed and without the bias. Scales do not survive
+// that, so quantised weights become fp32.
+Matrix transposed(const Matrix& matrix);
+
+// Whether two matrices have the same float weights. False if either cannot be read.
+bool is_copy(const Matrix& a, const Matrix& b);
+
+}  // namespace moraine

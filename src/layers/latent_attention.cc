@@ -1,0 +1,103 @@
+#include "layers/latent_attention.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "checkpoint/float_forms.h"
+#include "layers/linear.h"
+#include "layers/norm.h"
+#include "layers/rope.h"
+
+namespace moraine {
+namespace {
+
+constexpr int kMaxLatentHeads = 1024;
+
+// Whatever rms_norm_eps says, in DeepSeek's code and in transformers.
+constexpr float kLatentNormEpsilon = 1e-6F;
+
+Value own_queries(const Scope& scope, Value x, const LatentAttentionSpec& spec, Range heads) {
+  const int dim = spec.plain_dim + spec.rotary_dim;
+  if (spec.query_rank) {
+    x = linear(scope, x, MatrixRole::attention_input, {{"q_a_proj", *spec.query_rank, spec.has_bias}});
+    x = scope.graph.norm(x, rms_norm(scope / "q_a_layernorm", *spec.query_rank, kLatentNormEpsilon));
+  }
+  return linear(scope, x, MatrixRole::attention_input,
+                {{spec.query_rank ? "q_b_proj" : "q_proj", spec.num_heads * dim, false, heads * dim}});
+}
+
+struct HeadMatrices {
+  std::vector<MatrixId> keys;  // transposed: from a query to the latent
+  std::vector<MatrixId> values;
+};
+
+// kv_b_proj has each head's rows for keys, then for values. A bias on keys, which smoothing may have added,
+// shifts all of a query's scores alike, and so is not missed.
+HeadMatrices take_expansion_apart(const Scope& scope, const LatentAttentionSpec& spec, Range heads) {
+  const int dim = spec.plain_dim + spec.value_dim;
+  const Matrix stored =
+      scope.weights.matrix(scope.name("kv_b_proj"), {spec.num_heads * dim, spec.latent_rank});
+  const Matrix whole = with_float_inputs(scope.recipe({stored}, MatrixRole::latent_expansion).front());
+  HeadMatrices matrices;
+  for (int head = heads.begin; head < heads.end; ++head) {
+    const auto add = [&](std::string_view part, Matrix matrix) {
+      matrix.name = fmt::format("{}.{}.{}", stored.name, part, head);
+      return scope.graph.add_matrix(std::move(matrix));
+    };
+    matrices.keys.push_back(
+        add("keys", transposed(slice_outputs(whole, Range{0, spec.plain_dim} + head * dim))));
+    matrices.values.push_back(add("values", slice_outputs(whole, Range{spec.plain_dim, dim} + head * dim)));
+  }
+  return matrices;
+}
+
+}  // namespace
+
+LatentAttentionSpec::LatentAttentionSpec(const Config& config)
+    : num_heads(config.size("num_attention_heads")),
+      latent_rank(config.size("kv_lora_rank", 512)),
+      plain_dim(config.size("qk_nope_head_dim", 128)),
+      rotary_dim(config.size("qk_rope_head_dim", 64)),
+      value_dim(config.size("v_head_dim", 128)),
+      scale(static_cast<float>(yarn_score_factor(config) / std::sqrt(plain_dim + rotary_dim))),
+      has_bias(config.get("attention_bias", false)) {
+  if (!config.is_null("q_lora_rank")) query_rank = config.size("q_lora_rank", 1536);
+  if (rotary_dim % 2 != 0) {
+    config.reject("qk_rope_head_dim",
+                  fmt::format("is {}, but rotary positions need an even size", rotary_dim));
+  }
+  const int64_t head_size = latent_rank + plain_dim + rotary_dim + value_dim;
+  if (num_heads > kMaxLatentHeads || num_heads * head_size > 1 << 24) {
+    config.reject("num_attention_heads",
+                  fmt::format("is {}; the limits are {} heads, and 2^24 for all their sizes together",
+                              num_heads, kMaxLatentHeads));
+  }
+}
+
+Value latent_attention(const Scope& scope, Value x, Value rope_angles, const LatentAttentionSpec& spec) {
+  GraphBuilder& graph = scope.graph;
+  const Range heads = scope.shard.own(scope.shard.split(spec.num_heads, "attention heads"));
+  const int cached_dim = spec.latent_rank + spec.rotary_dim;
+  const CacheId cache =
+      graph.add_cache({.num_heads = 1, .head_dim = cached_dim, .latent_rank = spec.latent_rank});
+  const HeadMatrices expansion = take_expansion_apart(scope, spec, heads);
+
+  const Value compressed =
+      linear(scope, x, MatrixRole::attention_input, {{"kv_a_proj_with_mqa", cached_dim, spec.has_bias}});
+  const Value queries = own_queries(scope, x, spec, heads);
+  const Value rotary_queries =
+      graph.latent_cache(queries, compressed, rope_angles,
+                         {.cache = cache,
+                          .num_heads = heads.size(),
+                          .norm = rms_norm(scope / "kv_a_layernorm", spec.latent_rank, kLatentNormEpsilon),
+                          .interleaved = spec.interleaved});
+  const Value latents =
+      graph.latent_attention(graph.head_linear(queries, expansion.keys), rotary_queries, {cache, spec.scale});
+  const Value values = gather(scope, graph.head_linear(latents, expansion.values),
+                              scope.shard.split(spec.num_heads, "attention heads", spec.value_dim));
+  return shared_linear(scope, values, MatrixRole::attention_output,
+                       {"o_proj", graph.width(x), spec.has_bias});
+}
+
+}  // namespace moraine

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/config.h"
+#include "layers/scope.h"
+
+namespace moraine {
+
+struct LatentAttentionSpec {
+  explicit LatentAttentionSpec(const Config& config);
+
+  int num_heads;
+  std::optional<int> query_rank;  // if queries go through a latent too
+  int latent_rank;
+  int plain_dim;  // the part of a query or key that is not rotated
+  int rotary_dim;
+  int value_dim;
+  float scale;
+  bool has_bias;
+  bool interleaved = true;
+};
+
+// DeepSeek's attention, in which all heads make their keys and values from one latent. Only that is cached,
+// and no key or value is ever made: a head's key matrix is applied to its query, and its value matrix to its
+// weighted sum of latents. Ranks split the heads, and each keeps the whole cache.
+Value latent_attention(const Scope& scope, Value x, Value rope_angles, const LatentAttentionSpec& spec);
+
+}  // namespace moraine
