@@ -48,7 +48,8 @@ def add_head(folder: Path, head: Model, layer: int) -> None:
 def load_head(model: Model) -> Model:
     # This is where transformers looks up the names of the head's tensors.
     model._keys_to_ignore_on_load_unexpected = {rf"model\.layers\.{model.config.num_hidden_layers}\..*"}
-    return MtpModel.from_pretrained(model).eval()
+    head: Model = MtpModel.from_pretrained(model)
+    return head.eval()
 
 
 def hidden_states(model: Model, tokens: Tensor) -> Tensor:
