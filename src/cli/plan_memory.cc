@@ -34,7 +34,9 @@ std::string explain_failure(const std::string& failure, const Checkpoint& checkp
   options.layout = {};
   const OpenedShard whole = open_last_shard(checkpoint, options);
   if (whole.model) return fmt::format("this layout cannot work: {}", failure);
-  if (open_last_shard(checkpoint, {.dummy_weights = true}).failure != whole.failure) {
+  EngineOptions plain{.dummy_weights = true};
+  if (read_model_shape(checkpoint.config).num_mtp_layers > 0) plain.speculation = options.speculation;
+  if (open_last_shard(checkpoint, plain).failure != whole.failure) {
     throw Error("{}", whole.failure);
   }
   return fmt::format("this model is not supported: {}", whole.failure);

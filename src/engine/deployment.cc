@@ -154,7 +154,8 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   const std::unique_ptr<Weights> weights =
       options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {
-    return build_model(checkpoint.config, *weights, recipe, {.shard = {layout, index}});
+    return build_model(checkpoint.config, *weights, recipe,
+                       {.shard = {layout, index}, .with_draft = options.has_draft_head()});
   };
   Model model;
   try {
@@ -176,17 +177,24 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
 
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   Model model = open_model(checkpoint, options, rank);
-  if (options.has_draft_head()) throw Error("no family that moraine runs has a head for mtp; use ngram");
   model.require_no_problems(checkpoint.name);
   quantize_inputs(model.graph);
   drop_unwanted_rows(model.graph);
+  if (model.draft) {
+    quantize_inputs(*model.draft);
+    drop_unwanted_rows(*model.draft);
+  }
   return model;
 }
 
-int64_t weight_bytes(const Model& model) { return weight_bytes(model.graph); }
+int64_t weight_bytes(const Model& model) {
+  return weight_bytes(model.graph) + (model.draft ? weight_bytes(*model.draft) : 0);
+}
 
 int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) {
-  return cache_bytes_per_token(model.graph, cache_element(model, options));
+  const Element element = cache_element(model, options);
+  return cache_bytes_per_token(model.graph, element) +
+         (model.draft ? cache_bytes_per_token(*model.draft, element) : 0);
 }
 
 int thread_count(const EngineOptions& options, int num_sharing_cores) {

@@ -30,9 +30,11 @@ Report Worker::describe() const {
 
 void Worker::load(const LoadOrder& order) {
   CpuDevice device(pool_, kernels_, options_.profile, ranks_ ? &*ranks_ : nullptr);
-  runners_.emplace_back(device.load(model_.graph, order.capacity), order.graph_sizes,
-                        order.capacity.block_size);
-  // DRAFT
+  const auto add = [&](std::unique_ptr<Program> program) {
+    runners_.emplace_back(std::move(program), order.graph_sizes, order.capacity.block_size);
+  };
+  add(device.load(model_.graph, order.capacity));
+  if (model_.draft) add(runners_[0].program().load_beside(*model_.draft));
 }
 
 Report Worker::run(const StepOrder& order) {

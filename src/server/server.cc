@@ -3,6 +3,7 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/io_context.hpp>
@@ -40,7 +41,8 @@ using namespace std::chrono_literals;
 
 constexpr size_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kReadBytes = 64 << 10;
-constexpr int kNumWorkers = 4;  // more than one, so that short requests pass a long one
+constexpr int kNumWorkers = 4;          // more than one, so that short requests pass a long one
+constexpr int kNumPictureWorkers = 16;  // they may wait for downloads
 
 class Connection;
 
@@ -50,6 +52,7 @@ struct Site {
   const std::vector<std::string>& api_keys;
   Metrics metrics{model};
   asio::thread_pool workers{kNumWorkers};
+  asio::thread_pool picture_workers{kNumPictureWorkers};
   std::set<Connection*> connections;
 };
 
@@ -61,6 +64,12 @@ bool is_authorized(const std::vector<std::string>& api_keys, std::string_view au
   return std::ranges::any_of(api_keys, [given](const std::string& key) {
     return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
   });
+}
+
+// Never misses one, even where JSON escapes spell the key.
+bool may_have_pictures(std::string_view body) {
+  return std::ranges::any_of(std::array{"image_url", "\\u005", "\\u006", "\\u007"},
+                             [body](const char* mark) { return body.find(mark) != std::string_view::npos; });
 }
 
 // The failure to tell a client whose request could not be read. Throws if the client has just gone.
@@ -179,7 +188,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const std::function<void()> start = [&] {
       call.emplace(site_.model, method(), path(), request().body(), std::move(listener));
     };
-    co_await on_worker(start);
+    asio::thread_pool& pool = may_have_pictures(request().body()) ? site_.picture_workers : site_.workers;
+    co_await asio::co_spawn(pool, run(start), use_awaitable);
 
     watching_ = true;
     watch_for_hang_up();

@@ -169,17 +169,10 @@ TEST_F(OnRanks, ARequestGoesToItsPrefixOrElseToTheLeastLoad) {
   for (const int first : {3, 3, 1, 4, 2})
     EXPECT_EQ(generate(engine, counting(first, 45, 1)).num_cached_tokens, 32);
 
-  std::promise<void> all_queued;
-  engine.submit(counting(9, 1, 1), [gate = all_queued.get_future().share()](const Output&) {
-    gate.wait();
-    return true;
-  });
   const int64_t steps_before = engine.stats().num_steps;
-  std::vector<std::future<Output>> futures(3);
-  for (int i = 0; i < 3; ++i) futures[i] = start(engine, counting(60 + i, 5, 50));
-  all_queued.set_value();
-  for (std::future<Output>& future : futures) future.get();
-  EXPECT_LE(engine.stats().num_steps - steps_before, 52);  // side by side
+  for (auto& future : start_together(engine, {counting(60, 5, 50), counting(61, 5, 50), counting(62, 5, 50)}))
+    future.get();
+  EXPECT_EQ(engine.stats().num_steps - steps_before, 1 + 50);  // side by side
 }
 
 TEST_F(OnRanks, ARankHoldsOnlyItsShard) {

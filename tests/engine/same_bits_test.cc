@@ -94,16 +94,7 @@ TEST_P(SameBits, UnderAnyLoad) {
   int64_t num_rejected = 0;
   for (int round = 0; round < 6; ++round) {
     Engine engine = engine_on_threads(checkpoint, random_options(round));
-    // The first output of this one holds the engine until all the others are queued.
-    std::promise<void> all_queued;
-    engine.submit({.prompt = {1}, .max_tokens = 1}, [gate = all_queued.get_future().share()](const Output&) {
-      gate.wait();
-      return true;
-    });
-    std::vector<std::future<Output>> futures(requests.size());
-    std::ranges::transform(requests, futures.begin(),
-                           [&](const Request& request) { return start(engine, request); });
-    all_queued.set_value();
+    std::vector<std::future<Output>> futures = start_together(engine, requests);
 
     for (size_t i = 0; i < requests.size(); ++i) {
       SCOPED_TRACE(::testing::Message() << "round " << round << ", request " << i);
@@ -133,14 +124,16 @@ TEST_P(SameBits, UnderAnyLoad) {
 
 INSTANTIATE_TEST_SUITE_P(
     Models, SameBits,
-    ::testing::Values(Variant{"models/qwen3", "auto"}, Variant{"models/qwen2", "bfloat16"},
-                      Variant{"models/mixtral", "float32"}, Variant{"models/granite-moe", "auto"},
-                      Variant{"models/deepseek-v3", "auto"},
-                      Variant{"models/deepseek-v2-lite", "auto", "w4a8"},
-                      Variant{"models/glm4-moe", "bfloat16"}, Variant{"models/llama", "auto", "w8a8-dynamic"},
-                      Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"},
-                      Variant{"models/qwen3-moe", "auto", "w8a8-dynamic", {2, 2, true}},
-                      Variant{"models/mixtral", "auto", "", {1, 3, true}}));
+    ::testing::Values(
+        Variant{"models/qwen3", "auto"},
+        Variant{"drafting/deepseek-v3", "auto", "", {}, Speculation::Method::mtp},
+        Variant{"drafting/deepseek-v3", "auto", "w8a8-dynamic", {2, 2, true}, Speculation::Method::mtp},
+        Variant{"models/qwen2", "bfloat16"}, Variant{"models/mixtral", "float32"},
+        Variant{"models/granite-moe", "auto"}, Variant{"models/deepseek-v3", "auto"},
+        Variant{"models/deepseek-v2-lite", "auto", "w4a8"}, Variant{"models/glm4-moe", "bfloat16"},
+        Variant{"models/llama", "auto", "w8a8-dynamic"}, Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"},
+        Variant{"models/qwen3-moe", "auto", "w8a8-dynamic", {2, 2, true}},
+        Variant{"models/mixtral", "auto", "", {1, 3, true}}));
 
 }  // namespace
 }  // namespace moraine::testing

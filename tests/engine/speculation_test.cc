@@ -54,5 +54,103 @@ TEST_F(Ngram, DraftsThatFailAreGivenUp) {
   EXPECT_LT(engine.stats().speculation.num_draft_tokens, 10);
 }
 
+class Mtp : public ::testing::Test {
+ protected:
+  static EngineOptions with_drafts(int count, EngineOptions options = {}) {
+    options.dtype = "float32";
+    options.speculation = {Speculation::Method::mtp, count};
+    return options;
+  }
+
+  static Request request_of(const Json& one) {
+    return {.prompt = one["prompt"],
+            .sampling = {.temperature = 0},
+            .max_tokens = static_cast<int>(one["greedy"].size())};
+  }
+
+  // What the drafts of transformers' head come to, when each step checks up to `count`.
+  SpeculationStats expected_stats(int count) const {
+    SpeculationStats stats{.num_accepted = std::vector<int64_t>(count)};
+    for (const Json& one : cases) {
+      const Json& output = one["greedy"];
+      for (size_t done = 1; done + 1 < output.size(); ++done) {
+        const size_t row = one["prompt"].size() + done - 2;
+        const size_t num_drafts = std::min<size_t>(count, output.size() - done - 1);
+        ++stats.num_drafts;
+        stats.num_draft_tokens += num_drafts;
+        for (size_t place = 0; place < num_drafts; ++place, ++done) {
+          if (one[place == 0 ? "drafts" : "second_drafts"][row] != output[done]) break;
+          ++stats.num_accepted[place];
+        }
+      }
+    }
+    return stats;
+  }
+
+  void run_all(Engine& engine) const {
+    std::vector<std::future<Output>> futures;
+    for (const Json& one : cases) futures.push_back(start(engine, request_of(one)));
+    for (size_t i = 0; i < cases.size(); ++i) EXPECT_EQ(Json(futures[i].get().tokens), cases[i]["greedy"]);
+  }
+
+  const Checkpoint checkpoint = open_checkpoint(fixture("drafting/deepseek-v3"));
+  const Json cases = read_json(checkpoint.folder / "expected.json")["cases"];
+};
+
+TEST_F(Mtp, AcceptsWhatTheHeadOfTransformersWould) {
+  for (const int count : {1, 2}) {
+    const SpeculationStats expected = expected_stats(count);
+    ASSERT_GT(expected.num_accepted.back(), 0);
+    ASSERT_LT(expected.num_accepted.front(), expected.num_drafts);
+    for (const EngineOptions& options :
+         {EngineOptions{},
+          {.max_num_batched_tokens = 13, .block_size = 3, .enforce_eager = true},
+          {.layout = {2, 2, true}}}) {
+      Engine engine = engine_on_threads(checkpoint, with_drafts(count, options));
+      run_all(engine);
+      const SpeculationStats stats = engine.stats().speculation;
+      EXPECT_EQ(stats.num_drafts, expected.num_drafts);
+      EXPECT_EQ(stats.num_draft_tokens, expected.num_draft_tokens);
+      EXPECT_EQ(stats.num_accepted, expected.num_accepted);
+    }
+  }
+}
+
+TEST_F(Mtp, TheHeadDraftsAsWellFromACacheThatOtherTextsWrote) {
+  Engine engine(checkpoint, with_drafts(1, {.block_size = 1}));
+  for (const Json& one : cases) {
+    Request start_of_it{.max_tokens = 1};
+    for (const Token token : one["prompt"]) {
+      start_of_it.prompt.push_back(token);
+      generate(engine, start_of_it);
+    }
+  }
+  const int64_t hits_before = engine.stats().num_prefix_hits;
+  run_all(engine);
+  EXPECT_GT(engine.stats().num_prefix_hits, hits_before);
+  EXPECT_EQ(engine.stats().speculation.num_accepted, expected_stats(1).num_accepted);
+}
+
+TEST_F(Mtp, IdleGroupsJoinTheDraftsToo) {
+  Engine engine = engine_on_threads(checkpoint, with_drafts(2, {.layout = {1, 4, true}}));
+  for (const Json& one : cases) EXPECT_EQ(Json(generate(engine, request_of(one)).tokens), one["greedy"]);
+}
+
+TEST_F(Mtp, GraphSizesThatDoNotHoldWholeRequestsAreAlignedToDoSo) {
+  Engine graphs(checkpoint, with_drafts(2, {.max_num_seqs = 5, .capture_sizes = {1, 2, 4, 8}}));
+  for (int concurrency = 1; concurrency <= 5; ++concurrency) {
+    auto futures = start_together(graphs, std::vector(concurrency, request_of(cases[0])));
+    for (std::future<Output>& future : futures) EXPECT_EQ(Json(future.get().tokens), cases[0]["greedy"]);
+  }
+  using ::testing::Key;
+  EXPECT_THAT(graphs.stats().num_replays, ElementsAre(Key(3), Key(6), Key(9), Key(15)));
+}
+
+TEST_F(Mtp, AModelWithoutAHeadIsRefused) {
+  for (const char* name : {"models/qwen3-moe", "models/deepseek-v2"}) {
+    EXPECT_THAT([&] { Engine(open_checkpoint(fixture(name)), with_drafts(1)); }, fails_with("MTP", "ngram"));
+  }
+}
+
 }  // namespace
 }  // namespace moraine::testing

@@ -27,6 +27,25 @@ inline std::future<Output> start(Engine& engine, Request request) {
   return future;
 }
 
+// Submits requests so that they arrive in one step: the output of another holds the engine until then.
+inline std::vector<std::future<Output>> start_together(Engine& engine, const std::vector<Request>& requests) {
+  std::promise<void> all_queued;
+  const auto is_held = std::make_shared<std::promise<void>>();
+  std::future<void> held = is_held->get_future();
+  engine.submit({.prompt = {1}, .max_tokens = 1},
+                [is_held, gate = all_queued.get_future().share()](const Output&) {
+                  is_held->set_value();
+                  gate.wait();
+                  return true;
+                });
+  held.wait();
+  std::vector<std::future<Output>> futures(requests.size());
+  std::ranges::transform(requests, futures.begin(),
+                         [&](const Request& request) { return start(engine, request); });
+  all_queued.set_value();
+  return futures;
+}
+
 inline Output generate(Engine& engine, Request request) { return start(engine, std::move(request)).get(); }
 
 }  // namespace moraine::testing
