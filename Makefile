@@ -3,6 +3,7 @@
 # make test        runs the tests, with no download and no Python
 # make lint        checks the format and style of all code, or of FILES
 # make format      formats all code, or FILES
+# make check-races tests the exchanges between ranks under ThreadSanitizer
 # make check-real  compares published models with transformers; ARGS go to pytest
 # make bench       compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
 #
@@ -12,7 +13,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
 
-.PHONY: all serve test lint format check-real bench build-packages lint-packages venv
+.PHONY: all serve test lint format check-races check-real bench build-packages lint-packages venv
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -32,6 +33,12 @@ lint: build-packages lint-packages venv
 
 format: lint-packages venv
 	$(PYTHON) scripts/lint.py --format $(FILES)
+
+check-races: build-packages
+	cmake --preset tsan --log-level WARNING
+	cmake --build build-tsan --target comm_test moe_test
+	build-tsan/tests/comm_test --gtest_brief=1
+	build-tsan/tests/moe_test --gtest_brief=1
 
 check-real: all venv
 	$(PYTHON) -m pytest $(ARGS)

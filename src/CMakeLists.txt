@@ -4,7 +4,7 @@ moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 sim
 moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson Boost::headers)
 moraine_layer(image checkpoint PkgConfig::pictures)
 moraine_layer(platform checkpoint)
-moraine_layer(comm platform PkgConfig::mpi)
+moraine_layer(comm base PkgConfig::mpi)
 moraine_layer(moe comm)
 moraine_layer(graph checkpoint comm)
 moraine_layer(device/cpu graph moe)
