@@ -124,10 +124,9 @@ template std::optional<std::vector<std::string>> Config::find(std::string_view) 
 template std::optional<Config> Config::find(std::string_view) const;
 template std::optional<std::vector<Config>> Config::find(std::string_view) const;
 
-int Config::size(std::string_view key, std::optional<int> fallback) const {
-  constexpr int kMaxSize = 1 << 24;
+int Config::size(std::string_view key, std::optional<int> fallback, int most) const {
   const int value = fallback ? get<int>(key, *fallback) : get<int>(key);
-  if (value < 1 || value > kMaxSize) reject(key, fmt::format("must be 1 to {}, not {}", kMaxSize, value));
+  if (value < 1 || value > most) reject(key, fmt::format("must be 1 to {}, not {}", most, value));
   return value;
 }
 

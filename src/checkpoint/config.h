@@ -36,8 +36,8 @@ class Config {
     return find<T>(key).value_or(std::move(fallback));
   }
 
-  // A dimension: an integer from 1 to 2^24.
-  int size(std::string_view key, std::optional<int> fallback = std::nullopt) const;
+  // A dimension: an integer from 1 to `most`.
+  int size(std::string_view key, std::optional<int> fallback = std::nullopt, int most = 1 << 24) const;
 
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;  // written as null, which may mean other than left out

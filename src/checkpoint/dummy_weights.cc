@@ -7,6 +7,10 @@ namespace moraine {
 namespace {
 
 std::pair<Element, DType> float_type(const Config& config) {
+  if (const auto text = config.find<Config>("text_config");
+      text && !config.has("dtype") && !config.has("torch_dtype")) {
+    return float_type(*text);
+  }
   const auto name = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
   if (name == "float32") return {Element::f32, DType::f32};
   if (name == "float16") return {Element::f16, DType::f16};
@@ -22,13 +26,13 @@ class DummyWeights final : public StoredWeights {
         float_type_(float_type(checkpoint.config)) {}
 
   Matrix matrix(const std::string& prefix, MatrixShape shape) override {
-    Matrix matrix = StoredWeights::matrix(prefix, shape);
-    if (!matrix.format.has_scales()) {
-      matrix.format.element = float_type_.first;
-      matrix.scheme = dtype_name(float_type_.second);
-    }
-    matrix.read = gaussian_reader(matrix, prefix.ends_with("embed_tokens") && !is_tied_ ? 1.0F : 0.02F);
-    return matrix;
+    return made_up(StoredWeights::matrix(prefix, shape),
+                   prefix.ends_with("embed_tokens") && !is_tied_ ? 1.0F : kDeviation);
+  }
+
+  Matrix filters(const std::string& prefix, int outputs, const std::vector<int>& filter,
+                 bool has_bias) override {
+    return made_up(StoredWeights::filters(prefix, outputs, filter, has_bias), kDeviation);
   }
 
   Matrix stacked_matrix(const std::string& tensor, int index, int /*count*/, MatrixShape shape) override {
@@ -41,6 +45,17 @@ class DummyWeights final : public StoredWeights {
   }
 
  private:
+  static constexpr float kDeviation = 0.02F;
+
+  Matrix made_up(Matrix matrix, float deviation) const {
+    if (!matrix.format.has_scales()) {
+      matrix.format.element = float_type_.first;
+      matrix.scheme = dtype_name(float_type_.second);
+    }
+    matrix.read = gaussian_reader(matrix, deviation);
+    return matrix;
+  }
+
   bool is_tied_;
   std::pair<Element, DType> float_type_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <numeric>
 
 #include "base/error.h"
@@ -34,14 +35,31 @@ Matrix dequantized(const Matrix& matrix) {
   return {matrix.name, "F32", matrix.outputs, matrix.inputs, {Element::f32}, read};
 }
 
+// A column runs through the whole matrix, and a thread asks for a few at a time. So it keeps the last matrix.
+const std::vector<std::byte>& all_values(const std::shared_ptr<const Matrix>& matrix) {
+  thread_local std::weak_ptr<const Matrix> owner;
+  thread_local std::vector<std::byte> values;
+  if (owner.lock() != matrix) {
+    values = matrix->read({0, matrix->outputs}).values;
+    owner = matrix;
+  }
+  return values;
+}
+
 template <size_t kBytes>
-std::vector<std::byte> columns_of(const Matrix& matrix, Range columns) {
-  const std::vector<std::byte> rows = matrix.read({0, matrix.outputs}).values;
-  std::vector<std::byte> values(kBytes * columns.size() * matrix.outputs);
-  std::byte* next = values.data();
-  for (int column = columns.begin; column < columns.end; ++column) {
-    for (int64_t row = 0; row < matrix.outputs; ++row, next += kBytes) {
-      std::memcpy(next, &rows[(row * matrix.inputs + column) * kBytes], kBytes);
+std::vector<std::byte> columns_of(const std::shared_ptr<const Matrix>& matrix, Range columns) {
+  constexpr int64_t kRowsAtOnce = 8;  // which stay in the L1 cache however far apart they lie
+  const std::byte* rows = all_values(matrix).data();
+  const int64_t num_rows = matrix->outputs;
+  const int64_t width = matrix->inputs;
+  std::vector<std::byte> values(kBytes * columns.size() * num_rows);
+  for (int64_t first = 0; first < num_rows; first += kRowsAtOnce) {
+    const int64_t end = std::min(first + kRowsAtOnce, num_rows);
+    for (int column = columns.begin; column < columns.end; ++column) {
+      std::byte* to = values.data() + (column - columns.begin) * num_rows * kBytes;
+      for (int64_t row = first; row < end; ++row) {
+        std::memcpy(to + row * kBytes, rows + (row * width + column) * kBytes, kBytes);
+      }
     }
   }
   return values;
@@ -56,7 +74,9 @@ Matrix with_float_inputs(Matrix matrix) {
 Matrix transposed(const Matrix& matrix) {
   if (matrix.format.has_scales()) return transposed(dequantized(matrix));
   const auto gather = matrix.format.element == Element::f32 ? columns_of<4> : columns_of<2>;
-  const auto read = [matrix, gather](Range range) { return MatrixRows{.values = gather(matrix, range)}; };
+  const auto read = [source = std::make_shared<const Matrix>(matrix), gather](Range range) {
+    return MatrixRows{.values = gather(source, range)};
+  };
   return {matrix.name, matrix.scheme, matrix.inputs, matrix.outputs, matrix.format, read};
 }
 

@@ -21,6 +21,15 @@ Matrix StoredWeights::stacked_matrix(const std::string& tensor, int index, int c
   return schemes::Layer(table_, fmt::format("{}.{}", tensor, index), shape).float_matrix(stack.entry(index));
 }
 
+Matrix StoredWeights::filters(const std::string& prefix, int outputs, const std::vector<int>& filter,
+                              bool has_bias) {
+  TensorShape shape = {outputs};
+  shape.insert(shape.end(), filter.begin(), filter.end());
+  const int inputs = std::accumulate(filter.begin(), filter.end(), 1, std::multiplies());
+  schemes::Layer layer(table_, prefix, {outputs, inputs, has_bias});
+  return layer.float_matrix(layer.take("weight", kFloats, shape));
+}
+
 Vector StoredWeights::vector(const std::string& tensor, int size) {
   return {tensor, size, [stored = table_.take(tensor, kFloats, {size})] { return stored.read_floats(); }};
 }

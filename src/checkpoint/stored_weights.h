@@ -17,8 +17,13 @@ class StoredWeights : public Weights {
 
   bool contains(const std::string& tensor) const override { return table_.find(tensor) != nullptr; }
   bool lacks(const std::string& tensor) const override { return table_.is_listed() && !contains(tensor); }
+  bool has_shape(const std::string& tensor, const TensorShape& shape) const override {
+    return contains(tensor) && table_.find(tensor)->shape == shape;
+  }
   Matrix matrix(const std::string& prefix, MatrixShape shape) override;
   Matrix stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) override;
+  Matrix filters(const std::string& prefix, int outputs, const std::vector<int>& filter,
+                 bool has_bias) override;
   Vector vector(const std::string& tensor, int size) override;
   std::optional<CacheQuantization> cache_quantization(const std::string& prefix, int size) override;
   void skip(const std::string& prefix) override { table_.ignore_prefix(prefix); }

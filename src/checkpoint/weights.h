@@ -32,11 +32,18 @@ class Weights {
   // Whether the files are known to have none. Made-up weights contain nothing, and lack nothing.
   virtual bool lacks(const std::string& tensor) const = 0;
 
+  // Whether the files have the tensor in just this shape.
+  virtual bool has_shape(const std::string& tensor, const std::vector<int64_t>& shape) const = 0;
+
   // The layer whose tensors are `prefix`.weight, `prefix`.bias and whatever its scheme adds.
   virtual Matrix matrix(const std::string& prefix, MatrixShape shape) = 0;
 
   // Entry `index` of a float tensor [count, outputs, inputs], as stacked experts are stored.
   virtual Matrix stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) = 0;
+
+  // A float layer whose weight is [outputs, filter...], as convolutions are stored. The filter is flattened.
+  virtual Matrix filters(const std::string& prefix, int outputs, const std::vector<int>& filter,
+                         bool has_bias) = 0;
 
   virtual Vector vector(const std::string& tensor, int size) = 0;
 

@@ -10,6 +10,7 @@
 #include "cli/flags.h"
 #include "cli/output.h"
 #include "engine/deployment.h"
+#include "platform/model_shape.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -59,18 +60,26 @@ constexpr std::array kSizeKeys = {"num_hidden_layers",   "hidden_size", "num_att
                                   "num_key_value_heads", "num_experts", "num_local_experts",
                                   "num_experts_per_tok", "vocab_size"};
 
+std::vector<Matrix> matrices_of(const Model& model) {
+  std::vector<Matrix> matrices = model.graph.matrices;
+  if (model.encoder) std::ranges::copy(model.encoder->matrices, std::back_inserter(matrices));
+  return matrices;
+}
+
 Json to_json(const Checkpoint& checkpoint, const Inspection& found) {
   Json report = {{"model", checkpoint.name}, {"family", found.model ? Json(found.model->family) : Json()}};
   if (found.model) {
     const Graph& graph = found.model->graph;
+    const Config sizes = text_config(checkpoint.config);
     for (const char* key : kSizeKeys) {
-      if (checkpoint.config.has(key)) report[key] = checkpoint.config.json()[key];
+      if (sizes.has(key)) report[key] = sizes.json()[key];
     }
     report["max_model_len"] = found.model->max_positions;
     report["parameters"] = found.model->num_parameters;
-    report["weight_bytes"] = weight_bytes(graph);
+    report["weight_bytes"] = weight_bytes(*found.model);
     report["kv_bytes_per_token"] = cache_bytes_per_token(graph, found.cache_element);
-    for (const Matrix& matrix : graph.matrices) {
+    if (!graph.states.empty()) report["state_bytes"] = state_bytes(graph);
+    for (const Matrix& matrix : matrices_of(*found.model)) {
       report["layers"].push_back({{"name", matrix.name},
                                   {"scheme", matrix.scheme},
                                   {"outputs", matrix.outputs},
@@ -102,9 +111,9 @@ std::string describe_numbers(const std::set<int>& numbers) {
   return numbers.size() == 1 ? runs[0] : fmt::format("[{}]", fmt::join(runs, ","));
 }
 
-std::vector<MatrixGroup> group_matrices(const Graph& graph) {
+std::vector<MatrixGroup> group_matrices(const Model& model) {
   std::vector<MatrixGroup> groups;
-  for (const Matrix& matrix : graph.matrices) {
+  for (const Matrix& matrix : matrices_of(model)) {
     std::vector<std::string> words(1);
     std::vector<int> numbers;
     for (size_t at = 0, length = 1; at < matrix.name.size(); at += std::exchange(length, 1)) {
@@ -133,17 +142,21 @@ std::string describe_model(const Checkpoint& checkpoint, const Model& model, Ele
     return fmt::format("{:<22}{}\n", label, value);
   };
   std::string text = line("family", model.family);
+  const Config sizes = text_config(checkpoint.config);
   for (const char* key : kSizeKeys) {
-    if (checkpoint.config.has(key)) text += line(key, to_text(checkpoint.config.json()[key]));
+    if (sizes.has(key)) text += line(key, to_text(sizes.json()[key]));
   }
   const int64_t token_bytes = cache_bytes_per_token(model.graph, cache_element);
   text += line("max_model_len", model.max_positions);
   text += line("parameters", fmt::group_digits(model.num_parameters));
-  text += line("weights in memory", format_bytes(weight_bytes(model.graph)));
+  text += line("weights in memory", format_bytes(weight_bytes(model)));
+  if (!model.graph.states.empty()) {
+    text += line("recurrent state", format_bytes(state_bytes(model.graph)) + " a request");
+  }
   text +=
       line("cache", fmt::format("{} a token, {} for one request of full length\n", format_bytes(token_bytes),
                                 format_bytes(token_bytes * model.max_positions)));
-  for (const MatrixGroup& group : group_matrices(model.graph)) {
+  for (const MatrixGroup& group : group_matrices(model)) {
     std::string name = group.words[0];
     for (size_t i = 0; i < group.numbers.size(); ++i) {
       name += describe_numbers(group.numbers[i]) + group.words[i + 1];

@@ -47,10 +47,27 @@ CacheId GraphBuilder::add_cache(CacheSpec cache) {
   return static_cast<CacheId>(graph_.caches.size()) - 1;
 }
 
+StateId GraphBuilder::add_state(StateSpec state) {
+  graph_.states.push_back(state);
+  return static_cast<StateId>(graph_.states.size()) - 1;
+}
+
 Value GraphBuilder::input(int width) { return append(op::Input{}, {}, {.width = width}); }
 
 Value GraphBuilder::embed(MatrixId table, int first_token) {
   return append(op::Embed{table, first_token}, {}, {.width = graph_.matrices.at(table).inputs});
+}
+
+Value GraphBuilder::add_grid_embedding(Value x, op::AddGridEmbedding op) {
+  constexpr const char* kOp = op::AddGridEmbedding::kName;
+  const Matrix& table = graph_.matrices.at(op.table);
+  expect(kOp, "the width of " + table.name, table.inputs, width(x));
+  expect_at_most(kOp, "the size of the square", op.side * op.side, table.outputs);
+  return append(op, {x}, typed(kOp, x));
+}
+
+Value GraphBuilder::picture_rows(Value x, op::PictureRows op) {
+  return append(op, {x}, typed(op::PictureRows::kName, x));
 }
 
 Value GraphBuilder::scale(Value x, float factor) {
@@ -85,7 +102,7 @@ Value GraphBuilder::linear(Value x, MatrixId matrix) {
   const ValueType type = typed(op::Linear::kName, x);
   expect(op::Linear::kName, "the input width of " + weights.name, type.width, weights.inputs);
   expect(op::Linear::kName, "the number of rows a token", type.copies, 1);
-  return append(op::Linear{matrix}, {x}, {.width = weights.outputs});
+  return append(op::Linear{matrix}, {x}, {.width = weights.outputs, .rows = type.rows});
 }
 
 Value GraphBuilder::head_linear(Value heads, std::vector<MatrixId> matrices) {
@@ -112,6 +129,22 @@ Value GraphBuilder::concat(std::vector<Value> parts) {
   return append(op::Concat{}, std::move(parts), whole);
 }
 
+Value GraphBuilder::pick_columns(Value x, std::vector<Range> columns) {
+  ValueType type = typed(op::PickColumns::kName, x);
+  type.width = 0;
+  for (const Range range : columns) {
+    expect_at_most(op::PickColumns::kName, "the end of a range", range.end, width(x));
+    expect_at_most(op::PickColumns::kName, "the size of a range", range.size(), range.end);
+    type.width += range.size();
+  }
+  return append(op::PickColumns{std::move(columns)}, {x}, type);
+}
+
+Value GraphBuilder::merge_rows(Value x, int count) {
+  return append(op::MergeRows{count}, {x},
+                {.width = count * typed(op::MergeRows::kName, x).width, .rows = Rows::outputs});
+}
+
 Value GraphBuilder::silu_mul(Value gate_up) {
   ValueType type = typed(op::SiluMul::kName, gate_up);
   expect_multiple(op::SiluMul::kName, "the width", type.width, 2);
@@ -119,8 +152,17 @@ Value GraphBuilder::silu_mul(Value gate_up) {
   return append(op::SiluMul{}, {gate_up}, type);
 }
 
+Value GraphBuilder::sigmoid_mul(Value x, Value gates) {
+  constexpr const char* kOp = op::SigmoidMul::kName;
+  if (typed(kOp, gates).width != 1) expect(kOp, "the number of gates", width(gates), width(x));
+  return append(op::SigmoidMul{}, {x, gates}, typed(kOp, x));
+}
+
+Value GraphBuilder::gelu(Value x, op::Gelu op) { return append(op, {x}, typed(op::Gelu::kName, x)); }
+
 Value GraphBuilder::rope_angles(op::RopeAngles op) {
   const int width = 2 * static_cast<int>(op.frequencies.size());
+  if (!op.axes.empty()) expect(op::RopeAngles::kName, "the number of axes", std::ssize(op.axes), width / 2);
   return append(std::move(op), {}, {.width = width});
 }
 
@@ -163,6 +205,27 @@ Value GraphBuilder::latent_attention(Value queries, Value rotary_queries, op::La
   expect(kOp, "the rotary width", typed(kOp, rotary_queries).width,
          type.width / rank * (cache.head_dim - rank));
   return append(op, {queries, rotary_queries}, type);
+}
+
+Value GraphBuilder::encoder_attention(Value qkv, Value angles, op::EncoderAttention op) {
+  constexpr const char* kOp = op::EncoderAttention::kName;
+  expect_multiple(kOp, "the width", typed(kOp, qkv).width, 3 * typed(kOp, angles).width);
+  return append(op, {qkv, angles}, {.width = width(qkv) / 3});
+}
+
+Value GraphBuilder::gated_delta(Value projected, Value head_gates, op::GatedDelta op) {
+  constexpr const char* kOp = op::GatedDelta::kName;
+  const StateSpec& state = graph_.states.at(op.state);
+  const int value_width = state.num_heads * state.value_dim;
+  const int num_channels = 2 * op.num_key_heads * state.key_dim + value_width;
+  expect_multiple(kOp, "the number of value heads", state.num_heads, op.num_key_heads);
+  expect(kOp, "the width", typed(kOp, projected).width, num_channels + value_width);
+  expect(kOp, "the width of b and a", typed(kOp, head_gates).width, 2 * state.num_heads);
+  expect(kOp, "the size of " + op.taps.name, op.taps.size, state.num_taps * num_channels);
+  expect(kOp, "the size of " + op.log_rates.name, op.log_rates.size, state.num_heads);
+  expect(kOp, "the size of " + op.step_biases.name, op.step_biases.size, state.num_heads);
+  expect_norm(kOp, op.norm, state.value_dim);
+  return append(std::move(op), {projected, head_gates}, {.width = value_width});
 }
 
 Value GraphBuilder::route(Value logits, op::Route op) {

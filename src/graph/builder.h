@@ -23,11 +23,14 @@ class GraphBuilder {
   MatrixId add_matrix(Matrix matrix);
   MatrixId borrow_matrix(const GraphBuilder& lender, MatrixId id);
   CacheId add_cache(CacheSpec cache);
+  StateId add_state(StateSpec state);
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }
 
   Value input(int width);
   Value embed(MatrixId table, int first_token = 0);
+  Value add_grid_embedding(Value x, op::AddGridEmbedding op);
+  Value picture_rows(Value x, op::PictureRows op = {});
   Value scale(Value x, float factor);
   Value add(Value x, Value y);
   Value norm(Value x, Norm norm);
@@ -35,13 +38,19 @@ class GraphBuilder {
   Value linear(Value x, MatrixId matrix);
   Value head_linear(Value heads, std::vector<MatrixId> matrices);
   Value concat(std::vector<Value> parts);
+  Value pick_columns(Value x, std::vector<Range> columns);
+  Value merge_rows(Value x, int count);
   Value silu_mul(Value gate_up);
+  Value sigmoid_mul(Value x, Value gates);
+  Value gelu(Value x, op::Gelu op);
 
   Value rope_angles(op::RopeAngles op);
   Value rope_cache(Value qkv, Value angles, op::RopeCache op);
   Value attention(Value queries, op::Attention op);
   Value latent_cache(Value queries, Value compressed, Value angles, op::LatentCache op);
   Value latent_attention(Value queries, Value rotary_queries, op::LatentAttention op);
+  Value encoder_attention(Value qkv, Value angles, op::EncoderAttention op);
+  Value gated_delta(Value projected, Value head_gates, op::GatedDelta op);
 
   Value route(Value logits, op::Route op);
   Value dispatch(Value routes, op::Dispatch op = {});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -18,6 +19,7 @@ namespace moraine {
 struct StepSequence {
   Range rows;
   std::span<const int> blocks;  // the cache blocks of the sequence, from position 0
+  int state = -1;               // the slot of the recurrent state that it starts from, or -1 for zeros
 };
 
 // All that changes from one run of a graph to the next. The first three have an entry for each token.
@@ -33,6 +35,24 @@ struct Step {
 
   // A device sets this as it goes: for each received row, how many of its copies are in use.
   std::span<const int> received_copies;
+
+  // Each of these has an entry for each token, or is empty.
+  std::span<const std::array<int, 3>> rope_positions;  // time, row and column; else all are `positions`
+  std::span<const float* const> picture_rows;          // null for text, else a row of the encoder's result
+
+  // The slot that gets the recurrent state after the token, or -1. Sequences start from what their slots held
+  // before the step, and no two of them save into one slot.
+  std::span<const int> state_saves;
+
+  int rope_position(int token, int axis) const {
+    return rope_positions.empty() ? positions[token] : rope_positions[token][axis];
+  }
+  const float* picture_row(int token) const { return picture_rows.empty() ? nullptr : picture_rows[token]; }
+  int state_save(int token) const { return state_saves.empty() ? -1 : state_saves[token]; }
+
+  const StepSequence& sequence_of(int token) const {
+    return *std::ranges::partition_point(sequences, [token](const auto& s) { return s.rows.end <= token; });
+  }
 
   int num_rows(Rows rows) const {
     if (rows == Rows::received) return static_cast<int>(received_copies.size());
@@ -56,6 +76,7 @@ struct Capacity {
   Element cache_element = Element::f32;
   int num_groups = 1;  // that send tokens to this rank's experts
   int mc2_tokens = 0;  // of a group, in a step that MC2 dispatches
+  int num_states = 0;  // slots for recurrent states
 
   int num_rows(Rows rows) const {
     if (rows == Rows::received) return num_groups * num_tokens;

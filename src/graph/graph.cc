@@ -26,4 +26,12 @@ int64_t cache_bytes_per_token(const Graph& graph, Element element) {
   return bytes;
 }
 
+int64_t state_bytes(const Graph& graph) {
+  int64_t floats = 0;
+  for (const StateSpec& state : graph.states) {
+    floats += state.num_heads * (int64_t{state.key_dim} * state.value_dim + state.history_floats());
+  }
+  return floats * element_bytes(Element::f32);
+}
+
 }  // namespace moraine

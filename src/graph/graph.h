@@ -50,6 +50,18 @@ struct CacheSpec {
   int width() const { return num_heads * head_dim; }
 };
 
+// What one layer of the gated delta rule remembers of a sequence. Each value head has a matrix, and its own
+// copy of the last inputs of its convolution, so that heads depend on nothing but themselves.
+struct StateSpec {
+  int num_heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+  int num_taps = 1;
+
+  int channels_per_head() const { return 2 * key_dim + value_dim; }
+  int history_floats() const { return (num_taps - 1) * channels_per_head(); }
+};
+
 // A model, or one rank's shard of it, as ops in the order they run. It holds no weights, only the means to
 // read them.
 struct Graph {
@@ -61,6 +73,7 @@ struct Graph {
 
   std::optional<Value> kept_whole;        // a result that is wanted for every token, not just the outputs
   std::map<MatrixId, MatrixId> borrowed;  // matrices that another graph holds, with their ids there
+  std::vector<StateSpec> states;
 
   const ValueType& type(Value value) const { return values[static_cast<int>(value)]; }
 
@@ -78,5 +91,8 @@ int64_t weight_bytes(const Graph& graph);
 
 // For a cache of `element` wherever the checkpoint does not ask for int8.
 int64_t cache_bytes_per_token(const Graph& graph, Element element);
+
+// Of one slot, which holds the recurrent states of all layers.
+int64_t state_bytes(const Graph& graph);
 
 }  // namespace moraine

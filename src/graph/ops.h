@@ -12,12 +12,14 @@ namespace moraine {
 
 using MatrixId = int;  // into Graph::matrices
 using CacheId = int;   // into Graph::caches
+using StateId = int;   // into Graph::states
 
 // x / sqrt(mean(x^2) + epsilon) * gain + bias
 struct Norm {
   Vector gain;
   std::optional<Vector> bias;
   float epsilon = 0;
+  bool centered = false;  // x loses its mean first, which makes it a LayerNorm
 };
 
 namespace op {
@@ -32,6 +34,21 @@ struct Embed {
   static constexpr const char* kName = "embed";
   MatrixId table = 0;
   int first_token = 0;
+};
+
+// x -> x + a square table of rows, stretched bilinearly from corner to corner over the patches of a sequence.
+// A patch's row and column are its last two rotary positions, and a sequence ends in its far corner.
+struct AddGridEmbedding {
+  static constexpr const char* kName = "add_grid_embedding";
+  MatrixId table = 0;
+  int side = 1;
+};
+
+// x -> x, but a token that has a picture row gets as many columns of that, in place of x or added to it
+struct PictureRows {
+  static constexpr const char* kName = "picture_rows";
+  int first_column = 0;
+  bool adds = false;
 };
 
 // x -> x * factor
@@ -81,9 +98,26 @@ struct Concat {
   static constexpr const char* kName = "concat";
 };
 
+// x -> some of its columns, side by side
+struct PickColumns {
+  static constexpr const char* kName = "pick_columns";
+  std::vector<Range> columns;
+};
+
 // [gate, up] -> silu(gate) * up
 struct SiluMul {
   static constexpr const char* kName = "silu_mul";
+};
+
+// x, gates -> x * sigmoid(gates). There is a gate for each column, or one for all.
+struct SigmoidMul {
+  static constexpr const char* kName = "sigmoid_mul";
+};
+
+// x -> x times the normal distribution function of x, or times its approximation by tanh
+struct Gelu {
+  static constexpr const char* kName = "gelu";
+  bool by_tanh = false;
 };
 
 // -> [cos, sin] of position * frequency, each times `amplitude`
@@ -91,6 +125,7 @@ struct RopeAngles {
   static constexpr const char* kName = "rope_angles";
   std::vector<float> frequencies;
   float amplitude = 1;
+  std::vector<int> axes;  // which of the three rotary positions each frequency takes; empty for the plain one
 };
 
 // [queries, keys, values], angles -> queries. Queries and keys are normed head by head, if there are
@@ -126,6 +161,32 @@ struct LatentAttention {
   static constexpr const char* kName = "latent_attention";
   CacheId cache = 0;
   float scale = 1;
+};
+
+// [queries, keys, values], angles -> attention among all the rows of each sequence, without a cache. Queries
+// and keys are rotated in halves; a head is as wide as the angles.
+struct EncoderAttention {
+  static constexpr const char* kName = "encoder_attention";
+  float scale = 1;
+};
+
+// [queries, keys, values, gates], [b, a] -> linear attention by the gated delta rule. Queries, keys and
+// values go through a causal convolution and silu, and q and k are scaled to length 1. Then each value head
+// does
+//
+//   S = S * exp(-rate * softplus(a + step_bias))
+//   S = S + k (v - S'k)' * sigmoid(b)
+//   y = norm(S'q / sqrt(key_dim)) * silu(gates)
+struct GatedDelta {
+  static constexpr const char* kName = "gated_delta";
+  static constexpr float kLengthEpsilon = 1e-6F;  // added to the square of a length
+
+  StateId state = 0;
+  int num_key_heads = 1;  // neighbouring value heads share queries and keys
+  Vector taps;            // [tap][queries, keys, values]; the last tap is for the token itself
+  Vector log_rates;
+  Vector step_biases;
+  Norm norm;
 };
 
 // router logits -> routes: the top_k experts by rank, in the order of their numbers, weighted by their
@@ -173,13 +234,21 @@ struct SelectOutputs {
   static constexpr const char* kName = "select_outputs";
 };
 
+// x -> for each output of the step, `count` rows of x from there on, side by side
+struct MergeRows {
+  static constexpr const char* kName = "merge_rows";
+  int count = 1;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Input, op::Embed, op::Scale, op::Add, op::AddNorm, op::Quantize, op::Linear,
                         op::HeadLinear, op::Concat, op::SiluMul, op::RopeAngles, op::RopeCache, op::Attention,
                         op::LatentCache, op::LatentAttention, op::Route, op::Dispatch, op::GroupedLinear,
                         op::Combine, op::SelectOutputs, op::RoundRows, op::GatherColumns,
-                        op::GatherEmbeddings, op::SendToExperts, op::CollectFromExperts>;
+                        op::GatherEmbeddings, op::SendToExperts, op::CollectFromExperts, op::AddGridEmbedding,
+                        op::PictureRows, op::PickColumns, op::SigmoidMul, op::Gelu, op::EncoderAttention,
+                        op::GatedDelta, op::MergeRows>;
 
 inline bool is_exchange(const Op& op) {
   return std::visit([]<typename Held>(const Held&) { return std::is_base_of_v<op::Exchange, Held>; }, op);

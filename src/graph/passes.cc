@@ -35,7 +35,9 @@ void drop_unwanted_rows(Graph& graph) {
   const auto needs_every_token = [&graph](const Node& node) {
     if (graph.kept_whole && std::ranges::count(node.outputs, *graph.kept_whole) > 0) return true;
     return node.inputs.empty() || std::holds_alternative<op::Attention>(node.op) ||
-           std::holds_alternative<op::LatentAttention>(node.op);
+           std::holds_alternative<op::LatentAttention>(node.op) ||
+           std::holds_alternative<op::GatedDelta>(node.op) ||
+           std::holds_alternative<op::PictureRows>(node.op);
   };
   const auto first = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), needs_every_token).base();
   std::vector<Node> tail(std::make_move_iterator(first), std::make_move_iterator(graph.nodes.end()));

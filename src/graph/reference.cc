@@ -20,13 +20,15 @@ using Tensor = std::vector<Row>;
 class Interpreter final : public Plan {
  public:
   using Cache = std::map<std::pair<CacheId, int>, Entry>;  // by layer and slot
+  using States = std::map<std::pair<StateId, int>, DeltaState>;
 
-  Interpreter(const Graph& graph, const Capacity& capacity, Cache& cache)
-      : graph_(graph), capacity_(capacity), cache_(cache) {}
+  Interpreter(const Graph& graph, const Capacity& capacity, Cache& cache, States& states)
+      : graph_(graph), capacity_(capacity), cache_(cache), states_(states) {}
 
   std::span<const ResultRows> run(const Step& step) override {
     step_ = &step;
     values_.clear();
+    states_before_ = states_;
     for (const Node& node : graph_.nodes) {
       node_ = &node;
       const ValueType& type = graph_.type(node.outputs[0]);
@@ -68,6 +70,30 @@ class Interpreter final : public Plan {
     Row embedding = dequantize(table.read({token, token + 1}), table.format, table.inputs);
     if (table.format.input.rotate) rotate_blocks(embedding);
     return embedding;
+  }
+
+  Row compute(const op::AddGridEmbedding& op, int row) const {
+    const Matrix& table = graph_.matrices[op.table];
+    const auto nearness = [&](int axis, int line) {
+      const double last = std::max(step_->rope_position(step_->sequence_of(row).rows.end - 1, axis), 1);
+      return std::max(1 - std::abs(step_->rope_position(row, axis) * (op.side - 1) / last - line), 0.0);
+    };
+    Row x = input(0)[row];
+    for (int cell = 0; cell < op.side * op.side; ++cell) {
+      const double weight = nearness(1, cell / op.side) * nearness(2, cell % op.side);
+      if (weight == 0) continue;
+      const Row embedding = dequantize(table.read({cell, cell + 1}), table.format, table.inputs);
+      for (size_t i = 0; i < x.size(); ++i) x[i] += weight * embedding[i];
+    }
+    return x;
+  }
+
+  Row compute(const op::PictureRows& op, int row) const {
+    Row x = input(0)[row];
+    if (const float* picture = step_->picture_row(row)) {
+      for (size_t i = 0; i < x.size(); ++i) x[i] = (op.adds ? x[i] : 0) + picture[op.first_column + i];
+    }
+    return x;
   }
 
   Row compute(const op::Scale& op, int row) const {
@@ -120,6 +146,26 @@ class Interpreter final : public Plan {
     return whole;
   }
 
+  Row compute(const op::PickColumns& op, int row) const {
+    const auto x = input(0)[row].begin();
+    Row y;
+    for (const Range range : op.columns) y.insert(y.end(), x + range.begin, x + range.end);
+    return y;
+  }
+
+  Row compute(const op::SigmoidMul& /*op*/, int row) const {
+    Row x = input(0)[row];
+    const Row& gates = input(1)[row];
+    for (size_t i = 0; i < x.size(); ++i) x[i] *= sigmoid(gates[i % gates.size()]);
+    return x;
+  }
+
+  Row compute(const op::Gelu& op, int row) const {
+    Row x = input(0)[row];
+    for (float& value : x) value = gelu(value, op);
+    return x;
+  }
+
   Row compute(const op::SiluMul& /*op*/, int row) const {
     const Row& x = input(0)[row];
     Row y(x.size() / 2);
@@ -130,7 +176,8 @@ class Interpreter final : public Plan {
   Row compute(const op::RopeAngles& op, int row) const {
     Row angles(2 * op.frequencies.size());
     for (size_t i = 0; i < op.frequencies.size(); ++i) {
-      const double angle = static_cast<float>(step_->positions[row]) * op.frequencies[i];
+      const int position = op.axes.empty() ? step_->positions[row] : step_->rope_position(row, op.axes[i]);
+      const double angle = static_cast<float>(position) * op.frequencies[i];
       angles[i] = std::cos(angle) * op.amplitude;
       angles[op.frequencies.size() + i] = std::sin(angle) * op.amplitude;
     }
@@ -157,8 +204,7 @@ class Interpreter final : public Plan {
   }
 
   std::vector<const Entry*> visible_entries(CacheId cache, std::optional<int> window, int row) const {
-    const auto& sequence =
-        *std::ranges::find_if(step_->sequences, [&](const auto& s) { return row < s.rows.end; });
+    const StepSequence& sequence = step_->sequence_of(row);
     const int end = step_->positions[row] + 1;
     const int block_size = capacity_.block_size;
     std::vector<const Entry*> entries;
@@ -210,6 +256,37 @@ class Interpreter final : public Plan {
     return y;
   }
 
+  Row compute(const op::EncoderAttention& op, int row) {
+    const int head_dim = graph_.type(node_->inputs[1]).width;
+    const auto thirds = [&](int at) { return split(input(0)[at], input(0)[at].size() / 3); };
+    const Range rows = step_->sequence_of(row).rows;
+    if (row == rows.begin) {
+      encoder_entries_.clear();
+      for (int at = rows.begin; at < rows.end; ++at) {
+        Entry& entry = encoder_entries_.emplace_back(Entry{.values = thirds(at)[2]});
+        for (const Row& key : split(thirds(at)[1], head_dim)) {
+          entry.keys = joined(std::move(entry.keys), rotated(key, input(1)[at]));
+        }
+      }
+    }
+    std::vector<const Entry*> entries(encoder_entries_.size());
+    std::iota(entries.begin(), entries.end(), encoder_entries_.data());
+    Row y;
+    for (const Row& query : split(thirds(row)[0], head_dim)) {
+      const Row head = attended(rotated(query, input(1)[row]), op.scale, entries, y.size(), head_dim);
+      y = joined(std::move(y), head);
+    }
+    return y;
+  }
+
+  Row compute(const op::GatedDelta& op, int row) {
+    const StepSequence& sequence = step_->sequence_of(row);
+    if (row == sequence.rows.begin) running_state_ = states_before_[{op.state, sequence.state}];
+    Row y = delta_step(input(0)[row], input(1)[row], op, graph_.states[op.state], running_state_);
+    if (const int slot = step_->state_save(row); slot >= 0) states_[{op.state, slot}] = running_state_;
+    return y;
+  }
+
   Row compute(const op::Route& op, int row) const {
     const auto [expert, weight] = routed(source(row), op)[row % op.top_k];
     return {static_cast<float>(expert), weight};
@@ -232,6 +309,12 @@ class Interpreter final : public Plan {
 
   Row compute(const op::SelectOutputs& /*op*/, int row) const { return input(0)[step_->output_rows[row]]; }
 
+  Row compute(const op::MergeRows& op, int row) const {
+    Row y;
+    for (int i = 0; i < op.count; ++i) y = joined(std::move(y), input(0)[step_->output_rows[row] + i]);
+    return y;
+  }
+
   static Row compute(const op::Exchange& /*op*/, int /*row*/) {
     throw std::logic_error("the reference device is a single rank");
   }
@@ -239,9 +322,13 @@ class Interpreter final : public Plan {
   const Graph& graph_;
   Capacity capacity_;
   Cache& cache_;
+  States& states_;
 
   const Step* step_ = nullptr;
   const Node* node_ = nullptr;
+  States states_before_;
+  DeltaState running_state_;
+  std::vector<Entry> encoder_entries_;  // of the current sequence
   std::map<Value, Tensor> values_;
   std::vector<Row> flat_results_;
   std::vector<ResultRows> results_;
@@ -250,7 +337,7 @@ class Interpreter final : public Plan {
 class ReferenceProgram final : public Program {
  public:
   ReferenceProgram(const Graph& graph, const Capacity& capacity)
-      : capacity_(capacity), interpreter_(graph, capacity, cache_) {}
+      : capacity_(capacity), interpreter_(graph, capacity, cache_, states_) {}
 
   Plan& eager() override { return interpreter_; }
   std::unique_ptr<Plan> capture(int /*num_tokens*/) override {
@@ -263,6 +350,7 @@ class ReferenceProgram final : public Program {
  private:
   Capacity capacity_;
   Interpreter::Cache cache_;
+  Interpreter::States states_;
   Interpreter interpreter_;
 };
 

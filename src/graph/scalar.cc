@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "base/floats.h"
@@ -46,7 +47,33 @@ std::vector<int> experts_of_best_groups(const std::vector<double>& ranks, const 
   return experts;
 }
 
+Row convolved(const std::vector<Row>& inputs, const Row& taps) {
+  Row y(inputs.back().size());
+  for (size_t channel = 0; channel < y.size(); ++channel) {
+    double sum = 0;
+    for (size_t tap = 0; tap < inputs.size(); ++tap) {
+      sum += double{inputs[tap][channel]} * taps[tap * y.size() + channel];
+    }
+    y[channel] = sum * sigmoid(sum);
+  }
+  return y;
+}
+
+std::vector<double> of_unit_length(const float* x, int size) {
+  std::vector<double> y(x, x + size);
+  const double squares = std::inner_product(y.begin(), y.end(), y.begin(), 0.0);
+  for (double& value : y) value /= std::sqrt(squares + op::GatedDelta::kLengthEpsilon);
+  return y;
+}
+
 }  // namespace
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double gelu(double x, const op::Gelu& op) {
+  if (!op.by_tanh) return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+  return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+}
 
 std::vector<Row> split(const Row& x, size_t size) {
   std::vector<Row> parts;
@@ -60,12 +87,13 @@ Row joined(Row first, const Row& second) {
 }
 
 Row normed(Row x, const Norm& norm) {
+  const double mean = norm.centered ? std::accumulate(x.begin(), x.end(), 0.0) / x.size() : 0;
   double squares = 0;
-  for (const double value : x) squares += value * value;
+  for (const double value : x) squares += (value - mean) * (value - mean);
   const double factor = 1 / std::sqrt(squares / x.size() + norm.epsilon);
   const Row gain = norm.gain.read();
   const Row bias = norm.bias ? norm.bias->read() : Row(x.size());
-  for (size_t i = 0; i < x.size(); ++i) x[i] = x[i] * factor * gain[i] + bias[i];
+  for (size_t i = 0; i < x.size(); ++i) x[i] = (x[i] - mean) * factor * gain[i] + bias[i];
   return x;
 }
 
@@ -155,11 +183,48 @@ Row attended(const Row& query, float scale, std::span<const Entry* const> entrie
   return y;
 }
 
+Row delta_step(const Row& projected, const Row& head_gates, const op::GatedDelta& op, const StateSpec& spec,
+               DeltaState& state) {
+  const int key_width = op.num_key_heads * spec.key_dim;
+  const int num_channels = 2 * key_width + spec.num_heads * spec.value_dim;
+  state.matrices.resize(spec.num_heads, std::vector<double>(spec.key_dim * spec.value_dim));
+  state.inputs.resize(spec.num_taps - 1, Row(num_channels));
+  state.inputs.emplace_back(projected.begin(), projected.begin() + num_channels);
+  const Row mixed = convolved(state.inputs, op.taps.read());
+  state.inputs.erase(state.inputs.begin());
+
+  Row y;
+  for (int head = 0; head < spec.num_heads; ++head) {
+    const int first_key = head / (spec.num_heads / op.num_key_heads) * spec.key_dim;
+    const std::vector<double> query = of_unit_length(&mixed[first_key], spec.key_dim);
+    const std::vector<double> key = of_unit_length(&mixed[key_width + first_key], spec.key_dim);
+    const double a = double{head_gates[spec.num_heads + head]} + op.step_biases.read()[head];
+    const double decay = std::pow(sigmoid(-a), std::exp(double{op.log_rates.read()[head]}));
+    for (double& entry : state.matrices[head]) entry *= decay;
+
+    Row output;
+    for (int v = 0; v < spec.value_dim; ++v) {
+      double* column = &state.matrices[head][v];
+      double error = mixed[2 * key_width + head * spec.value_dim + v];
+      for (int k = 0; k < spec.key_dim; ++k) error -= column[k * spec.value_dim] * key[k];
+      double sum = 0;
+      for (int k = 0; k < spec.key_dim; ++k) {
+        column[k * spec.value_dim] += key[k] * error * sigmoid(head_gates[head]);
+        sum += column[k * spec.value_dim] * query[k];
+      }
+      output.push_back(sum / std::sqrt(spec.key_dim));
+    }
+    y = joined(std::move(y), normed(output, op.norm));
+  }
+  for (size_t i = 0; i < y.size(); ++i)
+    y[i] *= projected[num_channels + i] * sigmoid(projected[num_channels + i]);
+  return y;
+}
+
 std::vector<std::pair<int, float>> routed(const Row& logits, const op::Route& op) {
   const bool is_sigmoid = op.scoring == op::Route::Scoring::sigmoid;
   std::vector<double> ranks(logits.begin(), logits.end());
-  if (is_sigmoid)
-    std::ranges::transform(ranks, ranks.begin(), [](double x) { return 1 / (1 + std::exp(-x)); });
+  if (is_sigmoid) std::ranges::transform(ranks, ranks.begin(), sigmoid);
   const std::vector<double> scores = is_sigmoid ? ranks : softmax(ranks);
   if (op.bias) std::ranges::transform(ranks, op.bias->read(), ranks.begin(), std::plus());
 

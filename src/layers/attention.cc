@@ -3,38 +3,12 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <tuple>
 
 #include "layers/linear.h"
-#include "layers/norm.h"
 
 namespace moraine {
 namespace {
-
-// In columns.
-struct HeadSplit {
-  Split queries;
-  Split keys;
-};
-
-// A key/value head stays with its queries. If ranks outnumber such heads, several hold each and share those.
-HeadSplit split_heads(const Shard& shard, const AttentionSpec& spec) {
-  const int num_ranks = shard.layout.tensor;
-  const int queries_per_key = spec.num_heads / spec.num_kv_heads;
-  if (num_ranks <= spec.num_kv_heads) {
-    return {shard.split(spec.num_kv_heads, "key/value heads", queries_per_key * spec.head_dim),
-            shard.split(spec.num_kv_heads, "key/value heads", spec.head_dim)};
-  }
-  HeadSplit split{shard.split(spec.num_heads, "attention heads"), Split(num_ranks)};
-  for (int head = 0; head < spec.num_kv_heads; ++head) {
-    const Range ranks = share({0, num_ranks}, head, spec.num_kv_heads);
-    const Range key{head, head + 1};
-    for (int rank = ranks.begin; rank < ranks.end; ++rank) {
-      split.queries[rank] = share(key * queries_per_key, rank - ranks.begin, ranks.size()) * spec.head_dim;
-      split.keys[rank] = key * spec.head_dim;
-    }
-  }
-  return split;
-}
 
 CacheId add_cache(const Scope& scope, const AttentionSpec& spec, Range own) {
   CacheSpec cache{.num_heads = own.size() / spec.head_dim, .head_dim = spec.head_dim};
@@ -49,6 +23,18 @@ CacheId add_cache(const Scope& scope, const AttentionSpec& spec, Range own) {
         fmt::format("{} has int8 cache scales for only one of k_proj and v_proj", scope.prefix));
   }
   return scope.graph.add_cache(std::move(cache));
+}
+
+// Each head's gates follow its queries. Returns queries, keys and values, and the gates.
+std::pair<Value, Value> take_gates_out(GraphBuilder& graph, Value projected, int num_heads, int head_dim) {
+  std::vector<Range> qkv;
+  std::vector<Range> gates;
+  for (int head = 0; head < num_heads; ++head) {
+    qkv.push_back(Range{0, head_dim} + 2 * head * head_dim);
+    gates.push_back(qkv.back() + head_dim);
+  }
+  qkv.push_back({gates.back().end, graph.width(projected)});
+  return {graph.pick_columns(projected, std::move(qkv)), graph.pick_columns(projected, std::move(gates))};
 }
 
 }  // namespace
@@ -70,25 +56,44 @@ AttentionSpec::AttentionSpec(const Config& config, std::optional<int> default_he
   }
 }
 
-Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionSpec& spec) {
-  const int kv_width = spec.num_kv_heads * spec.head_dim;
-  const HeadSplit split = split_heads(scope.shard, spec);
-  const Range own_keys = scope.shard.own(split.keys);
-  const Value qkv =
-      linear(scope, x, MatrixRole::attention_input,
-             {{"q_proj", spec.num_heads * spec.head_dim, spec.has_qkv_bias, scope.shard.own(split.queries)},
-              {"k_proj", kv_width, spec.has_qkv_bias, own_keys},
-              {"v_proj", kv_width, spec.has_qkv_bias, own_keys}});
-  op::RopeCache rope_cache{.cache = add_cache(scope, spec, own_keys)};
-  if (spec.head_norm_epsilon) {
-    rope_cache.query_norm = rms_norm(scope / "q_norm", spec.head_dim, *spec.head_norm_epsilon);
-    rope_cache.key_norm = rms_norm(scope / "k_norm", spec.head_dim, *spec.head_norm_epsilon);
+bool has_layer_type(const Config& config, int layer, std::string_view type) {
+  const auto types = config.get<std::vector<std::string>>("layer_types");
+  if (layer >= std::ssize(types)) {
+    config.reject("layer_types", fmt::format("has no entry for layer {}", layer));
   }
-  const Value queries = scope.graph.rope_cache(qkv, rope_angles, rope_cache);
-  const Value heads =
-      scope.graph.attention(queries, {.cache = rope_cache.cache, .scale = spec.scale, .window = spec.window});
-  return shared_linear(scope, gather(scope, heads, split.queries), MatrixRole::attention_output,
-                       {"o_proj", scope.graph.width(x), spec.has_output_bias});
+  if (types[layer] != "full_attention" && types[layer] != type) {
+    config.reject("layer_types",
+                  fmt::format("has \"{}\", which is neither full_attention nor {}", types[layer], type));
+  }
+  return types[layer] == type;
+}
+
+Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionSpec& spec) {
+  GraphBuilder& graph = scope.graph;
+  const HeadSplit split = scope.shard.split_heads(spec.num_heads, spec.num_kv_heads, "attention heads");
+  const Range own_heads = scope.shard.own(split.heads);
+  const Range own_keys = scope.shard.own(split.key_heads) * spec.head_dim;
+  const int query_size = spec.head_dim * (spec.has_output_gate ? 2 : 1);
+  const int kv_width = spec.num_kv_heads * spec.head_dim;
+  Value qkv = linear(scope, x, MatrixRole::attention_input,
+                     {{"q_proj", spec.num_heads * query_size, spec.has_qkv_bias, own_heads * query_size},
+                      {"k_proj", kv_width, spec.has_qkv_bias, own_keys},
+                      {"v_proj", kv_width, spec.has_qkv_bias, own_keys}});
+  std::optional<Value> gates;
+  if (spec.has_output_gate)
+    std::tie(qkv, gates) = take_gates_out(graph, qkv, own_heads.size(), spec.head_dim);
+
+  op::RopeCache rope_cache{.cache = add_cache(scope, spec, own_keys)};
+  if (spec.head_norm) {
+    rope_cache.query_norm = read_norm(scope / "q_norm", spec.head_dim, *spec.head_norm);
+    rope_cache.key_norm = read_norm(scope / "k_norm", spec.head_dim, *spec.head_norm);
+  }
+  const Value queries = graph.rope_cache(qkv, rope_angles, rope_cache);
+  Value heads =
+      graph.attention(queries, {.cache = rope_cache.cache, .scale = spec.scale, .window = spec.window});
+  if (gates) heads = graph.sigmoid_mul(heads, *gates);
+  return shared_linear(scope, gather(scope, heads, in_columns(split.heads, spec.head_dim)),
+                       MatrixRole::attention_output, {"o_proj", graph.width(x), spec.has_output_bias});
 }
 
 }  // namespace moraine

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "checkpoint/config.h"
-#include "layers/scope.h"
+#include "layers/norm.h"
 
 namespace moraine {
 
@@ -17,9 +17,13 @@ struct AttentionSpec {
   float scale;
   bool has_qkv_bias;
   bool has_output_bias;
-  std::optional<float> head_norm_epsilon;  // for an RMSNorm on each query and key head
+  bool has_output_gate = false;       // q_proj also makes a sigmoid gate for each output of a head
+  std::optional<NormSpec> head_norm;  // on each query and key head
   std::optional<int> window;
 };
+
+// Whether "layer_types" gives a layer the family's other `type` of attention, rather than full_attention.
+bool has_layer_type(const Config& config, int layer, std::string_view type);
 
 // Causal grouped-query attention with rotary positions, over a paged cache.
 Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionSpec& spec);

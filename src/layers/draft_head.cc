@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "layers/linear.h"
-#include "layers/norm.h"
 
 namespace moraine {
 namespace {
@@ -19,6 +18,21 @@ int num_draft_layers(const Config& config, const Weights& weights) {
                   kMaxDraftLayers);
 }
 
+int num_mtp_layers(const Config& config) {
+  return std::min(config.get("mtp_num_hidden_layers", 1), kMaxDraftLayers);
+}
+
+void require_head(const Scope& head, std::string_view count_key, int count, std::string_view tensor) {
+  const auto no_head = [&](const std::string& reason) {
+    return Error(
+        "the checkpoint has no MTP head in {}: {}. Use a release that has that layer, choose the method "
+        "\"ngram\", or leave out --speculative-config",
+        head.prefix, reason);
+  };
+  if (count <= 0) throw no_head(fmt::format("\"{}\" in config.json is absent or 0", count_key));
+  if (head.weights.lacks(head.name(tensor))) throw no_head(head.name(tensor) + " is not among its tensors");
+}
+
 }  // namespace
 
 std::vector<std::string> draft_tensor_prefixes(const Config& config, const Weights& weights) {
@@ -31,30 +45,39 @@ std::vector<std::string> draft_tensor_prefixes(const Config& config, const Weigh
 
 Scope draft_layer(const Scope& root, const Config& config) {
   Scope layer = root / "model.layers" / config.size("num_hidden_layers");
-  const auto no_head = [&](const std::string& reason) {
-    return Error(
-        "the checkpoint has no MTP head in {}: {}. Use a release that has that layer, choose the method "
-        "\"ngram\", or leave out --speculative-config",
-        layer.prefix, reason);
-  };
-  if (num_draft_layers(config, root.weights) <= 0) {
-    throw no_head("\"num_nextn_predict_layers\" in config.json is absent or 0");
-  }
-  if (const std::string tensor = layer.name("eh_proj.weight"); root.weights.lacks(tensor)) {
-    throw no_head(tensor + " is not among its tensors");
-  }
+  require_head(layer, "num_nextn_predict_layers", num_draft_layers(config, root.weights), "eh_proj.weight");
   return layer;
 }
 
-Value draft_input(const Scope& root, const Scope& layer, Value embeddings, float norm_epsilon) {
+std::vector<std::string> mtp_tensor_prefixes(const Config& config) {
+  std::vector<std::string> prefixes = {"mtp.", kDraftRotation};
+  for (int i = 1; i < num_mtp_layers(config); ++i) prefixes.push_back(fmt::format("mtp.layers.{}.", i));
+  return prefixes;
+}
+
+Scope mtp_scope(const Scope& root, const Config& config) {
+  Scope head = root / "mtp";
+  require_head(head, "mtp_num_hidden_layers", num_mtp_layers(config), "fc.weight");
+  if (config.get("mtp_use_dedicated_embeddings", false)) {
+    config.reject("mtp_use_dedicated_embeddings",
+                  "is not supported; choose the method \"ngram\", or leave out --speculative-config");
+  }
+  head.layer = config.size("num_hidden_layers");  // what its experts' load is counted under
+  return head;
+}
+
+Value draft_input(const Scope& root, const Scope& head, Value embeddings, const NormSpec& norm,
+                  const DraftInputNames& names) {
   GraphBuilder& graph = root.graph;
   const int width = graph.width(embeddings);
   Value hidden = graph.input(width);
-  if (root.contains(kDraftRotation))
+  if (root.contains(kDraftRotation)) {
     hidden = shared_linear(root, hidden, MatrixRole::draft_input, {"rot", width});
-  const Value joined = graph.concat({graph.norm(embeddings, rms_norm(layer / "enorm", width, norm_epsilon)),
-                                     graph.norm(hidden, rms_norm(layer / "hnorm", width, norm_epsilon))});
-  return shared_linear(layer, joined, MatrixRole::draft_input, {"eh_proj", width});
+  }
+  const Value joined =
+      graph.concat({graph.norm(embeddings, read_norm(head / names.embedding_norm, width, norm)),
+                    graph.norm(hidden, read_norm(head / names.hidden_norm, width, norm))});
+  return shared_linear(head, joined, MatrixRole::draft_input, {names.projection, width});
 }
 
 }  // namespace moraine

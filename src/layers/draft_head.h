@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "layers/scope.h"
+#include "layers/norm.h"
 
 // A head for multi-token prediction. From the model's hidden state at one position and the token at the next,
 // one more decoder layer guesses the token after that.
@@ -20,7 +20,18 @@ std::vector<std::string> draft_tensor_prefixes(const Config& config, const Weigh
 // The place of that layer. Throws an Error if the checkpoint has none.
 Scope draft_layer(const Scope& root, const Config& config);
 
+// The same two for Qwen's head, which has a place of its own.
+std::vector<std::string> mtp_tensor_prefixes(const Config& config);
+Scope mtp_scope(const Scope& root, const Config& config);
+
+struct DraftInputNames {
+  std::string_view embedding_norm = "enorm";
+  std::string_view hidden_norm = "hnorm";
+  std::string_view projection = "eh_proj";
+};
+
 // What the layer starts from: the step's input rows, joined with the embeddings of its tokens.
-Value draft_input(const Scope& root, const Scope& layer, Value embeddings, float norm_epsilon);
+Value draft_input(const Scope& root, const Scope& head, Value embeddings, const NormSpec& norm,
+                  const DraftInputNames& names = {});
 
 }  // namespace moraine

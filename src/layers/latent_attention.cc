@@ -21,7 +21,7 @@ Value own_queries(const Scope& scope, Value x, const LatentAttentionSpec& spec, 
   const int dim = spec.plain_dim + spec.rotary_dim;
   if (spec.query_rank) {
     x = linear(scope, x, MatrixRole::attention_input, {{"q_a_proj", *spec.query_rank, spec.has_bias}});
-    x = scope.graph.norm(x, rms_norm(scope / "q_a_layernorm", *spec.query_rank, kLatentNormEpsilon));
+    x = scope.graph.norm(x, read_norm(scope / "q_a_layernorm", *spec.query_rank, {kLatentNormEpsilon}));
   }
   return linear(scope, x, MatrixRole::attention_input,
                 {{spec.query_rank ? "q_b_proj" : "q_proj", spec.num_heads * dim, false, heads * dim}});
@@ -90,7 +90,7 @@ Value latent_attention(const Scope& scope, Value x, Value rope_angles, const Lat
       graph.latent_cache(queries, compressed, rope_angles,
                          {.cache = cache,
                           .num_heads = heads.size(),
-                          .norm = rms_norm(scope / "kv_a_layernorm", spec.latent_rank, kLatentNormEpsilon),
+                          .norm = read_norm(scope / "kv_a_layernorm", spec.latent_rank, {kLatentNormEpsilon}),
                           .interleaved = spec.interleaved});
   const Value latents =
       graph.latent_attention(graph.head_linear(queries, expansion.keys), rotary_queries, {cache, spec.scale});

@@ -5,13 +5,20 @@
 namespace moraine {
 
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections) {
-  std::vector<Matrix> parts;
   std::vector<Range> kept;
   int first = 0;
+  for (const Projection& projection : projections) {
+    kept.push_back(projection.own.value_or(Range{0, projection.outputs}) + first);
+    first += projection.outputs;
+  }
+  return linear(scope, x, role, projections, kept);
+}
+
+Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections,
+             const std::vector<Range>& kept) {
+  std::vector<Matrix> parts;
   for (const auto& [name, outputs, has_bias, own] : projections) {
     parts.push_back(scope.weights.matrix(scope.name(name), {outputs, scope.graph.width(x), has_bias}));
-    kept.push_back(own.value_or(Range{0, outputs}) + first);
-    first += outputs;
   }
   std::vector<MatrixId> matrices;
   for (Matrix& matrix : keep_outputs(scope.recipe(std::move(parts), role), kept)) {

@@ -20,7 +20,11 @@ struct Projection {
 // The own outputs of the projections side by side: one product, unless their formats differ.
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections);
 
-// The same for matrices that are in the graph already.
+// The same, but this rank computes the outputs in `kept`, which ascend and count through all the projections.
+Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections,
+             const std::vector<Range>& kept);
+
+// The products with matrices that are in the graph already, side by side.
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices);
 
 // All the outputs of a projection, of which each rank computes a share.

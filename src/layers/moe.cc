@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "checkpoint/float_forms.h"
 #include "layers/experts.h"
 #include "layers/linear.h"
 
@@ -23,18 +24,27 @@ constexpr ExpertNames kNumbered = {"w1", "w3", "w2"};
 Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down, ExpertNames names,
                      const MoeSpec& spec, int width) {
   const int size = spec.intermediate_size;
+  // Qwen3-VL is published with inputs before outputs. Either tensor may be square, but never both.
+  const auto is_turned = [&](std::string_view tensor, MatrixShape shape) {
+    return shape.outputs != shape.inputs &&
+           scope.weights.has_shape(scope.name(tensor), {spec.num_experts, shape.inputs, shape.outputs});
+  };
+  const bool are_turned = is_turned(gate_up, {2 * size, width}) || is_turned(down, {width, size});
+  const auto entry = [&](std::string_view tensor, int index, MatrixShape shape) {
+    if (are_turned) std::swap(shape.outputs, shape.inputs);
+    const Matrix stored = scope.weights.stacked_matrix(scope.name(tensor), index, spec.num_experts, shape);
+    return are_turned ? transposed(stored) : stored;
+  };
   Experts experts;
   for (int e = 0; e < spec.num_experts; ++e) {
     const auto named = [expert = scope / "experts" / e](std::string_view name, Matrix matrix) {
       matrix.name = expert.name(name);
       return matrix;
     };
-    const Matrix both =
-        scope.weights.stacked_matrix(scope.name(gate_up), e, spec.num_experts, {2 * size, width});
+    const Matrix both = entry(gate_up, e, {2 * size, width});
     experts.gate_up.push_back({named(names.gate, slice_outputs(both, {0, size})),
                                named(names.up, slice_outputs(both, {size, 2 * size}))});
-    experts.down.push_back({named(
-        names.down, scope.weights.stacked_matrix(scope.name(down), e, spec.num_experts, {width, size}))});
+    experts.down.push_back({named(names.down, entry(down, e, {width, size}))});
   }
   return experts;
 }

@@ -2,27 +2,46 @@
 
 #include <optional>
 
+#include "checkpoint/config.h"
 #include "layers/scope.h"
 
 namespace moraine {
 
-// With a bias where the checkpoint has one, as asymmetric smoothing leaves behind.
-Norm rms_norm(const Scope& scope, int width, float epsilon);
+struct NormSpec {
+  enum class Kind {
+    rms,
+    rms_from_one,  // its gain is 1 + weight
+    layer,         // centred, and with a bias
+  };
+
+  static NormSpec rms(const Config& config, double default_epsilon = 1e-6) {
+    return {static_cast<float>(config.get("rms_norm_eps", default_epsilon))};
+  }
+
+  float epsilon = 0;
+  Kind kind = Kind::rms;
+};
+
+// Any kind has a bias where the checkpoint has one, as asymmetric smoothing leaves behind.
+Norm read_norm(const Scope& scope, int width, const NormSpec& spec);
 
 // The hidden state that runs through a decoder. Each addition waits for the next norm, to be fused with it.
 class ResidualStream {
  public:
-  ResidualStream(Value embeddings, float norm_epsilon) : state_(embeddings), norm_epsilon_(norm_epsilon) {}
+  ResidualStream(Value embeddings, const NormSpec& norm) : state_(embeddings), norm_(norm) {}
 
   // Once between two norms.
   void operator+=(Value update) { update_ = update; }
 
   Value norm(const Scope& scope);
 
+  // As it stands, without a norm.
+  Value sum(GraphBuilder& graph);
+
  private:
   Value state_;
   std::optional<Value> update_;
-  float norm_epsilon_;
+  NormSpec norm_;
 };
 
 }  // namespace moraine

@@ -148,6 +148,27 @@ op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double de
   return angles_for(config, rotary_dim, kUsualRopeBase);
 }
 
+op::RopeAngles on_three_axes(op::RopeAngles angles, const Config& config,
+                             const std::vector<int>& default_sections) {
+  const Config rope = rope_parameters(config);
+  const std::vector<int> sections = rope.get("mrope_section", default_sections);
+  if (sections.size() != 3 || std::ranges::min(sections) < 0) {
+    rope.reject("mrope_section", "must be three counts, for time, rows and columns");
+  }
+  for (int i = 0; i < std::ssize(angles.frequencies); ++i) {
+    angles.axes.push_back(i / 3 < sections[i % 3] ? i % 3 : 0);
+  }
+  return angles;
+}
+
+float axial_rope_base(const Config& config) {
+  const Config rope = rope_parameters(config);
+  if (const std::string type = rope_type(rope); type != "axial" && type != "default") {
+    rope.reject("rope_type", fmt::format(R"(is "{}", but an encoder has only "axial")", type));
+  }
+  return static_cast<float>(rope.has("rope_theta") ? positive(rope, "rope_theta") : kUsualRopeBase);
+}
+
 double yarn_score_factor(const Config& config) {
   const Config rope = rope_parameters(config);
   if (rope_type(rope) == "default") return 1;

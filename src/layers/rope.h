@@ -13,6 +13,14 @@ op::RopeAngles rope_angles(const Config& config, int head_dim, double default_ba
 // The same for a family that rotates only the first part of each head.
 op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part);
 
+// Deals the frequencies in turn to time, row and column, as interleaved M-RoPE does. `default_sections` says
+// how many each gets.
+op::RopeAngles on_three_axes(op::RopeAngles angles, const Config& config,
+                             const std::vector<int>& default_sections);
+
+// Of a vision encoder, from its own config.
+float axial_rope_base(const Config& config);
+
 // What DeepSeek's attention multiplies its scores by, to go with its rope scaling.
 double yarn_score_factor(const Config& config);
 

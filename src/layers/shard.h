@@ -21,6 +21,17 @@ class LayoutError : public Error {
 // How the columns of an activation are spread over the tensor-parallel ranks: a range for each.
 using Split = std::vector<Range>;
 
+inline Split in_columns(Split heads, int head_dim) {
+  for (Range& range : heads) range = range * head_dim;
+  return heads;
+}
+
+// The same for heads of which several share one key head.
+struct HeadSplit {
+  Split heads;
+  Split key_heads;
+};
+
 // The part of a model that one rank holds.
 //
 // Matrices are only ever split by outputs, and where a layer needs a whole row the ranks gather it first.
@@ -36,6 +47,10 @@ struct Shard {
 
   // `count` things of `width` columns each, as evenly as they go. `what` names them if there are too few.
   Split split(int count, const char* what, int width = 1) const;
+
+  // A key head stays with the heads that share it. If ranks outnumber key heads, several hold each and share
+  // those out.
+  HeadSplit split_heads(int num_heads, int num_key_heads, const char* what) const;
 
   // With expert parallelism.
   Range own_experts(int num_experts) const;

@@ -26,12 +26,15 @@ std::optional<Matrix> own_form_of(const Matrix& targets, const Scope& scope) {
 }  // namespace
 
 Vocabulary::Vocabulary(const Scope& root, const Config& config)
+    : Vocabulary(root, root / "model", config, config.get("tie_word_embeddings", false)) {}
+
+Vocabulary::Vocabulary(const Scope& root, const Scope& body, const Config& config, bool is_tied)
     : root_(root), tokens_(root.shard.split(config.size("vocab_size"), "tokens")) {
   const MatrixShape shape{.outputs = config.size("vocab_size"), .inputs = config.size("hidden_size")};
-  bool is_tied = config.get("tie_word_embeddings", false);
   const bool has_head = root.contains("lm_head.weight");
-  const bool has_head_only = is_tied && has_head && !root.contains("model.embed_tokens.weight");
-  stored_table_ = root.weights.matrix(root.name(has_head_only ? "lm_head" : "model.embed_tokens"), shape);
+  const bool has_head_only = is_tied && has_head && !body.contains("embed_tokens.weight");
+  stored_table_ =
+      root.weights.matrix(has_head_only ? root.name("lm_head") : body.name("embed_tokens"), shape);
   stored_head_ = stored_table_;
   if (!is_tied || (has_head && !has_head_only)) {
     // Some tied checkpoints store the head all the same, and it should not take memory twice.

@@ -12,6 +12,9 @@ class Vocabulary {
  public:
   Vocabulary(const Scope& root, const Config& config);
 
+  // With the embedding in `body`.
+  Vocabulary(const Scope& root, const Scope& body, const Config& config, bool is_tied);
+
   // For the draft head in `layer`, whose graph borrows the target's matrices.
   Vocabulary(const Vocabulary& target, const Scope& layer);
 

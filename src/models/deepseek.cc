@@ -17,7 +17,7 @@ struct SharedExpertsVariant {
   MoeSpec experts;
   int num_shared_experts = 0;
   int num_dense_layers = 0;
-  float norm_epsilon = 0;
+  NormSpec norm;
   bool mlp_bias = false;
 };
 
@@ -52,8 +52,7 @@ Outputs draft_head(const Scope& root, const Config& config, const Vocabulary& ta
   const Scope layer = draft_layer(root, config);
   Vocabulary vocabulary(target, layer);
   const Value angles = root.graph.rope_angles(variant.rope);
-  ResidualStream hidden(draft_input(root, layer, vocabulary.embed(), variant.norm_epsilon),
-                        variant.norm_epsilon);
+  ResidualStream hidden(draft_input(root, layer, vocabulary.embed(), variant.norm), variant.norm);
   hidden += variant.attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles);
   hidden += routed_and_shared(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), variant);
   const Value normed = hidden.norm(layer / "shared_head.norm");
@@ -67,7 +66,7 @@ Outputs decoder(const Scope& root, const Config& config, const SharedExpertsVari
 
   Vocabulary vocabulary(root, config);
   const Value angles = root.graph.rope_angles(variant.rope);
-  ResidualStream hidden(vocabulary.embed(), variant.norm_epsilon);
+  ResidualStream hidden(vocabulary.embed(), variant.norm);
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;
     hidden += variant.attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles);
@@ -127,7 +126,7 @@ Outputs deepseek_v2(const Scope& root, const Config& config) {
                   .experts = softmax_experts(config),
                   .num_shared_experts = num_shared_experts(config, 2),
                   .num_dense_layers = config.get("first_k_dense_replace", 0),
-                  .norm_epsilon = static_cast<float>(config.get("rms_norm_eps", 1e-6)),
+                  .norm = NormSpec::rms(config),
                   .mlp_bias = config.get("mlp_bias", false)});
 }
 
@@ -140,14 +139,14 @@ Outputs deepseek_v3(const Scope& root, const Config& config) {
                   .experts = sigmoid_experts(config, 8, 4, 2.5),
                   .num_shared_experts = num_shared_experts(config, 1),
                   .num_dense_layers = config.get("first_k_dense_replace", 3),
-                  .norm_epsilon = static_cast<float>(config.get("rms_norm_eps", 1e-6))});
+                  .norm = NormSpec::rms(config)});
 }
 
 Outputs glm4_moe(const Scope& root, const Config& config) {
-  const auto epsilon = static_cast<float>(config.get("rms_norm_eps", 1e-5));
+  const NormSpec norm = NormSpec::rms(config, 1e-5);
   AttentionSpec heads(config);
   heads.has_output_bias = false;
-  if (config.get("use_qk_norm", false)) heads.head_norm_epsilon = epsilon;
+  if (config.get("use_qk_norm", false)) heads.head_norm = norm;
   return decoder(root, config,
                  {.rope = partial_rope_angles(config, heads.head_dim, 0.5),
                   .attention = [heads](const Scope& scope, Value x,
@@ -155,7 +154,7 @@ Outputs glm4_moe(const Scope& root, const Config& config) {
                   .experts = sigmoid_experts(config, 1, 1, 1),
                   .num_shared_experts = num_shared_experts(config, 1),
                   .num_dense_layers = config.get("first_k_dense_replace", 1),
-                  .norm_epsilon = epsilon});
+                  .norm = norm});
 }
 
 }  // namespace moraine::families

@@ -17,7 +17,7 @@ Outputs granite_moe(const Scope& root, const Config& config) {
   Vocabulary vocabulary(root, config);
   const Value angles = graph.rope_angles(rope_angles(config, heads.head_dim));
   const Value embeddings = graph.scale(vocabulary.embed(), config.get("embedding_multiplier", 1.0));
-  ResidualStream hidden(embeddings, config.get("rms_norm_eps", 1e-6));
+  ResidualStream hidden(embeddings, NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;
     hidden += damped(attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads));

@@ -9,7 +9,7 @@ Outputs llama(const Scope& root, const Config& config) {
 
   Vocabulary vocabulary(root, config);
   const Value angles = root.graph.rope_angles(rope_angles(config, heads.head_dim));
-  ResidualStream hidden(vocabulary.embed(), config.get("rms_norm_eps", 1e-6));
+  ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);

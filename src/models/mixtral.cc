@@ -12,7 +12,7 @@ Outputs mixtral(const Scope& root, const Config& config) {
 
   Vocabulary vocabulary(root, config);
   const Value angles = root.graph.rope_angles(rope_angles(config, heads.head_dim, 1e6));
-  ResidualStream hidden(vocabulary.embed(), config.get("rms_norm_eps", 1e-5));
+  ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config, 1e-5));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);

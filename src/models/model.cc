@@ -5,16 +5,24 @@
 
 #include "base/error.h"
 #include "layers/draft_head.h"
+#include "layers/vision_encoder.h"
 #include "models/families.h"
 
 namespace moraine {
 namespace {
 
+enum class Encoder { none, plain, with_deepstack };
+
 struct Family {
   std::string_view name;
   std::string_view architecture;
   std::string_view model_type;
+
+  // It has one of these. The second is for a language model that may come with a vision encoder.
   families::Outputs (*build)(const Scope& root, const Config& config);
+  families::Outputs (*build_language_model)(const Scope& root,
+                                            const families::LanguageModel& model) = nullptr;
+  Encoder encoder = Encoder::none;
 };
 
 constexpr std::array kFamilies = {
@@ -28,6 +36,16 @@ constexpr std::array kFamilies = {
     Family{"Kimi-K2", "DeepseekV3ForCausalLM", "kimi_k2", families::deepseek_v3},
     Family{"DeepSeek-V2", "DeepseekV2ForCausalLM", "deepseek_v2", families::deepseek_v2},
     Family{"GLM-4.5", "Glm4MoeForCausalLM", "glm4_moe", families::glm4_moe},
+    Family{"Qwen3-VL", "Qwen3VLForConditionalGeneration", "qwen3_vl", nullptr, families::qwen3_vl,
+           Encoder::with_deepstack},
+    Family{"Qwen3-VL-MoE", "Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", nullptr,
+           families::qwen3_vl_moe, Encoder::with_deepstack},
+    Family{"Qwen3.5", "Qwen3_5ForConditionalGeneration", "qwen3_5", nullptr, families::qwen3_5,
+           Encoder::plain},
+    Family{"Qwen3.5", "Qwen3_5ForCausalLM", "qwen3_5_text", nullptr, families::qwen3_5},
+    Family{"Qwen3.5-MoE", "Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", nullptr, families::qwen3_5_moe,
+           Encoder::plain},
+    Family{"Qwen3.5-MoE", "Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", nullptr, families::qwen3_5_moe},
 };
 
 constexpr int kMaxLayers = 1024;
@@ -68,6 +86,33 @@ void check_common_settings(const Config& config) {
   }
 }
 
+// transformers has moved both halves of such a model between releases, and keeps the names that it loaded.
+Scope language_model_in(const Scope& root, const Family& family) {
+  const Scope nested = root / "model.language_model";
+  const bool is_nested =
+      family.encoder == Encoder::none ? nested.contains("norm.weight") : !root.contains("model.norm.weight");
+  return is_nested ? nested : root / "model";
+}
+
+Scope encoder_in(const Scope& root) {
+  return root / (root.contains("visual.pos_embed.weight") ? "visual" : "model.visual");
+}
+
+// It is the outer config that ties, but some checkpoints say so in the inner one alone.
+bool has_tied_head(const Config& config, const Config& text, const Weights& weights) {
+  return config.get("tie_word_embeddings", false) ||
+         (text.get("tie_word_embeddings", false) && weights.lacks("lm_head.weight"));
+}
+
+void add_encoder(Model& model, const EncoderSpec& spec, const Scope& root) {
+  GraphBuilder graph;
+  std::vector<Value> results =
+      vision_encoder(encoder_in({graph, root.weights, root.recipe, root.shard}), spec);
+  model.picture_row_width = spec.output_width * static_cast<int>(results.size());
+  model.picture_merge_size = spec.merge_size;
+  model.encoder = std::move(graph).finish(std::move(results));
+}
+
 Graph build_draft(const Family& family, const families::Outputs& target, const Scope& root) {
   if (!target.draft) {
     throw Error("{} models have no MTP head; choose the method \"ngram\", or leave out --speculative-config",
@@ -82,7 +127,14 @@ Graph build_draft(const Family& family, const families::Outputs& target, const S
 
 Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const ModelOptions& options) {
   const Family& family = family_of(config);
-  check_common_settings(config);
+  const Config text = family.encoder == Encoder::none ? config : config.get<Config>("text_config");
+  check_common_settings(text);
+  std::optional<EncoderSpec> encoder;
+  if (family.encoder != Encoder::none && options.with_encoder) {
+    encoder.emplace(config.get<Config>("vision_config"), text.size("hidden_size"),
+                    family.encoder == Encoder::with_deepstack);
+  }
+
   std::map<std::string, int64_t> stored_sizes;  // by name, since a tied matrix may run in two forms
   const Recipe counting = [&](std::vector<Matrix> parts, MatrixRole role) {
     for (const Matrix& part : parts) stored_sizes[part.name] = int64_t{part.outputs} * part.inputs;
@@ -90,12 +142,24 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
   };
   GraphBuilder graph;
   const Scope root{.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard};
-  const families::Outputs outputs = family.build(root, config);
+  const families::Outputs outputs =
+      family.build != nullptr
+          ? family.build(root, config)
+          : family.build_language_model(
+                root, {text, language_model_in(root, family), has_tied_head(config, text, weights),
+                       encoder ? encoder->num_deepstack_features() : 0});
 
   Model model{.family = std::string(family.name),
-              .vocab_size = config.size("vocab_size"),
-              .max_positions = max_positions(config),
-              .draft_tensor_prefixes = draft_tensor_prefixes(config, weights)};
+              .vocab_size = text.size("vocab_size"),
+              .max_positions = max_positions(text),
+              .draft_tensor_prefixes = outputs.draft_tensor_prefixes.empty()
+                                           ? draft_tensor_prefixes(text, weights)
+                                           : outputs.draft_tensor_prefixes};
+  if (encoder) {
+    add_encoder(model, *encoder, root);
+  } else if (family.build_language_model != nullptr) {
+    weights.skip(encoder_in(root).name(""));
+  }
   for (const auto& [name, size] : stored_sizes) model.num_parameters += size;
   if (options.with_draft) {
     model.draft = build_draft(family, outputs, root);

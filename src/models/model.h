@@ -31,6 +31,11 @@ struct Model {
   // With the weights. If there are any, the graph has stand-ins and cannot run.
   std::vector<std::string> problems;
 
+  // If the checkpoint reads pictures, and that is wanted. PictureEncoder runs it.
+  std::optional<Graph> encoder;
+  int picture_row_width = 0;   // for each token: its embedding, then its deepstack features
+  int picture_merge_size = 0;  // a token stands for a square of patches with this side
+
   // Throws an Error that lists them, if there are any.
   void require_no_problems(const std::string& name) const;
 };
@@ -38,6 +43,7 @@ struct Model {
 struct ModelOptions {
   Shard shard;
   bool with_draft = false;
+  bool with_encoder = true;
 };
 
 // Reads no weight but a few rows. Throws an Error for a config that describes no model that we know, for a

@@ -1,22 +1,20 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <functional>
 
 #include "models/families.h"
 
 // Qwen2 is Llama with biases on queries, keys and values. Qwen3 trades them for a norm on each head.
-// Qwen3-MoE has experts in place of most MLPs.
+// Qwen3-MoE has experts in place of most MLPs. Qwen3-VL is either of those with pictures among its tokens.
 namespace moraine::families {
 namespace {
+
+using FeedForward = std::function<Value(const Scope& scope, Value x, int layer)>;
 
 struct Variant {
   AttentionSpec heads;
   std::function<bool(int layer)> has_window;
-  std::function<Value(const Scope& scope, Value x, int layer)> feed_forward;
+  FeedForward feed_forward;
 };
-
-float norm_epsilon(const Config& config) { return static_cast<float>(config.get("rms_norm_eps", 1e-6)); }
 
 Outputs qwen(const Scope& root, const Config& config, Variant variant) {
   std::optional<int> window;
@@ -26,7 +24,7 @@ Outputs qwen(const Scope& root, const Config& config, Variant variant) {
 
   Vocabulary vocabulary(root, config);
   const Value angles = root.graph.rope_angles(rope_angles(config, variant.heads.head_dim));
-  ResidualStream hidden(vocabulary.embed(), norm_epsilon(config));
+  ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;
     variant.heads.window = variant.has_window(i) ? window : std::nullopt;
@@ -37,24 +35,55 @@ Outputs qwen(const Scope& root, const Config& config, Variant variant) {
 }
 
 bool is_sliding_layer(const Config& config, int layer) {
-  const auto types = config.find<std::vector<std::string>>("layer_types");
-  if (!types) return layer >= config.get("max_window_layers", 28);
-  if (layer >= std::ssize(*types)) {
-    config.reject("layer_types", fmt::format("has no entry for layer {}", layer));
+  if (config.has("layer_types")) return has_layer_type(config, layer, "sliding_attention");
+  return layer >= config.get("max_window_layers", 28);
+}
+
+// A picture's row has its embedding, then a deepstack feature to add after each of the first layers.
+Outputs with_pictures(const Scope& root, const LanguageModel& model, const AttentionSpec& heads,
+                      const FeedForward& feed_forward) {
+  const Config& config = model.config;
+  GraphBuilder& graph = root.graph;
+  Vocabulary vocabulary(root, model.body, config, model.is_tied);
+  const Value angles =
+      graph.rope_angles(on_three_axes(rope_angles(config, heads.head_dim, 500'000), config, {24, 20, 20}));
+  ResidualStream hidden(graph.picture_rows(vocabulary.embed()), NormSpec::rms(config));
+  for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
+    const Scope layer = model.body / "layers" / i;
+    hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);
+    const Value update = feed_forward(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), i);
+    hidden += i < model.num_deepstack_features
+                  ? graph.picture_rows(update, {.first_column = (i + 1) * graph.width(update), .adds = true})
+                  : update;
   }
-  const std::string& type = (*types)[layer];
-  if (type != "full_attention" && type != "sliding_attention") {
-    config.reject("layer_types",
-                  fmt::format("has \"{}\", which is neither full_attention nor sliding_attention", type));
-  }
-  return type == "sliding_attention";
+  return {vocabulary.logits(hidden.norm(model.body / "norm"))};
+}
+
+AttentionSpec normed_heads(const Config& config, std::optional<int> default_head_dim = std::nullopt) {
+  AttentionSpec heads(config, default_head_dim);
+  heads.head_norm = NormSpec::rms(config);
+  return heads;
+}
+
+FeedForward only_mlps(const Config& config) {
+  return
+      [&config](const Scope& scope, Value x, int) { return mlp(scope, x, config.size("intermediate_size")); };
+}
+
+FeedForward mostly_experts(const Config& config, bool renormalize) {
+  MoeSpec experts(config, "moe_intermediate_size");
+  experts.route.renormalize = renormalize;
+  return [&config, experts, dense_layers = config.get("mlp_only_layers", std::vector<int>()),
+          sparse_step = config.size("decoder_sparse_step", 1)](const Scope& scope, Value x, int layer) {
+    const bool is_sparse = (layer + 1) % sparse_step == 0 && std::ranges::count(dense_layers, layer) == 0;
+    return is_sparse ? moe(scope, x, experts) : mlp(scope, x, config.size("intermediate_size"));
+  };
 }
 
 Variant dense(const Config& config, const AttentionSpec& heads) {
   return {.heads = heads,
           .has_window = [&](int layer) { return is_sliding_layer(config, layer); },
-          .feed_forward = [&](const Scope& scope, Value x,
-                              int) { return mlp(scope, x, config.size("intermediate_size")); }};
+          .feed_forward = only_mlps(config)};
 }
 
 }  // namespace
@@ -67,25 +96,24 @@ Outputs qwen2(const Scope& root, const Config& config) {
 }
 
 Outputs qwen3(const Scope& root, const Config& config) {
-  AttentionSpec heads(config, 128);
-  heads.head_norm_epsilon = norm_epsilon(config);
-  return qwen(root, config, dense(config, heads));
+  return qwen(root, config, dense(config, normed_heads(config, 128)));
 }
 
 Outputs qwen3_moe(const Scope& root, const Config& config) {
-  AttentionSpec heads(config);
-  heads.head_norm_epsilon = norm_epsilon(config);
-  MoeSpec experts(config, "moe_intermediate_size");
-  experts.route.renormalize = config.get("norm_topk_prob", false);
-  const auto dense_layers = config.get("mlp_only_layers", std::vector<int>());
-  const int sparse_step = config.size("decoder_sparse_step", 1);
-
-  const auto feed_forward = [&](const Scope& scope, Value x, int layer) {
-    const bool is_sparse = (layer + 1) % sparse_step == 0 && std::ranges::count(dense_layers, layer) == 0;
-    return is_sparse ? moe(scope, x, experts) : mlp(scope, x, config.size("intermediate_size"));
-  };
   return qwen(root, config,
-              {.heads = heads, .has_window = [](int) { return true; }, .feed_forward = feed_forward});
+              {.heads = normed_heads(config),
+               .has_window = [](int) { return true; },
+               .feed_forward = mostly_experts(config, config.get("norm_topk_prob", false))});
+}
+
+Outputs qwen3_vl(const Scope& root, const LanguageModel& model) {
+  return with_pictures(root, model, normed_heads(model.config, 128), only_mlps(model.config));
+}
+
+// transformers renormalises here whatever norm_topk_prob says.
+Outputs qwen3_vl_moe(const Scope& root, const LanguageModel& model) {
+  return with_pictures(root, model, normed_heads(model.config),
+                       mostly_experts(model.config, /*renormalize=*/true));
 }
 
 }  // namespace moraine::families

@@ -38,6 +38,12 @@ Model build_unfused(const Checkpoint& source, Roles& roles, std::vector<Matrix>&
     }
     return parts;
   });
+  if (model.encoder || !model.graph.states.empty()) {
+    throw Error(
+        "moraine quantize cannot write {} models; quantise this one as it loads, with --quantization "
+        "w8a8-dynamic or w4a8",
+        model.family);
+  }
   model.require_no_problems(source.name);
   return model;
 }

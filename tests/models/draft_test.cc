@@ -3,25 +3,19 @@
 #include "base/json.h"
 #include "base/vectors.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/safetensors.h"
 #include "device/cpu/cpu_device.h"
 #include "graph/passes.h"
 #include "graph/reference.h"
 #include "models/model.h"
+#include "models/tensors.h"
 #include "quantize/modelslim_checkpoint.h"
 #include "quantize/sequence_steps.h"
-#include "quantize/tensor_writer.h"
 #include "support/errors.h"
 #include "support/paths.h"
 
 // A wrong draft head still gives the right text, so the head itself is compared with transformers' MtpModel.
 namespace moraine::testing {
 namespace {
-
-using Floats = std::vector<float>;
-using Tokens = std::vector<Token>;
-
-constexpr double kDraftTolerance = 1e-3;
 
 Model model_in(const std::filesystem::path& folder, bool with_draft = true,
                const Recipe& recipe = as_stored) {
@@ -75,31 +69,8 @@ class Drafter {
   std::unique_ptr<Program> head_;
 };
 
-Token best_token(std::span<const float> logits) { return std::ranges::max_element(logits) - logits.begin(); }
-
-auto is_near(const Json& expected) {
-  return ::testing::Pointwise(::testing::FloatNear(kDraftTolerance), expected.get<Floats>());
-}
-
-Floats copy_of(std::span<const float> row) { return {row.begin(), row.end()}; }
-
 class DraftHead : public ::testing::Test {
  protected:
-  using Tensors = std::map<std::string, TensorPiece>;
-
-  // Lets `change` alter the tensors of a file.
-  static void rewrite(const std::filesystem::path& file, const std::function<void(Tensors&)>& change) {
-    Tensors tensors;
-    for (const Tensor& tensor : read_safetensors(file)) {
-      tensors[tensor.name] = {tensor.name, tensor.dtype, tensor.shape, 0, tensor.read(tensor.all_rows())};
-    }
-    change(tensors);
-    std::vector<TensorPiece> pieces;
-    for (const auto& [name, piece] : tensors) pieces.push_back(piece);
-    const TensorWriter writer(file.parent_path(), file.stem().string(), pieces, 1 << 30);
-    for (const TensorPiece& piece : pieces) writer.write(piece);
-  }
-
   Floats last_logits(const std::filesystem::path& folder, const Floats& hidden) {
     Drafter drafter(model_in(folder), cpu);
     return copy_of(drafter.draft(text, hidden, {0, 4})[0][3]);

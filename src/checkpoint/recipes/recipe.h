@@ -20,11 +20,14 @@ enum class MatrixRole {
   expert_output,
   head,
   draft_input,  // what joins the inputs of a draft head
+  gate,         // a few outputs, each of which scales much else
+  encoder,      // any layer of a vision encoder
 };
 
 // Whether quantising leaves such a layer alone.
 constexpr bool stays_float(MatrixRole role) {
-  return role == MatrixRole::router || role == MatrixRole::latent_expansion;
+  return role == MatrixRole::router || role == MatrixRole::latent_expansion || role == MatrixRole::gate ||
+         role == MatrixRole::encoder;
 }
 
 // Decides what a layer runs as. It is given the stored matrices that read one input, and returns matrices

@@ -19,14 +19,16 @@ bool Layer::looks_unquantized() const {
 }
 
 bool Layer::is_projection() const {
-  return prefix_ != "rot" &&
-         std::ranges::none_of(std::array{"embed_tokens", "lm_head", ".gate", "_gate", ".router",
-                                         ".router.layer", ".eh_proj", ".shared_head.head"},
-                              [&](const char* ending) { return prefix_.ends_with(ending); });
+  return prefix_ != "rot" && prefix_ != "mtp.fc" && prefix_.find("visual.") == std::string::npos &&
+         std::ranges::none_of(
+             std::array{"embed_tokens", "lm_head", ".gate", "_gate", ".router", ".router.layer", ".eh_proj",
+                        ".shared_head.head", ".in_proj_a", ".in_proj_b", ".in_proj_ba"},
+             [&](const char* ending) { return prefix_.ends_with(ending); });
 }
 
 bool Layer::is_in_draft_head() const {
   constexpr std::string_view kLayers = "model.layers.";
+  if (prefix_.starts_with("mtp.")) return has_files();
   return prefix_.starts_with(kLayers) &&
          table_.find(prefix_.substr(0, prefix_.find('.', kLayers.size())) + ".eh_proj.weight") != nullptr;
 }

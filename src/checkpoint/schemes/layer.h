@@ -45,8 +45,8 @@ class Layer {
   // Whether the files hold nothing that suggests a scheme: a float weight, and at most a bias beside it.
   bool looks_unquantized() const;
 
-  // Whether writers quantise such a layer unless told otherwise: it is no embedding, output head or router,
-  // nor what joins the inputs of a draft head.
+  // Whether writers quantise such a layer unless told otherwise: it is no embedding, output head, router or
+  // gate, nor what joins the inputs of a draft head, nor part of a vision encoder.
   bool is_projection() const;
 
   // Whether the files have it in a decoder layer that predicts further tokens.

@@ -17,6 +17,8 @@ StageMaker own_stage_of(const Op& op) {
   if (holds_alternative<op::HeadLinear>(op)) return make_head_product_stage;
   if (holds_alternative<op::Attention>(op)) return make_attention_stage;
   if (holds_alternative<op::LatentAttention>(op)) return make_latent_attention_stage;
+  if (holds_alternative<op::EncoderAttention>(op)) return make_encoder_attention_stage;
+  if (holds_alternative<op::GatedDelta>(op)) return make_delta_stage;
   if (holds_alternative<op::Dispatch>(op)) return make_dispatch_stage;
   return is_exchange(op) ? make_exchange_stage : nullptr;
 }
@@ -27,6 +29,10 @@ int64_t scratch_floats(const Graph& graph) {
     if (holds_alternative<op::HeadLinear>(node.op)) return head_product_scratch_floats(graph, node);
     if (holds_alternative<op::Attention>(node.op)) return attention_scratch_floats(graph, node);
     if (holds_alternative<op::LatentAttention>(node.op)) return latent_attention_scratch_floats(graph, node);
+    if (holds_alternative<op::GatedDelta>(node.op)) return delta_scratch_floats(graph, node);
+    if (holds_alternative<op::EncoderAttention>(node.op)) {
+      return EncoderTile::scratch_floats(graph.type(node.inputs[1]).width);
+    }
     return 0;
   };
   int64_t floats = 0;
@@ -97,6 +103,7 @@ class CpuProgram final : public Program {
         profile_(profile),
         ranks_(ranks),
         cache_(graph, capacity),
+        states_(graph, capacity),
         weights_(graph, kernels, pool, lender),
         stages_(cut_into_stages(graph)),
         layout_(graph, stages_, weights_),
@@ -127,6 +134,7 @@ class CpuProgram final : public Program {
         kernels_,
         weights_,
         cache_,
+        states_,
         layout_.place(arena_.data(), room),
         num_tokens,
         std::span(reinterpret_cast<float*>(shared_scratch_.data()), shared_scratch_floats(graph_)),
@@ -157,6 +165,7 @@ class CpuProgram final : public Program {
   std::vector<ExpertLoad> expert_loads_;
 
   KvCache cache_;
+  StateStore states_;
   WeightStore weights_;
   std::vector<Range> stages_;
   ArenaLayout layout_;

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "base/strided.h"
 #include "device/cpu/kv_cache.h"
 #include "device/cpu/latent_span.h"
 #include "device/cpu/packed_matrix.h"
+#include "device/cpu/state_store.h"
 
 namespace moraine::cpu {
 
@@ -49,10 +52,50 @@ struct AttentionTile {
   }
 };
 
+// Some queries of one head, with all the keys and values of their sequence. None has been rotated.
+struct EncoderTile {
+  // Enough to pay for copying and rotating each key once for each tile, and few enough for the L2 cache.
+  static constexpr int kMaxQueries = 256;
+  static constexpr int kKeysPerSpan = 96;
+
+  int head_dim;
+  float scale;
+  Range query_rows;
+  Range key_rows;
+  Strided<const float> queries;
+  Strided<const float> keys;
+  Strided<const float> values;
+  Strided<const float> angles;
+  Strided<float> outputs;
+  float* scratch;
+
+  static int64_t scratch_floats(int64_t head_dim) {
+    return kMaxQueries * (2 * head_dim + 2) + kKeysPerSpan * (2 * head_dim + kMaxQueries);
+  }
+};
+
 struct NormWeights {
   const float* gain = nullptr;
   const float* bias = nullptr;  // may be null
   float epsilon = 0;
+  bool centered = false;
+};
+
+// One token of one value head of op::GatedDelta.
+struct DeltaToken {
+  const StateSpec& spec;
+  std::array<int, 3> columns;  // of the head's query, key and value, in `projected` and in each tap
+  Strided<const float> taps;
+  NormWeights norm;
+  float* scratch;  // spec.channels_per_head(), and a panel more
+
+  const float* projected = nullptr;
+  const float* gates = nullptr;
+  float decay = 0;
+  float strength = 0;             // of the correction
+  const float* before = nullptr;  // the head's state, as state_store.h lays it out
+  float* after = nullptr;         // may be the same
+  float* output = nullptr;
 };
 
 // Everything that is compiled once for each instruction set. An output may be the same row as an input.
@@ -65,6 +108,8 @@ struct Kernels {
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
   void (*attend_latents)(const LatentSpan& span);
   void (*write_latent)(const CacheLayer& cache, int slot, const float* latent);
+  void (*attend_encoder)(const EncoderTile& tile);
+  void (*advance_delta)(const DeltaToken& token);
   void (*quantize)(const float* x, const PanelLayout& layout, std::byte* row);
 
   // quantize() in two halves, for rows that travel in between. The first returns the row's scale.
@@ -77,6 +122,8 @@ struct Kernels {
   void (*rotate_blocks)(const float* x, int size, float* y);
   void (*rms_norm)(const float* x, const NormWeights& norm, int size, float* y);
   void (*silu_mul)(const float* gate, const float* up, int size, float* y);
+  void (*sigmoid_mul)(const float* gate, const float* x, int size, float* y);
+  void (*gelu)(const float* x, bool by_tanh, int size, float* y);
   void (*rotate_halves)(const float* x, const float* angles, int size, float* y);
 
   // For sampling. The first is NaN if any x is. The second gives y = exp((x - largest) * factor), and returns

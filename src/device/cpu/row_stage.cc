@@ -24,6 +24,15 @@ void rotate_rotary_part(const Kernels& kernels, const float* x, bool interleaved
   kernels.rotate_halves(interleaved ? y : x, angles, size, y);
 }
 
+// The two lines of a table that a patch lies between, with their weights.
+std::array<std::pair<int, float>, 2> lines_around(const Step& step, int row, int axis, int side) {
+  const int last = std::max(step.rope_position(step.sequence_of(row).rows.end - 1, axis), 1);
+  const int64_t place = int64_t{step.rope_position(row, axis)} * (side - 1);
+  const auto line = static_cast<int>(place / last);
+  const float beyond = static_cast<float>(place % last) / last;
+  return {{{line, 1 - beyond}, {std::min(line + 1, side - 1), beyond}}};
+}
+
 // Binds a node's op to its buffers and weights.
 class RowOpBinder {
  public:
@@ -32,7 +41,7 @@ class RowOpBinder {
 
   RowOp operator()(const op::Input& /*op*/) const {
     return [y = y_](const Step& step, int row, float*) {
-      std::ranges::copy(step.input.subspan(row * y.type.width, y.type.width), y.row(row));
+      std::ranges::copy(step.input.subspan(int64_t{row} * y.type.width, y.type.width), y.row(row));
     };
   }
 
@@ -42,6 +51,30 @@ class RowOpBinder {
       const std::span embedding(y.row(row), y.type.width);
       if (own.contains(step.tokens[row])) return table->unpack(step.tokens[row] - own.begin, embedding);
       std::ranges::fill(embedding, 0.0F);
+    };
+  }
+
+  RowOp operator()(const op::AddGridEmbedding& op) const {
+    return [op, kernels = kernels_, table = &context_.weights.matrix(op.table), x = input(0), y = y_](
+               const Step& step, int row, float* embedding) {
+      const float* sum = x.row(row);
+      for (const auto& [down, down_weight] : lines_around(step, row, 1, op.side)) {
+        for (const auto& [across, across_weight] : lines_around(step, row, 2, op.side)) {
+          table->unpack(down * op.side + across, std::span(embedding, y.type.width));
+          kernels->add_scaled(sum, embedding, down_weight * across_weight, y.type.width, y.row(row));
+          sum = y.row(row);
+        }
+      }
+    };
+  }
+
+  RowOp operator()(const op::PictureRows& op) const {
+    return [op, kernels = kernels_, x = input(0), y = y_](const Step& step, int row, float*) {
+      const float* picture = step.picture_row(row);
+      if (picture != nullptr && op.adds) {
+        return kernels->add_scaled(x.row(row), picture + op.first_column, 1, y.type.width, y.row(row));
+      }
+      std::copy_n(picture != nullptr ? picture + op.first_column : x.row(row), y.type.width, y.row(row));
     };
   }
 
@@ -119,6 +152,27 @@ class RowOpBinder {
     };
   }
 
+  RowOp operator()(const op::PickColumns& op) const {
+    return [&op, x = input(0), y = y_](const Step&, int row, float*) {
+      float* next = y.row(row);
+      for (const Range range : op.columns) next = std::copy_n(x.row(row) + range.begin, range.size(), next);
+    };
+  }
+
+  RowOp operator()(const op::SigmoidMul& /*op*/) const {
+    return [kernels = kernels_, x = input(0), gates = input(1), y = y_](const Step&, int row, float*) {
+      if (gates.type.width > 1)
+        return kernels->sigmoid_mul(gates.row(row), x.row(row), y.type.width, y.row(row));
+      kernels->scale(x.row(row), 1 / (1 + std::exp(-*gates.row(row))), y.type.width, y.row(row));
+    };
+  }
+
+  RowOp operator()(const op::Gelu& op) const {
+    return [op, kernels = kernels_, x = input(0), y = y_](const Step&, int row, float*) {
+      kernels->gelu(x.row(row), op.by_tanh, y.type.width, y.row(row));
+    };
+  }
+
   RowOp operator()(const op::SiluMul& /*op*/) const {
     return [kernels = kernels_, x = input(0), y = y_](const Step&, int row, float*) {
       kernels->silu_mul(x.row(row), x.row(row) + y.type.width, y.type.width, y.row(row));
@@ -129,7 +183,8 @@ class RowOpBinder {
     return [&op, y = y_](const Step& step, int row, float*) {
       const size_t half = op.frequencies.size();
       for (size_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(step.positions[row]) * op.frequencies[i];
+        const int position = op.axes.empty() ? step.positions[row] : step.rope_position(row, op.axes[i]);
+        const float angle = static_cast<float>(position) * op.frequencies[i];
         y.row(row)[i] = std::cos(angle) * op.amplitude;
         y.row(row)[half + i] = std::sin(angle) * op.amplitude;
       }
@@ -204,6 +259,14 @@ class RowOpBinder {
     return [x = input(0), y = y_](const Step& step, int row, float*) {
       const int source = step.output_rows[row / y.type.copies] * y.type.copies + row % y.type.copies;
       std::copy_n(x.row<std::byte>(source), y.row_bytes, y.row<std::byte>(row));
+    };
+  }
+
+  RowOp operator()(const op::MergeRows& op) const {
+    return [op, x = input(0), y = y_](const Step& step, int row, float*) {
+      float* next = y.row(row);
+      for (int i = 0; i < op.count; ++i)
+        next = std::copy_n(x.row(step.output_rows[row] + i), x.type.width, next);
     };
   }
 

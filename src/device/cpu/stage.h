@@ -34,6 +34,7 @@ struct StageContext {
   const Kernels& kernels;
   WeightStore& weights;
   const KvCache& cache;
+  const StateStore& states;
   std::vector<Buffer> buffers;
   int num_tokens;
   std::span<float> shared_scratch;  // for the tasks of one stage to pass results on
@@ -51,11 +52,14 @@ std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& 
 std::unique_ptr<Stage> make_head_product_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_latent_attention_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_encoder_attention_stage(const Node& node, const StageContext& context);
+std::unique_ptr<Stage> make_delta_stage(const Node& node, const StageContext& context);
 std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext& context);
 
 // The scratch that a task of such a stage needs.
 int64_t head_product_scratch_floats(const Graph& graph, const Node& node);
 int64_t attention_scratch_floats(const Graph& graph, const Node& node);
 int64_t latent_attention_scratch_floats(const Graph& graph, const Node& node);
+int64_t delta_scratch_floats(const Graph& graph, const Node& node);
 
 }  // namespace moraine::cpu

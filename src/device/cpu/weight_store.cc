@@ -62,7 +62,7 @@ WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool&
 }
 
 NormWeights WeightStore::norm(const Norm& norm) {
-  return {vector(norm.gain), norm.bias ? vector(*norm.bias) : nullptr, norm.epsilon};
+  return {vector(norm.gain), norm.bias ? vector(*norm.bias) : nullptr, norm.epsilon, norm.centered};
 }
 
 const float* WeightStore::vector(const Vector& vector) {

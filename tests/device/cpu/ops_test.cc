@@ -26,10 +26,44 @@ struct Case {
   std::vector<float> input;
   int block_size = 16;
   Element cache_element = Element::f32;
+  std::vector<std::array<int, 3>> rope_positions;
+  std::vector<const float*> picture_rows;
+
+  // If there are any, the tokens are these sequences instead, which are never cut.
+  std::vector<Range> pictures;
 };
+
+template <typename T>
+std::span<const T> part_of(const std::vector<T>& all, int first, int count) {
+  return all.empty() ? std::span<const T>() : std::span(all).subspan(first, count);
+}
+
+// Feeds the pictures `chunk` at a time.
+Table evaluate_pictures(Device& device, const Case& test, int chunk) {
+  const auto program = device.load(test.graph, {test.num_tokens, test.num_tokens});
+  const std::vector<Token> tokens(test.num_tokens);
+  const size_t width = test.input.size() / test.num_tokens;
+  Table table;
+  for (size_t next = 0; next < test.pictures.size();) {
+    const int first = test.pictures[next].begin;
+    std::vector<StepSequence> sequences;
+    while (next < test.pictures.size() && std::ssize(sequences) < chunk) {
+      sequences.push_back({test.pictures[next++] + -first});
+    }
+    const int count = sequences.back().rows.end;
+    const ResultRows rows =
+        program->eager().run({.tokens = part_of(tokens, first, count),
+                              .sequences = sequences,
+                              .input = part_of(test.input, first * width, count * width),
+                              .rope_positions = part_of(test.rope_positions, first, count)})[0];
+    for (int row = 0; row < count; ++row) table.emplace_back(rows[row].begin(), rows[row].end());
+  }
+  return table;
+}
 
 // Feeds the tokens `chunk` at a time, and returns a row of the result for each.
 Table evaluate(Device& device, const Case& test, int chunk) {
+  if (!test.pictures.empty()) return evaluate_pictures(device, test, chunk);
   const int num_blocks = ceil_div(test.num_tokens, test.block_size);
   std::vector<int> blocks(num_blocks);
   std::iota(blocks.rbegin(), blocks.rend(), 0);
@@ -39,19 +73,27 @@ Table evaluate(Device& device, const Case& test, int chunk) {
   for (int& slot : slots) slot = blocks[slot / test.block_size] * test.block_size + slot % test.block_size;
   const size_t width = test.input.size() / test.num_tokens;
 
-  const auto program =
-      device.load(test.graph, {chunk, chunk, num_blocks, test.block_size, test.cache_element});
+  const auto program = device.load(test.graph, {.num_tokens = chunk,
+                                                .num_outputs = chunk,
+                                                .num_blocks = num_blocks,
+                                                .block_size = test.block_size,
+                                                .cache_element = test.cache_element,
+                                                .num_states = 1});
   const auto plan = program->capture(chunk);
   Table table;
   for (int first = 0; first < test.num_tokens; first += chunk) {
     const int count = std::min(chunk, test.num_tokens - first);
-    const StepSequence sequence{{0, count}, blocks};
-    const ResultRows rows =
-        plan->run({.tokens = std::span(positions).subspan(first, count),
-                   .positions = std::span(positions).subspan(first, count),
-                   .slots = std::span(slots).subspan(first, count),
-                   .sequences = {&sequence, 1},
-                   .input = std::span(test.input).subspan(first * width, count * width)})[0];
+    const StepSequence sequence{{0, count}, blocks, first == 0 ? -1 : 0};
+    std::vector<int> saves(count, -1);
+    saves.back() = 0;
+    const ResultRows rows = plan->run({.tokens = std::span(positions).subspan(first, count),
+                                       .positions = std::span(positions).subspan(first, count),
+                                       .slots = std::span(slots).subspan(first, count),
+                                       .sequences = {&sequence, 1},
+                                       .input = std::span(test.input).subspan(first * width, count * width),
+                                       .rope_positions = part_of(test.rope_positions, first, count),
+                                       .picture_rows = part_of(test.picture_rows, first, count),
+                                       .state_saves = saves})[0];
     for (int row = 0; row < count; ++row) table.emplace_back(rows[row].begin(), rows[row].end());
   }
   return table;
@@ -70,6 +112,21 @@ class Ops : public ::testing::TestWithParam<const cpu::Kernels*> {
     ThreadPool pool(threads);
     CpuDevice device(pool, *GetParam());
     return evaluate(device, test, chunk);
+  }
+
+  // With a picture of each of these sizes.
+  Case make_pictures(GraphBuilder& builder, Value result, std::initializer_list<std::pair<int, int>> grids,
+                     int input_width, float deviation = 1) {
+    std::vector<Range> pictures;
+    std::vector<std::array<int, 3>> places;
+    for (const auto& [rows, columns] : grids) {
+      pictures.push_back(Range{0, rows * columns} + static_cast<int>(places.size()));
+      for (int i = 0; i < rows * columns; ++i) places.push_back({0, i / columns, i % columns});
+    }
+    Case test = make_case(builder, result, pictures.back().end, input_width, deviation);
+    test.pictures = std::move(pictures);
+    test.rope_positions = std::move(places);
+    return test;
   }
 
   // A float sum of n terms errs by about sqrt(n) roundings, each relative to the size of the result's values.
@@ -158,6 +215,111 @@ TEST_P(Ops, NormsScalesAndGates) {
     const Value y = builder.concat(
         {builder.add(normed, x), builder.scale(builder.silu_mul(builder.scale(sum, 20)), 1e-4F), sum});
     check(make_case(builder, y, 12, width), width);
+  }
+}
+
+TEST_P(Ops, LayerNormsGelusAndSigmoids) {
+  for (const int width : {3, 16, 37}) {
+    for (const bool by_tanh : {false, true}) {
+      GraphBuilder builder;
+      const Value x = builder.input(width + 1);
+      const Value row = builder.pick_columns(x, {{2, width + 1}, {0, 1}});
+      const Value normed = builder.norm(row, {random.vector(width), random.vector(width), 1e-6F, true});
+      const Value y = builder.concat({normed, builder.gelu(row, {by_tanh}), builder.sigmoid_mul(normed, row),
+                                      builder.sigmoid_mul(row, builder.pick_columns(x, {{1, 2}}))});
+      check(make_case(builder, y, 40, width + 1, 3), 4);
+    }
+  }
+}
+
+TEST_P(Ops, PictureRowsAndThreeAxes) {
+  const std::vector<float> features = random.floats(60);
+  GraphBuilder builder;
+  const Value x =
+      builder.picture_rows(builder.picture_rows(builder.input(21)), {.first_column = 21, .adds = true});
+  const Value angles = builder.rope_angles({.frequencies = random.floats(4), .axes = {0, 1, 2, 1}});
+  Case test = make_case(builder, builder.concat({x, angles}), 12, 21);
+  check(test, 1);
+  for (int token = 0; token < test.num_tokens; ++token) {
+    test.picture_rows.push_back(token % 3 == 0 ? nullptr : &features[token]);
+    test.rope_positions.push_back({random.between(0, 9), random.between(0, 9), random.between(0, 9)});
+  }
+  check(test, 1);
+}
+
+TEST_P(Ops, GridEmbedding) {
+  for (const int side : {1, 5}) {
+    GraphBuilder builder;
+    const MatrixId table = builder.add_matrix(random.matrix(side * side, 19, {}));
+    const Value y = builder.add_grid_embedding(builder.input(19), {table, side});
+    check(make_pictures(builder, y, {{1, 1}, {2, 9}, {5, 5}, {7, 1}}, 19), 4);
+  }
+}
+
+TEST_P(Ops, EncoderAttention) {
+  for (const auto& [num_heads, head_dim] : {std::pair(3, 4), {2, 20}, {1, 72}}) {
+    SCOPED_TRACE(::testing::Message() << num_heads << " heads of " << head_dim);
+    GraphBuilder builder;
+    std::vector<int> axes(head_dim / 4, 1);
+    axes.resize(head_dim / 2, 2);
+    const Value angles = builder.rope_angles({.frequencies = random.floats(head_dim / 2), .axes = axes});
+    const int width = 3 * num_heads * head_dim;
+    const Value y = builder.encoder_attention(builder.input(width), angles, {2 / std::sqrt(1.0F * head_dim)});
+    check(make_pictures(builder, y, {{1, 1}, {1, 7}, {8, 12}, {1, 97}, {7, 37}}, width), head_dim + 7 * 37);
+  }
+}
+
+TEST_P(Ops, EncoderAttentionBearsScoresFarApart) {
+  GraphBuilder builder;
+  const Value angles = builder.rope_angles({.frequencies = {0, 0}, .axes = {1, 2}});
+  Case test =
+      make_pictures(builder, builder.encoder_attention(builder.input(12), angles, {1}), {{10, 20}}, 12);
+  for (int row = 0; row < test.num_tokens; ++row) {
+    std::fill_n(&test.input[row * 12], 8, 0.0F);
+    test.input[row * 12] = row % 2 == 0 ? 500 : -500;
+    test.input[row * 12 + 4] = row;
+  }
+  check(test, 1);
+}
+
+TEST_P(Ops, GatedDelta) {
+  for (const StateSpec& spec : {StateSpec{2, 1, 1, 1}, {6, 12, 10, 4}, {2, 33, 83, 2}, {4, 64, 64, 4}}) {
+    SCOPED_TRACE(::testing::Message() << spec.key_dim << " x " << spec.value_dim);
+    GraphBuilder builder;
+    const Value y = random.gated_delta(builder, spec, 2);
+    check(make_case(builder, y, 30, builder.width(Value{0})), 30 * spec.key_dim);
+  }
+}
+
+// Three slots hold the states after tokens 1, 3 and 4 of one text. Then sequences go on from those.
+TEST_P(Ops, StatesAreSavedAndSharedBetweenSequences) {
+  GraphBuilder builder;
+  const Value y = random.gated_delta(builder, {4, 12, 20, 4}, 2);
+  const int width = builder.width(Value{0});
+  const Case test = make_case(builder, y, 8, width);
+  ThreadPool pool(2);
+  CpuDevice cpu(pool, *GetParam());
+  ReferenceDevice reference;
+  for (Device* device : std::initializer_list<Device*>{&cpu, &reference}) {
+    const Table expected = evaluate(*device, test, test.num_tokens);
+    const auto program = device->load(test.graph, {.num_tokens = 8, .num_states = 3});
+    const auto run = [&](const std::vector<Token>& tokens, const std::vector<StepSequence>& sequences,
+                         const std::vector<int>& saves) {
+      std::vector<float> input;
+      for (const Token token : tokens)
+        std::ranges::copy(part_of(test.input, token * width, width), std::back_inserter(input));
+      const ResultRows rows = program->eager().run(
+          {.tokens = tokens, .sequences = sequences, .input = input, .state_saves = saves})[0];
+      for (int row = 0; row < std::ssize(tokens); ++row) {
+        EXPECT_TRUE(std::ranges::equal(rows[row], expected[tokens[row]])) << "row " << row;
+      }
+    };
+    run({0, 1, 2, 3, 4, 5}, {{{0, 6}}}, {-1, 0, -1, 1, 2, -1});
+    run({2, 3, 2, 4, 0}, {{{0, 2}, {}, 0}, {{2, 3}, {}, 0}, {{3, 4}, {}, 1}, {{4, 5}}}, {});
+    // The first two swap their slots, and the last starts from one that the third overwrites.
+    run({2, 4, 5, 6, 5}, {{{0, 1}, {}, 0}, {{1, 2}, {}, 1}, {{2, 4}, {}, 2}, {{4, 5}, {}, 2}},
+        {1, 0, 2, 2, -1});
+    run({5, 3, 7}, {{{0, 1}, {}, 0}, {{1, 2}, {}, 1}, {{2, 3}, {}, 2}}, {});
   }
 }
 

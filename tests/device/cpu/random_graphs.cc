@@ -61,6 +61,20 @@ Matrix Random::matrix(int outputs, int inputs, const MatrixFormat& format) {
           }};
 }
 
+Value Random::gated_delta(GraphBuilder& builder, const StateSpec& spec, int num_key_heads) {
+  const int num_channels = 2 * num_key_heads * spec.key_dim + spec.num_heads * spec.value_dim;
+  const int width = num_channels + spec.num_heads * spec.value_dim;
+  const Value x = builder.input(width + 2 * spec.num_heads);
+  return builder.gated_delta(builder.pick_columns(x, {{0, width}}),
+                             builder.pick_columns(x, {{width, builder.width(x)}}),
+                             {.state = builder.add_state(spec),
+                              .num_key_heads = num_key_heads,
+                              .taps = vector(spec.num_taps * num_channels, 1, 0),
+                              .log_rates = vector(spec.num_heads, 2, -2),
+                              .step_biases = vector(spec.num_heads, 1, 0),
+                              .norm = {.gain = vector(spec.value_dim), .epsilon = 1e-3F}});
+}
+
 std::vector<NamedFormat> all_formats() {
   using enum Element;
   constexpr InputQuantization kDynamic{InputQuantization::Kind::per_token};

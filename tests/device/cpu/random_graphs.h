@@ -18,6 +18,9 @@ class Random {
   // With a bias, and with values over the whole range of an integer element.
   Matrix matrix(int outputs, int inputs, const MatrixFormat& format);
 
+  // The op, on an input that is the graph's first value.
+  Value gated_delta(GraphBuilder& builder, const StateSpec& spec, int num_key_heads);
+
  private:
   std::mt19937 engine_;
 };

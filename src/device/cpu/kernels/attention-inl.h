@@ -5,8 +5,6 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
-constexpr int kIntoL2 = 2;  // as __builtin_prefetch names it
-
 // Attention with a running softmax. A key that a query may not see gets a weight of exactly zero, which
 // changes no sum, so a query gives the same bits whichever others share its tile.
 template <typename T>

@@ -52,12 +52,28 @@ inline void rotate_blocks(const float* x, int size, float* y) {
   std::memmove(y, x, size * sizeof(float));
 }
 
-inline void rms_norm(const float* x, const NormWeights& norm, int size, float* y) {
+MORAINE_INLINE float sum_of_squares(const float* x, int size) {
   Floats squares{};
   for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
     squares = multiply_add(load(x + i, count), load(x + i, count), squares);
   });
-  const float factor = 1 / std::sqrt(sum_of_lanes(squares) / static_cast<float>(size) + norm.epsilon);
+  return sum_of_lanes(squares);
+}
+
+inline void subtract_mean(const float* x, int size, float* y) {
+  Floats sums{};
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA { sums += load(x + i, count); });
+  const float mean = sum_of_lanes(sums) / static_cast<float>(size);
+  for_each_vector(
+      size, [&](int i, int count) MORAINE_INLINE_LAMBDA { store(y + i, load(x + i, count) - mean, count); });
+}
+
+inline void rms_norm(const float* x, const NormWeights& norm, int size, float* y) {
+  if (norm.centered) {
+    subtract_mean(x, size, y);
+    x = y;
+  }
+  const float factor = 1 / std::sqrt(sum_of_squares(x, size) / static_cast<float>(size) + norm.epsilon);
   for_each_vector(size, [&, gain = norm.gain](int i, int count) MORAINE_INLINE_LAMBDA {
     store(y + i, load(x + i, count) * factor * load(gain + i, count), count);
   });
@@ -68,6 +84,34 @@ inline void silu_mul(const float* gate, const float* up, int size, float* y) {
   for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
     const Floats x = load(gate + i, count);
     store(y + i, x / (1 + exp(-x)) * load(up + i, count), count);
+  });
+}
+
+inline void sigmoid_mul(const float* gate, const float* x, int size, float* y) {
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    store(y + i, load(x + i, count) / (1 + exp(-load(gate + i, count))), count);
+  });
+}
+
+// Within 1e-7, by formula 7.1.26 of Abramowitz and Stegun.
+MORAINE_INLINE Floats normal_distribution(Floats x) {
+  const Floats t = 1 / (1 + abs(x) * (0.3275911F * 0.70710678F));
+  Floats series = broadcast(1.061405429F);
+  MORAINE_UNROLL
+  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = multiply_add(series, t, broadcast(term));
+  }
+  const Floats tail = 0.5F * series * t * exp(-0.5F * x * x);
+  return x < 0 ? tail : 1 - tail;
+}
+
+inline void gelu(const float* x, bool by_tanh, int size, float* y) {
+  constexpr float kSlope = 1.59576912F;  // 2 sqrt(2 / pi), as (1 + tanh(u)) / 2 = sigmoid(2 u)
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats in = load(x + i, count);
+    const Floats out = by_tanh ? in / (1 + exp(in * (-kSlope - kSlope * 0.044715F * in * in)))
+                               : in * normal_distribution(in);
+    store(y + i, out, count);
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include "device/cpu/kernels/attention-inl.h"
 #include "device/cpu/kernels/cache_write-inl.h"
+#include "device/cpu/kernels/delta_rule-inl.h"
+#include "device/cpu/kernels/encoder_attention-inl.h"
 #include "device/cpu/kernels/float_product-inl.h"
 #include "device/cpu/kernels/integer_product-inl.h"
 #include "device/cpu/kernels/latent_attention-inl.h"
@@ -64,6 +66,8 @@ inline void write_latent(const CacheLayer& cache, int slot, const float* latent)
   with_float_cache_type(cache, [&]<typename T>(T) { write_latent_as<T>(cache, slot, latent); });
 }
 
+inline void attend_encoder(const EncoderTile& tile) { EncoderTileAttention(tile).run(); }
+
 // NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
 extern constinit const Kernels kernels = {
     .name = kName,
@@ -75,6 +79,8 @@ extern constinit const Kernels kernels = {
     .write_cache = write_cache,
     .attend_latents = attend_latents,
     .write_latent = write_latent,
+    .attend_encoder = attend_encoder,
+    .advance_delta = advance_delta,
     .quantize = quantize,
     .round_row = round_row,
     .lay_out_codes = lay_out_codes,
@@ -84,6 +90,8 @@ extern constinit const Kernels kernels = {
     .rotate_blocks = rotate_blocks,
     .rms_norm = rms_norm,
     .silu_mul = silu_mul,
+    .sigmoid_mul = sigmoid_mul,
+    .gelu = gelu,
     .rotate_halves = rotate_halves,
     .largest = largest,
     .exponentiate = exponentiate,

@@ -8,6 +8,8 @@ namespace moraine::cpu::MORAINE_ISA {
 // How far ahead of the sums a panel is fetched.
 constexpr int kPrefetchBytes = 1024;
 
+constexpr int kIntoL2 = 2;  // as __builtin_prefetch names it
+
 // Few rows take several panels at once: that hides the latency of the sums, and reads memory in several
 // streams, which is faster than in one.
 constexpr int panels_per_tile(int accumulators, int rows) {

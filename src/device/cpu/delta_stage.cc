@@ -1,0 +1,112 @@
+#include <cmath>
+
+#include "device/cpu/stage.h"
+
+namespace moraine::cpu {
+namespace {
+
+// A task takes one value head through the tokens of one sequence. A token reads the state where the one
+// before left it, and writes it to its slot if it has one, else to the scratch. So saving a state copies
+// nothing.
+class DeltaStage final : public Stage {
+ public:
+  DeltaStage(const Node& node, const StageContext& context)
+      : op_(std::get<op::GatedDelta>(node.op)),
+        spec_(context.graph.states[op_.state]),
+        kernels_(context.kernels),
+        states_(context.states),
+        projected_(context[node.inputs[0]]),
+        head_gates_(context[node.inputs[1]]),
+        outputs_(context[node.outputs[0]]),
+        taps_(context.weights.vector(op_.taps)),
+        log_rates_(context.weights.vector(op_.log_rates)),
+        step_biases_(context.weights.vector(op_.step_biases)),
+        norm_(context.weights.norm(op_.norm)) {
+    starts_.reserve(context.num_tokens);
+    savers_.reserve(context.num_tokens);
+  }
+
+  int prepare(Step& step) override {
+    savers_.clear();
+    for (int token = 0; token < step.num_rows(Rows::tokens); ++token) {
+      if (step.state_save(token) >= 0) savers_.emplace_back(step.state_save(token), token);
+    }
+    std::ranges::sort(savers_);
+    starts_.clear();
+    for (const StepSequence& sequence : step.sequences) starts_.push_back(start_of(sequence));
+    return static_cast<int>(step.sequences.size()) * spec_.num_heads;
+  }
+
+  // Heads are the outer loop: they cost the same, so equal shares of the tasks are equal shares of the work.
+  void run(const Step& step, int task, float* scratch) const override {
+    const auto [head, index] = std::div(task, static_cast<int>(step.sequences.size()));
+    const int64_t head_size = head_floats(spec_);
+    const int key_width = op_.num_key_heads * spec_.key_dim;
+    const int query = head / (spec_.num_heads / op_.num_key_heads) * spec_.key_dim;
+    const int value = head * spec_.value_dim;
+    const int num_channels = 2 * key_width + outputs_.type.width;
+    DeltaToken token{.spec = spec_,
+                     .columns = {query, key_width + query, 2 * key_width + value},
+                     .taps = {taps_, num_channels},
+                     .norm = norm_,
+                     .scratch = scratch + head_size};
+    if (starts_[index] == nullptr) std::fill_n(scratch, head_size, 0.0F);
+    token.before = starts_[index] == nullptr ? scratch : starts_[index] + head * head_size;
+
+    const float rate = std::exp(log_rates_[head]);
+    const Range rows = step.sequences[index].rows;
+    for (int row = rows.begin; row < rows.end; ++row, token.before = token.after) {
+      const float a = head_gates_.row(row)[spec_.num_heads + head] + step_biases_[head];
+      token.decay = std::exp(-rate * (std::max(a, 0.0F) + std::log1p(std::exp(-std::abs(a)))));
+      token.strength = 1 / (1 + std::exp(-head_gates_.row(row)[head]));
+      token.projected = projected_.row(row);
+      token.gates = token.projected + num_channels + value;
+      token.output = outputs_.row(row) + value;
+      const int slot = step.state_save(row);
+      token.after = slot < 0 ? scratch : states_.layer(slot, op_.state) + head * head_size;
+      kernels_.advance_delta(token);
+    }
+  }
+
+ private:
+  // Null for zeros. A slot that another sequence will overwrite is copied first.
+  const float* start_of(const StepSequence& sequence) const {
+    if (sequence.state < 0) return nullptr;
+    const float* state = states_.layer(sequence.state, op_.state);
+    const auto saver = std::ranges::lower_bound(savers_, std::pair(sequence.state, 0));
+    if (saver == savers_.end() || saver->first != sequence.state || sequence.rows.contains(saver->second)) {
+      return state;
+    }
+    std::copy_n(state, spec_.num_heads * head_floats(spec_), states_.spare(sequence.state));
+    return states_.spare(sequence.state);
+  }
+
+  const op::GatedDelta& op_;
+  const StateSpec& spec_;
+  const Kernels& kernels_;
+  const StateStore& states_;
+  Buffer projected_;
+  Buffer head_gates_;
+  Buffer outputs_;
+  const float* taps_;
+  const float* log_rates_;
+  const float* step_biases_;
+  NormWeights norm_;
+
+  // Of this step.
+  std::vector<std::pair<int, int>> savers_;  // slots, each with a token that saves into it
+  std::vector<const float*> starts_;         // for each sequence
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_delta_stage(const Node& node, const StageContext& context) {
+  return std::make_unique<DeltaStage>(node, context);
+}
+
+int64_t delta_scratch_floats(const Graph& graph, const Node& node) {
+  const StateSpec& spec = graph.states[std::get<op::GatedDelta>(node.op).state];
+  return head_floats(spec) + spec.channels_per_head() + kPanelWidth;
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,61 @@
+#include "device/cpu/stage.h"
+
+namespace moraine::cpu {
+namespace {
+
+// A task is a tile of one sequence's queries, for one head.
+class EncoderAttentionStage final : public Stage {
+ public:
+  EncoderAttentionStage(const Node& node, const StageContext& context)
+      : scale_(std::get<op::EncoderAttention>(node.op).scale),
+        kernels_(context.kernels),
+        qkv_(context[node.inputs[0]]),
+        angles_(context[node.inputs[1]]),
+        outputs_(context[node.outputs[0]]) {
+    tiles_.reserve(context.num_tokens);
+  }
+
+  int prepare(Step& step) override {
+    tiles_.clear();
+    for (const StepSequence& sequence : step.sequences) {
+      for (int row = sequence.rows.begin; row < sequence.rows.end; row += EncoderTile::kMaxQueries) {
+        tiles_.push_back({row, std::min(row + EncoderTile::kMaxQueries, sequence.rows.end)});
+      }
+    }
+    return static_cast<int>(tiles_.size()) * (outputs_.type.width / angles_.type.width);
+  }
+
+  void run(const Step& step, int task, float* scratch) const override {
+    const Range rows = tiles_[task % tiles_.size()];
+    const int column = task / tiles_.size() * angles_.type.width;
+    const auto third = [&](int index) {
+      return Strided<const float>{qkv_.row(0) + index * outputs_.type.width + column, qkv_.float_stride()};
+    };
+    kernels_.attend_encoder({.head_dim = angles_.type.width,
+                             .scale = scale_,
+                             .query_rows = rows,
+                             .key_rows = step.sequence_of(rows.begin).rows,
+                             .queries = third(0),
+                             .keys = third(1),
+                             .values = third(2),
+                             .angles = angles_.floats(),
+                             .outputs = {outputs_.row(0) + column, outputs_.float_stride()},
+                             .scratch = scratch});
+  }
+
+ private:
+  float scale_;
+  const Kernels& kernels_;
+  Buffer qkv_;
+  Buffer angles_;
+  Buffer outputs_;
+  std::vector<Range> tiles_;  // the rows of each in this step
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_encoder_attention_stage(const Node& node, const StageContext& context) {
+  return std::make_unique<EncoderAttentionStage>(node, context);
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,393 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <deque>
+#include <regex>
+
+#include "base/file.h"
+#include "base/vectors.h"
+#include "device/cpu/cpu_device.h"
+#include "graph/passes.h"
+#include "graph/reference.h"
+#include "image/decode.h"
+#include "image/picture.h"
+#include "image/settings.h"
+#include "models/picture_encoder.h"
+#include "models/tensors.h"
+#include "quantize/modelslim_checkpoint.h"
+#include "quantize/sequence_steps.h"
+#include "support/errors.h"
+#include "support/paths.h"
+#include "support/thread_ranks.h"
+
+// Qwen3-VL and Qwen3.5, program by program, against what transformers gave.
+namespace moraine::testing {
+namespace {
+
+using Logits = std::vector<Floats>;
+
+constexpr int kLongestText = 512;
+
+Model build_from(const Checkpoint& checkpoint, const ModelOptions& options = {},
+                 const Recipe& recipe = as_stored) {
+  Model model = build_model(checkpoint.config, *open_weights(checkpoint), recipe, options);
+  model.require_no_problems(checkpoint.name);
+  return model;
+}
+
+// A model over one sequence at a time.
+class Reader {
+ public:
+  Reader(const Checkpoint& checkpoint, Device& device, const ModelOptions& options = {},
+         const Recipe& recipe = as_stored)
+      : checkpoint_(checkpoint), model_(build_from(checkpoint, options, recipe)) {
+    quantize_inputs(model_.graph);
+    drop_unwanted_rows(model_.graph);
+    Capacity capacity = steps_.capacity(Element::f32);
+    capacity.num_states = 1;
+    program_ = device.load(model_.graph, capacity);
+    if (model_.draft) head_ = program_->load_beside(*model_.draft);
+    if (model_.encoder) encoder_.emplace(device, model_, 1024);
+  }
+
+  Floats encode(const std::string& file) {
+    const PictureSettings settings = read_picture_settings(checkpoint_);
+    const Picture picture = make_picture(decode_picture(read_text(fixture("pictures/" + file))), settings);
+    Floats patches(picture.grid.num_patches() * settings.patch_values());
+    write_patches(picture, settings, patches);
+    return encoder_->encode(patches, picture.grid.rows, picture.grid.columns);
+  }
+
+  // Of each token of a fixture's case. Result 1 is the hidden states.
+  Logits read(const Json& one, int chunk = kLongestText, int result = 0) {
+    const auto tokens = one["tokens"].get<Tokens>();
+    const auto places = one.value("positions", std::vector<std::array<int, 3>>());
+    Floats encoded;
+    for (const std::string& file : one.value("pictures", std::vector<std::string>())) {
+      std::ranges::copy(encode(file), std::back_inserter(encoded));
+    }
+    std::vector<const float*> picture_rows(tokens.size());
+    for (size_t i = 0, used = 0; used < encoded.size(); ++i) {
+      if (tokens.at(i) != checkpoint_.config.get<int>("image_token_id")) continue;
+      picture_rows[i] = &encoded[std::exchange(used, used + model_.picture_row_width)];
+    }
+
+    Logits logits;
+    for (int first = 0; first < std::ssize(tokens); first += chunk) {
+      const int count = std::min<int>(chunk, tokens.size() - first);
+      Step step = steps_.step(tokens, {first, first + count});
+      StepSequence sequence = step.sequences[0];
+      sequence.state = first == 0 ? -1 : 0;
+      std::vector<int> saves(count, -1);
+      saves.back() = 0;
+      step.sequences = {&sequence, 1};
+      step.state_saves = saves;
+      step.picture_rows = std::span(picture_rows).subspan(first, count);
+      if (!places.empty()) step.rope_positions = std::span(places).subspan(first, count);
+      const ResultRows rows = program_->eager().run(step)[result];
+      for (int row = 0; row < count; ++row) logits.push_back(copy_of(rows[row]));
+    }
+    return logits;
+  }
+
+  std::span<const ResultRows> draft(const Tokens& tokens, const Floats& hidden, Range positions) {
+    Step step = steps_.step(std::span(tokens).subspan(1), positions);
+    step.input = hidden;
+    return head_->eager().run(step);
+  }
+
+ private:
+  Checkpoint checkpoint_;
+  Model model_;
+  SequenceSteps steps_{kLongestText, kLongestText};
+  std::unique_ptr<Program> program_;
+  std::unique_ptr<Program> head_;
+  std::optional<PictureEncoder> encoder_;
+};
+
+Floats log_softmax(Floats logits) {
+  double total = 0;
+  for (const double logit : logits) total += std::exp(logit);
+  for (float& logit : logits) logit -= std::log(total);
+  return logits;
+}
+
+Floats prompt_logprobs(const Logits& logits, const Json& one) {
+  Floats logprobs;
+  for (size_t i = 1; i < logits.size(); ++i) logprobs.push_back(log_softmax(logits[i - 1])[one["tokens"][i]]);
+  return logprobs;
+}
+
+class VisionFamilies : public ::testing::Test {
+ protected:
+  static Checkpoint original(const std::string& name) { return open_checkpoint(fixture("vision/" + name)); }
+  static Json expected_of(const std::string& name) {
+    return read_json(fixture("vision/" + name) / "expected.json");
+  }
+
+  // A copy with its config.json patched, and its tensors changed.
+  Checkpoint altered(const std::string& name, const std::string& patch,
+                     const std::function<void(Tensors&)>& change = {}) {
+    const TempDir& dir = dirs.emplace_back();
+    dir.copy_fixture("vision/" + name);
+    Json config = read_json(dir.path() / "config.json");
+    config.merge_patch(parse_json(patch, "the patch"));
+    dir.write("config.json", to_text(config));
+    if (change) rewrite(dir.path() / "model.safetensors", change);
+    return open_checkpoint(dir.path());
+  }
+
+  Logits on_ranks_of(const Layout& layout, const Checkpoint& checkpoint, const Json& one,
+                     const Recipe& recipe) {
+    Logits leaders;
+    on_ranks(layout.tensor, [&](Communicator& communicator) {
+      const Ranks ranks{communicator, layout, Topology::in_runs(layout.tensor, layout.tensor)};
+      ThreadPool alone(1);
+      CpuDevice device(alone, cpu::kernels_named("auto"), false, &ranks);
+      Logits logits = Reader(checkpoint, device, {.shard = {layout, ranks.rank()}}, recipe).read(one);
+      if (ranks.rank() == 0) leaders = std::move(logits);
+    });
+    return leaders;
+  }
+
+  // Of a quantised model's log-probabilities. Those of unrelated logits are several units off.
+  static double mean_error(const Logits& logits, const Json& one) {
+    const Floats logprobs = prompt_logprobs(logits, one);
+    double total = 0;
+    for (size_t i = 0; i < logprobs.size(); ++i)
+      total += std::abs(logprobs[i] - one["logprobs"][i].get<float>());
+    return total / logprobs.size();
+  }
+
+  std::deque<TempDir> dirs;
+  ThreadPool pool{2};
+  CpuDevice cpu{pool, cpu::kernels_named("auto")};
+  ReferenceDevice reference;
+};
+
+class EachVisionFamily : public VisionFamilies, public ::testing::WithParamInterface<std::string> {
+ protected:
+  const Checkpoint checkpoint = original(GetParam());
+  const Json expected = expected_of(GetParam());
+  const Json with_picture = expected["picture_cases"][0];
+};
+
+TEST_P(EachVisionFamily, EncodesAPictureAsTransformersDoes) {
+  const Json& one = expected["encoder_cases"][0];
+  Json rows;
+  for (size_t token = 0; token < one["output"].size(); ++token) {
+    for (const Json& value : one["output"][token]) rows.push_back(value);
+    for (const Json& feature : one["deepstack"])
+      rows.insert(rows.end(), feature[token].begin(), feature[token].end());
+  }
+  EXPECT_THAT(Reader(checkpoint, cpu).encode(one["picture"]), is_near(rows));
+  EXPECT_THAT(Reader(checkpoint, reference).encode(one["picture"]), is_near(rows));
+}
+
+TEST_P(EachVisionFamily, IsWithinAThousandthOfTransformers) {
+  const auto check = [](Reader& reader, const Json& one) {
+    SCOPED_TRACE(::testing::Message() << "tokens: " << one["tokens"].size());
+    const Logits logits = reader.read(one);
+    EXPECT_THAT(prompt_logprobs(logits, one), is_near(one["logprobs"]));
+    EXPECT_THAT(log_softmax(logits.back()), is_near(one["last_logprobs"]));
+  };
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    CpuDevice device(pool, *kernels);
+    Reader reader(checkpoint, device);
+    for (const Json& one : expected["cases"]) check(reader, one);
+    for (const Json& one : expected["picture_cases"]) check(reader, one);
+  }
+  Reader scalar(checkpoint, reference);
+  check(scalar, with_picture);
+}
+
+TEST_P(EachVisionFamily, GivesTheSameBitsInAnyChunksAndOnAnyRanks) {
+  for (const Recipe& recipe : {Recipe(as_stored), find_recipe("w4a8")}) {
+    Reader reader(checkpoint, cpu, {}, recipe);
+    const Logits whole = reader.read(with_picture);
+    for (const int chunk : {1, 7}) EXPECT_TRUE(reader.read(with_picture, chunk) == whole) << chunk;
+    for (const int tensor : {2, 3, 4}) {
+      EXPECT_TRUE(on_ranks_of({tensor}, checkpoint, with_picture, recipe) == whole) << tensor << " ranks";
+    }
+  }
+  const Logits dealt =
+      on_ranks_of({.tensor = 2, .expert_parallel = true}, checkpoint, with_picture, as_stored);
+  EXPECT_THAT(prompt_logprobs(dealt, with_picture), is_near(with_picture["logprobs"]));
+}
+
+TEST_P(EachVisionFamily, QuantizesAtLoadWithAFloatEncoder) {
+  Reader reader(checkpoint, cpu, {}, find_recipe("w8a8-dynamic"));
+  const double error = mean_error(reader.read(with_picture), with_picture);
+  EXPECT_GT(error, 1e-3);
+  EXPECT_LT(error, 0.2);
+  EXPECT_EQ(reader.encode("tall.png"), Reader(checkpoint, cpu).encode("tall.png"));
+}
+
+TEST_P(EachVisionFamily, RunsWithoutItsEncoderWhetherOrNotThatIsStored) {
+  const Json& text = expected["cases"][0];
+  const Logits logits = Reader(checkpoint, cpu).read(text);
+  const Checkpoint blind = altered(GetParam(), "{}", [](Tensors& tensors) {
+    std::erase_if(tensors, [](const auto& tensor) { return tensor.first.starts_with("model.visual."); });
+  });
+  EXPECT_FALSE(build_from(checkpoint, {.with_encoder = false}).encoder);
+  EXPECT_EQ(Reader(blind, cpu, {.with_encoder = false}).read(text), logits);
+  EXPECT_THAT([&] { build_from(blind); }, fails_with("model.visual.patch_embed.proj.weight"));
+}
+
+TEST_P(EachVisionFamily, IsRefusedByTheQuantizeCommand) {
+  const TempDir dir;
+  EXPECT_THAT([&] { write_modelslim(checkpoint, dir.path() / "out", {}, pool); },
+              fails_with("Qwen3", "--quantization"));
+  EXPECT_FALSE(exists(dir.path() / "out"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Fixtures, EachVisionFamily,
+                         ::testing::Values("qwen3-vl", "qwen3-vl-moe", "qwen3.5", "qwen3.5-moe"),
+                         [](const auto& info) {
+                           return std::regex_replace(info.param, std::regex("[-.]"), "_");
+                         });
+
+TEST_F(VisionFamilies, TheHeadOfQwen35DraftsFromTheModelAndFromItself) {
+  for (const char* name : {"qwen3.5", "qwen3.5-moe"}) {
+    Reader reader(original(name), cpu, {.with_draft = true});
+    const Json expected = expected_of(name);
+    for (const Json& one : expected["draft_cases"]) {
+      auto tokens = one["tokens"].get<Tokens>();
+      const int count = static_cast<int>(tokens.size()) - 1;
+      Floats hidden;
+      for (const Floats& row : reader.read(one, kLongestText, 1))
+        hidden.insert(hidden.end(), row.begin(), row.end());
+      const std::span results = reader.draft(tokens, hidden, {0, count});
+      Tokens drafts;
+      for (int row = 0; row < count; ++row) drafts.push_back(best_token(results[0][row]));
+      EXPECT_EQ(drafts, one["drafts"].get<Tokens>());
+      EXPECT_THAT(copy_of(results[0][count - 1]), is_near(one["last_logits"]));
+      tokens.push_back(drafts.back());
+      EXPECT_THAT(copy_of(reader.draft(tokens, copy_of(results[1][count - 1]), {count, count + 1})[0][0]),
+                  is_near(one["next_logits"]));
+    }
+  }
+  const Checkpoint headless = altered("qwen3.5", "{}", [](Tensors& tensors) {
+    std::erase_if(tensors, [](const auto& tensor) { return tensor.first.starts_with("mtp."); });
+  });
+  EXPECT_FALSE(build_from(headless).draft);
+  EXPECT_THAT([&] { build_from(headless, {.with_draft = true}); }, fails_with("mtp.fc.weight", "ngram"));
+}
+
+TEST_F(VisionFamilies, Qwen35MayBeALanguageModelAlone) {
+  const Json text = expected_of("qwen3.5")["cases"][0];
+  Json patch = original("qwen3.5").config.json()["text_config"];
+  patch.update(
+      {{"architectures", {"Qwen3_5ForCausalLM"}}, {"text_config", nullptr}, {"vision_config", nullptr}});
+  for (const char* body : {"model.", "model.language_model."}) {
+    const Checkpoint alone = altered("qwen3.5", to_text(patch), [&](Tensors& tensors) {
+      for (auto& [name, tensor] : tensors)
+        tensor.name = std::regex_replace(name, std::regex("model.language_model."), body);
+    });
+    EXPECT_FALSE(build_from(alone).encoder);
+    EXPECT_THAT(prompt_logprobs(Reader(alone, cpu).read(text), text), is_near(text["logprobs"]));
+  }
+}
+
+TEST_F(VisionFamilies, StackedExpertsMayLieEitherWay) {
+  const Checkpoint turned = altered("qwen3-vl-moe", "{}", [](Tensors& tensors) {
+    for (auto& [name, tensor] : tensors) {
+      if (name.find(".experts.") == std::string::npos) continue;
+      const Floats stored = to_floats(tensor.bytes, tensor.dtype);
+      const int64_t rows = tensor.shape[1];
+      const int64_t columns = tensor.shape[2];
+      Floats values(stored.size());
+      for (size_t i = 0; i < stored.size(); ++i) {
+        values[(i / (rows * columns) * columns + i % columns) * rows + i / columns % rows] = stored[i];
+      }
+      tensor = {name, DType::f32, {tensor.shape[0], columns, rows}, 0, to_bytes(values)};
+    }
+  });
+  const Json text = expected_of("qwen3-vl-moe")["cases"][0];
+  EXPECT_EQ(Reader(turned, cpu).read(text), Reader(original("qwen3-vl-moe"), cpu).read(text));
+}
+
+// Rounds every projection, the encoder's too, to W8A8_DYNAMIC. Returns the description.
+Json as_modelslim(Tensors& tensors) {
+  Json description = {{"model_quant_type", "W8A8_DYNAMIC"}};
+  const std::regex projection(R"(.*\.(layers|blocks)\..*(proj|qkv|_z|fc\d)\.weight)");
+  for (const auto& [name, tensor] : Tensors(tensors)) {
+    description[name] = "FLOAT";
+    if (!std::regex_match(name, projection)) continue;
+    const Floats weights = to_floats(tensor.bytes, tensor.dtype);
+    Floats scales(tensor.shape[0]);
+    std::vector<int8_t> codes(weights.size());
+    for (size_t i = 0; i < weights.size(); ++i) {
+      scales[i / tensor.shape[1]] = std::max(scales[i / tensor.shape[1]], std::abs(weights[i]) / 127);
+    }
+    for (size_t i = 0; i < weights.size(); ++i)
+      codes[i] = std::rint(weights[i] / scales[i / tensor.shape[1]]);
+    tensors[name] = {name, DType::i8, tensor.shape, 0, to_bytes(codes)};
+    tensors[name + "_scale"] = {name + "_scale", DType::f32, {tensor.shape[0], 1}, 0, to_bytes(scales)};
+    description[name] = description[name + "_scale"] = "W8A8_DYNAMIC";
+  }
+  return description;
+}
+
+TEST_F(VisionFamilies, ModelSlimNeedNotDescribeTheHead) {
+  for (const char* name : {"qwen3-vl", "qwen3.5", "qwen3.5-moe"}) {
+    SCOPED_TRACE(name);
+    const Json one = expected_of(name)["picture_cases"][0];
+    Json description;
+    const Checkpoint quantized =
+        altered(name, "{}", [&](Tensors& tensors) { description = as_modelslim(tensors); });
+    description["lm_head.weight"] = "FLOAT";
+    dirs.back().write("quant_model_description.json", to_text(description));
+    const Logits logits = Reader(quantized, cpu).read(one);
+    EXPECT_GT(mean_error(logits, one), 1e-3);
+    EXPECT_LT(mean_error(logits, one), 0.2);
+
+    description.erase("lm_head.weight");
+    dirs.back().write("quant_model_description.json", to_text(description));
+    EXPECT_TRUE(on_ranks_of({2}, quantized, one, as_stored) == logits);
+  }
+}
+
+TEST_F(VisionFamilies, NameWhatTheyCannotRun) {
+  const auto loading = [&](const char* part, const std::string& key, const std::string& value) {
+    return [checkpoint = altered("qwen3.5", fmt::format(R"({{"{}": {{"{}": {}}}}})", part, key, value))] {
+      build_from(checkpoint);
+    };
+  };
+  for (const auto& [key, value] : {std::pair("num_heads", "4"),
+                                   {"out_hidden_size", "50"},
+                                   {"in_channels", "1"},
+                                   {"hidden_act", R"("relu")"},
+                                   {"patch_size", "9999"}}) {
+    EXPECT_THAT(loading("vision_config", key, value), fails_with(std::string("vision_config.") + key, value));
+  }
+  for (const auto& [key, value] : {std::pair("linear_num_key_heads", "4"),
+                                   {"linear_conv_kernel_dim", "0"},
+                                   {"layer_types", R"(["mamba"])"},
+                                   {"attn_output_gate", "false"}}) {
+    EXPECT_THAT(loading("text_config", key, value), fails_with(std::string("text_config.") + key));
+  }
+  EXPECT_THAT(loading("text_config", "rope_parameters", R"({"mrope_section": [3, 3]})"),
+              fails_with("mrope_section"));
+
+  PictureEncoder encoder(cpu, build_from(original("qwen3.5")), 16);
+  EXPECT_THAT([&] { encoder.encode({}, 4, 6); }, fails_with("16 patches", "4 x 6"));
+  EXPECT_THAT([&] { encoder.encode({}, 2, 2); }, fails_with("4 patches"));
+}
+
+TEST_F(VisionFamilies, PublishedConfigsHaveTheirPublishedSizes) {
+  const std::filesystem::path configs = shared("samples/configs");
+  if (!exists(configs)) GTEST_SKIP() << "../shared is absent";
+  for (const auto& [name, billions] : {std::pair("Qwen3-VL-2B-Instruct", 2.1),
+                                       {"Qwen3-VL-30B-A3B-Instruct", 31.1},
+                                       {"Qwen3.5-27B", 27.4},
+                                       {"Qwen3.5-35B-A3B", 35.1}}) {
+    const Checkpoint checkpoint{.config = Config::read(configs / (std::string(name) + ".json"))};
+    EXPECT_NEAR(build_model(checkpoint.config, *dummy_weights(checkpoint)).num_parameters / 1e9, billions,
+                0.05)
+        << name;
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
