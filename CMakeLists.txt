@@ -24,3 +24,6 @@ add_subdirectory(tests EXCLUDE_FROM_ALL)
 
 add_executable(dispatch_bench EXCLUDE_FROM_ALL bench/dispatch.cc)
 target_link_libraries(dispatch_bench PRIVATE moe)
+
+add_executable(encoder_bench EXCLUDE_FROM_ALL bench/encoder.cc)
+target_link_libraries(encoder_bench PRIVATE models device_cpu)

@@ -1,0 +1,47 @@
+// Times a vision encoder with made-up weights on one picture, and prints a line of JSON.
+// bench/encoder.py starts it:  encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS
+#include <fmt/core.h>
+
+#include <chrono>
+#include <random>
+
+#include "checkpoint/checkpoint.h"
+#include "device/cpu/cpu_device.h"
+#include "models/picture_encoder.h"
+
+namespace moraine {
+namespace {
+
+void run(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 4) throw Error("usage: encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS");
+  const Checkpoint checkpoint = open_checkpoint(arguments[0]);
+  const int rows = std::stoi(arguments[1]);
+  const int columns = std::stoi(arguments[2]);
+  ThreadPool pool(std::stoi(arguments[3]));
+  CpuDevice device(pool, cpu::kernels_named("auto"), /*profile=*/true);
+  PictureEncoder encoder(device, build_model(checkpoint.config, *dummy_weights(checkpoint)), rows * columns);
+
+  std::mt19937 random(0);
+  std::vector<float> patches(int64_t{rows} * columns * encoder.patch_values());
+  std::ranges::generate(patches, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+  const auto began = std::chrono::steady_clock::now();
+  encoder.encode(patches, rows, columns);
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
+
+  fmt::print(R"({{"seconds": {:.3f})", seconds.count());
+  for (const auto& [op, spent] : encoder.program().op_seconds()) fmt::print(R"(, "{}": {:.3f})", op, spent);
+  fmt::print("}}\n");
+}
+
+}  // namespace
+}  // namespace moraine
+
+int main(int argc, char** argv) {
+  try {
+    moraine::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
