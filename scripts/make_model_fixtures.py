@@ -209,6 +209,14 @@ MODELS = {
         save_options={"max_shard_size": "100KB"},
         finishing_steps=(rewrite_config_as_version_4,),
     ),
+    # Heads and experts enough for 16 ranks.
+    "qwen3-moe-wide": Fixture(
+        "qwen3_moe",
+        sizes(vocab=151, hidden=38, mlp=35, layers=2, heads=16, kv_heads=4, head_dim=6)
+        | rope("default", 5000.0)
+        | {"num_experts": 19, "num_experts_per_tok": 4, "moe_intermediate_size": 17, "norm_topk_prob": True},
+        prompt_lengths=(5, 40, 150),
+    ),
     "qwen3-moe-stacked": Fixture(
         "qwen3_moe",
         sizes(vocab=257, hidden=50, mlp=35, layers=2, heads=3, kv_heads=3, head_dim=18)

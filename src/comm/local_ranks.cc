@@ -1,7 +1,6 @@
 #include "comm/local_ranks.h"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -31,7 +30,7 @@ std::vector<std::string> mpirun_command(int num_ranks) {
           "--mca", "plm", "isolated", "--mca", "ras", "^slurm", "--mca", "oob_tcp_if_include", "lo", "--mca",
           "pml", "ob1", "--mca", "btl", "self,vader",
           // The stand-in, and the rest.
-          "-n", "1", "/bin/sh", "-c", "env -0; printf '\\0'; exec cat", ":", "-n",
+          "-n", "1", "/bin/sh", "-c", "env -0; printf '\\0'; read -r _ || kill $PPID", ":", "-n",
           std::to_string(num_ranks - 1), std::filesystem::read_symlink("/proc/self/exe"), kFollowerCommand};
 }
 
@@ -50,7 +49,6 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
   const pid_t child = fork();
   if (child < 0) throw Error("cannot start mpirun: {}", errno_text());
   if (child > 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
   setsid();  // Ctrl-C is for the front alone
   dup2(input, STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
@@ -100,9 +98,12 @@ LocalRanks::LocalRanks(int num_ranks) {
 LocalRanks::~LocalRanks() {
   const Process mpirun(mpirun_);
   close(stand_in_input_);
-  if (!are_leaving_ || !mpirun.ends_within(3s)) kill(mpirun_, SIGTERM);
-  if (!mpirun.ends_within(3s)) kill(mpirun_, SIGKILL);
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    if (!mpirun.ends_within(3s)) kill(mpirun_, signal);
+  }
   waitpid(mpirun_, nullptr, 0);
 }
+
+void LocalRanks::expect_ranks_to_leave() const { dprintf(stand_in_input_, "\n"); }
 
 }  // namespace moraine

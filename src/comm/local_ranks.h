@@ -8,10 +8,11 @@ namespace moraine {
 //
 // mpirun starts a stand-in as rank 0, which hands over its environment and then only waits. So the process
 // that the user started keeps its terminal, files, signals and exit status, and yet is in one job with the
-// others, which Open MPI's shared memory needs.
+// others, which Open MPI's shared memory needs. The stand-in waits for a line from the front; if its input
+// ends instead, however the front has gone, it has mpirun end the ranks.
 class LocalRanks {
  public:
-  // Call before MPI_Init, on a thread that lives as long as the process: mpirun ends with it.
+  // Call before MPI_Init.
   explicit LocalRanks(int num_ranks);
 
   // Returns once every rank is gone. Those that are not leaving by themselves are ended.
@@ -20,12 +21,11 @@ class LocalRanks {
   LocalRanks(const LocalRanks&) = delete;
   LocalRanks& operator=(const LocalRanks&) = delete;
 
-  void expect_ranks_to_leave() { are_leaving_ = true; }
+  void expect_ranks_to_leave() const;
 
  private:
   pid_t mpirun_ = 0;
   int stand_in_input_ = -1;
-  bool are_leaving_ = false;
 };
 
 }  // namespace moraine
