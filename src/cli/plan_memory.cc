@@ -101,8 +101,9 @@ RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const 
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
   options.dummy_weights = true;
   const OpenedShard shard = open_last_shard(checkpoint, options);
-  if (shard.model && shard.model->problems.empty())
+  if (shard.model && shard.model->problems.empty()) {
     return count_memory(checkpoint, *shard.model, options, remarks);
+  }
 
   remarks.warnings.push_back(
       shard.model ? fmt::format("this model is not supported: {}", shard.model->problems.front())

@@ -80,8 +80,9 @@ std::span<const Bytes> CountedRound::exchange(std::span<const Bytes> outgoing,
   for (size_t source = 0; source < incoming_.size(); next += incoming_sizes[source++]) {
     const std::span place(next, incoming_sizes[source]);
     incoming_[source] = place;
-    if (!place.empty())
+    if (!place.empty()) {
       receipts_.push_back(communicator().receive(shape().sources[source], channel(), place));
+    }
   }
   for (int target = 0; target < std::ssize(outgoing); ++target) {
     if (!outgoing[target].empty()) send(target, outgoing[target]);

@@ -11,8 +11,9 @@ Watchdog::Watchdog(Communicator& communicator, std::vector<Peer> peers, std::chr
   thread_ = std::jthread([this, stop = stop_.get_future(), after_failure = std::move(after_failure)] {
     std::vector<Pulse> pulses;
     pulses.reserve(peers_.size());
-    for (const Peer& peer : peers_)
+    for (const Peer& peer : peers_) {
       pulses.push_back({communicator_.receive(peer.rank, Channel::heartbeats, {})});
+    }
     while (stop.wait_for(kBeat) == std::future_status::timeout) {
       for (size_t i = 0; i < peers_.size(); ++i) check(peers_[i], pulses[i]);
       if (communicator_.has_failed()) return after_failure();

@@ -78,8 +78,9 @@ Bitmap formats::on_white(const uint8_t* rgba, PixelSize size) {
   Bitmap bitmap(size);
   uint8_t* out = bitmap.rgb.data();
   for (int64_t i = 0; i < size.area(); ++i, rgba += 4) {
-    for (int channel = 0; channel < kNumChannels; ++channel)
+    for (int channel = 0; channel < kNumChannels; ++channel) {
       *out++ = 255 - scaled(255 - rgba[channel], rgba[3]);
+    }
   }
   return bitmap;
 }

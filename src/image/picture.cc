@@ -47,8 +47,9 @@ void write_patch(const Bitmap& bitmap, const PictureSettings& settings, const Le
       for (int x = 0; x < side; ++x) *out++ = levels[channel][in[x * kNumChannels]];
     }
     // A picture is a video that stands still.
-    for (int time = 1; time < settings.temporal_patch_size; ++time)
+    for (int time = 1; time < settings.temporal_patch_size; ++time) {
       out = std::copy_n(frame, side * side, out);
+    }
   }
 }
 

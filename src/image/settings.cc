@@ -76,8 +76,9 @@ Config read_processor_config(const Checkpoint& checkpoint) {
   if (const auto file = checkpoint.folder / "processor_config.json"; exists(file)) {
     if (std::optional<Config> nested = Config::read(file).find<Config>("image_processor")) return *nested;
   }
-  if (const auto file = checkpoint.folder / "preprocessor_config.json"; exists(file))
+  if (const auto file = checkpoint.folder / "preprocessor_config.json"; exists(file)) {
     return Config::read(file);
+  }
   throw Error("{} has no preprocessor_config.json; copy it from the original model", checkpoint.name);
 }
 
@@ -161,8 +162,9 @@ PixelRange read_processor_kwargs(const Config& kwargs) {
   constexpr auto kKnown = std::to_array<std::string_view>(
       {"min_pixels", "max_pixels", "size", "fps", "num_frames", "do_sample_frames"});
   for (const std::string& key : kwargs.keys()) {
-    if (std::ranges::count(kKnown, key) == 0)
+    if (std::ranges::count(kKnown, key) == 0) {
       kwargs.reject(key, "is not supported; use min_pixels or max_pixels");
+    }
   }
   return read_pixel_range(kwargs);
 }

@@ -20,14 +20,16 @@ DispatchChoice choose_as_forced(DispatchMethod method, bool fits) {
 DispatchChoice choose_on_cpu_or_cuda(const DispatchRule& rule, bool fits) {
   if (rule.layout.data == 1) return {allgather, "with one data-parallel group, every rank has every token"};
   if (!fits) return kAboveCapacity;
-  if (rule.spans_nodes)
+  if (rule.spans_nodes) {
     return {mc2_hierarchical, "the batch fits the MC2 capacity, and the ranks span nodes"};
+  }
   return kWithinCapacity;
 }
 
 DispatchChoice choose_on_a2(const DispatchRule& rule, bool fits) {
-  if (rule.layout.num_ranks() < kA2MinRanksForMc2)
+  if (rule.layout.num_ranks() < kA2MinRanksForMc2) {
     return {allgather, "A2 uses MC2 only from 16 expert ranks"};
+  }
   if (!fits) return {allgather, kAboveCapacity.reason};
   return {mc2_hierarchical, "the batch fits the MC2 capacity, and A2 has 16 expert ranks or more"};
 }

@@ -240,8 +240,9 @@ TEST(MediaUrls, DataMayBeSloppy) {
               "ab")
         << url;
   }
-  for (const std::string& bytes : {""s, "\0"s, "a\0"s, "abc"s, "abcd"s})
+  for (const std::string& bytes : {""s, "\0"s, "a\0"s, "abc"s, "abcd"s}) {
     EXPECT_EQ(fetch({}, to_data_url(bytes)), bytes);
+  }
   EXPECT_THAT([] { fetch({}, "data:image/png;base64,a*cd"); }, fails_with("base64"));
   EXPECT_THAT([] { fetch({}, "data:image/png"); }, fails_with("no comma"));
   EXPECT_THAT([] { fetch({}, "iVBORw0KGgo"); }, fails_with("data:image/png;base64,"));

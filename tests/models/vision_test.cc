@@ -154,8 +154,9 @@ class VisionFamilies : public ::testing::Test {
   static double mean_error(const Logits& logits, const Json& one) {
     const Floats logprobs = prompt_logprobs(logits, one);
     double total = 0;
-    for (size_t i = 0; i < logprobs.size(); ++i)
+    for (size_t i = 0; i < logprobs.size(); ++i) {
       total += std::abs(logprobs[i] - one["logprobs"][i].get<float>());
+    }
     return total / logprobs.size();
   }
 
@@ -177,8 +178,9 @@ TEST_P(EachVisionFamily, EncodesAPictureAsTransformersDoes) {
   Json rows;
   for (size_t token = 0; token < one["output"].size(); ++token) {
     for (const Json& value : one["output"][token]) rows.push_back(value);
-    for (const Json& feature : one["deepstack"])
+    for (const Json& feature : one["deepstack"]) {
       rows.insert(rows.end(), feature[token].begin(), feature[token].end());
+    }
   }
   EXPECT_THAT(Reader(checkpoint, cpu).encode(one["picture"]), is_near(rows));
   EXPECT_THAT(Reader(checkpoint, reference).encode(one["picture"]), is_near(rows));
@@ -255,8 +257,9 @@ TEST_F(VisionFamilies, TheHeadOfQwen35DraftsFromTheModelAndFromItself) {
       auto tokens = one["tokens"].get<Tokens>();
       const int count = static_cast<int>(tokens.size()) - 1;
       Floats hidden;
-      for (const Floats& row : reader.read(one, kLongestText, 1))
+      for (const Floats& row : reader.read(one, kLongestText, 1)) {
         hidden.insert(hidden.end(), row.begin(), row.end());
+      }
       const std::span results = reader.draft(tokens, hidden, {0, count});
       Tokens drafts;
       for (int row = 0; row < count; ++row) drafts.push_back(best_token(results[0][row]));
@@ -281,8 +284,9 @@ TEST_F(VisionFamilies, Qwen35MayBeALanguageModelAlone) {
       {{"architectures", {"Qwen3_5ForCausalLM"}}, {"text_config", nullptr}, {"vision_config", nullptr}});
   for (const char* body : {"model.", "model.language_model."}) {
     const Checkpoint alone = altered("qwen3.5", to_text(patch), [&](Tensors& tensors) {
-      for (auto& [name, tensor] : tensors)
+      for (auto& [name, tensor] : tensors) {
         tensor.name = std::regex_replace(name, std::regex("model.language_model."), body);
+      }
     });
     EXPECT_FALSE(build_from(alone).encoder);
     EXPECT_THAT(prompt_logprobs(Reader(alone, cpu).read(text), text), is_near(text["logprobs"]));
@@ -320,8 +324,9 @@ Json as_modelslim(Tensors& tensors) {
     for (size_t i = 0; i < weights.size(); ++i) {
       scales[i / tensor.shape[1]] = std::max(scales[i / tensor.shape[1]], std::abs(weights[i]) / 127);
     }
-    for (size_t i = 0; i < weights.size(); ++i)
+    for (size_t i = 0; i < weights.size(); ++i) {
       codes[i] = std::rint(weights[i] / scales[i / tensor.shape[1]]);
+    }
     tensors[name] = {name, DType::i8, tensor.shape, 0, to_bytes(codes)};
     tensors[name + "_scale"] = {name + "_scale", DType::f32, {tensor.shape[0], 1}, 0, to_bytes(scales)};
     description[name] = description[name + "_scale"] = "W8A8_DYNAMIC";

@@ -173,8 +173,9 @@ TEST(Dispatchers, AFullStepForOneExpertLosesNoToken) {
   const auto step = scenario.make_step({7, 7, 7}, 1);
   on_ranks(6, [&](Communicator& communicator) {
     Participant participant(communicator, scenario, 7);
-    for (const DispatchMethod method : kMethods)
+    for (const DispatchMethod method : kMethods) {
       EXPECT_EQ(participant.run(method, step), 0) << name_of(method);
+    }
   });
 }
 

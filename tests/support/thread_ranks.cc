@@ -142,8 +142,9 @@ class FrontOfThreads final : public OneMachine {
 Communicators thread_communicators(int num_ranks) {
   const auto wires = std::make_shared<std::vector<Wire>>(num_ranks * num_ranks);
   Communicators all(num_ranks);
-  for (int rank = 0; rank < num_ranks; ++rank)
+  for (int rank = 0; rank < num_ranks; ++rank) {
     all[rank] = std::make_unique<ThreadCommunicator>(rank, num_ranks, wires);
+  }
   return all;
 }
 

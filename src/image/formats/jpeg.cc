@@ -73,8 +73,9 @@ class JpegReader {
   // Adobe's files store 255 for no ink, and Pillow takes all files for such.
   static void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* out) {
     for (size_t i = 0; i < inks.size(); i += 4) {
-      for (int channel = 0; channel < kNumChannels; ++channel)
+      for (int channel = 0; channel < kNumChannels; ++channel) {
         *out++ = scaled(inks[i + channel], inks[i + 3]);
+      }
     }
   }
 

@@ -57,8 +57,9 @@ Decoded decode_png(std::string_view file) {
   check_png(spng_decode_chunks(reader.get()));  // those before the pixels
   Decoded decoded{png_pixels(reader)};
   check_png(spng_decode_chunks(reader.get()));  // the pixels' last checksum, and what follows it
-  if (spng_exif exif{}; spng_get_exif(reader.get(), &exif) == SPNG_OK)
+  if (spng_exif exif{}; spng_get_exif(reader.get(), &exif) == SPNG_OK) {
     decoded.exif.assign(exif.data, exif.length);
+  }
   return decoded;
 }
 

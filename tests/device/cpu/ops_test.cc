@@ -306,8 +306,9 @@ TEST_P(Ops, StatesAreSavedAndSharedBetweenSequences) {
     const auto run = [&](const std::vector<Token>& tokens, const std::vector<StepSequence>& sequences,
                          const std::vector<int>& saves) {
       std::vector<float> input;
-      for (const Token token : tokens)
+      for (const Token token : tokens) {
         std::ranges::copy(part_of(test.input, token * width, width), std::back_inserter(input));
+      }
       const ResultRows rows = program->eager().run(
           {.tokens = tokens, .sequences = sequences, .input = input, .state_saves = saves})[0];
       for (int row = 0; row < std::ssize(tokens); ++row) {
