@@ -88,4 +88,8 @@ void read(std::span<const std::byte>& bytes, T& value) {
   }
 }
 
+void write_all(std::vector<std::byte>& bytes, const auto&... values) { (write(values, bytes), ...); }
+
+void read_all(std::span<const std::byte>& bytes, auto&... values) { (read(bytes, values), ...); }
+
 }  // namespace moraine::archive

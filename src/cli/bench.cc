@@ -59,7 +59,8 @@ void bench(CommandLine& line) {
   ModelFlags model(line);
   EngineFlags flags(line);
   line.parse();
-  if (is_follower(flags.options.layout)) return follow_front();
+  const RankRole role(flags.options);
+  if (role.is_follower()) return follow_front();
 
   EngineOptions& options = flags.options;
   if (workload.depth > 0 && !options.enable_prefix_caching) {

@@ -94,7 +94,8 @@ void chat(CommandLine& line) {
              [&](const std::string& text) { conversation.set("temperature", parse_number(text, 0)); });
   ServingFlags flags(line);
   line.parse();
-  if (is_follower(flags.engine().options.layout)) return follow_front();
+  const RankRole role(flags.engine().options);
+  if (role.is_follower()) return follow_front();
   if (flags.engine().skip_tokenizer_init) {
     throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
   }

@@ -253,6 +253,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
     seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
   });
   add_media_flags(line, media);
+  line.check([this] { options.language_model_only = media.language_model_only; });
   add_vllm_flags(line, options.layout);
   line.check([this] { check_options(options); });
 }

@@ -44,7 +44,8 @@ void perplexity(CommandLine& line) {
   ModelFlags model(line);
   EngineFlags flags(line);
   line.parse();
-  if (is_follower(flags.options.layout)) return follow_front();
+  const RankRole role(flags.options);
+  if (role.is_follower()) return follow_front();
   if (text.empty()) throw UsageError("a text is needed: give --text FILE");
   if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
 

@@ -86,7 +86,7 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
 RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const EngineOptions& options,
                         Remarks& remarks) {
   try {
-    plan_deployment(model, options, count_cache_blocks(model, options, kBoundlessBytes));
+    plan_deployment(model, options, cache_room(model, options, kBoundlessBytes));
   } catch (const Error& error) {
     remarks.warnings.push_back(fmt::format("the engine would not start: {}", error.what()));
   }

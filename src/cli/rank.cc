@@ -5,15 +5,17 @@
 
 namespace moraine::cli {
 
-bool is_follower(const Layout& layout) {
+RankRole::RankRole(const EngineOptions& options) {
   const std::optional<Launch> launch = find_launch();
-  if (!launch || launch->rank == 0) return false;
-  if (layout.num_ranks() > 1) return true;
-  if (launch->rank == 1) {
+  if (!launch) return;
+  if (options.layout.num_ranks() > 1) {
+    is_follower_ = launch->rank > 0;
+    if (!is_follower_)
+      world_ = lead_ranks(options.layout.num_ranks(), std::chrono::seconds(options.rank_timeout_s));
+  } else if (launch->rank == 1) {
     log_warning("each of the {} launched processes runs by itself; to make them one, give -tp or -dp",
                 launch->size);
   }
-  return false;
 }
 
 void follow_front() {

@@ -1,12 +1,28 @@
 #pragma once
 
-#include "platform/layout.h"
+#include <memory>
+
+#include "engine/options.h"
+
+namespace moraine {
+class World;
+}
 
 namespace moraine::cli {
 
-// Whether a launcher started this process as a rank other than the front. Every rank then has the same
-// command line, but only the front acts on it: the others call follow_front().
-bool is_follower(const Layout& layout);
+// This process's part among ranks that a launcher may have started. All have the same command line, but only
+// the front acts on it. It meets the others at once, so that they leave with it whatever it then refuses.
+class RankRole {
+ public:
+  explicit RankRole(const EngineOptions& options);
+
+  // If so, the command is to call follow_front() and nothing else.
+  bool is_follower() const { return is_follower_; }
+
+ private:
+  bool is_follower_ = false;
+  std::shared_ptr<World> world_;
+};
 
 void follow_front();
 

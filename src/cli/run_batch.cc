@@ -44,7 +44,8 @@ void run_batch(CommandLine& line) {
   line.add("-o,--output-file", "Replies, in the same order (stdout)", output_path);
   ServingFlags flags(line);
   line.parse();
-  if (is_follower(flags.engine().options.layout)) return follow_front();
+  const RankRole role(flags.engine().options);
+  if (role.is_follower()) return follow_front();
   if (input_path.empty()) throw UsageError("the requests are needed: give -i FILE");
   if (input_path == "-") input_path = "/dev/stdin";
 

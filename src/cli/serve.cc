@@ -33,7 +33,8 @@ void serve(CommandLine& line) {
               });
   ServingFlags flags(line);
   line.parse();
-  if (is_follower(flags.engine().options.layout)) return follow_front();
+  const RankRole role(flags.engine().options);
+  if (role.is_follower()) return follow_front();
 
   const char* key = std::getenv("VLLM_API_KEY");
   if (options.api_keys.empty() && key != nullptr && *key != '\0') options.api_keys.emplace_back(key);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <utility>
 
 namespace moraine {
@@ -24,6 +25,8 @@ class Process {
     pollfd ending{descriptor_, POLLIN, 0};
     return poll(&ending, 1, static_cast<int>(time.count())) > 0;
   }
+
+  void kill() const { syscall(SYS_pidfd_send_signal, descriptor_, SIGKILL, nullptr, 0); }
 
  private:
   int descriptor_ = -1;

@@ -38,6 +38,7 @@ void Watchdog::check(const Peer& peer, Pulse& pulse) {
   if (pulse.num_silent_beats * kBeat > timeout_) {
     communicator_.fail(fmt::format("{} has been silent for {:g} s (--rank-timeout)", peer.name,
                                    std::chrono::duration<double>(timeout_).count()));
+    peer.process.kill();  // a stopped one would never leave by itself
   }
 }
 

@@ -108,9 +108,14 @@ class MpiWorld final : public World {
   std::optional<Watchdog> watchdog_;
 };
 
-// Under a launcher the front may first have a model to download.
-constexpr seconds kLaunchPatience = std::chrono::hours(24);
-constexpr seconds kMeetingPatience(120);
+// Starts `num_local_ranks` first, unless that is 0.
+std::shared_ptr<World> meet(int num_local_ranks, seconds timeout) {
+  constexpr seconds kPatience(120);
+  const Deadline deadline(kPatience,
+                          fmt::format("the ranks did not all start within {} s", kPatience.count()));
+  return std::make_shared<MpiWorld>(
+      num_local_ranks > 0 ? std::make_unique<LocalRanks>(num_local_ranks) : nullptr, timeout);
+}
 
 std::optional<int> number_in_environment(const char* name) {
   const char* text = std::getenv(name);
@@ -138,20 +143,18 @@ std::optional<Launch> find_launch() {
 }
 
 std::shared_ptr<World> lead_ranks(int num_ranks, seconds timeout) {
-  const std::optional<Launch> launch = find_launch();
-  if (launch && launch->size != num_ranks) {
-    throw Error("the launcher started {} ranks, but -tp times -dp is {}; make them equal", launch->size,
-                num_ranks);
+  static std::weak_ptr<World> met;
+  std::shared_ptr<World> world = met.lock();
+  if (!world) met = world = meet(find_launch() ? 0 : num_ranks, timeout);
+  if (const int size = world->communicator().size(); size != num_ranks) {
+    throw Error("the launcher started {} ranks, but -tp times -dp is {}; make them equal", size, num_ranks);
   }
-  const Deadline deadline(kMeetingPatience, fmt::format("the {} ranks did not all start within {} s",
-                                                        num_ranks, kMeetingPatience.count()));
-  return std::make_shared<MpiWorld>(launch ? nullptr : std::make_unique<LocalRanks>(num_ranks), timeout);
+  return world;
 }
 
 std::shared_ptr<World> join_front() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // for a launcher that is killed outright
-  const Deadline deadline(kLaunchPatience, "rank 0 did not come");
-  return std::make_shared<MpiWorld>(nullptr, seconds());
+  return meet(0, seconds());
 }
 
 }  // namespace moraine

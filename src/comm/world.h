@@ -37,7 +37,7 @@ inline constexpr const char* kFollowerCommand = "rank";
 
 // Joins the ranks that this process was launched with, or else starts the others on this machine. A rank that
 // ends, or is silent for `timeout`, fails the communicator; a process that has not put its affairs in order
-// after as long again is ended. A process can have one such world in its life.
+// after as long again is ended. A process has one such world in its life, which a second call shares.
 std::shared_ptr<World> lead_ranks(int num_ranks, std::chrono::seconds timeout);
 
 std::shared_ptr<World> join_front();

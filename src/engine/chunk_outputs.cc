@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/picture_rows.h"
+
 namespace moraine {
 namespace {
 
@@ -41,6 +43,11 @@ Batch batch_of(std::span<const Chunk> chunks) {
     }
     batch.add(tokens.subspan(positions.begin, positions.size()), positions.begin, sequence->blocks,
               output_positions.size());
+    add_pictures(batch, sequence->request.pictures, positions.begin);
+    batch.runs.back().state = sequence->state.current.value_or(-1);
+    for (const auto [num_tokens, slot] : sequence->state.saves) {
+      batch.state_saves[batch.runs.back().rows.begin + num_tokens - 1 - positions.begin] = slot;
+    }
     for (int position = output_positions.begin; position < output_positions.end; ++position) {
       batch.questions.push_back(question_after(*sequence, tokens.first(position + 1)));
     }
@@ -74,7 +81,8 @@ std::optional<Output> advance(const Chunk& chunk, std::span<Answer> answers, int
     if (output.finish || place == drafts.size() || drafts[place] != answer.drawn) break;
   }
   if (output.tokens.empty() && !output.finish) return std::nullopt;
-  sequence.num_computed = sequence.num_tokens() - 1;  // what rejected drafts wrote will be overwritten
+  // What rejected drafts wrote will be overwritten.
+  sequence.num_computed = std::min(chunk.positions.end, sequence.num_tokens() - 1);
   output.prompt_logprobs = std::exchange(sequence.prompt_logprobs, {});
   return output;
 }

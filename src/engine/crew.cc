@@ -3,8 +3,21 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "platform/graph_sizes.h"
 
 namespace moraine {
+namespace {
+
+// Without them the model serves text, and whoever asks about a picture is told what is missing.
+std::optional<PictureSettings> picture_settings(const Checkpoint& checkpoint, const Model& model) {
+  try {
+    return model.encoder ? std::optional(read_picture_settings(checkpoint)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
 
 Crew::Crew(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world,
            int model_number)
@@ -16,9 +29,10 @@ Crew::Crew(const Checkpoint& checkpoint, const EngineOptions& options, std::shar
     world_ = lead_ranks(layout_.num_ranks(), std::chrono::seconds(options.rank_timeout_s));
   }
   counters_.resize(layout_.num_ranks());
+  pictures_.resize(layout_.data);
   open(checkpoint, options, std::move(own_shard));
 
-  const LoadOrder load{deployment_.capacity, rules_.graph_sizes};
+  const LoadOrder load{deployment_.capacity, rules_.graph_sizes, deployment_.max_model_len};
   start_all({model_number_, load}, [&] {
     worker_->load(load);
     return Report();
@@ -26,7 +40,8 @@ Crew::Crew(const Checkpoint& checkpoint, const EngineOptions& options, std::shar
 }
 
 void Crew::open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard) {
-  const OpenOrder order{checkpoint.name, absolute(checkpoint.folder), options, rules_.ranks_per_node};
+  const OpenOrder order{checkpoint.name, absolute(checkpoint.folder), options, rules_.ranks_per_node,
+                        picture_settings(checkpoint, own_shard)};
   if (world_ && !rules_.ranks_per_node && world_->machines().num_nodes() > 1) {
     options.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(checkpoint.config, options);
@@ -35,11 +50,14 @@ void Crew::open(const Checkpoint& checkpoint, EngineOptions options, Model own_s
     worker_ = std::make_unique<Worker>(std::move(own_shard), order, world_.get());
     return worker_->describe();
   });
-  deployment_ = plan_deployment(worker_->model(), options,
-                                std::ranges::min(shards, {}, &Report::num_blocks).num_blocks);
+  CacheRoom room = shards[0].room;
+  for (const Report& shard : shards) room = room.shared_with(shard.room);
+  deployment_ = plan_deployment(worker_->model(), options, room);
   deployment_.capacity.mc2_tokens = rules_.mc2_capacity;
 
   for (const std::string& note : rules_.notes) log_info("{}", note);
+  if (!rules_.notes.empty() && !rules_.graph_sizes.empty())
+    log_info("capturing graphs for {} tokens", describe_sizes(rules_.graph_sizes));
   for (const std::string& warning : rules_.warnings) log_warning("{}", warning);
   if (world_ || options.platform != "cpu") log_layout(order, shards);
 }
@@ -93,18 +111,27 @@ std::vector<std::vector<Answer>> Crew::run(Pass pass, std::vector<Batch> batches
   int max_tokens = 0;
   for (const Batch& batch : batches) max_tokens = std::max(max_tokens, batch.num_tokens());
   const StepOrder common{pass, rules_.graph_size_for(max_tokens), rules_.choose(max_tokens).method};
-  if (pass == Pass::target) {
-    const std::scoped_lock lock(stats_mutex_);
-    ++(common.graph_size ? stats_.num_replays[*common.graph_size] : stats_.num_eager_steps);
-    if (rules_.is_moe) ++stats_.num_dispatches[static_cast<int>(common.dispatch_method)];
+  int num_new_pictures = 0;
+  for (int group = 0; group < layout_.data; ++group) {
+    num_new_pictures += pictures_[group].prepare(batches[group]);
   }
+  count(common, num_new_pictures);
   try {
     return run_in_step(common, batches);
   } catch (const std::exception& error) {
+    std::ranges::fill(pictures_, EncodedPictures());  // some may never have been
     if (!world_) throw;
     world_->communicator().fail(fmt::format("rank 0 failed: {}", error.what()));
     throw RankFailure("{}", world_->communicator().failure());
   }
+}
+
+void Crew::count(const StepOrder& order, int num_new_pictures) {
+  const std::scoped_lock lock(stats_mutex_);
+  stats_.num_encoded_pictures += num_new_pictures;
+  if (order.pass != Pass::target) return;
+  ++(order.graph_size ? stats_.num_replays[*order.graph_size] : stats_.num_eager_steps);
+  if (rules_.is_moe) ++stats_.num_dispatches[static_cast<int>(order.dispatch_method)];
 }
 
 std::vector<std::vector<Answer>> Crew::run_in_step(StepOrder common, std::vector<Batch>& batches) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/deployment.h"
+#include "engine/picture_rows.h"
 #include "engine/stats.h"
 #include "engine/step_rules.h"
 #include "engine/worker.h"
@@ -39,6 +40,7 @@ class Crew {
   std::vector<Report> start_all(const Order& order, const std::function<Report()>& own_part);
   void give(const Order& order, Range ranks);
   Report take_report(int rank);
+  void count(const StepOrder& order, int num_new_pictures);
   std::vector<std::vector<Answer>> run_in_step(StepOrder common, std::vector<Batch>& batches);
 
   Layout layout_;
@@ -47,6 +49,7 @@ class Crew {
   std::shared_ptr<World> world_;
   std::unique_ptr<Worker> worker_;
   Deployment deployment_;
+  std::vector<EncodedPictures> pictures_;  // by group
   std::vector<std::byte> message_;
 
   mutable std::mutex stats_mutex_;

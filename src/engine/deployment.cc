@@ -60,9 +60,8 @@ Capacity step_capacity(const EngineOptions& options) {
 
 // An estimate: an arena holds a few values as large as the largest. Of the room for rows that other ranks
 // might send, about a group's worth is used.
-int64_t activation_bytes(const Graph& graph, const EngineOptions& options) {
+int64_t activation_bytes(const Graph& graph, const Capacity& capacity) {
   constexpr int kValuesAlive = 3;
-  const Capacity capacity = step_capacity(options);
   int64_t largest = 0;
   for (const ValueType& type : graph.values) {
     const int64_t rows = std::min(capacity.num_rows(type.rows), capacity.num_tokens);
@@ -73,7 +72,7 @@ int64_t activation_bytes(const Graph& graph, const EngineOptions& options) {
 
 int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
   const int64_t weights = weight_bytes(model);
-  const int64_t activations = activation_bytes(model.graph, options);
+  const int64_t activations = activation_bytes(model.graph, step_capacity(options));
   const int64_t after_weights = memory_bytes - weights - kWorkingBytes;
   if (after_weights > activations) return after_weights - activations;
   if (after_weights > 0) {
@@ -106,6 +105,35 @@ int64_t count_blocks(const Model& model, const EngineOptions& options, int64_t b
   }
   const int64_t needed = options.max_model_len ? std::min(blocks_per_request, spare_bytes / block_bytes) : 0;
   return std::max(spare_bytes / 2 / block_bytes, needed);
+}
+
+// Each request has a slot, one for each draft, and one that it may start from; the rest keep snapshots. They
+// take up to half of what the paged cache leaves.
+int count_states(const Model& model, const EngineOptions& options, int64_t spare_bytes) {
+  constexpr int kLeastStates = 2;
+  constexpr int kSnapshots = 256;
+  const int64_t slot_bytes = state_bytes(model.graph);
+  if (slot_bytes == 0) return 0;
+  if (spare_bytes < kLeastStates * slot_bytes) {
+    throw Error(
+        "recurrent states take {} each, and the weights and the cache leave {}; lower --max-model-len or "
+        "--kv-cache-memory-bytes",
+        format_bytes(slot_bytes), format_bytes(spare_bytes));
+  }
+  const int wanted = options.max_num_seqs * (options.tokens_per_request() + 1) +
+                     (options.enable_prefix_caching ? kSnapshots : 0);
+  const int64_t bytes = std::min(spare_bytes / 2, options.kv_cache_memory_bytes.value_or(spare_bytes));
+  return static_cast<int>(std::clamp<int64_t>(bytes / slot_bytes, kLeastStates, wanted));
+}
+
+// The encoder's activations grow with a picture, and so do the rows that it leaves.
+int count_picture_tokens(const Model& model, int64_t spare_bytes) {
+  if (!model.encoder) return 0;
+  const int patches_per_token = model.picture_merge_size * model.picture_merge_size;
+  const int64_t token_bytes =
+      activation_bytes(*model.encoder, {.num_tokens = patches_per_token, .num_outputs = 1}) +
+      int64_t{model.picture_row_width} * 4;
+  return static_cast<int>(std::min<int64_t>(spare_bytes / token_bytes, INT_MAX));
 }
 
 int fit_length(const Model& model, const EngineOptions& options, int cache_tokens) {
@@ -155,7 +183,9 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
       options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {
     return build_model(checkpoint.config, *weights, recipe,
-                       {.shard = {layout, index}, .with_draft = options.has_draft_head()});
+                       {.shard = {layout, index},
+                        .with_draft = options.has_draft_head(),
+                        .with_encoder = !options.language_model_only});
   };
   Model model;
   try {
@@ -188,7 +218,8 @@ Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options,
 }
 
 int64_t weight_bytes(const Model& model) {
-  return weight_bytes(model.graph) + (model.draft ? weight_bytes(*model.draft) : 0);
+  return weight_bytes(model.graph) + (model.draft ? weight_bytes(*model.draft) : 0) +
+         (model.encoder ? weight_bytes(*model.encoder) : 0);
 }
 
 int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) {
@@ -214,20 +245,27 @@ Element cache_element(const Model& model, const EngineOptions& options) {
   return std::ranges::all_of(model.graph.matrices, is_fp32) ? Element::f32 : Element::f16;
 }
 
-int count_cache_blocks(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
+CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
   const int64_t block_bytes = cache_bytes_per_token(model, options) * options.block_size;
+  const int64_t spare_bytes = spare_memory(model, options, memory_bytes);
   const int64_t blocks =
-      count_blocks(model, options, block_bytes, spare_memory(model, options, memory_bytes));
-  return static_cast<int>(std::min<int64_t>(blocks, std::numeric_limits<int>::max() / options.block_size));
+      std::min<int64_t>(count_blocks(model, options, std::max<int64_t>(block_bytes, 1), spare_bytes),
+                        std::numeric_limits<int>::max() / options.block_size);
+  const int64_t left = spare_bytes - blocks * block_bytes;
+  const int num_states = count_states(model, options, left);
+  return {static_cast<int>(blocks), num_states,
+          count_picture_tokens(model, left - num_states * state_bytes(model.graph))};
 }
 
-Deployment plan_deployment(const Model& model, const EngineOptions& options, int num_blocks) {
+Deployment plan_deployment(const Model& model, const EngineOptions& options, CacheRoom room) {
   Capacity capacity = step_capacity(options);
-  capacity.num_blocks = num_blocks;
+  capacity.num_blocks = room.num_blocks;
+  capacity.num_states = room.num_states;
   capacity.cache_element = cache_element(model, options);
-  const int cache_tokens = num_blocks * options.block_size;
+  const int cache_tokens = room.num_blocks * options.block_size;
   return {.capacity = capacity,
           .max_model_len = fit_length(model, options, cache_tokens),
+          .max_picture_tokens = room.num_picture_tokens,
           .cache_bytes = cache_tokens * cache_bytes_per_token(model, options)};
 }
 

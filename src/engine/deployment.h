@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "checkpoint/checkpoint.h"
@@ -17,7 +18,7 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
 // The same, ready for a device, or an Error with its problems.
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
 
-// With its draft head, if it has one.
+// With its draft head and its encoder, if it has them.
 int64_t weight_bytes(const Model& model);
 int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options);
 
@@ -28,13 +29,25 @@ Element cache_element(const Model& model, const EngineOptions& options);
 struct Deployment {
   Capacity capacity;
   int max_model_len = 0;
+  int max_picture_tokens = 0;
   int64_t cache_bytes = 0;
 };
 
-// For one rank. Throws an Error, with the way out, for options that cannot work in `memory_bytes`.
-int count_cache_blocks(const Model& model, const EngineOptions& options, int64_t memory_bytes);
+struct CacheRoom {
+  int num_blocks = 0;
+  int num_states = 0;          // recurrent ones
+  int num_picture_tokens = 0;  // of one picture that is being encoded
 
-// With the blocks that every rank has room for. Throws an Error if they cannot hold one request.
-Deployment plan_deployment(const Model& model, const EngineOptions& options, int num_blocks);
+  CacheRoom shared_with(const CacheRoom& other) const {
+    return {std::min(num_blocks, other.num_blocks), std::min(num_states, other.num_states),
+            std::min(num_picture_tokens, other.num_picture_tokens)};
+  }
+};
+
+// For one rank. Throws an Error, with the way out, for options that cannot work in `memory_bytes`.
+CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes);
+
+// With the room that every rank has. Throws an Error if it cannot hold one request.
+Deployment plan_deployment(const Model& model, const EngineOptions& options, CacheRoom room);
 
 }  // namespace moraine

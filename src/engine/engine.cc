@@ -20,7 +20,25 @@ EngineLimits limits_of(const Crew& crew, const EngineOptions& options) {
           .block_size = options.block_size,
           .num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, std::numeric_limits<int>::max())),
           .num_threads = worker.pool().size(),
-          .instruction_set = std::string(worker.kernels().name)};
+          .instruction_set = std::string(worker.kernels().name),
+          .reads_pictures = worker.model().encoder.has_value()};
+}
+
+void check_pictures(const Request& request, const Crew& crew) {
+  int end = 0;
+  for (const auto& [first_token, picture] : request.pictures) {
+    if (!crew.own_worker().encodes_pictures()) throw Error("the model reads no pictures");
+    if (first_token < std::exchange(end, first_token + picture->num_tokens) ||
+        end > std::ssize(request.prompt)) {
+      throw Error("a picture has no place of its own in the prompt");
+    }
+    if (picture->num_tokens > crew.deployment().max_picture_tokens) {
+      throw Error(
+          "a picture takes {} tokens, and there is memory to encode {}; send a smaller one, or lower "
+          "max_pixels",
+          picture->num_tokens, crew.deployment().max_picture_tokens);
+    }
+  }
 }
 
 }  // namespace
@@ -40,6 +58,10 @@ class Engine::Loop {
         format_bytes(crew_.deployment().cache_bytes),
         crew_.deployment().capacity.num_blocks * limits_.block_size, limits_.max_model_len,
         limits_.num_threads, limits_.instruction_set);
+    if (const int num_states = crew_.deployment().capacity.num_states; num_states > 0) {
+      log_info("room for {} recurrent states of {}, for running requests, their drafts and cached prefixes",
+               num_states, format_bytes(state_bytes(model.graph)));
+    }
     if (Communicator* ranks = communicator()) {
       ranks->on_failure([this] { post([](Mail& mail) { mail.has_lost_rank = true; }); });
       if (ranks->has_failed()) post([](Mail& mail) { mail.has_lost_rank = true; });
@@ -55,6 +77,7 @@ class Engine::Loop {
 
   Communicator* communicator() const { return crew_.world() ? &crew_.world()->communicator() : nullptr; }
   const EngineLimits& limits() const { return limits_; }
+  const Crew& crew() const { return crew_; }
 
   RequestId submit(Request request, OutputSink sink) {
     const RequestId id = ++last_id_;
@@ -174,6 +197,7 @@ void Engine::check(const Request& request) const {
     throw Error("the prompt has {} tokens, which leaves no room in the model's maximum context length of {}",
                 request.prompt.size(), limits().max_model_len);
   }
+  check_pictures(request, loop_->crew());
   for (const Token token : request.prompt) check_token(token, "the prompt");
   for (const Token token : request.stop_tokens) check_token(token, "the stop tokens");
   for (const auto& [token, bias] : request.sampling.logit_bias) check_token(token, "logit_bias");

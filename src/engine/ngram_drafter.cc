@@ -17,8 +17,9 @@ std::optional<int> continuation(std::span<const Token> tokens, int min_length, i
   std::optional<int> best;
   for (int end = size - 1, needed = min_length; end >= needed && needed <= max_length; --end) {
     int length = 0;
-    while (length < std::min(end, max_length) && tokens[end - 1 - length] == tokens[size - 1 - length])
+    while (length < std::min(end, max_length) && tokens[end - 1 - length] == tokens[size - 1 - length]) {
       ++length;
+    }
     if (length < needed) continue;
     best = end;
     needed = length + 1;

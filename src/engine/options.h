@@ -63,6 +63,7 @@ struct EngineOptions {
   HcclExpansionMode hccl_op_expansion_mode = HcclExpansionMode::standard;
 
   std::optional<Speculation> speculation;
+  bool language_model_only = false;  // leaves out the vision encoder
 
   int tokens_per_request() const { return 1 + (speculation ? speculation->num_tokens : 0); }  // in decoding
   bool has_draft_head() const { return speculation && speculation->method == Speculation::Method::mtp; }

@@ -4,6 +4,24 @@
 
 namespace moraine {
 
+// The archive finds these two by their arguments.
+static void write(const std::shared_ptr<const Picture>& picture, std::vector<std::byte>& bytes) {
+  archive::write(picture != nullptr, bytes);
+  if (picture) {
+    archive::write_all(bytes, picture->bitmap.size, picture->bitmap.rgb, picture->grid, picture->num_tokens);
+  }
+}
+
+static void read(std::span<const std::byte>& bytes, std::shared_ptr<const Picture>& shared) {
+  bool is_there = false;
+  archive::read(bytes, is_there);
+  const auto picture = is_there ? std::make_shared<Picture>() : nullptr;
+  if (picture) {
+    archive::read_all(bytes, picture->bitmap.size, picture->bitmap.rgb, picture->grid, picture->num_tokens);
+  }
+  shared = picture;
+}
+
 void Batch::add(std::span<const Token> run, int first_position, std::span<const int> sequence_blocks,
                 int num_outputs) {
   const Range rows = Range{0, static_cast<int>(run.size())} + num_tokens();
@@ -11,7 +29,11 @@ void Batch::add(std::span<const Token> run, int first_position, std::span<const 
       {rows, Range{0, static_cast<int>(sequence_blocks.size())} + static_cast<int>(blocks.size())});
   tokens.insert(tokens.end(), run.begin(), run.end());
   blocks.insert(blocks.end(), sequence_blocks.begin(), sequence_blocks.end());
-  for (int i = 0; i < rows.size(); ++i) positions.push_back(first_position + i);
+  for (int at = first_position; at < first_position + rows.size(); ++at) {
+    positions.push_back(at);
+    rope_positions.push_back({at, at, at});
+    state_saves.push_back(-1);
+  }
   for (int row = rows.end - num_outputs; row < rows.end; ++row) output_rows.push_back(row);
 }
 

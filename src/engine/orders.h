@@ -1,14 +1,18 @@
 #pragma once
 
+#include <array>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "engine/deployment.h"
 #include "engine/options.h"
 #include "engine/sampler.h"
 #include "graph/device.h"
+#include "image/settings.h"
 
 // What the front asks of a rank, and what the rank reports. A rank keeps nothing of a request between orders
 // but its cache blocks, so the front is the only one that ever decides.
@@ -32,6 +36,15 @@ struct Batch {
   struct Run {
     Range rows;
     Range blocks;
+    int state = -1;
+  };
+
+  // Some of a picture's tokens, in the rows from `first_row` on.
+  struct PictureRun {
+    PictureDigest digest;
+    Range cells;
+    int first_row = 0;
+    std::shared_ptr<const Picture> to_encode;  // null if the ranks have done so
   };
 
   int num_tokens() const { return static_cast<int>(tokens.size()); }
@@ -42,11 +55,15 @@ struct Batch {
 
   std::vector<Token> tokens;
   std::vector<int> positions;
+  std::vector<std::array<int, 3>> rope_positions;
+  std::vector<int> state_saves;
   std::vector<Run> runs;
   std::vector<int> blocks;
   std::vector<int> output_rows;
   std::vector<int> hidden_rows;  // in a draft: for each token, its row in the states of the pass before
   std::vector<Question> questions;
+  std::vector<PictureRun> pictures;
+  std::vector<PictureDigest> kept_pictures;  // unless this is empty, the ranks forget all others
 };
 
 enum class Pass { target, draft };
@@ -56,12 +73,14 @@ struct OpenOrder {
   std::string name;
   std::string folder;  // on the front's machine
   EngineOptions options;
-  std::optional<int> ranks_per_node;  // in place of the real machines
+  std::optional<int> ranks_per_node;        // in place of the real machines
+  std::optional<PictureSettings> pictures;  // if the encoder is to run
 };
 
 struct LoadOrder {
   Capacity capacity;
   std::vector<int> graph_sizes;
+  int max_model_len = 0;
 };
 
 struct StepOrder {
@@ -87,7 +106,7 @@ struct Report {
 
   // After opening.
   int64_t weight_bytes = 0;
-  int num_blocks = 0;
+  CacheRoom room;
 
   // After a step. Only a group's first rank has answers.
   std::vector<Answer> answers;

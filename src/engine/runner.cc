@@ -7,13 +7,14 @@ Runner::Runner(std::unique_ptr<Program> program, std::span<const int> graph_size
   for (const int size : graph_sizes) plans_[size] = program_->capture(size);
 }
 
-std::span<const ResultRows> Runner::run(const StepOrder& order, std::span<const float> input) {
+std::span<const ResultRows> Runner::run(const StepOrder& order, std::span<const float> input,
+                                        std::span<const float* const> picture_rows) {
   const Batch& batch = order.batch;
   slots_.clear();
   sequences_.clear();
   for (const Batch::Run& run : batch.runs) {
     const std::span blocks = std::span(batch.blocks).subspan(run.blocks.begin, run.blocks.size());
-    sequences_.push_back({run.rows, blocks});
+    sequences_.push_back({run.rows, blocks, run.state});
     for (const int position : std::span(batch.positions).subspan(run.rows.begin, run.rows.size())) {
       slots_.push_back(blocks[position / block_size_] * block_size_ + position % block_size_);
     }
@@ -25,7 +26,10 @@ std::span<const ResultRows> Runner::run(const StepOrder& order, std::span<const 
                    .sequences = sequences_,
                    .output_rows = batch.output_rows,
                    .input = input,
-                   .dispatch_method = order.dispatch_method});
+                   .dispatch_method = order.dispatch_method,
+                   .rope_positions = batch.rope_positions,
+                   .picture_rows = picture_rows,
+                   .state_saves = batch.state_saves});
 }
 
 }  // namespace moraine

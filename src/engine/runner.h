@@ -18,7 +18,8 @@ class Runner {
   Program& program() const { return *program_; }
 
   // `input` has a row for each token, for a graph that takes any.
-  std::span<const ResultRows> run(const StepOrder& order, std::span<const float> input = {});
+  std::span<const ResultRows> run(const StepOrder& order, std::span<const float> input,
+                                  std::span<const float* const> picture_rows);
 
  private:
   std::unique_ptr<Program> program_;

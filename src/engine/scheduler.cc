@@ -21,6 +21,7 @@ void Scheduler::remove(RequestId id) {
 
 std::list<Sequence> Scheduler::clear() {
   pool_ = BlockPool(capacity_.num_blocks);
+  states_ = new_states();
   by_id_.clear();
   running_.splice(running_.end(), waiting_);
   return std::exchange(running_, {});
@@ -45,17 +46,25 @@ std::span<const Chunk> Scheduler::schedule() {
   return chunks_;
 }
 
-// Drafts get only the rows and blocks that no real token needs.
+// Drafts get only the blocks that no real token needs, and share the spare rows with prompts.
 void Scheduler::add_decoding_chunks() {
-  int spare_rows = std::min(tokens_left_, outputs_left_);
-  for (auto sequence = running_.begin(); sequence != running_.end() && spare_rows > 0; ++sequence) {
+  for (Sequence& sequence : running_) {
+    for (; blocks_missing(sequence) < 0; sequence.blocks.pop_back()) pool_.release(sequence.blocks.back());
+  }
+  int num_decoding = 0;
+  for (auto sequence = running_.begin();
+       sequence != running_.end() && num_decoding < std::min(tokens_left_, outputs_left_); ++sequence) {
     if (!sequence->is_decoding()) continue;
     if (!grow(*sequence)) break;  // victims come from the end, so none has been counted
-    --spare_rows;
+    ++num_decoding;
   }
+  const bool has_prompts = num_decoding < std::min(num_sequences(), max_num_seqs_);
+  int spare_rows =
+      std::min((tokens_left_ - num_decoding) / (has_prompts ? 2 : 1), outputs_left_ - num_decoding);
   for (Sequence& sequence : running_) {
     if (!has_room() || !sequence.is_decoding()) continue;
-    const int wanted = sequence.num_tokens() + std::min<int>(sequence.drafts.size(), spare_rows);
+    const int most_drafts = states_ ? std::min(spare_rows, states_->num_free()) : spare_rows;
+    const int wanted = sequence.num_tokens() + std::min<int>(sequence.drafts.size(), most_drafts);
     sequence.drafts.resize(std::min(wanted, reserve(sequence, wanted)) - sequence.num_tokens());
     spare_rows -= static_cast<int>(sequence.drafts.size());
     add_chunk(sequence);
@@ -69,7 +78,7 @@ int Scheduler::reserve(Sequence& sequence, int num_positions) {
 }
 
 int Scheduler::num_cached_tokens(const Sequence& sequence) const {
-  return static_cast<int>(find_prefix(sequence).size()) * capacity_.block_size;
+  return static_cast<int>(find_prefix(sequence).blocks.size()) * capacity_.block_size;
 }
 
 int64_t Scheduler::backlog_tokens() const {
@@ -83,18 +92,37 @@ int Scheduler::blocks_missing(const Sequence& sequence) const {
   return ceil_div(sequence.num_tokens(), capacity_.block_size) - static_cast<int>(sequence.blocks.size());
 }
 
-std::span<const Token> Scheduler::tokens_of_block(const Sequence& sequence, int index) const {
-  return std::span(sequence.tokens).subspan(index * capacity_.block_size, capacity_.block_size + lookahead_);
+std::optional<RecurrentStates> Scheduler::new_states() const {
+  if (capacity_.num_states == 0) return std::nullopt;
+  return RecurrentStates(capacity_.num_states, capacity_.block_size, share_prefixes_);
 }
 
-std::vector<BlockPool::Cached> Scheduler::find_prefix(const Sequence& sequence) const {
-  std::vector<BlockPool::Cached> hits;
-  while (share_prefixes_ && std::ssize(hits) < sequence.first_output_position() / capacity_.block_size) {
-    const auto cached = pool_.find(hits.empty() ? kEmptyPrefix : hits.back().prefix,
-                                   tokens_of_block(sequence, static_cast<int>(hits.size())));
-    if (!cached) break;
-    hits.push_back(*cached);
+// Of the block after those that end the prefixes `before`. Placeholders are all alike, so a picture's digest
+// goes into the key of the block where it begins.
+BlockKey Scheduler::key_of_block(const Sequence& sequence, std::span<const PrefixId> before) const {
+  const Range positions =
+      Range{0, capacity_.block_size + lookahead_} + std::ssize(before) * capacity_.block_size;
+  std::vector<Token> contents(sequence.tokens.begin() + positions.begin,
+                              sequence.tokens.begin() + positions.end);
+  for (const auto& [first_token, picture] : sequence.request.pictures) {
+    if (positions.contains(first_token)) {
+      contents.insert(contents.end(), picture->digest.begin(), picture->digest.end());
+    }
   }
+  return {before.empty() ? kEmptyPrefix : before.back(), std::move(contents)};
+}
+
+Scheduler::Hits Scheduler::find_prefix(const Sequence& sequence) const {
+  Hits hits;
+  for (; share_prefixes_ && hits.num_found < sequence.first_output_position() / capacity_.block_size;
+       ++hits.num_found) {
+    const std::optional<int> block = pool_.find(key_of_block(sequence, hits.prefixes));
+    if (!block) break;
+    hits.blocks.push_back(*block);
+    hits.prefixes.push_back(pool_.prefix_of(*block));
+  }
+  if (states_) hits.prefixes.resize(states_->num_skippable(hits.prefixes));
+  hits.blocks.resize(hits.prefixes.size());
   return hits;
 }
 
@@ -118,15 +146,16 @@ void Scheduler::preempt_newest() {
 
 // Takes blocks for all its tokens or none, so that a prompt is not begun only to be preempted by itself.
 bool Scheduler::admit(Sequence& sequence) {
-  const std::vector<BlockPool::Cached> hits = find_prefix(sequence);
-  const auto num_shared =
-      std::ranges::count_if(hits, [&](const auto& hit) { return pool_.is_used(hit.block); });
+  Hits hits = find_prefix(sequence);
+  const auto num_shared = std::ranges::count_if(hits.blocks, [&](int block) { return pool_.is_used(block); });
   if (blocks_missing(sequence) - num_shared > pool_.num_free()) return false;
+  if (states_ && !states_->can_start_from(hits.prefix())) return false;
 
-  for (const BlockPool::Cached& hit : hits) pool_.retain(sequence.blocks.emplace_back(hit.block));
-  sequence.num_published_blocks = static_cast<int>(hits.size());
-  sequence.published_prefix = hits.empty() ? kEmptyPrefix : hits.back().prefix;
-  sequence.num_computed = sequence.num_published_blocks * capacity_.block_size;
+  if (states_) states_->start(sequence, hits.prefix(), hits.num_found);
+  for (const int block : hits.blocks) pool_.retain(block);
+  sequence.num_computed = static_cast<int>(hits.blocks.size()) * capacity_.block_size;
+  sequence.blocks = std::move(hits.blocks);
+  sequence.prefixes = std::move(hits.prefixes);
   while (blocks_missing(sequence) > 0) sequence.blocks.push_back(pool_.allocate());
 
   if (!sequence.first_admission) {
@@ -148,16 +177,29 @@ void Scheduler::add_chunk(Sequence& sequence) {
   outputs_left_ -= chunk.output_positions.size();
 
   sequence.num_computed = end;
-  const int num_settled_blocks = std::min(end, sequence.num_tokens() - lookahead_) / capacity_.block_size;
-  for (int& index = sequence.num_published_blocks; share_prefixes_ && index < num_settled_blocks; ++index) {
-    sequence.published_prefix =
-        pool_.publish(sequence.blocks[index], sequence.published_prefix, tokens_of_block(sequence, index));
+  publish_blocks(sequence);
+  if (states_) states_->plan(sequence, chunk.positions);
+}
+
+void Scheduler::settle() {
+  for (const Chunk& chunk : chunks_) {
+    publish_blocks(*chunk.sequence);  // that accepted drafts have filled
+    if (states_) states_->settle(*chunk.sequence);
+  }
+}
+
+void Scheduler::publish_blocks(Sequence& sequence) {
+  const int num_certain = std::min(sequence.num_computed, sequence.num_tokens() - lookahead_);
+  std::vector<PrefixId>& prefixes = sequence.prefixes;
+  while (share_prefixes_ && std::ssize(prefixes) < num_certain / capacity_.block_size) {
+    prefixes.push_back(pool_.offer(sequence.blocks[prefixes.size()], key_of_block(sequence, prefixes)));
   }
 }
 
 // Last block first, so that the end of a prefix is evicted before its start.
 void Scheduler::release_blocks(Sequence& sequence) {
   for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) pool_.release(sequence.blocks.back());
+  if (states_) states_->release(sequence);
 }
 
 }  // namespace moraine

@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "base/numbers.h"
 #include "engine/block_pool.h"
+#include "engine/recurrent_states.h"
 #include "engine/sequence.h"
 #include "graph/device.h"
 
@@ -45,7 +47,8 @@ class Scheduler {
         max_num_seqs_(settings.max_num_seqs),
         share_prefixes_(settings.share_prefixes),
         lookahead_(settings.reads_next_token ? 1 : 0),
-        pool_(capacity_.num_blocks) {}
+        pool_(capacity_.num_blocks),
+        states_(new_states()) {}
 
   void add(Sequence sequence);
 
@@ -59,6 +62,9 @@ class Scheduler {
   // offered for reuse at once, so that sequences which arrive together share their prefix too.
   std::span<const Chunk> schedule();
 
+  // After the step, once its sequences have been moved on.
+  void settle();
+
   // Gives a running sequence room for `num_positions`, as far as blocks are free. Returns the room it has.
   int reserve(Sequence& sequence, int num_positions);
 
@@ -71,20 +77,32 @@ class Scheduler {
   const std::list<Sequence>& running() const { return running_; }
   const std::list<Sequence>& waiting() const { return waiting_; }
   int num_used_blocks() const { return pool_.num_used(); }
+  int num_used_states() const { return states_ ? states_->num_used() : 0; }
   const Counters& counters() const { return counters_; }
 
  private:
+  // The cached blocks that a sequence can start after.
+  struct Hits {
+    std::vector<int> blocks;
+    std::vector<PrefixId> prefixes;
+    int num_found = 0;  // with those that lack a recurrent state to go on from
+
+    PrefixId prefix() const { return prefixes.empty() ? kEmptyPrefix : prefixes.back(); }
+  };
+
   bool has_room() const { return tokens_left_ > 0 && outputs_left_ > 0; }
   int blocks_missing(const Sequence& sequence) const;
-  std::span<const Token> tokens_of_block(const Sequence& sequence, int index) const;
+  std::optional<RecurrentStates> new_states() const;
+  BlockKey key_of_block(const Sequence& sequence, std::span<const PrefixId> before) const;
 
-  std::vector<BlockPool::Cached> find_prefix(const Sequence& sequence) const;
+  Hits find_prefix(const Sequence& sequence) const;
 
   void add_decoding_chunks();
   bool grow(Sequence& sequence);
   void preempt_newest();
   bool admit(Sequence& sequence);
   void add_chunk(Sequence& sequence);
+  void publish_blocks(Sequence& sequence);
   void release_blocks(Sequence& sequence);
 
   Capacity capacity_;
@@ -92,6 +110,7 @@ class Scheduler {
   bool share_prefixes_;
   int lookahead_;
   BlockPool pool_;
+  std::optional<RecurrentStates> states_;
   Counters counters_;
 
   // Oldest first; all that run are older than all that wait.

@@ -24,6 +24,20 @@ struct Sequence {
     float hit_rate = 0.5F;
   };
 
+  // Its slots of recurrent state, in a model that has such layers.
+  struct State {
+    struct Save {
+      int num_tokens;  // that the state has seen
+      int slot;
+    };
+
+    std::optional<int> current;  // after num_computed tokens, if there are any; others may share it
+    std::optional<int> own;      // where a step can always save
+    std::vector<Save> saves;     // of the step under way
+    int branch_blocks = 0;       // as far as earlier prompts were the same
+    PrefixId output_snapshot = kEmptyPrefix;
+  };
+
   Sequence(RequestId id, Request request, OutputSink sink)
       : id(id), request(std::move(request)), sink(std::move(sink)), tokens(this->request.prompt) {}
 
@@ -56,9 +70,9 @@ struct Sequence {
 
   // Its hold on the cache, which preemption takes away.
   std::vector<int> blocks;
-  int num_computed = 0;  // tokens that are in the cache, or will be after the step under way
-  int num_published_blocks = 0;
-  PrefixId published_prefix = kEmptyPrefix;
+  int num_computed = 0;            // tokens that are in the cache, or will be after the step under way
+  std::vector<PrefixId> prefixes;  // that its published blocks end
+  State state;
 };
 
 }  // namespace moraine

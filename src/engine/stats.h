@@ -17,6 +17,7 @@ struct CrewStats {
   std::map<int, int64_t> num_replays;                                 // by captured size
   std::array<int64_t, kDispatchMethodNames.size()> num_dispatches{};  // steps of a MoE model, by method
   Traffic dispatch_traffic;
+  int64_t num_encoded_pictures = 0;
   std::map<int, std::vector<int64_t>> expert_tokens;  // by layer and expert
   std::map<std::string, double> op_seconds;           // of the front, with EngineOptions::profile
 };

@@ -32,8 +32,10 @@ void Stepper::step(const std::function<void()>& on_change) {
 
   std::vector<std::vector<Answer>> answers = crew_.run(Pass::target, std::move(batches));
   std::vector<Delivery> deliveries;
-  for (size_t group = 0; group < steps.size(); ++group)
+  for (size_t group = 0; group < steps.size(); ++group) {
     accept(steps[group].chunks, answers[group], deliveries);
+    steps[group].scheduler.settle();
+  }
   if (drafter_) drafter_->draft(steps);
   deliver(deliveries, on_change);
 }

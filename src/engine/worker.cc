@@ -9,6 +9,7 @@ namespace moraine {
 Worker::Worker(Model shard, const OpenOrder& order, World* world)
     : model_(std::move(shard)),
       options_(order.options),
+      picture_settings_(order.pictures),
       kernels_(cpu::kernels_named(options_.instruction_set)),
       memory_bytes_(available_memory_bytes()),
       pool_(thread_count(options_, world != nullptr ? world->num_sharing_cores() : 1)),
@@ -24,8 +25,7 @@ Worker::Worker(Model shard, const OpenOrder& order, World* world)
 }
 
 Report Worker::describe() const {
-  return {.weight_bytes = weight_bytes(model_),
-          .num_blocks = count_cache_blocks(model_, options_, memory_bytes_)};
+  return {.weight_bytes = weight_bytes(model_), .room = cache_room(model_, options_, memory_bytes_)};
 }
 
 void Worker::load(const LoadOrder& order) {
@@ -35,10 +35,13 @@ void Worker::load(const LoadOrder& order) {
   };
   add(device.load(model_.graph, order.capacity));
   if (model_.draft) add(runners_[0].program().load_beside(*model_.draft));
+  if (picture_settings_) pictures_.emplace(device, model_, *picture_settings_, order.max_model_len);
 }
 
 Report Worker::run(const StepOrder& order) {
-  results_ = runners_[static_cast<int>(order.pass)].run(order, hidden_states(order.batch.hidden_rows));
+  results_ = runners_[static_cast<int>(order.pass)].run(
+      order, hidden_states(order.batch.hidden_rows),
+      pictures_ ? pictures_->rows_for(order.batch) : std::span<const float* const>());
   return {.answers = is_leader_ ? answer(order.batch.questions) : std::vector<Answer>(),
           .counters = counters()};
 }
@@ -46,8 +49,9 @@ Report Worker::run(const StepOrder& order) {
 // Copied, since a draft's own pass overwrites those of the draft before.
 std::span<const float> Worker::hidden_states(std::span<const int> rows) {
   hidden_states_.clear();
-  for (const int row : rows)
+  for (const int row : rows) {
     hidden_states_.insert(hidden_states_.end(), results_[1][row].begin(), results_[1][row].end());
+  }
   return hidden_states_;
 }
 

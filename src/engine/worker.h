@@ -9,6 +9,7 @@
 #include "base/thread_pool.h"
 #include "comm/world.h"
 #include "engine/orders.h"
+#include "engine/picture_store.h"
 #include "engine/runner.h"
 #include "models/model.h"
 
@@ -25,6 +26,7 @@ class Worker {
   Report run(const StepOrder& order);
 
   const Model& model() const { return model_; }
+  bool encodes_pictures() const { return picture_settings_.has_value(); }
   const cpu::Kernels& kernels() const { return kernels_; }
   ThreadPool& pool() { return pool_; }
   std::map<std::string, double> op_seconds() const;
@@ -39,6 +41,7 @@ class Worker {
 
   const Model model_;
   const EngineOptions options_;
+  const std::optional<PictureSettings> picture_settings_;
   const cpu::Kernels& kernels_;
   std::optional<Ranks> ranks_;
   bool is_leader_ = true;
@@ -47,6 +50,7 @@ class Worker {
   std::vector<Sampler> samplers_;  // one for each thread
 
   std::vector<Runner> runners_;  // by Pass
+  std::optional<PictureStore> pictures_;
   std::span<const ResultRows> results_;
   std::vector<float> hidden_states_;
 };

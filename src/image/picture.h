@@ -18,12 +18,15 @@ struct PatchGrid {
   bool operator==(const PatchGrid&) const = default;
 };
 
+// SHA-256 of the size and the pixels.
+using PictureDigest = std::array<uint8_t, 32>;
+
 // A picture at the size that the model reads.
 struct Picture {
   Bitmap bitmap;
   PatchGrid grid;
-  int num_tokens = 0;                // one for each block of merged patches
-  std::array<uint8_t, 32> digest{};  // SHA-256 of the size and the pixels
+  int num_tokens = 0;  // one for each block of merged patches
+  PictureDigest digest{};
 };
 
 // Resizes an upright picture as the settings say.

@@ -74,6 +74,10 @@ const ResultRows& logits_of(Crew& crew, std::span<const Token> window, Range pos
   std::vector<Batch> batches(capacity.num_groups);
   batches[0].add(window.subspan(positions.begin, positions.size()), positions.begin, blocks,
                  positions.size());
+  if (capacity.num_states > 0) {
+    batches[0].runs[0].state = positions.begin == 0 ? -1 : 0;
+    batches[0].state_saves.back() = 0;
+  }
   crew.run(Pass::target, std::move(batches));
   return crew.own_worker().logits();
 }
@@ -106,6 +110,7 @@ EngineOptions for_scoring(EngineOptions options, int window) {
   options.max_model_len = window;
   options.max_num_seqs = options.max_num_batched_tokens = kStepTokens;
   options.speculation.reset();
+  options.language_model_only = true;
   options.enforce_eager = true;
   return options;
 }

@@ -28,7 +28,7 @@ class Running : public ::testing::Test {
   Deployment plan(const EngineOptions& options, int64_t memory_bytes = int64_t{1} << 32) const {
     check_options(options);
     const Model model = open_model(checkpoint, options);
-    return plan_deployment(model, options, count_cache_blocks(model, options, memory_bytes));
+    return plan_deployment(model, options, cache_room(model, options, memory_bytes));
   }
 
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));

@@ -166,12 +166,15 @@ TEST_F(OnRanks, RowsForInt8ExpertsTravelAsInt8AndChangeNothing) {
 TEST_F(OnRanks, ARequestGoesToItsPrefixOrElseToTheLeastLoad) {
   Engine engine = engine_on_threads(checkpoint, {.max_num_seqs = 1, .layout = {1, 3}});
   for (const int first : {1, 2, 3, 4}) generate(engine, counting(first, 40, 1));
-  for (const int first : {3, 3, 1, 4, 2})
+  for (const int first : {3, 3, 1, 4, 2}) {
     EXPECT_EQ(generate(engine, counting(first, 45, 1)).num_cached_tokens, 32);
+  }
 
   const int64_t steps_before = engine.stats().num_steps;
-  for (auto& future : start_together(engine, {counting(60, 5, 50), counting(61, 5, 50), counting(62, 5, 50)}))
+  for (auto& future :
+       start_together(engine, {counting(60, 5, 50), counting(61, 5, 50), counting(62, 5, 50)})) {
     future.get();
+  }
   EXPECT_EQ(engine.stats().num_steps - steps_before, 1 + 50);  // side by side
 }
 

@@ -104,7 +104,7 @@ TEST_F(Mtp, AcceptsWhatTheHeadOfTransformersWould) {
     ASSERT_LT(expected.num_accepted.front(), expected.num_drafts);
     for (const EngineOptions& options :
          {EngineOptions{},
-          {.max_num_batched_tokens = 13, .block_size = 3, .enforce_eager = true},
+          {.max_num_batched_tokens = 19, .block_size = 3, .enforce_eager = true},
           {.layout = {2, 2, true}}}) {
       Engine engine = engine_on_threads(checkpoint, with_drafts(count, options));
       run_all(engine);

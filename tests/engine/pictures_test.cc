@@ -1,0 +1,154 @@
+#include <gtest/gtest.h>
+
+#include "base/file.h"
+#include "engine/picture_rows.h"
+#include "image/decode.h"
+#include "support/errors.h"
+#include "support/oracle.h"
+
+// The families that read pictures, through the whole engine. Qwen3.5 has recurrent states and a head too.
+namespace moraine::testing {
+namespace {
+
+class Seeing : public ::testing::TestWithParam<std::string> {
+ protected:
+  std::shared_ptr<const Picture> picture(const std::string& name) const {
+    return std::make_shared<Picture>(
+        make_picture(decode_picture(read_text(fixture("pictures/" + name))), settings));
+  }
+
+  Request request_of(const Json& one) const {
+    Request request{.prompt = one["tokens"],
+                    .sampling = {.temperature = 0},
+                    .max_tokens = static_cast<int>(one["greedy"].size()),
+                    .logprobs = 2};
+    auto next = request.prompt.begin();
+    for (const std::string name : one.value("pictures", Json::array())) {
+      next = std::find(next, request.prompt.end(), checkpoint.config.get<int>("image_token_id"));
+      request.pictures.push_back({static_cast<int>(next - request.prompt.begin()), picture(name)});
+      next += request.pictures.back().picture->num_tokens;
+    }
+    return request;
+  }
+
+  std::vector<Json> all_cases() const {
+    std::vector<Json> cases = expected["picture_cases"];
+    cases.insert(cases.end(), expected["cases"].begin(), expected["cases"].end());
+    return cases;
+  }
+
+  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
+  const PictureSettings settings = read_picture_settings(checkpoint);
+  const Json expected = read_json(checkpoint.folder / "expected.json");
+  const bool has_head = expected.contains("draft_cases");
+};
+
+TEST_P(Seeing, RotaryPositionsAreThoseOfTransformers) {
+  for (const Json& one : expected["picture_cases"]) {
+    const Request request = request_of(one);
+    for (int at = 0; at < std::ssize(request.prompt); ++at) {
+      ASSERT_EQ(Json(rope_position(request.pictures, at)), one["positions"][at]);
+    }
+  }
+}
+
+TEST_P(Seeing, MatchesTransformersInEveryLayout) {
+  for (const Layout layout : {Layout{}, {2, 1}, {2, 2, true}}) {
+    Engine engine =
+        engine_on_threads(checkpoint, {.dtype = "float32", .max_num_batched_tokens = 37, .layout = layout});
+    std::vector<Request> requests;
+    for (const Json& one : all_cases()) requests.emplace_back(request_of(one)).prompt_logprobs = 0;
+    auto futures = start_together(engine, requests);
+    for (size_t i = 0; const Json& one : all_cases()) {
+      const Output output = futures[i++].get();
+      ASSERT_EQ(Json(output.tokens), one["greedy"]) << output.error;
+      for (size_t at = 0; at < one["logprobs"].size(); ++at) {
+        ASSERT_NEAR(output.prompt_logprobs.at(at).chosen.logprob, one["logprobs"][at], 1e-3) << at;
+      }
+    }
+  }
+}
+
+TEST_P(Seeing, ChunksCachesPreemptionAndDraftsChangeNoBit) {
+  constexpr int kLength = 300;
+  std::vector<Request> requests;
+  for (const Json& one : expected["picture_cases"]) {
+    requests.push_back(request_of(one));
+    requests.back().max_tokens = kLength - requests.back().prompt.size();
+    requests.back().sampling = {.logit_bias = {{5, 9}, {6, 8}}};
+  }
+  Engine quiet(checkpoint, {.quantization = "w8a8-dynamic", .enable_prefix_caching = false});
+  std::vector<Output> alone(requests.size());
+  std::ranges::transform(requests, alone.begin(),
+                         [&](const Request& request) { return generate(quiet, request); });
+
+  for (const int block_size : {3, 16}) {
+    const auto method = has_head && block_size == 3 ? Speculation::Method::mtp : Speculation::Method::ngram;
+    Engine busy(checkpoint, {.quantization = "w8a8-dynamic",
+                             .max_num_batched_tokens = 11,
+                             .block_size = block_size,
+                             .num_blocks = ceil_div(kLength, block_size),
+                             .speculation = Speculation{method, 3, 1}});
+    std::vector<Request> twice = requests;
+    twice.insert(twice.begin(), requests.begin(), requests.end());
+    for (size_t i = 0; std::future<Output> & future : start_together(busy, twice)) {
+      EXPECT_TRUE(future.get().logprobs == alone[i++ % alone.size()].logprobs);
+    }
+    EXPECT_GT(busy.stats().num_preemptions, 0);
+    EXPECT_GT(busy.stats().speculation.num_drafts, busy.stats().speculation.num_accepted[2]);
+  }
+}
+
+TEST_P(Seeing, APictureIsKnownByItsContentAndEncodedOnce) {
+  Engine engine(checkpoint, {.block_size = 4});
+  const Request first = request_of(expected["picture_cases"][0]);
+  const Output cold = generate(engine, first);
+  const Output warm = generate(engine, first);
+  EXPECT_GE(warm.num_cached_tokens, std::ssize(first.prompt) - 4);
+  EXPECT_TRUE(warm.logprobs == cold.logprobs);
+
+  Request other_text = first;
+  other_text.prompt[0] = 7;
+  EXPECT_EQ(generate(engine, other_text).num_cached_tokens, 0);
+  EXPECT_EQ(engine.stats().num_encoded_pictures, 1);
+
+  Request other_picture = first;
+  Bitmap bitmap = first.pictures[0].picture->bitmap;
+  bitmap.rgb.back() ^= 0x80;
+  other_picture.pictures[0].picture = std::make_shared<Picture>(make_picture(bitmap, settings));
+  const Output changed = generate(engine, other_picture);
+  EXPECT_LE(changed.num_cached_tokens, first.pictures[0].first_token);
+  EXPECT_FALSE(changed.logprobs == cold.logprobs);
+  EXPECT_EQ(engine.stats().num_encoded_pictures, 2);
+}
+
+TEST_P(Seeing, WithoutItsEncoderItServesTextAlone) {
+  Engine engine(checkpoint, {.dtype = "float32", .language_model_only = true});
+  EXPECT_THAT([&] { generate(engine, request_of(expected["picture_cases"][0])); }, fails_with("no pictures"));
+  EXPECT_EQ(Json(generate(engine, request_of(expected["cases"][0])).tokens), expected["cases"][0]["greedy"]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, Seeing, ::testing::ValuesIn(fixtures_in("vision")), fixture_name);
+
+TEST(EncodedPictures, ForgetTheOldestButNeverOneOfTheBatch) {
+  EncodedPictures encoded(10);
+  const auto kept_after = [&](std::initializer_list<uint8_t> names) {
+    Batch batch;
+    for (const uint8_t name : names) {
+      batch.pictures.push_back(
+          {.digest = {name}, .to_encode = std::make_shared<Picture>(Picture{.num_tokens = 4})});
+    }
+    encoded.prepare(batch);
+    std::vector<int> kept;
+    for (const PictureDigest& digest : batch.kept_pictures) kept.push_back(digest[0]);
+    return kept;
+  };
+  using ::testing::ElementsAre;
+  EXPECT_THAT(kept_after({1, 2}), ElementsAre(2, 1));
+  EXPECT_THAT(kept_after({1}), ElementsAre());  // nothing changes
+  EXPECT_THAT(kept_after({3}), ElementsAre(3, 1));
+  EXPECT_THAT(kept_after({4, 5, 1}), ElementsAre(1, 5, 4));
+}
+
+}  // namespace
+}  // namespace moraine::testing
