@@ -100,6 +100,10 @@ RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const 
 
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
   options.dummy_weights = true;
+  if (options.quantization == "ascend" && !quantized_bits(checkpoint, options)) {
+    remarks.notes.emplace_back("there is no ModelSlim description here, so the weights are counted as W8A8");
+    options.quantization = "w8a8-dynamic";
+  }
   const OpenedShard shard = open_last_shard(checkpoint, options);
   if (shard.model && shard.model->problems.empty()) {
     return count_memory(checkpoint, *shard.model, options, remarks);

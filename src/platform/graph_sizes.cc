@@ -26,11 +26,19 @@ Sizes cut_above(Sizes& sizes, int limit) {
   return cut;
 }
 
-Sizes default_sizes(const StepShape& shape) {
+// A device's graph holds one dispatcher. Where AllGather takes over from MC2 the list ends at the capacity,
+// so that however it is thinned, no MC2 step is padded into a graph of the other.
+Sizes default_sizes(const StepShape& shape, const DispatchRule& rule) {
   const int top = std::min(
       {2 * shape.max_num_seqs * shape.tokens_per_request, kLargestDefaultSize, shape.max_num_batched_tokens});
   Sizes sizes;
   for (int size = 1; size <= top; size += std::min(size, size < 256 ? 8 : 16)) sizes.push_back(size);
+  const bool falls_back = is_mc2(choose_dispatch(rule, 0).method) &&
+                          choose_dispatch(rule, top).method == DispatchMethod::allgather;
+  if (const int largest = shape.aligned_below(rule.capacity); falls_back && largest > 0) {
+    cut_above(sizes, largest - 1);
+    sizes.push_back(largest);
+  }
   return sizes;
 }
 
@@ -130,7 +138,7 @@ void drop_all2allv(Sizes& sizes, bool is_default, const StepShape& shape, const 
 std::vector<int> capturable_sizes(const WantedSizes& wanted, const StepShape& shape, const DispatchRule& rule,
                                   Remarks& remarks) {
   const bool is_default = wanted.tokens.empty() && !wanted.requests;
-  Sizes sizes = is_default ? default_sizes(shape) : sizes_for_tokens(wanted.tokens, shape, remarks);
+  Sizes sizes = is_default ? default_sizes(shape, rule) : sizes_for_tokens(wanted.tokens, shape, remarks);
   if (wanted.requests) {
     std::ranges::copy(sizes_for_requests(*wanted.requests, shape, remarks), std::back_inserter(sizes));
   }

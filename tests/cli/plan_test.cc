@@ -38,6 +38,19 @@ Json plan_of(const std::string& model, const std::string& flags = "") {
 
 std::vector<std::string> warnings_of(const Json& plan) { return plan.at("warnings"); }
 
+TEST(Plan, TakesAscendWithoutADescriptionForW8A8) {
+  const Json plan = plan_of(tiny_model(), "--quantization ascend");
+  EXPECT_THAT(warnings_of(plan), ElementsAre());
+  EXPECT_LT(plan.at("weight_bytes_per_rank"), plan_of(tiny_model()).at("weight_bytes_per_rank"));
+}
+
+TEST(Plan, EndsTheDefaultGraphSizesAtTheCapacityOnA2) {
+  const TempDir model;
+  model.write("config.json", kStrangeConfig);
+  EXPECT_EQ(plan_of(model.path(), "--platform a2 -tp 4 -dp 4 -ep --max-num-seqs 25").at("graph_sizes").back(),
+            28);
+}
+
 TEST(Plan, GivesTheRulesOfAnAscendDeployment) {
   const TempDir model;
   model.write("config.json", kStrangeConfig);

@@ -28,6 +28,12 @@ Words on_wide_model(const std::string& command, const std::string& flags) {
   return words;
 }
 
+Words mpirun(Words more = {}) {
+  more.insert(more.begin(), {"/usr/bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm",
+                             "isolated", "-n", "2"});
+  return more;
+}
+
 class MpiLayouts : public ::testing::TestWithParam<std::string> {
  protected:
   std::string requests() const {
@@ -75,15 +81,19 @@ INSTANTIATE_TEST_SUITE_P(Ranks, MpiLayouts,
 
 TEST_F(MpiLayouts, JoinTheRanksThatMpirunStarted) {
   const auto under_mpirun = [&](const char* flags) {
-    return Program(on_wide_model("run-batch", flags), requests(), -1,
-                   {"/usr/bin/mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated",
-                    "-n", "2"})
-        .wait();
+    return Program(on_wide_model("run-batch", flags), requests(), -1, mpirun()).wait();
   };
   expect_transformers(under_mpirun("-i - -dp 2 --enable-expert-parallel"));
   const Outcome mismatch = under_mpirun("-i - -tp 3");
   EXPECT_NE(mismatch.status, 0);
   EXPECT_THAT(mismatch.err, HasSubstr("started 2 ranks, but -tp times -dp is 3"));
+}
+
+TEST(Mpirun, RanksLeaveWithAFrontThatRefusesTheModel) {
+  const TempDir no_model;
+  const Outcome outcome =
+      Program({"bench", no_model.path(), "-tp", "2"}, "", -1, mpirun({"--enable-recovery"})).wait();
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("config.json"), ::testing::Not(HasSubstr("rank 1"))));
 }
 
 TEST(Perplexity, IsTheSameOnTwoRanks) {
