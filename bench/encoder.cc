@@ -1,5 +1,5 @@
 // Times a vision encoder with made-up weights on one picture, and prints a line of JSON.
-// bench/encoder.py starts it:  encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS
+// bench/encoder.py starts it:  encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS DTYPE
 #include <fmt/core.h>
 
 #include <chrono>
@@ -13,13 +13,16 @@ namespace moraine {
 namespace {
 
 void run(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 4) throw Error("usage: encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS");
+  if (arguments.size() != 5)
+    throw Error("usage: encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS DTYPE");
   const Checkpoint checkpoint = open_checkpoint(arguments[0]);
   const int rows = std::stoi(arguments[1]);
   const int columns = std::stoi(arguments[2]);
   ThreadPool pool(std::stoi(arguments[3]));
   CpuDevice device(pool, cpu::kernels_named("auto"), /*profile=*/true);
-  PictureEncoder encoder(device, build_model(checkpoint.config, *dummy_weights(checkpoint)), rows * columns);
+  const Recipe recipe = arguments[4] == "float32" ? as_stored : with_int16_encoder(as_stored);
+  PictureEncoder encoder(device, build_model(checkpoint.config, *dummy_weights(checkpoint), recipe),
+                         rows * columns);
 
   std::mt19937 random(0);
   std::vector<float> patches(int64_t{rows} * columns * encoder.patch_values());

@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=HERE.parent / "build/encoder_bench")
     parser.add_argument("--model", type=Path, default=HERE / "encoder-2b", help="a folder with a config.json")
     parser.add_argument("--size", type=int, nargs=2, default=[1024, 768], metavar=("WIDTH", "HEIGHT"))
+    parser.add_argument("--dtype", choices=["auto", "float32"], default="auto", help="moraine's")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -62,7 +63,7 @@ def main() -> None:
     time_transformers(model, PROBE_GRID)  # warms it up
 
     ours, theirs = [], []
-    command = [str(word) for word in (args.program, args.model, *grid, args.threads)]
+    command = [str(word) for word in (args.program, args.model, *grid, args.threads, args.dtype)]
     for _ in range(args.rounds):
         line = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         ours.append(json.loads(line)["seconds"])

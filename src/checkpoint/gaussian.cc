@@ -49,6 +49,7 @@ std::vector<std::byte> draw_pool(Element element, float deviation) {
     case Element::f16: return draw(deviation, [](float x) { return Float16(x); });
     case Element::fp8: return draw(steps, to_float8);
     case Element::int8: return draw(steps, [](float x) { return to_integer(x, 127); });
+    case Element::int16: return draw(steps, [](float x) { return int16_t{to_integer(x, 127)}; });
     case Element::int4: break;
   }
   return draw(steps, [](float x) { return to_integer(x, 7); });

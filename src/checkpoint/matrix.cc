@@ -16,6 +16,7 @@ DType stored_as(Element element) {
     case Element::bf16: return DType::bf16;
     case Element::f16: return DType::f16;
     case Element::fp8: return DType::fp8;
+    case Element::int16: return DType::i16;
     case Element::int8:
     case Element::int4: break;
   }

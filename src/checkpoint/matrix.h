@@ -15,17 +15,25 @@
 //
 //   float inputs:  y[n] = sum_k x[k] * (value[n,k] - offset[n,g]) * scale[n,g]                     + bias[n]
 //   int8 inputs:   y[n] = row_scale * sum_g scale[n,g] * (sum_bias[n] + sum_k xq[k] * value[n,k])  + bias[n]
+//   int16 inputs:  y[n] = sum_g group_scale[g] * scale[n,g] * sum_k xq[k] * value[n,k]             + bias[n]
 namespace moraine {
 
-enum class Element { f32, bf16, f16, fp8, int8, int4 };
+enum class Element { f32, bf16, f16, fp8, int8, int4, int16 };
 
-// How a row of inputs becomes the int8 values xq. Rounding is to nearest, ties to even.
+// How a row of inputs becomes the integers xq. Rounding is to nearest, ties to even.
 struct InputQuantization {
   enum class Kind {
     none,       // inputs stay float
     per_token,  // row_scale = max|x| / 127, xq = round(x / row_scale)
     fixed,      // row_scale = 1, xq = clamp(round(x / scale + offset), -128, 127)
+    per_group,  // int16, for int16 weights: group_scale = bf16(length of x's group / kInputLength)
   };
+
+  // No sum of products is above the product of two lengths, so with these it fits 32 bits. Both leave room
+  // for rounding, in groups of up to kMaxGroupSize.
+  static constexpr float kInputLength = 32'000;
+  static constexpr float kWeightLength = 65'000;
+  static constexpr int kMaxGroupSize = 256;
 
   Kind kind = Kind::none;
   float scale = 1;

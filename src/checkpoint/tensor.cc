@@ -67,6 +67,7 @@ std::vector<float> to_floats(std::span<const std::byte> elements, DType dtype) {
     case DType::f64: return widen<double>(elements);
     case DType::fp8: return widen<Float8>(elements);
     case DType::i8: return widen<int8_t>(elements);
+    case DType::i16: return widen<int16_t>(elements);
     case DType::i32: return widen<int32_t>(elements);
     case DType::i64: return widen<int64_t>(elements);
     default: throw Error("{} values cannot be read as floats", dtype_name(dtype));

@@ -47,6 +47,20 @@ std::vector<int> experts_of_best_groups(const std::vector<double>& ranks, const 
   return experts;
 }
 
+// Each group's integers are multiplied by its scale again, so the row's is 1.
+Row rounded_by_groups(const Row& x, int group_size) {
+  Row y;
+  for (size_t first = 0; first < x.size(); first += group_size) {
+    const std::span group = std::span(x).subspan(first, std::min<size_t>(group_size, x.size() - first));
+    const double length = std::sqrt(std::inner_product(group.begin(), group.end(), group.begin(), 0.0));
+    const auto scale =
+        static_cast<float>(BFloat16(static_cast<float>(length / InputQuantization::kInputLength)));
+    for (const float value : group) y.push_back(scale == 0 ? 0 : std::nearbyint(value / scale) * scale);
+  }
+  y.push_back(1);
+  return y;
+}
+
 Row convolved(const std::vector<Row>& inputs, const Row& taps) {
   Row y(inputs.back().size());
   for (size_t channel = 0; channel < y.size(); ++channel) {
@@ -113,6 +127,7 @@ Row rounded(Row x, const InputQuantization& input) {
 Row quantized(Row x, const Matrix& matrix) {
   const InputQuantization& input = matrix.format.input;
   if (input.kind == InputQuantization::Kind::none) return x;  // a float expert among integer ones
+  if (input.kind == InputQuantization::Kind::per_group) return rounded_by_groups(x, matrix.format.group_size);
   if (matrix.input_multipliers) {
     std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
   }

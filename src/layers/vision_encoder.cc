@@ -40,15 +40,13 @@ op::RopeAngles grid_angles(const EncoderSpec& spec) {
 // A convolution whose stride is its size is a linear layer. Every rank has all of it.
 Value embed_patches(const Scope& scope, const EncoderSpec& spec) {
   GraphBuilder& graph = scope.graph;
-  const auto add = [&](Matrix matrix) {
-    return graph.add_matrix(scope.recipe({std::move(matrix)}, MatrixRole::encoder)[0]);
-  };
-  const MatrixId filters = add(
+  const Matrix stored =
       scope.weights.filters(scope.name("patch_embed.proj"), spec.width,
-                            {kNumColors, spec.temporal_patch_size, spec.patch_size, spec.patch_size}, true));
-  const MatrixId grid =
-      add(scope.weights.filters(scope.name("pos_embed"), spec.num_grid_embeddings, {spec.width}, false));
-  const Value patches = graph.linear(graph.input(graph.matrix(filters).inputs), filters);
+                            {kNumColors, spec.temporal_patch_size, spec.patch_size, spec.patch_size}, true);
+  const MatrixId filters = graph.add_matrix(scope.recipe({stored}, MatrixRole::encoder)[0]);
+  const MatrixId grid = graph.add_matrix(
+      scope.weights.filters(scope.name("pos_embed"), spec.num_grid_embeddings, {spec.width}, false));
+  const Value patches = graph.linear(graph.input(stored.inputs), filters);
   return graph.add_grid_embedding(patches, {grid, static_cast<int>(std::sqrt(spec.num_grid_embeddings))});
 }
 

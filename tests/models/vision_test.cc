@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "base/file.h"
+#include "base/floats.h"
 #include "base/vectors.h"
 #include "device/cpu/cpu_device.h"
 #include "graph/passes.h"
@@ -204,7 +205,7 @@ TEST_P(EachVisionFamily, IsWithinAThousandthOfTransformers) {
 }
 
 TEST_P(EachVisionFamily, GivesTheSameBitsInAnyChunksAndOnAnyRanks) {
-  for (const Recipe& recipe : {Recipe(as_stored), find_recipe("w4a8")}) {
+  for (const Recipe& recipe : {Recipe(as_stored), with_int16_encoder(find_recipe("w4a8"))}) {
     Reader reader(checkpoint, cpu, {}, recipe);
     const Logits whole = reader.read(with_picture);
     for (const int chunk : {1, 7}) EXPECT_TRUE(reader.read(with_picture, chunk) == whole) << chunk;
@@ -223,6 +224,19 @@ TEST_P(EachVisionFamily, QuantizesAtLoadWithAFloatEncoder) {
   EXPECT_GT(error, 1e-3);
   EXPECT_LT(error, 0.2);
   EXPECT_EQ(reader.encode("tall.png"), Reader(checkpoint, cpu).encode("tall.png"));
+}
+
+TEST_P(EachVisionFamily, AnEncoderInInt16ErrsLessThanRoundingItsResultToBfloat16) {
+  const Floats exact = Reader(checkpoint, cpu).encode("photo.jpg");
+  const Floats rows = Reader(checkpoint, cpu, {}, with_int16_encoder(as_stored)).encode("photo.jpg");
+  double our_squares = 0;
+  double rounding_squares = 0;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    our_squares += std::pow(rows.at(i) - exact[i], 2);
+    rounding_squares += std::pow(static_cast<float>(BFloat16(exact[i])) - exact[i], 2);
+  }
+  EXPECT_GT(our_squares, 0);
+  EXPECT_LT(std::sqrt(our_squares / rounding_squares), 0.25);
 }
 
 TEST_P(EachVisionFamily, RunsWithoutItsEncoderWhetherOrNotThatIsStored) {

@@ -44,6 +44,10 @@ Recipe narrowed_to(Element element);
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role);
 std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
 
+// `recipe`, after which an encoder's 16-bit layers multiply in int16. That is about as exact as fp16, in the
+// same memory, and takes half the multiplications of floats.
+Recipe with_int16_encoder(Recipe recipe);
+
 // The recipe of `--quantization name`, or an empty one if there is none by that name.
 Recipe find_recipe(std::string_view name);
 

@@ -70,7 +70,7 @@ struct EncoderTile {
   float* scratch;
 
   static int64_t scratch_floats(int64_t head_dim) {
-    return kMaxQueries * (2 * head_dim + 2) + kKeysPerSpan * (2 * head_dim + kMaxQueries);
+    return kMaxQueries * (2 * head_dim + 2) + kKeysPerSpan * (2 * head_dim + kPanelWidth + kMaxQueries);
   }
 };
 

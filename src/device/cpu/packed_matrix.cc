@@ -44,6 +44,13 @@ void pack_words(const std::byte* values, int count, std::byte* lines, int column
   if (first < count) pack_word(first, count - first);
 }
 
+// Where input `k` of a column lies among lines of int16 pairs.
+int pair_index(int k, int column) { return (k / 2 * kPanelWidth + column) * 2 + k % 2; }
+
+void pack_pairs(const std::byte* values, int count, std::byte* lines, int column) {
+  for (int k = 0; k < count; ++k) std::memcpy(lines + 2 * pair_index(k, column), values + 2 * k, 2);
+}
+
 void pack_values(const PanelLayout& layout, const std::byte* values, int count, std::byte* lines, int column,
                  std::array<int, 8> shifts) {
   const int bytes = element_bytes(layout.format.element);
@@ -51,6 +58,8 @@ void pack_values(const PanelLayout& layout, const std::byte* values, int count, 
     pack_words<8>(values, count, lines, column, shifts);
   } else if (layout.fields_per_word == 4) {
     pack_words<4>(values, count, lines, column, shifts);
+  } else if (layout.fields_per_word == 2) {
+    pack_pairs(values, count, lines, column);
   } else if (bytes == 4) {
     pack_column<uint32_t>(values, count, lines, column);
   } else if (bytes == 2) {
@@ -89,7 +98,7 @@ void unpack_words(const PanelLayout& layout, const std::byte* lines, int column,
 }
 
 void unpack_values(const PanelLayout& layout, const std::byte* lines, int column, std::span<float> weights) {
-  if (layout.is_integer()) return unpack_words(layout, lines, column, weights);
+  if (layout.fields_per_word > 2) return unpack_words(layout, lines, column, weights);
   switch (layout.format.element) {
     case Element::f32: return unpack_column<float>(lines, column, weights);
     case Element::bf16: return unpack_column<BFloat16>(lines, column, weights);
@@ -97,6 +106,10 @@ void unpack_values(const PanelLayout& layout, const std::byte* lines, int column
     case Element::fp8: return unpack_column<Float8>(lines, column, weights);
     case Element::int8:
     case Element::int4: return unpack_column<int8_t>(lines, column, weights);
+    case Element::int16:
+      for (int k = 0; k < std::ssize(weights); ++k) {
+        weights[k] = reinterpret_cast<const int16_t*>(lines)[pair_index(k, column)];
+      }
   }
 }
 
@@ -118,11 +131,12 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
                   kMaxTerms);
     }
     const bool nibbles = format.element == Element::int4;
-    has_first_sums = !nibbles || format.input.kind == InputQuantization::Kind::fixed;
-    adds_cross_terms = !nibbles && word_format.adds_cross_terms;
+    const bool bytes = format.element == Element::int8;
+    has_first_sums = bytes || format.input.kind == InputQuantization::Kind::fixed;
+    adds_cross_terms = bytes && word_format.adds_cross_terms;
     values_offset += has_first_sums ? kLineBytes : 0;
-    fields_per_word = nibbles ? 8 : 4;
-    planes = nibbles ? word_format.nibble_planes : word_format.byte_planes;
+    fields_per_word = nibbles ? 8 : 4 / element_bytes(format.element);
+    planes = nibbles ? word_format.nibble_planes : (bytes ? word_format.byte_planes : 1);
     lines_per_group = round_up(ceil_div(group_size, fields_per_word), nibbles ? kNibbleLinesPerRun : 1);
     value_bytes = int64_t{lines_per_group} * kLineBytes;
     codes_offset = round_up(int64_t{4} * (1 + num_groups), kLineBytes);

@@ -14,6 +14,7 @@
 // A panel is its groups one after another: 16 scales, then 16 offsets or first sums, where it has them, then
 // values. With float inputs the values are [input][16]. With int8 inputs they are lines of 16 words; a word
 // holds 4 bytes or 8 nibbles of one output, made unsigned by adding half their range.
+// With int16 inputs a word holds two signed values.
 namespace moraine::cpu {
 
 inline constexpr int kPanelWidth = 16;
@@ -50,6 +51,7 @@ struct PanelLayout {
   // With int8 inputs. A quantized row is a float scale, a first sum for each group, and at `codes_offset` the
   // groups' inputs, padded with zeros, at one word for each line and plane. The first sums of row and panel
   // cancel what unsigned weights and cross terms add; the panel's also holds the sum_bias.
+  // With int16 inputs each group has its scale in place of a first sum.
   bool has_first_sums = false;
   bool adds_cross_terms = false;
   int fields_per_word = 0;

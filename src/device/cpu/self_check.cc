@@ -18,7 +18,7 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   PackedMatrix packed(layout, memory.data());
   packed.pack(rows, {0, kCheckedOutputs});
 
-  // Whole numbers from -128 up, which quantising leaves as they are.
+  // Whole numbers from -128 up, which quantising to int8 leaves as they are.
   std::vector<float> x(kCheckedInputs);
   for (int k = 0; k < kCheckedInputs; ++k) x[k] = static_cast<float>(k * 51 % 256 - 128);
   std::vector<std::byte> quantized(layout.quantized_row_bytes + kLineBytes);
@@ -29,10 +29,11 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   kernels.multiply({packed, 0, 1, {&input, 1}, {&output, 1}});
 
   const std::vector<float> weights = dequantize(rows, format, kCheckedInputs);
+  const double tolerance = format.element == Element::int16 ? 0.5 : 0.01;  // the sums are near 1,000
   for (int n = 0; n < kCheckedOutputs; ++n) {
     double expected = 0;
     for (int k = 0; k < kCheckedInputs; ++k) expected += double{x[k]} * weights[n * kCheckedInputs + k];
-    const bool is_close = std::abs(y[n] - expected) < 0.01;  // the sums are near 1,000
+    const bool is_close = std::abs(y[n] - expected) < tolerance;
     if (!is_close) return false;
   }
   return true;
@@ -43,13 +44,15 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
 bool multiplies_correctly(const Kernels& kernels) {
   using enum Element;
   constexpr InputQuantization kWhole{InputQuantization::Kind::fixed};
-  const std::vector<MatrixFormat> formats = {{f32},
-                                             {bf16},
-                                             {f16},
-                                             {fp8},
-                                             {int8},
-                                             {.element = int8, .input = kWhole},
-                                             {.element = int4, .input = kWhole}};
+  const std::vector<MatrixFormat> formats = {
+      {f32},
+      {bf16},
+      {f16},
+      {fp8},
+      {int8},
+      {.element = int8, .input = kWhole},
+      {.element = int4, .input = kWhole},
+      {.element = int16, .input = {InputQuantization::Kind::per_group}}};
   return std::ranges::all_of(
       formats, [&](const MatrixFormat& format) { return multiplies_correctly(kernels, format); });
 }

@@ -45,6 +45,10 @@ Floats max(Floats a, Floats b) { return a > b ? a : b; }
 Floats min(Floats a, Floats b) { return a < b ? a : b; }
 Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
 
+Ints add_pair_products(Ints sums, Ints a, Ints b) {
+  return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+}
+
 // vpdpbusd: within each word, four unsigned bytes times four signed ones.
 struct ByteDot {
   using Code = int8_t;

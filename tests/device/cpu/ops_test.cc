@@ -3,6 +3,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/floats.h"
+#include "base/vectors.h"
+#include "checkpoint/recipes/recipe.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/random_graphs.h"
 #include "device/cpu/self_check.h"
@@ -184,6 +187,47 @@ TEST_P(Ops, IntegerSumsAreExactAtTheEndsOfTheRange) {
     std::fill_n(test.input.begin() + kInputs, kInputs, 500);
     EXPECT_EQ(on_cpu(test, 2, 1), (Table{{-128.0F * kInputs * weight}, {127.0F * kInputs * weight}}));
   }
+}
+
+// Each row of inputs is a row of the weights, which makes the largest sums that there can be.
+TEST_P(Ops, Int16ProductsNeverOverflowAndBeatBfloat16) {
+  constexpr int kRows = 24;
+  constexpr int kInputs = 700;
+  std::vector<float> x = random.floats(kRows * kInputs);
+  std::fill_n(x.begin(), kInputs, -1.0F);
+  for (int row = 1; row < kRows; ++row) x[row * kInputs + row * 29] *= std::pow(1.5F, row);  // up to 11,000
+  const std::vector<BFloat16> weights(x.begin(), x.end());
+  const Matrix stored{
+      "w", "", kRows, kInputs, {Element::bf16}, [&](Range rows) {
+        return MatrixRows{.values = to_bytes(std::vector(weights.data() + rows.begin * kInputs,
+                                                         weights.data() + rows.end * kInputs))};
+      }};
+  const auto product = [&](const Matrix& matrix, const std::vector<float>& input) {
+    GraphBuilder builder;
+    Case test = make_case(builder, builder.linear(builder.input(kInputs), builder.add_matrix(matrix)), kRows,
+                          kInputs);
+    test.input = input;
+    return on_cpu(test, kRows, 1);
+  };
+  const Table exact = product(stored, x);
+  const Table in_bf16 = product(stored, {weights.begin(), weights.end()});
+  const Table in_int16 = product(with_int16_encoder(as_stored)({stored}, MatrixRole::encoder)[0], x);
+
+  const auto length = [&](int row) { return std::sqrt(double{exact[row][row]}); };
+  double bf16_squares = 0;
+  double int16_squares = 0;
+  for (int i = 0; i < kRows * kRows; ++i) {
+    const auto [row, column] = std::div(i, kRows);
+    if (row == column) {
+      EXPECT_NEAR(in_int16[row][row] / exact[row][row], 1, 1e-3) << row;
+    } else {
+      bf16_squares += std::pow((in_bf16[row][column] - exact[row][column]) / length(row) / length(column), 2);
+      int16_squares +=
+          std::pow((in_int16[row][column] - exact[row][column]) / length(row) / length(column), 2);
+    }
+  }
+  EXPECT_GT(int16_squares, 0);
+  EXPECT_LT(std::sqrt(int16_squares / bf16_squares), 0.25);
 }
 
 TEST_P(Ops, ARowOfZerosQuantizesToZeros) {

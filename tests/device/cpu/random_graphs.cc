@@ -42,6 +42,7 @@ Matrix Random::matrix(int outputs, int inputs, const MatrixFormat& format) {
       case Element::fp8: append_bytes<uint8_t>(all.values, between(0, 0x7e) | between(0, 1) << 7); break;
       case Element::int8: append_bytes<int8_t>(all.values, between(-128, 127)); break;
       case Element::int4: append_bytes<int8_t>(all.values, between(-8, 7)); break;
+      case Element::int16: append_bytes<int16_t>(all.values, between(-4000, 4000)); break;
     }
   }
   const int num_scales = outputs * format.num_groups(inputs);
@@ -91,6 +92,7 @@ std::vector<NamedFormat> all_formats() {
           {"w8a8_dynamic", {.element = int8, .input = kDynamic}},
           {"w8a8_groups", {.element = int8, .group_size = 10, .input = kDynamic}},
           {"w8a8_rotated", {.element = int8, .input = kRotated}},
+          {"w16a16", {.element = int16, .group_size = 51, .input = {InputQuantization::Kind::per_group}}},
           {"w4a8", {.element = int4, .input = kDynamic}},
           {"w4a8_odd_groups", {.element = int4, .group_size = 13, .input = kDynamic}},
           {"w4a8_rotated", {.element = int4, .group_size = 32, .bf16_scales = true, .input = kRotated}}};

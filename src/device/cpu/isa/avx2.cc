@@ -75,6 +75,12 @@ MORAINE_INLINE Ints broadcast_word(const void* from) {
   return Ints(_mm256_broadcast_ss(static_cast<const float*>(from)));
 }
 
+MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+  Ints products;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+  return sums;
+}
+
 // vpmaddubsw saturates on whole bytes, so they are widened for vpmaddwd, which is exact. Winograd's form,
 // (w0 + x1)(w1 + x0), then trades half of the multiplications for additions, which run on twice the ports.
 struct ByteDot {

@@ -59,6 +59,12 @@ MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) {
 
 MORAINE_INLINE Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
 
+MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+  sums = Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+  asm volatile("" : "+v"(sums));
+  return sums;
+}
+
 struct ByteDot {
   using Code = int8_t;
   static constexpr bool kAddsCrossTerms = false;

@@ -47,6 +47,11 @@ MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) { return a * 
 
 MORAINE_INLINE Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
 
+// Adds, within each word, the products of its two signed halves.
+MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
+  return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+}
+
 // Adds, within each word, the unsigned weights times the signed codes of every plane. Both are as wide as
 // a Code.
 struct ByteDot {

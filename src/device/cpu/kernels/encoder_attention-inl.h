@@ -36,7 +36,7 @@ class EncoderTileAttention {
       num_keys_ = std::min(kSpan, tile_.key_rows.end - first);
       for (int key = 0; key < num_keys_; ++key) {
         rotate_halves(tile_.keys[first + key], tile_.angles[first + key], dim_, keys_ + key * dim_);
-        scale(tile_.values[first + key], 1, dim_, values_ + key * dim_);
+        place_value(tile_.values[first + key], key);
       }
       const Range next_span = overlap(Range{kSpan, 2 * kSpan} + first, tile_.key_rows);
       for (int group = 0; group < num_groups_; ++group) {
@@ -75,6 +75,15 @@ class EncoderTileAttention {
       float* column = queries(query / kGroupSize) + query % kGroupSize;
       for (int i = 0; i < dim_; ++i) column[i * kGroupSize] = keys_[i] * (tile_.scale * kLog2E);
     }
+  }
+
+  void place_value(const float* value, int key) const {
+    float* to = values_ + key * kFloatTileRows;
+    int dim = 0;
+    for (; dim + kFloatTileRows <= dim_; dim += kFloatTileRows) {
+      std::memcpy(to + dim * kSpan, value + dim, kFloatTileRows * sizeof(float));
+    }
+    std::copy(value + dim, value + dim_, to + dim * kSpan);
   }
 
   // A head's keys lie too far apart for the processor to foresee them.
@@ -147,21 +156,14 @@ class EncoderTileAttention {
   template <int kRows>
   [[gnu::noinline]] void add_values(int group, int first_dim) {
     Floats sums[kRows][kPanels][kVectorsPerPanel] = {};
-    const int64_t stride = dim_;
-    const float* value = values_ + first_dim;
-    const float* const end = scores_ + num_keys_ * kGroupSize;
-#pragma GCC unroll 2
-    for (const float* weights = scores_; weights < end; weights += kGroupSize, value += stride) {
-      MORAINE_UNROLL
-      for (int panel = 0; panel < kPanels; ++panel) {
-        Floats line[kVectorsPerPanel];
-        MORAINE_UNROLL
-        for (int v = 0; v < kVectorsPerPanel; ++v) line[v] = load(weights + offset(0, panel, v));
-        for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-          sums[row][panel][v] = add_product(sums[row][panel][v], broadcast(value[row]), line[v]);
-        });
-      }
-    }
+    const float* values[kRows];
+    MORAINE_UNROLL
+    for (int row = 0; row < kRows; ++row) values[row] = values_ + first_dim * kSpan + row;
+    const float* weights = scores_;
+    accumulate<kFloatTileRows>(sums, values, {0, num_keys_},
+                               [&](int64_t key, int panel, int v) MORAINE_INLINE_LAMBDA {
+                                 return load(weights + key * kGroupSize + offset(0, panel, v));
+                               });
     float* lines = weighted_values(group) + first_dim * kGroupSize;
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
       float* place = lines + offset(row, panel, v);
@@ -186,7 +188,7 @@ class EncoderTileAttention {
   // Of the current span.
   float* const scores_;  // a line for each key
   float* const keys_;    // [key][dim], rotated
-  float* const values_;  // [key][dim]
+  float* const values_;  // [dim / kFloatTileRows][key][kFloatTileRows]
   int num_keys_ = 0;
 
   // Of the current group.

@@ -7,6 +7,7 @@
 #include "device/cpu/kernels/float_product-inl.h"
 #include "device/cpu/kernels/integer_product-inl.h"
 #include "device/cpu/kernels/latent_attention-inl.h"
+#include "device/cpu/kernels/pair_product-inl.h"
 #include "device/cpu/kernels/rows-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
@@ -21,6 +22,7 @@ inline void multiply(const Product& product) {
     case Element::int8:
       return layout.is_integer() ? multiply_integers<8>(product) : multiply_floats<int8_t>(product);
     case Element::int4: return multiply_nibbles(product);
+    case Element::int16: return multiply_pairs(product);
   }
 }
 
@@ -29,6 +31,7 @@ inline void write_row(const float* x, RowRounding rounding, const PanelLayout& l
 }
 
 inline void quantize(const float* x, const PanelLayout& layout, std::byte* row) {
+  if (layout.format.element == Element::int16) return quantize_to_pairs(x, layout, row);
   write_row(x, rounding_of(x, layout.format.input, layout.inputs), layout, row);
 }
 
