@@ -4,15 +4,19 @@
 #include <iterator>
 #include <utility>
 
+#include "api/ids.h"
+
 namespace moraine {
 
 void Delta::append(Delta next) {
   text += next.text;
+  for (MessagePart& part : next.parts) append_part(parts, std::move(part));
   std::ranges::copy(next.output.tokens, std::back_inserter(output.tokens));
   std::ranges::move(next.output.logprobs, std::back_inserter(output.logprobs));
   output.finish = next.output.finish;
   stop_string = std::move(next.stop_string);
   stop_token = next.stop_token;
+  awaits_tools = next.awaits_tools;
 }
 
 const char* to_string(FinishReason reason) {
@@ -29,11 +33,15 @@ DeltaDecoder::DeltaDecoder(const Tokenizer* tokenizer, const Task& task, int cho
       eos_tokens_(task.eos_tokens),
       include_stop_token_(task.text.include_stop_str_in_output) {
   if (tokenizer != nullptr) text_.emplace(*tokenizer, task.text, task.choices[choice].prompt);
+  if (!task.message) return;
+  parser_.emplace(*task.message);
+  if (const ToolFormat* format = task.message->format.tools) call_ids_ = format->ids;
 }
 
 Delta DeltaDecoder::decode(Output output) {
   Delta delta{.choice = choice_, .first = std::exchange(first_, false), .output = std::move(output)};
   if (text_) add_text(delta);
+  if (parser_) add_parts(delta);
   if (delta.output.finish == FinishReason::stop && !delta.stop_string) {
     const Token last = delta.output.tokens.back();
     if (std::ranges::count(eos_tokens_, last) == 0) delta.stop_token = last;
@@ -59,6 +67,19 @@ void DeltaDecoder::add_text(Delta& delta) {
   if (const std::optional<std::string_view> stop = text_->matched_stop()) {
     delta.stop_string = *stop;
     output.finish = FinishReason::stop;
+  }
+}
+
+void DeltaDecoder::add_parts(Delta& delta) {
+  delta.parts = parser_->push(delta.text);
+  if (delta.output.finish) {
+    const bool cut_short = delta.output.finish != FinishReason::stop;
+    for (MessagePart& part : parser_->finish(cut_short)) append_part(delta.parts, std::move(part));
+    delta.awaits_tools = !cut_short && parser_->made_whole_calls();
+  }
+  for (MessagePart& part : delta.parts) {
+    if (!part.begins_call() || !part.id.empty()) continue;
+    part.id = call_ids_ == CallIdStyle::nine_characters ? random_id("").substr(0, 9) : random_id("call_");
   }
 }
 

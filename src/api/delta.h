@@ -13,11 +13,14 @@ struct Delta {
   int choice = 0;      // an index into Task::choices
   bool first = false;  // of its choice
   std::string text;
+  MessageParts parts;  // what the text means, if the task is a message
   Output output;
 
   // What ended the choice, unless that was its length or the model's end-of-sequence token.
   std::optional<std::string> stop_string;
   std::optional<Token> stop_token;
+
+  bool awaits_tools = false;  // the model ended the choice, and all its calls are whole
 
   // Adds what came next in the same choice.
   void append(Delta next);
@@ -36,11 +39,14 @@ class DeltaDecoder {
 
  private:
   void add_text(Delta& delta);
+  void add_parts(Delta& delta);
 
   int choice_;
   std::vector<Token> eos_tokens_;
   bool include_stop_token_;
   std::optional<TextStream> text_;
+  std::optional<OutputParser> parser_;
+  CallIdStyle call_ids_ = CallIdStyle::any;
   bool first_ = true;
 };
 

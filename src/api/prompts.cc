@@ -56,6 +56,21 @@ const Json& read_messages(const Fields& request) {
   return *messages;
 }
 
+bool forbids_calls(const Fields& request) {
+  return request.has("tool_choice") && !request.differs("tool_choice", R"("none")");
+}
+
+// The text that the output continues, if any. The template has accepted the messages by now.
+std::string continued_text(const Fields& request) {
+  if (!request.boolean("continue_final_message").value_or(false)) return "";
+  const Json* content = Fields(read_messages(request).back()).find("content");
+  if (content == nullptr) return "";
+  if (content->is_string()) return content->get<std::string>();
+  std::string text;
+  for (const Json& part : *content) text += Fields(part, "content").string("text").value_or("");
+  return text;
+}
+
 enum class ChatPurpose { answer, count };
 
 // A template with no place for tools is an error only where the model could be asked to call one.
@@ -63,14 +78,13 @@ std::string render_chat(const ServedModel& model, const Fields& request, const J
                         ChatPurpose purpose) {
   const Json variables = template_variables(model, request);
   const bool continues = request.boolean("continue_final_message").value_or(false);
-  const bool forbids_calls = request.has("tool_choice") && !request.differs("tool_choice", R"("none")");
   return model.chat_template().render({
       .messages = messages,
       .tools = request.find("tools"),
       .variables = &variables,
       .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
       .continue_final_message = continues,
-      .needs_tools = purpose == ChatPurpose::answer && !forbids_calls,
+      .needs_tools = purpose == ChatPurpose::answer && !forbids_calls(request),
   });
 }
 
@@ -84,10 +98,16 @@ std::vector<Token> encode_chat(const Tokenizer& tokenizer, std::string_view text
   return tokens;
 }
 
-PromptDraft draft_chat(const ServedModel& model, const PictureReader& pictures, const Fields& request,
-                       ChatPurpose purpose) {
+struct ChatDraft {
+  PromptDraft prompt;
+  std::string text;
+};
+
+ChatDraft draft_chat(const ServedModel& model, const PictureReader& pictures, const Fields& request,
+                     ChatPurpose purpose) {
+  std::string text;
   const auto encode = [&](const Json& messages) {
-    const std::string text = render_chat(model, request, messages, purpose);
+    text = render_chat(model, request, messages, purpose);
     if (purpose == ChatPurpose::answer) refuse_if_far_too_long(model, text);
     return encode_chat(model.tokenizer(), text, request.boolean("add_special_tokens").value_or(false));
   };
@@ -95,7 +115,7 @@ PromptDraft draft_chat(const ServedModel& model, const PictureReader& pictures, 
   if (parts.empty()) {
     PromptDraft draft{encode(read_messages(request))};
     pictures.refuse_placeholders(request, "messages", draft.tokens);
-    return draft;
+    return {std::move(draft), std::move(text)};
   }
   pictures.admit(request, parts.size());
 
@@ -106,7 +126,8 @@ PromptDraft draft_chat(const ServedModel& model, const PictureReader& pictures, 
   };
   // With text in the place of each picture, any placeholder is one that the client wrote.
   pictures.refuse_placeholders(request, "messages", encode_with({{"type", "text"}, {"text", "picture"}}));
-  return pictures.draft(request, parts, encode_with({{"type", "image"}}));
+  PromptDraft draft = pictures.draft(request, parts, encode_with({{"type", "image"}}));
+  return {std::move(draft), std::move(text)};
 }
 
 }  // namespace
@@ -129,21 +150,37 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request
 }
 
 Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures, const Fields& request) {
-  PromptDraft draft = draft_chat(model, pictures, request, ChatPurpose::answer);
+  auto [draft, text] = draft_chat(model, pictures, request, ChatPurpose::answer);
   if (!draft.files.empty() && std::ssize(draft.tokens) > model.limits().max_model_len) {
     reject_length(model,
                   fmt::format("the prompt has {} with its pictures; send fewer or smaller ones, or lower "
                               "max_pixels in \"mm_processor_kwargs\"",
                               draft.tokens.size()));
   }
-  Prompt prompt{.pictures = pictures.decode(draft)};
+  Prompt prompt{.text = std::move(text), .pictures = pictures.decode(draft)};
   prompt.tokens = std::move(draft.tokens);
   return prompt;
 }
 
+OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt) {
+  const Json* tools = request.find("tools");
+  const OutputFormat shown = model.chat_template().output_format(tools);
+  OutputRules rules{
+      .format = {.reasoning = model.options().reasoning_parser.value_or(shown.reasoning)},
+      .include_reasoning = request.boolean("include_reasoning").value_or(true),
+      .parallel_calls = request.boolean("parallel_tool_calls").value_or(true),
+  };
+  rules.start = output_start(rules.format.reasoning, *prompt.text, continued_text(request));
+  if (tools != nullptr && !tools->empty() && !forbids_calls(request)) {
+    rules.format.tools = model.options().tool_call_parser.value_or(shown.tools);
+    rules.tools = DeclaredTools(*tools);
+  }
+  return rules;
+}
+
 std::vector<Token> tokenize_chat(const ServedModel& model, const PictureReader& pictures,
                                  const Fields& request) {
-  return draft_chat(model, pictures, request, ChatPurpose::count).tokens;
+  return draft_chat(model, pictures, request, ChatPurpose::count).prompt.tokens;
 }
 
 void reject_length(const ServedModel& model, std::string_view complaint) {

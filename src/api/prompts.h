@@ -15,6 +15,9 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request
 // The "messages" and "tools" of a request, through the model's template, with their pictures.
 Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures, const Fields& request);
 
+// How to read the answer to that prompt.
+OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt);
+
 // The tokens of that prompt, however many. Decodes no picture, and lets a template leave the tools out.
 std::vector<Token> tokenize_chat(const ServedModel& model, const PictureReader& pictures,
                                  const Fields& request);

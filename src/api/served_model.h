@@ -22,6 +22,8 @@ struct ServingOptions {
   bool skip_tokenizer_init = false;
   std::filesystem::path chat_template;
   std::optional<Config> default_chat_template_kwargs;
+  std::optional<const ToolFormat*> tool_call_parser;  // these two overrule what the template shows
+  std::optional<const ReasoningFormat*> reasoning_parser;
   bool use_generation_config = true;  // for sampling defaults; its stop tokens always count
   int max_logprobs = 20;
   bool return_tokens_as_token_ids = false;

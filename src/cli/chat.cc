@@ -17,6 +17,26 @@
 namespace moraine::cli {
 namespace {
 
+struct ShownAnswer {
+  std::string reasoning;
+  std::string content;
+
+  void show(const MessagePart& part) {
+    if (part.kind == MessagePart::Kind::reasoning) {
+      print(part.text, stderr, "stderr");
+      reasoning += part.text;
+      return;
+    }
+    if (content.empty()) end_reasoning();
+    print(part.text);
+    content += part.text;
+  }
+
+  void end_reasoning() const {
+    if (!reasoning.empty()) print("\n\n", stderr, "stderr");
+  }
+};
+
 // A chat completion request that grows by two messages a turn.
 class Conversation {
  public:
@@ -39,26 +59,29 @@ class Conversation {
     attached_.push_back({{"type", "image_url"}, {"image_url", to_data_url(file)}});
   }
 
-  // Prints the answer as it comes.
+  // Prints the answer as it comes, and the reasoning to stderr.
   void ask(ServedModel& model, const std::string& question) {
     if (!attached_.empty()) attached_.push_back({{"type", "text"}, {"text", question}});
     add("user", attached_.empty() ? Json(question) : std::exchange(attached_, Json()));
     Doorbell doorbell;
     Generation generation(model, openai::read_chat_completion(model, Fields(request_)).task,
                           doorbell.listener());
-    Delta answer;
+    ShownAnswer answer;
+    size_t num_tokens = 0;
+    std::optional<FinishReason> finish;
     while (!generation.ended()) {
       while (!generation.ready()) doorbell.wait();
-      for (Delta& delta : generation.take()) {
-        print(delta.text);
-        answer.append(std::move(delta));
+      for (const Delta& delta : generation.take()) {
+        for (const MessagePart& part : delta.parts) answer.show(part);
+        num_tokens += delta.output.tokens.size();
+        finish = delta.output.finish;
       }
     }
+    if (answer.content.empty()) answer.end_reasoning();
     print("\n");
-    if (answer.output.finish == FinishReason::length) {
-      log_warning("The answer was cut off after {} tokens", answer.output.tokens.size());
-    }
-    add("assistant", answer.text);
+    if (finish == FinishReason::length) log_warning("The answer was cut off after {} tokens", num_tokens);
+    add("assistant", answer.content);
+    if (!answer.reasoning.empty()) request_["messages"].back()["reasoning"] = answer.reasoning;
   }
 
  private:

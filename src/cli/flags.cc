@@ -265,6 +265,11 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
   line.add("--chat-template", "A Jinja template in place of the model's", options_.chat_template);
   line.value("--default-chat-template-kwargs", "JSON", "Template variables that requests may override",
              json_reader([this](const Config& config) { options_.default_chat_template_kwargs = config; }));
+  line.value("--tool-call-parser", "NAME", "How the model writes tool calls (as its template shows)",
+             [this](const std::string& name) { options_.tool_call_parser = tool_format_named(name); });
+  line.value("--reasoning-parser", "NAME", "How the model marks its reasoning (as its template shows)",
+             [this](const std::string& name) { options_.reasoning_parser = reasoning_format_named(name); });
+  line.toggle("--enable-auto-tool-choice", "", [] {});  // always on
   line.value("--generation-config", "NAME", "vllm ignores the model's sampling defaults (auto)",
              [this](const std::string& name) {
                options_.use_generation_config = one_of(name, {"auto", "vllm"}) == "auto";

@@ -63,7 +63,6 @@ constexpr const char* kUseMpirun =
     "leave it out, and start the same command on all nodes with mpirun or srun";
 
 constexpr auto kMissingToggles = std::to_array<MissingFeature>({
-    {"--enable-auto-tool-choice", "parsing of tool calls"},
     {"--enable-lora", "LoRA"},
     {"--headless", kNodeByNode, nullptr, kUseMpirun},
 });
@@ -76,8 +75,6 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--nnodes", kNodeByNode, "1", kUseMpirun},
     {"--node-rank", kNodeByNode, "0", kUseMpirun},
     {"--kv-transfer-config", "transfer of the KV cache"},
-    {"--tool-call-parser", "parsing of tool calls"},
-    {"--reasoning-parser", "parsing of reasoning"},
     {"--structured-outputs-config", "structured output"},
     {"--lora-modules", "LoRA"},
     {"--hf-overrides", "overriding config.json"},

@@ -1,6 +1,7 @@
 #include "text/chat_dialect.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -63,8 +64,10 @@ void translate_content(Json& message, const ChatDialect& dialect) {
   }
 }
 
+Json& function_of(Json& call) { return call.contains("function") ? call["function"] : call; }
+
 void translate_arguments(Json& call, const ChatDialect& dialect) {
-  Json& function = call.contains("function") ? call["function"] : call;
+  Json& function = function_of(call);
   if (!has_string(function, "name")) throw Error("a tool call must have a function with a name");
   Json& arguments = function["arguments"];
   if (arguments.is_null() || (arguments.is_string() && text_of(arguments).empty())) {
@@ -84,13 +87,37 @@ CallContent call_content_of(const Json& message) {
   return flat_text(message).empty() ? CallContent::empty : CallContent::text;
 }
 
-void append_calls(Json message, const ChatDialect& dialect, Json& out) {
-  if (dialect.drops_tool_calls) {
+void move_calls_into_content(Json& message, const ChatDialect& dialect) {
+  if (dialect.call_list_opener.empty()) {
     throw Error(
         "the chat template would leave tool_calls out of the prompt; serve another with --chat-template");
   }
+  Json list = Json::array();
+  for (Json& call : message["tool_calls"]) {
+    translate_arguments(call, {.takes_string_arguments = false});
+    const Json& function = function_of(call);
+    list.push_back({{"name", function["name"]}, {"arguments", function["arguments"]}});
+  }
+  message.erase("tool_calls");
+  set_content(message, flat_text(message).append(dialect.call_list_opener) + jinja::tojson(list), dialect);
+}
+
+// A conversation may have begun with another model. The same id always gives the same nine characters.
+void shorten_call_id(Json& holder, const char* key, const ChatDialect& dialect) {
+  if (dialect.takes_any_call_id || !has_string(holder, key) || text_of(holder[key]).size() == 9) return;
+  holder[key] = fmt::format("{:016x}", std::hash<std::string>()(text_of(holder[key]))).substr(0, 9);
+}
+
+void append_calls(Json message, const ChatDialect& dialect, Json& out) {
   if (!message["tool_calls"].is_array()) throw Error("tool_calls must be a list");
-  for (Json& call : message["tool_calls"]) translate_arguments(call, dialect);
+  if (dialect.drops_tool_calls) {
+    move_calls_into_content(message, dialect);
+    return out.push_back(std::move(message));
+  }
+  for (Json& call : message["tool_calls"]) {
+    translate_arguments(call, dialect);
+    shorten_call_id(call, "id", dialect);
+  }
 
   const CallContent given = call_content_of(message);
   if (given == CallContent::text || given == CallContent::empty) translate_content(message, dialect);
@@ -125,6 +152,7 @@ void append_message(Json message, const ChatDialect& dialect, Json& out) {
   if (role_of(message) == "developer" && !dialect.takes_developer) message["role"] = "system";
   erase_unused_fields(message);
   give_reasoning_both_names(message);
+  shorten_call_id(message, "tool_call_id", dialect);
   if (message.contains("tool_calls")) return append_calls(std::move(message), dialect, out);
   translate_content(message, dialect);
   out.push_back(std::move(message));
@@ -157,6 +185,47 @@ Json gather_instructions(Json messages, const ChatDialect& dialect) {
   }
   set_content(gathered[0], text, dialect);
   return gathered;
+}
+
+// Gives each call a message of its own, which its result follows.
+Json separate_calls(Json messages, const ChatDialect& dialect) {
+  Json out = Json::array();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    Json& message = messages[i];
+    if (message.is_null()) continue;  // a result that has moved
+    if (!message.contains("tool_calls") || message["tool_calls"].size() == 1) {
+      out.push_back(std::move(message));
+      continue;
+    }
+    std::multimap<std::string, size_t> results;  // by call id
+    for (size_t j = i + 1; j < messages.size() && role_of(messages[j]) == "tool"; ++j) {
+      if (messages[j].contains("tool_calls")) break;
+      if (has_string(messages[j], "tool_call_id")) results.emplace(text_of(messages[j]["tool_call_id"]), j);
+    }
+    const Json calls = std::move(message["tool_calls"]);
+    for (const Json& call : calls) {
+      message["tool_calls"] = Json::array({call});
+      out.push_back(std::exchange(message, Json{{"role", "assistant"}}));
+      set_call_content(message, *dialect.call_contents.begin(), dialect);
+      if (!has_string(call, "id") || !results.contains(text_of(call["id"]))) continue;
+      out.push_back(std::move(messages[results.extract(text_of(call["id"])).mapped()]));
+    }
+  }
+  return out;
+}
+
+// Puts it where Mistral's templates do while the user's message is the last, so the prefix stays the same.
+void move_system_into_last_question(Json& messages, const ChatDialect& dialect) {
+  const auto is_question = [](const Json& message) { return role_of(message) == "user"; };
+  const auto question = std::find_if(messages.rbegin(), messages.rend(), is_question);
+  if (!is_instruction(messages[0]) || question == messages.rend() || question == messages.rbegin()) return;
+  const std::string system = flat_text(messages[0]) + "\n\n";
+  if (Json& content = (*question)["content"]; content.is_array()) {
+    content.insert(content.begin(), Json{{"type", "text"}, {"text", system}});
+  } else {
+    set_content(*question, system + flat_text(*question), dialect);
+  }
+  messages.erase(0);
 }
 
 void refuse_dropped_roles(const Json& messages, const ChatDialect& dialect) {
@@ -207,6 +276,8 @@ Json translate_messages(const Json& messages, const ChatDialect& dialect) {
     }
   }
   if (has_misplaced_instructions(out, dialect)) out = gather_instructions(std::move(out), dialect);
+  if (!dialect.takes_parallel_calls) out = separate_calls(std::move(out), dialect);
+  if (dialect.drops_system_unless_user_is_last) move_system_into_last_question(out, dialect);
   refuse_dropped_roles(out, dialect);
   return out;
 }

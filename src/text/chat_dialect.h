@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "base/json_fwd.h"
 
@@ -27,6 +28,8 @@ struct ChatDialect {
   bool takes_developer = true;
   bool takes_late_system = true;
   bool takes_several_systems = true;
+  bool takes_any_call_id = true;  // Mistral's want nine letters or digits
+  bool takes_parallel_calls = true;
   bool takes_object_arguments = true;
   bool takes_string_arguments = true;
   std::set<CallContent> call_contents = {CallContent::empty, CallContent::text};  // never empty
@@ -34,7 +37,11 @@ struct ChatDialect {
   // What it leaves out of the prompt without a word, in whichever form it comes.
   bool drops_tools = false;
   bool drops_tool_calls = false;
+  bool drops_system_unless_user_is_last = false;
   std::function<bool(const std::string& role)> drops_role;
+
+  // If calls would be dropped, they are written into the content as a JSON list after this, if there is one.
+  std::string_view call_list_opener;
 };
 
 // Renders a conversation or throws an Error. `tools` may be a JSON null.

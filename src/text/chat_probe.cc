@@ -53,6 +53,7 @@ class Prober {
     probe_tool_list();
     probe_calls();
     probe_content("tool");
+    probe_exchanges();
     return std::move(dialect_);
   }
 
@@ -86,10 +87,12 @@ class Prober {
     return message;
   }
 
-  Prompt render_exchange(const Json& call, Json result) const {
-    result["tool_call_id"] = "call12345";
+  Json usual_call() const { return call(!dialect_.takes_object_arguments, *dialect_.call_contents.begin()); }
+
+  Prompt render_exchange(const Json& call, Json result, Messages messages = {}) const {
+    result["tool_call_id"] = call["tool_calls"][0]["id"];
     result["name"] = kToolName;
-    const Messages messages = {say("user"), call, result};
+    messages.insert(messages.end(), {say("user"), call, result});
     const Prompt with_tools = render(messages, probe_tools());
     return with_tools ? with_tools : render(messages);
   }
@@ -100,7 +103,7 @@ class Prober {
     if (role == "user") return render(Messages(1, message));
     if (role == "assistant") return render({say("user"), message, say("user")});
     if (role == "system" || role == "developer") return render({message, say("user")});
-    return render_exchange(call(!dialect_.takes_object_arguments, *dialect_.call_contents.begin()), message);
+    return render_exchange(usual_call(), message);
   }
 
   void probe_content(const std::string& role) {
@@ -158,6 +161,24 @@ class Prober {
     dialect_.call_contents = contents;
     dialect_.takes_object_arguments = takes_object;
     dialect_.takes_string_arguments = takes_string;
+  }
+
+  void probe_exchanges() {
+    if (!render_exchange(usual_call(), say("tool"))) return;
+    Json long_id = usual_call();
+    long_id["tool_calls"][0]["id"] = "call_0123456789abcdef";
+    dialect_.takes_any_call_id = render_exchange(long_id, say("tool")).has_value();
+
+    Json two_calls = usual_call();
+    two_calls["tool_calls"].push_back(Json(two_calls["tool_calls"][0]));
+    two_calls["tool_calls"][1]["function"]["name"] = kWord;
+    dialect_.takes_parallel_calls =
+        dialect_.drops_tool_calls || shows(render_exchange(two_calls, say("tool")), kWord);
+
+    const Json system = say("system", kWord);
+    dialect_.drops_system_unless_user_is_last =
+        shows(render_around(system), kWord) &&
+        drops(render_exchange(usual_call(), say("tool"), Messages(1, system)), kWord);
   }
 
   ProbeRenderer render_;

@@ -155,13 +155,17 @@ class Renderer {
 struct Variant {
   Renderer renderer;
   ChatDialect dialect;
+  OutputFormat output_format;
 };
 
 Variant make_variant(std::string_view source, const Json& special_tokens) {
   const Renderer renderer(source, special_tokens);
-  return {renderer, probe_dialect([renderer](const Json& messages, const Json& tools) {
-            return renderer.render(messages, {.messages = messages, .tools = &tools}, kMaxProbeSteps);
-          })};
+  ChatDialect dialect = probe_dialect([renderer](const Json& messages, const Json& tools) {
+    return renderer.render(messages, {.messages = messages, .tools = &tools}, kMaxProbeSteps);
+  });
+  const OutputFormat format = detect_output_format(source);
+  if (format.tools != nullptr) dialect.call_list_opener = format.tools->history_opener;
+  return {renderer, std::move(dialect), format};
 }
 
 }  // namespace
@@ -171,11 +175,16 @@ struct ChatTemplate::Loaded {
   std::optional<Variant> for_tools;
   std::string problem = "this model has no chat template";
 
-  const Variant& choose(const Chat& chat) const {
-    const std::optional<Variant>& variant = is_present(chat.tools) && for_tools ? for_tools : usual;
+  const Variant& variant_for(const Json* tools) const {
+    const std::optional<Variant>& variant = is_present(tools) && for_tools ? for_tools : usual;
     if (!variant) throw Error("{}; give one with --chat-template FILE", problem);
-    check_chat(chat);
     return *variant;
+  }
+
+  const Variant& choose(const Chat& chat) const {
+    const Variant& variant = variant_for(chat.tools);
+    check_chat(chat);
+    return variant;
   }
 };
 
@@ -212,6 +221,10 @@ std::string ChatTemplate::render(const Chat& chat) const {
         "--chat-template");
   }
   return variant.renderer.render(translate_messages(chat.messages, variant.dialect), chat);
+}
+
+OutputFormat ChatTemplate::output_format(const Json* tools) const {
+  return loaded_->variant_for(tools).output_format;
 }
 
 std::string ChatTemplate::render_verbatim(const Chat& chat) const {

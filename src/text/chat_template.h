@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
+#include "text/output/formats.h"
 
 namespace moraine {
 
@@ -38,6 +39,9 @@ class ChatTemplate {
 
   // Hands the messages over untouched, as transformers' apply_chat_template does.
   std::string render_verbatim(const Chat& chat) const;
+
+  // How the model writes its answer to a chat with these `tools`, as far as the template shows.
+  OutputFormat output_format(const Json* tools) const;
 
  private:
   struct Loaded;

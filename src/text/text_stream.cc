@@ -1,5 +1,6 @@
 #include "text/text_stream.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "text/tokenizer/decoder.h"
@@ -12,13 +13,19 @@ using tokenization::StringMatcher;
 class TextStream::State {
  public:
   State(const tokenization::Decoder& decoder, const TextStreamOptions& options, std::span<const Token> prompt)
-      : options_(options),
+      : decoder_(decoder),
+        options_(options),
         matcher_(options.stop),
         detokenizer_(decoder, options.skip_special_tokens, prompt) {}
 
   std::string push(Token token) {
     if (stop_) return "";
-    detokenizer_.push(token, text_);
+    if (options_.skip_special_tokens && std::ranges::count(options_.kept_tokens, token) > 0) {
+      detokenizer_.finish(text_);
+      text_ += decoder_.piece(token);
+    } else {
+      detokenizer_.push(token, text_);
+    }
     const std::string_view provisional = detokenizer_.provisional();
     if (++num_tokens_ <= options_.min_tokens) immune_bytes_ = text_.size() + provisional.size();
 
@@ -83,6 +90,7 @@ class TextStream::State {
     return text_.substr(begin, end - begin);
   }
 
+  const tokenization::Decoder& decoder_;
   TextStreamOptions options_;
   StringMatcher matcher_;
   tokenization::Detokenizer detokenizer_;

@@ -16,7 +16,8 @@ struct TextStreamOptions {
   std::vector<std::string> stop;  // none of them empty
   bool include_stop_str_in_output = false;
   bool skip_special_tokens = true;
-  int min_tokens = 0;  // a stop string that ends within this many tokens does not count
+  std::vector<Token> kept_tokens;  // special tokens that are never skipped
+  int min_tokens = 0;              // a stop string that ends within this many tokens does not count
 };
 
 // Turns one output into text, token by token. Joined, the pieces are the text of the whole output up to its

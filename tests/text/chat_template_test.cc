@@ -9,6 +9,7 @@
 #include "support/errors.h"
 #include "support/paths.h"
 #include "text/jinja/template.h"
+#include "text/output_parser.h"
 
 namespace moraine {
 namespace {
@@ -268,6 +269,26 @@ TEST(ChatDialect, TextThatWouldHideItsCallsBecomesAMessage) {
   EXPECT_EQ(prompt(either, calling(R"("")", "{}")), "<{}>");
 }
 
+TEST(ChatDialect, CallsGoIntoTheContentWhereTheFamilyWritesThemThere) {
+  EXPECT_EQ(prompt(each_message("{# <|tool_call|> #}{{ m.content }}"), calling(R"("So.")", R"("{\"a\":1}")")),
+            R"(So.<|tool_call|>[{"name": "f", "arguments": {"a": 1}}])");
+}
+
+TEST(ChatDialect, AStrictTemplateGetsShortIdsAndOneCallAtATime) {
+  const ChatTemplate strict = each_message(
+      "{% set id = m.tool_calls[0].id if m.tool_calls else m.tool_call_id or '.' * 9 %}"
+      "{{ raise_exception('No!') if id|length != 9 or m.tool_calls|length > 1 }}"
+      "{{ id }}{{ m.content }}{{ m.tool_calls[0].function|tojson if m.tool_calls }}\n");
+  const std::string text = prompt(strict, R"([
+      {"role": "assistant", "tool_calls": [{"id": "long_call_id", "function": {"name": "f"}},
+                                           {"id": "123456789", "function": {"name": "g"}}]},
+      {"role": "tool", "tool_call_id": "long_call_id", "content": "F"},
+      {"role": "tool", "tool_call_id": "123456789", "content": "G"}])");
+  EXPECT_EQ(text, fmt::format("{0}{{\"name\": \"f\", \"arguments\": {{}}}}\n{0}F\n"
+                              "{1}{{\"name\": \"g\", \"arguments\": {{}}}}\n{1}G\n",
+                              text.substr(0, 9), "123456789"));
+}
+
 TEST(ChatDialect, ReasoningArrivesUnderEitherName) {
   for (const char* read : {"{{ m.content }}{{ m.reasoning }}", "{{ m.content }}{{ m.reasoning_content }}"}) {
     EXPECT_EQ(prompt(each_message(read), R"([{"role": "assistant", "reasoning": "a"},
@@ -361,14 +382,18 @@ struct Rewrite {
   const char* served_as;
 };
 
+// The template itself would lose or refuse these calls. Tests of their own follow.
+constexpr const char* kNoEquivalent = "";
+
 const char* served_as(const std::string& chat, std::string_view template_name) {
   const std::vector<std::string_view> calls = {
       "args object",    "args string", "content null",     "content null, args string",
       "content absent", "reasoning",   "reasoning_content"};
   const Rewrite rewrites[] = {
       {{"tools", "tools, no system", "whole exchange", "two calls"}, {"DeepSeek"}, nullptr},
-      {{"whole exchange", "two calls"}, {"granite"}, nullptr},
-      {calls, {"granite"}, nullptr},
+      {{"whole exchange", "two calls"}, {"granite"}, kNoEquivalent},
+      {calls, {"granite"}, kNoEquivalent},
+      {{"two calls"}, {"Llama"}, kNoEquivalent},
       {calls, {"DeepSeek"}, "content null, args string"},
       {{"reasoning", "reasoning_content"}, {""}, "reasoning_content"},
       {calls, {""}, "args object"},
@@ -437,11 +462,75 @@ TEST_F(SampleTemplates, EachGetsTheFormThatItWants) {
     const ChatTemplate loaded = load(sample.key());
     for (const auto& given : sample.value().items()) {
       const char* equivalent = served_as(given.key(), sample.key());
+      if (equivalent == kNoEquivalent) continue;
       EXPECT_EQ(outcome_of([&] { return fnv1a(loaded.render(chat(given.key()))); }),
                 equivalent == nullptr ? Json() : sample.value().at(equivalent))
           << sample.key() << ": " << given.key();
     }
   }
+}
+
+TEST_F(SampleTemplates, NothingOfAnAgentsTurnIsLost) {
+  const Json messages = json(R"([
+      {"role": "developer", "content": [{"type": "text", "text": "word1"}]}, {"role": "user", "content": "word2"},
+      {"role": "assistant", "content": null, "tool_calls": [
+          {"id": "call_1", "type": "function", "function": {"name": "word3", "arguments": "{\"a\": \"word4\"}"}},
+          {"id": "call_2", "type": "function", "function": {"name": "word5", "arguments": "{\"a\": \"word6\"}"}}]},
+      {"role": "tool", "tool_call_id": "call_2", "content": "word7"},
+      {"role": "tool", "tool_call_id": "call_1", "content": [{"type": "text", "text": "word8"}]}])");
+  for (const auto& sample : hashes().items()) {
+    const std::string text = load(sample.key()).render({.messages = messages});
+    std::string order;
+    for (size_t at = 0; (at = text.find("word", at)) != std::string::npos;) order += text[at += 4];
+    // Llama's results have no ids, so each has to follow its call.
+    EXPECT_EQ(order, sample.key().starts_with("Llama") ? "12348567" : "12345678") << sample.key();
+  }
+}
+
+// A template writes earlier calls as its model writes new ones, which makes it an oracle for the parser.
+TEST_F(SampleTemplates, TheDetectedParserReadsTheTemplatesOwnCalls) {
+  const Chat two_calls = chat("two calls");
+  const Json question = Json::array({two_calls.messages[0]});
+  const Json& function = two_calls.messages[1]["tool_calls"][0]["function"];
+  for (const auto& sample : hashes().items()) {
+    const ChatTemplate loaded = load(sample.key());
+    const auto render = [&](const Json& messages) {
+      return loaded.render({.messages = messages, .tools = two_calls.tools, .needs_tools = false});
+    };
+    const std::string before = render(question);
+    const std::string after = render(two_calls.messages);
+    size_t begin = std::ranges::mismatch(before, after).in1 - before.begin();
+    if (after[begin - 1] == '<') --begin;
+
+    const OutputFormat format = loaded.output_format(two_calls.tools);
+    OutputParser parser({format, output_start(format.reasoning, after.substr(0, begin), ""),
+                         DeclaredTools(*two_calls.tools)});
+    MessageParts calls = parser.push(after.substr(begin));
+    std::erase_if(calls, [](const MessagePart& part) { return !part.begins_call(); });
+    EXPECT_EQ(calls.size(), sample.key().starts_with("Llama") ? 1 : 2) << sample.key();
+    for (const MessagePart& call : calls) {
+      EXPECT_EQ(call.name, function["name"].get<std::string>()) << sample.key();
+      EXPECT_EQ(json(call.text), function["arguments"]) << sample.key();
+    }
+  }
+}
+
+TEST_F(SampleTemplates, ThePromptSaysWhetherReasoningHasBegun) {
+  std::string reasoners;
+  for (const auto& sample : hashes().items()) {
+    const ChatTemplate loaded = load(sample.key());
+    const ReasoningFormat* format = loaded.output_format(nullptr).reasoning;
+    if (format == nullptr) continue;
+    const auto begins = [&](const char* name) {
+      return output_start(format, loaded.render(chat(name)), "") == OutputStart::in_reasoning;
+    };
+    reasoners += fmt::format("{} {:d}{:d}, ", sample.key(), begins("one message"), begins("no thinking"));
+  }
+  for (const char* expected :
+       {"DeepSeek-R1 11", "DeepSeek-V3.1 00", "GLM-4.5 00", "Qwen3 00", "Qwen3.5 10"}) {
+    EXPECT_THAT(reasoners, ::testing::HasSubstr(expected));
+  }
+  EXPECT_THAT(reasoners, ::testing::Not(::testing::ContainsRegex("Llama|2507|Coder")));
 }
 
 TEST_F(SampleTemplates, ALongConversationIsWithinTheLimits) {

@@ -79,6 +79,7 @@ class Writer : public ReplyWriter {
 
     const std::optional<FinishReason>& finish = delta.output.finish;
     choice["finish_reason"] = finish ? Json(to_string(*finish)) : Json();
+    if (delta.awaits_tools) choice["finish_reason"] = "tool_calls";
     choice["stop_reason"] = nullptr;
     if (delta.stop_string) choice["stop_reason"] = *delta.stop_string;
     if (delta.stop_token) choice["stop_reason"] = *delta.stop_token;
@@ -220,12 +221,17 @@ class CompletionWriter final : public Writer {
 
 class ChatWriter final : public Writer {
  public:
-  explicit ChatWriter(ReplyForm form) : Writer(std::move(form), "chatcmpl-", "chat.completion.chunk") {}
+  ChatWriter(ReplyForm form, OutputFormat format)
+      : Writer(std::move(form), "chatcmpl-", "chat.completion.chunk"),
+        format_(format),
+        has_answered_(num_choices()) {}
 
   std::string body(std::span<const Delta> deltas) override {
     Json choices = Json::array();
     for (const Delta& delta : deltas) {
-      choices.push_back(choice(delta, "message", {{"role", "assistant"}, {"content", delta.text}}));
+      Json message = empty_message();
+      message.update(fields_of(delta, false));
+      choices.push_back(choice(delta, "message", std::move(message)));
     }
     Json reply = whole("chat.completion", std::move(choices));
     describe_prompt(reply, deltas.front());
@@ -234,10 +240,10 @@ class ChatWriter final : public Writer {
 
   // The role waits for the first token, because benchmarks take the first chunk for it.
   std::string events(const Delta& delta) override {
-    const Json content = chunk(choice(delta, "delta", {{"content", delta.text}}), delta);
+    const Json content = chunk(choice(delta, "delta", fields_of(delta, true)), delta);
     if (!delta.first) return event(to_text(content));
     Json role = chunk({{"index", delta.choice},
-                       {"delta", {{"role", "assistant"}, {"content", ""}}},
+                       {"delta", empty_message()},
                        {"logprobs", nullptr},
                        {"finish_reason", nullptr}},
                       delta);
@@ -246,6 +252,49 @@ class ChatWriter final : public Writer {
   }
 
  private:
+  Json empty_message() const {
+    Json message = {{"role", "assistant"}, {"content", format_.tools != nullptr ? Json() : Json("")}};
+    if (format_.reasoning != nullptr)
+      message.update({{"reasoning", nullptr}, {"reasoning_content", nullptr}});
+    return message;
+  }
+
+  // The content stays null only in a message that is nothing but calls.
+  Json fields_of(const Delta& delta, bool streamed) {
+    std::string reasoning;
+    std::string content;
+    Json calls = Json::array();
+    for (const MessagePart& part : delta.parts) {
+      if (part.kind == MessagePart::Kind::call) {
+        calls.push_back(describe_call(part, streamed));
+      } else {
+        (part.kind == MessagePart::Kind::content ? content : reasoning) += part.text;
+      }
+    }
+    if (!content.empty() || !calls.empty()) has_answered_[delta.choice] = true;
+    const bool ends_empty = delta.output.finish && !has_answered_[delta.choice];
+
+    Json fields = Json::object();
+    if (!content.empty() || format_.tools == nullptr || ends_empty) fields["content"] = content;
+    if (!reasoning.empty()) {
+      for (const char* key : {"reasoning", "reasoning_content"}) fields[key] = reasoning;
+    }
+    if (!calls.empty()) fields["tool_calls"] = std::move(calls);
+    return fields;
+  }
+
+  static Json describe_call(const MessagePart& part, bool streamed) {
+    Json call;
+    if (streamed) call["index"] = part.call_index;
+    if (part.begins_call()) {
+      call["id"] = part.id;
+      call["type"] = "function";
+      call["function"]["name"] = part.name;
+    }
+    call["function"]["arguments"] = part.text;
+    return call;
+  }
+
   Json choice(const Delta& delta, const char* key, Json message) {
     return complete({{"index", delta.choice},
                      {key, std::move(message)},
@@ -267,6 +316,9 @@ class ChatWriter final : public Writer {
     for (const unsigned char byte : form().tokenizer->bytes(entry.token)) bytes.push_back(byte);
     return {{"token", label(entry.token)}, {"logprob", finite(entry.logprob)}, {"bytes", std::move(bytes)}};
   }
+
+  OutputFormat format_;
+  std::vector<bool> has_answered_;  // by choice: with content or a call
 };
 
 }  // namespace
@@ -275,8 +327,8 @@ std::unique_ptr<ReplyWriter> completion_writer(ReplyForm form) {
   return std::make_unique<CompletionWriter>(std::move(form));
 }
 
-std::unique_ptr<ReplyWriter> chat_writer(ReplyForm form) {
-  return std::make_unique<ChatWriter>(std::move(form));
+std::unique_ptr<ReplyWriter> chat_writer(ReplyForm form, OutputFormat format) {
+  return std::make_unique<ChatWriter>(std::move(form), format);
 }
 
 }  // namespace moraine::openai

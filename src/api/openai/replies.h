@@ -28,6 +28,6 @@ struct ReplyForm {
 };
 
 std::unique_ptr<ReplyWriter> completion_writer(ReplyForm form);
-std::unique_ptr<ReplyWriter> chat_writer(ReplyForm form);
+std::unique_ptr<ReplyWriter> chat_writer(ReplyForm form, OutputFormat format);
 
 }  // namespace moraine::openai

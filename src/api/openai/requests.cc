@@ -36,7 +36,6 @@ constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
     {"logprob_token_ids"},
     {"repetition_detection"},
     {"thinking_token_budget", "-1"},
-    {"include_reasoning", "true"},
     {"truncate_prompt_tokens"},
     {"prompt_embeds"},
     {"chat_template"},
@@ -243,7 +242,10 @@ Job read_chat_completion(ServedModel& model, const Fields& request) {
     request.reject("top_logprobs", "needs \"logprobs\": true");
   }
   Task task = read_task(model, request, form, model.limits().max_model_len);
-  return {std::move(task), chat_writer(std::move(form))};
+  task.message = read_output_rules(model, request, form.prompts.front());
+  const OutputFormat format = task.message->format;
+  task.text.kept_tokens = marker_tokens(format, model.tokenizer());
+  return {std::move(task), chat_writer(std::move(form), format)};
 }
 
 }  // namespace moraine::openai

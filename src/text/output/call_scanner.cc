@@ -1,0 +1,292 @@
+#include "text/output/call_scanner.h"
+
+#include <utility>
+
+namespace moraine {
+namespace {
+
+constexpr std::string_view kAfterCallName = " \t\r\n<>[{`";
+
+bool is_arguments_key(std::string_view key) { return key == "arguments" || key == "parameters"; }
+
+}  // namespace
+
+CallScanner::JsonExtent::Place CallScanner::JsonExtent::next(char byte) {
+  if (in_string_) {
+    if (std::exchange(escaped_, false)) return Place::inside;
+    escaped_ = byte == '\\';
+    in_string_ = byte != '"';
+    return in_string_ || depth_ > 0 ? Place::inside : Place::last;
+  }
+  switch (byte) {
+    case '"': in_string_ = true; return Place::inside;
+    case '{':
+    case '[': ++depth_; return Place::inside;
+    case '}':
+    case ']':
+      if (depth_ == 0) return Place::outside;
+      return --depth_ == 0 ? Place::last : Place::inside;
+    case ',': return depth_ == 0 ? Place::outside : Place::inside;
+    case '<':  // a closer, after a forgotten brace
+    case '`': return Place::outside;
+    default: return Place::inside;
+  }
+}
+
+CallScanner::CallScanner(const ToolFormat* format, DeclaredTools tools)
+    : format_(format),
+      tools_(std::move(tools)),
+      state_(format != nullptr && format->may_lack_opener ? &CallScanner::at_start
+                                                          : &CallScanner::in_content) {}
+
+MessageParts CallScanner::push(std::string_view text) {
+  cursor_.extend(text);
+  while ((this->*state_)()) {
+  }
+  return std::exchange(parts_, {});
+}
+
+MessageParts CallScanner::finish(bool cut_short) {
+  if (state_ == &CallScanner::after_tagged_value && !cut_short) end_tagged_arguments();
+  cursor_.skip_rest();
+  if (!attempt_.is_call) send_content(cursor_.position());
+  return std::exchange(parts_, {});
+}
+
+// Around calls
+
+bool CallScanner::at_start() {
+  if (!cursor_.skip_space()) return false;
+  return cursor_.peek() == '{' ? enter_envelope(false) : enter(&CallScanner::in_content);
+}
+
+bool CallScanner::in_content() {
+  attempt_ = {};
+  const TextCursor::Found opener = format_ != nullptr ? cursor_.seek(format_->openers) : cursor_.seek({});
+  send_content(opener.text_end);
+  return opener.marker && enter(&CallScanner::after_opener);
+}
+
+bool CallScanner::after_opener() {
+  if (!cursor_.skip_space()) return false;
+  const MarkerMatch skipped = cursor_.take(format_->before_name);
+  if (skipped != MarkerMatch::no) return skipped == MarkerMatch::yes;
+  return cursor_.peek() == '{' ? enter_envelope(true) : enter(&CallScanner::in_name);
+}
+
+bool CallScanner::in_name() {
+  if (!cursor_.skip_to_any(kAfterCallName)) return false;
+  attempt_.name = cursor_.since(state_begin_);
+  if (format_->ids == CallIdStyle::numbered_name) {
+    attempt_.id = "functions." + attempt_.name;
+    attempt_.name = attempt_.name.substr(0, attempt_.name.rfind(':'));
+  }
+  return attempt_.name.empty() ? leave_attempt() : enter(&CallScanner::after_name);
+}
+
+bool CallScanner::in_id() { return cursor_.skip_to_any(kAfterCallName) && enter(&CallScanner::after_name); }
+
+bool CallScanner::after_name() {
+  if (!cursor_.skip_space()) return false;
+  MarkerMatch match = cursor_.take(format_->after_name);
+  if (match != MarkerMatch::no) return match == MarkerMatch::yes;
+  match = cursor_.take(format_->before_id);
+  if (match != MarkerMatch::no) return match == MarkerMatch::yes && enter(&CallScanner::in_id);
+  match = take_tag();
+  if (match != MarkerMatch::no) return match == MarkerMatch::yes;
+  return cursor_.peek() == '{' && begin_call() ? enter(&CallScanner::in_json_arguments) : leave_attempt();
+}
+
+bool CallScanner::after_call() {
+  if (!cursor_.skip_space()) return false;
+  unsent_ = cursor_.position();
+  const MarkerMatch closer = cursor_.take(format_->closers);
+  if (closer != MarkerMatch::no) return closer == MarkerMatch::yes;
+  attempt_ = {};
+  return cursor_.peek() == '{' ? enter_envelope(false) : enter(&CallScanner::in_content);
+}
+
+// {"name": ..., "arguments": ...}
+
+bool CallScanner::enter_envelope(bool has_opener) {
+  attempt_.has_opener = has_opener;
+  attempt_.in_envelope = true;
+  cursor_.advance();
+  return enter(&CallScanner::before_member);
+}
+
+bool CallScanner::before_member() {
+  if (!cursor_.skip_space()) return false;
+  const char next = cursor_.peek();
+  if (next == '"') return enter(&CallScanner::in_member_key);
+  if (next != ',' && next != '}') return leave_attempt();
+  cursor_.advance();
+  return next == ',' || end_envelope();
+}
+
+bool CallScanner::in_member_key() {
+  if (!skip_json_value()) return false;
+  const std::string& key = attempt_.key = json_string_in(cursor_.since(state_begin_)).value_or("");
+  // An answer that is merely JSON should not be held back for long.
+  const bool is_usual = is_arguments_key(key) || key == "name" || key == "type" || key == "id";
+  const bool goes_on = is_usual || attempt_.has_opener || attempt_.is_call;
+  return goes_on ? enter(&CallScanner::after_member_key) : leave_attempt();
+}
+
+bool CallScanner::after_member_key() {
+  if (!cursor_.skip_space()) return false;
+  if (cursor_.peek() != ':') return leave_attempt();
+  cursor_.advance();
+  return enter(&CallScanner::before_member_value);
+}
+
+bool CallScanner::before_member_value() {
+  if (!cursor_.skip_space()) return false;
+  const bool streams = is_arguments_key(attempt_.key) && cursor_.peek() == '{' && begin_call();
+  return enter(streams ? &CallScanner::in_json_arguments : &CallScanner::in_member_value);
+}
+
+bool CallScanner::in_member_value() {
+  if (!skip_json_value()) return false;
+  const std::string_view value = trim_end(cursor_.since(state_begin_));
+  if (attempt_.key == "name") {
+    attempt_.name = json_string_in(value).value_or("");
+    if (!attempt_.has_opener && !tools_.has(attempt_.name)) return leave_attempt();
+  } else if (is_arguments_key(attempt_.key) && value != "null") {
+    attempt_.held_arguments = json_string_in(value).value_or(std::string(value));
+  }
+  return enter(&CallScanner::before_member);
+}
+
+bool CallScanner::end_envelope() {
+  if (is_json_object(attempt_.held_arguments) && begin_call()) send_arguments(attempt_.held_arguments);
+  return leave_attempt();
+}
+
+bool CallScanner::skip_json_value() {
+  while (!cursor_.at_end()) {
+    const JsonExtent::Place place = json_.next(cursor_.peek());
+    if (place != JsonExtent::Place::outside) cursor_.advance();
+    if (place != JsonExtent::Place::inside) return true;
+  }
+  return false;
+}
+
+bool CallScanner::in_json_arguments() {
+  std::string text;
+  JsonExtent::Place place = JsonExtent::Place::inside;
+  while (place == JsonExtent::Place::inside && !cursor_.at_end()) {
+    const char byte = cursor_.peek();
+    place = json_.next(byte);
+    if (place == JsonExtent::Place::outside) break;
+    // Models write real line breaks in strings, which JSON forbids.
+    const bool needs_escape = json_.in_string() && static_cast<unsigned char>(byte) < ' ';
+    text += needs_escape ? json_escaped({&byte, 1}) : std::string(1, byte);
+    cursor_.advance();
+  }
+  send_arguments(std::move(text));
+  if (place == JsonExtent::Place::inside) return false;
+  return attempt_.in_envelope ? enter(&CallScanner::before_member) : leave_attempt();
+}
+
+// Tagged values, which become one JSON object
+
+// Goes on to the next key or past the last value, if the tag for either stands here.
+MarkerMatch CallScanner::take_tag() {
+  MarkerMatch match = cursor_.take(format_->before_key);
+  if (match == MarkerMatch::yes) {
+    begin_call();
+    end_tagged_value();
+    enter(&CallScanner::in_tagged_key);
+  }
+  if (match != MarkerMatch::no) return match;
+  match = cursor_.take(format_->after_arguments);
+  if (match == MarkerMatch::yes) {
+    begin_call();
+    end_tagged_arguments();
+    leave_attempt();
+  }
+  return match;
+}
+
+bool CallScanner::in_tagged_key() {
+  const TextCursor::Found end = cursor_.seek(format_->after_key);
+  if (!end.marker) return false;
+  const std::string_view key = trim_end(trim_start(cursor_.between(state_begin_, end.text_end)));
+  send_arguments((attempt_.num_values++ == 0 ? "{\"" : ", \"") + json_escaped(key) + "\": ");
+  attempt_.types = tools_.types_of(attempt_.name, key);
+  return enter(format_->before_value.empty() ? &CallScanner::in_tagged_value
+                                             : &CallScanner::before_tagged_value);
+}
+
+bool CallScanner::before_tagged_value() {
+  return cursor_.skip_space() && cursor_.take(format_->before_value) != MarkerMatch::undecided &&
+         enter(&CallScanner::in_tagged_value);
+}
+
+// A string is sent as it comes. Any other value has to be whole before its type is known.
+bool CallScanner::in_tagged_value() {
+  const TextCursor::Found end = cursor_.seek(format_->after_value);
+  attempt_.value_end = end.text_end;
+  const std::string_view unsent = cursor_.between(state_begin_, end.text_end);
+  if (attempt_.in_open_string || attempt_.types.settles_on_string(unsent)) {
+    send_arguments((std::exchange(attempt_.in_open_string, true) ? "" : "\"") + json_escaped(unsent));
+    state_begin_ = end.text_end;
+  }
+  if (end.marker) state_ = &CallScanner::after_tagged_value;
+  return end.marker;
+}
+
+// A closing tag that no other tag follows is part of the value.
+bool CallScanner::after_tagged_value() {
+  if (!cursor_.skip_space()) return false;
+  const MarkerMatch tag = take_tag();
+  if (tag == MarkerMatch::no) state_ = &CallScanner::in_tagged_value;
+  return tag != MarkerMatch::undecided;
+}
+
+void CallScanner::end_tagged_value() {
+  if (attempt_.num_values == 0) return;
+  send_arguments(std::exchange(attempt_.in_open_string, false)
+                     ? "\""
+                     : attempt_.types.to_json(cursor_.between(state_begin_, attempt_.value_end)));
+}
+
+void CallScanner::end_tagged_arguments() {
+  end_tagged_value();
+  send_arguments(attempt_.num_values == 0 ? "{}" : "}");
+}
+
+// Shared by the states
+
+bool CallScanner::enter(State state) {
+  state_ = state;
+  state_begin_ = cursor_.position();
+  json_ = {};
+  return true;
+}
+
+// What did not become a call is still unsent, and so becomes content without being read again.
+bool CallScanner::leave_attempt() {
+  return enter(attempt_.is_call ? &CallScanner::after_call : &CallScanner::in_content);
+}
+
+// False if the attempt has no name yet, or is a call already.
+bool CallScanner::begin_call() {
+  if (attempt_.name.empty() || attempt_.is_call) return false;
+  attempt_.is_call = true;
+  parts_.push_back({.kind = MessagePart::Kind::call, .name = attempt_.name, .id = attempt_.id});
+  return true;
+}
+
+void CallScanner::send_arguments(std::string text) {
+  append_part(parts_, {.kind = MessagePart::Kind::call, .text = std::move(text)});
+}
+
+void CallScanner::send_content(size_t end) {
+  if (end == unsent_) return;
+  append_part(parts_, {.text = std::string(cursor_.between(unsent_, end))});
+  content_end_ = unsent_ = end;
+}
+
+}  // namespace moraine

@@ -1,0 +1,129 @@
+#include "text/output/formats.h"
+
+#include <algorithm>
+#include <string>
+
+#include "base/error.h"
+
+namespace moraine {
+namespace {
+
+// Several use <tool_call>, so the more particular clues come first.
+const std::vector<ToolFormat>& tool_formats() {
+  static const std::vector<ToolFormat> formats = {
+      {.names = {"glm45", "glm47"},
+       .clue = "<arg_key>",
+       .openers = {"<tool_call>"},
+       .before_key = {"<arg_key>"},
+       .after_key = {"</arg_key>"},
+       .before_value = {"<arg_value>"},
+       .after_value = {"</arg_value>"},
+       .after_arguments = {"</tool_call>"},
+       .closers = {"</tool_call>"}},
+      {.names = {"qwen3_coder", "qwen3_xml"},
+       .clue = "<parameter=",
+       .openers = {"<tool_call>", "<function="},  // Qwen3-Coder often forgets the first
+       .before_name = {"<function="},
+       .after_name = {">"},
+       .before_key = {"<parameter="},
+       .after_key = {">\n", ">"},
+       .after_value = {"\n</parameter>", "</parameter>"},
+       .after_arguments = {"</function>"},
+       .closers = {"</function>", "</tool_call>"}},
+      {.names = {"deepseek_v3", "deepseek_v31"},
+       .clue = "<｜tool▁sep｜>",
+       .openers = {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>"},
+       .before_name = {"<｜tool▁call▁begin｜>", "function<｜tool▁sep｜>"},
+       .after_name = {"<｜tool▁sep｜>", "```json"},
+       .after_arguments = {"<｜tool▁call▁end｜>"},
+       .closers = {"```", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"}},
+      {.names = {"kimi_k2"},
+       .clue = "<|tool_call_argument_begin|>",
+       .openers = {"<|tool_calls_section_begin|>", "<|tool_call_begin|>"},
+       .before_name = {"<|tool_call_begin|>", "functions."},
+       .after_name = {"<|tool_call_argument_begin|>"},
+       .after_arguments = {"<|tool_call_end|>"},
+       .closers = {"<|tool_call_end|>", "<|tool_calls_section_end|>"},
+       .ids = CallIdStyle::numbered_name},
+      {.names = {"mistral"},
+       .clue = "[TOOL_CALLS]",
+       .openers = {"[TOOL_CALLS]"},
+       .before_name = {"["},
+       .after_name = {"[ARGS]"},
+       .before_id = {"[CALL_ID]"},
+       .closers = {",", "]"},
+       .ids = CallIdStyle::nine_characters},
+      {.names = {"granite"},
+       .clue = "<|tool_call|>",
+       .openers = {"<|tool_call|>", "<tool_call>"},
+       .before_name = {"["},
+       .closers = {",", "]"},
+       .history_opener = "<|tool_call|>"},
+      {.names = {"hermes"},
+       .clue = "<tool_call>",
+       .openers = {"<tool_call>"},
+       .closers = {"</tool_call>", "}"}},
+      {.names = {"llama3_json", "llama4_json"},
+       .clue = R"({"name": function name, "parameters")",
+       .openers = {"<|python_tag|>"},
+       .may_lack_opener = true,
+       .closers = {";"}},
+  };
+  return formats;
+}
+
+const std::vector<ReasoningFormat>& reasoning_formats() {
+  static const std::vector<ReasoningFormat> formats = {
+      {{"deepseek_r1", "deepseek_v3", "glm45", "kimi_k2", "qwen3"}, "<think>", "</think>"},
+      {{"mistral"}, "[THINK]", "[/THINK]"},
+      {{"granite"}, "Here is my thought process:", "Here is my response:"},
+  };
+  return formats;
+}
+
+template <typename Format>
+const Format* format_with_clue(const std::vector<Format>& formats, std::string_view Format::* clue,
+                               std::string_view source) {
+  for (const Format& format : formats) {
+    if (source.find(format.*clue) != std::string_view::npos) return &format;
+  }
+  return nullptr;
+}
+
+template <typename Format>
+const Format* format_named(const std::vector<Format>& formats, std::string_view kind, std::string_view name) {
+  if (name == "none") return nullptr;
+  std::string known;
+  for (const Format& format : formats) {
+    if (std::ranges::count(format.names, name) > 0) return &format;
+    for (const std::string_view other : format.names) known.append(other).append(", ");
+  }
+  throw Error("there is no {} parser '{}'; leave it to the chat template, or use one of {}none", kind, name,
+              known);
+}
+
+}  // namespace
+
+Markers ToolFormat::all_markers() const {
+  Markers all;
+  for (const Markers* some : {&openers, &before_name, &after_name, &before_id, &before_key, &after_key,
+                              &before_value, &after_value, &after_arguments, &closers}) {
+    all.insert(all.end(), some->begin(), some->end());
+  }
+  return all;
+}
+
+OutputFormat detect_output_format(std::string_view template_source) {
+  return {format_with_clue(tool_formats(), &ToolFormat::clue, template_source),
+          format_with_clue(reasoning_formats(), &ReasoningFormat::close, template_source)};
+}
+
+const ToolFormat* tool_format_named(std::string_view name) {
+  return format_named(tool_formats(), "tool-call", name);
+}
+
+const ReasoningFormat* reasoning_format_named(std::string_view name) {
+  return format_named(reasoning_formats(), "reasoning", name);
+}
+
+}  // namespace moraine

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace moraine {
+
+// Alternatives, of which the first that matches counts. White space may stand between the markers of a call.
+using Markers = std::vector<std::string_view>;
+
+enum class CallIdStyle {
+  any,
+  nine_characters,  // Mistral's
+  numbered_name,    // Kimi's functions.NAME:0, which the model writes itself
+};
+
+// How a family writes a tool call: an opener, then either a JSON object with a name and arguments, or a name
+// that is followed by a JSON object or by tagged values.
+struct ToolFormat {
+  Markers names;          // for --tool-call-parser
+  std::string_view clue;  // what its chat templates contain
+
+  Markers openers;
+  bool may_lack_opener = false;  // at the start of the answer
+  Markers before_name;
+  Markers after_name;
+  Markers before_id;  // a word that follows the name, and is not needed
+
+  Markers before_key;
+  Markers after_key;
+  Markers before_value;
+  Markers after_value;
+  Markers after_arguments;  // also stands for none at all
+
+  Markers closers;  // whatever else follows a call
+  CallIdStyle ids = CallIdStyle::any;
+
+  // Where the templates have no place for earlier calls: the opener of a JSON list of them, in the content.
+  std::string_view history_opener;
+
+  Markers all_markers() const;
+};
+
+struct ReasoningFormat {
+  Markers names;  // for --reasoning-parser
+  std::string_view open;
+  std::string_view close;  // also the clue in a chat template
+};
+
+// Either is null where the output has no such thing.
+struct OutputFormat {
+  const ToolFormat* tools = nullptr;
+  const ReasoningFormat* reasoning = nullptr;
+};
+
+OutputFormat detect_output_format(std::string_view template_source);
+
+// Null for "none". An unknown name is an Error that lists the known ones.
+const ToolFormat* tool_format_named(std::string_view name);
+const ReasoningFormat* reasoning_format_named(std::string_view name);
+
+}  // namespace moraine
