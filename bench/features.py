@@ -44,10 +44,10 @@ def compare(settings: dict[str, Callable[[], Rates]], num_rounds: int) -> None:
             print(f"| {task} | {name} | {rate:.1f} | {spread} |")
 
 
-def bench(*flags: str) -> Rates:
+def bench(*flags: str, tasks: tuple[str, ...] = ("prefill", "decode")) -> Rates:
     command = [str(MORAINE), "bench", *flags, "--repeats", "1", "--json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return {task: report[f"{task}_tokens_per_second"] for task in ("prefill", "decode")}
+    return {task: report[f"{task}_tokens_per_second"] for task in tasks}
 
 
 def ranks(num_rounds: int) -> None:
@@ -62,11 +62,10 @@ def ranks(num_rounds: int) -> None:
 
 
 def graphs(num_rounds: int) -> None:
-    workload = (DEFAULT_MODEL, *W8A8, "--input-len", "16", "--output-len", "256")
-    compare(
-        {"eager": partial(bench, *workload, "--enforce-eager"), "graphs": partial(bench, *workload)},
-        num_rounds,
+    decode = partial(
+        bench, DEFAULT_MODEL, *W8A8, "--input-len", "16", "--output-len", "128", tasks=("decode",)
     )
+    compare({"eager": partial(decode, "--enforce-eager"), "graphs": decode}, num_rounds)
 
 
 def decode_rate(server: Server, prompt: str, temperature: float) -> float:

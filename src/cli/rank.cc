@@ -1,7 +1,7 @@
 #include "cli/rank.h"
 
 #include "base/log.h"
-#include "engine/follower.h"
+#include "engine/ranks/follower.h"
 
 namespace moraine::cli {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/picture_rows.h"
+#include "engine/ranks/picture_rows.h"
 
 namespace moraine {
 namespace {

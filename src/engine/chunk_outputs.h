@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
-#include "engine/orders.h"
-#include "engine/scheduler.h"
+#include "engine/ranks/orders.h"
+#include "engine/scheduling/scheduler.h"
 
 // From the scheduler's chunks to a batch, and from its answers back to their sequences.
 namespace moraine {

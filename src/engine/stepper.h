@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "engine/crew.h"
-#include "engine/drafter.h"
-#include "engine/groups.h"
+#include "engine/drafting/drafter.h"
+#include "engine/ranks/crew.h"
+#include "engine/scheduling/groups.h"
 
 namespace moraine {
 

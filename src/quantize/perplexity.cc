@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
-#include "engine/crew.h"
+#include "engine/ranks/crew.h"
 #include "quantize/windows.h"
 
 namespace moraine {

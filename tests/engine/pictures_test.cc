@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/file.h"
-#include "engine/picture_rows.h"
+#include "engine/ranks/picture_rows.h"
 #include "image/decode.h"
 #include "support/errors.h"
 #include "support/oracle.h"

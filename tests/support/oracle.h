@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/json.h"
-#include "engine/follower.h"
+#include "engine/ranks/follower.h"
 #include "support/generate.h"
 #include "support/paths.h"
 #include "support/thread_ranks.h"

@@ -1,4 +1,4 @@
-#include "engine/groups.h"
+#include "engine/scheduling/groups.h"
 
 #include <algorithm>
 #include <limits>

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "engine/drafter.h"
-#include "engine/picture_rows.h"
+#include "engine/drafting/drafter.h"
+#include "engine/ranks/picture_rows.h"
 
 // The head's row at position i reads the model's state there and token i + 1, and guesses token i + 2.
 namespace moraine {

@@ -1,4 +1,4 @@
-#include "engine/runner.h"
+#include "engine/ranks/runner.h"
 
 namespace moraine {
 

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "engine/deployment.h"
-#include "engine/picture_rows.h"
+#include "engine/ranks/picture_rows.h"
+#include "engine/ranks/worker.h"
 #include "engine/stats.h"
 #include "engine/step_rules.h"
-#include "engine/worker.h"
 
 namespace moraine {
 

@@ -1,10 +1,10 @@
-#include "engine/follower.h"
+#include "engine/ranks/follower.h"
 
 #include <array>
 #include <filesystem>
 
 #include "engine/deployment.h"
-#include "engine/worker.h"
+#include "engine/ranks/worker.h"
 
 namespace moraine {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/picture_rows.h"
+#include "engine/ranks/picture_rows.h"
 
 #include <algorithm>
 #include <cmath>

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/numbers.h"
-#include "engine/block_pool.h"
-#include "engine/recurrent_states.h"
-#include "engine/sequence.h"
+#include "engine/scheduling/block_pool.h"
+#include "engine/scheduling/recurrent_states.h"
+#include "engine/scheduling/sequence.h"
 #include "graph/device.h"
 
 namespace moraine {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/token.h"
-#include "engine/slot_pool.h"
+#include "engine/scheduling/slot_pool.h"
 
 namespace moraine {
 

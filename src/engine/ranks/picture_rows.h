@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/orders.h"
+#include "engine/ranks/orders.h"
 #include "engine/request.h"
 
 // The front's side of pictures: where they stand in a batch, and which of them a group has encoded.

@@ -1,4 +1,4 @@
-#include "engine/worker.h"
+#include "engine/ranks/worker.h"
 
 #include "base/machine.h"
 #include "device/cpu/cpu_device.h"

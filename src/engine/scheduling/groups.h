@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/scheduler.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace moraine {
 

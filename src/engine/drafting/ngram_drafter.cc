@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "engine/drafter.h"
+#include "engine/drafting/drafter.h"
 
 namespace moraine {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "engine/block_pool.h"
 #include "engine/request.h"
+#include "engine/scheduling/block_pool.h"
 
 namespace moraine {
 

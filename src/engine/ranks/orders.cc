@@ -1,4 +1,4 @@
-#include "engine/orders.h"
+#include "engine/ranks/orders.h"
 
 #include "base/archive.h"
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/orders.h"
+#include "engine/ranks/orders.h"
 #include "graph/device.h"
 
 namespace moraine {

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "base/numbers.h"
-#include "engine/sequence.h"
-#include "engine/slot_pool.h"
+#include "engine/scheduling/sequence.h"
+#include "engine/scheduling/slot_pool.h"
 
 namespace moraine {
 

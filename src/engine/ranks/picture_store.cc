@@ -1,4 +1,4 @@
-#include "engine/picture_store.h"
+#include "engine/ranks/picture_store.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/recurrent_states.h"
+#include "engine/scheduling/recurrent_states.h"
 
 #include <algorithm>
 #include <bit>

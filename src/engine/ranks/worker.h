@@ -8,9 +8,9 @@
 
 #include "base/thread_pool.h"
 #include "comm/world.h"
-#include "engine/orders.h"
-#include "engine/picture_store.h"
-#include "engine/runner.h"
+#include "engine/ranks/orders.h"
+#include "engine/ranks/picture_store.h"
+#include "engine/ranks/runner.h"
 #include "models/model.h"
 
 namespace moraine {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/orders.h"
+#include "engine/ranks/orders.h"
 #include "image/settings.h"
 #include "models/picture_encoder.h"
 

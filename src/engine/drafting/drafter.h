@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/crew.h"
-#include "engine/scheduler.h"
+#include "engine/ranks/crew.h"
+#include "engine/scheduling/scheduler.h"
 
 namespace moraine {
 
