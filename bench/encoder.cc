@@ -13,8 +13,9 @@ namespace moraine {
 namespace {
 
 void run(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 5)
+  if (arguments.size() != 5) {
     throw Error("usage: encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS DTYPE");
+  }
   const Checkpoint checkpoint = open_checkpoint(arguments[0]);
   const int rows = std::stoi(arguments[1]);
   const int columns = std::stoi(arguments[2]);

@@ -111,6 +111,10 @@ CommandLine::~CommandLine() = default;
 
 void CommandLine::section(std::string title) { parser_->section = std::move(title); }
 
+void CommandLine::alias(std::string name, std::string flag) {
+  parser_->aliases[std::move(name)] = std::move(flag);
+}
+
 void CommandLine::toggle(const std::string& names, const std::string& help, std::function<void()> set) {
   parser_->place(parser_->app.add_flag_callback(parser_->without_alias(names), std::move(set), help));
 }

@@ -42,6 +42,9 @@ class CommandLine {
   // The heading in --help of the flags that follow.
   void section(std::string title);
 
+  // Another spelling of a flag, which --help does not show.
+  void alias(std::string name, std::string flag);
+
   void toggle(const std::string& names, const std::string& help, std::function<void()> set);
   void value(const std::string& names, const std::string& value_name, const std::string& help, Setter set);
   void values(const std::string& names, const std::string& value_name, const std::string& help, Setter add);

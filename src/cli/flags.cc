@@ -50,7 +50,10 @@ void add_graph_flags(CommandLine& line, EngineOptions& options) {
     std::ranges::copy(sizes, std::back_inserter(*options.graph_batch_sizes));
   };
   const auto listed = [](const SizesSetter& add) {
-    return [add](const std::string& list) { add(parse_integers(list, 1)); };
+    return [add](const std::string& list) {
+      if (list.empty()) throw UsageError("the list is empty; for no graphs use --enforce-eager");
+      add(parse_integers(list, 1));
+    };
   };
   const auto sizes_at = [&line](const char* flag, std::vector<std::string_view> path,
                                 const SizesSetter& add) {

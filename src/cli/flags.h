@@ -53,6 +53,7 @@ class ServingFlags {
  public:
   explicit ServingFlags(CommandLine& line);
 
+  const ModelFlags& model() const { return model_; }
   const EngineFlags& engine() const { return engine_; }
 
   ServedModel load() const;

@@ -202,11 +202,16 @@ void plan(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   line.value("--tokens", "N,N", "Steps to show, in tokens of the busiest group (around the capacity)",
              [&tokens](const std::string& list) { tokens = parse_integers(list, 0); });
-  ModelFlags model(line);
-  EngineFlags flags(line);
+
+  // Whatever `serve` takes, so that a command line can be planned as it stands.
+  ServingFlags serving(line);
+  line.alias("-q", "--quantization");
+  for (const char* flag : {"--host", "--port", "--api-key"})
+    line.values(flag, "", "", [](const std::string& /*value*/) {});
   line.parse();
 
-  const Checkpoint checkpoint = open_for_planning(model);
+  const EngineFlags& flags = serving.engine();
+  const Checkpoint checkpoint = open_for_planning(serving.model());
   Forecast forecast{checkpoint.name, flags.options, step_rules(checkpoint.config, flags.options)};
   forecast.memory = rank_memory(checkpoint, flags.options, forecast.rules);
   forecast.tokens = tokens.empty() ? telling_token_counts(forecast.rules) : tokens;

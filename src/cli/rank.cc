@@ -10,8 +10,9 @@ RankRole::RankRole(const EngineOptions& options) {
   if (!launch) return;
   if (options.layout.num_ranks() > 1) {
     is_follower_ = launch->rank > 0;
-    if (!is_follower_)
+    if (!is_follower_) {
       world_ = lead_ranks(options.layout.num_ranks(), std::chrono::seconds(options.rank_timeout_s));
+    }
   } else if (launch->rank == 1) {
     log_warning("each of the {} launched processes runs by itself; to make them one, give -tp or -dp",
                 launch->size);

@@ -32,6 +32,7 @@ void serve(CommandLine& line) {
                 options.api_keys.push_back(key);
               });
   ServingFlags flags(line);
+  line.alias("-q", "--quantization");
   line.parse();
   const RankRole role(flags.engine().options);
   if (role.is_follower()) return follow_front();

@@ -26,10 +26,14 @@ constexpr std::array kIgnoredToggles = {
 };
 
 constexpr std::array kIgnoredValues = {
+    "--all2all-backend",
     "--api-server-count",
     "--attention-backend",
+    "--compilation-config.cudagraph-mode",
     "--cpu-offload-gb",
+    "--cuda-graph-sizes",
     "--data-parallel-address",
+    "--data-parallel-backend",
     "--data-parallel-rpc-port",
     "--distributed-executor-backend",
     "--download-dir",
@@ -43,6 +47,7 @@ constexpr std::array kIgnoredValues = {
     "--mm-processor-cache-gb",
     "--mm-processor-cache-type",
     "--model-loader-extra-config",
+    "--optimization-level",
     "--prefix-caching-hash-algo",
     "--safetensors-load-strategy",
     "--scheduling-policy",
@@ -70,6 +75,8 @@ constexpr auto kMissingToggles = std::to_array<MissingFeature>({
 constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--device", "another device than the CPU", "cpu"},
     {"-pp,--pipeline-parallel-size", "pipeline parallelism", "1"},
+    {"-dcp,--decode-context-parallel-size", "context parallelism", "1"},
+    {"-pcp,--prefill-context-parallel-size", "context parallelism", "1"},
     {"--data-parallel-rank", kNodeByNode, "0", kUseMpirun},
     {"--data-parallel-start-rank", kNodeByNode, "0", kUseMpirun},
     {"--nnodes", kNodeByNode, "1", kUseMpirun},
@@ -106,6 +113,9 @@ void add_vllm_flags(CommandLine& line, const Layout& layout) {
   for (const char* name : kIgnoredValues) {
     line.value(name, "", "", [&line, name](const std::string& /*value*/) { line.ignore(name); });
   }
+  line.alias("-cc.cudagraph-mode", "--compilation-config.cudagraph-mode");
+  line.toggle("--compiler-level", "", [&line] { line.ignore("-O"); });
+  for (const char* level : {"-O0", "-O1", "-O2", "-O3"}) line.alias(level, "--compiler-level");
   for (const MissingFeature& missing : kMissingToggles) {
     line.toggle(std::string(missing.names), "", [&missing] { refuse(missing, ""); });
   }

@@ -178,7 +178,8 @@ int fit_length(const Model& model, const EngineOptions& options, int cache_token
 }  // namespace
 
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
-  const Recipe recipe = recipe_for(options);
+  const Recipe recipe =
+      options.dtype == "float32" ? recipe_for(options) : with_int16_encoder(recipe_for(options));
   const std::unique_ptr<Weights> weights =
       options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {

@@ -231,8 +231,9 @@ Row delta_step(const Row& projected, const Row& head_gates, const op::GatedDelta
     }
     y = joined(std::move(y), normed(output, op.norm));
   }
-  for (size_t i = 0; i < y.size(); ++i)
+  for (size_t i = 0; i < y.size(); ++i) {
     y[i] *= projected[num_channels + i] * sigmoid(projected[num_channels + i]);
+  }
   return y;
 }
 

@@ -80,8 +80,9 @@ Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionS
                       {"k_proj", kv_width, spec.has_qkv_bias, own_keys},
                       {"v_proj", kv_width, spec.has_qkv_bias, own_keys}});
   std::optional<Value> gates;
-  if (spec.has_output_gate)
+  if (spec.has_output_gate) {
     std::tie(qkv, gates) = take_gates_out(graph, qkv, own_heads.size(), spec.head_dim);
+  }
 
   op::RopeCache rope_cache{.cache = add_cache(scope, spec, own_keys)};
   if (spec.head_norm) {

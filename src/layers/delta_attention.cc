@@ -18,8 +18,9 @@ Vector taps_of(const Matrix& convolution, const std::vector<Range>& channels) {
   const auto read = [own] {
     const std::vector<float> stored = dequantize(own.read({0, own.outputs}), own.format, own.inputs);
     std::vector<float> taps(stored.size());
-    for (size_t i = 0; i < stored.size(); ++i)
+    for (size_t i = 0; i < stored.size(); ++i) {
       taps[i % own.inputs * own.outputs + i / own.inputs] = stored[i];
+    }
     return taps;
   };
   return {own.name, own.outputs * own.inputs, read};

@@ -95,8 +95,9 @@ std::vector<Value> encoder_on(const Scope& scope, const EncoderSpec& spec) {
     results.push_back(merger(deepstack, graph.norm(merged, norm), spec));
   }
   for (int i = 0; i < std::ssize(spec.deepstack_blocks); ++i) {
-    if (spec.deepstack_blocks[i] >= spec.depth)
+    if (spec.deepstack_blocks[i] >= spec.depth) {
       scope.weights.skip((scope / "deepstack_merger_list" / i).name(""));
+    }
   }
   results[0] =
       merger(scope / "merger", graph.merge_rows(hidden.norm(scope / "merger.norm"), patches_per_token), spec);

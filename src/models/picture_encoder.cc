@@ -51,8 +51,9 @@ std::vector<float> PictureEncoder::encode(std::span<const float> patches, int gr
   std::vector<float> rows;
   rows.reserve(first_patches.size() * row_width_);
   for (int token = 0; token < std::ssize(first_patches); ++token) {
-    for (const ResultRows& result : results)
+    for (const ResultRows& result : results) {
       rows.insert(rows.end(), result[token].begin(), result[token].end());
+    }
   }
   return rows;
 }

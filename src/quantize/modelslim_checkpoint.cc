@@ -193,8 +193,9 @@ void write_modelslim(const Checkpoint& source, const fs::path& destination, cons
   smooth(graph, types, statistics);
 
   std::vector<ModelSlimLayer> layers = layers_of(graph, roles, types, statistics, source.config);
-  for (const Matrix& matrix : taken_apart)
+  for (const Matrix& matrix : taken_apart) {
     layers.push_back({.matrix = &matrix, .role = roles.at(matrix.name)});
+  }
   const std::vector<Tensor> kept = draft_tensors(source, model);
   const std::vector<TensorPiece> openings = describe(folder.path(), graph, layers, kept, options.scheme);
   const TensorWriter writer(folder.path(), "quant_model_weights", openings, options.max_shard_bytes);

@@ -43,8 +43,9 @@ std::string flat_text(const Json& message) {
   if (content.is_string()) return text_of(content);
   if (!content.is_array()) throw Error("content must be a string, a list of parts or null");
   std::string text;
-  for (size_t i = 0; i < content.size(); ++i)
+  for (size_t i = 0; i < content.size(); ++i) {
     text.append(i == 0 ? "" : "\n").append(text_of_part(content, i));
+  }
   return text;
 }
 

@@ -18,15 +18,17 @@ OutputStart output_start(const ReasoningFormat* format, std::string_view prompt,
 
 std::vector<Token> marker_tokens(const OutputFormat& format, const Tokenizer& tokenizer) {
   Markers markers = format.tools != nullptr ? format.tools->all_markers() : Markers();
-  if (format.reasoning != nullptr)
+  if (format.reasoning != nullptr) {
     markers.insert(markers.end(), {format.reasoning->open, format.reasoning->close});
+  }
   std::vector<Token> special;
   for (const std::string_view marker : markers) {
     for (const Token token : tokenizer.encode(marker, false)) {
       const bool is_skipped = tokenizer.decode({&token, 1}, true) != tokenizer.decode({&token, 1}, false);
       // A vocabulary that cannot spell the marker gives its unknown token.
-      if (is_skipped && marker.find(tokenizer.piece(token)) != std::string_view::npos)
+      if (is_skipped && marker.find(tokenizer.piece(token)) != std::string_view::npos) {
         special.push_back(token);
+      }
     }
   }
   return special;

@@ -133,6 +133,7 @@ TEST(Flags, WhatCannotWorkIsRefusedByName) {
       {{"-dp", "4", "--data-parallel-size-local", "2"}, "mpirun"},
       {{"--headless"}, "mpirun"},
       {{"--moe-dispatcher", "fused"}, "mc2-hierarchical"},
+      {{"--cudagraph-capture-sizes", ""}, "--enforce-eager"},
       {{"--graph-batch-sizes", "4,0"}, "--graph-batch-sizes"},
       {{"--compilation-config", R"({"cudagraph_capture_sizes": [-4]})"}, "graph size is -4"},
       {{"--additional-config", R"({"torchair_graph_config": {"graph_batch_sizes": [0]}})"}, "size is 0"},

@@ -4,27 +4,11 @@
 
 #include "base/json.h"
 #include "device/cpu/kernels.h"
-#include "support/generate.h"
-#include "support/paths.h"
+#include "support/oracle.h"
 
 // Every family and every stored scheme, against values that transformers or a simulation in PyTorch gave.
 namespace moraine::testing {
 namespace {
-
-std::vector<std::string> fixtures_in(const std::string& folder) {
-  std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(fixture(folder))) {
-    names.push_back(folder + "/" + entry.path().filename().string());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-std::string test_name(const ::testing::TestParamInfo<std::string>& info) {
-  std::string name = info.param.substr(info.param.find('/') + 1);
-  std::ranges::replace(name, '-', '_');
-  return name;
-}
 
 Output score(Engine& engine, const Json& expected) {
   return generate(engine, {.prompt = expected["tokens"],
@@ -61,9 +45,9 @@ TEST_P(Oracle, Float32IsWithinAThousandth) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, Oracle, ::testing::ValuesIn(fixtures_in("models")), test_name);
+INSTANTIATE_TEST_SUITE_P(Families, Oracle, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
 
-INSTANTIATE_TEST_SUITE_P(Schemes, Oracle, ::testing::ValuesIn(fixtures_in("quantized")), test_name);
+INSTANTIATE_TEST_SUITE_P(Schemes, Oracle, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
 
 class SixteenBits : public Oracle {};
 
@@ -84,7 +68,7 @@ TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, SixteenBits, ::testing::ValuesIn(fixtures_in("models")), test_name);
+INSTANTIATE_TEST_SUITE_P(Families, SixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
 
 }  // namespace
 }  // namespace moraine::testing

@@ -165,8 +165,9 @@ std::string MediaFetcher::download(Url url) const {
     const auto time_left = deadline_ - std::chrono::steady_clock::now();
     Download got = get_once(url.get(), bytes_left_, std::chrono::ceil<std::chrono::milliseconds>(time_left));
     if (got.status == 200) return std::move(got.body);
-    if (got.redirect.empty())
+    if (got.redirect.empty()) {
       throw Error("the picture cannot be fetched: {} answers HTTP {}", host, got.status);
+    }
     url = Url(got.redirect);
   }
   throw Error("the URL redirects more than {} times", kMaxRedirects);

@@ -254,8 +254,9 @@ class ChatWriter final : public Writer {
  private:
   Json empty_message() const {
     Json message = {{"role", "assistant"}, {"content", format_.tools != nullptr ? Json() : Json("")}};
-    if (format_.reasoning != nullptr)
+    if (format_.reasoning != nullptr) {
       message.update({{"reasoning", nullptr}, {"reasoning_content", nullptr}});
+    }
     return message;
   }
 

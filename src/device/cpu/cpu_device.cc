@@ -37,8 +37,9 @@ int64_t scratch_floats(const Graph& graph) {
   };
   int64_t floats = 0;
   for (const Node& node : graph.nodes) floats = std::max(floats, of_own_stage(node));
-  for (const ValueType& type : graph.values)
+  for (const ValueType& type : graph.values) {
     floats = std::max<int64_t>(floats, 2 * type.width);  // for row ops
+  }
   return floats;
 }
 

@@ -20,8 +20,9 @@ int64_t most_floats_gathered(const Graph& graph, const Capacity& capacity) {
     const ValueType& type = graph.type(node.outputs[0]);
     const auto* columns = std::get_if<op::GatherColumns>(&node.op);
     const int64_t width = columns != nullptr ? std::ranges::max(columns->widths) : type.width;
-    if (type.rows != Rows::received)
+    if (type.rows != Rows::received) {
       most = std::max(most, capacity.num_rows(type.rows) * width * type.copies);
+    }
   }
   return most;
 }
@@ -159,10 +160,12 @@ Traffic Exchanges::dispatch_traffic() const {
 
 std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext& context) {
   if (holds_alternative<op::SendToExperts>(node.op)) return std::make_unique<SendStage>(node, context);
-  if (holds_alternative<op::CollectFromExperts>(node.op))
+  if (holds_alternative<op::CollectFromExperts>(node.op)) {
     return std::make_unique<CollectStage>(node, context);
-  if (holds_alternative<op::GatherColumns>(node.op))
+  }
+  if (holds_alternative<op::GatherColumns>(node.op)) {
     return std::make_unique<GatherColumnsStage>(node, context);
+  }
   return std::make_unique<GatherEmbeddingsStage>(node, context);
 }
 

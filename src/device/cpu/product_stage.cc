@@ -38,8 +38,9 @@ class DispatchStage final : public Stage {
   void for_each_copy_backwards(const Step& step, const Visit& visit) const {
     for (int token = step.num_rows(routes_.type.rows) - 1; token >= 0; --token) {
       const Range copies = step.copies_of(token, routes_.type);
-      for (int copy = copies.end - 1; copy >= copies.begin; --copy)
+      for (int copy = copies.end - 1; copy >= copies.begin; --copy) {
         visit(copy, routes_.row<Choice>(copy)->expert);
+      }
     }
   }
 

@@ -75,8 +75,9 @@ void choose_experts(const op::Route& op, const float* bias, std::span<const floa
   std::ranges::copy(logits, ranks.begin());
   if (is_sigmoid) std::ranges::transform(ranks, ranks.begin(), sigmoid);
   if (bias != nullptr) std::transform(ranks.begin(), ranks.end(), bias, ranks.begin(), std::plus());
-  if (op.top_groups < op.num_groups)
+  if (op.top_groups < op.num_groups) {
     keep_best_groups(op, ranks, std::span(scratch + ranks.size(), op.num_groups));
+  }
 
   const std::span chosen(choices, op.top_k);
   for (Choice& choice : chosen) choice.expert = take_best(ranks);

@@ -161,8 +161,9 @@ class RowOpBinder {
 
   RowOp operator()(const op::SigmoidMul& /*op*/) const {
     return [kernels = kernels_, x = input(0), gates = input(1), y = y_](const Step&, int row, float*) {
-      if (gates.type.width > 1)
+      if (gates.type.width > 1) {
         return kernels->sigmoid_mul(gates.row(row), x.row(row), y.type.width, y.row(row));
+      }
       kernels->scale(x.row(row), 1 / (1 + std::exp(-*gates.row(row))), y.type.width, y.row(row));
     };
   }
@@ -265,8 +266,9 @@ class RowOpBinder {
   RowOp operator()(const op::MergeRows& op) const {
     return [op, x = input(0), y = y_](const Step& step, int row, float*) {
       float* next = y.row(row);
-      for (int i = 0; i < op.count; ++i)
+      for (int i = 0; i < op.count; ++i) {
         next = std::copy_n(x.row(step.output_rows[row] + i), x.type.width, next);
+      }
     };
   }
 

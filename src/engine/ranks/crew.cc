@@ -56,8 +56,9 @@ void Crew::open(const Checkpoint& checkpoint, EngineOptions options, Model own_s
   deployment_.capacity.mc2_tokens = rules_.mc2_capacity;
 
   for (const std::string& note : rules_.notes) log_info("{}", note);
-  if (!rules_.notes.empty() && !rules_.graph_sizes.empty())
+  if (!rules_.notes.empty() && !rules_.graph_sizes.empty()) {
     log_info("capturing graphs for {} tokens", describe_sizes(rules_.graph_sizes));
+  }
   for (const std::string& warning : rules_.warnings) log_warning("{}", warning);
   if (world_ || options.platform != "cpu") log_layout(order, shards);
 }

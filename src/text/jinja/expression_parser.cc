@@ -104,8 +104,9 @@ Expression parse_commas(Cursor& cursor, Expression (*parse_item)(Cursor&)) {
   Expression items = node(tuple, cursor.peek().line, std::move(first));
   while (cursor.accept(",")) {
     if (cursor.is_at(TokenKind::print_end) || cursor.is_at(TokenKind::block_end) ||
-        cursor.is_at_any({")", "in"}))
+        cursor.is_at_any({")", "in"})) {
       break;
+    }
     add_operand(items, parse_item(cursor));
   }
   return items;

@@ -1,23 +1,9 @@
 #include <gtest/gtest.h>
 
-#include <atomic>
-#include <cstdlib>
-
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/random_graphs.h"
 #include "graph/passes.h"
-
-namespace {
-std::atomic<int64_t> num_allocations = 0;
-}
-
-void* operator new(size_t bytes) {
-  ++num_allocations;
-  return std::malloc(bytes);
-}
-void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return operator new(bytes); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+#include "support/allocations.h"
 
 namespace moraine::testing {
 namespace {

@@ -81,8 +81,9 @@ inline void advance_delta(const DeltaToken& token) {
   constexpr int kPanels = panels_per_tile(kFloatAccumulators, 2);
   const int num_panels = ceil_div(value_dim, kPanelWidth);
   int panel = 0;
-  for (; panel + kPanels <= num_panels; panel += kPanels)
+  for (; panel + kPanels <= num_panels; panel += kPanels) {
     advance_panels<kPanels>(token, query, key, panel, row);
+  }
   for (; panel < num_panels; ++panel) advance_panels<1>(token, query, key, panel, row);
 
   rms_norm(row, token.norm, value_dim, row);

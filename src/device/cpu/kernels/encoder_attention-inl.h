@@ -12,8 +12,9 @@ MORAINE_INLINE Floats power_of_two(Floats x) {
   const Floats rest = bounded - (rounded - kRounder);
   Floats series = broadcast(0.00132647274F);
   MORAINE_UNROLL
-  for (const float term : {0.00967151297F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F})
+  for (const float term : {0.00967151297F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F}) {
     series = multiply_add(series, rest, broadcast(term));
+  }
   return Floats(UnsignedInts(series) + (UnsignedInts(rounded) << 23));
 }
 

@@ -43,14 +43,16 @@ template <int kRows, int kPanels>
         __builtin_prefetch(line + panel * stride_bytes + kPrefetchBytes);
         Ints weights[kVectorsPerPanel];
         MORAINE_UNROLL
-        for (int v = 0; v < kVectorsPerPanel; ++v)
+        for (int v = 0; v < kVectorsPerPanel; ++v) {
           weights[v] = load_words(line + panel * stride_bytes + v * sizeof(Ints));
+        }
         MORAINE_UNROLL
         for (int row = 0; row < kRows; ++row) {
           const Ints codes = broadcast_word(rows[row] + word);
           MORAINE_UNROLL
-          for (int v = 0; v < kVectorsPerPanel; ++v)
+          for (int v = 0; v < kVectorsPerPanel; ++v) {
             sums[row][panel][v] = add_pair_products(sums[row][panel][v], weights[v], codes);
+          }
         }
       }
       line += kLineBytes;
