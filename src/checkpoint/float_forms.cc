@@ -36,20 +36,20 @@ Matrix dequantized(const Matrix& matrix) {
 }
 
 // A column runs through the whole matrix, and a thread asks for a few at a time. So it keeps the last matrix.
-const std::vector<std::byte>& all_values(const std::shared_ptr<const Matrix>& matrix) {
+const MatrixRows& all_rows(const std::shared_ptr<const Matrix>& matrix) {
   thread_local std::weak_ptr<const Matrix> owner;
-  thread_local std::vector<std::byte> values;
+  thread_local MatrixRows rows;
   if (owner.lock() != matrix) {
-    values = matrix->read({0, matrix->outputs}).values;
+    rows = matrix->read({0, matrix->outputs});
     owner = matrix;
   }
-  return values;
+  return rows;
 }
 
 template <size_t kBytes>
 std::vector<std::byte> columns_of(const std::shared_ptr<const Matrix>& matrix, Range columns) {
   constexpr int64_t kRowsAtOnce = 8;  // which stay in the L1 cache however far apart they lie
-  const std::byte* rows = all_values(matrix).data();
+  const std::byte* rows = all_rows(matrix).values.data();
   const int64_t num_rows = matrix->outputs;
   const int64_t width = matrix->inputs;
   std::vector<std::byte> values(kBytes * columns.size() * num_rows);
@@ -76,6 +76,22 @@ Matrix transposed(const Matrix& matrix) {
   const auto gather = matrix.format.element == Element::f32 ? columns_of<4> : columns_of<2>;
   const auto read = [source = std::make_shared<const Matrix>(matrix), gather](Range range) {
     return MatrixRows{.values = gather(source, range)};
+  };
+  return {matrix.name, matrix.scheme, matrix.inputs, matrix.outputs, matrix.format, read};
+}
+
+Matrix transposed_blocks(const Matrix& matrix) {
+  const auto read = [source = std::make_shared<const Matrix>(matrix)](Range range) {
+    const int side = source->format.group_size;
+    const int64_t num_groups = source->format.num_groups(source->inputs);
+    const std::vector<float>& scales = all_rows(source).scales;
+    MatrixRows rows{.values = columns_of<1>(source, range)};
+    for (int column = range.begin; column < range.end; ++column) {
+      for (int row = 0; row < source->outputs; row += side) {
+        rows.scales.push_back(scales[row * num_groups + column / side]);
+      }
+    }
+    return rows;
   };
   return {matrix.name, matrix.scheme, matrix.inputs, matrix.outputs, matrix.format, read};
 }

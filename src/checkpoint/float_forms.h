@@ -12,6 +12,9 @@ Matrix with_float_inputs(Matrix matrix);
 // that, so quantised weights become fp32.
 Matrix transposed(const Matrix& matrix);
 
+// A whole FP8 matrix whose scales are those of square blocks, transposed and still FP8.
+Matrix transposed_blocks(const Matrix& matrix);
+
 // Whether two matrices have the same float weights. False if either cannot be read.
 bool is_copy(const Matrix& a, const Matrix& b);
 

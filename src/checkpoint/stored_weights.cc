@@ -17,8 +17,8 @@ Matrix StoredWeights::matrix(const std::string& prefix, MatrixShape shape) {
 }
 
 Matrix StoredWeights::stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) {
-  const Tensor stack = table_.take(tensor, kFloats, {count, shape.outputs, shape.inputs});
-  return schemes::Layer(table_, fmt::format("{}.{}", tensor, index), shape).float_matrix(stack.entry(index));
+  schemes::Layer layer(table_, fmt::format("{}.{}", tensor, index), shape);
+  return quantization_->stacked_matrix(layer, table_, tensor, index, count);
 }
 
 Matrix StoredWeights::filters(const std::string& prefix, int outputs, const std::vector<int>& filter,

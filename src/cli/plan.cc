@@ -206,8 +206,9 @@ void plan(CommandLine& line) {
   // Whatever `serve` takes, so that a command line can be planned as it stands.
   ServingFlags serving(line);
   line.alias("-q", "--quantization");
-  for (const char* flag : {"--host", "--port", "--api-key"})
+  for (const char* flag : {"--host", "--port", "--api-key"}) {
     line.values(flag, "", "", [](const std::string& /*value*/) {});
+  }
   line.parse();
 
   const EngineFlags& flags = serving.engine();

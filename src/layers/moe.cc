@@ -32,8 +32,9 @@ Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_v
   const bool are_turned = is_turned(gate_up, {2 * size, width}) || is_turned(down, {width, size});
   const auto entry = [&](std::string_view tensor, int index, MatrixShape shape) {
     if (are_turned) std::swap(shape.outputs, shape.inputs);
-    const Matrix stored = scope.weights.stacked_matrix(scope.name(tensor), index, spec.num_experts, shape);
-    return are_turned ? transposed(stored) : stored;
+    Matrix stored = scope.weights.stacked_matrix(scope.name(tensor), index, spec.num_experts, shape);
+    if (!are_turned) return stored;
+    return stored.format.element == Element::fp8 ? transposed_blocks(stored) : transposed(stored);
   };
   Experts experts;
   for (int e = 0; e < spec.num_experts; ++e) {

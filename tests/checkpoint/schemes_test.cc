@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/float_forms.h"
 #include "checkpoint/safetensors.h"
 #include "files.h"
 #include "support/errors.h"
@@ -322,6 +323,25 @@ TEST(BlockFp8, NeedsTheScalesOfEachFp8Weight) {
   model.tensors[k_proj + ".weight_scale_inv"] = counting({1, 1});
   EXPECT_THAT(model.problems(), ElementsAre(says(k_proj + ".weight_scale_inv", "[1, 2]"),
                                             says(q_proj + ".weight_scale_inv is missing")));
+}
+
+TEST(BlockFp8, ReadsAStackEitherWayRound) {
+  const TempDir folder;
+  folder.write("config.json",
+               R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 2]}})");
+  constexpr uint8_t kOne = 0x38;
+  std::vector<uint8_t> values(2 * 3 * 5, kOne);
+  values.back() = 0x40;  // two
+  folder.write("model.safetensors", safetensors_bytes({{"stack", raw_tensor(DType::fp8, {2, 3, 5}, values)},
+                                                       {"stack_scale_inv", counting({2, 2, 3})}}));
+  const auto weights = open_weights(open_checkpoint(folder.path()));
+  const Matrix stored = weights->stacked_matrix("stack", 1, 2, {3, 5});
+  ASSERT_THAT(weights->problems(), IsEmpty());
+  EXPECT_THAT(dequantize(stored.read({1, 3}), stored.format, 5),
+              ElementsAre(6, 6, 7, 7, 8, 9, 9, 10, 10, 22));
+  const Matrix turned = transposed_blocks(stored);
+  EXPECT_THAT(dequantize(turned.read({1, 5}), turned.format, 3),
+              ElementsAre(6, 6, 9, 7, 7, 10, 7, 7, 10, 8, 8, 22));
 }
 
 TEST(Quantization, RefusesAnotherMethodInOneLine) {

@@ -27,12 +27,31 @@ class BlockFp8 final : public Quantization {
 
   Matrix matrix(Layer& layer) const override {
     if (layer.has_files() ? layer.looks_unquantized() : is_left_float(layer)) return layer.float_matrix();
-    const MatrixFormat format{.element = Element::fp8, .group_size = block_columns_};
-    const int num_groups = format.num_groups(layer.inputs());
-    const Tensor scales =
-        layer.take("weight_scale_inv", kFloats, {ceil_div(layer.outputs(), block_rows_), num_groups});
-    const Columns columns{.values = layer.take_weight({DType::fp8}), .bias = layer.take_bias()};
-    return amend(layer.matrix("FP8", format, columns),
+    const Tensor scales = layer.take("weight_scale_inv", kFloats, {row_blocks(layer), column_blocks(layer)});
+    return with_scales(layer, {.values = layer.take_weight({DType::fp8}), .bias = layer.take_bias()}, scales);
+  }
+
+  // A stack may lie either way round, and only square blocks mean the same in both.
+  Matrix stacked_matrix(Layer& layer, TensorTable& table, const std::string& stack, int index,
+                        int count) const override {
+    const std::string scales = stack + "_scale_inv";
+    if (table.find(scales) == nullptr) return Quantization::stacked_matrix(layer, table, stack, index, count);
+    if (block_rows_ != block_columns_) {
+      table.report(stack + " is stacked FP8, whose weight_block_size must be square");
+    }
+    return with_scales(
+        layer,
+        {.values = table.take(stack, {DType::fp8}, {count, layer.outputs(), layer.inputs()}).entry(index)},
+        table.take(scales, kFloats, {count, row_blocks(layer), column_blocks(layer)}).entry(index));
+  }
+
+ private:
+  int row_blocks(const Layer& layer) const { return ceil_div(layer.outputs(), block_rows_); }
+  int column_blocks(const Layer& layer) const { return ceil_div(layer.inputs(), block_columns_); }
+
+  Matrix with_scales(const Layer& layer, const Columns& columns, const Tensor& scales) const {
+    const int num_groups = column_blocks(layer);
+    return amend(layer.matrix("FP8", {.element = Element::fp8, .group_size = block_columns_}, columns),
                  [scales, num_groups, height = block_rows_](Range range, MatrixRows& rows) {
                    const Range blocks{range.begin / height, ceil_div(range.end, height)};
                    const std::vector<float> stored = scales.read_floats(blocks);
@@ -43,7 +62,6 @@ class BlockFp8 final : public Quantization {
                  });
   }
 
- private:
   bool is_left_float(const Layer& layer) const {
     const std::string dotted = "." + layer.prefix() + ".";
     return !layer.is_projection() || std::ranges::any_of(float_modules_, [&](const std::string& module) {

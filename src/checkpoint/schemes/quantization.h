@@ -13,6 +13,14 @@ class Quantization {
   virtual ~Quantization() = default;
 
   virtual Matrix matrix(Layer& layer) const { return layer.float_matrix(); }
+
+  // Entry `index` of the tensor `stack`, which holds `count` layers like `layer`.
+  virtual Matrix stacked_matrix(Layer& layer, TensorTable& table, const std::string& stack, int index,
+                                int count) const {
+    return layer.float_matrix(
+        table.take(stack, kFloats, {count, layer.outputs(), layer.inputs()}).entry(index));
+  }
+
   virtual bool has_int8_cache() const { return false; }
 };
 

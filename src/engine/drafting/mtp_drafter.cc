@@ -15,6 +15,7 @@ class MtpDrafter final : public Drafter {
     std::vector<Drafting> drafting(groups.size());
     for (int depth = 0; depth < num_tokens_; ++depth) {
       std::vector<Batch> batches;
+      batches.reserve(groups.size());
       for (size_t group = 0; group < groups.size(); ++group) {
         batches.push_back(depth == 0 ? follow_step(groups[group].chunks, drafting[group])
                                      : go_deeper(groups[group].scheduler, drafting[group]));
