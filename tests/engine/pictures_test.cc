@@ -140,6 +140,7 @@ TEST(EncodedPictures, ForgetTheOldestButNeverOneOfTheBatch) {
     }
     encoded.prepare(batch);
     std::vector<int> kept;
+    kept.reserve(batch.kept_pictures.size());
     for (const PictureDigest& digest : batch.kept_pictures) kept.push_back(digest[0]);
     return kept;
   };
