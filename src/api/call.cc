@@ -5,7 +5,8 @@
 namespace moraine {
 
 Call::Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-           Listener listener) {
+           Listener listener)
+    : path_(path) {
   try {
     Answer answer = route(model, method, path, body);
     if (Job* job = std::get_if<Job>(&answer)) {
@@ -18,7 +19,7 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
       reply_ = std::get<Reply>(std::move(answer));
     }
   } catch (const std::exception& exception) {
-    reply_ = error_reply(failure_of(exception));
+    reply_ = error_reply(failure_of(exception), path_);
   }
 }
 
@@ -27,7 +28,7 @@ Reply Call::take_reply() {
   try {
     return {.body = writer_->body(generation_->take())};
   } catch (const std::exception& exception) {
-    return error_reply(failure_of(exception));
+    return error_reply(failure_of(exception), path_);
   }
 }
 

@@ -33,7 +33,11 @@ class Call {
   std::string take_events();
   bool stream_ended() const { return !generation_; }
 
+  // What to send while a stream that has not ended has nothing to take, so that nobody gives up on it.
+  std::string keep_alive() { return writer_->keep_alive(); }
+
  private:
+  std::string path_;
   Reply reply_;  // where there is no generation
   bool streams_ = false;
   bool has_long_events_ = false;

@@ -22,6 +22,9 @@ class ReplyWriter {
   virtual std::string events(const Delta& delta) = 0;
   virtual std::string closing_events() = 0;
   virtual std::string failure_events(const Failure& failure) = 0;
+
+  // Something that clients skip, for a stream that has been silent. It may come before the first delta.
+  virtual std::string keep_alive() { return ": keep-alive\n\n"; }
 };
 
 // What a protocol makes of a request that needs the model.

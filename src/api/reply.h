@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/error.h"
@@ -35,7 +36,7 @@ class RequestError : public Error {
 // An Error is the fault of the request. Any other exception is ours, and is logged.
 Failure failure_of(const std::exception& exception);
 
-// In OpenAI's form.
-Reply error_reply(const Failure& failure);
+// In the form that clients of the route expect: Anthropic's under /v1/messages, and OpenAI's anywhere else.
+Reply error_reply(const Failure& failure, std::string_view path = {});
 
 }  // namespace moraine
