@@ -28,8 +28,10 @@ const char* anthropic_error_type(int status) {
 }
 
 Json anthropic_error(const Failure& failure) {
+  // By these words Claude Code knows that it must shorten the conversation.
+  const char* clue = failure.code == "context_length_exceeded" ? "prompt is too long: " : "";
   return {{"type", "error"},
-          {"error", {{"type", anthropic_error_type(failure.status)}, {"message", failure.message}}}};
+          {"error", {{"type", anthropic_error_type(failure.status)}, {"message", clue + failure.message}}}};
 }
 
 }  // namespace

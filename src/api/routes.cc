@@ -4,10 +4,12 @@
 #include <array>
 #include <ctime>
 
-#include "api/fields.h"
+#include "api/anthropic/requests.h"
 #include "api/openai/requests.h"
 #include "api/prompts.h"
 #include "api/request_limits.h"
+#include "api/responses/requests.h"
+#include "api/translation/node.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/numbers.h"
@@ -81,17 +83,21 @@ Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
 struct Route {
   std::string_view method;
   std::string_view path;
-  Answer (*answer)(ServedModel&, const Fields&);
+  Answer (*answer)(ServedModel&, const Node&);
 };
 
 template <auto handler>
-Answer answer_with(ServedModel& model, const Fields& request) {
+Answer answer_with(ServedModel& model, const Node& request) {
   return handler(model, request);
 }
 
 constexpr std::array kRoutes = {
     Route{"POST", "/v1/completions", answer_with<openai::read_completion>},
     Route{"POST", "/v1/chat/completions", answer_with<openai::read_chat_completion>},
+    Route{"POST", "/v1/responses", answer_with<responses::read_response>},
+    Route{"POST", "/v1/responses/input_tokens", answer_with<responses::count_tokens>},
+    Route{"POST", "/v1/messages", answer_with<anthropic::read_message>},
+    Route{"POST", "/v1/messages/count_tokens", answer_with<anthropic::count_tokens>},
     Route{"GET", "/v1/models", answer_with<list_models>},
     Route{"POST", "/tokenize", answer_with<tokenize>},
     Route{"POST", "/detokenize", answer_with<detokenize>},
@@ -126,7 +132,7 @@ Answer route(ServedModel& model, std::string_view method, std::string_view path,
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
-  const Fields request(json);
+  const Node request(json);
   check_model_name(model, request);
   return found.answer(model, request);
 }

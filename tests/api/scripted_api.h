@@ -49,8 +49,8 @@ inline nlohmann::json joined_choices(const std::vector<Json>& chunks) {
 class ScriptedApi {
  public:
   explicit ScriptedApi(ServingOptions options = {},
-                       const std::filesystem::path& folder = fixture("models/qwen3"))
-      : api(open_checkpoint(folder), std::move(options)) {}
+                       const std::filesystem::path& folder = fixture("models/qwen3"), int max_model_len = TinyApi::kMaxModelLen)
+      : api(open_checkpoint(folder), std::move(options), max_model_len) {}
 
   std::vector<Token> tokens(const std::vector<std::string>& pieces) const {
     std::vector<Token> all;
@@ -66,23 +66,33 @@ class ScriptedApi {
     return token;
   }
 
+  Job job(const char* path, const Json& request) {
+    return std::get<Job>(route(api.model, "POST", path, to_text(request)));
+  }
+
+  // The reply to one script: whole, and as events.
+  std::pair<Json, std::string> write(const char* path, const Json& request, const std::vector<Token>& script,
+                                     FinishReason finish, size_t step_size) {
+    const Job whole_job = job(path, request);
+    const Job stream_job = job(path, request);
+    const std::vector<Delta> deltas = decode(whole_job.task, script, step_size, finish);
+    Delta whole = deltas.front();
+    for (size_t i = 1; i < deltas.size(); ++i) whole.append(deltas[i]);
+    std::string events;
+    for (const Delta& delta : deltas) events += stream_job.writer->events(delta);
+    return {json(whole_job.writer->body({&whole, 1})), events + stream_job.writer->closing_events()};
+  }
+
   // The one choice of the reply, after checking that no cutting into steps, and no streaming, changes it.
   Json choice_of(const char* path, const Json& request, const std::vector<Token>& script, FinishReason finish,
                  size_t max_step_size = SIZE_MAX) {
     Json first;
     for (size_t step_size = 1; step_size <= std::min(script.size(), max_step_size); ++step_size) {
-      Job whole_job = std::get<Job>(route(api.model, "POST", path, to_text(request)));
-      Job stream_job = std::get<Job>(route(api.model, "POST", path, to_text(request)));
-      const std::vector<Delta> deltas = decode(whole_job.task, script, step_size, finish);
-      Delta whole = deltas.front();
-      for (size_t i = 1; i < deltas.size(); ++i) whole.append(deltas[i]);
-      std::string events;
-      for (const Delta& delta : deltas) events += stream_job.writer->events(delta);
-
-      const Json choices = json(whole_job.writer->body({&whole, 1})).at("choices");
+      const auto [body, events] = write(path, request, script, finish, step_size);
+      const Json& choices = body.at("choices");
       if (step_size == 1) first = choices;
       EXPECT_EQ(without_call_ids(choices), without_call_ids(first)) << step_size << " tokens a step";
-      EXPECT_EQ(joined_choices(TinyApi::chunks_of(events + stream_job.writer->closing_events())),
+      EXPECT_EQ(joined_choices(TinyApi::chunks_of(events)),
                 nlohmann::json(choices));
     }
     return first.at(0);

@@ -13,6 +13,8 @@ namespace moraine::testing {
 
 inline constexpr const char* kCompletions = "/v1/completions";
 inline constexpr const char* kChat = "/v1/chat/completions";
+inline constexpr const char* kMessages = "/v1/messages";
+inline constexpr const char* kResponses = "/v1/responses";
 
 // The API of a tiny real model.
 class TinyApi {
@@ -22,8 +24,8 @@ class TinyApi {
   explicit TinyApi(const std::string& name = "qwen3", ServingOptions options = {})
       : TinyApi(open_checkpoint(fixture("models/" + name)), std::move(options)) {}
 
-  TinyApi(const Checkpoint& checkpoint, ServingOptions options)
-      : model(checkpoint, {.threads = 1, .dtype = "float32", .max_model_len = kMaxModelLen},
+  TinyApi(const Checkpoint& checkpoint, ServingOptions options, int max_model_len = kMaxModelLen)
+      : model(checkpoint, {.threads = 1, .dtype = "float32", .max_model_len = max_model_len},
               std::move(options)) {}
 
   Reply send(std::string_view method, std::string_view path, std::string_view body) {
@@ -43,7 +45,9 @@ class TinyApi {
   Json complete(const Json& request) { return post("/v1/completions", request); }
   Json chat(const Json& request) { return post("/v1/chat/completions", request); }
 
-  std::vector<Json> stream(std::string_view path, Json request) {
+  std::vector<Json> stream(std::string_view path, const Json& request) { return chunks_of(events(path, request)); }
+
+  std::string events(std::string_view path, Json request) {
     request["stream"] = true;
     Doorbell doorbell;
     Call call(model, "POST", path, to_text(request), doorbell.listener());
@@ -53,7 +57,7 @@ class TinyApi {
       while (!call.ready()) doorbell.wait();
       events += call.take_events();
     }
-    return chunks_of(events);
+    return events;
   }
 
   // Throws unless the events are well-formed and end with [DONE].

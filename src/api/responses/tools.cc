@@ -1,0 +1,110 @@
+#include "api/responses/tools.h"
+
+#include <set>
+
+namespace moraine::responses {
+namespace {
+
+// Codex ends the namespace of an MCP server with the separator.
+std::string qualified(const std::string& name_space, const std::string& name) {
+  return name_space + (name_space.empty() || name_space.ends_with("__") ? "" : "__") + name;
+}
+
+std::optional<std::string> paragraphs(const std::optional<std::string>& first,
+                                      const std::optional<std::string>& second) {
+  if (first.value_or("").empty()) return second;
+  return second ? *first + "\n\n" + *second : first;
+}
+
+Json parameters_of_custom_tool(const Node& tool) {
+  Json input = {{"type", "string"}};
+  if (const std::optional<Node> format = tool.child("format"); format && format->string("type") == "grammar") {
+    input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
+                                       format->required_string("definition"));
+  }
+  return {{"type", "object"}, {"properties", {{kCustomInput, input}}}, {"required", {kCustomInput}}};
+}
+
+class ToolReader {
+ public:
+  explicit ToolReader(ChatRequest& chat) : chat_(chat) {}
+
+  void read_choice(const Node& request) {
+    const Json* given = request.find("tool_choice");
+    if (given == nullptr) return;
+    if (given->is_string()) return chat_.set("tool_choice", *given, "tool_choice");
+    const Node choice = request.required_child("tool_choice");
+    const std::string type = choice.required_string("type");
+    if (type == "function" || type == "custom") return chat_.force_tool(function_name(choice));
+    if (type != "allowed_tools") choice.reject("type", R"("function", "custom" or "allowed_tools")", type);
+
+    chat_.set("tool_choice", choice.string("mode").value_or("auto"), choice.path_of("mode"));
+    allowed_.emplace();
+    for (const Node& tool : choice.children("tools")) {
+      if (tool.has("name")) allowed_->insert(function_name(tool));
+    }
+  }
+
+  Toolbox read_list(const Node& request) && {
+    for (const Node& tool : request.children("tools")) {
+      const size_t num_before = toolbox_.by_function.size();
+      if (tool.string("type") == "namespace" && tool.differs("tools", "[]")) {
+        for (const Node& member : tool.children("tools")) read(member, &tool);
+      } else {
+        read(tool, nullptr);
+      }
+      if (toolbox_.by_function.size() > num_before) toolbox_.declarations.push_back(tool.json());
+    }
+    return std::move(toolbox_);
+  }
+
+ private:
+  void read(const Node& tool, const Node* group) {
+    const std::string type = tool.required_string("type");
+    if (type != "function" && type != "custom") return chat_.skip_tool(tool);
+    const ToolIdentity identity{.name = tool.required_string("name"),
+                                .name_space = group != nullptr ? group->required_string("name") : "",
+                                .is_custom = type == "custom"};
+    if (identity.name_space.size() > kMaxNamespaceBytes) {
+      group->reject("name", fmt::format("may have at most {} bytes", kMaxNamespaceBytes));
+    }
+    const std::string name = qualified(identity.name_space, identity.name);
+    if (allowed_ && !allowed_->contains(name) && !allowed_->contains(identity.name_space)) return;
+    if (!toolbox_.by_function.emplace(name, identity).second) tool.reject("name", "is that of an earlier tool");
+
+    // What a namespace says of itself is shown once, with the first of its tools.
+    std::optional<std::string> description = tool.string("description");
+    if (group != nullptr && described_.insert(identity.name_space).second) {
+      description = paragraphs(group->string("description"), description);
+    }
+    if (identity.is_custom) {
+      const Json parameters = parameters_of_custom_tool(tool);
+      return chat_.add_tool(tool, name, description, &parameters, "format");
+    }
+    const std::optional<Node> parameters = tool.child("parameters");
+    chat_.add_tool(tool, name, description, parameters ? &parameters->json() : nullptr, "parameters");
+  }
+
+  static constexpr size_t kMaxNamespaceBytes = 256;  // as each of its tools repeats it
+
+  ChatRequest& chat_;
+  Toolbox toolbox_;
+  std::optional<std::set<std::string>> allowed_;
+  std::set<std::string> described_;
+};
+
+}  // namespace
+
+std::string function_name(const Node& reference) {
+  const std::string name = reference.required_string("name");
+  if (name.empty()) reference.reject("name", "cannot be empty");
+  return qualified(reference.string("namespace").value_or(""), name);
+}
+
+Toolbox read_tools(const Node& request, ChatRequest& chat) {
+  ToolReader reader(chat);
+  reader.read_choice(request);
+  return std::move(reader).read_list(request);
+}
+
+}  // namespace moraine::responses

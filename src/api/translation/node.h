@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/fields.h"
+
+namespace moraine {
+
+// An object at any depth of a request, which knows its way from the top, such as messages[2].content[0].
+class Node : public Fields {
+ public:
+  static constexpr size_t kMaxListSize = 1 << 16;
+
+  explicit Node(const Json& object, std::string path = {});
+
+  const Json& json() const { return *json_; }
+  const std::string& path() const { return path_; }
+  std::string path_of(std::string_view key) const;
+
+  std::optional<Node> child(std::string_view key) const;
+  std::vector<Node> children(std::string_view key) const;  // a list of objects; empty if it is absent
+
+  Node required_child(std::string_view key) const;
+  std::string required_string(std::string_view key) const;
+
+  // The field if it is a string, for the many that are either that or a list.
+  const std::string* plain_text(std::string_view key) const;
+
+ private:
+  const Json* json_;
+  std::string path_;
+};
+
+}  // namespace moraine

@@ -1,0 +1,187 @@
+#include "agent_api.h"
+
+namespace moraine::testing {
+namespace {
+
+// Where the deltas of an item go.
+Json& growing_text_of(Json& item) {
+  if (item.contains("content")) return item["content"].at(0).at("text");
+  return item.at(item.contains("input") ? "input" : "arguments");
+}
+
+// The last event has the whole response, so this checks that the others build the same.
+Json response_from_events(const std::vector<Json>& events) {
+  EXPECT_EQ(events.front().at("type"), "response.created");
+  Json output = Json::array();
+  Json open;
+  for (size_t i = 0; i < events.size(); ++i) {
+    const Json& event = events[i];
+    const std::string type = event.at("type");
+    EXPECT_EQ(event.at("sequence_number"), i);
+    if (event.contains("response")) continue;
+    EXPECT_EQ(event.at("output_index"), output.size());
+    EXPECT_EQ(open.is_null(), type == "response.output_item.added");
+    if (type == "response.output_item.added") {
+      open = event.at("item");
+      continue;
+    }
+    if (type == "response.output_item.done") {
+      open["status"] = event.at("item").at("status");
+      EXPECT_EQ(open, event.at("item"));
+      output.push_back(std::exchange(open, nullptr));
+      continue;
+    }
+    EXPECT_EQ(event.at("item_id"), open.at("id"));
+    if (type == "response.content_part.added") {
+      open.at("content").push_back(event.at("part"));
+    } else if (type == "response.content_part.done") {
+      EXPECT_EQ(open.at("content").at(event.at("content_index").get<int>()), event.at("part"));
+    } else if (type.ends_with(".delta")) {
+      extend(growing_text_of(open), event.at("delta"));
+    } else {
+      EXPECT_EQ(growing_text_of(open), event.value("text", event.value("input", event.value("arguments", ""))));
+    }
+  }
+  const Json& response = events.back().at("response");
+  EXPECT_EQ(events.back().at("type"), "response." + response.at("status").get<std::string>());
+  EXPECT_EQ(response.at("output"), output);
+  return response;
+}
+
+class Responses : public AgentApi {
+ protected:
+  Responses() : AgentApi(kResponses, R"({"max_output_tokens": 4, "input": "Hi"})", response_from_events) {}
+
+  static constexpr const char* kTools = R"({"tools": [
+    {"type": "function", "name": "add", "strict": false},
+    {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "regex", "definition": "a+"}},
+    {"type": "namespace", "name": "crm", "description": "Sales.", "tools": [
+      {"type": "function", "name": "find", "description": "Finds."}, {"type": "function", "name": "add"}]}]})";
+};
+
+TEST_F(Responses, EveryKindOfItemReachesTheTemplate) {
+  EXPECT_EQ(prompt(R"({"instructions": "A", "reasoning": {"effort": "none"}, "input": [
+    {"role": "developer", "content": "B"},
+    {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "C"}]},
+    {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "D"}]},
+    {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "E"}]},
+    {"type": "function_call", "call_id": "1", "namespace": "crm", "name": "find", "arguments": "{\"n\":7}"},
+    {"type": "custom_tool_call", "call_id": "2", "name": "patch", "input": "F"},
+    {"type": "function_call_output", "call_id": "1", "output": "G"},
+    {"type": "custom_tool_call_output", "call_id": "2", "output": [{"type": "input_text", "text": "H"}]},
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "I"}], "encrypted_content": "x"},
+    {"type": "function_call", "call_id": "3", "name": "add", "arguments": "{n"},
+    {"type": "function_call_output", "call_id": "3", "output": "J"}]})"),
+            R"([system:A][developer:B][user:C][assistant:(D)E1=crm__find{"n": 7}2=patch{"input": "F"}])"
+            R"([tool1:G][tool2:H][assistant:(I)3=add{"INVALID_JSON": "{n"}][tool3:J]>Falsenone)");
+}
+
+TEST_F(Responses, OnlyAnUnfinishedMessageIsContinued) {
+  EXPECT_EQ(prompt(R"({"input": [{"role": "assistant", "content": "It"}]})"), "[assistant:It]>");
+  EXPECT_EQ(prompt(R"({"input": [{"role": "assistant", "content": "It", "status": "incomplete"}]})"),
+            "[assistant:It");
+}
+
+TEST_F(Responses, CustomAndNamespacedToolsAreFunctionsToTheModel) {
+  EXPECT_EQ(prompt(kTools),
+            R"({"name": "add"}{"name": "patch", "parameters": {"type": "object", "properties": {"input": )"
+            R"({"type": "string", "description": "Follows this regex grammar:\na+"}}, "required": ["input"]}})"
+            R"({"name": "crm__find", "description": "Sales.\n\nFinds."}{"name": "crm__add"}[user:Hi]>)");
+  const auto response =
+      answer(kTools, {R"(<tool_call>{"name": "patch", "arguments": {"input": "a\nb"}}</tool_call>)",
+                      R"(<tool_call>{"name": "crm__add", "arguments": {}}</tool_call>)"});
+  EXPECT_EQ(response["output"], unordered(R"([
+    {"type": "custom_tool_call", "name": "patch", "input": "a\nb", "status": "completed"},
+    {"type": "function_call", "namespace": "crm", "name": "add", "arguments": "{}", "status": "completed"}])"));
+}
+
+TEST_F(Responses, AllowedToolsAreTheOnlyOnesShown) {
+  const Json more = with(json(kTools), R"({"tool_choice": {"type": "allowed_tools", "mode": "auto",
+                                           "tools": [{"type": "function", "name": "add"}]}})");
+  EXPECT_EQ(prompt(to_text(more)), R"({"name": "add"}[user:Hi]>)");
+}
+
+TEST_F(Responses, HostedToolsAreSkippedWithAWarning) {
+  const char* tools = R"({"tools": [{"type": "function", "name": "add"}, {"type": "web_search"},
+    {"type": "namespace", "name": "idle", "tools": []}, {"type": "image_generation"}]})";
+  EXPECT_THAT(log_of(tools), says("warning", "web_search", R"("idle" of type "namespace")", "image_generation"));
+  EXPECT_EQ(prompt(tools), R"({"name": "add"}[user:Hi]>)");
+  EXPECT_EQ(api.post(kResponses, with(request, tools))["tools"], json(R"([{"type": "function", "name": "add"}])"));
+}
+
+TEST_F(Responses, ItemsComeInTheOrderWritten) {
+  const auto response = answer(kTools, {"<think>Sum.</think>", "So:", kAddSeven});
+  EXPECT_EQ(response["output"], unordered(R"([
+    {"type": "reasoning", "status": "completed", "summary": [], "content": [{"type": "reasoning_text", "text": "Sum."}]},
+    {"type": "message", "status": "completed", "role": "assistant",
+     "content": [{"type": "output_text", "text": "So:", "annotations": [], "logprobs": []}]},
+    {"type": "function_call", "status": "completed", "name": "add", "arguments": "{\"n\": 7}"}])"));
+  EXPECT_EQ(response["status"], "completed");
+  EXPECT_EQ(response["usage"]["output_tokens_details"]["reasoning_tokens"],
+            scripted.tokens({"<think>Sum.</think>"}).size());
+}
+
+TEST_F(Responses, AnOutputCutAnywhereIsIncomplete) {
+  const std::vector<Token> script = scripted.tokens({"<think>é</think>a", kAddSeven});
+  for (auto end = script.begin() + 1; end <= script.end(); ++end) {
+    const auto response = answer_to_script(kTools, {script.begin(), end}, FinishReason::length, 2);
+    EXPECT_EQ(response["status"], "incomplete");
+    EXPECT_EQ(response["incomplete_details"]["reason"], "max_output_tokens");
+    EXPECT_EQ(response["output"].back()["status"], "incomplete");
+  }
+}
+
+TEST_F(Responses, TheRealModelAnswersAsInAChatStreamedOrNot) {
+  const char* sampling = R"({"temperature": 1.7, "seed": 5, "ignore_eos": true})";
+  const Json body = with(request, sampling);
+  const Json response = api.post(kResponses, body);
+  const Json completion = api.chat(with(with(scripted.chat, sampling), R"({"max_tokens": 4})"));
+  EXPECT_EQ(response["output"][0]["content"][0]["text"], completion["choices"][0]["message"]["content"]);
+  EXPECT_EQ(response["usage"]["total_tokens"], completion["usage"]["total_tokens"]);
+  EXPECT_EQ(response["temperature"], 1.7);
+  EXPECT_EQ(api.post("/v1/responses/input_tokens", body)["input_tokens"], response["usage"]["input_tokens"]);
+  EXPECT_EQ(without_ids(response_from_events(typed_events_of(api.events(kResponses, body)))),
+            without_ids(response));
+}
+
+TEST_F(Responses, ErrorsNameTheClientsField) {
+  const std::vector<std::pair<const char*, const char*>> cases = {
+      {R"({"previous_response_id": "resp_1"})", "previous_response_id"},
+      {R"({"conversation": "conv_1"})", "conversation"},
+      {R"({"background": true})", "background"},
+      {R"({"include": ["message.output_text.logprobs"]})", "include"},
+      {R"({"top_logprobs": 2})", "top_logprobs"},
+      {R"({"max_output_tokens": 0})", "max_output_tokens"},
+      {R"({"input": null})", "input"},
+      {R"({"input": []})", "input"},
+      {R"({"input": 7})", "input"},
+      {R"({"input": [{"id": "msg_1"}]})", "input[0].id"},
+      {R"({"input": [{"type": "web_search_call"}]})", "input[0].type"},
+      {R"({"input": [{"type": "function_call_output", "output": ""}]})", "input[0].call_id"},
+      {R"({"input": [{"role": "user", "content": [{"type": "input_file"}]}]})", "input[0].content[0].type"},
+      {R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]})", "input"},
+      {R"({"tools": [{"type": "function"}]})", "tools[0].name"},
+      {R"({"tools": [{"type": "function", "name": "f"}, {"type": "custom", "name": "f"}]})", "tools[1].name"},
+      {R"({"tool_choice": {"type": "web_search"}})", "tool_choice.type"},
+      {R"({"text": {"format": {"type": "json_schema"}}})", "text.format.schema"},
+  };
+  for (const auto& [more, field] : cases) {
+    const Json failure = error(more);
+    EXPECT_EQ(failure["param"], field) << more;
+    EXPECT_THAT(failure["message"].get<std::string>(), ::testing::StartsWith(fmt::format("\"{}\" ", field)));
+  }
+}
+
+TEST_F(Responses, KeepAlivesAndFailuresAreEventsOfTheResponse) {
+  const Job job = scripted.job(kResponses, request);
+  std::string text = job.writer->keep_alive();
+  text += job.writer->keep_alive();
+  text += job.writer->failure_events({.status = 500, .message = "lost"});
+  const std::vector<Json> events = typed_events_of(text);
+  ASSERT_EQ(events.size(), 4);
+  EXPECT_EQ(events[2]["type"], "response.in_progress");
+  EXPECT_EQ(response_from_events(events)["error"], json(R"({"code": "server_error", "message": "lost"})"));
+}
+
+}  // namespace
+}  // namespace moraine::testing
