@@ -1,5 +1,7 @@
 #include "cli/rank.h"
 
+#include <csignal>
+
 #include "base/log.h"
 #include "engine/ranks/follower.h"
 
@@ -24,6 +26,8 @@ void follow_front() {
     throw Error("`moraine {}` is how moraine starts its own ranks; give -tp or -dp to another command",
                 kFollowerCommand);
   }
+  // systemd and Slurm signal every process of a job, and the front needs its ranks while it drains.
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
   log_errors_only();  // the front has said the rest
   const std::shared_ptr<World> world = join_front();
   try {

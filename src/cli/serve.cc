@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -6,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/rank.h"
+#include "cli/server_flags.h"
 #include "server/server.h"
 
 namespace moraine::cli {
@@ -19,18 +21,16 @@ void allow_many_connections() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+void exit_on_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGALRM})
+    std::signal(signal, [](int /*signal*/) { std::_Exit(0); });
+}
+
 }  // namespace
 
 void serve(CommandLine& line) {
   ServerOptions options;
-  line.add("--host", "HOST", "Address to listen on", options.host);
-  line.value("--port", "N", fmt::format("Port to listen on; 0 takes a free one ({})", options.port),
-             [&options](const std::string& text) { options.port = parse_integer(text, 0, 65535); });
-  line.values("--api-key", "KEY", "Keys that clients must send ($VLLM_API_KEY)",
-              [&options](const std::string& key) {
-                if (key.empty()) throw UsageError("the key is empty");
-                options.api_keys.push_back(key);
-              });
+  add_server_flags(line, options);
   ServingFlags flags(line);
   line.alias("-q", "--quantization");
   line.parse();
@@ -40,13 +40,16 @@ void serve(CommandLine& line) {
   const char* key = std::getenv("VLLM_API_KEY");
   if (options.api_keys.empty() && key != nullptr && *key != '\0') options.api_keys.emplace_back(key);
 
-  // Until the server takes these over there is nothing to put in order: a download resumes.
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int /*signal*/) { std::_Exit(0); });
+  exit_on_signals();  // until the server takes them over there is nothing to put in order: a download resumes
   allow_many_connections();
 
   Server server(std::move(options));  // first, so that a port that is taken does not wait for the model
   ServedModel model = flags.load();
   server.run(model);
+
+  // The engine stops between steps. One that is long, or stuck, serves nobody any more.
+  exit_on_signals();
+  alarm(10);
 }
 
 }  // namespace moraine::cli

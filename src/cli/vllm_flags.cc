@@ -41,6 +41,7 @@ constexpr std::array kIgnoredValues = {
     "--long-prefill-token-threshold",
     "--max-cudagraph-capture-size",
     "--max-log-len",
+    "--max-num-queued-tokens",
     "--max-parallel-loading-workers",
     "--max-seq-len-to-capture",
     "--mm-encoder-tp-mode",

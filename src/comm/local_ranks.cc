@@ -30,8 +30,9 @@ std::vector<std::string> mpirun_command(int num_ranks) {
           "--mca", "plm", "isolated", "--mca", "ras", "^slurm", "--mca", "oob_tcp_if_include", "lo", "--mca",
           "pml", "ob1", "--mca", "btl", "self,vader",
           // The stand-in, and the rest.
-          "-n", "1", "/bin/sh", "-c", "env -0; printf '\\0'; read -r _ || kill $PPID", ":", "-n",
-          std::to_string(num_ranks - 1), std::filesystem::read_symlink("/proc/self/exe"), kFollowerCommand};
+          "-n", "1", "/bin/sh", "-c", "trap '' INT TERM; env -0; printf '\\0'; read -r _ || kill -HUP $PPID",
+          ":", "-n", std::to_string(num_ranks - 1), std::filesystem::read_symlink("/proc/self/exe"),
+          kFollowerCommand};
 }
 
 std::array<int, 2> make_pipe() {
@@ -49,7 +50,13 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
   const pid_t child = fork();
   if (child < 0) throw Error("cannot start mpirun: {}", errno_text());
   if (child > 0) return child;
-  setsid();  // Ctrl-C is for the front alone
+  // Ctrl-C is for the front alone, and so is the SIGTERM that systemd sends to every process. mpirun would
+  // replace a handler, but it leaves the mask alone. SIGHUP still ends it.
+  setsid();
+  sigset_t for_the_front;
+  sigemptyset(&for_the_front);
+  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&for_the_front, signal);
+  sigprocmask(SIG_BLOCK, &for_the_front, nullptr);
   dup2(input, STDIN_FILENO);
   dup2(output, STDOUT_FILENO);
   closefrom(STDERR_FILENO + 1);
@@ -98,7 +105,7 @@ LocalRanks::LocalRanks(int num_ranks) {
 LocalRanks::~LocalRanks() {
   const Process mpirun(mpirun_);
   close(stand_in_input_);
-  for (const int signal : {SIGTERM, SIGKILL}) {
+  for (const int signal : {SIGHUP, SIGKILL}) {
     if (!mpirun.ends_within(3s)) kill(mpirun_, signal);
   }
   waitpid(mpirun_, nullptr, 0);

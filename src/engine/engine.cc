@@ -1,6 +1,9 @@
 #include "engine/engine.h"
 
+#include <pthread.h>
+
 #include <condition_variable>
+#include <ctime>
 #include <limits>
 #include <mutex>
 #include <thread>
@@ -41,6 +44,12 @@ void check_pictures(const Request& request, const Crew& crew) {
   }
 }
 
+std::chrono::nanoseconds time_on(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 }  // namespace
 
 // The step loop and everything that only its thread touches, behind a mailbox.
@@ -67,6 +76,7 @@ class Engine::Loop {
       if (ranks->has_failed()) post([](Mail& mail) { mail.has_lost_rank = true; });
     }
     thread_ = std::thread([this] { run(); });
+    pthread_getcpuclockid(thread_.native_handle(), &thread_clock_);
   }
 
   ~Loop() {
@@ -93,11 +103,21 @@ class Engine::Loop {
     post([id](Mail& mail) { mail.cancellations.push_back(id); });
   }
 
+  void fail_all(std::string reason) {
+    post([&](Mail& mail) { mail.failure = std::move(reason); });
+  }
+
+  int num_open_requests() const {
+    const std::scoped_lock lock(mutex_);
+    return stats_.num_running + stats_.num_waiting;
+  }
+
   EngineStats stats() const {
     std::unique_lock lock(mutex_);
     EngineStats stats = stats_;
     lock.unlock();
     static_cast<CrewStats&>(stats) = crew_.stats();
+    stats.thread_time = time_on(thread_clock_);
     return stats;
   }
 
@@ -111,10 +131,13 @@ class Engine::Loop {
   struct Mail {
     std::vector<Sequence> arrivals;
     std::vector<RequestId> cancellations;
+    std::optional<std::string> failure;
     bool has_lost_rank = false;
     bool stop = false;
 
-    bool is_empty() const { return arrivals.empty() && cancellations.empty() && !has_lost_rank && !stop; }
+    bool is_empty() const {
+      return arrivals.empty() && cancellations.empty() && !failure && !has_lost_rank && !stop;
+    }
   };
 
   template <typename Write>
@@ -136,6 +159,7 @@ class Engine::Loop {
       Mail mail = take_mail();
       for (Sequence& sequence : mail.arrivals) groups.add(std::move(sequence));
       for (const RequestId id : mail.cancellations) groups.remove(id);
+      if (mail.failure) stepper_.fail_all(*mail.failure);
       if (mail.stop) break;
       try {
         if (const Communicator* ranks = communicator()) ranks->throw_if_failed();
@@ -177,6 +201,7 @@ class Engine::Loop {
   std::function<void()> failure_listener_;
 
   std::thread thread_;
+  clockid_t thread_clock_{};
 };
 
 Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world)
@@ -210,7 +235,11 @@ RequestId Engine::submit(Request request, OutputSink sink) {
 
 void Engine::cancel(RequestId id) { loop_->cancel(id); }
 
+void Engine::fail_all(std::string reason) { loop_->fail_all(std::move(reason)); }
+
 EngineStats Engine::stats() const { return loop_->stats(); }
+
+int Engine::num_open_requests() const { return loop_->num_open_requests(); }
 
 void Engine::on_failure(std::function<void()> listener) { loop_->on_failure(std::move(listener)); }
 

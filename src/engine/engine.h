@@ -48,8 +48,12 @@ class Engine {
   // A request that has ended is ignored.
   void cancel(RequestId id);
 
+  // Ends every open request with this error, before the next step.
+  void fail_all(std::string reason);
+
   // Up to date by the time that a sink hears of a step.
   EngineStats stats() const;
+  int num_open_requests() const;  // running and waiting, without the cost of the rest
 
   // Only a lost rank ends an engine. Every request, open or later, then gets that error. The listener, which
   // replaces the one before, is called after those that were open have, or at once if that is past.

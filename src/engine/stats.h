@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -41,6 +42,7 @@ struct EngineStats : CrewStats {
   int64_t num_steps = 0;
   int64_t num_step_tokens = 0;
   SpeculationStats speculation;
+  std::chrono::nanoseconds thread_time{};  // that the engine's thread has run; it grows within a step too
 };
 
 }  // namespace moraine

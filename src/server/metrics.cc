@@ -146,6 +146,7 @@ struct Metrics::Requests {
 
   Sheet sheet;
   prometheus::Family<Counter>& ended = sheet.counters("vllm:request_success_total", "Requests that ended.");
+  Counter& refused = sheet.counter("moraine:queue_full_total", "Requests that were refused with a 429.");
   Counter& prompt_tokens = sheet.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.");
   Counter& output_tokens = sheet.counter("vllm:generation_tokens_total", "Tokens generated.");
 
@@ -207,5 +208,7 @@ void Metrics::on_finish(const Timeline& timeline, FinishReason reason) {
 }
 
 void Metrics::on_abort() { requests_->ended_by("abort").Increment(); }
+
+void Metrics::on_queue_full() { requests_->refused.Increment(); }
 
 }  // namespace moraine

@@ -20,6 +20,7 @@ class Metrics final : public Observer {
   void on_output(const Timeline& timeline, int num_new_tokens) override;
   void on_finish(const Timeline& timeline, FinishReason reason) override;
   void on_abort() override;
+  void on_queue_full();
 
  private:
   struct Requests;

@@ -1,18 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "api/served_model.h"
+#include "server/options.h"
 
 namespace moraine {
-
-struct ServerOptions {
-  std::string host = "127.0.0.1";
-  int port = 8000;                    // 0 takes any free one
-  std::vector<std::string> api_keys;  // if there are any, one is needed for all but /health and /metrics
-};
 
 // The API over HTTP/1.1.
 class Server {
@@ -23,12 +16,14 @@ class Server {
 
   int port() const;
 
-  // Makes the calling thread the network thread, until SIGINT, SIGTERM or stop(). Open requests are dropped.
-  // A lost rank ends it too: then they get the error, and so does the caller.
+  // Makes the calling thread the network thread, until the server has drained. SIGINT or SIGTERM begins that,
+  // and a second one ends the process. A lost rank ends the server too: then open requests get the error, and
+  // so does the caller.
   void run(ServedModel& model);
 
-  // May be called from any thread.
-  void stop();
+  // Refuses new requests, and gives the open ones `patience` to finish. Those that do not get an error.
+  // May be called from any thread, and again with less patience.
+  void drain(ServerOptions::Duration patience);
 
  private:
   class Network;

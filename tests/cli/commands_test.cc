@@ -2,14 +2,12 @@
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "cli/flags.h"
 #include "program.h"
 #include "support/errors.h"
-#include "support/http_client.h"
 
 namespace moraine::testing {
 namespace {
@@ -200,25 +198,6 @@ TEST(Program, NamesWhatItIgnoresInOneWarning) {
   EXPECT_THAT(
       rest.substr(0, rest.find('\n')),
       AllOf(HasSubstr("--trust-remote-code"), HasSubstr("--gpu-memory-utilization"), HasSubstr("refresh")));
-}
-
-TEST(Serve, AnswersUntilASignalThenExitsWith0) {
-  for (const int signal : {SIGINT, SIGTERM}) {
-    Program server(on_tiny_model("serve", {"--port", "0", "--served-model-name", "tiny"}));
-    const int port = port_of(server);
-    HttpClient idle(port);
-    EXPECT_THAT(idle.request("/v1/completions", R"({"prompt": "a secret"})").body,
-                HasSubstr(R"("model":"tiny")"));
-    HttpClient busy(port);
-    busy.send_request("/v1/completions",
-                      R"({"prompt": [1], "n": 200, "max_tokens": 4000, "ignore_eos": true, "stream": true})");
-    busy.receive_head();
-
-    server.signal(signal);
-    const Outcome outcome = server.wait();
-    EXPECT_EQ(outcome.status, 0);
-    EXPECT_THAT(outcome.err, AllOf(Not(HasSubstr("secret")), Not(HasSubstr("error"))));
-  }
 }
 
 TEST(Serve, ATakenPortFailsBeforeTheModelIsLookedAt) {

@@ -186,6 +186,20 @@ TEST_F(ServingRanks, ReportTheirWorkAndLeaveOnASignal) {
   expect_none_left();
 }
 
+TEST_F(ServingRanks, DrainThoughEveryProcessGetsTheSignal) {
+  HttpClient open(port);
+  open.begin_upload("/v1/completions", R"({"prompt": [1], "max_tokens": 20, "ignore_eos": true})");
+  for (const pid_t pid : others) kill(pid, SIGTERM);  // as systemd does
+  server.signal(SIGTERM);
+  server.await_log("Finishing 1 open request");
+  std::this_thread::sleep_for(3s);  // an mpirun that heeded it would have killed its ranks by now
+  EXPECT_THAT(open.finish_upload().body, HasSubstr(R"("completion_tokens":20)"));
+  const Outcome outcome = server.wait();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, ::testing::Not(HasSubstr("error")));
+  expect_none_left();
+}
+
 TEST_F(ServingRanks, AKilledOneEndsTheServerByName) { expect_loss_of_rank_2(SIGKILL, "has ended"); }
 
 TEST_F(ServingRanks, AStoppedOneEndsTheServerByName) { expect_loss_of_rank_2(SIGSTOP, "has been silent"); }

@@ -2,103 +2,18 @@
 
 #include <gmock/gmock.h>
 
-#include <condition_variable>
-#include <thread>
-
 #include "api/request_limits.h"
 #include "support/errors.h"
-#include "support/http_client.h"
-#include "support/paths.h"
+#include "tiny_server.h"
 
 namespace moraine::testing {
 namespace {
 
-using namespace std::chrono_literals;
 using ::testing::AllOf;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::StartsWith;
-
-constexpr const char* kCompletions = "/v1/completions";
-constexpr std::string_view kShort = R"({"prompt": [9, 8], "max_tokens": 4, "ignore_eos": true})";
-constexpr std::string_view kShortStream = R"({"prompt": [9, 8], "max_tokens": 4, "stream": true})";
-
-// A tiny real model behind a free loopback port.
-class TinyServer {
- public:
-  explicit TinyServer(const EngineOptions& options = {.threads = 1}, std::vector<std::string> api_keys = {})
-      : model_(open_checkpoint(fixture("models/qwen3")), options, {.names = {"tiny \"one\""}}),
-        server_({.port = 0, .api_keys = std::move(api_keys)}),
-        thread_([this] { server_.run(model_); }) {}
-
-  ~TinyServer() { server_.stop(); }
-
-  int port() const { return server_.port(); }
-  Engine& engine() { return model_.engine(); }
-
-  // The value of the series that starts with `name` and has `label`.
-  double metric(const std::string& name, std::string_view label = {}) const {
-    std::istringstream lines(HttpClient(port()).request("/metrics").body);
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with(name + "{") && line.find(label) != std::string::npos) {
-        return std::stod(line.substr(line.rfind(' ')));
-      }
-    }
-    throw Error("there is no series {}", name);
-  }
-
- private:
-  ServedModel model_;
-  Server server_;
-  std::jthread thread_;
-};
-
-void wait_until(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + 120s;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) throw Error("waited in vain");
-    std::this_thread::sleep_for(1ms);
-  }
-}
-
-// Holds the engine between steps, from the sink of a request of its own, so that no test is a race.
-class Brake {
- public:
-  explicit Brake(Engine& engine) {
-    engine.submit({.prompt = {1}, .max_tokens = 4000}, [state = state_](const Output& /*output*/) {
-      std::unique_lock lock(state->mutex);
-      ++state->num_done;
-      state->changed.notify_all();
-      state->changed.wait(lock, [&] { return state->released || state->num_done < state->num_allowed; });
-      return !state->released;
-    });
-    step(1);
-  }
-
-  ~Brake() {
-    const std::scoped_lock lock(state_->mutex);
-    state_->released = true;
-    state_->changed.notify_all();
-  }
-
-  void step(int count) {
-    std::unique_lock lock(state_->mutex);
-    state_->num_allowed += count;
-    state_->changed.notify_all();
-    state_->changed.wait(lock, [this] { return state_->num_done == state_->num_allowed; });
-  }
-
- private:
-  struct State {
-    std::mutex mutex;
-    std::condition_variable changed;
-    int num_allowed = 0;
-    int num_done = 0;
-    bool released = false;
-  };
-  std::shared_ptr<State> state_ = std::make_shared<State>();
-};
 
 TEST(Http, OneConnectionServesRequestsOfEveryKindInTurn) {
   const TinyServer server;
@@ -113,11 +28,13 @@ TEST(Http, OneConnectionServesRequestsOfEveryKindInTurn) {
 
   for (const auto& [path, body, status] :
        {std::tuple{kCompletions, "{", 400}, std::tuple{"/nothing", "", 404},
-        std::tuple{kCompletions, "", 405}, std::tuple{"/health", "{}", 405}}) {
+        std::tuple{kCompletions, "", 405}, std::tuple{"/v1/models", "{}", 405}}) {
     const HttpResponse response = client.request(path, body);
     EXPECT_EQ(response.status, status);
     EXPECT_THAT(response.body, StartsWith(R"({"error":{"message":)"));
   }
+
+  EXPECT_EQ(server.request("/health", "{}").status, 405);
 
   client.send("HEAD /v1/models HTTP/1.1\r\n\r\n");
   EXPECT_EQ(client.receive_head().status, 200);
@@ -162,6 +79,23 @@ TEST(Http, Version10GetsAStreamWithoutChunks) {
   EXPECT_THAT(response.body, AllOf(StartsWith("data: {"), EndsWith("data: [DONE]\n\n")));
 }
 
+TEST(Http, RequestsMayComeCutAnywhereAndManyAtOnce) {
+  const TinyServer server;
+  const std::string post = fmt::format(
+      "POST /v1/completions HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n{}\r\n0\r\n\r\n",
+      kShort.size(), kShort);
+  const std::string bytes = post + "GET /v1/models HTTP/1.1\r\n\r\n" + post;
+  HttpClient client(server.port());
+  for (size_t cut = 0; cut < post.size(); ++cut) {
+    client.send(bytes.substr(0, cut));
+    HttpClient(server.port()).request("/health");  // by when the first part has been read
+    client.send(bytes.substr(cut));
+    for (const char* mark : {"text_completion", "max_model_len", "text_completion"}) {
+      ASSERT_THAT(client.receive().body, HasSubstr(mark)) << "cut at " << cut;
+    }
+  }
+}
+
 TEST(Http, WhatCannotBeReadIsRefusedWithAReply) {
   const TinyServer server;
   HttpClient garbled(server.port());
@@ -179,51 +113,9 @@ TEST(Http, WhatCannotBeReadIsRefusedWithAReply) {
   EXPECT_EQ(HttpClient(server.port()).request(kCompletions, kShort).status, 200);
 }
 
-TEST(Http, AnApiKeyGuardsAllButHealthAndMetrics) {
-  const TinyServer server({.threads = 1}, {"first", "second"});
-  const auto status = [&](const char* path, std::string_view body, const char* headers) {
-    return HttpClient(server.port()).request(path, body, headers).status;
-  };
-  EXPECT_EQ(status("/health", "", ""), 200);
-  EXPECT_EQ(status("/metrics", "", ""), 200);
-  EXPECT_EQ(status("/v1/models", "", ""), 401);
-  EXPECT_EQ(status("/tokenize", R"({"prompt": "a"})", ""), 401);
-  EXPECT_EQ(status(kCompletions, kShort, "Authorization: Bearer secon\r\n"), 401);
-  EXPECT_EQ(status(kCompletions, kShort, "authorization: bearer second\r\n"), 200);
-}
-
 TEST(Http, APortThatIsTakenIsAnError) {
   const Server first({.port = 0});
   EXPECT_THAT([&] { Server({.port = first.port()}); }, fails_with(std::to_string(first.port()), "--port"));
-}
-
-TEST(Http, ASlowReaderHoldsUpNobodyAndLosesNothing) {
-  const TinyServer server;
-  HttpClient slow(server.port());
-  // Some megabytes, which is more than the sockets hold.
-  slow.send_request(kCompletions,
-                    R"({"prompt": [1], "n": 64, "max_tokens": 150, "ignore_eos": true, "logprobs": 20,
-      "return_tokens_as_token_ids": true, "stream": true, "stream_options": {"include_usage": true}})");
-  wait_until([&] { return server.metric("vllm:request_success_total", "length") == 64; });
-  EXPECT_EQ(HttpClient(server.port()).request(kCompletions, kShortStream).status, 200);
-  const std::string body = slow.receive().body;
-  EXPECT_THAT(body.substr(body.size() - 300), HasSubstr(R"("completion_tokens":9600)"));
-}
-
-TEST(Metrics, CountWhatWasServed) {
-  const TinyServer server;
-  HttpClient(server.port()).request(kCompletions, kShort);
-  EXPECT_EQ(server.metric("vllm:prompt_tokens_total", R"(model_name="tiny \"one\"")"), 2);
-  EXPECT_EQ(server.metric("vllm:generation_tokens_total"), 4);
-  EXPECT_EQ(server.metric("vllm:request_success_total", R"(finished_reason="length")"), 1);
-  EXPECT_EQ(server.metric("vllm:time_to_first_token_seconds_count"), 1);
-  EXPECT_EQ(server.metric("vllm:inter_token_latency_seconds_count"), 3);
-  EXPECT_EQ(server.metric("vllm:request_generation_tokens_bucket", R"(le="2")"), 0);
-  EXPECT_EQ(server.metric("vllm:request_generation_tokens_bucket", R"(le="5")"), 1);
-  EXPECT_EQ(server.metric("vllm:iteration_tokens_total_count"), 4);
-  EXPECT_GE(server.metric("moraine:graph_replays_total", R"(size="1")"), 3);
-  EXPECT_EQ(server.metric("vllm:num_requests_running"), 0);
-  EXPECT_EQ(server.metric("vllm:kv_cache_usage_perc"), 0);
 }
 
 struct HangUp {
@@ -237,12 +129,10 @@ class Disconnect : public ::testing::TestWithParam<HangUp> {};
 
 TEST_P(Disconnect, FreesTheRequestBeforeTheNextSteps) {
   const HangUp hang_up = GetParam();
-  TinyServer server({.threads = 1, .max_num_seqs = hang_up.num_slots, .max_num_batched_tokens = 16});
+  TinyServer server({}, {.threads = 1, .max_num_seqs = hang_up.num_slots, .max_num_batched_tokens = 16});
   std::string prompt = "1";
   for (int i = 1; i < hang_up.num_prompt_tokens; ++i) prompt += ",1";
-  const auto num_open = [&] {
-    return server.engine().stats().num_running + server.engine().stats().num_waiting;
-  };
+  const auto num_open = [&] { return server.engine().num_open_requests(); };
   {
     Brake brake(server.engine());
     {

@@ -1,6 +1,8 @@
 #include "support/http_client.h"
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,6 +15,8 @@ namespace moraine::testing {
 HttpClient::HttpClient(int port) : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   const timeval patience{.tv_sec = 120};
   setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  const int on = 1;
+  setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   const sockaddr_in address{
       .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
   if (connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
@@ -35,6 +39,23 @@ void HttpClient::send_request(std::string_view path, std::string_view body, std:
                    body.empty() ? "GET" : "POST", path, body.size(), headers, body));
 }
 
+void HttpClient::begin_upload(std::string_view path, std::string_view body) {
+  send(fmt::format("POST {} HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n", path,
+                   body.size()));
+  if (const HttpResponse response = receive_head(); response.status != 100) throw Error("{}", response.head);
+  unsent_body_ = body;
+}
+
+HttpResponse HttpClient::finish_upload() {
+  send(unsent_body_);
+  return receive();
+}
+
+bool HttpClient::has_news() const {
+  pollfd input{socket_, POLLIN, 0};
+  return !unread_.empty() || poll(&input, 1, 0) > 0;
+}
+
 HttpResponse HttpClient::receive_head() {
   const std::string head = take_through("\r\n\r\n");
   return {.status = std::stoi(head.substr(head.find(' '))), .head = head};
@@ -46,17 +67,28 @@ std::string HttpClient::receive_chunk() {
   return chunk;
 }
 
+std::string HttpClient::receive_chunks() {
+  std::string body;
+  for (std::string chunk = receive_chunk(); !chunk.empty(); chunk = receive_chunk()) body += chunk;
+  return body;
+}
+
 HttpResponse HttpClient::receive() {
   constexpr std::string_view kLength = "Content-Length: ";
   HttpResponse response = receive_head();
   if (const size_t at = response.head.find(kLength); at != std::string::npos) {
     response.body = take(std::stoul(response.head.substr(at + kLength.size())));
   } else if (response.head.find("Transfer-Encoding: chunked") != std::string::npos) {
-    for (std::string chunk = receive_chunk(); !chunk.empty(); chunk = receive_chunk()) response.body += chunk;
+    response.body = receive_chunks();
   } else {
     response.body = receive_until_closed();
   }
   return response;
+}
+
+std::string HttpClient::receive_some(size_t max_size) {
+  if (unread_.empty()) read_more();
+  return take(std::min(max_size, unread_.size()));
 }
 
 std::string HttpClient::receive_until_closed() {

@@ -25,9 +25,18 @@ class HttpClient {
   // A GET without a body, else a POST. Each of `headers` ends with CRLF.
   void send_request(std::string_view path, std::string_view body = {}, std::string_view headers = {}) const;
 
+  // A POST that the server has taken up, and that stays open until its body is sent.
+  void begin_upload(std::string_view path, std::string_view body);
+  HttpResponse finish_upload();
+
+  // Whether a receive would find something, without waiting.
+  bool has_news() const;
+
   HttpResponse receive_head();
-  std::string receive_chunk();  // empty at the end of the body
+  std::string receive_chunk();   // empty at the end of the body
+  std::string receive_chunks();  // the rest of the body
   HttpResponse receive();
+  std::string receive_some(size_t max_size);  // empty once the server has closed
   std::string receive_until_closed();
 
   HttpResponse request(std::string_view path, std::string_view body = {}, std::string_view headers = {});
@@ -39,6 +48,7 @@ class HttpClient {
 
   int socket_;
   std::string unread_;
+  std::string unsent_body_;
 };
 
 }  // namespace moraine::testing

@@ -1,0 +1,88 @@
+#include "cli/server_flags.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/json.h"
+
+namespace moraine::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// vLLM's form is a JSON list. Plain words with commas between them spare the quotes.
+Words parse_words(const std::string& text) {
+  Words words;
+  if (!text.starts_with('[')) {
+    std::istringstream list(text);
+    for (std::string word; std::getline(list >> std::ws, word, ',');) words.push_back(word);
+    return words;
+  }
+  try {
+    return parse_json(text, "it").get<Words>();
+  } catch (const std::exception&) {
+    throw UsageError(R"(expected a list of strings such as '["a", "b"]', not {})", text);
+  }
+}
+
+// Anything else would match no page, and leave the operator wondering why.
+void check_origin(const std::string& origin) {
+  const size_t scheme_end = origin.find("://");
+  if (origin == "*" ||
+      (scheme_end != origin.npos && origin.find_first_of("/* ", scheme_end + 3) == origin.npos)) {
+    return;
+  }
+  throw UsageError(R"(expected "*" or a scheme and a host, such as "https://a.example:8080", not "{}")",
+                   origin);
+}
+
+void add_cors_flags(CommandLine& line, CorsOptions& cors) {
+  line.value("--allowed-origins", "LIST", "Other sites whose pages may use the API (none)",
+             [&cors](const std::string& text) {
+               cors.origins = parse_words(text);
+               std::ranges::for_each(cors.origins, check_origin);
+             });
+  line.value("--allowed-methods", "LIST", "Methods that those may use (all)",
+             [&cors](const std::string& text) { cors.methods = parse_words(text); });
+  line.value("--allowed-headers", "LIST", "Headers that those may send (all)",
+             [&cors](const std::string& text) { cors.headers = parse_words(text); });
+  line.add("--allow-credentials", "Let those send cookies, as for a proxy", cors.allow_credentials);
+  line.toggle("--no-allow-credentials", "", [&cors] { cors.allow_credentials = false; });
+}
+
+void add_seconds(CommandLine& line, const char* name, const char* help, ServerOptions::Duration& target,
+                 double min) {
+  using Seconds = std::chrono::duration<double>;
+  static constexpr double kForEver = 1e9;  // and yet within the clock's range
+  line.value(name, "SECONDS", fmt::format("{} ({:g})", help, Seconds(target).count()),
+             [&target, min](const std::string& text) {
+               const Seconds time(std::min(parse_number(text, min), kForEver));
+               target = std::chrono::ceil<ServerOptions::Duration>(time);
+             });
+}
+
+}  // namespace
+
+void add_server_flags(CommandLine& line, ServerOptions& options) {
+  line.add("--host", "HOST", "Address to listen on", options.host);
+  line.value("--port", "N", fmt::format("Port to listen on; 0 takes a free one ({})", options.port),
+             [&options](const std::string& text) { options.port = parse_integer(text, 0, 65535); });
+  line.values("--api-key", "KEY", "Keys that clients must send ($VLLM_API_KEY)",
+              [&options](const std::string& key) {
+                if (key.empty()) throw UsageError("the key is empty");
+                options.api_keys.push_back(key);
+              });
+  add_cors_flags(line, options.cors);
+  line.add("--max-num-queued-reqs", "Requests that may wait or run; more get a 429",
+           options.max_num_queued_reqs);
+  add_seconds(line, "--client-timeout", "After which a stalled client is dropped", options.client_timeout,
+              0.1);
+  add_seconds(line, "--sse-keep-alive-interval", "Between keep-alives on an idle stream; 0 sends none",
+              options.keep_alive_interval, 0);
+  add_seconds(line, "--stall-timeout", "Without progress, after which /health fails", options.stall_timeout,
+              0.1);
+  add_seconds(line, "--shutdown-timeout", "For open requests to finish after a signal",
+              options.shutdown_timeout, 0);
+}
+
+}  // namespace moraine::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace moraine {
+
+struct HttpRequest {
+  std::string method;  // GET for a HEAD too
+  std::string path;    // without the query, which some clients add and no route reads
+  std::map<std::string, std::string, std::less<>> headers;  // by names in lower case
+
+  // Empty if it is absent.
+  std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+};
+
+using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;
+
+}  // namespace moraine

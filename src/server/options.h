@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace moraine {
+
+// Which other sites' pages may use the API. "*" in a list allows all.
+struct CorsOptions {
+  std::vector<std::string> origins;  // none turns CORS off
+  std::vector<std::string> methods = {"*"};
+  std::vector<std::string> headers = {"*"};
+  bool allow_credentials = false;
+};
+
+// The flags of `moraine serve`.
+struct ServerOptions {
+  using Duration = std::chrono::milliseconds;
+
+  std::string host = "127.0.0.1";
+  int port = 8000;                    // 0 takes any free one
+  std::vector<std::string> api_keys;  // if there are any, one is needed for all but /health and /metrics
+  CorsOptions cors;
+
+  int max_num_queued_reqs = 1024;     // waiting and running together, as in vLLM
+  size_t max_unsent_bytes = 8 << 20;  // a stream's reader that is further behind has to catch up
+
+  Duration client_timeout = std::chrono::seconds(30);
+  Duration keep_alive_interval = std::chrono::seconds(5);  // 0 sends none
+  Duration stall_timeout = std::chrono::seconds(30);
+  Duration shutdown_timeout = std::chrono::seconds(60);
+};
+
+}  // namespace moraine
