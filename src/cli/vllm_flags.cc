@@ -38,6 +38,7 @@ constexpr std::array kIgnoredValues = {
     "--distributed-executor-backend",
     "--download-dir",
     "--gpu-memory-utilization",
+    "--guided-decoding-backend",
     "--long-prefill-token-threshold",
     "--max-cudagraph-capture-size",
     "--max-log-len",
@@ -53,6 +54,7 @@ constexpr std::array kIgnoredValues = {
     "--safetensors-load-strategy",
     "--scheduling-policy",
     "--stream-interval",
+    "--structured-outputs-config",
     "--swap-space",
     "--uvicorn-log-level",
 };
@@ -83,7 +85,6 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--nnodes", kNodeByNode, "1", kUseMpirun},
     {"--node-rank", kNodeByNode, "0", kUseMpirun},
     {"--kv-transfer-config", "transfer of the KV cache"},
-    {"--structured-outputs-config", "structured output"},
     {"--lora-modules", "LoRA"},
     {"--hf-overrides", "overriding config.json"},
     {"--rope-scaling", "overriding config.json"},

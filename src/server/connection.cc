@@ -51,9 +51,8 @@ awaitable<void> Connection::serve(Site& site, asio::ip::tcp::socket socket) {
     Connection connection(site, std::move(socket));
     while (connection.wire_->is_reusable()) co_await connection.answer_next();
     co_await connection.wire_->linger();
-  } catch (const ClientGone&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
-  } catch (
-      const boost::system::system_error&) {  // NOLINT(bugprone-empty-catch): the same, seen by the socket
+  } catch (const ClientGone&) {                   // NOLINT(bugprone-empty-catch): nobody is left to tell
+  } catch (const boost::system::system_error&) {  // NOLINT(bugprone-empty-catch): nor then
   } catch (const std::exception& exception) {
     log_error("a connection failed: {}", exception.what());
   }
