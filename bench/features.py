@@ -1,18 +1,25 @@
 #!/usr/bin/env python3
-"""Measure what ranks, captured graphs and n-gram drafts do to speed.
+"""Measure what ranks, captured graphs, n-gram drafts and structured output do to speed.
 
 The settings of a suite take turns, and each is compared with the first of its round.
 """
 
 import argparse
 import json
+import random
+import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 from server_process import MORAINE, Server, serve
 
@@ -68,9 +75,9 @@ def graphs(num_rounds: int) -> None:
     compare({"eager": partial(decode, "--enforce-eager"), "graphs": decode}, num_rounds)
 
 
-def decode_rate(server: Server, prompt: str, temperature: float) -> float:
+def decode_rate(server: Server, prompt: str, temperature: float, **fields: Any) -> float:
     """The first request puts the prompt in the cache."""
-    body = {"prompt": prompt, "temperature": temperature, "seed": 1, "ignore_eos": True}
+    body = {"prompt": prompt, "temperature": temperature, "seed": 1, "ignore_eos": True, **fields}
     server.post("/v1/completions", max_tokens=1, **body)
     began = time.perf_counter()
     usage = server.post("/v1/completions", max_tokens=120, **body)["usage"]
@@ -93,8 +100,49 @@ def ngram(num_rounds: int) -> None:
         )
 
 
+def write_wide_model(folder: Path) -> None:
+    """Qwen3-0.6B's shape. Pairs of the default model's tokens fill that vocabulary up to the shape's size."""
+    config = Path(__file__).resolve().parent / "dense-0.6b" / "config.json"
+    shutil.copy(config, folder)
+    shutil.copy(hf_hub_download(DEFAULT_MODEL, "tokenizer_config.json"), folder)
+    tokenizer = json.loads(Tokenizer.from_file(hf_hub_download(DEFAULT_MODEL, "tokenizer.json")).to_str())
+    vocabulary = tokenizer["model"]["vocab"]
+    pieces = list(vocabulary)[len(tokenizer["added_tokens"]) :]
+    short = [piece for piece in pieces if len(piece) <= 6]
+    choose = random.Random(1).choice
+    size = json.loads(config.read_text())["vocab_size"]
+    while len(vocabulary) < size:
+        vocabulary.setdefault(choose(short) + choose(short), len(vocabulary))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def structured(num_rounds: int) -> None:
+    """Every request compiles its schema anew, and a bounded string never meets a state twice."""
+
+    def rate(server: Server, item: dict[str, Any] | None) -> Rates:
+        schema = {"type": "array", "items": item, "minItems": 100}
+        return {"decode": decode_rate(server, "A list:", 1, guided_json=schema if item else None)}
+
+    fields = {
+        "name": {"type": "string", "maxLength": 20},
+        "day": {"type": "string", "format": "date"},
+        "size": {"type": "number", "minimum": 0},
+    }
+    items: dict[str, dict[str, Any] | None] = {
+        "no schema": None,
+        "strings": {"type": "string"},
+        "bounded strings": {"type": "string", "maxLength": 2000},
+        "a pattern": {"type": "string", "pattern": "^[a-zA-Z ]{1,2000}$"},
+        "objects": {"type": "object", "properties": fields, "required": list(fields)},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        write_wide_model(Path(folder))
+        with serve(folder, "--load-format", "dummy", *W8A8) as server:
+            compare({name: partial(rate, server, item) for name, item in items.items()}, num_rounds)
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (ranks, graphs, ngram)}
+    suites = {suite.__name__: suite for suite in (ranks, graphs, ngram, structured)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--rounds", type=int, default=5)

@@ -2,6 +2,7 @@
 
 #include "api/reply.h"
 #include "api/request_limits.h"
+#include "api/tool_choice.h"
 #include "base/json.h"
 #include "base/utf8.h"
 
@@ -60,6 +61,13 @@ bool forbids_calls(const Fields& request) {
   return request.has("tool_choice") && !request.differs("tool_choice", R"("none")");
 }
 
+// Null if the model has none of its own, and is not made to call.
+const ToolFormat* tool_format(const ServedModel& model, const Fields& request) {
+  const ToolFormat* shown = model.chat_template().output_format(request.find("tools")).tools;
+  const ToolFormat* format = model.options().tool_call_parser.value_or(shown);
+  return format == nullptr && read_tool_choice(request).is_forced ? &plain_tool_format() : format;
+}
+
 // The text that the output continues, if any. The template has accepted the messages by now.
 std::string continued_text(const Fields& request) {
   if (!request.boolean("continue_final_message").value_or(false)) return "";
@@ -85,6 +93,7 @@ std::string render_chat(const ServedModel& model, const Fields& request, const J
       .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
       .continue_final_message = continues,
       .needs_tools = purpose == ChatPurpose::answer && !forbids_calls(request),
+      .calls = tool_format(model, request),
   });
 }
 
@@ -165,14 +174,16 @@ Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures,
 OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt) {
   const Json* tools = request.find("tools");
   const OutputFormat shown = model.chat_template().output_format(tools);
+  const ToolChoice choice = read_tool_choice(request);
   OutputRules rules{
       .format = {.reasoning = model.options().reasoning_parser.value_or(shown.reasoning)},
       .include_reasoning = request.boolean("include_reasoning").value_or(true),
-      .parallel_calls = request.boolean("parallel_tool_calls").value_or(true),
+      .parallel_calls = choice.allows_several,
   };
   rules.start = output_start(rules.format.reasoning, *prompt.text, continued_text(request));
-  if (tools != nullptr && !tools->empty() && !forbids_calls(request)) {
-    rules.format.tools = model.options().tool_call_parser.value_or(shown.tools);
+  if (tools != nullptr && !tools->empty() && !forbids_calls(request) &&
+      (!choice.is_narrowed || !choice.functions.empty())) {
+    rules.format.tools = tool_format(model, request);
     rules.tools = DeclaredTools(*tools);
   }
   return rules;

@@ -1,6 +1,7 @@
 #include "api/served_model.h"
 
 #include "base/error.h"
+#include "text/grammar/token_index.h"
 
 namespace moraine {
 
@@ -21,6 +22,18 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
   if (has_tokenizer() && tokenizer().eos_token()) eos_tokens.push_back(*tokenizer().eos_token());
   // A config that was cut down to a small vocabulary may still name the tokens of the full one.
   std::erase_if(eos_tokens, [this](Token token) { return token < 0 || token >= limits().vocab_size; });
+}
+
+const grammar::TokenIndex& ServedModel::token_index() const {
+  std::call_once(token_index_made_, [this] {
+    std::vector<std::string_view> texts(limits().vocab_size);
+    for (Token token = 0; token < limits().vocab_size; ++token) {
+      if (!tokenizer().is_special(token)) texts[token] = tokenizer().bytes(token);
+    }
+    for (const Token token : defaults_.eos_tokens) texts[token] = {};
+    token_index_ = std::make_shared<grammar::TokenIndex>(std::move(texts));
+  });
+  return *token_index_;
 }
 
 uint64_t ServedModel::draw_seed() {

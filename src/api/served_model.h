@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <random>
@@ -15,6 +16,10 @@
 #include "text/tokenizer.h"
 
 namespace moraine {
+
+namespace grammar {
+class TokenIndex;
+}
 
 // The flags that shape requests and replies, under vLLM's names.
 struct ServingOptions {
@@ -50,6 +55,9 @@ class ServedModel {
   const Tokenizer& tokenizer() const { return text().tokenizer; }
   const ChatTemplate& chat_template() const { return text().chat_template; }
 
+  // Made on first use, so that it costs the start nothing.
+  const grammar::TokenIndex& token_index() const;
+
   uint64_t draw_seed();
 
  private:
@@ -68,6 +76,8 @@ class ServedModel {
   std::mutex seeds_mutex_;
   std::mt19937_64 seeds_;
   std::optional<Text> text_;
+  mutable std::once_flag token_index_made_;
+  mutable std::shared_ptr<const grammar::TokenIndex> token_index_;
   Engine engine_;  // after the text, because its thread decodes with the tokenizer until it stops
   PictureReader pictures_;
 };

@@ -7,20 +7,20 @@
 namespace moraine {
 namespace {
 
-// `tokens` end at the row in question.
-Question question_after(const Sequence& sequence, std::span<const Token> tokens) {
+// `tokens` end at the row in question, and `constraint` has followed them.
+Question question_after(const Sequence& sequence, std::span<const Token> tokens,
+                        const Constraint* constraint) {
   const Request& request = sequence.request;
   if (std::ssize(tokens) < sequence.num_tokens()) {
     return {.given = sequence.tokens[tokens.size()], .num_logprobs = request.prompt_logprobs};
   }
   if (request.max_tokens == 0) return {};
-  return {.draw = draw_after(request, tokens), .num_logprobs = request.logprobs};
+  return {.draw = draw_after(request, tokens, constraint), .num_logprobs = request.logprobs};
 }
 
 std::optional<FinishReason> finish_reason(const Sequence& sequence, int max_model_len) {
   const Request& request = sequence.request;
-  if (sequence.num_generated() > request.min_tokens &&
-      std::ranges::count(request.stop_tokens, sequence.tokens.back()) > 0) {
+  if (sequence.num_generated() > 0 && std::ranges::count(request.stop_tokens, sequence.tokens.back()) > 0) {
     return FinishReason::stop;
   }
   if (sequence.num_generated() >= request.max_tokens || sequence.num_tokens() >= max_model_len) {
@@ -48,11 +48,21 @@ Batch batch_of(std::span<const Chunk> chunks) {
     for (const auto [num_tokens, slot] : sequence->state.saves) {
       batch.state_saves[batch.runs.back().rows.begin + num_tokens - 1 - positions.begin] = slot;
     }
+    std::shared_ptr<const Constraint> constraint = sequence->constraint;
     for (int position = output_positions.begin; position < output_positions.end; ++position) {
-      batch.questions.push_back(question_after(*sequence, tokens.first(position + 1)));
+      if (constraint && position >= sequence->num_tokens()) constraint = constraint->after(tokens[position]);
+      batch.questions.push_back(question_after(*sequence, tokens.first(position + 1), constraint.get()));
     }
   }
   return batch;
+}
+
+void drop_forbidden_drafts(Sequence& sequence) {
+  std::shared_ptr<const Constraint> constraint = sequence.constraint;
+  for (size_t i = 0; constraint && i < sequence.drafts.size(); ++i) {
+    constraint = constraint->after(sequence.drafts[i]);
+    if (!constraint) sequence.drafts.resize(i);
+  }
 }
 
 std::optional<Output> advance(const Chunk& chunk, std::span<Answer> answers, int max_model_len) {
@@ -78,6 +88,8 @@ std::optional<Output> advance(const Chunk& chunk, std::span<Answer> answers, int
     }
     if (answer.logprobs) output.logprobs.push_back(*std::move(answer.logprobs));
     output.finish = finish_reason(sequence, max_model_len);
+    if (sequence.constraint && !output.finish)
+      sequence.constraint = sequence.constraint->after(*answer.drawn);
     if (output.finish || place == drafts.size() || drafts[place] != answer.drawn) break;
   }
   if (output.tokens.empty() && !output.finish) return std::nullopt;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "engine/constraint.h"
 #include "image/picture.h"
 
 namespace moraine {
@@ -48,9 +49,12 @@ struct Request {
   std::optional<int> prompt_logprobs;
 
   std::vector<PlacedPicture> pictures;  // in the order of the prompt
+
+  // On the output, if any. Where it allows only stop tokens, min_tokens gives way.
+  std::shared_ptr<const Constraint> constraint;
 };
 
-// Log-probabilities are the model's own: before bias, penalties and temperature.
+// Log-probabilities are the model's own: before constraints, bias, penalties and temperature.
 struct TokenLogprob {
   Token token = 0;
   float logprob = 0;

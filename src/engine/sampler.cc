@@ -1,6 +1,7 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -29,9 +30,38 @@ void require_finite(double value) {
   if (!std::isfinite(value)) throw Error("the model's logits are not finite; its weights may be damaged");
 }
 
+void apply_constraint(Draw& draw, const Constraint& constraint) try {
+  TokenMask allowed = constraint.allowed();
+  if (allowed.is_empty())
+    throw Error("the vocabulary has no token that the format of the answer allows here");
+  draw.allowed = allowed;
+  for (const Token token : draw.banned) allowed.remove(token);
+  if (!allowed.is_empty()) draw.allowed = std::move(allowed);
+  draw.banned.clear();
+} catch (const Error& error) {
+  draw.dead_end = error.what();
+}
+
+// No temperature brings back a logit of minus infinity.
+void keep_only(const TokenMask& allowed, std::span<float> logits) {
+  constexpr float kNever = -std::numeric_limits<float>::infinity();
+  for (size_t first = 0; first < logits.size(); first += TokenMask::kWordBits) {
+    const uint64_t word = allowed.words[first / TokenMask::kWordBits];
+    const std::span<float> some =
+        logits.subspan(first, std::min<size_t>(TokenMask::kWordBits, logits.size() - first));
+    if (word == 0) {
+      std::ranges::fill(some, kNever);
+      continue;
+    }
+    for (uint64_t rest = ~word; std::countr_zero(rest) < std::ssize(some); rest &= rest - 1) {
+      some[std::countr_zero(rest)] = kNever;
+    }
+  }
+}
+
 }  // namespace
 
-Draw draw_after(const Request& request, std::span<const Token> tokens) {
+Draw draw_after(const Request& request, std::span<const Token> tokens, const Constraint* constraint) {
   const SamplingParams& params = request.sampling;
   Draw draw{.sampling = params,
             .position = static_cast<int>(tokens.size()),
@@ -40,11 +70,13 @@ Draw draw_after(const Request& request, std::span<const Token> tokens) {
   if (params.repetition_penalty != 1 || params.frequency_penalty != 0 || params.presence_penalty != 0) {
     draw.history.assign(tokens.begin(), tokens.end());
   }
+  if (constraint != nullptr) apply_constraint(draw, *constraint);
   return draw;
 }
 
 Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
   const SamplingParams& params = draw.sampling;
+  if (!draw.dead_end.empty()) throw Error("{}", draw.dead_end);
   logits = adjust(logits, draw);
   const float largest = largest_of(logits);
   if (params.temperature == 0) return static_cast<Token>(std::ranges::find(logits, largest) - logits.begin());
@@ -89,11 +121,14 @@ PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, 
 }
 
 std::span<const float> Sampler::adjust(std::span<const float> logits, const Draw& draw) {
-  if (draw.banned.empty() && draw.history.empty() && draw.sampling.logit_bias.empty()) return logits;
+  if (draw.banned.empty() && draw.history.empty() && draw.sampling.logit_bias.empty() && !draw.allowed) {
+    return logits;
+  }
   scratch_.assign(logits.begin(), logits.end());
   for (const auto& [token, bias] : draw.sampling.logit_bias) scratch_[token] += bias;
   if (!draw.history.empty()) penalize(draw);
   for (const Token token : draw.banned) scratch_[token] = kLowest;
+  if (draw.allowed) keep_only(*draw.allowed, scratch_);
   return scratch_;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "device/cpu/kernels.h"
@@ -17,10 +19,15 @@ struct Draw {
   // Only with a penalty: the prompt, and the output so far.
   std::vector<Token> history;
   int prompt_size = 0;
+
+  // Only with a constraint: the tokens that it allows, or why there are none.
+  std::optional<TokenMask> allowed;
+  std::string dead_end;
 };
 
-// `tokens` are the request's prompt and its output so far.
-Draw draw_after(const Request& request, std::span<const Token> tokens);
+// `tokens` are the request's prompt and its output so far, and `constraint` has followed that.
+Draw draw_after(const Request& request, std::span<const Token> tokens,
+                const Constraint* constraint = nullptr);
 
 // Turns a row of logits into a token and log-probabilities. It keeps only scratch, so a result depends on
 // the arguments alone; each thread needs its own. Logits that are not numbers throw an Error.

@@ -37,6 +37,9 @@ void Stepper::step(const std::function<void()>& on_change) {
     steps[group].scheduler.settle();
   }
   if (drafter_) drafter_->draft(steps);
+  for (const GroupStep& step : steps) {
+    for (const Chunk& chunk : step.chunks) drop_forbidden_drafts(*chunk.sequence);
+  }
   deliver(deliveries, on_change);
 }
 

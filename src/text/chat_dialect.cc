@@ -188,6 +188,12 @@ Json gather_instructions(Json messages, const ChatDialect& dialect) {
   return gathered;
 }
 
+void add_instruction(Json& messages, const std::string& instruction, const ChatDialect& dialect) {
+  if (!is_instruction(messages[0])) messages.insert(messages.begin(), Json{{"role", "system"}});
+  const std::string text = flat_text(messages[0]);
+  set_content(messages[0], text + (text.empty() ? "" : "\n\n") + instruction, dialect);
+}
+
 // Gives each call a message of its own, which its result follows.
 Json separate_calls(Json messages, const ChatDialect& dialect) {
   Json out = Json::array();
@@ -267,7 +273,7 @@ void set_call_content(Json& message, CallContent content, const ChatDialect& dia
   }
 }
 
-Json translate_messages(const Json& messages, const ChatDialect& dialect) {
+Json translate_messages(const Json& messages, const ChatDialect& dialect, const std::string& instruction) {
   Json out = Json::array();
   for (size_t i = 0; i < messages.size(); ++i) {
     try {
@@ -276,6 +282,7 @@ Json translate_messages(const Json& messages, const ChatDialect& dialect) {
       throw Error("messages[{}]: {}", i, error.what());
     }
   }
+  if (!instruction.empty()) add_instruction(out, instruction, dialect);
   if (has_misplaced_instructions(out, dialect)) out = gather_instructions(std::move(out), dialect);
   if (!dialect.takes_parallel_calls) out = separate_calls(std::move(out), dialect);
   if (dialect.drops_system_unless_user_is_last) move_system_into_last_question(out, dialect);

@@ -51,8 +51,9 @@ using ProbeRenderer = std::function<std::string(const Json& messages, const Json
 ChatDialect probe_dialect(const ProbeRenderer& render);
 
 // Rewrites OpenAI's messages, changing only what the template would get wrong. What is malformed, or would
-// still be left out, is an Error.
-Json translate_messages(const Json& messages, const ChatDialect& dialect);
+// still be left out, is an Error. An `instruction` is added to the system message.
+Json translate_messages(const Json& messages, const ChatDialect& dialect,
+                        const std::string& instruction = "");
 
 // Gives a message this text, as a string or as one part.
 void set_content(Json& message, const std::string& text, const ChatDialect& dialect);

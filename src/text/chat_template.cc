@@ -9,6 +9,7 @@
 #include "text/chat_dialect.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/template.h"
+#include "text/tool_list.h"
 
 namespace moraine {
 namespace {
@@ -156,6 +157,7 @@ struct Variant {
   Renderer renderer;
   ChatDialect dialect;
   OutputFormat output_format;
+  std::string source;
 };
 
 Variant make_variant(std::string_view source, const Json& special_tokens) {
@@ -165,7 +167,7 @@ Variant make_variant(std::string_view source, const Json& special_tokens) {
   });
   const OutputFormat format = detect_output_format(source);
   if (format.tools != nullptr) dialect.call_list_opener = format.tools->history_opener;
-  return {renderer, std::move(dialect), format};
+  return {renderer, std::move(dialect), format, std::string(source)};
 }
 
 }  // namespace
@@ -215,10 +217,18 @@ ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& templat
 
 std::string ChatTemplate::render(const Chat& chat) const {
   const Variant& variant = loaded_->choose(chat);
-  if (chat.needs_tools && is_present(chat.tools) && variant.dialect.drops_tools) {
-    throw Error(
-        "the chat template would leave the tools out of the prompt; send none, or serve another with "
-        "--chat-template");
+  if (is_present(chat.tools) && variant.dialect.drops_tools) {
+    if (chat.calls != nullptr) {
+      const Json messages = translate_messages(chat.messages, variant.dialect,
+                                               list_tools(*chat.tools, *chat.calls, variant.source));
+      return variant.renderer.render(messages, chat);
+    }
+    if (chat.needs_tools) {
+      throw Error(
+          "the chat template would leave the tools out of the prompt, and shows no format for calls; send "
+          "none, "
+          "force a call with tool_choice, or serve another template with --chat-template");
+    }
   }
   return variant.renderer.render(translate_messages(chat.messages, variant.dialect), chat);
 }

@@ -17,8 +17,9 @@ struct Chat {
   const Json* tools = nullptr;      // a list of objects; a JSON null or an empty list means none
   const Json* variables = nullptr;  // chat_template_kwargs: an object, or a JSON null
   bool add_generation_prompt = true;
-  bool continue_final_message = false;   // an Error together with add_generation_prompt
-  bool needs_tools = true;               // whether it is an Error that a template has no place for `tools`
+  bool continue_final_message = false;  // an Error together with add_generation_prompt
+  bool needs_tools = true;              // whether it is an Error that a template has no place for `tools`
+  const ToolFormat* calls = nullptr;  // if so, they are listed in the system message, to be called like this
   std::time_t now = std::time(nullptr);  // what strftime_now prints, in local time
 };
 

@@ -24,9 +24,8 @@ std::vector<Token> marker_tokens(const OutputFormat& format, const Tokenizer& to
   std::vector<Token> special;
   for (const std::string_view marker : markers) {
     for (const Token token : tokenizer.encode(marker, false)) {
-      const bool is_skipped = tokenizer.decode({&token, 1}, true) != tokenizer.decode({&token, 1}, false);
       // A vocabulary that cannot spell the marker gives its unknown token.
-      if (is_skipped && marker.find(tokenizer.piece(token)) != std::string_view::npos) {
+      if (tokenizer.is_special(token) && marker.find(tokenizer.piece(token)) != std::string_view::npos) {
         special.push_back(token);
       }
     }
@@ -47,8 +46,8 @@ std::string OutputParser::Trimmer::pass(std::string_view text) {
 
 OutputParser::OutputParser(OutputRules rules)
     : rules_(std::move(rules)),
-      thoughts_(rules_.format.tools, rules_.tools),
-      answer_(rules_.format.tools, rules_.tools) {
+      thoughts_(rules_.calls == CallPlaces::anywhere ? rules_.format.tools : nullptr, rules_.tools),
+      answer_(rules_.format.tools, rules_.tools, rules_.calls == CallPlaces::start_of_answer) {
   if (rules_.format.reasoning != nullptr && rules_.start != OutputStart::in_answer) phase_ = Phase::opening;
 }
 

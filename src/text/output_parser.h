@@ -27,12 +27,16 @@ OutputStart output_start(const ReasoningFormat* format, std::string_view prompt,
 // The special tokens in the format's markers, which the parser has to see.
 std::vector<Token> marker_tokens(const OutputFormat& format, const Tokenizer& tokenizer);
 
+// Where a call counts. If a grammar shapes the calls, it is only where the grammar does so.
+enum class CallPlaces { anywhere, answer, start_of_answer };
+
 struct OutputRules {
   OutputFormat format;
   OutputStart start = OutputStart::new_message;
   DeclaredTools tools;
   bool include_reasoning = true;
   bool parallel_calls = true;  // otherwise only the first call is kept
+  CallPlaces calls = CallPlaces::anywhere;
 };
 
 // Turns the text of one output into reasoning, content and tool calls, by the rules of docs/tools.md. Joined

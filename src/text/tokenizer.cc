@@ -72,6 +72,8 @@ std::string_view Tokenizer::bytes(Token token) const { return decoder().bytes(to
 
 std::string_view Tokenizer::piece(Token token) const { return decoder().piece(token); }
 
+bool Tokenizer::is_special(Token token) const { return decoder().is_special(token); }
+
 std::optional<Token> Tokenizer::eos_token() const { return parts_->loaded.eos_token; }
 
 int Tokenizer::size() const { return decoder().size(); }

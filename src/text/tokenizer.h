@@ -38,6 +38,9 @@ class Tokenizer {
   // How the vocabulary spells the token, such as "Ġthe" or "<0x0A>". Always UTF-8.
   std::string_view piece(Token token) const;
 
+  // Whether skip_special_tokens drops it.
+  bool is_special(Token token) const;
+
   // The `eos_token` of tokenizer_config.json.
   std::optional<Token> eos_token() const;
 

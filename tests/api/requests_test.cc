@@ -95,11 +95,15 @@ TEST(Requests, ABadFieldIsA400ThatNamesIt) {
       {"stream", {R"("yes")"}},
       {"stream_options", {R"({"include_usage": 3})"}},
       {"model", {"3"}},
-      {"response_format", {R"({"type": "json_object"})"}},
+      {"response_format", {R"({"type": "yaml"})", R"({"type": "json_schema"})", "{}", "3"}},
       {"tool_choice", {R"("required")", R"({"type": "function", "function": {"name": "f"}})"}},
       {"best_of", {"2"}},
       {"suffix", {R"("end")"}},
-      {"guided_regex", {R"("a+")"}},
+      {"guided_regex", {R"("(a")"}},
+      {"guided_grammar", {R"("root ::= a")"}},
+      {"guided_choice", {"[]", "[1]"}},
+      {"structured_outputs",
+       {R"({"grammar": "a"})", R"({"json": "{"})", R"({"regex": "a", "json_object": true})"}},
       {"use_beam_search", {"true"}},
   };
   for (const auto& [field, values] : bad_values) {

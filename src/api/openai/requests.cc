@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "api/constraints.h"
 #include "api/openai/replies.h"
 #include "api/prompts.h"
 #include "api/request_limits.h"
@@ -18,13 +19,7 @@ struct MissingFeature {
 
 // Fields that would change the answer. Other unknown fields, such as "user" and "metadata", cannot.
 constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
-    {"response_format", R"({"type": "text"})"},
-    {"structured_outputs", "{}"},
     {"structural_tag"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"guided_choice"},
-    {"guided_grammar"},
     {"functions", "[]"},
     {"function_call", R"("none")"},
     {"suffix", R"("")"},
@@ -53,9 +48,6 @@ void require_neutral(const Fields& request, const MissingFeature& feature) {
 
 void refuse_missing_features(const Fields& request) {
   for (const MissingFeature& feature : kMissingFeatures) require_neutral(request, feature);
-  if (request.differs("tool_choice", R"("none")") && request.differs("tool_choice", R"("auto")")) {
-    request.reject("tool_choice", R"(cannot force a call; leave it out, or send "auto" or "none")");
-  }
 }
 
 std::optional<float> positive_number(const Fields& request, std::string_view key, float max) {
@@ -228,6 +220,7 @@ Job read_completion(ServedModel& model, const Fields& request) {
   form.echo = request.boolean("echo").value_or(false);
   form.logprobs = read_num_logprobs(model, request, "logprobs");
   Task task = read_task(model, request, form, kUsualMaxTokens);
+  constrain(task, model, request);
   return {std::move(task), completion_writer(std::move(form))};
 }
 
@@ -245,6 +238,7 @@ Job read_chat_completion(ServedModel& model, const Fields& request) {
   task.message = read_output_rules(model, request, form.prompts.front());
   const OutputFormat format = task.message->format;
   task.text.kept_tokens = marker_tokens(format, model.tokenizer());
+  constrain(task, model, request, *form.prompts.front().text);
   return {std::move(task), chat_writer(std::move(form), format)};
 }
 

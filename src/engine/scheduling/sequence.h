@@ -39,7 +39,11 @@ struct Sequence {
   };
 
   Sequence(RequestId id, Request request, OutputSink sink)
-      : id(id), request(std::move(request)), sink(std::move(sink)), tokens(this->request.prompt) {}
+      : id(id),
+        request(std::move(request)),
+        sink(std::move(sink)),
+        tokens(this->request.prompt),
+        constraint(std::move(this->request.constraint)) {}
 
   int num_tokens() const { return static_cast<int>(tokens.size()); }
   int num_generated() const { return num_tokens() - static_cast<int>(request.prompt.size()); }
@@ -62,8 +66,9 @@ struct Sequence {
   Request request;
   OutputSink sink;
 
-  std::vector<Token> tokens;  // the prompt, then the output
-  std::vector<Token> drafts;  // what may come next
+  std::vector<Token> tokens;                     // the prompt, then the output
+  std::vector<Token> drafts;                     // what may come next
+  std::shared_ptr<const Constraint> constraint;  // the request's, moved on past the output
   Guesses guesses;
   std::vector<PositionLogprobs> prompt_logprobs;
   std::optional<Admission> first_admission;

@@ -81,6 +81,7 @@ void add_stated_types(const Json& schema, ValueTypes& types) {
     if (name.is_string()) types.*flag_of_type(name.get_ref<const std::string&>()) = true;
   }
   for (const Json& value : member_of(schema, "enum")) types.*flag_of_type(value.type_name()) = true;
+  if (member_of(schema, "nullable") == true) types.null = true;
   if (schema.contains("const")) types.*flag_of_type(schema["const"].type_name()) = true;
 }
 

@@ -33,11 +33,12 @@ CallScanner::JsonExtent::Place CallScanner::JsonExtent::next(char byte) {
   }
 }
 
-CallScanner::CallScanner(const ToolFormat* format, DeclaredTools tools)
+CallScanner::CallScanner(const ToolFormat* format, DeclaredTools tools, bool only_at_start)
     : format_(format),
       tools_(std::move(tools)),
-      state_(format != nullptr && format->may_lack_opener ? &CallScanner::at_start
-                                                          : &CallScanner::in_content) {}
+      ignores_openers_(format == nullptr || only_at_start),
+      state_(format != nullptr && (format->may_lack_opener || only_at_start) ? &CallScanner::at_start
+                                                                             : &CallScanner::in_content) {}
 
 MessageParts CallScanner::push(std::string_view text) {
   cursor_.extend(text);
@@ -57,12 +58,15 @@ MessageParts CallScanner::finish(bool cut_short) {
 
 bool CallScanner::at_start() {
   if (!cursor_.skip_space()) return false;
-  return cursor_.peek() == '{' ? enter_envelope(false) : enter(&CallScanner::in_content);
+  if (format_->may_lack_opener && cursor_.peek() == '{') return enter_envelope(false);
+  const MarkerMatch opener = ignores_openers_ ? cursor_.take(format_->openers) : MarkerMatch::no;
+  return opener != MarkerMatch::undecided &&
+         enter(opener == MarkerMatch::yes ? &CallScanner::after_opener : &CallScanner::in_content);
 }
 
 bool CallScanner::in_content() {
   attempt_ = {};
-  const TextCursor::Found opener = format_ != nullptr ? cursor_.seek(format_->openers) : cursor_.seek({});
+  const TextCursor::Found opener = ignores_openers_ ? cursor_.seek({}) : cursor_.seek(format_->openers);
   send_content(opener.text_end);
   return opener.marker && enter(&CallScanner::after_opener);
 }
@@ -275,6 +279,7 @@ bool CallScanner::leave_attempt() {
 bool CallScanner::begin_call() {
   if (attempt_.name.empty() || attempt_.is_call) return false;
   attempt_.is_call = true;
+  ignores_openers_ = false;
   parts_.push_back({.kind = MessagePart::Kind::call, .name = attempt_.name, .id = attempt_.id});
   return true;
 }

@@ -14,8 +14,8 @@ namespace moraine {
 // and its arguments begin. From then on it is a call; if it goes wrong before, it is content after all.
 class CallScanner {
  public:
-  // Without a format, everything is content.
-  CallScanner(const ToolFormat* format, DeclaredTools tools);
+  // Without a format, everything is content. With `only_at_start`, so is a text that starts with no call.
+  CallScanner(const ToolFormat* format, DeclaredTools tools, bool only_at_start = false);
 
   MessageParts push(std::string_view text);
   MessageParts finish(bool cut_short);
@@ -89,6 +89,7 @@ class CallScanner {
 
   const ToolFormat* format_;
   DeclaredTools tools_;
+  bool ignores_openers_;
   TextCursor cursor_;
   State state_;
   size_t state_begin_ = 0;  // of the name, key or value that is being read, or of what is left to send of it

@@ -8,6 +8,12 @@
 namespace moraine {
 namespace {
 
+constexpr std::string_view kBetweenXmlCalls = "</function>\n</tool_call>\n<tool_call>\n<function=";
+
+CallSpelling json_list_after(std::string_view opener) {
+  return {opener, R"( [{"name": ")", R"(", "arguments": )", R"(}, {"name": ")", "}]"};
+}
+
 // Several use <tool_call>, so the more particular clues come first.
 const std::vector<ToolFormat>& tool_formats() {
   static const std::vector<ToolFormat> formats = {
@@ -19,7 +25,8 @@ const std::vector<ToolFormat>& tool_formats() {
        .before_value = {"<arg_value>"},
        .after_value = {"</arg_value>"},
        .after_arguments = {"</tool_call>"},
-       .closers = {"</tool_call>"}},
+       .closers = {"</tool_call>"},
+       .spellings = {{"<tool_call>", "", "\n", "</tool_call>\n<tool_call>", "</tool_call>\n"}}},
       {.names = {"qwen3_coder", "qwen3_xml"},
        .clue = "<parameter=",
        .openers = {"<tool_call>", "<function="},  // Qwen3-Coder often forgets the first
@@ -29,14 +36,22 @@ const std::vector<ToolFormat>& tool_formats() {
        .after_key = {">\n", ">"},
        .after_value = {"\n</parameter>", "</parameter>"},
        .after_arguments = {"</function>"},
-       .closers = {"</function>", "</tool_call>"}},
+       .closers = {"</function>", "</tool_call>"},
+       .spellings = {{"<tool_call>", "\n<function=", ">\n", kBetweenXmlCalls, "</function>\n</tool_call>\n"},
+                     {"<function=", "", ">\n", kBetweenXmlCalls, "</function>\n</tool_call>\n"}}},
       {.names = {"deepseek_v3", "deepseek_v31"},
        .clue = "<｜tool▁sep｜>",
        .openers = {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>"},
        .before_name = {"<｜tool▁call▁begin｜>", "function<｜tool▁sep｜>"},
        .after_name = {"<｜tool▁sep｜>", "```json"},
        .after_arguments = {"<｜tool▁call▁end｜>"},
-       .closers = {"```", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"}},
+       .closers = {"```", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"},
+       .spellings = {{"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>function<｜tool▁sep｜>", "\n```json\n",
+                      "\n```<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>",
+                      "\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
+                     {"<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>",
+                      "<｜tool▁call▁end｜><｜tool▁call▁begin｜>",
+                      "<｜tool▁call▁end｜><｜tool▁calls▁end｜>"}}},
       {.names = {"kimi_k2"},
        .clue = "<|tool_call_argument_begin|>",
        .openers = {"<|tool_calls_section_begin|>", "<|tool_call_begin|>"},
@@ -44,7 +59,10 @@ const std::vector<ToolFormat>& tool_formats() {
        .after_name = {"<|tool_call_argument_begin|>"},
        .after_arguments = {"<|tool_call_end|>"},
        .closers = {"<|tool_call_end|>", "<|tool_calls_section_end|>"},
-       .ids = CallIdStyle::numbered_name},
+       .ids = CallIdStyle::numbered_name,
+       .spellings = {{"<|tool_calls_section_begin|>", "\n<|tool_call_begin|>functions.",
+                      "<|tool_call_argument_begin|>", "<|tool_call_end|>\n<|tool_call_begin|>functions.",
+                      "<|tool_call_end|>\n<|tool_calls_section_end|>"}}},
       {.names = {"mistral"},
        .clue = "[TOOL_CALLS]",
        .openers = {"[TOOL_CALLS]"},
@@ -52,22 +70,28 @@ const std::vector<ToolFormat>& tool_formats() {
        .after_name = {"[ARGS]"},
        .before_id = {"[CALL_ID]"},
        .closers = {",", "]"},
-       .ids = CallIdStyle::nine_characters},
+       .ids = CallIdStyle::nine_characters,
+       .spellings = {json_list_after("[TOOL_CALLS]"), {"[TOOL_CALLS]", "", "[ARGS]", "[TOOL_CALLS]", ""}}},
       {.names = {"granite"},
        .clue = "<|tool_call|>",
        .openers = {"<|tool_call|>", "<tool_call>"},
        .before_name = {"["},
        .closers = {",", "]"},
-       .history_opener = "<|tool_call|>"},
+       .history_opener = "<|tool_call|>",
+       .spellings = {json_list_after("<|tool_call|>"), json_list_after("<tool_call>")}},
       {.names = {"hermes"},
        .clue = "<tool_call>",
        .openers = {"<tool_call>"},
-       .closers = {"</tool_call>", "}"}},
+       .closers = {"</tool_call>", "}"},
+       .spellings = {{"<tool_call>", "\n{\"name\": \"", R"(", "arguments": )",
+                      "}\n</tool_call>\n<tool_call>\n{\"name\": \"", "}\n</tool_call>\n"}}},
       {.names = {"llama3_json", "llama4_json"},
        .clue = R"({"name": function name, "parameters")",
        .openers = {"<|python_tag|>"},
        .may_lack_opener = true,
-       .closers = {";"}},
+       .closers = {";"},
+       .spellings = {{"", R"({"name": ")", R"(", "parameters": )", R"(}; {"name": ")", "}"},
+                     {"<|python_tag|>", R"({"name": ")", R"(", "parameters": )", R"(}; {"name": ")", "}"}}},
   };
   return formats;
 }
@@ -117,6 +141,8 @@ OutputFormat detect_output_format(std::string_view template_source) {
   return {format_with_clue(tool_formats(), &ToolFormat::clue, template_source),
           format_with_clue(reasoning_formats(), &ReasoningFormat::close, template_source)};
 }
+
+const ToolFormat& plain_tool_format() { return *tool_format_named("llama3_json"); }
 
 const ToolFormat* tool_format_named(std::string_view name) {
   return format_named(tool_formats(), "tool-call", name);

@@ -14,6 +14,16 @@ enum class CallIdStyle {
   numbered_name,    // Kimi's functions.NAME:0, which the model writes itself
 };
 
+// One way to write calls, for a model that is made to: the opener, before_name, a name, after_name, the
+// arguments, and then `end`, or `between` and the next name. Each space and line break may be left out.
+struct CallSpelling {
+  std::string_view opener;
+  std::string_view before_name;
+  std::string_view after_name;
+  std::string_view between;
+  std::string_view end;
+};
+
 // How a family writes a tool call: an opener, then either a JSON object with a name and arguments, or a name
 // that is followed by a JSON object or by tagged values.
 struct ToolFormat {
@@ -38,6 +48,8 @@ struct ToolFormat {
   // Where the templates have no place for earlier calls: the opener of a JSON list of them, in the content.
   std::string_view history_opener;
 
+  std::vector<CallSpelling> spellings;
+
   Markers all_markers() const;
 };
 
@@ -54,6 +66,9 @@ struct OutputFormat {
 };
 
 OutputFormat detect_output_format(std::string_view template_source);
+
+// For forcing a call on a model that has no format of its own: plain JSON.
+const ToolFormat& plain_tool_format();
 
 // Null for "none". An unknown name is an Error that lists the known ones.
 const ToolFormat* tool_format_named(std::string_view name);

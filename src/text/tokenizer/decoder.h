@@ -33,6 +33,7 @@ class Decoder {
   int size() const { return static_cast<int>(pieces_.size()); }
   std::string_view piece(Token token) const { return has(token) ? pieces_[token] : ""; }
   std::string_view bytes(Token token) const;
+  bool is_special(Token token) const { return has(token) && is_special_[token]; }
 
  private:
   friend class Detokenizer;

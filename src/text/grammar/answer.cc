@@ -1,0 +1,137 @@
+#include "text/grammar/answer.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/json.h"
+#include "text/grammar/regex.h"
+#include "text/grammar/tagged_arguments.h"
+
+namespace moraine::grammar {
+namespace {
+
+bool has_tagged_values(const ToolFormat* format) { return format != nullptr && !format->before_key.empty(); }
+
+// None of the formats needs to escape it, or takes a part of it for a marker.
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && std::ranges::none_of(name, [](char byte) {
+    return static_cast<uint8_t>(byte) <= ' ' ||
+           std::string_view("<>[{`\"\\").find(byte) != std::string_view::npos;
+  });
+}
+
+}  // namespace
+
+AnswerGrammar::AnswerGrammar(OutputRules rules)
+    : rules_(std::move(rules)),
+      content_scalars_(grammar_),
+      argument_scalars_(
+          grammar_, has_tagged_values(rules_.format.tools) ? rules_.format.tools->after_value.back() : "") {}
+
+void AnswerGrammar::allow_json(const Json& schema) {
+  JsonRules json(content_scalars_, schema);
+  const Node rule = json.rule_for({&schema});
+  json.finish(rule);
+  answers_.push_back(grammar_.call(rule, Grammar::kEnd));
+}
+
+void AnswerGrammar::allow_matches(std::string_view pattern) {
+  const Language matches = whole_matches(pattern, grammar_.budget());
+  if (matches.is_empty()) throw Error("no text matches it");
+  answers_.push_back(spell(grammar_, matches, {}, Escapes::none, Grammar::kEnd));
+}
+
+void AnswerGrammar::allow_choices(std::vector<std::string> choices) {
+  if (choices.empty()) throw Error("it has no choices");
+  for (const std::string& choice : choices) grammar_.budget().spend(1 + choice.size());
+  answers_.push_back(grammar_.one_of(std::move(choices), Grammar::kEnd));
+}
+
+void AnswerGrammar::allow_call(const std::string& name, const Json& parameters) {
+  if (!is_plain_name(name)) throw Error("a name must not be empty, or hold white space or any of <>[{{`\"\\");
+  JsonRules json(argument_scalars_, parameters);
+  const Node rule =
+      has_tagged_values(rules_.format.tools)
+          ? tagged_arguments(json, argument_scalars_, *rules_.format.tools, rules_.tools, name, parameters)
+          : json.rule_for({&parameters}, kObject);
+  json.finish(rule);
+  functions_.push_back({name, rule});
+}
+
+Grammar AnswerGrammar::finish(std::optional<Token> reasoning_token) && {
+  const Node answer = grammar_.add();
+  for (const Node one : answers_) grammar_.link(answer, one);
+  std::vector<Grammar::Exit> calls;
+  if (!functions_.empty()) {
+    for (const CallSpelling& spelling : rules_.format.tools->spellings) {
+      calls.push_back({spelling.opener, calls_after_opener(spelling)});
+      grammar_.link(answer, grammar_.text(spelling.opener, calls.back().next));
+    }
+  }
+  if (allows_text_) grammar_.link(answer, text_before_calls(calls));
+
+  grammar_.start = answer;
+  if (rules_.format.reasoning != nullptr) {
+    const Grammar::Exit close{rules_.format.reasoning->close, grammar_.up_to(2, "\n ", answer)};
+    const Node reasoning = grammar_.text_until({&close, 1}, false);
+    if (rules_.start == OutputStart::in_reasoning) {
+      grammar_.start = reasoning;
+    } else if (rules_.start == OutputStart::new_message && reasoning_token) {
+      const Node opened = grammar_.step(Edge::Kind::token, *reasoning_token, reasoning);
+      grammar_.start = grammar_.either({answer, opened});
+    }
+  }
+  grammar_.prune();
+  return std::move(grammar_);
+}
+
+Node AnswerGrammar::calls_after_opener(const CallSpelling& spelling) {
+  const Node name = grammar_.add();
+  const Node after = grammar_.either({loosely(spelling.end, Grammar::kEnd)});
+  if (rules_.parallel_calls) grammar_.link(after, loosely(spelling.between, name));
+  for (const Function& function : functions_) {
+    Node rest = loosely(spelling.after_name, grammar_.call(function.arguments, after));
+    if (rules_.format.tools->ids == CallIdStyle::numbered_name) {
+      const Node number = grammar_.add();
+      grammar_.link_bytes(number, '0', '9', grammar_.up_to(3, "0123456789", rest));
+      rest = grammar_.text(":", number);
+    }
+    grammar_.link(name, grammar_.text(function.name, rest));
+  }
+  return loosely(spelling.before_name, name);
+}
+
+// Whatever the parser would take for the start of a call leads into a proper one, or cannot be written.
+Node AnswerGrammar::text_before_calls(std::span<const Grammar::Exit> calls) {
+  const ToolFormat& format = *rules_.format.tools;
+  std::vector<Grammar::Exit> exits;
+  for (const std::string_view opener : format.openers) {
+    exits.push_back({opener, grammar_.add()});
+    for (const auto& [marker, next] : calls) {
+      if (marker == opener) grammar_.link(exits.back().next, next);
+    }
+  }
+  const Node text = grammar_.text_until(exits, true);
+  if (!format.may_lack_opener) return text;
+
+  // A brace at the start opens a call too, so the text has to start with something else.
+  const Node start = grammar_.either({Grammar::kEnd});
+  const std::vector<Edge> edges(grammar_.edges(text).begin(), grammar_.edges(text).end());
+  for (const Edge& edge : edges) {
+    for (int byte = edge.first; edge.kind == Edge::Kind::bytes && byte <= edge.last; ++byte) {
+      const bool is_space = kWhiteSpace.find(static_cast<char>(byte)) != std::string_view::npos;
+      if (byte != '{') grammar_.link_bytes(start, byte, byte, is_space ? start : edge.next);
+    }
+  }
+  return start;
+}
+
+Node AnswerGrammar::loosely(std::string_view text, Node next) {
+  for (const char& byte : std::views::reverse(text)) {
+    next =
+        byte == ' ' || byte == '\n' ? grammar_.up_to(1, {&byte, 1}, next) : grammar_.text({&byte, 1}, next);
+  }
+  return next;
+}
+
+}  // namespace moraine::grammar

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "text/grammar/json_rules.h"
+#include "text/output_parser.h"
+
+namespace moraine::grammar {
+
+// Builds the grammar of a whole output: reasoning, if the model has any, and then one of the answers that
+// have been allowed. What cannot be enforced or satisfied is an Error.
+class AnswerGrammar {
+ public:
+  // The output will be read by these `rules`.
+  explicit AnswerGrammar(OutputRules rules = {});
+  AnswerGrammar(const AnswerGrammar&) = delete;
+  AnswerGrammar& operator=(const AnswerGrammar&) = delete;
+
+  void allow_json(const Json& schema);
+  void allow_matches(std::string_view pattern);
+  void allow_choices(std::vector<std::string> choices);
+  void allow_call(const std::string& name, const Json& parameters);
+
+  // Any text, which calls may follow.
+  void allow_text() { allows_text_ = true; }
+
+  // If the output does not start inside reasoning, `reasoning_token` is the only way in.
+  Grammar finish(std::optional<Token> reasoning_token = std::nullopt) &&;
+
+ private:
+  struct Function {
+    std::string name;
+    Node arguments;
+  };
+
+  Node calls_after_opener(const CallSpelling& spelling);
+  Node text_before_calls(std::span<const Grammar::Exit> calls);
+  Node loosely(std::string_view text, Node next);
+
+  OutputRules rules_;
+  Grammar grammar_;
+  ScalarRules content_scalars_;
+  ScalarRules argument_scalars_;
+  std::vector<Node> answers_;
+  std::vector<Function> functions_;
+  bool allows_text_ = false;
+};
+
+}  // namespace moraine::grammar

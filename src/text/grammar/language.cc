@@ -1,0 +1,158 @@
+#include "text/grammar/language.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace moraine::grammar {
+namespace {
+
+constexpr int kNowhere = -1;
+
+// Follows `a`, and `b` for as long as it has a move.
+Language side_by_side(const Language& a, const Language& b, bool wants_b, Budget& budget) {
+  if (a.is_empty()) return a;
+  using Pair = std::pair<int, int>;
+  const Language::State outside;
+  return Language::explore(Pair(0, b.is_empty() ? kNowhere : 0), budget, [&](Pair at, const auto& move) {
+    const Language::State& in_b = at.second == kNowhere ? outside : b.states[at.second];
+    budget.spend(a.states[at.first].moves.size() + in_b.moves.size());
+    auto other = in_b.moves.begin();
+    for (const auto& [chars, target] : a.states[at.first].moves) {
+      for (char32_t first = chars.first; first <= chars.last;) {
+        while (other != in_b.moves.end() && other->chars.last < first) ++other;
+        const bool is_shared = other != in_b.moves.end() && other->chars.first <= first;
+        char32_t last = chars.last;
+        if (other != in_b.moves.end()) {
+          last = std::min<char32_t>(last, is_shared ? other->chars.last : other->chars.first - 1);
+        }
+        if (is_shared || !wants_b) move({first, last}, Pair(target, is_shared ? other->target : kNowhere));
+        first = last + 1;
+      }
+    }
+    return a.states[at.first].accepts && in_b.accepts == wants_b;
+  });
+}
+
+}  // namespace
+
+const CharSet& every_char() {
+  static const CharSet all = {{0, 0xD7FF}, {0xE000, 0x10FFFF}};
+  return all;
+}
+
+CharSet complement(const CharSet& set) {
+  CharSet sorted = set;
+  std::ranges::sort(sorted, {}, &CharRange::first);
+  CharSet rest;
+  for (auto [first, last] : every_char()) {
+    for (const CharRange& taken : sorted) {
+      if (taken.first > last) break;
+      if (taken.first > first) rest.push_back({first, taken.first - 1});
+      first = std::max<char32_t>(first, taken.last + 1);
+    }
+    if (first <= last) rest.push_back({first, last});
+  }
+  return rest;
+}
+
+CharSet normalized(const CharSet& set) { return complement(complement(set)); }
+
+std::u32string code_points(std::string_view utf8) {
+  std::u32string text;
+  while (!utf8.empty()) {
+    utf8proc_int32_t code_point = 0;
+    const auto num_bytes = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(utf8.data()),
+                                            std::ssize(utf8), &code_point);
+    if (num_bytes < 0) throw Error("it is not valid UTF-8");
+    text += static_cast<char32_t>(code_point);
+    utf8.remove_prefix(num_bytes);
+  }
+  return text;
+}
+
+Language Language::of_all_texts(int min_length, Budget& budget) {
+  return explore(0, budget, [&](int length, const auto& move) {
+    for (const CharRange& chars : every_char()) move(chars, std::min(length + 1, min_length));
+    return length == min_length;
+  });
+}
+
+Language Language::of_texts(std::span<const std::string> texts, Budget& budget) {
+  if (texts.empty()) return {};
+  std::vector<std::string_view> sorted(texts.begin(), texts.end());
+  std::ranges::sort(sorted);
+  Language tree;
+  tree.states.resize(1);
+  for (const std::string_view text : sorted) {
+    budget.spend(text.size() + 1);
+    size_t at = 0;
+    for (const char32_t next : code_points(text)) {
+      if (tree.states[at].moves.empty() || tree.states[at].moves.back().chars.first != next) {
+        tree.states[at].moves.push_back({{next, next}, static_cast<int>(tree.states.size())});
+        tree.states.emplace_back();
+      }
+      at = tree.states[at].moves.back().target;
+    }
+    tree.states[at].accepts = true;
+  }
+  return tree;
+}
+
+bool Language::contains(std::u32string_view text) const {
+  if (is_empty()) return false;
+  const State* state = states.data();
+  for (const char32_t next : text) {
+    const auto move =
+        std::ranges::lower_bound(state->moves, next, {}, [](const Move& one) { return one.chars.last; });
+    if (move == state->moves.end() || move->chars.first > next) return false;
+    state = &states[move->target];
+  }
+  return state->accepts;
+}
+
+std::vector<int> Language::distances() const {
+  std::vector<std::vector<int>> sources(states.size());
+  std::vector<int> distances(states.size(), kNowhere);
+  std::vector<int> reached;
+  for (int state = 0; state < std::ssize(states); ++state) {
+    for (const Move& move : states[state].moves) sources[move.target].push_back(state);
+    if (!states[state].accepts) continue;
+    distances[state] = 0;
+    reached.push_back(state);
+  }
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (const int source : sources[reached[i]]) {
+      if (distances[source] != kNowhere) continue;
+      distances[source] = distances[reached[i]] + 1;
+      reached.push_back(source);
+    }
+  }
+  return distances;
+}
+
+// All states can be reached from the first, so if that one goes, all do.
+void Language::drop_dead_ends() {
+  std::vector<int> numbers = distances();
+  int num_kept = 0;
+  for (int& number : numbers) number = number == kNowhere ? kNowhere : num_kept++;
+  std::vector<State> kept(num_kept);
+  for (size_t state = 0; state < states.size(); ++state) {
+    if (numbers[state] == kNowhere) continue;
+    for (Move& move : states[state].moves) move.target = numbers[move.target];
+    std::erase_if(states[state].moves, [](const Move& move) { return move.target == kNowhere; });
+    kept[numbers[state]] = std::move(states[state]);
+  }
+  states = std::move(kept);
+}
+
+Language intersection(const Language& a, const Language& b, Budget& budget) {
+  return side_by_side(a, b, true, budget);
+}
+
+Language difference(const Language& a, const Language& b, Budget& budget) {
+  return side_by_side(a, b, false, budget);
+}
+
+}  // namespace moraine::grammar

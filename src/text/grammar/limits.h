@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/error.h"
+
+// What a request's schemas and patterns may ask for. docs/structured-output.md states these.
+namespace moraine::grammar {
+
+inline constexpr size_t kMaxSchemaBytes = 256 << 10;
+inline constexpr int kMaxNesting =
+    64;  // of $ref, anyOf, oneOf and allOf for one value, or of a pattern's groups
+inline constexpr size_t kMaxAlternatives = 1024;  // for one value; an enum is one
+inline constexpr size_t kMaxLanguageStates = 8192;
+inline constexpr int64_t kMaxCompileSteps = 10'000'000;  // for a whole request
+inline constexpr int64_t kMaxMaskSteps = 1'000'000;      // for one token, on the engine's thread
+
+// Counts the steps of compiling, so that what would take long is refused, and on every machine alike.
+class Budget {
+ public:
+  void spend(size_t steps) {
+    spent_ += static_cast<int64_t>(steps);
+    if (spent_ > kMaxCompileSteps) {
+      throw Error("it is too complex: the request takes more than {} steps to compile", kMaxCompileSteps);
+    }
+  }
+
+ private:
+  int64_t spent_ = 0;
+};
+
+}  // namespace moraine::grammar

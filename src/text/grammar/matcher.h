@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/token_mask.h"
+#include "text/grammar/grammar.h"
+
+namespace moraine::grammar {
+
+class TokenIndex;
+
+// How far an output has come in a grammar. It is cheap to copy. Copies share what they have worked out, so
+// only one thread at a time may use them.
+class Matcher {
+ public:
+  // Tokens that the index has no text for, such as the special ones in a call's markers.
+  using ExtraTokens = std::vector<std::pair<Token, std::string_view>>;
+
+  // At the start. `index` must outlive all copies.
+  Matcher(Grammar grammar, const TokenIndex& index, ExtraTokens extra_tokens = {});
+
+  // The tokens after which the output can still be finished. An Error if the grammar is too ambiguous here.
+  TokenMask allowed() const;
+
+  bool can_end() const;
+
+  // Nothing if the token is not allowed.
+  std::optional<Matcher> after(Token token) const;
+
+ private:
+  struct Memory;
+
+  Matcher(std::shared_ptr<Memory> memory, int state) : memory_(std::move(memory)), state_(state) {}
+
+  std::shared_ptr<Memory> memory_;
+  int state_;
+};
+
+}  // namespace moraine::grammar

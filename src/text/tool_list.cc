@@ -1,0 +1,38 @@
+#include "text/tool_list.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "text/jinja/template.h"
+#include "text/output/text_cursor.h"
+
+namespace moraine {
+namespace {
+
+std::string example_call(const ToolFormat& format, std::string_view template_source) {
+  const auto used = std::ranges::find_if(format.spellings, [&](const CallSpelling& one) {
+    return template_source.find(trim_end(trim_start(one.after_name))) != std::string_view::npos;
+  });
+  const CallSpelling& spelling = used != format.spellings.end() ? *used : format.spellings.front();
+  const std::string arguments =
+      format.before_key.empty()
+          ? R"({"PARAMETER": VALUE})"
+          : fmt::format("{}PARAMETER{}{}VALUE{}\n", format.before_key[0], format.after_key[0],
+                        format.before_value.empty() ? "" : format.before_value[0], format.after_value[0]);
+  return fmt::format("{}{}NAME{}{}{}{}", spelling.opener, spelling.before_name,
+                     format.ids == CallIdStyle::numbered_name ? ":0" : "", spelling.after_name, arguments,
+                     trim_end(spelling.end));
+}
+
+}  // namespace
+
+std::string list_tools(const Json& tools, const ToolFormat& format, std::string_view template_source) {
+  std::string text = "## Tools\nYou can call these tools:\n";
+  for (const Json& tool : tools)
+    text += "\n" + jinja::tojson(tool.contains("function") ? tool["function"] : tool);
+  return text + "\n\nTo call one, write exactly this form:\n" + example_call(format, template_source);
+}
+
+}  // namespace moraine
