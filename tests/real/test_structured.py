@@ -1,7 +1,6 @@
 """Pydantic writes the schemas, and judges what a published model writes for them."""
 
 import datetime
-import decimal
 import enum
 import ipaddress
 import uuid
@@ -46,8 +45,7 @@ class Record(BaseModel):
     took: datetime.timedelta
     host: ipaddress.IPv4Address | ipaddress.IPv6Address
     code: str = Field(pattern=r"^[A-Z]{2}-\d{3}$")
-    price: decimal.Decimal
-    link: Annotated[HttpUrl, Field(max_length=40)]
+    link: HttpUrl
 
 
 class Tree(BaseModel):

@@ -48,26 +48,45 @@ bool step_all(Automaton& automaton, std::span<const State> from, ByteRange bytes
   return true;
 }
 
-// A length up to which the state takes every run of these characters.
-int safe_length(Automaton& automaton, State state, std::span<const std::vector<ByteRange>> characters) {
+using Characters = std::span<const std::vector<ByteRange>>;
+
+bool takes_none(Automaton& automaton, std::span<const State> states, Characters characters) {
+  for (const State state : states) {
+    for (const std::vector<ByteRange>& sequence : characters) {
+      for (int byte = sequence[0].first; byte <= sequence[0].last; ++byte) {
+        if (automaton.next(state, static_cast<uint8_t>(byte)) != Automaton::kDead) return false;
+      }
+    }
+  }
+  return true;
+}
+
+// A state takes every run of some characters up to this length.
+struct Reach {
+  int length;
+  bool is_all;  // and no longer token of them
+};
+
+Reach reach_of(Automaton& automaton, State state, Characters characters) {
   std::vector<State> front = {state};
   std::vector<State> inside;
   std::vector<State> deeper;
   for (int length = 0; length < kMaxRun; ++length) {
+    if (takes_none(automaton, front, characters)) return {length, true};
     std::vector<State> reached;
     for (const std::vector<ByteRange>& sequence : characters) {
       inside = front;
       for (const ByteRange bytes : std::span(sequence).first(sequence.size() - 1)) {
         deeper.clear();
-        if (!step_all(automaton, inside, bytes, deeper)) return length;
+        if (!step_all(automaton, inside, bytes, deeper)) return {length, false};
         inside.swap(deeper);
       }
-      if (!step_all(automaton, inside, sequence.back(), reached)) return length;
+      if (!step_all(automaton, inside, sequence.back(), reached)) return {length, false};
     }
     if (reached == front) break;
     front = std::move(reached);
   }
-  return kMaxRun;
+  return {kMaxRun, true};
 }
 
 }  // namespace
@@ -135,12 +154,12 @@ TokenIndex::Tree TokenIndex::tree_of(std::vector<Token> tokens) const {
 
 TokenMask TokenIndex::taken_by(Automaton& automaton, State state) const {
   TokenMask mask = TokenMask::none_of(static_cast<int>(texts_.size()));
-  const int widest = safe_length(automaton, state, classes_.back().characters);
+  const Reach widest = reach_of(automaton, state, classes_.back().characters);
   for (const Class& one : classes_) {
-    const bool is_known = widest == kMaxRun || &one == &classes_.back();
-    const int length = is_known ? widest : safe_length(automaton, state, one.characters);
+    const bool is_known = widest.is_all || &one == &classes_.back();
+    const auto [length, is_all] = is_known ? widest : reach_of(automaton, state, one.characters);
     if (length > 0) mask.add(one.up_to_length[length]);
-    walk(one.tree, length, automaton, state, mask);
+    if (!is_all) walk(one.tree, length, automaton, state, mask);
   }
   walk(others_, 0, automaton, state, mask);
   return mask;
