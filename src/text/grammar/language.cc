@@ -10,6 +10,16 @@ namespace {
 
 constexpr int kNowhere = -1;
 
+// The characters from the first of `chars` on for which the state has one target, which may be nowhere.
+Language::Move first_move(const Language::State& state, CharRange chars) {
+  const auto move =
+      std::ranges::lower_bound(state.moves, chars.first, {}, [](const auto& one) { return one.chars.last; });
+  if (move == state.moves.end()) return {chars, kNowhere};
+  const bool is_inside = move->chars.first <= chars.first;
+  chars.last = std::min<char32_t>(chars.last, is_inside ? move->chars.last : move->chars.first - 1);
+  return {chars, is_inside ? move->target : kNowhere};
+}
+
 // Follows `a`, and `b` for as long as it has a move.
 Language side_by_side(const Language& a, const Language& b, bool wants_b, Budget& budget) {
   if (a.is_empty()) return a;
@@ -18,17 +28,11 @@ Language side_by_side(const Language& a, const Language& b, bool wants_b, Budget
   return Language::explore(Pair(0, b.is_empty() ? kNowhere : 0), budget, [&](Pair at, const auto& move) {
     const Language::State& in_b = at.second == kNowhere ? outside : b.states[at.second];
     budget.spend(a.states[at.first].moves.size() + in_b.moves.size());
-    auto other = in_b.moves.begin();
-    for (const auto& [chars, target] : a.states[at.first].moves) {
-      for (char32_t first = chars.first; first <= chars.last;) {
-        while (other != in_b.moves.end() && other->chars.last < first) ++other;
-        const bool is_shared = other != in_b.moves.end() && other->chars.first <= first;
-        char32_t last = chars.last;
-        if (other != in_b.moves.end()) {
-          last = std::min<char32_t>(last, is_shared ? other->chars.last : other->chars.first - 1);
-        }
-        if (is_shared || !wants_b) move({first, last}, Pair(target, is_shared ? other->target : kNowhere));
-        first = last + 1;
+    for (auto [chars, target] : a.states[at.first].moves) {
+      while (chars.first <= chars.last) {
+        const Language::Move other = first_move(in_b, chars);
+        if (other.target != kNowhere || !wants_b) move(other.chars, Pair(target, other.target));
+        chars.first = other.chars.last + 1;
       }
     }
     return a.states[at.first].accepts && in_b.accepts == wants_b;
@@ -102,14 +106,12 @@ Language Language::of_texts(std::span<const std::string> texts, Budget& budget) 
 
 bool Language::contains(std::u32string_view text) const {
   if (is_empty()) return false;
-  const State* state = states.data();
+  int state = 0;
   for (const char32_t next : text) {
-    const auto move =
-        std::ranges::lower_bound(state->moves, next, {}, [](const Move& one) { return one.chars.last; });
-    if (move == state->moves.end() || move->chars.first > next) return false;
-    state = &states[move->target];
+    state = first_move(states[state], {next, next}).target;
+    if (state == kNowhere) return false;
   }
-  return state->accepts;
+  return states[state].accepts;
 }
 
 std::vector<int> Language::distances() const {
