@@ -1,76 +1,83 @@
-#include "device/cpu/stage.h"
+#include "device/cpu/spanning_stage.h"
 
 namespace moraine::cpu {
 namespace {
 
-// Enough to pay for reading a span of keys, and few enough that their scores stay near the L1 cache.
+// Enough to pay for reading a batch of keys, and few enough that their scores stay near the L1 cache.
 constexpr int kQueriesPerTile = 48;
 
-// A task is a tile of one sequence's tokens, with all the query heads that share one key/value head.
-class AttentionStage final : public Stage {
+// A tile is a run of the queries of one sequence that share a key/value head, so each key is read once for
+// all of them.
+class AttentionStage final : public SpanningStage {
  public:
-  AttentionStage(const Node& node, const StageContext& context)
-      : op_(std::get<op::Attention>(node.op)),
-        kernels_(context.kernels),
-        cache_(context.cache.layer(op_.cache)),
+  AttentionStage(const Node& node, const StageContext& context, const op::Attention& op,
+                 const CacheLayer& cache)
+      : SpanningStage(context, {.num_heads = cache.num_heads,
+                                .queries_per_token =
+                                    context[node.inputs[0]].type.width / (cache.num_heads * cache.head_dim),
+                                .queries_per_tile = kQueriesPerTile,
+                                .width = cache.head_dim,
+                                .span_length = KeySpan::kLength,
+                                .window = op.window.value_or(std::numeric_limits<int>::max())}),
+        scale_(op.scale),
+        cache_(cache),
         queries_(context[node.inputs[0]]),
-        outputs_(context[node.outputs[0]]),
-        queries_per_token_(queries_.type.width / (cache_.num_heads * cache_.head_dim)),
-        tokens_per_tile_(std::max(1, kQueriesPerTile / queries_per_token_)) {
-    first_tiles_.reserve(context.num_tokens + 1);
-  }
-
-  int prepare(Step& step) override {
-    first_tiles_.assign(1, 0);
-    for (const StepSequence& sequence : step.sequences) {
-      first_tiles_.push_back(first_tiles_.back() + ceil_div(sequence.rows.size(), tokens_per_tile_));
-    }
-    return first_tiles_.back() * cache_.num_heads;
-  }
-
-  // Heads are the outer loop: they cost the same, so equal shares of the tasks are equal shares of the work.
-  void run(const Step& step, int task, float* scratch) const override {
-    const int head = task / first_tiles_.back();
-    const int tile = task % first_tiles_.back();
-    const auto index = std::ranges::upper_bound(first_tiles_, tile) - first_tiles_.begin() - 1;
-    const StepSequence& sequence = step.sequences[index];
-    const int row = sequence.rows.begin + (tile - first_tiles_[index]) * tokens_per_tile_;
-    const int num_tokens = std::min(tokens_per_tile_, sequence.rows.end - row);
-    const int column = head * queries_per_token_ * cache_.head_dim;
-    kernels_.attend({.cache = cache_,
-                     .blocks = sequence.blocks.data(),
-                     .head = head,
-                     .queries_per_token = queries_per_token_,
-                     .positions = {step.positions[row], step.positions[row] + num_tokens},
-                     .window = op_.window.value_or(std::numeric_limits<int>::max()),
-                     .scale = op_.scale,
-                     .queries = queries_.row(row) + column,
-                     .outputs = outputs_.row(row) + column,
-                     .token_stride = queries_.float_stride(),
-                     .scratch = scratch});
-  }
+        outputs_(context[node.outputs[0]]) {}
 
  private:
-  op::Attention op_;
-  const Kernels& kernels_;
+  void set_up(const Step& /*step*/, const Tile& tile, float* scratch) const override {
+    const int dim = cache_.head_dim;
+    for (int query = tile.queries.begin; query < tile.queries.end; ++query) {
+      kernels().scale(part_of(queries_, tile, query, dim), scale_, dim, scratch);
+      // The offsets of int8 keys shift all of a query's scores alike, which the softmax does not see.
+      if (cache_.element == Element::int8) {
+        kernels().multiply_each(scratch, &cache_.keys_int8.scale[tile.head * dim], dim, scratch);
+      }
+      scratch += KeySpan::scratch_floats_per_query(dim);
+    }
+  }
+
+  void attend(const Step& step, const Tile& tile, int span, SpanSums sums, float* scratch) const override {
+    std::array<int, kQueriesPerTile> positions;
+    for (int i = 0; i < tile.queries.size(); ++i) positions[i] = position_of(step, tile.queries.begin + i);
+    kernels().attend({.cache = cache_,
+                      .blocks = tile.blocks,
+                      .head = tile.head,
+                      .first_key = span * KeySpan::kLength,
+                      .window = shape().window,
+                      .query_positions = std::span(positions).first(tile.queries.size()),
+                      .sums = sums,
+                      .scratch = scratch});
+  }
+
+  void finish(const Tile& tile, SpanSums total) const override {
+    const int dim = cache_.head_dim;
+    for (int i = 0; i < tile.queries.size(); ++i) {
+      float* output = part_of(outputs_, tile, tile.queries.begin + i, dim);
+      kernels().scale(total.values(i), 1 / total.total_weight(i), dim, output);
+      if (cache_.element != Element::int8) continue;
+      kernels().add_scaled(output, &cache_.values_int8.offset[tile.head * dim], -1, dim, output);
+      kernels().multiply_each(output, &cache_.values_int8.scale[tile.head * dim], dim, output);
+    }
+  }
+
+  float scale_;
   const CacheLayer& cache_;
   Buffer queries_;
   Buffer outputs_;
-  int queries_per_token_;
-  int tokens_per_tile_;
-  std::vector<int> first_tiles_;  // of each sequence in this step, and the total
 };
 
 }  // namespace
 
 std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context) {
-  return std::make_unique<AttentionStage>(node, context);
+  const auto& op = std::get<op::Attention>(node.op);
+  return std::make_unique<AttentionStage>(node, context, op, context.cache.layer(op.cache));
 }
 
 int64_t attention_scratch_floats(const Graph& graph, const Node& node) {
-  const CacheSpec& cache = graph.caches[std::get<op::Attention>(node.op).cache];
-  const int64_t queries = std::max(kQueriesPerTile, graph.type(node.inputs[0]).width / cache.width());
-  return queries * AttentionTile::scratch_floats_per_query(cache.head_dim);
+  const int dim = graph.caches[std::get<op::Attention>(node.op).cache].head_dim;
+  return SpanningStage::sums_floats(kQueriesPerTile, dim) +
+         kQueriesPerTile * KeySpan::scratch_floats_per_query(dim);
 }
 
 }  // namespace moraine::cpu

@@ -43,10 +43,11 @@ int64_t scratch_floats(const Graph& graph) {
   return floats;
 }
 
-// Address space until it is used. It takes the spans of 128 latent heads to 95,000 positions.
+// Address space until it is used. It takes the spans of 128 latent heads to 95,000 positions, and those of 64
+// ordinary ones to 230,000.
 int64_t shared_scratch_floats(const Graph& graph) {
   const auto holds_latents = [](const CacheSpec& cache) { return cache.latent_rank.has_value(); };
-  return std::ranges::any_of(graph.caches, holds_latents) ? 32 << 20 : 0;
+  return std::ranges::any_of(graph.caches, holds_latents) ? 32 << 20 : 4 << 20;
 }
 
 std::vector<Range> cut_into_stages(const Graph& graph) {

@@ -1,5 +1,7 @@
 #include "device/cpu/kernels.h"
 
+#include <sys/auxv.h>
+
 #include <string>
 
 #include "base/error.h"
@@ -14,7 +16,13 @@ extern const Kernels kernels;
 namespace avx2 {
 extern const Kernels kernels;
 }
+namespace avx_vnni {
+extern const Kernels kernels;
+}
 namespace avx512 {
+extern const Kernels kernels;
+}
+namespace neon_dotprod {
 extern const Kernels kernels;
 }
 
@@ -26,8 +34,12 @@ std::vector<const Kernels*> supported_kernels() {
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
       supported.push_back(&avx512::kernels);
     }
+    if (__builtin_cpu_supports("avxvnni")) supported.push_back(&avx_vnni::kernels);
     supported.push_back(&avx2::kernels);
   }
+#endif
+#ifdef __aarch64__
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) supported.push_back(&neon_dotprod::kernels);
 #endif
   supported.push_back(&portable::kernels);
   return supported;

@@ -29,26 +29,24 @@ struct Product {
   int64_t stride_bytes() const { return panel_stride * matrix.layout().panel_bytes; }
 };
 
-// Keys are taken in spans that start at multiples of this, whatever the queries, so that a query meets the
-// same arithmetic in prefill and in decode.
-inline constexpr int kKeysPerSpan = 128;
+// Some queries of one sequence, against one span of a key/value head. Spans, and the batches of keys in them,
+// start at multiples of their length, so that a query meets the same arithmetic in prefill and in decode.
+struct KeySpan {
+  static constexpr int kLength = 512;
+  static constexpr int kKeysPerBatch = 128;
 
-// The queries of some consecutive tokens that share one key/value head.
-struct AttentionTile {
   const CacheLayer& cache;
   const int* blocks;
   int head;
-  int queries_per_token;
-  Range positions;
+  int first_key;
   int window;
-  float scale;
-  const float* queries;  // of the first token
-  float* outputs;
-  int64_t token_stride;
-  float* scratch;  // scratch_floats_per_query() for each query
+  std::span<const int> query_positions;  // ascending
+  SpanSums sums;
+  float* scratch;  // scratch_floats_per_query() for each query, beginning with the query, scaled
 
+  // Scores have a panel of slack, as short runs are stored 16 wide.
   static int scratch_floats_per_query(int head_dim) {
-    return 2 * round_up(head_dim, kPanelWidth) + kKeysPerSpan + 2 * kPanelWidth;
+    return round_up(head_dim, kPanelWidth) + kKeysPerBatch + kPanelWidth;
   }
 };
 
@@ -104,7 +102,7 @@ struct Kernels {
   WordFormat word_format;
 
   void (*multiply)(const Product& product);
-  void (*attend)(const AttentionTile& tile);
+  void (*attend)(const KeySpan& span);
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
   void (*attend_latents)(const LatentSpan& span);
   void (*write_latent)(const CacheLayer& cache, int slot, const float* latent);

@@ -3,27 +3,13 @@
 #include <cstdint>
 
 #include "device/cpu/kv_cache.h"
-#include "device/cpu/packed_matrix.h"
+#include "device/cpu/span_sums.h"
 
 namespace moraine::cpu {
 
 // Latents are taken in spans that start at multiples of this. A span is whole register tiles, and at
 // DeepSeek's sizes it stays in the L2 cache between the two products that read it.
 inline constexpr int kLatentsPerSpan = 192;
-
-// What one span gives each query: the latents summed by exp(score - largest), that largest score, and the sum
-// of the weights.
-struct SpanSums {
-  float* data;
-  int rank;
-
-  // In floats.
-  static int64_t stride(int rank) { return round_up(rank, kPanelWidth) + kPanelWidth; }
-
-  float* latents(int query) const { return data + query * stride(rank); }
-  float& largest_score(int query) const { return latents(query + 1)[-2]; }
-  float& total_weight(int query) const { return latents(query + 1)[-1]; }
-};
 
 // Some queries of one sequence, against one span of its cache.
 struct LatentSpan {

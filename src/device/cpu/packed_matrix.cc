@@ -28,8 +28,12 @@ void pack_column(const std::byte* values, int count, std::byte* lines, int colum
   }
 }
 
+// The bits in which a word differs from one of unsigned fields.
+uint32_t sign_bits(const PanelLayout& layout) { return layout.signed_bytes ? 0x80808080 : 0; }
+
 template <int kFields>
-void pack_words(const std::byte* values, int count, std::byte* lines, int column, std::array<int, 8> shifts) {
+void pack_words(const std::byte* values, int count, std::byte* lines, int column, std::array<int, 8> shifts,
+                uint32_t signs) {
   constexpr int kHalfRange = 1 << (32 / kFields - 1);
   const auto pack_word = [&](int first, int fields) {
     uint32_t word = 0;
@@ -37,7 +41,7 @@ void pack_words(const std::byte* values, int count, std::byte* lines, int column
     for (int k = 0; k < fields; ++k) {
       word |= static_cast<uint32_t>(static_cast<int8_t>(values[first + k]) + kHalfRange) << shifts[k];
     }
-    reinterpret_cast<uint32_t*>(lines)[first / kFields * kPanelWidth + column] = word;
+    reinterpret_cast<uint32_t*>(lines)[first / kFields * kPanelWidth + column] = word ^ signs;
   };
   int first = 0;
   for (; first + kFields <= count; first += kFields) pack_word(first, kFields);
@@ -55,9 +59,9 @@ void pack_values(const PanelLayout& layout, const std::byte* values, int count, 
                  std::array<int, 8> shifts) {
   const int bytes = element_bytes(layout.format.element);
   if (layout.fields_per_word == 8) {
-    pack_words<8>(values, count, lines, column, shifts);
+    pack_words<8>(values, count, lines, column, shifts, 0);
   } else if (layout.fields_per_word == 4) {
-    pack_words<4>(values, count, lines, column, shifts);
+    pack_words<4>(values, count, lines, column, shifts, sign_bits(layout));
   } else if (layout.fields_per_word == 2) {
     pack_pairs(values, count, lines, column);
   } else if (bytes == 4) {
@@ -67,17 +71,6 @@ void pack_values(const PanelLayout& layout, const std::byte* values, int count, 
   } else {
     pack_column<uint8_t>(values, count, lines, column);
   }
-}
-
-// Inputs 0 and 2 of a word lie in its low bytes, and 1 and 3 in its high ones.
-uint32_t cross_terms(const PanelLayout& layout, const std::byte* lines, int column) {
-  if (!layout.adds_cross_terms) return 0;
-  uint32_t sum = 0;
-  for (int line = 0; line < layout.lines_per_group; ++line) {
-    const auto* word = reinterpret_cast<const uint8_t*>(lines) + line * kLineBytes + column * 4;
-    sum += word[0] * word[1] + word[2] * word[3];
-  }
-  return sum;
 }
 
 template <typename T>
@@ -92,7 +85,8 @@ void unpack_words(const PanelLayout& layout, const std::byte* lines, int column,
   const auto* word = reinterpret_cast<const uint32_t*>(lines) + column;
   for (size_t k = 0; k < weights.size(); word += kPanelWidth) {
     for (int field = 0; field < layout.fields_per_word && k < weights.size(); ++field, ++k) {
-      weights[k] = static_cast<int>(*word >> shifts[field] & (range - 1)) - (range >> 1);
+      weights[k] =
+          static_cast<int>((*word ^ sign_bits(layout)) >> shifts[field] & (range - 1)) - (range >> 1);
     }
   }
 }
@@ -132,15 +126,16 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
     }
     const bool nibbles = format.element == Element::int4;
     const bool bytes = format.element == Element::int8;
-    has_first_sums = bytes || format.input.kind == InputQuantization::Kind::fixed;
-    adds_cross_terms = bytes && word_format.adds_cross_terms;
+    has_first_sums = format.input.kind == InputQuantization::Kind::fixed;
+    signed_bytes = bytes && word_format.signed_bytes;
     values_offset += has_first_sums ? kLineBytes : 0;
     fields_per_word = nibbles ? 8 : 4 / element_bytes(format.element);
     planes = nibbles ? word_format.nibble_planes : (bytes ? word_format.byte_planes : 1);
-    lines_per_group = round_up(ceil_div(group_size, fields_per_word), nibbles ? kNibbleLinesPerRun : 1);
+    lines_per_group = round_up(ceil_div(group_size, fields_per_word), nibbles || bytes ? kLinesPerRun : 1);
     value_bytes = int64_t{lines_per_group} * kLineBytes;
     codes_offset = round_up(int64_t{4} * (1 + num_groups), kLineBytes);
-    quantized_row_bytes = codes_offset + int64_t{4} * num_groups * lines_per_group * planes;
+    codes_end = codes_offset + int64_t{4} * num_groups * lines_per_group * planes;
+    quantized_row_bytes = bytes && word_format.pairs_saturate ? leftovers_of(num_groups) : codes_end;
   }
   group_bytes = values_offset + round_up(value_bytes, kLineBytes);
   panel_bytes = round_up(num_groups * group_bytes, kLineBytes);
@@ -165,10 +160,9 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
       std::byte* lines = packed + layout_.values_offset;
       pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group), lines, column,
                   shifts);
-      if (!layout_.has_first_sums) continue;
-      const uint32_t sum_bias = rows.sum_bias.empty() ? 0 : rows.sum_bias[row];
-      reinterpret_cast<uint32_t*>(lines - kLineBytes)[column] =
-          sum_bias - cross_terms(layout_, lines, column);
+      if (layout_.has_first_sums && !rows.sum_bias.empty()) {
+        reinterpret_cast<int32_t*>(lines - kLineBytes)[column] = rows.sum_bias[row];
+      }
     }
   }
   std::ranges::copy(rows.bias, bias_memory() + outputs.begin);

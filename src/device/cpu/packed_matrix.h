@@ -20,8 +20,8 @@ namespace moraine::cpu {
 inline constexpr int kPanelWidth = 16;
 inline constexpr int kLineBytes = 64;
 
-// Nibble products are summed in 16 bits for this many lines, which is as many as cannot overflow.
-inline constexpr int kNibbleLinesPerRun = 4;
+// Bytes and nibbles come in runs of this many lines: as many as cannot overflow 16-bit sums of nibbles.
+inline constexpr int kLinesPerRun = 4;
 
 // An instruction set takes a word of weights apart into planes, to multiply each by one word of inputs.
 // Field f of a word belongs to plane f % planes, and the inputs are dealt to the planes in runs.
@@ -29,8 +29,19 @@ struct WordFormat {
   int byte_planes = 1;
   int nibble_planes = 2;
 
-  // Its product of two words of bytes is too large by w0 * w2 + w1 * w3 + x0 * x2 + x1 * x3.
-  bool adds_cross_terms = false;
+  bool signed_bytes = false;    // it multiplies bytes as they are, not made unsigned
+  bool pairs_saturate = false;  // it adds neighbouring products of bytes in 16 bits: see Leftover
+};
+
+// Two unsigned bytes times two codes fit 16 bits whenever the codes' sum is within +-128. That holds for 97%
+// of the words of a Gaussian row. From each of the others, a code of each pair moves to a word of its own,
+// which is multiplied by the same line of weights after the rest. So the sums are exact for any weights and
+// codes.
+struct Leftover {
+  static constexpr int32_t kEnd = -1;
+
+  int32_t line_offset;  // in bytes, among the group's values
+  int32_t codes;
 };
 
 struct PanelLayout {
@@ -38,6 +49,9 @@ struct PanelLayout {
 
   bool is_integer() const { return format.input.kind != InputQuantization::Kind::none; }
   int inputs_in(int group) const { return std::min(group_size, inputs - group * group_size); }
+  int64_t leftovers_of(int64_t group) const {
+    return codes_end + group * (lines_per_group + 1) * static_cast<int64_t>(sizeof(Leftover));
+  }
 
   MatrixFormat format;
   int inputs;
@@ -50,14 +64,16 @@ struct PanelLayout {
 
   // With int8 inputs. A quantized row is a float scale, a first sum for each group, and at `codes_offset` the
   // groups' inputs, padded with zeros, at one word for each line and plane. The first sums of row and panel
-  // cancel what unsigned weights and cross terms add; the panel's also holds the sum_bias.
+  // are what cancels the offset of unsigned weights, and the sum_bias. Where pairs saturate, each group has a
+  // list at leftovers_of().
   // With int16 inputs each group has its scale in place of a first sum.
   bool has_first_sums = false;
-  bool adds_cross_terms = false;
+  bool signed_bytes = false;
   int fields_per_word = 0;
   int planes = 0;
   int lines_per_group = 0;
   int64_t codes_offset = 0;
+  int64_t codes_end = 0;
   int64_t quantized_row_bytes = 0;
 };
 

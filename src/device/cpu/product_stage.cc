@@ -15,6 +15,12 @@ constexpr int64_t kRowBlockBytes = 256 * 1024;
 constexpr int kMinRowsPerBlock = 24;
 constexpr int kMaxRowsPerBlock = 192;
 
+// A quantized row has room for leftovers, which it seldom uses.
+int64_t bytes_read(const Buffer& x) {
+  return x.type.kind == ValueType::Kind::floats ? x.row_bytes
+                                                : std::min<int64_t>(x.row_bytes, 3 * x.type.width / 2);
+}
+
 // A counting sort of the copies by expert. No row moves: products gather and scatter through the order.
 class DispatchStage final : public Stage {
  public:
@@ -58,7 +64,7 @@ class ProductStage final : public Stage {
         y_(context[node.outputs[0]]),
         tasks_per_block_(ceil_div(y_.type.width, kPanelWidth * kPanelsPerTask)),
         rows_per_block_(
-            std::clamp<int64_t>(kRowBlockBytes / x_.row_bytes, kMinRowsPerBlock, kMaxRowsPerBlock)) {
+            std::clamp<int64_t>(kRowBlockBytes / bytes_read(x_), kMinRowsPerBlock, kMaxRowsPerBlock)) {
     if (node.inputs.size() == 2) groups_ = Groups{context[node.inputs[1]]};
     for (const MatrixId id : matrices_multiplied(node)) matrices_.push_back(&context.weights.matrix(id));
     first_blocks_.resize(matrices_.size() + 1);

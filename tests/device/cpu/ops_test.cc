@@ -15,6 +15,9 @@
 namespace moraine::cpu::emulated_avx512 {
 extern const Kernels kernels;
 }
+namespace moraine::cpu::emulated_avx_vnni {
+extern const Kernels kernels;
+}
 
 // Every op, on every instruction set that this CPU has, against its scalar definition.
 namespace moraine::testing {
@@ -187,6 +190,36 @@ TEST_P(Ops, IntegerSumsAreExactAtTheEndsOfTheRange) {
     std::fill_n(test.input.begin() + kInputs, kInputs, 500);
     EXPECT_EQ(on_cpu(test, 2, 1), (Table{{-128.0F * kInputs * weight}, {127.0F * kInputs * weight}}));
   }
+}
+
+// Every pair of neighbouring codes, against the weights that bring their products nearest to 16 bits.
+TEST_P(Ops, IntegerSumsAreExactForEveryPairOfCodes) {
+  constexpr int kInputs = 512;
+  constexpr std::array<std::array<int, 2>, 4> kWeights = {
+      {{127, 127}, {127, -128}, {-128, 127}, {-128, -128}}};
+  const auto read = [&](Range outputs) {
+    MatrixRows rows{.scales = std::vector<float>(outputs.size(), 1)};
+    for (int i = outputs.begin * kInputs; i < outputs.end * kInputs; ++i) {
+      rows.values.push_back(static_cast<std::byte>(kWeights[i / kInputs][i % 2]));
+    }
+    return rows;
+  };
+  const MatrixFormat format{.element = Element::int8, .input = {InputQuantization::Kind::fixed}};
+  GraphBuilder builder;
+  const Value y =
+      builder.linear(builder.input(kInputs), builder.add_matrix({"w", "", 4, kInputs, format, read}));
+  Case test = make_case(builder, y, 256, kInputs);
+  Table expected;
+  for (int first = -128; first < 128; ++first) {
+    for (int second = -128; second < 128; ++second) {
+      float* pair = &test.input[(first + 128) * kInputs + 2 * (second + 128)];
+      pair[0] = first;
+      pair[1] = second;
+    }
+    expected.emplace_back();
+    for (const auto [a, b] : kWeights) expected.back().push_back(256 * first * a - 128 * b);
+  }
+  EXPECT_EQ(on_cpu(test, 256, 1), expected);
 }
 
 // Each row of inputs is a row of the weights, which makes the largest sums that there can be.
@@ -438,7 +471,9 @@ TEST_P(Ops, Attention) {
                             {3, 1, 18, 4, 270, 37},
                             {1, 50, 2, 48, 30},
                             {2, 3, 80, 256, 300, 130},
-                            {1, 2, 6, 16, 20, 1}}) {
+                            {1, 2, 6, 16, 20, 1},
+                            {2, 5, 4, 16, 1100},
+                            {1, 3, 4, 8, 1100, 530}}) {
     SCOPED_TRACE(::testing::Message() << "dim " << shape.dim);
     const int width = shape.kv_heads * (shape.group + 2) * shape.dim;
     GraphBuilder builder;
@@ -517,7 +552,7 @@ TEST_P(Ops, LatentAttention) {
 TEST_P(Ops, PassTheCheckAtStartUp) {
   EXPECT_TRUE(cpu::multiplies_correctly(*GetParam()));
   cpu::Kernels misread = *GetParam();
-  misread.word_format.adds_cross_terms = !misread.word_format.adds_cross_terms;
+  misread.multiply = [](const cpu::Product& product) { product.outputs[0][0] = 1; };
   EXPECT_FALSE(cpu::multiplies_correctly(misread));
 }
 
@@ -535,7 +570,10 @@ TEST_P(Ops, Sampling) {
 
 std::vector<const cpu::Kernels*> all_kernels() {
   std::vector<const cpu::Kernels*> kernels = cpu::supported_kernels();
+#ifdef __x86_64__
   kernels.push_back(&cpu::emulated_avx512::kernels);
+  kernels.push_back(&cpu::emulated_avx_vnni::kernels);
+#endif
   return kernels;
 }
 

@@ -11,19 +11,12 @@ MORAINE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnn
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
-// tests/device/cpu/emulated_avx512.cc runs the kernels in this shape on any CPU.
 namespace moraine::cpu::avx512 {
 
 constexpr std::string_view kName = "avx512-vnni";
-constexpr int kLanes = 16;
+using namespace shape_512;
 using Floats = VectorOf<float, kLanes>;
 using Ints = VectorOf<int32_t, kLanes>;
-
-// Of 32 registers, the rest hold a panel's weights and an input for each row and plane.
-constexpr int kFloatTileRows = 6;
-constexpr int kFloatAccumulators = 24;
-constexpr int kIntegerTileRows = 4;
-constexpr int kIntegerAccumulators = 16;
 
 MORAINE_INLINE Floats load(const float* from) { return _mm512_loadu_ps(from); }
 MORAINE_INLINE Floats load(const Float16* from) { return _mm512_cvtph_ps(_mm256_loadu_epi16(from)); }
@@ -65,27 +58,17 @@ MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
   return sums;
 }
 
-struct ByteDot {
-  using Code = int8_t;
-  static constexpr bool kAddsCrossTerms = false;
+MORAINE_INLINE Ints add_byte_products(Ints sums, Ints weights, Ints codes) {
+  sums = Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(weights), __m512i(codes)));
+  asm volatile("" : "+v"(sums));
+  return sums;
+}
 
-  template <int kPlanes>
-  MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
-    MORAINE_UNROLL
-    for (int plane = 0; plane < kPlanes; ++plane) {
-      sums = Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(weights[plane]), __m512i(codes[plane])));
-    }
-    asm volatile("" : "+v"(sums));
-    return sums;
-  }
-};
-
-struct NibbleDot : ByteDot {
-  MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
-};
+constexpr bool kSignedByteProducts = false;
 
 }  // namespace moraine::cpu::avx512
 
+#include "device/cpu/isa/dot_product-inl.h"
 #include "device/cpu/kernels/table-inl.h"
 
 MORAINE_END_TARGET

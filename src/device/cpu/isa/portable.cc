@@ -56,7 +56,7 @@ MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
 // a Code.
 struct ByteDot {
   using Code = int32_t;
-  static constexpr bool kAddsCrossTerms = false;  // see WordFormat
+  static constexpr bool kSignedWeights = false;  // see WordFormat
 
   template <int kPlanes>
   MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
@@ -66,7 +66,7 @@ struct ByteDot {
   }
 };
 
-// May keep its sums in a narrow form for kNibbleLinesPerRun lines, until widen().
+// May keep its sums in a narrow form for kLinesPerRun lines, until widen().
 struct NibbleDot : ByteDot {
   MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
 };

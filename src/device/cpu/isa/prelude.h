@@ -9,6 +9,7 @@
 // on, so that no inline function is compiled for one CPU and then picked by the linker for all of them.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -20,6 +21,9 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#endif
+#ifdef __aarch64__
+#include <arm_neon.h>
 #endif
 
 // Between these two, functions may use the given features.
@@ -42,5 +46,23 @@ namespace moraine::cpu {
 
 template <typename T, int kCount>
 using VectorOf [[gnu::vector_size(sizeof(T) * kCount)]] = T;
+
+// The lanes and tiles of x86's two widths, which the tests run on any CPU. The registers that hold no sums
+// hold a panel's weights and an input.
+namespace shape_256 {
+constexpr int kLanes = 8;
+constexpr int kFloatTileRows = 6;
+constexpr int kFloatAccumulators = 12;
+constexpr int kIntegerTileRows = 4;
+constexpr int kIntegerAccumulators = 8;
+}  // namespace shape_256
+
+namespace shape_512 {
+constexpr int kLanes = 16;
+constexpr int kFloatTileRows = 6;
+constexpr int kFloatAccumulators = 24;
+constexpr int kIntegerTileRows = 4;
+constexpr int kIntegerAccumulators = 16;
+}  // namespace shape_512
 
 }  // namespace moraine::cpu

@@ -15,13 +15,18 @@ template <typename T, int kRows, int kPanels>
   for (int row = 0; row < kRows; ++row) {
     inputs[row] = reinterpret_cast<const float*>(product.inputs[first_row + row]);
   }
+  Lookahead<kPanelWidth * sizeof(T)> ahead(product, Range{0, kRows} + first_row,
+                                           Range{0, kPanels} + first_panel);
+  fetch_outputs<kRows, kPanels>(product, first_row, first_panel);
 
   Floats sums[kRows][kPanels][kVectorsPerPanel] = {};
   for (int g = 0; g < layout.num_groups; ++g, group += layout.group_bytes) {
     const std::byte* values = group + layout.values_offset;
+    ahead.skip(layout.values_offset);
     const auto stored = [&](int64_t k, int panel, int v) MORAINE_INLINE_LAMBDA {
       const T* line = reinterpret_cast<const T*>(values + panel * stride_bytes) + k * kPanelWidth;
-      if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + kPrefetchBytes);
+      if (v == 0) __builtin_prefetch(ahead.next + panel * stride_bytes);
+      if (v == 0 && panel == kPanels - 1) ahead.next += ahead.step;
       return load(line + v * kLanes);
     };
     if constexpr (sizeof(T) > 1) {

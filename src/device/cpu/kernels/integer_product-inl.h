@@ -6,6 +6,10 @@
 // on the way, but end within 32 bits.
 namespace moraine::cpu::MORAINE_ISA {
 
+template <typename Dot>
+concept Saturating = requires { Dot::saturating_words(Ints{}); };
+constexpr bool kPairsSaturate = Saturating<ByteDot>;
+
 template <int kBits>
 struct Words {
   using Dot = std::conditional_t<kBits == 8, ByteDot, NibbleDot>;
@@ -27,16 +31,18 @@ struct Cursor {
   int64_t stride_bytes;
   const std::byte* rows[kRows];
   int64_t codes;
+  Lookahead<kLineBytes> ahead;
 };
 
-// sums += the next line of each panel, times the words of each row's codes that go with it.
+// sums += a line of each panel's next run, times the words of each row's codes that go with it.
 template <int kBits, int kRows, int kPanels>
-MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at) {
+MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const Cursor<kRows>& at,
+                             int index) {
   using W = Words<kBits>;
   MORAINE_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {
-    const std::byte* line = at.weights + panel * at.stride_bytes;
-    __builtin_prefetch(line + kPrefetchBytes);
+    const std::byte* line = at.weights + panel * at.stride_bytes + index * kLineBytes;
+    __builtin_prefetch(at.ahead.next + panel * at.stride_bytes + index * kLineBytes);
     Ints weights[kVectorsPerPanel][W::kPlanes];
     MORAINE_UNROLL
     for (int i = 0; i < kVectorsPerPanel * W::kPlanes; ++i) {
@@ -48,7 +54,7 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cur
       Ints codes[W::kPlanes];
       MORAINE_UNROLL
       for (int plane = 0; plane < W::kPlanes; ++plane) {
-        codes[plane] = broadcast_word(at.rows[row] + at.codes + 4 * plane);
+        codes[plane] = broadcast_word(at.rows[row] + at.codes + index * W::kCodeBytesPerLine + 4 * plane);
       }
       MORAINE_UNROLL
       for (int v = 0; v < kVectorsPerPanel; ++v) {
@@ -56,15 +62,40 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cur
       }
     }
   }
-  at.weights += kLineBytes;
-  at.codes += W::kCodeBytesPerLine;
+}
+
+template <int kBits, int kRows, int kPanels>
+MORAINE_INLINE void add_run(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at) {
+  MORAINE_UNROLL
+  for (int line = 0; line < kLinesPerRun; ++line) add_line<kBits>(sums, at, line);
+  at.weights += kLinesPerRun * kLineBytes;
+  at.ahead.next += kLinesPerRun * at.ahead.step;
+  at.codes += kLinesPerRun * Words<kBits>::kCodeBytesPerLine;
 }
 
 template <int kRows, int kPanels>
 MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at,
                                    int num_lines) {
   const std::byte* end = at.weights + num_lines * kLineBytes;
-  while (at.weights != end) add_line<8>(sums, at);
+  do add_run<8>(sums, at);
+  while (at.weights != end);
+}
+
+template <Saturating Dot, int kRows, int kPanels>
+MORAINE_INLINE void add_leftovers(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const Cursor<kRows>& at,
+                                  const std::byte* lines, int64_t list) {
+  MORAINE_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    for (const auto* next = reinterpret_cast<const Leftover*>(at.rows[row] + list);
+         next->line_offset != Leftover::kEnd; ++next) {
+      const Ints codes[] = {broadcast_word(&next->codes)};
+      for_each_sum<1, kPanels>([&](int, int panel, int v) MORAINE_INLINE_LAMBDA {
+        const Ints weights[] = {
+            load_words(lines + next->line_offset + panel * at.stride_bytes + v * sizeof(Ints))};
+        sums[row][panel][v] = Dot::add(sums[row][panel][v], weights, codes);
+      });
+    }
+  }
 }
 
 template <int kRows, int kPanels>
@@ -72,12 +103,11 @@ MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPan
                                      int num_lines) {
   do {
     Ints narrow[kRows][kPanels][kVectorsPerPanel] = {};
-    MORAINE_UNROLL
-    for (int i = 0; i < kNibbleLinesPerRun; ++i) add_line<4>(narrow, at);
+    add_run<4>(narrow, at);
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
       sums[row][panel][v] += NibbleDot::widen(narrow[row][panel][v]);
     });
-    num_lines -= kNibbleLinesPerRun;
+    num_lines -= kLinesPerRun;
   } while (num_lines > 0);
 }
 
@@ -87,20 +117,29 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
   const PanelLayout& layout = product.matrix.layout();
   const bool bf16_scales = kSmallGroups || layout.format.bf16_scales;
   const bool has_first_sums = !kSmallGroups && layout.has_first_sums;
-  const int num_lines = kSmallGroups ? kNibbleLinesPerRun : layout.lines_per_group;
+  const int num_lines = kSmallGroups ? kLinesPerRun : layout.lines_per_group;
   const int64_t values_offset = kSmallGroups ? kPanelWidth * sizeof(BFloat16) : layout.values_offset;
-  Cursor<kRows> at{
-      product.matrix.panel(product.panel(first_panel)), product.stride_bytes(), {}, layout.codes_offset};
+  Cursor<kRows> at{product.matrix.panel(product.panel(first_panel)),
+                   product.stride_bytes(),
+                   {},
+                   layout.codes_offset,
+                   {product, Range{0, kRows} + first_row, Range{0, kPanels} + first_panel}};
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row) at.rows[row] = product.inputs[first_row + row];
+
+  fetch_outputs<kRows, kPanels>(product, first_row, first_panel);
 
   Floats totals[kRows][kPanels][kVectorsPerPanel] = {};
   for (int64_t group = 0, num_groups = layout.num_groups; group < num_groups; ++group) {
     const std::byte* header = at.weights;
     at.weights += values_offset;
+    at.ahead.skip(values_offset);
     Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
     if constexpr (kBits == 8) {
       add_byte_lines(sums, at, num_lines);
+      if constexpr (kPairsSaturate)
+        add_leftovers<typename Words<kBits>::Dot>(sums, at, header + values_offset,
+                                                  layout.leftovers_of(group));
     } else {
       add_nibble_lines(sums, at, num_lines);
     }
@@ -134,7 +173,7 @@ void multiply_integers(const Product& product) {
 inline void multiply_nibbles(const Product& product) {
   const PanelLayout& layout = product.matrix.layout();
   const bool small_groups =
-      layout.lines_per_group == kNibbleLinesPerRun && layout.format.bf16_scales && !layout.has_first_sums;
+      layout.lines_per_group == kLinesPerRun && layout.format.bf16_scales && !layout.has_first_sums;
   small_groups ? multiply_integers<4, true>(product) : multiply_integers<4>(product);
 }
 
@@ -163,6 +202,20 @@ inline float round_row(const float* x, const InputQuantization& input, int size,
   return rounding.row_scale;
 }
 
+template <Saturating Dot>
+void move_leftovers(int32_t* words, int num_words, Leftover* next) {
+  constexpr int32_t kSecondOfEachPair = ~0x00ff00ff;
+  for_each_vector(num_words, [&](int first, int count) MORAINE_INLINE_LAMBDA {
+    uint32_t lanes = Dot::saturating_words(load_words(words + first)) & ((1U << count) - 1);
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const int line = first + std::countr_zero(lanes);
+      *next++ = {line * kLineBytes, words[line] & kSecondOfEachPair};
+      words[line] &= ~kSecondOfEachPair;
+    }
+  });
+  next->line_offset = Leftover::kEnd;
+}
+
 // Writes the row that PanelLayout describes.
 template <int kBits>
 void quantize_row(const float* x, RowRounding rounding, const PanelLayout& layout, std::byte* row) {
@@ -172,18 +225,19 @@ void quantize_row(const float* x, RowRounding rounding, const PanelLayout& layou
   auto* codes = reinterpret_cast<Code*>(row + layout.codes_offset);
   for (int g = 0; g < layout.num_groups; ++g, x += layout.group_size, codes += padded_size) {
     const int size = layout.inputs_in(g);
-    UnsignedInts excess{};
+    UnsignedInts total{};
     for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
       Ints rounded = round_to_int8(load(x + i, count) / rounding.divisor + rounding.offset);
       if (count < kLanes) rounded &= lane_numbers() < count;
       store_codes(codes + i, rounded);
-      excess += UnsignedInts(rounded) << (kBits - 1);
-      if constexpr (kBits == 8 && ByteDot::kAddsCrossTerms) {
-        excess += UnsignedInts(rounded * swap_lanes(rounded, 2) & ((lane_numbers() & 2) == 0));
-      }
+      total += UnsignedInts(rounded);
     });
     std::fill(codes + size, codes + padded_size, 0);
-    reinterpret_cast<uint32_t*>(row)[1 + g] = -sum_of_lanes(excess);
+    reinterpret_cast<uint32_t*>(row)[1 + g] = layout.signed_bytes ? 0 : -sum_of_lanes(total) << (kBits - 1);
+    if constexpr (kBits == 8 && kPairsSaturate) {
+      move_leftovers<typename Words<kBits>::Dot>(reinterpret_cast<int32_t*>(codes), layout.lines_per_group,
+                                                 reinterpret_cast<Leftover*>(row + layout.leftovers_of(g)));
+    }
   }
 }
 

@@ -26,7 +26,7 @@ class SpanAttention {
     }
     for (int query = 0; query < span_.num_queries; query += kLanes) weigh(query);
     for_each_tile<kFloatTileRows, kFloatAccumulators>(
-        span_.num_queries, {0, ceil_div(span_.sums.rank, kPanelWidth)},
+        span_.num_queries, {0, ceil_div(span_.sums.width, kPanelWidth)},
         [&]<int kRows, int kPanels>(int query, int panel) { add_latents<T, kRows, kPanels>(query, panel); });
   }
 
@@ -119,7 +119,7 @@ class SpanAttention {
                                           panel * kPanelWidth + v * kLanes);
                             });
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-      store(span_.sums.latents(first_query + row) + first_dim + panel * kPanelWidth + v * kLanes,
+      store(span_.sums.values(first_query + row) + first_dim + panel * kPanelWidth + v * kLanes,
             sums[row][panel][v]);
     });
   }

@@ -40,7 +40,7 @@ template <int kRows, int kPanels>
     do {  // as a loop that might not run, g++ spills the sums
       MORAINE_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
-        __builtin_prefetch(line + panel * stride_bytes + kPrefetchBytes);
+        __builtin_prefetch(line + panel * stride_bytes + kBytesInFlight / kPanels);
         Ints weights[kVectorsPerPanel];
         MORAINE_UNROLL
         for (int v = 0; v < kVectorsPerPanel; ++v) {

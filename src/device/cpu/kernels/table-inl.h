@@ -53,8 +53,8 @@ void with_cache_type(const CacheLayer& cache, const Body& body) {
   cache.element == Element::int8 ? body(int8_t{0}) : with_float_cache_type(cache, body);
 }
 
-inline void attend(const AttentionTile& tile) {
-  with_cache_type(tile.cache, [&]<typename T>(T) { TileAttention<T>(tile).run(); });
+inline void attend(const KeySpan& span) {
+  with_cache_type(span.cache, [&]<typename T>(T) { KeyAttention<T>(span).run(); });
 }
 
 inline void write_cache(const CacheLayer& cache, int slot, const float* keys, const float* values) {
@@ -76,7 +76,8 @@ extern constinit const Kernels kernels = {
     .name = kName,
     .word_format = {.byte_planes = Words<8>::kPlanes,
                     .nibble_planes = Words<4>::kPlanes,
-                    .adds_cross_terms = ByteDot::kAddsCrossTerms},
+                    .signed_bytes = ByteDot::kSignedWeights,
+                    .pairs_saturate = kPairsSaturate},
     .multiply = multiply,
     .attend = attend,
     .write_cache = write_cache,

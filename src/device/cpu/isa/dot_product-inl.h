@@ -1,0 +1,23 @@
+#pragma once
+
+// For instruction sets whose add_byte_products() sums four products of bytes straight into 32 bits.
+namespace moraine::cpu::MORAINE_ISA {
+
+struct ByteDot {
+  using Code = int8_t;
+  static constexpr bool kSignedWeights = kSignedByteProducts;
+
+  template <int kPlanes>
+  MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
+    MORAINE_UNROLL
+    for (int plane = 0; plane < kPlanes; ++plane)
+      sums = add_byte_products(sums, weights[plane], codes[plane]);
+    return sums;
+  }
+};
+
+struct NibbleDot : ByteDot {
+  MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
+};
+
+}  // namespace moraine::cpu::MORAINE_ISA

@@ -1,0 +1,99 @@
+#include "device/cpu/spanning_stage.h"
+
+#include <cmath>
+
+namespace moraine::cpu {
+
+SpanningStage::SpanningStage(const StageContext& context, const Shape& shape)
+    : kernels_(context.kernels), shape_(shape), shared_(context.shared_scratch) {
+  first_tiles_.reserve(context.num_tokens + 1);
+}
+
+int SpanningStage::prepare(Step& step) {
+  first_tiles_.assign(1, 0);
+  for (const StepSequence& sequence : step.sequences) {
+    const int num_queries = sequence.rows.size() * shape_.queries_per_token;
+    first_tiles_.push_back(first_tiles_.back() + ceil_div(num_queries, shape_.queries_per_tile));
+  }
+  is_split_ = num_tiles() < kEnoughTiles && split_into_spans(step);
+  return is_split_ ? first_spans_[num_tiles()] : num_tiles();
+}
+
+void SpanningStage::run(const Step& step, int task, float* scratch) const {
+  is_split_ ? run_span(step, task, scratch) : run_tile(step, task, scratch);
+}
+
+// Heads are the outer loop: they cost the same, so equal shares of the tasks are equal shares of the work.
+SpanningStage::Tile SpanningStage::tile_at(const Step& step, int index) const {
+  const int tile = index % first_tiles_.back();
+  const auto sequence = std::ranges::upper_bound(first_tiles_, tile) - first_tiles_.begin() - 1;
+  const Range all = step.sequences[sequence].rows * shape_.queries_per_token;
+  const int first = all.begin + (tile - first_tiles_[sequence]) * shape_.queries_per_tile;
+  const Range queries{first, std::min(first + shape_.queries_per_tile, all.end)};
+  const int first_key = std::max(position_of(step, first) + 1 - shape_.window, 0);
+  return {
+      .blocks = step.sequences[sequence].blocks.data(),
+      .head = index / first_tiles_.back(),
+      .queries = queries,
+      .spans = {first_key / shape_.span_length, position_of(step, queries.end - 1) / shape_.span_length + 1}};
+}
+
+// False if that makes no more tasks, or if the sums of all the spans do not fit the shared scratch.
+bool SpanningStage::split_into_spans(const Step& step) {
+  int most_queries = 0;
+  for (int index = 0; index < num_tiles(); ++index) {
+    const Tile tile = tile_at(step, index);
+    most_queries = std::max(most_queries, tile.queries.size());
+    first_spans_[index + 1] = first_spans_[index] + tile.spans.size();
+    num_unfinished_[index].store(tile.spans.size(), std::memory_order_relaxed);
+  }
+  floats_per_span_ = most_queries * SpanSums::stride(shape_.width);
+  const int num_spans = first_spans_[num_tiles()];
+  return num_spans > num_tiles() && num_spans * floats_per_span_ <= std::ssize(shared_);
+}
+
+void SpanningStage::run_tile(const Step& step, int index, float* scratch) const {
+  const Tile tile = tile_at(step, index);
+  const int64_t own_floats = sums_floats(shape_.queries_per_tile, shape_.width);
+  const SpanSums total{scratch, shape_.width};
+  const SpanSums next{scratch + own_floats / 2, shape_.width};
+  scratch += own_floats;
+  set_up(step, tile, scratch);
+  attend(step, tile, tile.spans.begin, total, scratch);
+  for (int span = tile.spans.begin + 1; span < tile.spans.end; ++span) {
+    attend(step, tile, span, next, scratch);
+    merge(tile, total, next);
+  }
+  finish(tile, total);
+}
+
+void SpanningStage::run_span(const Step& step, int task, float* scratch) const {
+  const std::span firsts = std::span(first_spans_).first(num_tiles());
+  const auto index = static_cast<int>(std::ranges::upper_bound(firsts, task) - firsts.begin()) - 1;
+  const int first = firsts[index];
+  const Tile tile = tile_at(step, index);
+  const auto sums_of = [&](int span_task) {
+    return SpanSums{&shared_[span_task * floats_per_span_], shape_.width};
+  };
+  set_up(step, tile, scratch);
+  attend(step, tile, tile.spans.begin + task - first, sums_of(task), scratch);
+  if (--num_unfinished_[index] > 0) return;
+  for (int later = 1; later < tile.spans.size(); ++later) merge(tile, sums_of(first), sums_of(first + later));
+  finish(tile, sums_of(first));
+}
+
+// A span of which a query sees nothing has a factor of exactly 0, and the rest of 1: it changes no bit.
+void SpanningStage::merge(const Tile& tile, SpanSums total, SpanSums next) const {
+  for (int query = 0; query < tile.queries.size(); ++query) {
+    const float largest = std::max(total.largest_score(query), next.largest_score(query));
+    const float kept = std::exp(total.largest_score(query) - largest);
+    const float added = std::exp(next.largest_score(query) - largest);
+    float* values = total.values(query);
+    if (kept != 1) kernels_.scale(values, kept, shape_.width, values);
+    kernels_.add_scaled(values, next.values(query), added, shape_.width, values);
+    total.total_weight(query) = total.total_weight(query) * kept + next.total_weight(query) * added;
+    total.largest_score(query) = largest;
+  }
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "device/cpu/span_sums.h"
+#include "device/cpu/stage.h"
+
+namespace moraine::cpu {
+
+// Attention of any kind, over tiles of queries. Each span of the cache, at fixed positions, gives a tile sums
+// of its own, which are merged from first to last.
+//
+// A task is a tile. But a decoding sequence is only a few tiles, so where there are few, a task is one span
+// of a tile, and whoever finishes a tile's last one merges them. The arithmetic is the same.
+class SpanningStage : public Stage {
+ public:
+  int prepare(Step& step) final;
+  void run(const Step& step, int task, float* scratch) const final;
+
+  // Of a task's scratch, this much is not passed on to set_up() and attend().
+  static int64_t sums_floats(int max_queries, int width) { return 2 * max_queries * SpanSums::stride(width); }
+
+ protected:
+  struct Tile {
+    const int* blocks;
+    int head;       // of the cache
+    Range queries;  // row * queries_per_token + query
+    Range spans;    // those that some query sees
+  };
+
+  struct Shape {
+    int num_heads;          // of the cache
+    int queries_per_token;  // for each of those
+    int queries_per_tile;
+    int width;  // of a value
+    int span_length;
+    int window;
+  };
+
+  SpanningStage(const StageContext& context, const Shape& shape);
+
+  // Puts the tile's queries in the scratch, for attend().
+  virtual void set_up(const Step& step, const Tile& tile, float* scratch) const = 0;
+  virtual void attend(const Step& step, const Tile& tile, int span, SpanSums sums, float* scratch) const = 0;
+  virtual void finish(const Tile& tile, SpanSums total) const = 0;
+
+  const Kernels& kernels() const { return kernels_; }
+  const Shape& shape() const { return shape_; }
+
+  int position_of(const Step& step, int query) const {
+    return step.positions[query / shape_.queries_per_token];
+  }
+
+  // Where a query's `size` floats are, in rows that hold all heads.
+  float* part_of(const Buffer& buffer, const Tile& tile, int query, int size) const {
+    const int per_token = shape_.queries_per_token;
+    return buffer.row(query / per_token) + (tile.head * per_token + query % per_token) * size;
+  }
+
+ private:
+  // From this many on, whole tiles are tasks enough.
+  static constexpr int kEnoughTiles = 128;
+
+  int num_tiles() const { return first_tiles_.back() * shape_.num_heads; }
+  Tile tile_at(const Step& step, int index) const;
+  bool split_into_spans(const Step& step);
+  void run_tile(const Step& step, int index, float* scratch) const;
+  void run_span(const Step& step, int task, float* scratch) const;
+  void merge(const Tile& tile, SpanSums total, SpanSums next) const;
+
+  const Kernels& kernels_;
+  Shape shape_;
+  std::span<float> shared_;
+
+  // Of this step.
+  std::vector<int> first_tiles_;  // of each sequence within one head, and the total
+  bool is_split_ = false;
+  std::array<int, kEnoughTiles> first_spans_{};  // of each tile, and the total
+  mutable std::array<std::atomic<int>, kEnoughTiles> num_unfinished_{};
+  int64_t floats_per_span_ = 0;
+};
+
+}  // namespace moraine::cpu
