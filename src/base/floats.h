@@ -19,13 +19,19 @@ struct BFloat16 {
 };
 
 struct Float16 {
+#ifdef __aarch64__
+  using Native = __fp16;  // g++ 12 has no _Float16 there
+#else
+  using Native = _Float16;
+#endif
+
   static constexpr float kMax = 65504;
 
   uint16_t bits;
 
   Float16() = default;
-  explicit Float16(float value) : bits(std::bit_cast<uint16_t>(static_cast<_Float16>(value))) {}
-  explicit operator float() const { return static_cast<float>(std::bit_cast<_Float16>(bits)); }
+  explicit Float16(float value) : bits(std::bit_cast<uint16_t>(static_cast<Native>(value))) {}
+  explicit operator float() const { return static_cast<float>(std::bit_cast<Native>(bits)); }
 };
 
 // e4m3fn: 448 at most, no infinities, and NaN where exponent and mantissa are all ones.

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -16,14 +15,9 @@ constexpr float kLowest = std::numeric_limits<float>::lowest();
 constexpr float kHighest = std::numeric_limits<float>::max();
 
 // In [0, 1). A function of its key alone, so that no draw depends on when or beside what it is made.
-double uniform(const SamplingParams& params, size_t position) {
-  return static_cast<double>(mix(mix(mix(params.seed) + params.choice) + position) >> 11) * 0x1p-53;
-}
-
-template <typename Iterator>
-double total_weight(Iterator first, Iterator last) {
-  return std::accumulate(first, last, 0.0,
-                         [](double sum, const auto& candidate) { return sum + candidate.weight; });
+double uniform(const SamplingParams& params, size_t position, int attempt) {
+  const uint64_t key = mix(mix(mix(params.seed) + params.choice) + position);
+  return static_cast<double>((attempt == 0 ? key : mix(key + attempt)) >> 11) * 0x1p-53;
 }
 
 void require_finite(double value) {
@@ -81,24 +75,23 @@ Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
   const float largest = largest_of(logits);
   if (params.temperature == 0) return static_cast<Token>(std::ranges::find(logits, largest) - logits.begin());
 
-  double total = exponentiate(logits, largest, params.temperature);
-  constexpr float kAboveZero = std::numeric_limits<float>::min();
-  if (params.top_k > 0 || params.min_p > 0) {
-    collect(scratch_, std::max(params.min_p, kAboveZero), params.top_k);
-    total = total_weight(candidates_.begin(), candidates_.end());
-  } else {
-    // Tokens this light cannot add up to what top-p cuts off, so they need no sorting.
-    const auto floor = static_cast<float>((1 - params.top_p) * total / static_cast<double>(logits.size()));
-    collect(scratch_, std::clamp(floor, kAboveZero, 1.0F), 0);
+  exponentiate(logits, largest, params.temperature);
+  Standing end{std::max(params.min_p, std::numeric_limits<float>::min()), static_cast<Token>(logits.size())};
+  if (params.top_k > 0 && params.top_k < end.token) {
+    collect(scratch_, end.weight, params.top_k);
+    end = *std::max_element(candidates_.begin(), candidates_.end());
+    ++end.token;
   }
-  if (params.top_p < 1) keep_nucleus(params.top_p * total);
 
-  double remaining = uniform(params, draw.position) * total_weight(candidates_.begin(), candidates_.end());
-  for (const auto [weight, token] : candidates_) {
-    remaining -= weight;
-    if (remaining < 0) return token;
+  // A token is within top-p if those ahead of it weigh less than that. If it is not, the nucleus lies ahead
+  // of it, and the next draw is among those. That takes 1 - ln(top_p) draws on average, and is exact.
+  const double nucleus = params.top_p * lottery_.admit(scratch_, end);
+  for (int attempt = 0;; ++attempt) {
+    const Standing drawn = lottery_.draw(uniform(params, draw.position, attempt));
+    if (params.top_p == 1) return drawn.token;
+    if (const double ahead = lottery_.admit(scratch_, drawn); ahead < nucleus || ahead == 0)
+      return drawn.token;
   }
-  return candidates_.back().token;
 }
 
 PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, int num_top) {
@@ -113,7 +106,7 @@ PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, 
 
   collect(logits, kLowest, num_top);
   std::sort(candidates_.begin(), candidates_.end());
-  for (const Candidate& candidate : candidates_) {
+  for (const Standing& candidate : candidates_) {
     result.top.push_back(
         {candidate.token, logprob(candidate.token), static_cast<int>(result.top.size()) + 1});
   }
@@ -164,41 +157,27 @@ double Sampler::exponentiate(std::span<const float> logits, float largest, float
   return total;
 }
 
-// Makes candidates of the values from `floor` up; of the top_k only, unless that is 0.
+// Makes candidates of the top_k values, or of those from `floor` up if they are fewer.
 void Sampler::collect(std::span<const float> values, float floor, int top_k) {
   const auto keep_top_k = [&] {
-    if (top_k == 0 || std::ssize(candidates_) <= top_k) return;
+    if (std::ssize(candidates_) <= top_k) return;
     std::nth_element(candidates_.begin(), candidates_.begin() + top_k - 1, candidates_.end());
     candidates_.resize(top_k);
     floor = candidates_.back().weight;
   };
-  // Trimming now and then raises the floor, and soon nearly every value fails the first test.
+  // Trimming now and then raises the floor, and soon nearly all values are skipped.
   const int64_t trim_at = int64_t{2} * top_k + 256;
   candidates_.clear();
-  for (Token token = 0; token < std::ssize(values); ++token) {
-    if (values[token] < floor) continue;
-    candidates_.push_back({values[token], token});
-    if (std::ssize(candidates_) == trim_at) keep_top_k();
+  constexpr int kSkipSize = 128;
+  for (Token first = 0; first < std::ssize(values); first += kSkipSize) {
+    const int size = std::min<int>(kSkipSize, std::ssize(values) - first);
+    if (kernels_->largest(&values[first], size) < floor) continue;
+    for (Token token = first; token < first + size; ++token) {
+      if (values[token] >= floor) candidates_.push_back({values[token], token});
+    }
+    if (std::ssize(candidates_) >= trim_at) keep_top_k();
   }
   keep_top_k();
-}
-
-// Keeps the fewest candidates that weigh `mass` together, by bisection instead of a sort.
-void Sampler::keep_nucleus(double mass) {
-  auto first = candidates_.begin();
-  auto last = candidates_.end();
-  while (last - first > 1) {
-    const auto middle = first + (last - first) / 2;
-    std::nth_element(first, middle, last);
-    const double heavier = total_weight(first, middle);
-    if (heavier >= mass) {
-      last = middle;
-    } else {
-      mass -= heavier;
-      first = middle;
-    }
-  }
-  candidates_.erase(last, candidates_.end());
 }
 
 }  // namespace moraine

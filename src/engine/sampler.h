@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/cpu/kernels.h"
+#include "engine/lottery.h"
 #include "engine/request.h"
 
 namespace moraine {
@@ -33,34 +34,24 @@ Draw draw_after(const Request& request, std::span<const Token> tokens,
 // the arguments alone; each thread needs its own. Logits that are not numbers throw an Error.
 class Sampler {
  public:
-  explicit Sampler(const cpu::Kernels& kernels) : kernels_(&kernels) {}
+  explicit Sampler(const cpu::Kernels& kernels) : kernels_(&kernels), lottery_(kernels) {}
 
   Token draw(std::span<const float> logits, const Draw& draw);
 
   PositionLogprobs logprobs(std::span<const float> logits, Token chosen, int num_top);
 
  private:
-  struct Candidate {
-    float weight;
-    Token token;
-
-    // Likelier first; of equals, the lower token.
-    bool operator<(const Candidate& other) const {
-      return weight != other.weight ? weight > other.weight : token < other.token;
-    }
-  };
-
   std::span<const float> adjust(std::span<const float> logits, const Draw& draw);
   void penalize(const Draw& draw);
   float largest_of(std::span<const float> logits) const;
   double exponentiate(std::span<const float> logits, float largest, float temperature);
   void collect(std::span<const float> values, float floor, int top_k);
-  void keep_nucleus(double mass);
 
   const cpu::Kernels* kernels_;
   std::vector<float> scratch_;
   std::vector<int> counts_;  // all zero between calls
-  std::vector<Candidate> candidates_;
+  std::vector<Standing> candidates_;
+  Lottery lottery_;
 };
 
 }  // namespace moraine

@@ -81,6 +81,19 @@ TEST_F(Sampling, DrawsFollowTheFilteredDistribution) {
   }
 }
 
+TEST_F(Sampling, OfEqualTokensTheLowerOnesAreKept) {
+  const std::vector<float> flat(2000);
+  for (const SamplingParams& params : {SamplingParams{.top_p = 0.2601F}, {.top_k = 521}}) {
+    std::set<Token> drawn;
+    Request request{.prompt = {0}, .sampling = params};
+    for (; request.sampling.seed < 8000; ++request.sampling.seed) {
+      drawn.insert(sampler.draw(flat, draw_after(request, request.prompt)));
+    }
+    EXPECT_EQ(drawn.size(), 521);
+    EXPECT_EQ(*drawn.rbegin(), 520);
+  }
+}
+
 TEST_F(Sampling, SeedChoiceAndPositionEachChangeTheDraw) {
   const std::vector<float> flat(100'000);
   const auto draw = [&](uint64_t seed, int choice, size_t position) {

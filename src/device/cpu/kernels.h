@@ -125,9 +125,10 @@ struct Kernels {
   void (*rotate_halves)(const float* x, const float* angles, int size, float* y);
 
   // For sampling. The first is NaN if any x is. The second gives y = exp((x - largest) * factor), and returns
-  // the sum.
+  // the sum. The third sums the x from `floor` up.
   float (*largest)(const float* x, int size);
   double (*exponentiate)(const float* x, float largest, float factor, int size, float* y);
+  float (*sum_from)(const float* x, float floor, int size);
 };
 
 // Those that this CPU can run, the best first.

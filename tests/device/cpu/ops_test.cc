@@ -565,6 +565,10 @@ TEST_P(Ops, Sampling) {
     const double total = GetParam()->exponentiate(logits.data(), largest, 0.5F, size, weights.data());
     EXPECT_NEAR(total, std::accumulate(weights.begin(), weights.end(), 0.0), 1e-6 * total);
     for (int i = 0; i < size; ++i) ASSERT_FLOAT_EQ(weights[i], std::exp((logits[i] - largest) * 0.5F));
+    const float floor = weights[size / 2];
+    const float heavy = GetParam()->sum_from(weights.data(), floor, size);
+    std::erase_if(weights, [floor](float weight) { return weight < floor; });
+    EXPECT_NEAR(heavy, std::accumulate(weights.begin(), weights.end(), 0.0), 1e-6 * total);
   }
 }
 

@@ -154,4 +154,13 @@ inline double exponentiate(const float* x, float largest, float factor, int size
   return total;
 }
 
+inline float sum_from(const float* x, float floor, int size) {
+  Floats sums{};
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats next = load(x + i, count);
+    sums += Floats(Ints(next) & (next >= floor));
+  });
+  return sum_of_lanes(sums);
+}
+
 }  // namespace moraine::cpu::MORAINE_ISA

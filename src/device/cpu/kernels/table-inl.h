@@ -99,6 +99,7 @@ extern constinit const Kernels kernels = {
     .rotate_halves = rotate_halves,
     .largest = largest,
     .exponentiate = exponentiate,
+    .sum_from = sum_from,
 };
 
 }  // namespace moraine::cpu::MORAINE_ISA
