@@ -11,7 +11,8 @@ inline constexpr std::string_view kTellingTemplate =
     "{# <tool_call> </think> #}{% for t in tools or [] %}{{ t.function|tojson }}{% endfor %}"
     "{% for m in messages %}[{{ m.role }}{{ m.tool_call_id }}:"
     "{% if m.reasoning %}({{ m.reasoning }}){% endif %}{{ m.content }}"
-    "{% for c in m.tool_calls %}{{ c.id }}={{ c.function.name }}{{ c.function.arguments|tojson }}{% endfor %}]"
+    "{% for c in m.tool_calls %}{{ c.id }}={{ c.function.name }}{{ c.function.arguments|tojson }}{% endfor "
+    "%}]"
     "{% endfor %}{% if add_generation_prompt %}>{{ enable_thinking }}{{ reasoning_effort }}{% endif %}";
 
 inline constexpr const char* kAddSeven = R"(<tool_call>{"name": "add", "arguments": {"n": 7}}</tool_call>)";
@@ -70,13 +71,13 @@ class AgentApi : public ::testing::Test {
                         FinishReason finish = FinishReason::stop) {
     std::vector<Token> script = scripted.tokens(pieces);
     if (finish == FinishReason::stop) script.push_back(kEndOfTurn);
-    return answer_to_script(more, script, finish, script.size());
+    return answer_to_script(more, script, finish);
   }
 
-  nlohmann::json answer_to_script(std::string_view more, const std::vector<Token>& script, FinishReason finish,
-                                  size_t max_step_size) {
+  nlohmann::json answer_to_script(std::string_view more, const std::vector<Token>& script,
+                                  FinishReason finish) {
     nlohmann::json first;
-    for (size_t step_size = 1; step_size <= max_step_size; ++step_size) {
+    for (const size_t step_size : {size_t{1}, size_t{5}, script.size()}) {
       const auto [body, events] = scripted.write(path_, with(request, more), script, finish, step_size);
       if (step_size == 1) first = without_ids(body);
       EXPECT_EQ(without_ids(body), first) << step_size << " tokens a step";

@@ -111,8 +111,8 @@ TEST_P(AgentTemplates, GiveOnePromptForAllProtocols) {
 TEST_P(AgentTemplates, KeepALateSystemMessageBehindWhatIsCached) {
   for (const AgentProtocol& protocol : std::span(kAgentProtocols).subspan(1)) {
     const std::string before = prompt(protocol, second_request(protocol));
-    const std::string after = prompt(
-        protocol, followed_by(protocol, second_request(protocol), R"([{"role": "system", "content": "Hurry."}])"));
+    const std::string after = prompt(protocol, followed_by(protocol, second_request(protocol),
+                                                           R"([{"role": "system", "content": "Hurry."}])"));
     const size_t result = before.rfind('8');
     EXPECT_EQ(after.substr(0, result), before.substr(0, result));
     EXPECT_NE(after.find("Hurry.", result), std::string::npos) << after;
@@ -120,9 +120,9 @@ TEST_P(AgentTemplates, KeepALateSystemMessageBehindWhatIsCached) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Published, AgentTemplates,
-                         ::testing::Values("Qwen3", "Qwen3.5", "Qwen3-VL", "Qwen3-Coder-30B-A3B-Instruct", "GLM-4.5",
-                                           "Kimi-K2-Instruct", "Llama-3.1-Instruct", "Mistral-Nemo-Instruct-2407",
-                                           "granite-3.1-1b-a400m-instruct"));
+                         ::testing::Values("Qwen3", "Qwen3.5", "Qwen3-VL", "Qwen3-Coder-30B-A3B-Instruct",
+                                           "GLM-4.5", "Kimi-K2-Instruct", "Llama-3.1-Instruct",
+                                           "Mistral-Nemo-Instruct-2407", "granite-3.1-1b-a400m-instruct"));
 
 TEST(Agents, PicturesReachTheModelAndABadOneIsNamed) {
   ScriptedApi scripted({}, fixture("vision/qwen3-vl"));
@@ -131,12 +131,15 @@ TEST(Agents, PicturesReachTheModelAndABadOneIsNamed) {
     const Json content = {{{"type", "text"}, {"text", "What?"}}, part};
     return Json{{"max_tokens", 1}, {history, {{{"role", "user"}, {"content", content}}}}};
   };
-  const Json source = {{"type", "base64"}, {"media_type", "image/png"}, {"data", url.substr(url.find(',') + 1)}};
+  const Json source = {
+      {"type", "base64"}, {"media_type", "image/png"}, {"data", url.substr(url.find(',') + 1)}};
   const std::vector<Token> expected =
       prompt_tokens(scripted, kChat, asking_about("messages", {{"type", "image_url"}, {"image_url", url}}));
-  EXPECT_EQ(prompt_tokens(scripted, kMessages, asking_about("messages", {{"type", "image"}, {"source", source}})),
-            expected);
-  EXPECT_EQ(prompt_tokens(scripted, kResponses, asking_about("input", {{"type", "input_image"}, {"image_url", url}})),
+  EXPECT_EQ(
+      prompt_tokens(scripted, kMessages, asking_about("messages", {{"type", "image"}, {"source", source}})),
+      expected);
+  EXPECT_EQ(prompt_tokens(scripted, kResponses,
+                          asking_about("input", {{"type", "input_image"}, {"image_url", url}})),
             expected);
 
   Json result = json(R"({"instructions": "Look.", "input": [

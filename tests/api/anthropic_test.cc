@@ -68,7 +68,8 @@ TEST_F(Anthropic, EveryKindOfBlockReachesTheTemplate) {
 TEST_F(Anthropic, AFinalAssistantMessageIsContinued) {
   const auto ending_with = [&](std::string_view text) {
     return prompt(fmt::format(
-        R"({{"messages": [{{"role": "user", "content": "Hi"}}, {{"role": "assistant", "content": "{}"}}]}})", text));
+        R"({{"messages": [{{"role": "user", "content": "Hi"}}, {{"role": "assistant", "content": "{}"}}]}})",
+        text));
   };
   EXPECT_EQ(ending_with("It is"), "[user:Hi][assistant:It is");
   EXPECT_EQ(ending_with(""), "[user:Hi]>");
@@ -78,8 +79,9 @@ TEST_F(Anthropic, ThinkingAndEffortGoToTheTemplate) {
   EXPECT_EQ(prompt(R"({"thinking": {"type": "enabled", "budget_tokens": 31999}})"), "[user:Hi]>True");
   EXPECT_EQ(prompt(R"({"thinking": {"type": "disabled"}, "output_config": {"effort": "low"}})"),
             "[user:Hi]>Falselow");
-  EXPECT_EQ(answer(R"({"thinking": {"type": "adaptive", "display": "omitted"}})", {"<think>a</think>b"})["content"],
-            unordered(R"([{"type": "text", "text": "b"}])"));
+  EXPECT_EQ(
+      answer(R"({"thinking": {"type": "adaptive", "display": "omitted"}})", {"<think>a</think>b"})["content"],
+      unordered(R"([{"type": "text", "text": "b"}])"));
 }
 
 TEST_F(Anthropic, TheBillingHeaderDoesNotSpoilTheCache) {
@@ -93,7 +95,8 @@ TEST_F(Anthropic, TheBillingHeaderDoesNotSpoilTheCache) {
   const Json warm = usage_with("b2");
   EXPECT_EQ(cold["cache_read_input_tokens"], 0);
   EXPECT_GE(warm["cache_read_input_tokens"], 500);
-  EXPECT_EQ(warm["input_tokens"].get<int>() + warm["cache_read_input_tokens"].get<int>(), cold["input_tokens"]);
+  EXPECT_EQ(warm["input_tokens"].get<int>() + warm["cache_read_input_tokens"].get<int>(),
+            cold["input_tokens"]);
   EXPECT_EQ(prompt(R"({"system": "x-anthropic-billing-header: cch=1;\n\nBe brief."})"),
             "[system:Be brief.][user:Hi]>");
 }
@@ -111,8 +114,9 @@ TEST_F(Anthropic, MaxTokensIsCutToTheContextWhichThePromptMustFit) {
 
 TEST_F(Anthropic, CountsThePromptThatWouldBeAnswered) {
   const Json body = with(with(request, kTools), R"({"max_tokens": null, "system": "Be brief."})");
-  EXPECT_EQ(api.post("/v1/messages/count_tokens", body),
-            Json({{"input_tokens", task(to_text(with(body, R"({"max_tokens": 1})"))).choices[0].prompt.size()}}));
+  EXPECT_EQ(
+      api.post("/v1/messages/count_tokens", body),
+      Json({{"input_tokens", task(to_text(with(body, R"({"max_tokens": 1})"))).choices[0].prompt.size()}}));
 }
 
 TEST_F(Anthropic, ServerToolsAreSkippedWithAWarning) {
@@ -138,8 +142,21 @@ TEST_F(Anthropic, ToolChoiceSaysWhatIsParsed) {
   EXPECT_EQ(blocks_with(R"({"tool_choice": {"type": "none"}})")[0]["type"], "text");
 }
 
+TEST_F(Anthropic, SchemasAndForcedCallsAreEnforced) {
+  const Json roomy = with(request, R"({"max_tokens": 200})");
+  const char* format = R"({"output_config": {"format": {"type": "json_schema", "schema": {"const": 7}}}})";
+  EXPECT_EQ(json(api.post(kMessages, with(roomy, format))["content"][0]["text"].get<std::string>()), 7);
+
+  const Json message = api.post(kMessages, with(roomy, R"({"tool_choice": {"type": "tool", "name": "add"},
+    "tools": [{"name": "other", "input_schema": {}},
+              {"name": "add", "input_schema": {"type": "object", "additionalProperties": false}}]})"));
+  EXPECT_EQ(without_ids(message["content"][0]),
+            unordered(R"({"type": "tool_use", "name": "add", "input": {}})"));
+}
+
 TEST_F(Anthropic, SaysWhyItStopped) {
-  const auto stopped = answer(R"({"stop_sequences": ["zzz", "fox ran"]})", {"red", " fo", "x ra", "n", " on"});
+  const auto stopped =
+      answer(R"({"stop_sequences": ["zzz", "fox ran"]})", {"red", " fo", "x ra", "n", " on"});
   EXPECT_EQ(stopped["content"][0]["text"], "red ");
   EXPECT_EQ(stopped["stop_reason"], "stop_sequence");
   EXPECT_EQ(stopped["stop_sequence"], "fox ran");
@@ -154,7 +171,8 @@ TEST_F(Anthropic, SaysWhyItStopped) {
 TEST_F(Anthropic, AnOutputCutAnywhereEndsWithMaxTokens) {
   const std::vector<Token> script = scripted.tokens({"<think>é</think>a", kAddSeven});
   for (auto end = script.begin() + 1; end <= script.end(); ++end) {
-    EXPECT_EQ(answer_to_script(kTools, {script.begin(), end}, FinishReason::length, 2)["stop_reason"], "max_tokens");
+    EXPECT_EQ(answer_to_script(kTools, {script.begin(), end}, FinishReason::length)["stop_reason"],
+              "max_tokens");
   }
 }
 
@@ -164,7 +182,8 @@ TEST_F(Anthropic, TheRealModelAnswersAsInAChatStreamedOrNot) {
   const Json completion = api.chat(body);
   EXPECT_EQ(message["content"][0]["text"], completion["choices"][0]["message"]["content"]);
   EXPECT_EQ(message["usage"]["output_tokens"], completion["usage"]["completion_tokens"]);
-  EXPECT_EQ(without_ids(message_from_events(typed_events_of(api.events(kMessages, body)))), without_ids(message));
+  EXPECT_EQ(without_ids(message_from_events(typed_events_of(api.events(kMessages, body)))),
+            without_ids(message));
 }
 
 TEST_F(Anthropic, ErrorsNameTheClientsField) {
@@ -188,6 +207,9 @@ TEST_F(Anthropic, ErrorsNameTheClientsField) {
       {R"({"thinking": {"type": "on"}})", "thinking.type"},
       {R"({"thinking": {"type": "disabled"}, "chat_template_kwargs": 7})", "chat_template_kwargs"},
       {R"({"mcp_servers": [{}]})", "mcp_servers"},
+      {R"({"output_config": {"format": {"type": "json_schema", "schema": {"type": "snow"}}}})",
+       "output_config.format.schema"},
+      {R"({"tools": [{"name": "f", "strict": true, "input_schema": {"type": "snow"}}]})", "tools[0]"},
       {saying("robot", ""), "messages[0].role"},
       {saying("user", R"({"type": "text"})"), "messages[0].content[0].text"},
       {saying("user", R"({"type": "tool_use"})"), "messages[0].content[0].type"},
@@ -211,8 +233,9 @@ TEST_F(Anthropic, ErrorsAndKeepAlivesHaveItsForm) {
 
   const Job job = scripted.job(kMessages, request);
   const std::string pinged = job.writer->keep_alive();
-  EXPECT_EQ(typed_events_of(pinged + job.writer->failure_events({.status = 500, .message = "lost"})),
-            json(R"([{"type": "ping"}, {"type": "error", "error": {"type": "api_error", "message": "lost"}}])"));
+  EXPECT_EQ(
+      typed_events_of(pinged + job.writer->failure_events({.status = 500, .message = "lost"})),
+      json(R"([{"type": "ping"}, {"type": "error", "error": {"type": "api_error", "message": "lost"}}])"));
 }
 
 }  // namespace

@@ -76,7 +76,8 @@ TEST_F(Scripted, TokensThatReadTheSameKeepTheLargerLogprob) {
 }
 
 TEST_F(Scripted, AFailureEndsAStreamWithAnErrorEvent) {
-  const auto chunks = TinyApi::chunks_of(job(kChat, chat).writer->failure_events({.status = 500, .message = "lost"}));
+  const auto chunks =
+      TinyApi::chunks_of(job(kChat, chat).writer->failure_events({.status = 500, .message = "lost"}));
   EXPECT_EQ(chunks.at(0),
             json(R"({"error": {"message": "lost", "type": "server_error", "param": null, "code": null}})"));
 }

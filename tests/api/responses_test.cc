@@ -39,7 +39,8 @@ Json response_from_events(const std::vector<Json>& events) {
     } else if (type.ends_with(".delta")) {
       extend(growing_text_of(open), event.at("delta"));
     } else {
-      EXPECT_EQ(growing_text_of(open), event.value("text", event.value("input", event.value("arguments", ""))));
+      EXPECT_EQ(growing_text_of(open),
+                event.value("text", event.value("input", event.value("arguments", ""))));
     }
   }
   const Json& response = events.back().at("response");
@@ -53,7 +54,7 @@ class Responses : public AgentApi {
   Responses() : AgentApi(kResponses, R"({"max_output_tokens": 4, "input": "Hi"})", response_from_events) {}
 
   static constexpr const char* kTools = R"({"tools": [
-    {"type": "function", "name": "add", "strict": false},
+    {"type": "function", "name": "add"},
     {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "regex", "definition": "a+"}},
     {"type": "namespace", "name": "crm", "description": "Sales.", "tools": [
       {"type": "function", "name": "find", "description": "Finds."}, {"type": "function", "name": "add"}]}]})";
@@ -83,10 +84,11 @@ TEST_F(Responses, OnlyAnUnfinishedMessageIsContinued) {
 }
 
 TEST_F(Responses, CustomAndNamespacedToolsAreFunctionsToTheModel) {
-  EXPECT_EQ(prompt(kTools),
-            R"({"name": "add"}{"name": "patch", "parameters": {"type": "object", "properties": {"input": )"
-            R"({"type": "string", "description": "Follows this regex grammar:\na+"}}, "required": ["input"]}})"
-            R"({"name": "crm__find", "description": "Sales.\n\nFinds."}{"name": "crm__add"}[user:Hi]>)");
+  EXPECT_EQ(
+      prompt(kTools),
+      R"({"name": "add"}{"name": "patch", "parameters": {"type": "object", "properties": {"input": )"
+      R"({"type": "string", "description": "Follows this regex grammar:\na+"}}, "required": ["input"]}})"
+      R"({"name": "crm__find", "description": "Sales.\n\nFinds."}{"name": "crm__add"}[user:Hi]>)");
   const auto response =
       answer(kTools, {R"(<tool_call>{"name": "patch", "arguments": {"input": "a\nb"}}</tool_call>)",
                       R"(<tool_call>{"name": "crm__add", "arguments": {}}</tool_call>)"});
@@ -101,12 +103,27 @@ TEST_F(Responses, AllowedToolsAreTheOnlyOnesShown) {
   EXPECT_EQ(prompt(to_text(more)), R"({"name": "add"}[user:Hi]>)");
 }
 
+TEST_F(Responses, SchemasAndForcedCallsAreEnforced) {
+  const Json roomy = with(request, R"({"max_output_tokens": 200})");
+  const char* format =
+      R"({"text": {"format": {"type": "json_schema", "name": "n", "schema": {"const": 7}}}})";
+  const Json message = api.post(kResponses, with(roomy, format))["output"][0];
+  EXPECT_EQ(json(message["content"][0]["text"].get<std::string>()), 7);
+
+  const char* choice = R"({"tool_choice": {"type": "function", "namespace": "crm", "name": "find"}})";
+  const Json call = api.post(kResponses, with(with(roomy, kTools), choice))["output"][0];
+  EXPECT_EQ(call.at("namespace"), "crm");
+  EXPECT_EQ(call.at("name"), "find");
+}
+
 TEST_F(Responses, HostedToolsAreSkippedWithAWarning) {
   const char* tools = R"({"tools": [{"type": "function", "name": "add"}, {"type": "web_search"},
     {"type": "namespace", "name": "idle", "tools": []}, {"type": "image_generation"}]})";
-  EXPECT_THAT(log_of(tools), says("warning", "web_search", R"("idle" of type "namespace")", "image_generation"));
+  EXPECT_THAT(log_of(tools),
+              says("warning", "web_search", R"("idle" of type "namespace")", "image_generation"));
   EXPECT_EQ(prompt(tools), R"({"name": "add"}[user:Hi]>)");
-  EXPECT_EQ(api.post(kResponses, with(request, tools))["tools"], json(R"([{"type": "function", "name": "add"}])"));
+  EXPECT_EQ(api.post(kResponses, with(request, tools))["tools"],
+            json(R"([{"type": "function", "name": "add"}])"));
 }
 
 TEST_F(Responses, ItemsComeInTheOrderWritten) {
@@ -124,7 +141,7 @@ TEST_F(Responses, ItemsComeInTheOrderWritten) {
 TEST_F(Responses, AnOutputCutAnywhereIsIncomplete) {
   const std::vector<Token> script = scripted.tokens({"<think>é</think>a", kAddSeven});
   for (auto end = script.begin() + 1; end <= script.end(); ++end) {
-    const auto response = answer_to_script(kTools, {script.begin(), end}, FinishReason::length, 2);
+    const auto response = answer_to_script(kTools, {script.begin(), end}, FinishReason::length);
     EXPECT_EQ(response["status"], "incomplete");
     EXPECT_EQ(response["incomplete_details"]["reason"], "max_output_tokens");
     EXPECT_EQ(response["output"].back()["status"], "incomplete");
@@ -159,11 +176,16 @@ TEST_F(Responses, ErrorsNameTheClientsField) {
       {R"({"input": [{"type": "web_search_call"}]})", "input[0].type"},
       {R"({"input": [{"type": "function_call_output", "output": ""}]})", "input[0].call_id"},
       {R"({"input": [{"role": "user", "content": [{"type": "input_file"}]}]})", "input[0].content[0].type"},
-      {R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]})", "input"},
+      {R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]})",
+       "input"},
       {R"({"tools": [{"type": "function"}]})", "tools[0].name"},
       {R"({"tools": [{"type": "function", "name": "f"}, {"type": "custom", "name": "f"}]})", "tools[1].name"},
       {R"({"tool_choice": {"type": "web_search"}})", "tool_choice.type"},
       {R"({"text": {"format": {"type": "json_schema"}}})", "text.format.schema"},
+      {R"({"text": {"format": {"type": "json_schema", "schema": {"type": "snow"}}}})", "text.format.schema"},
+      {R"({"tools": [{"type": "web_search"},
+                     {"type": "function", "name": "f", "strict": true, "parameters": {"type": "snow"}}]})",
+       "tools[1]"},
   };
   for (const auto& [more, field] : cases) {
     const Json failure = error(more);

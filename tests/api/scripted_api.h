@@ -49,7 +49,8 @@ inline nlohmann::json joined_choices(const std::vector<Json>& chunks) {
 class ScriptedApi {
  public:
   explicit ScriptedApi(ServingOptions options = {},
-                       const std::filesystem::path& folder = fixture("models/qwen3"), int max_model_len = TinyApi::kMaxModelLen)
+                       const std::filesystem::path& folder = fixture("models/qwen3"),
+                       int max_model_len = TinyApi::kMaxModelLen)
       : api(open_checkpoint(folder), std::move(options), max_model_len) {}
 
   std::vector<Token> tokens(const std::vector<std::string>& pieces) const {
@@ -92,8 +93,7 @@ class ScriptedApi {
       const Json& choices = body.at("choices");
       if (step_size == 1) first = choices;
       EXPECT_EQ(without_call_ids(choices), without_call_ids(first)) << step_size << " tokens a step";
-      EXPECT_EQ(joined_choices(TinyApi::chunks_of(events)),
-                nlohmann::json(choices));
+      EXPECT_EQ(joined_choices(TinyApi::chunks_of(events)), nlohmann::json(choices));
     }
     return first.at(0);
   }

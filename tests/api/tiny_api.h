@@ -45,7 +45,9 @@ class TinyApi {
   Json complete(const Json& request) { return post("/v1/completions", request); }
   Json chat(const Json& request) { return post("/v1/chat/completions", request); }
 
-  std::vector<Json> stream(std::string_view path, const Json& request) { return chunks_of(events(path, request)); }
+  std::vector<Json> stream(std::string_view path, const Json& request) {
+    return chunks_of(events(path, request));
+  }
 
   std::string events(std::string_view path, Json request) {
     request["stream"] = true;

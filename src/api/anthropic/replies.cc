@@ -63,7 +63,8 @@ class MessageWriter final : public BlockWriter {
   }
 
   std::string block_delta(const char* type, const char* key, const std::string& text) const {
-    return typed_event("content_block_delta", {{"index", last_index()}, {"delta", {{"type", type}, {key, text}}}});
+    return typed_event("content_block_delta",
+                       {{"index", last_index()}, {"delta", {{"type", type}, {key, text}}}});
   }
 
   static Json block(const MessagePart& part, bool is_whole) {

@@ -17,7 +17,8 @@ std::string picture_url(const Node& source) {
   const std::string type = source.required_string("type");
   if (type == "url") return source.required_string("url");
   if (type != "base64") reject_type(source, R"("base64" or "url")");
-  return fmt::format("data:{};base64,{}", source.required_string("media_type"), source.required_string("data"));
+  return fmt::format("data:{};base64,{}", source.required_string("media_type"),
+                     source.required_string("data"));
 }
 
 Content read_content(const Node& holder, std::string_view key);
@@ -54,7 +55,8 @@ void read_block(const Node& block, Content& content) {
   } else if (type == "document" || type == "search_result") {
     std::ranges::move(read_attachment(block, type), std::back_inserter(content));
   } else {
-    reject_type(block, R"("text", "image", "document", "search_result" or, in a user's message, "tool_result")");
+    reject_type(block,
+                R"("text", "image", "document", "search_result" or, in a user's message, "tool_result")");
   }
 }
 
@@ -65,7 +67,8 @@ Content read_content(const Node& holder, std::string_view key) {
   return content;
 }
 
-// Claude Code starts with a line for Anthropic's billing. It differs in each request, which would spoil the cache.
+// Claude Code starts with a line for Anthropic's billing. It differs in each request, which would spoil the
+// cache.
 Content read_instructions(const Node& holder, std::string_view key) {
   Content content = read_content(holder, key);
   for (ContentPart& part : content) {
@@ -114,7 +117,8 @@ void read_assistant_message(const Node& message, Conversation& conversation) {
       conversation.add_call(block.required_string("id"), block.required_string("name"),
                             block.required_child("input").json(), message.path());
     } else if (type != "redacted_thinking") {  // which only Anthropic can decrypt
-      reject_type(block, R"("text", "thinking", "redacted_thinking" or "tool_use" in an assistant's message)");
+      reject_type(block,
+                  R"("text", "thinking", "redacted_thinking" or "tool_use" in an assistant's message)");
     }
   }
   conversation.add_answer(std::move(text), message.path());
@@ -146,7 +150,7 @@ void read_tools(const Node& request, ChatRequest& chat) {
       continue;
     }
     chat.add_tool(tool, tool.required_string("name"), tool.string("description"),
-                  &tool.required_child("input_schema").json(), "input_schema");
+                  &tool.required_child("input_schema").json());
   }
 }
 
@@ -170,7 +174,8 @@ void read_thinking(const Node& thinking, ChatRequest& chat) {
     reject_type(thinking, R"("enabled", "adaptive", "between_tools" or "disabled")");
   }
   chat.set_thinking(type != "disabled");
-  if (thinking.string("display") == "omitted") chat.set("include_reasoning", false, thinking.path_of("display"));
+  if (thinking.string("display") == "omitted")
+    chat.set("include_reasoning", false, thinking.path_of("display"));
 }
 
 void read_output_config(const Node& request, ChatRequest& chat) {
@@ -188,7 +193,8 @@ void read_output_config(const Node& request, ChatRequest& chat) {
 
 ChatRequest translate(ServedModel& model, const Node& request) {
   if (request.differs("mcp_servers", "[]")) {
-    request.reject("mcp_servers", R"(is not supported; connect to them in the client, and send their "tools")");
+    request.reject("mcp_servers",
+                   R"(is not supported; connect to them in the client, and send their "tools")");
   }
   ChatRequest chat(model, request, "messages", {"system", "max_tokens", "tools", "tool_choice"});
   read_history(request, chat.conversation());

@@ -30,14 +30,12 @@ Json empty_response(const ServedModel& model, const Fields& request, Json tools,
                    {"temperature", shortest(sampling.temperature)},
                    {"top_p", shortest(sampling.top_p)},
                    {"tools", std::move(tools)}};
-  const Json defaults = {{"instructions", nullptr},
-                         {"max_output_tokens", nullptr},
-                         {"metadata", Json::object()},
-                         {"parallel_tool_calls", true},
-                         {"reasoning", nullptr},
-                         {"text", {{"format", {{"type", "text"}}}}},
+  const Json defaults = {{"instructions", nullptr},    {"max_output_tokens", nullptr},
+                         {"metadata", Json::object()}, {"parallel_tool_calls", true},
+                         {"reasoning", nullptr},       {"text", {{"format", {{"type", "text"}}}}},
                          {"tool_choice", "auto"}};
-  for (const auto& [key, usual] : defaults.items()) response[key] = request.has(key) ? *request.find(key) : usual;
+  for (const auto& [key, usual] : defaults.items())
+    response[key] = request.has(key) ? *request.find(key) : usual;
   return response;
 }
 
@@ -50,7 +48,10 @@ std::string custom_input(const std::string& arguments) {
 
 Json content_part(const MessagePart& part) {
   if (part.kind == Kind::reasoning) return {{"type", "reasoning_text"}, {"text", part.text}};
-  return {{"type", "output_text"}, {"text", part.text}, {"annotations", Json::array()}, {"logprobs", Json::array()}};
+  return {{"type", "output_text"},
+          {"text", part.text},
+          {"annotations", Json::array()},
+          {"logprobs", Json::array()}};
 }
 
 class ResponseWriter final : public BlockWriter {
@@ -75,7 +76,9 @@ class ResponseWriter final : public BlockWriter {
   }
 
   // Codex times the gaps between events, and a comment is none.
-  std::string keep_alive() override { return num_events_ == 0 ? begin() : response_event("response.in_progress"); }
+  std::string keep_alive() override {
+    return num_events_ == 0 ? begin() : response_event("response.in_progress");
+  }
 
  private:
   Json whole() override {
@@ -94,7 +97,8 @@ class ResponseWriter final : public BlockWriter {
     const MessagePart& part = so_far().parts.back();
     std::string events = event("response.output_item.added",
                                {{"output_index", last_index()}, {"item", item(last_index(), "in_progress")}});
-    if (part.kind != Kind::call) events += item_event("response.content_part.added", "part", content_part(part));
+    if (part.kind != Kind::call)
+      events += item_event("response.content_part.added", "part", content_part(part));
     return events;
   }
 
@@ -126,7 +130,9 @@ class ResponseWriter final : public BlockWriter {
     return found != tools_.end() ? found->second : ToolIdentity{call.name};
   }
 
-  bool is_custom(const MessagePart& part) const { return part.kind == Kind::call && identity_of(part).is_custom; }
+  bool is_custom(const MessagePart& part) const {
+    return part.kind == Kind::call && identity_of(part).is_custom;
+  }
 
   std::string stream_of(const MessagePart& part) const {
     if (part.kind == Kind::reasoning) return "response.reasoning_text";
@@ -199,7 +205,8 @@ class ResponseWriter final : public BlockWriter {
   std::string response_event(std::string_view type) { return event(type, {{"response", response_}}); }
 
   std::string item_event(const std::string& type, const char* key, Json value) {
-    Json fields = {{"item_id", item_id(last_index())}, {"output_index", last_index()}, {key, std::move(value)}};
+    Json fields = {
+        {"item_id", item_id(last_index())}, {"output_index", last_index()}, {key, std::move(value)}};
     if (so_far().parts.back().kind != Kind::call) fields["content_index"] = 0;
     if (type.starts_with("response.output_text")) fields["logprobs"] = Json::array();
     return event(type, std::move(fields));

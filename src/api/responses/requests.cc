@@ -91,13 +91,15 @@ void read_item(const Node& item, Conversation& conversation) {
   } else if (type == "function_call" || type == "custom_tool_call") {
     Json arguments =
         type == "function_call" ? read_arguments(item) : Json{{kCustomInput, item.required_string("input")}};
-    conversation.add_call(item.required_string("call_id"), function_name(item), std::move(arguments), item.path());
+    conversation.add_call(item.required_string("call_id"), function_name(item), std::move(arguments),
+                          item.path());
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     conversation.add_result(item.required_string("call_id"), read_content(item, "output"), item.path());
   } else if (type == "item_reference") {
     item.reject("id", kNothingIsStored);
   } else {
-    item.reject("type", R"("message", "reasoning", or the call of a function or custom tool, or its output)", type);
+    item.reject("type", R"("message", "reasoning", or the call of a function or custom tool, or its output)",
+                type);
   }
 }
 
@@ -106,10 +108,12 @@ void read_input(const Node& request, ChatRequest& chat) {
   if (const std::string instructions = request.string("instructions").value_or(""); !instructions.empty()) {
     conversation.add_instructions("system", {{instructions}}, "instructions");
   }
-  if (const std::string* text = request.plain_text("input")) return conversation.add_question({{*text}}, "input");
+  if (const std::string* text = request.plain_text("input"))
+    return conversation.add_question({{*text}}, "input");
   const std::vector<Node> items = request.children("input");
   for (const Node& item : items) read_item(item, conversation);
-  if (!items.empty() && items.back().string("status").value_or("completed") != "completed") chat.continue_answer();
+  if (!items.empty() && items.back().string("status").value_or("completed") != "completed")
+    chat.continue_answer();
 }
 
 void read_text_format(const Node& format, ChatRequest& chat) {

@@ -1,6 +1,7 @@
 #include "api/responses/tools.h"
 
 #include <set>
+#include <utility>
 
 namespace moraine::responses {
 namespace {
@@ -18,7 +19,8 @@ std::optional<std::string> paragraphs(const std::optional<std::string>& first,
 
 Json parameters_of_custom_tool(const Node& tool) {
   Json input = {{"type", "string"}};
-  if (const std::optional<Node> format = tool.child("format"); format && format->string("type") == "grammar") {
+  if (const std::optional<Node> format = tool.child("format");
+      format && format->string("type") == "grammar") {
     input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
                                        format->required_string("definition"));
   }
@@ -49,9 +51,9 @@ class ToolReader {
     for (const Node& tool : request.children("tools")) {
       const size_t num_before = toolbox_.by_function.size();
       if (tool.string("type") == "namespace" && tool.differs("tools", "[]")) {
-        for (const Node& member : tool.children("tools")) read(member, &tool);
+        read_namespace(tool);
       } else {
-        read(tool, nullptr);
+        read(tool, "");
       }
       if (toolbox_.by_function.size() > num_before) toolbox_.declarations.push_back(tool.json());
     }
@@ -59,38 +61,39 @@ class ToolReader {
   }
 
  private:
-  void read(const Node& tool, const Node* group) {
-    const std::string type = tool.required_string("type");
-    if (type != "function" && type != "custom") return chat_.skip_tool(tool);
-    const ToolIdentity identity{.name = tool.required_string("name"),
-                                .name_space = group != nullptr ? group->required_string("name") : "",
-                                .is_custom = type == "custom"};
-    if (identity.name_space.size() > kMaxNamespaceBytes) {
-      group->reject("name", fmt::format("may have at most {} bytes", kMaxNamespaceBytes));
-    }
-    const std::string name = qualified(identity.name_space, identity.name);
-    if (allowed_ && !allowed_->contains(name) && !allowed_->contains(identity.name_space)) return;
-    if (!toolbox_.by_function.emplace(name, identity).second) tool.reject("name", "is that of an earlier tool");
-
-    // What a namespace says of itself is shown once, with the first of its tools.
-    std::optional<std::string> description = tool.string("description");
-    if (group != nullptr && described_.insert(identity.name_space).second) {
-      description = paragraphs(group->string("description"), description);
-    }
-    if (identity.is_custom) {
-      const Json parameters = parameters_of_custom_tool(tool);
-      return chat_.add_tool(tool, name, description, &parameters, "format");
-    }
-    const std::optional<Node> parameters = tool.child("parameters");
-    chat_.add_tool(tool, name, description, parameters ? &parameters->json() : nullptr, "parameters");
+  void read_namespace(const Node& tool) {
+    constexpr size_t kMaxNameBytes = 256;  // as each of its tools repeats it
+    const std::string name = tool.required_string("name");
+    if (name.size() > kMaxNameBytes)
+      tool.reject("name", fmt::format("may have at most {} bytes", kMaxNameBytes));
+    preface_ = tool.string("description");
+    for (const Node& member : tool.children("tools")) read(member, name);
+    preface_.reset();
   }
 
-  static constexpr size_t kMaxNamespaceBytes = 256;  // as each of its tools repeats it
+  void read(const Node& tool, const std::string& name_space) {
+    const std::string type = tool.required_string("type");
+    if (type != "function" && type != "custom") return chat_.skip_tool(tool);
+    const ToolIdentity identity{tool.required_string("name"), name_space, type == "custom"};
+    const std::string name = qualified(name_space, identity.name);
+    if (allowed_ && !allowed_->contains(name) && !allowed_->contains(name_space)) return;
+    if (!toolbox_.by_function.emplace(name, identity).second)
+      tool.reject("name", "is that of an earlier tool");
+
+    const std::optional<std::string> description =
+        paragraphs(std::exchange(preface_, std::nullopt), tool.string("description"));
+    if (identity.is_custom) {
+      const Json parameters = parameters_of_custom_tool(tool);
+      return chat_.add_tool(tool, name, description, &parameters);
+    }
+    const std::optional<Node> parameters = tool.child("parameters");
+    chat_.add_tool(tool, name, description, parameters ? &parameters->json() : nullptr);
+  }
 
   ChatRequest& chat_;
   Toolbox toolbox_;
   std::optional<std::set<std::string>> allowed_;
-  std::set<std::string> described_;
+  std::optional<std::string> preface_;  // what a namespace says of itself is shown with its first tool
 };
 
 }  // namespace

@@ -8,8 +8,8 @@
 
 namespace moraine {
 
-// For protocols whose reply is a list of blocks, each a run of reasoning, a run of text or one call, and whose
-// stream opens, fills and closes one block after another. A reply has at least one block.
+// For protocols whose reply is a list of blocks, each a run of reasoning, a run of text or one call, and
+// whose stream opens, fills and closes one block after another. A reply has at least one block.
 class BlockWriter : public ReplyWriter {
  public:
   std::string body(std::span<const Delta> choices) final;

@@ -61,25 +61,19 @@ void ChatRequest::continue_answer() {
 }
 
 void ChatRequest::add_tool(const Node& tool, const std::string& name,
-                           const std::optional<std::string>& description, const Json* parameters,
-                           std::string_view schema_key) {
+                           const std::optional<std::string>& description, const Json* parameters) {
   if (name.empty()) tool.reject("name", "cannot be empty");
   Json function = {{"name", name}};
   if (description) function["description"] = *description;
   if (parameters != nullptr) function["parameters"] = *parameters;
-  if (tool.boolean("strict").value_or(false)) function["strict"] = true;
+  if (const std::optional<bool> strict = tool.boolean("strict")) function["strict"] = *strict;
 
-  Json& tools = chat_["tools"];
-  const std::string place = fmt::format("tools[{}]", tools.size());
-  paths_.emplace_back(place, tool.path());
-  paths_.emplace_back(place + ".function", tool.path());
-  paths_.emplace_back(place + ".function.parameters", tool.path_of(schema_key));
-  tools.push_back({{"type", "function"}, {"function", std::move(function)}});
+  paths_.emplace_back(fmt::format("tools[{}].function", tools_.size()), tool.path());
+  tools_.push_back({{"type", "function"}, {"function", std::move(function)}});
 }
 
 void ChatRequest::force_tool(const std::string& name) {
   chat_["tool_choice"] = {{"type", "function"}, {"function", {{"name", name}}}};
-  paths_.emplace_back("tool_choice.function", "tool_choice");
 }
 
 void ChatRequest::skip_tool(const Node& tool) {
@@ -92,6 +86,7 @@ template <typename Read>
 auto ChatRequest::read_as_chat(const Read& read) {
   if (conversation_.empty()) request_.reject(history_, "must hold at least one message");
   set("messages", conversation_.messages(), history_);
+  if (!tools_.empty()) chat_["tools"] = std::move(tools_);
   try {
     return read(Fields(chat_));
   } catch (const Error& error) {
@@ -117,7 +112,8 @@ Task ChatRequest::task(std::string_view max_tokens_key) {
     log_warning("A request is served without these tools, which are not supported: {:.4000}",
                 fmt::format("{}", fmt::join(skipped_tools_, ", ")));
   }
-  Task task = read_as_chat([&](const Fields& chat) { return openai::read_chat_completion(model_, chat).task; });
+  Task task =
+      read_as_chat([&](const Fields& chat) { return openai::read_chat_completion(model_, chat).task; });
   if (!max_tokens) return task;
 
   Request& choice = task.choices.front();
@@ -129,7 +125,8 @@ Task ChatRequest::task(std::string_view max_tokens_key) {
 }
 
 size_t ChatRequest::count_tokens() {
-  return read_as_chat([&](const Fields& chat) { return tokenize_chat(model_, model_.pictures(), chat).size(); });
+  return read_as_chat(
+      [&](const Fields& chat) { return tokenize_chat(model_, model_.pictures(), chat).size(); });
 }
 
 Json arguments_as_object(const std::string& arguments) {

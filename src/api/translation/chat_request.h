@@ -17,7 +17,8 @@ namespace moraine {
 // The chat completion that a request of another protocol stands for. Its errors name the client's fields.
 class ChatRequest {
  public:
-  // Fields that are not the protocol's `own` mean what they do in a chat. `history` is the one with the messages.
+  // Fields that are not the protocol's `own` mean what they do in a chat. `history` is the one with the
+  // messages.
   ChatRequest(ServedModel& model, const Node& request, std::string_view history,
               std::initializer_list<std::string_view> own);
 
@@ -30,15 +31,15 @@ class ChatRequest {
   void set_schema(const Node& format);
   void continue_answer();
 
-  // `tool` has the description and "strict". `schema_key` is where the parameters came from.
   void add_tool(const Node& tool, const std::string& name, const std::optional<std::string>& description,
-                const Json* parameters, std::string_view schema_key);
+                const Json* parameters);
   void force_tool(const std::string& name);
 
   // For one that only its vendor's servers can run.
   void skip_tool(const Node& tool);
 
-  // The limit is in the field `max_tokens_key`. Agents ask for 64,000 whatever the model, so it is cut to fit.
+  // The limit is in the field `max_tokens_key`. Agents ask for 64,000 whatever the model, so it is cut to
+  // fit.
   Task task(std::string_view max_tokens_key);
 
   size_t count_tokens();
@@ -54,11 +55,14 @@ class ChatRequest {
   std::string history_;
   Conversation conversation_;
   Json chat_;
-  std::vector<std::pair<std::string, std::string>> paths_;  // in the chat, and for the client; the narrower later
+  Json::array_t tools_;
+  std::vector<std::pair<std::string, std::string>>
+      paths_;  // in the chat, and for the client; the narrower later
   std::vector<std::string> skipped_tools_;
 };
 
-// The object that a call's arguments spell, or else one that holds them as text, under Anthropic's key for that.
+// The object that a call's arguments spell, or else one that holds them as text, under Anthropic's key for
+// that.
 Json arguments_as_object(const std::string& arguments);
 
 }  // namespace moraine

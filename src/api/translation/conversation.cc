@@ -32,7 +32,9 @@ Json chat_content(const Content& content) {
 }
 
 bool shows_late_instructions_late(const ChatTemplate& chat_template, const std::string& role) {
-  const auto say = [](std::string_view who, const char* word) { return Json{{"role", who}, {"content", word}}; };
+  const auto say = [](std::string_view who, const char* word) {
+    return Json{{"role", who}, {"content", word}};
+  };
   const Json messages = {say("user", "quokka"), say(role, "numbat")};
   try {
     const std::string prompt = chat_template.render({.messages = messages});
@@ -81,7 +83,8 @@ void Conversation::add_answer(std::string text, const std::string& path) {
 void Conversation::add_call(const std::string& id, const std::string& name, Json arguments,
                             const std::string& path) {
   Json function = {{"name", name}, {"arguments", std::move(arguments)}};
-  turn_of("assistant", path).calls.push_back({{"id", id}, {"type", "function"}, {"function", std::move(function)}});
+  turn_of("assistant", path)
+      .calls.push_back({{"id", id}, {"type", "function"}, {"function", std::move(function)}});
 }
 
 bool Conversation::reopen_answer() {
@@ -131,7 +134,8 @@ void Conversation::show_pictures_of_results() {
 }
 
 bool Conversation::keeps_in_place(const std::string& role) {
-  if (!kept_in_place_.contains(role)) kept_in_place_[role] = shows_late_instructions_late(chat_template_, role);
+  if (!kept_in_place_.contains(role))
+    kept_in_place_[role] = shows_late_instructions_late(chat_template_, role);
   return kept_in_place_[role];
 }
 

@@ -21,7 +21,8 @@ struct ContentPart {
 using Content = std::vector<ContentPart>;
 
 // Collects another protocol's history as the messages of a chat. Adding to a history leaves the start of its
-// prompt as it was, so that the next turn finds it in the cache. Each `path` is where the client put the thing.
+// prompt as it was, so that the next turn finds it in the cache. Each `path` is where the client put the
+// thing.
 class Conversation {
  public:
   explicit Conversation(const ChatTemplate& chat_template) : chat_template_(chat_template) {}

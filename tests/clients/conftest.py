@@ -1,0 +1,12 @@
+from collections.abc import Iterator
+
+import pytest
+
+from server_process import Server, serve
+from weather import MODEL
+
+
+@pytest.fixture(scope="session")
+def agent_server() -> Iterator[Server]:
+    with serve(MODEL, "--quantization", "w8a8-dynamic", "--max-model-len", "2048") as running:
+        yield running
