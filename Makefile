@@ -6,26 +6,31 @@
 # make check-races   tests the exchanges between ranks under ThreadSanitizer
 # make check-real    compares published models with transformers; ARGS go to pytest
 # make check-clients runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
+# make check-gpu     runs the CUDA tests and the benchmark on a real GPU, with no download
 # make bench         compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
+#
+# CUDA=1 builds the CUDA device too, which needs nvcc. It is the default where there is also a GPU.
 #
 # Each installs what it lacks: Debian packages from packages.txt, and Python tools into VENV.
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+CUDA ?= $(if $(and $(wildcard /dev/nvidia[0-9]*),$(shell command -v nvcc)),1,0)
+GPU_BENCH ?= bench/dense-0.6b bench/moe-1b
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
 
-.PHONY: all serve test lint format check-races check-real check-clients bench venv
+.PHONY: all serve test lint format check-races check-real check-clients check-gpu bench venv
 .PHONY: build-packages lint-packages browser-packages
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
-all: build/build.ninja
+all: build/cuda-$(CUDA).stamp
 	cmake --build build
 
 serve: all
 	exec build/moraine serve "$(MODEL)" $(ARGS)
 
-test: build/build.ninja
+test: build/cuda-$(CUDA).stamp
 	cmake --build build --target tests
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
 
@@ -48,11 +53,27 @@ check-real: all venv
 check-clients: all venv browser-packages
 	$(PYTHON) -m pytest tests/clients $(ARGS)
 
+# A tiny model shows at once whether there is a GPU. After that no failure stops the rest, so one run tells all.
+check-gpu:
+	$(MAKE) CUDA=1 build/cuda-1.stamp
+	cmake --build build --target moraine gpu_test
+	build/moraine bench tests/fixtures/models/qwen3 --device cuda --skip-tokenizer-init --input-len 8 --output-len 8
+	status=0; build/tests/device/cuda/gpu_test --gtest_brief=1 || status=1; \
+	for model in $(GPU_BENCH); do \
+	  for flags in "" --enforce-eager "--concurrency 32" "--quantization w8a8-dynamic"; do \
+	    echo "$$model $$flags"; \
+	    build/moraine bench $$model --device cuda --load-format dummy --skip-tokenizer-init $$flags || status=1; \
+	  done; \
+	done; exit $$status
+
 bench: all venv
 	$(PYTHON) bench/compare.py $(PEERS) $(ARGS)
 
-build/build.ninja: CMakePresets.json | build-packages
-	cmake --preset release
+# Its name records how the build is configured.
+build/cuda-$(CUDA).stamp: CMakePresets.json | build-packages
+	rm -f build/cuda-*.stamp
+	cmake --preset release -DMORAINE_CUDA=$(CUDA)
+	touch $@
 
 build-packages lint-packages browser-packages: %-packages:
 	@sh scripts/install_packages.sh $*

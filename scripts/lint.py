@@ -2,7 +2,7 @@
 """Check C++ with clang-format, clang-tidy and the order of the layers, and Python with ruff and mypy.
 
 clang-tidy sees a header through the .cc files that include it. Its passes are remembered by content,
-so another clone of the same code does not pay for them again.
+so another clone of the same code does not pay for them again. It does not judge CUDA's .cu and .cuh files.
 """
 
 import argparse
@@ -58,7 +58,9 @@ def layer_problems(file: Path, layers: Sequence[str]) -> Iterator[str]:
 
 
 def includes_follow_layers(files: Sequence[Path]) -> bool:
-    layers = re.findall(r"^moraine_layer\(([\w/]+)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE)
+    layers = re.findall(
+        r"^moraine_\w*layer\(([\w/]+)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE
+    )
     layered = [file for file in files if file.is_relative_to("src") and file != Path("src/main.cc")]
     problems = [problem for file in layered for problem in layer_problems(file, layers)]
     for problem in problems:
@@ -151,7 +153,7 @@ def main() -> None:
     args = parser.parse_args()
 
     files = find_files(args.paths or [ROOT / folder for folder in CODE_FOLDERS if (ROOT / folder).exists()])
-    cpp = [file for file in files if file.suffix in (".cc", ".h")]
+    cpp = [file for file in files if file.suffix in (".cc", ".h", ".cu", ".cuh")]
     python = [file for file in files if file.suffix == ".py"]
     if args.format:
         results = {

@@ -175,6 +175,29 @@ void add_speculation_flags(CommandLine& line, EngineOptions& options) {
   });
 }
 
+// Before --platform, which overrides the device's.
+void add_device_flags(CommandLine& line, EngineOptions& options) {
+  line.value("--device", "NAME", "cpu, or cuda, which has not been tried on a GPU (cpu)",
+             [&options](const std::string& name) {
+               if (name != "auto" && name != "cpu" && name != "cuda") {
+                 throw Error("--device {} is not supported; use --device cpu or --device cuda", name);
+               }
+               options.on_gpu = name == "cuda";
+               if (options.on_gpu) options.platform = name;
+             });
+  line.value("--gpu-memory-utilization", "SHARE", "Of each GPU's memory, for weights and cache (0.9)",
+             [&line, &options](const std::string& text) {
+               if (!options.on_gpu) return line.ignore("--gpu-memory-utilization");
+               options.gpu_memory_utilization = parse_number(text, 0);
+             });
+  // On the CPU, the thread that would schedule is busy with the step.
+  line.toggle("--async-scheduling", "", [&line, &options] {
+    if (!options.on_gpu) line.ignore("--async-scheduling");
+  });
+  line.toggle("--no-async-scheduling", "On a GPU, schedule a step only after the one before",
+              [&options] { options.async_scheduling = false; });
+}
+
 void add_weight_flags(CommandLine& line, EngineOptions& options) {
   line.value("--dtype", "TYPE", "auto, bfloat16, float16 or float32",
              [&options](const std::string& name) { options.dtype = parse_dtype(name); });
@@ -244,6 +267,7 @@ ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
 
 EngineFlags::EngineFlags(CommandLine& line) {
   line.section("Engine");
+  add_device_flags(line, options);
   line.add("--threads", "Compute threads (the physical cores that the process may use)", options.threads);
   line.add("--instruction-set", "NAME", "The CPU kernels to use", options.instruction_set);
   add_weight_flags(line, options);

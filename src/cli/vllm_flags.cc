@@ -6,7 +6,6 @@ namespace moraine::cli {
 namespace {
 
 constexpr std::array kIgnoredToggles = {
-    "--async-scheduling",
     "--disable-cascade-attn",
     "--disable-custom-all-reduce",
     "--disable-fastapi-docs",
@@ -17,7 +16,6 @@ constexpr std::array kIgnoredToggles = {
     "--enable-log-requests",
     "--enable-prompt-tokens-details",
     "--enable-tokenizer-info-endpoint",
-    "--no-async-scheduling",
     "--no-enable-chunked-prefill",
     "--no-enable-log-requests",
     "--no-enforce-eager",
@@ -37,7 +35,6 @@ constexpr std::array kIgnoredValues = {
     "--data-parallel-rpc-port",
     "--distributed-executor-backend",
     "--download-dir",
-    "--gpu-memory-utilization",
     "--guided-decoding-backend",
     "--long-prefill-token-threshold",
     "--max-cudagraph-capture-size",
@@ -76,7 +73,6 @@ constexpr auto kMissingToggles = std::to_array<MissingFeature>({
 });
 
 constexpr auto kMissingValues = std::to_array<MissingFeature>({
-    {"--device", "another device than the CPU", "cpu"},
     {"-pp,--pipeline-parallel-size", "pipeline parallelism", "1"},
     {"-dcp,--decode-context-parallel-size", "context parallelism", "1"},
     {"-pcp,--prefill-context-parallel-size", "context parallelism", "1"},

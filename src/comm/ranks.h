@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/traffic.h"
 #include "platform/layout.h"
 
 namespace moraine {
@@ -40,6 +41,11 @@ struct Ranks {
   int rank() const { return communicator.rank(); }
   int group() const { return layout.group_of(rank()); }
   int index_in_group() const { return layout.index_in_group(rank()); }
+
+  void count_sent(int peer, int64_t bytes, Traffic& traffic) const {
+    if (peer == rank()) return;
+    (topology.node_of(peer) == topology.node_of(rank()) ? traffic.intra_node : traffic.inter_node) += bytes;
+  }
 };
 
 }  // namespace moraine

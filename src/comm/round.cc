@@ -24,9 +24,7 @@ Round::Round(const Ranks& ranks, Shape shape)
 void Round::send(int target, Bytes message) {
   const int peer = shape_.targets[target];
   sends_.push_back(communicator().send(peer, channel_, message));
-  if (peer == ranks_.rank()) return;
-  const bool is_near = ranks_.topology.node_of(peer) == ranks_.topology.node_of(ranks_.rank());
-  (is_near ? traffic_.intra_node : traffic_.inter_node) += std::ssize(message);
+  ranks_.count_sent(peer, std::ssize(message), traffic_);
 }
 
 void Round::await_sends() {

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <limits>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/vectors.h"
+#include "device/cuda/gpu.h"
 #include "graph/passes.h"
 
 namespace moraine {
@@ -46,6 +47,29 @@ Recipe recipe_for(const EngineOptions& options) {
               options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
 }
 
+// A CPU widens 16-bit weights as it multiplies, and cuBLASLt cannot.
+Recipe with_wide_floats(Recipe recipe) {
+  return [recipe = std::move(recipe)](std::vector<Matrix> parts, MatrixRole role) {
+    parts = recipe(std::move(parts), role);
+    for (Matrix& part : parts) {
+      if (part.format.has_scales()) continue;
+      part.read = [narrow = part](Range range) {
+        MatrixRows rows = narrow.read(range);
+        rows.values = to_bytes(dequantize(rows, narrow.format, narrow.inputs));
+        return rows;
+      };
+      part.format.element = Element::f32;
+    }
+    return parts;
+  };
+}
+
+Recipe recipe_on_device(const EngineOptions& options) {
+  const Recipe recipe = recipe_for(options);
+  if (options.dtype == "float32") return options.on_gpu ? with_wide_floats(recipe) : recipe;
+  return options.on_gpu ? recipe : with_int16_encoder(recipe);
+}
+
 int outputs_per_step(const EngineOptions& options) {
   return std::min(options.max_num_batched_tokens,
                   std::max(options.max_num_seqs * options.tokens_per_request(), kMinOutputsPerStep));
@@ -70,10 +94,10 @@ int64_t activation_bytes(const Graph& graph, const Capacity& capacity) {
   return kValuesAlive * largest * static_cast<int64_t>(sizeof(float));
 }
 
-int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
+int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t memory_bytes,
+                     int64_t activations) {
   const int64_t weights = weight_bytes(model);
-  const int64_t activations = activation_bytes(model.graph, step_capacity(options));
-  const int64_t after_weights = memory_bytes - weights - kWorkingBytes;
+  const int64_t after_weights = memory_bytes - weights - (options.on_gpu ? 0 : kWorkingBytes);
   if (after_weights > activations) return after_weights - activations;
   if (after_weights > 0) {
     throw Error(
@@ -81,18 +105,22 @@ int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t m
         "--max-num-batched-tokens and --max-num-seqs",
         format_bytes(activations), format_bytes(after_weights));
   }
-  throw Error(
-      "the model is too large for this machine's memory: its weights take {} and {} is available{}; {}",
-      format_bytes(weights), format_bytes(memory_bytes),
-      options.layout.num_ranks() > 1 ? ", for each rank" : "",
-      options.quantization == "w4a8" ? "choose a smaller model"
-                                     : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
+  throw Error("the model is too large for {} memory: its weights take {} and {} is available{}; {}{}",
+              options.on_gpu ? "the GPU's" : "this machine's", format_bytes(weights),
+              format_bytes(memory_bytes), options.layout.num_ranks() > 1 ? ", for each rank" : "",
+              options.on_gpu ? "raise --gpu-memory-utilization or --tensor-parallel-size, or " : "",
+              options.quantization == "w4a8" ? "choose a smaller model"
+                                             : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
 }
 
-// Left to itself the cache takes half of the spare memory, or what one request of --max-model-len needs.
-// Only blocks that are used ever become resident.
-int64_t count_blocks(const Model& model, const EngineOptions& options, int64_t block_bytes,
-                     int64_t spare_bytes) {
+int64_t bytes_of_block(const Model& model, const EngineOptions& options) {
+  return cache_bytes_per_token(model, options) * options.block_size;
+}
+
+// Left to itself the cache takes half of a machine's spare memory, or what one request of --max-model-len
+// needs. Only blocks that are used ever become resident.
+int64_t wanted_blocks(const Model& model, const EngineOptions& options, int64_t spare_bytes) {
+  const int64_t block_bytes = std::max<int64_t>(bytes_of_block(model, options), 1);
   const int64_t blocks_per_request =
       ceil_div(options.max_model_len.value_or(model.max_positions), options.block_size);
   if (options.num_blocks || options.kv_cache_memory_bytes) {
@@ -103,8 +131,14 @@ int64_t count_blocks(const Model& model, const EngineOptions& options, int64_t b
                 format_bytes(blocks * block_bytes), format_bytes(spare_bytes),
                 options.num_blocks ? "--num-gpu-blocks-override" : "--kv-cache-memory-bytes");
   }
+  if (options.on_gpu) return spare_bytes / block_bytes;
   const int64_t needed = options.max_model_len ? std::min(blocks_per_request, spare_bytes / block_bytes) : 0;
   return std::max(spare_bytes / 2 / block_bytes, needed);
+}
+
+int count_blocks(const Model& model, const EngineOptions& options, int64_t spare_bytes) {
+  return static_cast<int>(
+      std::min<int64_t>(wanted_blocks(model, options, spare_bytes), INT_MAX / options.block_size));
 }
 
 // Each request has a slot, one for each draft, and one that it may start from; the rest keep snapshots. They
@@ -134,6 +168,23 @@ int count_picture_tokens(const Model& model, int64_t spare_bytes) {
       activation_bytes(*model.encoder, {.num_tokens = patches_per_token, .num_outputs = 1}) +
       int64_t{model.picture_row_width} * 4;
   return static_cast<int>(std::min<int64_t>(spare_bytes / token_bytes, INT_MAX));
+}
+
+// Takes the encoder's activations out of `spare_bytes`, a quarter at most.
+int set_picture_tokens_aside(const Model& model, const EngineOptions& options, const cuda::Gpu& gpu,
+                             int64_t& spare_bytes) {
+  constexpr int kLargestPictureTokens = 16384;  // by Qwen's settings
+  if (!model.encoder) return 0;
+  Graph encoder = *model.encoder;
+  quantize_inputs(encoder);
+  gpu.require_kernels(encoder);
+  const auto bytes_for = [&](int tokens) {
+    return gpu.working_bytes(encoder, {tokens * model.picture_merge_size * model.picture_merge_size, tokens});
+  };
+  int tokens = std::min(kLargestPictureTokens, options.max_model_len.value_or(model.max_positions));
+  while (tokens > 1 && bytes_for(tokens) > spare_bytes / 4) tokens /= 2;
+  spare_bytes = std::max<int64_t>(spare_bytes - bytes_for(tokens), 0);
+  return tokens;
 }
 
 int fit_length(const Model& model, const EngineOptions& options, int cache_tokens) {
@@ -178,8 +229,7 @@ int fit_length(const Model& model, const EngineOptions& options, int cache_token
 }  // namespace
 
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
-  const Recipe recipe =
-      options.dtype == "float32" ? recipe_for(options) : with_int16_encoder(recipe_for(options));
+  const Recipe recipe = recipe_on_device(options);
   const std::unique_ptr<Weights> weights =
       options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {
@@ -247,15 +297,29 @@ Element cache_element(const Model& model, const EngineOptions& options) {
 }
 
 CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
-  const int64_t block_bytes = cache_bytes_per_token(model, options) * options.block_size;
-  const int64_t spare_bytes = spare_memory(model, options, memory_bytes);
-  const int64_t blocks =
-      std::min<int64_t>(count_blocks(model, options, std::max<int64_t>(block_bytes, 1), spare_bytes),
-                        std::numeric_limits<int>::max() / options.block_size);
-  const int64_t left = spare_bytes - blocks * block_bytes;
+  const int64_t spare_bytes =
+      spare_memory(model, options, memory_bytes, activation_bytes(model.graph, step_capacity(options)));
+  const int num_blocks = count_blocks(model, options, spare_bytes);
+  const int64_t left = spare_bytes - num_blocks * bytes_of_block(model, options);
   const int num_states = count_states(model, options, left);
-  return {static_cast<int>(blocks), num_states,
-          count_picture_tokens(model, left - num_states * state_bytes(model.graph))};
+  return {num_blocks, num_states, count_picture_tokens(model, left - num_states * state_bytes(model.graph))};
+}
+
+CacheRoom cache_room(const Model& model, const EngineOptions& options, const cuda::Gpu& gpu) {
+  gpu.require_kernels(model.graph);
+  if (model.draft) gpu.require_kernels(*model.draft);
+  const auto working_bytes = [&](int num_states) {
+    Capacity capacity = step_capacity(options);
+    capacity.num_states = num_states;
+    return gpu.working_bytes(model.graph, capacity) +
+           (model.draft ? gpu.working_bytes(*model.draft, capacity) : 0);
+  };
+  int64_t left =
+      spare_memory(model, options, gpu.usable_bytes(options.gpu_memory_utilization), working_bytes(0));
+  const int num_picture_tokens = set_picture_tokens_aside(model, options, gpu, left);
+  const int num_states = count_states(model, options, left);
+  left -= num_states * state_bytes(model.graph) + working_bytes(num_states) - working_bytes(0);
+  return {count_blocks(model, options, std::max<int64_t>(left, 0)), num_states, num_picture_tokens};
 }
 
 Deployment plan_deployment(const Model& model, const EngineOptions& options, CacheRoom room) {

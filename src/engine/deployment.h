@@ -11,6 +11,10 @@
 // What the engine's options come to for one model on one machine.
 namespace moraine {
 
+namespace cuda {
+class Gpu;
+}
+
 // A rank's shard of the model, with the weights and the recipe that the options ask for. Its problems are not
 // thrown.
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
@@ -46,6 +50,10 @@ struct CacheRoom {
 
 // For one rank. Throws an Error, with the way out, for options that cannot work in `memory_bytes`.
 CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes);
+
+// The same on a GPU, where all is allocated at once, and the cache takes whatever is left. Throws an Error
+// too if the model has something that no kernel can run.
+CacheRoom cache_room(const Model& model, const EngineOptions& options, const cuda::Gpu& gpu);
 
 // With the room that every rank has. Throws an Error if it cannot hold one request.
 Deployment plan_deployment(const Model& model, const EngineOptions& options, CacheRoom room);

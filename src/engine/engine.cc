@@ -23,7 +23,7 @@ EngineLimits limits_of(const Crew& crew, const EngineOptions& options) {
           .block_size = options.block_size,
           .num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, std::numeric_limits<int>::max())),
           .num_threads = worker.pool().size(),
-          .instruction_set = std::string(worker.kernels().name),
+          .instruction_set = worker.processor_name(),
           .reads_pictures = worker.model().encoder.has_value()};
 }
 
@@ -86,6 +86,13 @@ class Engine::Loop {
   }
 
   Communicator* communicator() const { return crew_.world() ? &crew_.world()->communicator() : nullptr; }
+  bool has_failed() const {
+    return is_broken_ || (communicator() != nullptr && communicator()->has_failed());
+  }
+  void throw_if_failed() const {
+    if (const Communicator* ranks = communicator()) ranks->throw_if_failed();
+    if (is_broken_) throw RankFailure("{}", failure_);
+  }
   const EngineLimits& limits() const { return limits_; }
   const Crew& crew() const { return crew_; }
 
@@ -124,7 +131,7 @@ class Engine::Loop {
   void on_failure(std::function<void()> listener) {
     const std::scoped_lock lock(mutex_);
     failure_listener_ = std::move(listener);
-    if (has_failed_ && failure_listener_) failure_listener_();
+    if (is_announced_ && failure_listener_) failure_listener_();
   }
 
  private:
@@ -149,36 +156,44 @@ class Engine::Loop {
 
   Mail take_mail() {
     std::unique_lock lock(mutex_);
-    has_mail_.wait(lock, [this] { return !mail_.is_empty() || !stepper_.groups().is_idle(); });
+    has_mail_.wait(lock, [this] { return !mail_.is_empty() || !stepper_.is_idle(); });
     return std::exchange(mail_, {});
   }
 
   void run() {
-    Groups& groups = stepper_.groups();
     while (true) {
       Mail mail = take_mail();
-      for (Sequence& sequence : mail.arrivals) groups.add(std::move(sequence));
-      for (const RequestId id : mail.cancellations) groups.remove(id);
+      for (Sequence& sequence : mail.arrivals) stepper_.add(std::move(sequence));
+      for (const RequestId id : mail.cancellations) stepper_.remove(id);
       if (mail.failure) stepper_.fail_all(*mail.failure);
-      if (mail.stop) break;
+      if (mail.stop) stepper_.fail_all("the engine is shutting down");
+      if (mail.stop && stepper_.is_idle()) return;
       try {
-        if (const Communicator* ranks = communicator()) ranks->throw_if_failed();
-        if (!groups.is_idle()) stepper_.step([this] { publish_stats(); });
+        throw_if_failed();
+        if (!stepper_.is_idle()) stepper_.step([this] { publish_stats(); });
       } catch (const RankFailure& failure) {
+        note_failure(failure.what());
+        stepper_.abandon_step();
         stepper_.fail_all(failure.what());
         announce_failure();
       } catch (const std::exception& error) {  // out of memory, most likely
         log_error("a step failed: {}", error.what());
         stepper_.fail_all(error.what());
       }
+      if (mail.stop) return;
       publish_stats();
     }
-    stepper_.fail_all("the engine is shutting down");
+  }
+
+  void note_failure(const std::string& reason) {
+    if (is_broken_) return;
+    failure_ = reason;
+    is_broken_ = true;
   }
 
   void announce_failure() {
     const std::scoped_lock lock(mutex_);
-    if (!std::exchange(has_failed_, true) && failure_listener_) failure_listener_();
+    if (!std::exchange(is_announced_, true) && failure_listener_) failure_listener_();
   }
 
   void publish_stats() {
@@ -192,12 +207,15 @@ class Engine::Loop {
   const EngineLimits limits_;
   Stepper stepper_;
 
+  std::string failure_;  // set once, before is_broken_
+  std::atomic<bool> is_broken_ = false;
+
   std::atomic<RequestId> last_id_ = 0;
   mutable std::mutex mutex_;
   std::condition_variable has_mail_;
   Mail mail_;
   EngineStats stats_;
-  bool has_failed_ = false;
+  bool is_announced_ = false;
   std::function<void()> failure_listener_;
 
   std::thread thread_;
@@ -243,12 +261,8 @@ int Engine::num_open_requests() const { return loop_->num_open_requests(); }
 
 void Engine::on_failure(std::function<void()> listener) { loop_->on_failure(std::move(listener)); }
 
-bool Engine::has_failed() const {
-  return loop_->communicator() != nullptr && loop_->communicator()->has_failed();
-}
+bool Engine::has_failed() const { return loop_->has_failed(); }
 
-void Engine::throw_if_failed() const {
-  if (const Communicator* ranks = loop_->communicator()) ranks->throw_if_failed();
-}
+void Engine::throw_if_failed() const { loop_->throw_if_failed(); }
 
 }  // namespace moraine

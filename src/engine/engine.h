@@ -19,9 +19,9 @@ struct EngineLimits {
   int vocab_size = 0;
   int max_model_len = 0;  // prompt and output together; the cache always holds one request this long
   int block_size = 0;
-  int num_blocks = 0;   // of all data-parallel groups
-  int num_threads = 0;  // of a rank
-  std::string instruction_set;
+  int num_blocks = 0;           // of all data-parallel groups
+  int num_threads = 0;          // of a rank
+  std::string instruction_set;  // or the name of the GPU
   bool reads_pictures = false;
 };
 
@@ -55,8 +55,8 @@ class Engine {
   EngineStats stats() const;
   int num_open_requests() const;  // running and waiting, without the cost of the rest
 
-  // Only a lost rank ends an engine. Every request, open or later, then gets that error. The listener, which
-  // replaces the one before, is called after those that were open have, or at once if that is past.
+  // Only a lost rank or GPU ends an engine. Every request, open or later, then gets that error. The listener,
+  // which replaces the one before, is called after those that were open have, or at once if that is past.
   void on_failure(std::function<void()> listener);
   bool has_failed() const;
   void throw_if_failed() const;

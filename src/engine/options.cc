@@ -1,5 +1,6 @@
 #include "engine/options.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -25,6 +26,9 @@ void check_batch_and_cache(const EngineOptions& options) {
                  std::numeric_limits<int>::max() / options.block_size);
   require_within("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
                  std::numeric_limits<int64_t>::max());
+  if (const double share = options.gpu_memory_utilization; std::isnan(share) || share <= 0 || share > 1) {
+    throw Error("--gpu-memory-utilization is {}, but must be above 0 and at most 1", share);
+  }
 }
 
 void check_ranks(const EngineOptions& options) {

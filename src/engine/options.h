@@ -65,6 +65,11 @@ struct EngineOptions {
   std::optional<Speculation> speculation;
   bool language_model_only = false;  // leaves out the vision encoder
 
+  bool on_gpu = false;                  // --device cuda
+  double gpu_memory_utilization = 0.9;  // the share of each GPU's memory that weights and cache may fill
+  std::optional<bool>
+      async_scheduling;  // whether a step is scheduled while the one before runs; on a GPU it is
+
   int tokens_per_request() const { return 1 + (speculation ? speculation->num_tokens : 0); }  // in decoding
   bool has_draft_head() const { return speculation && speculation->method == Speculation::Method::mtp; }
 };

@@ -1,50 +1,9 @@
-#include <algorithm>
-
-#include "moe/hop.h"
+#include "moe/itinerary.h"
 
 // The dispatchers that send a token only where it is needed. Each rank of a group sends its slice of the
 // group's tokens.
 namespace moraine {
 namespace {
-
-// `target_of_rank` says which of the targets stands for a rank's experts.
-template <typename TargetOfRank>
-std::vector<int> targets_of_experts(const Ranks& ranks, int num_experts, TargetOfRank target_of_rank) {
-  std::vector<int> targets;
-  for (int rank = 0; rank < ranks.layout.num_ranks(); ++rank) {
-    targets.resize(experts_of(rank, ranks.layout.num_ranks(), num_experts).end, target_of_rank(rank));
-  }
-  return targets;
-}
-
-// Each of `peers` stands for its own experts.
-Hop::Routing straight_to(std::vector<int> peers, const Ranks& ranks, int num_experts, int max_tokens) {
-  const auto index_of = [&](int rank) {
-    const auto peer = std::ranges::find(peers, rank);
-    return peer == peers.end() ? Hop::kNoTarget : static_cast<int>(peer - peers.begin());
-  };
-  return {peers, targets_of_experts(ranks, num_experts, index_of), peers, max_tokens};
-}
-
-// The ranks that reach `gateway`'s node through it.
-std::vector<int> clients_of(int gateway, const Ranks& ranks) {
-  std::vector<int> clients;
-  for (int rank = 0; rank < ranks.layout.num_ranks(); ++rank) {
-    if (ranks.topology.counterpart(rank, ranks.topology.node_of(gateway)) == gateway) clients.push_back(rank);
-  }
-  return clients;
-}
-
-// This rank's counterpart in each node stands for all the experts there.
-Hop::Routing to_gateways(const Ranks& ranks, int num_experts, int max_tokens) {
-  const Topology& topology = ranks.topology;
-  std::vector<int> gateways(topology.num_nodes());
-  for (int node = 0; node < topology.num_nodes(); ++node) {
-    gateways[node] = topology.counterpart(ranks.rank(), node);
-  }
-  return {gateways, targets_of_experts(ranks, num_experts, [&](int rank) { return topology.node_of(rank); }),
-          clients_of(ranks.rank(), ranks), max_tokens};
-}
 
 class OwnSlice {
  public:
@@ -76,9 +35,7 @@ class FullMesh final : public Dispatcher {
  public:
   FullMesh(const Ranks& ranks, const DispatchShape& shape, Hop::Receipt receipt)
       : slice_(ranks, shape),
-        hop_(ranks, shape,
-             straight_to(ranks.topology.ranks_by_node(), ranks, shape.num_experts, slice_.max_size()),
-             receipt) {}
+        hop_(ranks, shape, hop_to_all(ranks, shape.num_experts, slice_.max_size()), receipt) {}
 
   Handle dispatch(const GroupTokens& tokens) override {
     return {hop_.forward(slice_.take(tokens), tokens.row_bytes), tokens.count};
@@ -101,9 +58,10 @@ class Hierarchy final : public Dispatcher {
   Hierarchy(const Ranks& ranks, const DispatchShape& shape)
       : width_(shape.width),
         slice_(ranks, shape),
-        between_nodes_(ranks, shape, to_gateways(ranks, shape.num_experts, slice_.max_size()),
+        between_nodes_(ranks, shape, hop_to_nodes(ranks, shape.num_experts, slice_.max_size()),
                        Hop::Receipt::posted),
-        within_node_(ranks, shape, fan_out(ranks, shape), Hop::Receipt::posted),
+        within_node_(ranks, shape, hop_within_node(ranks, shape.num_experts, slice_.max_size()),
+                     Hop::Receipt::posted),
         node_sums_(int64_t{between_nodes_.max_arrivals()} * width_ * 4, "a combine") {}
 
   Handle dispatch(const GroupTokens& tokens) override {
@@ -125,13 +83,6 @@ class Hierarchy final : public Dispatcher {
   }
 
  private:
-  // A node's first rank has the most clients.
-  Hop::Routing fan_out(const Ranks& ranks, const DispatchShape& shape) const {
-    const std::vector<int>& node = ranks.topology.ranks_of(ranks.topology.node_of(ranks.rank()));
-    const auto num_clients = static_cast<int>(clients_of(node.front(), ranks).size());
-    return straight_to(node, ranks, shape.num_experts, num_clients * slice_.max_size());
-  }
-
   int width_;
   OwnSlice slice_;
   Hop between_nodes_;

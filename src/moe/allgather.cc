@@ -1,17 +1,13 @@
 #include <algorithm>
 
 #include "comm/tree_sum.h"
-#include "moe/wire_format.h"
+#include "moe/itinerary.h"
 
 namespace moraine {
 namespace {
 
-// The ranks of a group have its tokens already, so a rank needs those of one rank in each other group.
 Round::Shape across_groups(const Ranks& ranks, const DispatchShape& shape) {
-  std::vector<int> peers;
-  for (int group = 0; group < ranks.layout.data; ++group) {
-    if (group != ranks.group()) peers.push_back(ranks.layout.leader_of(group) + ranks.index_in_group());
-  }
+  const std::vector<int> peers = peers_in_other_groups(ranks);
   return {"a dispatch", peers, peers, shape.max_tokens * widest_format(shape).token_bytes()};
 }
 

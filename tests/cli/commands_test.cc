@@ -175,7 +175,11 @@ TEST(Program, AFailureIsOneMessageAndExitsWith1) {
   const TempDir empty;
   expect_failure(run_program({"chat", empty.path(), "-q", "Hi"}), 1, "config.json");
   expect_failure(run_program(on_tiny_model("chat", {"-pp", "2"})), 1, "--pipeline-parallel-size 2");
-  expect_failure(run_program(on_tiny_model("chat", {"--device", "cuda"})), 1, "use --device cpu");
+  expect_failure(run_program(on_tiny_model("chat", {"--device", "npu"})), 1, "use --device cpu");
+  // Whether it is the build that lacks CUDA, or the machine.
+  Program without_gpu(on_tiny_model("chat", {"--device", "cuda"}), {}, -1,
+                      {"/usr/bin/env", "CUDA_VISIBLE_DEVICES="});
+  expect_failure(without_gpu.wait(), 1, "use --device cpu");
   expect_failure(run_program(on_tiny_model("chat", {"--speculative_config", R"({"method": "eagle3"})"})), 1,
                  "use mtp or ngram");
   expect_failure(run_program(on_tiny_model("bench", {"--input-len", "5000"})), 1, "--input-len");

@@ -60,7 +60,11 @@ void Crew::open(const Checkpoint& checkpoint, EngineOptions options, Model own_s
     log_info("capturing graphs for {} tokens", describe_sizes(rules_.graph_sizes));
   }
   for (const std::string& warning : rules_.warnings) log_warning("{}", warning);
-  if (world_ || options.platform != "cpu") log_layout(order, shards);
+  if (options.on_gpu) {
+    log_warning(
+        "--device cuda is untried: its kernels have run in emulation only. `make check-gpu` tests them here");
+  }
+  if (world_ || options.platform != (options.on_gpu ? "cuda" : "cpu")) log_layout(order, shards);
 }
 
 void Crew::log_layout(const OpenOrder& order, std::span<const Report> shards) const {
@@ -68,7 +72,7 @@ void Crew::log_layout(const OpenOrder& order, std::span<const Report> shards) co
   const int num_machines = world_ ? world_->machines().num_nodes() : 1;
   const int num_nodes = order.ranks_per_node ? ceil_div(num_ranks, *order.ranks_per_node) : num_machines;
   log_info("{} (tp {} x dp {}, ep {}) in {} on {}, each with up to {} of weights; platform {}: {}",
-           counted(num_ranks, "CPU rank"), layout_.tensor, layout_.data,
+           counted(num_ranks, order.options.on_gpu ? "GPU" : "CPU rank"), layout_.tensor, layout_.data,
            rules_.dispatch.layout.num_expert_ranks(), counted(num_nodes, "node"),
            counted(num_machines, "machine"),
            format_bytes(std::ranges::max(shards, {}, &Report::weight_bytes).weight_bytes),
@@ -109,6 +113,11 @@ Report Crew::take_report(int rank) {
 }
 
 std::vector<std::vector<Answer>> Crew::run(Pass pass, std::vector<Batch> batches) {
+  start(pass, std::move(batches));
+  return finish();
+}
+
+void Crew::start(Pass pass, std::vector<Batch> batches) {
   int max_tokens = 0;
   for (const Batch& batch : batches) max_tokens = std::max(max_tokens, batch.num_tokens());
   const StepOrder common{pass, rules_.graph_size_for(max_tokens), rules_.choose(max_tokens).method};
@@ -117,14 +126,27 @@ std::vector<std::vector<Answer>> Crew::run(Pass pass, std::vector<Batch> batches
     num_new_pictures += pictures_[group].prepare(batches[group]);
   }
   count(common, num_new_pictures);
+  step_ = {model_number_, common};
   try {
-    return run_in_step(common, batches);
+    start_in_step(batches);
   } catch (const std::exception& error) {
-    std::ranges::fill(pictures_, EncodedPictures());  // some may never have been
-    if (!world_) throw;
-    world_->communicator().fail(fmt::format("rank 0 failed: {}", error.what()));
-    throw RankFailure("{}", world_->communicator().failure());
+    give_up_step(error);
   }
+}
+
+std::vector<std::vector<Answer>> Crew::finish() {
+  try {
+    return take_answers();
+  } catch (const std::exception& error) {
+    give_up_step(error);
+  }
+}
+
+void Crew::give_up_step(const std::exception& error) {
+  std::ranges::fill(pictures_, EncodedPictures());  // some may never have been
+  if (!world_) throw;
+  world_->communicator().fail(fmt::format("rank 0 failed: {}", error.what()));
+  throw RankFailure("{}", world_->communicator().failure());
 }
 
 void Crew::count(const StepOrder& order, int num_new_pictures) {
@@ -135,23 +157,25 @@ void Crew::count(const StepOrder& order, int num_new_pictures) {
   if (rules_.is_moe) ++stats_.num_dispatches[static_cast<int>(order.dispatch_method)];
 }
 
-std::vector<std::vector<Answer>> Crew::run_in_step(StepOrder common, std::vector<Batch>& batches) {
+void Crew::start_in_step(std::vector<Batch>& batches) {
   // A group without tokens still has experts that the others need.
-  std::vector<int> busy_ranks;
-  Order order{model_number_, std::move(common)};
-  auto& step = std::get<StepOrder>(order.task);
+  busy_ranks_.clear();
+  auto& step = std::get<StepOrder>(step_.task);
   for (int group = layout_.data - 1; group >= 0; --group) {
     step.batch = std::move(batches[group]);
     if (step.batch.num_tokens() == 0 && rules_.dispatch.layout.num_expert_ranks() == 1) continue;
     const Range ranks = Range{group, group + 1} * layout_.tensor;
-    give(order, ranks);
-    for (int rank = ranks.end - 1; rank >= ranks.begin; --rank) busy_ranks.push_back(rank);
+    give(step_, ranks);
+    for (int rank = ranks.end - 1; rank >= ranks.begin; --rank) busy_ranks_.push_back(rank);
   }
+  if (!busy_ranks_.empty() && busy_ranks_.back() == 0) worker_->start(step);
+}
 
+std::vector<std::vector<Answer>> Crew::take_answers() {
   std::vector<std::vector<Answer>> answers(layout_.data);
-  for (; !busy_ranks.empty(); busy_ranks.pop_back()) {
-    const int rank = busy_ranks.back();
-    Report report = rank == 0 ? worker_->run(step) : take_report(rank);
+  for (; !busy_ranks_.empty(); busy_ranks_.pop_back()) {
+    const int rank = busy_ranks_.back();
+    Report report = rank == 0 ? worker_->finish(std::get<StepOrder>(step_.task)) : take_report(rank);
     if (layout_.index_in_group(rank) == 0) answers[layout_.group_of(rank)] = std::move(report.answers);
     const std::scoped_lock lock(stats_mutex_);
     counters_[rank] = std::move(report.counters);

@@ -25,6 +25,10 @@ class Crew {
   // several ranks is a RankFailure.
   std::vector<std::vector<Answer>> run(Pass pass, std::vector<Batch> batches);
 
+  // The same in two halves, between which GPUs are at work.
+  void start(Pass pass, std::vector<Batch> batches);
+  std::vector<std::vector<Answer>> finish();
+
   const Deployment& deployment() const { return deployment_; }
   const std::shared_ptr<World>& world() const { return world_; }  // null with one rank
   Worker& own_worker() const { return *worker_; }
@@ -41,7 +45,9 @@ class Crew {
   void give(const Order& order, Range ranks);
   Report take_report(int rank);
   void count(const StepOrder& order, int num_new_pictures);
-  std::vector<std::vector<Answer>> run_in_step(StepOrder common, std::vector<Batch>& batches);
+  void start_in_step(std::vector<Batch>& batches);
+  std::vector<std::vector<Answer>> take_answers();
+  [[noreturn]] void give_up_step(const std::exception& error);  // which is being handled
 
   Layout layout_;
   int model_number_;
@@ -51,6 +57,10 @@ class Crew {
   Deployment deployment_;
   std::vector<EncodedPictures> pictures_;  // by group
   std::vector<std::byte> message_;
+
+  // Of the step under way.
+  Order step_;                   // with the batch of the first group
+  std::vector<int> busy_ranks_;  // descending
 
   mutable std::mutex stats_mutex_;
   CrewStats stats_;

@@ -24,7 +24,10 @@ class Follower {
   // A step that fails leaves other ranks waiting in an exchange, so only a failed start can be reported.
   Report carry_out(const Order& order) {
     std::unique_ptr<Worker>& worker = workers_[order.model];
-    if (const auto* step = std::get_if<StepOrder>(&order.task)) return worker->run(*step);
+    if (const auto* step = std::get_if<StepOrder>(&order.task)) {
+      worker->start(*step);
+      return worker->finish(*step);
+    }
     try {
       if (const auto* open = std::get_if<OpenOrder>(&order.task)) {
         Model shard = runnable_model(find_checkpoint(*open), open->options, world_.communicator().rank());

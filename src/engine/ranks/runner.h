@@ -10,16 +10,19 @@
 
 namespace moraine {
 
-// A program with its captured plans, which runs the batches that it is ordered to.
+// A program with its captured plans, for the batches that it is ordered to run.
 class Runner {
  public:
   Runner(std::unique_ptr<Program> program, std::span<const int> graph_sizes, int block_size);
 
   Program& program() const { return *program_; }
 
-  // `input` has a row for each token, for a graph that takes any.
-  std::span<const ResultRows> run(const StepOrder& order, std::span<const float> input,
-                                  std::span<const float* const> picture_rows);
+  Plan& plan_for(const StepOrder& order) const {
+    return order.graph_size ? *plans_.at(*order.graph_size) : program_->eager();
+  }
+
+  // Without an input or pictures. It is valid until the next call.
+  Step step_for(const StepOrder& order);
 
  private:
   std::unique_ptr<Program> program_;

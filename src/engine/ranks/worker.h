@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "base/thread_pool.h"
 #include "comm/world.h"
+#include "device/cuda/gpu.h"
 #include "engine/ranks/orders.h"
 #include "engine/ranks/picture_store.h"
 #include "engine/ranks/runner.h"
@@ -21,21 +23,26 @@ class Worker {
   // `world` is null if there is no other rank.
   Worker(Model shard, const OpenOrder& order, World* world);
 
-  Report describe() const;
+  Report describe();
   void load(const LoadOrder& order);
-  Report run(const StepOrder& order);
+
+  // A GPU runs the step between these two, and a CPU within the first.
+  void start(const StepOrder& order);
+  Report finish(const StepOrder& order);
 
   const Model& model() const { return model_; }
   bool encodes_pictures() const { return picture_settings_.has_value(); }
-  const cpu::Kernels& kernels() const { return kernels_; }
+  std::string processor_name() const { return gpu_ ? gpu_->name() : std::string(kernels_.name); }
   ThreadPool& pool() { return pool_; }
   std::map<std::string, double> op_seconds() const;
 
   // Of the last pass, on a group's first rank.
-  const ResultRows& logits() const { return results_[0]; }
+  const ResultRows& logits();
 
  private:
+  void load_on(Device& device, const LoadOrder& order);
   std::span<const float> hidden_states(std::span<const int> rows);
+  std::vector<Answer> answers_of_gpu(std::span<const Question> questions);
   std::vector<Answer> answer(std::span<const Question> questions);
   RankCounters counters() const;
 
@@ -49,10 +56,15 @@ class Worker {
   ThreadPool pool_;
   std::vector<Sampler> samplers_;  // one for each thread
 
+  std::unique_ptr<cuda::Gpu> gpu_;  // null on the CPU
+  int max_picture_tokens_ = INT_MAX;
   std::vector<Runner> runners_;  // by Pass
   std::optional<PictureStore> pictures_;
   std::span<const ResultRows> results_;
+  ResultRows logits_;
+  int num_outputs_ = 0;
   std::vector<float> hidden_states_;
+  std::vector<cuda::DrawRequest> gpu_draws_;
 };
 
 }  // namespace moraine

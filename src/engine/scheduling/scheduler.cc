@@ -15,6 +15,8 @@ void Scheduler::remove(RequestId id) {
   if (entry.empty()) return;
   Sequence& sequence = *entry.mapped();
   std::list<Sequence>& queue = sequence.blocks.empty() ? waiting_ : running_;
+  const auto is_own = [&](const Chunk& chunk) { return chunk.sequence == &sequence; };
+  if (std::erase_if(chunks_, is_own) > 0 && states_) states_->settle(sequence);
   release_blocks(sequence);
   queue.erase(entry.mapped());
 }
@@ -23,6 +25,7 @@ std::list<Sequence> Scheduler::clear() {
   pool_ = BlockPool(capacity_.num_blocks);
   states_ = new_states();
   by_id_.clear();
+  chunks_.clear();
   running_.splice(running_.end(), waiting_);
   return std::exchange(running_, {});
 }
@@ -44,6 +47,17 @@ std::span<const Chunk> Scheduler::schedule() {
     add_chunk(running_.back());
   }
   return chunks_;
+}
+
+void Scheduler::schedule_ahead() {
+  settle();
+  std::vector<Sequence*> drawing;
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.output_positions.size() > 0) drawing.push_back(chunk.sequence);
+  }
+  for (Sequence* sequence : drawing) sequence->tokens.push_back(Sequence::kAwaited);
+  schedule();
+  for (Sequence* sequence : drawing) sequence->tokens.pop_back();
 }
 
 // Drafts get only the blocks that no real token needs, and share the spare rows with prompts.
@@ -189,7 +203,8 @@ void Scheduler::settle() {
 }
 
 void Scheduler::publish_blocks(Sequence& sequence) {
-  const int num_certain = std::min(sequence.num_computed, sequence.num_tokens() - lookahead_);
+  const int num_known = sequence.num_tokens() - (sequence.tokens.back() == Sequence::kAwaited ? 1 : 0);
+  const int num_certain = std::min(sequence.num_computed, num_known - lookahead_);
   std::vector<PrefixId>& prefixes = sequence.prefixes;
   while (share_prefixes_ && std::ssize(prefixes) < num_certain / capacity_.block_size) {
     prefixes.push_back(pool_.offer(sequence.blocks[prefixes.size()], key_of_block(sequence, prefixes)));

@@ -52,7 +52,8 @@ class Scheduler {
 
   void add(Sequence sequence);
 
-  // Ignores an id that is not here.
+  // Ignores an id that is not here. The sequence leaves chunks() too: its chunk must be running or have run,
+  // or be one that schedule_ahead() gave to an awaited token.
   void remove(RequestId id);
 
   // Gives up every sequence, and forgets the cache, which a failed step may have left half written.
@@ -61,6 +62,12 @@ class Scheduler {
   // Not empty unless idle. The step must run before the next call of another method: its blocks are
   // offered for reuse at once, so that sequences which arrive together share their prefix too.
   std::span<const Chunk> schedule();
+
+  // In place of settle() and then schedule(), while a step without drafts or scoring still runs. It counts on
+  // every sequence that draws a token to go on.
+  void schedule_ahead();
+
+  std::span<const Chunk> chunks() const { return chunks_; }
 
   // After the step, once its sequences have been moved on.
   void settle();

@@ -12,6 +12,9 @@ namespace moraine {
 
 // A request on its way through the engine.
 struct Sequence {
+  // Stands for the token that a running step will draw, while the next step is scheduled.
+  static constexpr Token kAwaited = -1;
+
   struct Admission {
     std::chrono::steady_clock::time_point at;
     int num_cached_tokens = 0;

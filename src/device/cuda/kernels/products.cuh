@@ -1,0 +1,337 @@
+#pragma once
+
+#include "device/cuda/kernels/numbers.cuh"
+
+// Weights are the 16 rows of a tensor-core product, and tokens its 8 columns. A sum does not care in which
+// order it meets its inputs, so a lane takes 16 consecutive bytes, a chunk, of both. That needs no shuffle
+// and no special layout: four lanes read 64 bytes of a row, a step, which feeds two instructions.
+namespace moraine::cuda {
+namespace products {
+
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kStepChunks = 4;
+
+// The rows of a block, and their matrix.
+struct RowTile {
+  Product product;  // a reference would make the compiler copy the argument to the stack
+  int matrix;
+  int first;
+  int count;
+
+  __device__ int row(int i) const {
+    return product.groups.copies != nullptr ? product.groups.copies[first + i]
+                                            : (first + i) * product.num_heads + matrix;
+  }
+  // Rows past the end repeat the last, so that nothing but the final store needs a mask.
+  __device__ const uint4* operand(int i) const {
+    return reinterpret_cast<const uint4*>(row_of(product.x, row(min(i, count - 1)) / product.rows_per_x));
+  }
+};
+
+__device__ inline RowTile tile_of(const Product& product, int tile_rows) {
+  const int index = static_cast<int>(blockIdx.x);
+  if (product.groups.copies == nullptr) {
+    const int first = index * tile_rows;
+    return {product, static_cast<int>(blockIdx.z), first, min(tile_rows, *product.num_live - first)};
+  }
+  if (index >= *product.groups.num_tiles) return {product, 0, 0, 0};
+  const ExpertTile tile = product.groups.tiles[index];
+  return {product, tile.expert, tile.first, tile.count};
+}
+
+// A sum of floats has its weights' scales in it.
+__device__ inline float scaled(float sum, const MatrixView& matrix, int output) {
+  if (matrix.sum_bias == nullptr) return sum;
+  return sum + static_cast<float>(matrix.sum_bias[output]) * matrix.scales[output];
+}
+
+__device__ inline float scaled(int sum, const MatrixView& matrix, int output) {
+  const int64_t whole = int64_t{sum} + (matrix.sum_bias != nullptr ? matrix.sum_bias[output] : 0);
+  return static_cast<float>(whole) * matrix.scales[output];
+}
+
+template <typename Sum>
+__device__ void store_sum(const Product& product, const MatrixView& matrix, int row, int output, Sum sum) {
+  product.y[int64_t{row} * product.outputs + output] =
+      scaled(sum, matrix, output) * scale_of(product.x, row / product.rows_per_x) +
+      (matrix.bias != nullptr ? matrix.bias[output] : 0);
+}
+
+// Weights that tensor cores take as they are stored.
+template <Type kType>
+struct Stored {
+  using Sum = std::conditional_t<kType == Type::int8, int, float>;
+  static constexpr int kChunkInputs = kType == Type::int8 ? 16 : 8;
+
+  __device__ static const std::byte* address(const MatrixView& matrix, int output, int chunk) {
+    return matrix.values + output * matrix.row_bytes + chunk * kChunkBytes;
+  }
+  __device__ static uint4 load(const MatrixView& matrix, int output, int chunk) {
+    return load_streaming(address(matrix, output, chunk));
+  }
+  __device__ static void stage(uint4* shared, const MatrixView& matrix, int output, int chunk) {
+    copy_async(shared, address(matrix, output, chunk));
+  }
+  __device__ static void mma(Sum (&sums)[4], uint4 weights, uint32_t first, uint32_t second) {
+    if constexpr (kType == Type::int8) {
+      mma_int8(sums, weights, first, second);
+    } else if constexpr (kType == Type::f16) {
+      mma_f16(sums, weights, first, second);
+    } else {
+      mma_bf16(sums, weights, first, second);
+    }
+  }
+};
+
+// Weights of 8 or 4 bits that become bf16 in registers. No chunk straddles two groups.
+struct Dequantized : Stored<Type::bf16> {
+  __device__ static uint4 load(const MatrixView& matrix, int output, int chunk) {
+    const std::byte* row = matrix.values + output * matrix.row_bytes;
+    const int64_t group = group_of(matrix, output, chunk * kChunkInputs);
+    const float scale = matrix.scales[group];
+    const float offset = matrix.offsets != nullptr ? matrix.offsets[group] : 0;
+    const auto widen = [=](auto value) {
+      return narrowed_eight([=](int i) { return (value(i) - offset) * scale; }, Type::bf16);
+    };
+    if (matrix.type == Type::int4) {
+      const uint32_t bits = reinterpret_cast<const uint32_t*>(row)[chunk];
+      return widen([=](int i) { return int4_to_float(bits >> (4 * i)); });
+    }
+    const uint64_t bits = reinterpret_cast<const uint64_t*>(row)[chunk];
+    if (matrix.type == Type::fp8) {
+      return widen([=](int i) { return fp8_to_float(static_cast<uint8_t>(bits >> (8 * i))); });
+    }
+    return widen([=](int i) { return static_cast<float>(static_cast<int8_t>(bits >> (8 * i))); });
+  }
+  __device__ static void stage(uint4* shared, const MatrixView& matrix, int output, int chunk) {
+    *shared = load(matrix, output, chunk);
+  }
+};
+
+// `upper` and `lower` are this lane's chunks of outputs g and g + 8, and `x` is that of token g.
+template <typename Weights>
+__device__ void multiply_step(typename Weights::Sum (&sums)[4], uint4 upper, uint4 lower, uint4 x) {
+  Weights::mma(sums, {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
+  Weights::mma(sums, {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
+}
+
+inline constexpr int kStreamOutputs = 16;
+inline constexpr int kStreamSteps = 4;  // that a warp has under way: 4 KiB of weights
+inline constexpr int kMaxStreamWarps = 8;
+
+// For few rows, where memory is the limit. Weights go straight to registers, and warps share out the inputs.
+template <typename Weights>
+__global__ void __launch_bounds__(kMaxStreamWarps* kWarpSize) streaming_kernel(const Product product) {
+  using Sum = typename Weights::Sum;
+  const RowTile tile = tile_of(product, kFewRows);
+  if (tile.count <= 0) return;
+  const MatrixView matrix = product.matrices[tile.matrix];
+  const int first_output = static_cast<int>(blockIdx.y) * kStreamOutputs;
+  const int g = lane_index() / 4;
+  const int t = lane_index() % 4;
+  const int upper = min(first_output + g, product.outputs - 1);
+  const int lower = min(first_output + g + 8, product.outputs - 1);
+  const uint4* const x[2] = {tile.operand(g), tile.operand(g + 8)};
+  const int num_steps = product.inputs / (Weights::kChunkInputs * kStepChunks);
+
+  Sum sums[2][4] = {};
+  for (int first = warp_index() * kStreamSteps; first < num_steps; first += num_warps() * kStreamSteps) {
+    uint4 weights[kStreamSteps][2];
+    uint4 tokens[kStreamSteps][2] = {};
+#pragma unroll
+    for (int j = 0; j < kStreamSteps; ++j) {
+      const int chunk = min(first + j, num_steps - 1) * kStepChunks + t;
+      weights[j][0] = Weights::load(matrix, upper, chunk);
+      weights[j][1] = Weights::load(matrix, lower, chunk);
+      tokens[j][0] = x[0][chunk];
+      if (tile.count > 8) tokens[j][1] = x[1][chunk];
+    }
+#pragma unroll
+    for (int j = 0; j < kStreamSteps; ++j) {
+      if (first + j >= num_steps) break;
+      multiply_step<Weights>(sums[0], weights[j][0], weights[j][1], tokens[j][0]);
+      if (tile.count > 8) multiply_step<Weights>(sums[1], weights[j][0], weights[j][1], tokens[j][1]);
+    }
+  }
+
+  constexpr int kSums = kFewRows * kStreamOutputs;
+  Sum* const of_warps = shared_at<Sum>();  // [warp][row][output]
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int row = i / 4 * 8 + 2 * t + i % 2;
+    of_warps[warp_index() * kSums + row * kStreamOutputs + g + i % 4 / 2 * 8] = sums[i / 4][i % 4];
+  }
+  __syncthreads();
+  for (int i = thread_index(); i < tile.count * kStreamOutputs; i += num_threads()) {
+    const int output = first_output + i % kStreamOutputs;
+    Sum sum = 0;
+    for (int warp = 0; warp < num_warps(); ++warp) sum += of_warps[warp * kSums + i];
+    if (output < product.outputs) store_sum(product, matrix, tile.row(i / kStreamOutputs), output, sum);
+  }
+}
+
+inline constexpr int kTileThreads = 128;
+inline constexpr int kTileOutputs = 128;  // 32 for each warp
+inline constexpr int kTileStages = 4;
+inline constexpr int kStageChunks = (kTileOutputs + kManyRows) * kStepChunks;
+inline constexpr int kRowsPerCopy = kTileThreads / kStepChunks;
+
+// For many rows. Steps pass through a ring in shared memory, where eight lanes read 128 consecutive bytes and
+// so meet no bank twice.
+template <typename Weights>
+__global__ void __launch_bounds__(kTileThreads) tiled_kernel(const Product product) {
+  const RowTile tile = tile_of(product, kManyRows);
+  if (tile.count <= 0) return;
+  const MatrixView matrix = product.matrices[tile.matrix];
+  const int first_output = static_cast<int>(blockIdx.y) * kTileOutputs;
+  const int num_steps = product.inputs / (Weights::kChunkInputs * kStepChunks);
+  const int own_row = thread_index() / kStepChunks;
+  const uint4* const x[2] = {tile.operand(own_row), tile.operand(own_row + kRowsPerCopy)};
+
+  // A stage is the weights' rows and then the tokens'.
+  const auto stage_of = [](int step) { return shared_at<uint4>() + step % kTileStages * kStageChunks; };
+  const auto fetch = [&](int step) {
+    if (step < num_steps) {
+      uint4* const to = stage_of(step) + thread_index();
+      const int chunk = step * kStepChunks + thread_index() % kStepChunks;
+#pragma unroll
+      for (int i = 0; i < kTileOutputs / kRowsPerCopy; ++i) {
+        const int output = min(first_output + i * kRowsPerCopy + own_row, product.outputs - 1);
+        Weights::stage(to + i * kTileThreads, matrix, output, chunk);
+      }
+      copy_async(to + kTileOutputs * kStepChunks, x[0] + chunk);
+      copy_async(to + kTileOutputs * kStepChunks + kTileThreads, x[1] + chunk);
+    }
+    commit_copies();
+  };
+
+  typename Weights::Sum sums[kManyRows / 8][2][4] = {};
+  const bool has_outputs = first_output + warp_index() * 32 < product.outputs;
+  for (int step = 0; step < kTileStages - 1; ++step) fetch(step);
+  for (int step = 0; step < num_steps; ++step) {
+    wait_for_copies<kTileStages - 2>();
+    __syncthreads();
+    fetch(step + kTileStages - 1);
+    if (!has_outputs) continue;
+    // Eight rows of a step are one chunk for each lane.
+    const uint4* const own = stage_of(step) + warp_index() * 4 * kWarpSize + lane_index();
+    const uint4* const tokens = stage_of(step) + kTileOutputs * kStepChunks + lane_index();
+    const uint4 weights[4] = {own[0], own[kWarpSize], own[2 * kWarpSize], own[3 * kWarpSize]};
+#pragma unroll
+    for (int j = 0; j < kManyRows / 8; ++j) {
+      if (j * 8 >= tile.count) break;
+      const uint4 eight = tokens[j * kWarpSize];
+      multiply_step<Weights>(sums[j][0], weights[0], weights[1], eight);
+      multiply_step<Weights>(sums[j][1], weights[2], weights[3], eight);
+    }
+  }
+
+#pragma unroll
+  for (int j = 0; j < kManyRows / 4; ++j) {
+    const int index = j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
+    if (index >= tile.count) continue;
+    const int row = tile.row(index);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int output = first_output + warp_index() * 32 + i * 8 + lane_index() / 4;
+      if (output < product.outputs)
+        store_sum(product, matrix, row, output, sums[j / 2][i / 2][i % 2 * 2 + j % 2]);
+    }
+  }
+}
+
+inline constexpr int kPlainThreads = 128;
+inline constexpr int kPlainLanes = 8;  // that share an output
+inline constexpr int kPlainRows = 4;
+
+// In fp32, for any format, and for experts that differ in theirs.
+__global__ void __launch_bounds__(kPlainThreads) plain_kernel(const Product product, int tile_rows) {
+  const RowTile tile = tile_of(product, tile_rows);
+  if (tile.count <= 0) return;
+  const MatrixView matrix = product.matrices[tile.matrix];
+  const int wanted = (static_cast<int>(blockIdx.y) * kPlainThreads + thread_index()) / kPlainLanes;
+  const int output = min(wanted, product.outputs - 1);
+  const int part = thread_index() % kPlainLanes;
+  for (int first = 0; first < tile.count; first += kPlainRows) {
+    const float4* x[kPlainRows];
+    float sums[kPlainRows] = {};
+#pragma unroll
+    for (int j = 0; j < kPlainRows; ++j) x[j] = reinterpret_cast<const float4*>(tile.operand(first + j));
+#pragma unroll 2
+    for (int i = part; i < product.inputs / 4; i += kPlainLanes) {
+      const float4 w =
+          matrix.type == Type::f32
+              ? reinterpret_cast<const float4*>(matrix.values + output * matrix.row_bytes)[i]
+              : float4{weight_of(matrix, output, 4 * i), weight_of(matrix, output, 4 * i + 1),
+                       weight_of(matrix, output, 4 * i + 2), weight_of(matrix, output, 4 * i + 3)};
+#pragma unroll
+      for (int j = 0; j < kPlainRows; ++j) {
+        const float4 four = x[j][i];
+        sums[j] += w.x * four.x + w.y * four.y + w.z * four.z + w.w * four.w;
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kPlainRows; ++j) {
+      if (first + j >= tile.count) break;
+      const float sum = warp_reduce<kPlainLanes>(sums[j], Plus());
+      if (part == 0 && wanted == output) store_sum(product, matrix, tile.row(first + j), output, sum);
+    }
+  }
+}
+
+inline constexpr int kFinishOutputs = 1024;
+
+__global__ void finish_kernel(const Product product) {
+  const int row = static_cast<int>(blockIdx.x);
+  if (is_padding(row, product.num_live)) return;
+  const MatrixView matrix = *product.matrices;
+  const int first = static_cast<int>(blockIdx.y) * kFinishOutputs;
+  const float* sums = product.y + int64_t{row} * product.outputs + first;
+  for_columns(
+      min(kFinishOutputs, product.outputs - first), [=](int i) { return sums[i]; },
+      [&](int i, float sum) {
+        if (product.method == Product::Method::int8) {
+          store_sum(product, matrix, row, first + i, static_cast<int>(__float_as_uint(sum)));
+        } else {
+          store_sum(product, matrix, row, first + i, sum);
+        }
+      });
+}
+
+template <typename Weights>
+void launch_with(const Queue& queue, const Product& product, int num_tiles, int tile_rows) {
+  if (tile_rows == kManyRows) {
+    return start_kernel(queue, tiled_kernel<Weights>,
+                        dim3(num_tiles, ceil_div(product.outputs, kTileOutputs), product.num_heads),
+                        kTileThreads, kTileStages * kStageChunks * kChunkBytes, product);
+  }
+  const int inputs_per_turn = Weights::kChunkInputs * kStepChunks * kStreamSteps;
+  const int warps = std::min(ceil_div(product.inputs, inputs_per_turn), kMaxStreamWarps);
+  start_kernel(queue, streaming_kernel<Weights>,
+               dim3(num_tiles, ceil_div(product.outputs, kStreamOutputs), product.num_heads),
+               warps * kWarpSize, warps * kFewRows * kStreamOutputs * 4, product);
+}
+
+}  // namespace products
+
+void launch(const Queue& queue, const Product& product, int num_tiles, int tile_rows) {
+  using namespace products;
+  switch (product.method) {
+    case Product::Method::bf16: return launch_with<Stored<Type::bf16>>(queue, product, num_tiles, tile_rows);
+    case Product::Method::f16: return launch_with<Stored<Type::f16>>(queue, product, num_tiles, tile_rows);
+    case Product::Method::int8: return launch_with<Stored<Type::int8>>(queue, product, num_tiles, tile_rows);
+    case Product::Method::dequantized: return launch_with<Dequantized>(queue, product, num_tiles, tile_rows);
+    case Product::Method::plain: break;
+  }
+  start_kernel(queue, plain_kernel,
+               dim3(num_tiles, ceil_div(product.outputs, kPlainThreads / kPlainLanes), product.num_heads),
+               kPlainThreads, 0, product, tile_rows);
+}
+
+void finish_sums(const Queue& queue, const Product& product, int num_rows) {
+  using products::kFinishOutputs;
+  start_kernel(queue, products::finish_kernel, dim3(num_rows, ceil_div(product.outputs, kFinishOutputs)),
+               threads_for(ceil_div(product.outputs, 4), kFinishOutputs / 4), 0, product);
+}
+
+}  // namespace moraine::cuda

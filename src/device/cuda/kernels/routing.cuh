@@ -1,0 +1,133 @@
+#pragma once
+
+#include "device/cuda/kernels/numbers.cuh"
+
+namespace moraine::cuda {
+namespace routing {
+
+// Below every rank, as those are made finite: whatever the logits, a token gets experts that exist.
+inline constexpr float kOut = -INFINITY;
+
+__device__ inline float finite(float rank) { return fminf(fmaxf(rank, -kLargestFloat), kLargestFloat); }
+
+// Returns the index of the highest rank, the lowest of equals, and puts it out of the running.
+__device__ inline int take_best(float* ranks, int count) {
+  float best = kOut;
+  int index = count;
+  for (int i = lane_index(); i < count; i += kWarpSize) {
+    if (ranks[i] <= best) continue;
+    best = ranks[i];
+    index = i;
+  }
+  const float highest = warp_reduce(best, Larger());
+  index = -warp_reduce(best == highest ? -index : -count, Larger());
+  if (index % kWarpSize == lane_index()) ranks[index] = kOut;
+  return index;
+}
+
+__device__ inline void keep_best_groups(const Routing& op, float* ranks, float* group_ranks) {
+  const int size = op.num_experts / op.num_groups;
+  __syncwarp();
+  for (int group = lane_index(); group < op.num_groups; group += kWarpSize) {
+    float best = kOut;
+    float second = kOut;
+    for (int i = group * size; i < (group + 1) * size; ++i) {
+      second = fmaxf(second, fminf(best, ranks[i]));
+      best = fmaxf(best, ranks[i]);
+    }
+    group_ranks[group] = finite(op.is_sigmoid && size > 1 ? best + second : best);
+  }
+  for (int i = 0; i < op.top_groups; ++i) take_best(group_ranks, op.num_groups);
+  __syncwarp();
+  for (int i = lane_index(); i < op.num_experts; i += kWarpSize) {
+    if (group_ranks[i / size] != kOut) ranks[i] = kOut;
+  }
+}
+
+// A warp for each token.
+__global__ void route_kernel(const Routing op) {
+  const int token = static_cast<int>(blockIdx.x);
+  if (is_padding(token, op.num_live)) return;
+  const float* logits = op.logits + int64_t{token} * op.num_experts;
+  float* const ranks = shared_at<float>();
+  float* const group_ranks = ranks + op.num_experts;
+  int* const chosen = reinterpret_cast<int*>(group_ranks + op.num_groups);
+
+  float largest = kOut;
+  for (int i = lane_index(); i < op.num_experts; i += kWarpSize) {
+    ranks[i] =
+        finite((op.is_sigmoid ? sigmoid(logits[i]) : logits[i]) + (op.bias != nullptr ? op.bias[i] : 0));
+    largest = fmaxf(largest, logits[i]);
+  }
+  largest = warp_reduce(largest, Larger());
+  if (op.top_groups < op.num_groups) keep_best_groups(op, ranks, group_ranks);
+  for (int i = 0; i < op.top_k; ++i) {
+    const int expert = take_best(ranks, op.num_experts);
+    if (lane_index() == 0) chosen[i] = expert;
+  }
+  __syncwarp();
+
+  const auto score = [&](int i) { return op.is_sigmoid ? sigmoid(logits[i]) : expf(logits[i] - largest); };
+  float total = 0;
+  for (int i = lane_index(); i < (op.renormalize ? op.top_k : op.num_experts); i += kWarpSize) {
+    total += score(op.renormalize ? chosen[i] : i);
+  }
+  total = op.is_sigmoid && !op.renormalize ? 1 : warp_reduce(total, Plus()) + op.least_total;
+  for (int i = lane_index(); i < op.top_k; i += kWarpSize) {
+    int place = 0;
+    for (int j = 0; j < op.top_k; ++j) place += chosen[j] < chosen[i] ? 1 : 0;
+    op.routes[token * op.top_k + place] = {chosen[i], score(chosen[i]) / total * op.scale};
+  }
+}
+
+// One block. The order of an expert's copies is left to chance, as no product depends on it.
+__global__ void __launch_bounds__(kMaxThreads) group_kernel(const Grouping op) {
+  int* const cursors = shared_at<int>(kReductionBytes);
+  const int num_copies = (op.num_live != nullptr ? *op.num_live : op.num_tokens) * op.top_k;
+  for (int expert = thread_index(); expert < op.num_experts; expert += num_threads()) cursors[expert] = 0;
+  __syncthreads();
+  for (int copy = thread_index(); copy < num_copies; copy += num_threads()) {
+    if (const int expert = op.routes[copy].expert; expert >= 0) atomicAdd(&cursors[expert], 1);
+  }
+  __syncthreads();
+
+  int copies_before = 0;
+  int tiles_before = 0;
+  for (int first_expert = 0; first_expert < op.num_experts; first_expert += num_threads()) {
+    const int expert = first_expert + thread_index();
+    const int count = expert < op.num_experts ? cursors[expert] : 0;
+    const Scanned<int> copies = block_scan(count);
+    const Scanned<int> tiles = block_scan((count + op.tile_rows - 1) / op.tile_rows);
+    if (count > 0) {
+      const int first = copies_before + copies.before;
+      ExpertTile* tile = op.groups.tiles + tiles_before + tiles.before;
+      for (int i = 0; i < count; i += op.tile_rows)
+        *tile++ = {expert, first + i, min(op.tile_rows, count - i)};
+      cursors[expert] = first;
+      op.loads[expert] += count;
+    }
+    copies_before += copies.total;
+    tiles_before += tiles.total;
+  }
+  if (thread_index() == 0) *op.groups.num_tiles = tiles_before;
+  __syncthreads();
+  for (int copy = thread_index(); copy < num_copies; copy += num_threads()) {
+    const int expert = op.routes[copy].expert;
+    if (expert >= 0) op.groups.copies[atomicAdd(&cursors[expert], 1)] = copy;
+  }
+}
+
+}  // namespace routing
+
+void launch(const Queue& queue, const Routing& routing, int num_tokens) {
+  start_kernel(queue, routing::route_kernel, dim3(num_tokens), kWarpSize,
+               (routing.num_experts + routing.num_groups + routing.top_k) * 4, routing);
+}
+
+void launch(const Queue& queue, const Grouping& grouping) {
+  const int threads = threads_for(std::max(grouping.num_experts, grouping.num_tokens * grouping.top_k / 4));
+  start_kernel(queue, routing::group_kernel, dim3(1), threads, kReductionBytes + grouping.num_experts * 4,
+               grouping);
+}
+
+}  // namespace moraine::cuda

@@ -1,0 +1,156 @@
+#include <numeric>
+
+#include "device/cuda/stage.h"
+
+namespace moraine::cuda {
+namespace {
+
+// Fills in what is particular to an op. It leaves the kind at none for one that is no row op.
+struct RowBinder {
+  using Kind = RowOp::Kind;
+
+  const Task& task;
+  const StageContext& context;
+  RowOp& row;
+
+  void operator()(const auto& /*other*/) const {}
+  void operator()(const op::Input& /*op*/) const { row.kind = Kind::input; }
+  void operator()(const op::Add& /*op*/) const { row.kind = Kind::add; }
+  void operator()(const op::SigmoidMul& /*op*/) const { row.kind = Kind::sigmoid_mul; }
+  void operator()(const op::SelectOutputs& /*op*/) const { row.kind = Kind::select; }
+  void operator()(const op::MergeRows& /*op*/) const { row.kind = Kind::select; }
+
+  void operator()(const op::Embed& op) const {
+    row.kind = Kind::embed;
+    row.table = context.weights.matrices(*task.node).views;
+    row.number = op.first_token;
+  }
+
+  void operator()(const op::AddGridEmbedding& op) const {
+    row.kind = Kind::add_grid_embedding;
+    row.table = context.weights.matrices(*task.node).views;
+    row.number = op.side;
+  }
+
+  void operator()(const op::PictureRows& op) const {
+    row.kind = Kind::picture_rows;
+    row.number = op.first_column;
+    row.flag = op.adds;
+  }
+
+  void operator()(const op::Scale& op) const {
+    row.kind = Kind::scale;
+    row.factor = op.factor;
+  }
+
+  void operator()(const op::AddNorm& op) const {
+    row.kind = Kind::add_norm;
+    row.norm = context.weights.keep(std::optional(op.norm));
+    if (task.inputs.size() == 2) row.sum = context.at(task.outputs[1]);
+  }
+
+  void operator()(const op::PickColumns& op) const {
+    std::vector<int> columns;
+    for (const Range range : op.columns) {
+      columns.resize(columns.size() + range.size());
+      std::iota(columns.end() - range.size(), columns.end(), range.begin);
+    }
+    row.kind = Kind::pick;
+    row.columns = context.weights.keep(columns);
+  }
+
+  void operator()(const op::SiluMul& /*op*/) const {
+    row.kind = Kind::silu_mul;
+    if (context.type(task.outputs[0]).rows == Rows::received) row.routes = context.received_routes;
+  }
+
+  void operator()(const op::Gelu& op) const {
+    row.kind = Kind::gelu;
+    row.flag = op.by_tanh;
+  }
+
+  void operator()(const op::RopeAngles& op) const {
+    row.kind = Kind::rope_angles;
+    row.other = context.weights.keep(op.frequencies);
+    row.columns = context.weights.keep(op.axes);
+    row.factor = op.amplitude;
+  }
+
+  void operator()(const op::Combine& /*op*/) const {
+    row.kind = Kind::combine;
+    row.routes = context.at<Route>(task.inputs[1]);
+    row.number = context.type(task.inputs[1]).copies;
+  }
+};
+
+Stage launching(std::vector<RowOp> rows, const ValueType& type, const Queue& queue) {
+  return [rows = std::move(rows), type, &queue](const Extent& extent) {
+    for (const RowOp& row : rows) launch(queue, row, extent.num_rows(type));
+  };
+}
+
+RowOp bare_operand(const Task& task, const StageContext& context) {
+  RowOp row = row_op_of(task, context);
+  const ValueType& source = context.type(task.inputs[0]);
+  row.x_width = source.width / task.operand->num_heads;
+  row.rows_per_x = row.copies / (source.copies * task.operand->num_heads);
+  if (source.kind == ValueType::Kind::codes) {
+    row.kind = RowOp::Kind::recode;
+    row.codes = context.operand(task.inputs[0]);
+  }
+  return row;
+}
+
+std::vector<RowOp> copies_of_parts(const Task& task, const StageContext& context) {
+  std::vector<RowOp> parts;
+  RowOp row = row_op_of(task, context);
+  row.kind = RowOp::Kind::scale;
+  for (const Value part : task.inputs) {
+    row.x = context.at(part);
+    row.width = row.x_width = context.width(part);
+    parts.push_back(row);
+    row.y += row.width;
+  }
+  return parts;
+}
+
+}  // namespace
+
+RowOp row_op_of(const Task& task, const StageContext& context) {
+  const Value output = task.outputs[0];
+  RowOp row{.step = context.step,
+            .num_live = context.num_live(output),
+            .copies = context.type(output).copies,
+            .y = context.at(output),
+            .width = context.width(output),
+            .y_stride = context.width(output)};
+  if (!task.inputs.empty()) {
+    row.x = context.at(task.inputs[0]);
+    row.x_width = context.width(task.inputs[0]);
+  }
+  if (task.inputs.size() > 1 && context.type(task.inputs[1]).kind == ValueType::Kind::floats) {
+    row.other = context.at(task.inputs[1]);
+    row.other_width = context.width(task.inputs[1]);
+  }
+  if (!task.operand) return row;
+  row.operand = context.operand(task.outputs.back());
+  row.rounding = context.weights.keep(task.operand->roundings);
+  row.rounds_by_expert = task.operand->routes.has_value();
+  if (task.operand->routes) row.routes = context.at<Route>(*task.operand->routes);
+  if (task.operand->multipliers != nullptr)
+    row.multipliers = context.weights.keep(task.operand->multipliers->read());
+  return row;
+}
+
+Stage make_row_stage(const Task& task, const StageContext& context) {
+  const ValueType& type = context.type(task.outputs[0]);
+  if (task.node == nullptr) return launching({bare_operand(task, context)}, type, context.queue);
+  if (std::holds_alternative<op::Concat>(task.node->op)) {
+    return launching(copies_of_parts(task, context), type, context.queue);
+  }
+  RowOp row = row_op_of(task, context);
+  std::visit(RowBinder{task, context, row}, task.node->op);
+  return row.kind == RowOp::Kind::none ? Stage() : launching({row}, type, context.queue);
+}
+
+}  // namespace moraine::cuda

@@ -1,0 +1,4 @@
+// The kernels' own source, for the host.
+#include "device/cuda/emulation/intrinsics.h"
+// After it:
+#include "device/cuda/kernels/all.cuh"

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "support/oracle.h"
+
+namespace moraine::testing {
+
+// With a small cache and few graphs, as the emulation fills the one and runs each of the others once.
+inline EngineOptions on_gpu(EngineOptions options) {
+  options.on_gpu = true;
+  options.platform = "cuda";
+  options.max_num_seqs = std::min(options.max_num_seqs, 4);
+  options.max_num_batched_tokens = std::min(options.max_num_batched_tokens, 48);
+  if (!options.num_blocks) options.num_blocks = 40;
+  if (options.capture_sizes.empty()) options.capture_sizes = {4};
+  return options;
+}
+
+inline Request greedy_request(std::vector<Token> prompt, int max_tokens) {
+  return {.prompt = std::move(prompt), .sampling = {.temperature = 0}, .max_tokens = max_tokens};
+}
+
+}  // namespace moraine::testing

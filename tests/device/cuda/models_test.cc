@@ -1,0 +1,215 @@
+#include <cmath>
+#include <numeric>
+#include <ranges>
+#include <utility>
+#include <valarray>
+
+#include "base/file.h"
+#include "device/cuda/engines.h"
+#include "device/cuda/gpu.h"
+#include "image/decode.h"
+#include "image/settings.h"
+
+// Whole models through the engine, against what transformers gave.
+namespace moraine::testing {
+namespace {
+
+class GpuModel : public ::testing::TestWithParam<std::string> {
+ protected:
+  // The longest cases would take most of the time, and the op suite has long contexts.
+  std::vector<Json> short_cases() const {
+    std::vector<Json> cases = expected.value("picture_cases", Json::array());
+    cases.resize(std::min<size_t>(cases.size(), 1));
+    std::ranges::copy_if(expected["cases"], std::back_inserter(cases),
+                         [](const Json& one) { return one["tokens"].size() < 100; });
+    return cases;
+  }
+
+  void place_pictures(const Json& one, Request& request) const {
+    int place = 0;
+    for (const std::string name : one.value("pictures", Json::array())) {
+      const auto picture = std::make_shared<Picture>(make_picture(
+          decode_picture(read_text(fixture("pictures/" + name))), read_picture_settings(checkpoint)));
+      while (request.prompt[place] != checkpoint.config.get<int>("image_token_id")) ++place;
+      request.pictures.push_back({std::exchange(place, place + picture->num_tokens), picture});
+    }
+  }
+
+  std::vector<Output> run_together(Engine& engine, bool only_scores = false) const {
+    std::vector<Request> requests;
+    for (const Json& one : short_cases()) {
+      Request& request =
+          requests.emplace_back(greedy_request(one["tokens"], only_scores ? 1 : one["greedy"].size()));
+      request.prompt_logprobs = 0;
+      place_pictures(one, request);
+    }
+    std::vector<Output> outputs;
+    for (std::future<Output>& future : start_together(engine, requests)) outputs.push_back(future.get());
+    return outputs;
+  }
+
+  void expect_transformers(Engine& engine) const {
+    const std::vector<Output> outputs = run_together(engine);
+    ASSERT_FALSE(outputs.empty());
+    for (size_t i = 0; const Json& one : short_cases()) {
+      const Output& output = outputs[i++];
+      ASSERT_EQ(Json(output.tokens), one["greedy"]) << output.error;
+      for (size_t at = 0; const double logprob : one["logprobs"]) {
+        ASSERT_NEAR(output.prompt_logprobs.at(at++).chosen.logprob, logprob, 1e-3) << "position " << at;
+      }
+    }
+  }
+
+  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
+  const Json expected = read_json(checkpoint.folder / "expected.json");
+};
+
+TEST_P(GpuModel, Float32IsWithinAThousandth) {
+  Engine engine(checkpoint, on_gpu({.dtype = "float32"}));
+  expect_transformers(engine);
+  EXPECT_GT(engine.stats().num_replays[4], 0);
+  EXPECT_GT(engine.stats().num_eager_steps, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, GpuModel, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Schemes, GpuModel, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Vision, GpuModel, ::testing::ValuesIn(fixtures_in("vision")), fixture_name);
+
+class GpuSixteenBits : public GpuModel {};
+
+TEST_P(GpuSixteenBits, ErrNoMoreThanTransformersInBfloat16) {
+  Engine engine(checkpoint, on_gpu({.dtype = "bfloat16"}));
+  const std::vector<Output> outputs = run_together(engine, /*only_scores=*/true);
+  double ours = 0;
+  double theirs = 0;
+  for (size_t i = 0; const Json& one : short_cases()) {
+    for (size_t at = 0; const TokenLogprob& scored :
+                        outputs[i++].prompt_logprobs | std::views::transform(&PositionLogprobs::chosen)) {
+      const double exact = one["logprobs"][at];
+      ours += std::pow(scored.logprob - exact, 2);
+      theirs += std::pow(one["bf16_logprobs"][at++].get<double>() - exact, 2);
+    }
+  }
+  EXPECT_LT(ours, theirs);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
+
+bool has_gpus(int count) {
+  ThreadPool pool(1);
+  try {
+    return cuda::open_gpu({.index = count - 1}, pool) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+class GpuRanks : public GpuModel {};
+
+TEST_P(GpuRanks, TensorAndDataRanksMatchTransformers) {
+  if (!has_gpus(4)) GTEST_SKIP() << "it takes 4 GPUs";
+  Engine engine = engine_on_threads(checkpoint, on_gpu({.dtype = "float32", .layout = {2, 2}}));
+  expect_transformers(engine);
+}
+
+TEST_P(GpuRanks, ExpertsInOneGroupMatchTransformers) {
+  if (!has_gpus(2)) GTEST_SKIP() << "it takes 2 GPUs";
+  Engine engine = engine_on_threads(checkpoint, on_gpu({.dtype = "float32", .layout = {2, 1, true}}));
+  expect_transformers(engine);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, GpuRanks,
+                         ::testing::Values("models/deepseek-v3", "quantized/modelslim-moe",
+                                           "vision/qwen3.5-moe"),
+                         fixture_name);
+
+class GpuDispatch : public GpuModel {};
+
+// Nodes of 3 ranks and of 1, and steps in which a group is idle.
+TEST_P(GpuDispatch, EveryDispatcherGivesTheSameBits) {
+  if (!has_gpus(4)) GTEST_SKIP() << "it takes 4 GPUs";
+  std::optional<Output> first;
+  Engine alone(checkpoint, {.dtype = "float32"});
+  Request request = greedy_request({5, 9, 2, 77, 31, 8, 6, 100, 3}, 3);
+  request.logprobs = 2;
+  const Output on_cpu = generate(alone, request);
+  for (size_t method = 0; method < kDispatchMethodNames.size(); ++method) {
+    SCOPED_TRACE(kDispatchMethodNames[method]);
+    Engine engine =
+        engine_on_threads(checkpoint, on_gpu({.dtype = "float32",
+                                              .layout = {2, 2, true},
+                                              .moe_dispatcher = static_cast<DispatchMethod>(method),
+                                              .mc2_capacity = 48,
+                                              .ranks_per_node = 3}));
+    const Output output = generate(engine, request);
+    ASSERT_EQ(output.tokens, on_cpu.tokens) << output.error;
+    EXPECT_NEAR(output.logprobs.back().chosen.logprob, on_cpu.logprobs.back().chosen.logprob, 1e-3);
+    EXPECT_EQ(output.logprobs, (first = first.value_or(output))->logprobs);
+    const EngineStats stats = engine.stats();
+    EXPECT_EQ(stats.num_dispatches[method], 3);
+    EXPECT_EQ(stats.expert_tokens, alone.stats().expert_tokens);
+    EXPECT_GT(stats.dispatch_traffic.inter_node, 0);
+    expect_transformers(engine);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, GpuDispatch,
+                         ::testing::Values("models/qwen3-moe-wide", "quantized/modelslim-deepseek"),
+                         fixture_name);
+
+// The fixtures' heads have odd sizes, which keep them off the attention on tensor cores.
+TEST(GpuShapes, OfPublishedModelsGiveTheLogprobsOfTheCpu) {
+  const TempDir folder;
+  folder.write("config.json", R"({
+    "architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "torch_dtype": "bfloat16", "vocab_size": 512,
+    "hidden_size": 256, "intermediate_size": 384, "num_hidden_layers": 2, "max_position_embeddings": 128,
+    "num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": 128})");
+  const Checkpoint checkpoint = open_checkpoint(folder.path(), {.tokenizer = false, .weights = false});
+  Request request = greedy_request(std::vector<Token>(50), 1);
+  std::iota(request.prompt.begin(), request.prompt.end(), 100);
+  request.prompt_logprobs = 0;
+  const auto scores = [&](const EngineOptions& options) {
+    Engine engine(checkpoint, options);
+    std::valarray<double> logprobs(request.prompt.size() - 1);
+    const Output output = generate(engine, request);
+    for (size_t i = 0; i < logprobs.size(); ++i) logprobs[i] = output.prompt_logprobs.at(i).chosen.logprob;
+    return logprobs;
+  };
+  // A few roundings to bf16 in each layer, relative to how far apart the log-probabilities lie.
+  const std::valarray<double> on_cpu = scores({.dummy_weights = true});
+  EXPECT_LT(std::abs(scores(on_gpu({.dummy_weights = true})) - on_cpu).max(),
+            4 * 0x1p-8 * (on_cpu.max() - on_cpu.min()));
+}
+
+TEST(GpuDrafts, AreThoseOfTheCpu) {
+  const Checkpoint checkpoint = open_checkpoint(fixture("drafting/deepseek-v3"));
+  const Json one = read_json(checkpoint.folder / "expected.json")["cases"][0];
+  const EngineOptions options{.dtype = "float32", .speculation = Speculation{Speculation::Method::mtp, 2}};
+  Engine cpu(checkpoint, options);
+  Engine gpu(checkpoint, on_gpu(options));
+  for (Engine* engine : {&cpu, &gpu}) {
+    EXPECT_EQ(Json(generate(*engine, greedy_request(one["prompt"], one["greedy"].size())).tokens),
+              one["greedy"]);
+  }
+  ASSERT_GT(cpu.stats().speculation.num_accepted[1], 0);
+  EXPECT_EQ(gpu.stats().speculation.num_accepted, cpu.stats().speculation.num_accepted);
+}
+
+// The first two are drawn on the GPU, and the others from logits that it hands over.
+TEST(GpuDraws, AreThoseOfTheCpu) {
+  const Checkpoint checkpoint = open_checkpoint(fixture("models/llama"));
+  std::vector<Request> requests(
+      4, {.prompt = {3, 4, 5}, .sampling = {.temperature = 2, .seed = 11}, .max_tokens = 6});
+  requests[1].sampling = {.temperature = 1.5F, .min_p = 0.01F, .seed = 5, .choice = 1};
+  requests[1].logprobs = 1;
+  requests[2].sampling.repetition_penalty = 3;
+  requests[3].sampling.logit_bias = {{7, 9}};
+  Engine cpu(checkpoint, {.dtype = "float32"});
+  Engine gpu(checkpoint, on_gpu({.dtype = "float32"}));
+  std::vector<std::future<Output>> futures = start_together(gpu, requests);
+  for (size_t i = 0; i < requests.size(); ++i)
+    EXPECT_EQ(futures[i].get().tokens, generate(cpu, requests[i]).tokens) << i;
+}
+
+}  // namespace
+}  // namespace moraine::testing

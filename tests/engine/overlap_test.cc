@@ -1,0 +1,96 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "support/oracle.h"
+
+// Scheduling ahead is for GPUs, but the CPU can show that it changes no bit.
+namespace moraine::testing {
+namespace {
+
+class Overlap : public ::testing::TestWithParam<std::string> {
+ protected:
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+
+  // They share prefixes, and most end on a stop token, which the scheduler cannot foresee.
+  std::vector<Request> make_requests() {
+    std::vector<Request> requests(16);
+    for (Request& request : requests) {
+      for (int length = between(1, 30), at = 0; at < length; ++at)
+        request.prompt.push_back(at < 12 ? at + 3 : between(3, 40));
+      request.sampling = {.logit_bias = {{5, 4}}, .repetition_penalty = 1.1F, .seed = random_()};
+      request.max_tokens = between(0, 40);
+      request.stop_tokens = {5};
+      request.logprobs = 1;
+      if (between(0, 7) == 0) request.prompt_logprobs = 0;
+    }
+    return requests;
+  }
+
+  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
+
+ private:
+  std::mt19937 random_{3};
+};
+
+TEST_P(Overlap, ChangesNoBitWhileSequencesStopLeaveAndArePreempted) {
+  Engine plain(checkpoint, {.max_model_len = 48, .enable_prefix_caching = false});
+  std::vector<Request> requests = make_requests();
+  std::vector<Output> expected(requests.size());
+  std::ranges::transform(requests, expected.begin(),
+                         [&](const Request& request) { return generate(plain, request); });
+  EXPECT_GT(std::ranges::count(expected, FinishReason::stop, &Output::finish), 0);
+  // These go on from an earlier output, whose blocks were published a step late.
+  for (size_t i = 0; i < 4; ++i) {
+    Request next = requests[i];
+    next.prompt.insert(next.prompt.end(), expected[i].tokens.begin(), expected[i].tokens.end());
+    next.prompt.resize(std::min<size_t>(next.prompt.size(), 45));
+    expected.push_back(generate(plain, requests.emplace_back(next)));
+  }
+
+  int64_t num_preemptions = 0;
+  for (int round = 0; round < 6; ++round) {
+    const int block_size = 1 + round % 3;
+    Engine engine = engine_on_threads(checkpoint, {.max_model_len = 48,
+                                                   .max_num_seqs = between(2, 8),
+                                                   .max_num_batched_tokens = between(5, 40),
+                                                   .block_size = block_size,
+                                                   .num_blocks = (round < 3 ? 48 : 960) / block_size,
+                                                   .layout = {1, round == 2 ? 2 : 1},
+                                                   .async_scheduling = true});
+    std::vector<std::future<Output>> futures;
+    for (const Request& request : requests) {
+      Request endless{.prompt = request.prompt, .max_tokens = 40};
+      engine.submit(endless, [left = between(0, 5)](const Output&) mutable { return left-- > 0; });
+      futures.push_back(start(engine, request));
+    }
+    for (size_t i = 0; i < requests.size(); ++i) {
+      const Output output = futures[i].get();
+      EXPECT_EQ(output.tokens, expected[i].tokens) << "round " << round << ", request " << i;
+      EXPECT_TRUE(output.logprobs == expected[i].logprobs &&
+                  output.prompt_logprobs == expected[i].prompt_logprobs);
+    }
+    num_preemptions += engine.stats().num_preemptions;
+  }
+  EXPECT_GT(num_preemptions, 0);
+}
+
+TEST_P(Overlap, AllMayFailWhileAStepRuns) {
+  Engine engine =
+      engine_on_threads(checkpoint, {.max_model_len = 48, .layout = {2, 1}, .async_scheduling = true});
+  const Request request{.prompt = {3, 4, 5}, .sampling = {.temperature = 0}, .max_tokens = 9};
+  const Output before = generate(engine, request);
+  std::promise<std::string> error;
+  engine.submit(request, [&](const Output& output) {
+    output.finish ? error.set_value(output.error) : engine.fail_all("enough");
+    return true;
+  });
+  EXPECT_EQ(error.get_future().get(), "enough");
+  EXPECT_EQ(generate(engine, request).tokens, before.tokens);
+  EXPECT_EQ(engine.stats().num_used_blocks, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, Overlap, ::testing::Values("models/qwen3", "vision/qwen3.5"), fixture_name);
+
+}  // namespace
+}  // namespace moraine::testing
