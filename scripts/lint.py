@@ -14,6 +14,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -100,11 +101,21 @@ def tidy_version() -> str:
     return subprocess.check_output([*CLANG_TIDY, "--version"], text=True)
 
 
+def settings_of(command: CompileCommand) -> list[Path]:
+    folders = [folder for folder in Path(command["file"]).parents if folder.is_relative_to(ROOT)]
+    return [file for folder in folders if (file := folder / ".clang-tidy").exists()]
+
+
+def unit_of(command: CompileCommand) -> str:
+    """The same for files that may be checked as one: those of one target, with the same flags and settings."""
+    if re.search(r"^#define ", Path(command["file"]).read_text(), re.MULTILINE):
+        return command["file"]
+    return re.sub(r"\.dir/.*", "", command["command"]) + str(settings_of(command))
+
+
 def pass_marker(command: CompileCommand, inputs: Sequence[str]) -> Path:
     """The file whose presence says that clang-tidy has passed exactly this."""
-    folders = [folder for folder in Path(command["file"]).parents if folder.is_relative_to(ROOT)]
-    settings = [file for folder in folders if (file := folder / ".clang-tidy").exists()]
-    contents = [f"{file} {digest(file)}" for file in [*settings, *map(Path, inputs)]]
+    contents = [f"{file} {digest(file)}" for file in [*settings_of(command), *map(Path, inputs)]]
     facts = sorted(fact.replace(str(ROOT), "") for fact in [command["command"], *contents])
     key = hashlib.sha256("\n".join([*CLANG_TIDY, tidy_version(), *facts]).encode()).hexdigest()
     return CACHE / "clang-tidy" / key
@@ -119,19 +130,25 @@ def is_tidy(sources: Sequence[Path], num_jobs: int) -> bool:
         source: pass_marker(command, inputs[command["file"]])
         for source, command in zip(sources, commands, strict=True)
     }
-    pending = [source for source in sources if not markers[source].exists()]
-    print(f"clang-tidy: {len(pending)} to check, {len(sources) - len(pending)} passed before", flush=True)
+    # Most of the time goes into library headers, so files that share them are checked together.
+    units: dict[str, list[Path]] = defaultdict(list)
+    for source, command in zip(sources, commands, strict=True):
+        if not markers[source].exists():
+            units[unit_of(command)].append(source)
+    num_pending = sum(map(len, units.values()))
+    print(f"clang-tidy: {num_pending} to check, {len(sources) - num_pending} passed before", flush=True)
 
-    def check(source: Path) -> bool:
-        passed = passes(CLANG_TIDY, [source])
-        print(f"{source}: {'ok' if passed else 'FAILED'}", flush=True)
-        if passed:
+    def check(unit: list[Path]) -> bool:
+        *others, last = unit
+        passed = passes([*CLANG_TIDY, *(f"--extra-arg=-include{ROOT / other}" for other in others)], [last])
+        print(f"{os.path.commonpath(unit)} ({len(unit)}): {'ok' if passed else 'FAILED'}", flush=True)
+        for source in unit if passed else []:
             markers[source].parent.mkdir(parents=True, exist_ok=True)
             markers[source].touch()
         return passed
 
     with ThreadPoolExecutor(num_jobs) as pool:
-        results = list(pool.map(check, pending))
+        results = list(pool.map(check, sorted(units.values(), key=len, reverse=True)))
     return all(results)
 
 

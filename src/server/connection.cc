@@ -63,6 +63,7 @@ Connection::Connection(Site& site, asio::ip::tcp::socket socket)
   site_.connections.insert(this);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): Asio throws here only if the reactor itself has failed.
 Connection::~Connection() {
   close();
   if (is_queued_) --site_.num_queued;

@@ -234,7 +234,7 @@ TEST_F(Anthropic, ErrorsAndKeepAlivesHaveItsForm) {
   const Job job = scripted.job(kMessages, request);
   const std::string pinged = job.writer->keep_alive();
   EXPECT_EQ(
-      typed_events_of(pinged + job.writer->failure_events({.status = 500, .message = "lost"})),
+      Json(typed_events_of(pinged + job.writer->failure_events({.status = 500, .message = "lost"}))),
       json(R"([{"type": "ping"}, {"type": "error", "error": {"type": "api_error", "message": "lost"}}])"));
 }
 

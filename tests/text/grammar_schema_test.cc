@@ -109,8 +109,9 @@ TEST(Schemas, NumbersAreWrittenExactlyWhereTheyAreInRange) {
                                    {is_open ? "exclusiveMinimum" : "minimum", min},
                                    {is_open ? "exclusiveMaximum" : "maximum", max}}));
     const auto is_inside = [&](double x) { return is_open ? min < x && x < max : min <= x && x <= max; };
-    for (int i = 0; i < 100; ++i) {
-      const double x = i == 0 ? min : i == 1 ? max : number();
+    std::vector<double> tried = {min, max};
+    std::generate_n(std::back_inserter(tried), 98, number);
+    for (const double x : tried) {
       for (const std::string& text : {fmt::format("{}", x), fmt::format("{:.4f}", x)}) {
         EXPECT_EQ(takes(matcher, text), is_inside(x)) << min << " " << text << " " << max;
       }
