@@ -1,7 +1,6 @@
 #include "base/machine.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/numa.h"
 #include "base/numbers.h"
 
 namespace moraine {
@@ -60,12 +60,8 @@ int64_t quota_cores(const fs::path& cgroup) {
 }  // namespace
 
 int usable_cores() {
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
-  sched_getaffinity(0, sizeof allowed, &allowed);
   std::set<int> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+  for (const int cpu : allowed_cpus()) {
     int first_sibling = cpu;
     std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
         first_sibling;

@@ -2,13 +2,45 @@
 
 #include <numeric>
 
+#include "base/log.h"
 #include "base/machine.h"
+#include "base/numa.h"
 #include "device/cpu/cpu_device.h"
 #include "engine/deployment.h"
 #include "engine/ranks/gpu_draws.h"
 
 namespace moraine {
 namespace {
+
+// This process's place among the ranks of its machine.
+struct LocalRank {
+  int index = 0;
+  int count = 1;
+};
+
+LocalRank local_rank(World* world) {
+  if (world == nullptr) return {};
+  const int rank = world->communicator().rank();
+  const std::vector<int>& ranks = world->machines().ranks_of(world->machines().node_of(rank));
+  return {static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()), static_cast<int>(ranks.size())};
+}
+
+// Returns how many there are to be. Where a launcher has given the ranks cores of their own, its choice
+// stands.
+int place_threads(const EngineOptions& options, World* world) {
+  static const std::vector<Cpus> nodes = numa_nodes();  // from before the first model was placed
+  const int num_sharing = world != nullptr ? world->num_sharing_cores() : 1;
+  const int num_threads = thread_count(options, num_sharing);
+  const auto [index, count] = local_rank(world);
+  if (nodes.size() == 1 || num_sharing != count || options.on_gpu) return num_threads;
+
+  const std::optional<int> num_cores = keep_on_one_node(nodes, index, count, options.threads);
+  if (num_cores && count < std::ssize(nodes)) {
+    log_info("each rank keeps to one of {0} NUMA nodes; to use all, run {0} ranks with -tp or -dp",
+             nodes.size());
+  }
+  return options.threads ? num_threads : *num_cores;
+}
 
 bool needs_logits(const Question& question, const Answer& so_far) {
   return question.num_logprobs || (question.draw && !so_far.drawn);
@@ -22,9 +54,8 @@ Worker::Worker(Model shard, const OpenOrder& order, World* world)
       picture_settings_(order.pictures),
       kernels_(cpu::kernels_named(options_.instruction_set)),
       memory_bytes_(available_memory_bytes()),
-      pool_(thread_count(options_, world != nullptr ? world->num_sharing_cores() : 1)),
+      pool_(place_threads(options_, world)),
       samplers_(pool_.size(), Sampler(kernels_)) {
-  int index_on_machine = 0;
   if (world != nullptr) {
     Communicator& communicator = world->communicator();
     const Topology& machines = world->machines();
@@ -32,13 +63,10 @@ Worker::Worker(Model shard, const OpenOrder& order, World* world)
         communicator, options_.layout,
         order.ranks_per_node ? Topology::in_runs(communicator.size(), *order.ranks_per_node) : machines);
     is_leader_ = ranks_->index_in_group() == 0;
-    const std::vector<int>& neighbours = machines.ranks_of(machines.node_of(communicator.rank()));
-    memory_bytes_ /= std::ssize(neighbours);
-    index_on_machine =
-        static_cast<int>(std::ranges::find(neighbours, communicator.rank()) - neighbours.begin());
+    memory_bytes_ /= local_rank(world).count;
   }
   if (!options_.on_gpu) return;
-  gpu_ = cuda::open_gpu({.index = index_on_machine,
+  gpu_ = cuda::open_gpu({.index = local_rank(world).index,
                          .exact = options_.dtype == "float32",
                          .profile = options_.profile,
                          .ranks = ranks_ ? &*ranks_ : nullptr},
