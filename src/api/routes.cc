@@ -83,11 +83,11 @@ Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
 struct Route {
   std::string_view method;
   std::string_view path;
-  Answer (*answer)(ServedModel&, const Node&);
+  Outcome (*answer)(ServedModel&, const Node&);
 };
 
 template <auto handler>
-Answer answer_with(ServedModel& model, const Node& request) {
+Outcome answer_with(ServedModel& model, const Node& request) {
   return handler(model, request);
 }
 
@@ -128,7 +128,7 @@ void check_model_name(const ServedModel& model, const Fields& request) {
 
 }  // namespace
 
-Answer route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body) {
+Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body) {
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");

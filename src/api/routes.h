@@ -9,10 +9,10 @@
 
 namespace moraine {
 
-using Answer = std::variant<Reply, Job>;
+using Outcome = std::variant<Reply, Job>;
 
 // Reads a request to any route of the API. Throws an Error for a bad one.
-Answer route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body);
+Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body);
 
 // The 405 of a route that only takes `allowed`.
 Failure wrong_method(std::string_view path, std::string_view allowed);

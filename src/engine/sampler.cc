@@ -14,12 +14,6 @@ namespace {
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 constexpr float kHighest = std::numeric_limits<float>::max();
 
-// In [0, 1). A function of its key alone, so that no draw depends on when or beside what it is made.
-double uniform(const SamplingParams& params, size_t position, int attempt) {
-  const uint64_t key = mix(mix(mix(params.seed) + params.choice) + position);
-  return static_cast<double>((attempt == 0 ? key : mix(key + attempt)) >> 11) * 0x1p-53;
-}
-
 void require_finite(double value) {
   if (!std::isfinite(value)) throw Error("the model's logits are not finite; its weights may be damaged");
 }
@@ -55,6 +49,11 @@ void keep_only(const TokenMask& allowed, std::span<float> logits) {
 
 }  // namespace
 
+double Draw::uniform(int attempt) const {
+  const uint64_t key = mix(mix(mix(sampling.seed) + sampling.choice) + position);
+  return static_cast<double>((attempt == 0 ? key : mix(key + attempt)) >> 11) * 0x1p-53;
+}
+
 Draw draw_after(const Request& request, std::span<const Token> tokens, const Constraint* constraint) {
   const SamplingParams& params = request.sampling;
   Draw draw{.sampling = params,
@@ -87,7 +86,7 @@ Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
   // of it, and the next draw is among those. That takes 1 - ln(top_p) draws on average, and is exact.
   const double nucleus = params.top_p * lottery_.admit(scratch_, end);
   for (int attempt = 0;; ++attempt) {
-    const Standing drawn = lottery_.draw(uniform(params, draw.position, attempt));
+    const Standing drawn = lottery_.draw(draw.uniform(attempt));
     if (params.top_p == 1) return drawn.token;
     if (const double ahead = lottery_.admit(scratch_, drawn); ahead < nucleus || ahead == 0)
       return drawn.token;

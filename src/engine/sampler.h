@@ -24,6 +24,9 @@ struct Draw {
   // Only with a constraint: the tokens that it allows, or why there are none.
   std::optional<TokenMask> allowed;
   std::string dead_end;
+
+  // In [0, 1), by seed, choice and position alone, so that no draw depends on when or beside what it is made.
+  double uniform(int attempt = 0) const;
 };
 
 // `tokens` are the request's prompt and its output so far, and `constraint` has followed that.
