@@ -28,3 +28,7 @@ target_link_libraries(dispatch_bench PRIVATE moe)
 
 add_executable(encoder_bench EXCLUDE_FROM_ALL bench/encoder.cc)
 target_link_libraries(encoder_bench PRIVATE models device_cpu)
+
+add_executable(limits_bench EXCLUDE_FROM_ALL bench/limits.cc)
+target_link_libraries(limits_bench PRIVATE base)
+target_compile_options(limits_bench PRIVATE -march=native -ffp-contract=fast)

@@ -4,6 +4,7 @@
 # make lint          checks the format and style of all code, or of FILES
 # make format        formats all code, or FILES
 # make check-races   tests the exchanges between ranks under ThreadSanitizer
+# make check-arm     tests the Arm kernels under qemu
 # make check-real    compares published models with transformers; ARGS go to pytest
 # make check-clients runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
 # make check-gpu     runs the CUDA tests and the benchmark on a real GPU, with no download
@@ -20,7 +21,7 @@ VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
 
 .PHONY: all serve test lint format check-races check-real check-clients check-gpu bench venv
-.PHONY: build-packages lint-packages browser-packages
+.PHONY: check-arm build-packages lint-packages browser-packages arm-packages
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -47,6 +48,12 @@ check-races: build-packages
 	build-tsan/tests/comm_test --gtest_brief=1
 	build-tsan/tests/moe_test --gtest_brief=1
 
+check-arm: build-packages arm-packages
+	cmake -S tests/device/cpu/arm -B build-arm -G Ninja --log-level WARNING
+	cmake --build build-arm
+	qemu-aarch64 -cpu neoverse-n1 build-arm/ops_test --gtest_brief=1 --gtest_filter='*/neon_dotprod' >build-arm/log; \
+	  status=$$?; cat build-arm/log; test $$status = 0 && ! grep -q ' 0 tests' build-arm/log
+
 check-real: all venv
 	$(PYTHON) -m pytest $(ARGS)
 
@@ -67,6 +74,7 @@ check-gpu:
 	done; exit $$status
 
 bench: all venv
+	cmake --build build --target limits_bench
 	$(PYTHON) bench/compare.py $(PEERS) $(ARGS)
 
 # Its name records how the build is configured.
@@ -75,7 +83,7 @@ build/cuda-$(CUDA).stamp: CMakePresets.json | build-packages
 	cmake --preset release -DMORAINE_CUDA=$(CUDA)
 	touch $@
 
-build-packages lint-packages browser-packages: %-packages:
+build-packages lint-packages browser-packages arm-packages: %-packages:
 	@sh scripts/install_packages.sh $*
 
 # The copy of requirements.txt inside VENV records a finished installation.

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Compare moraine's speed with llama.cpp's and ik_llama.cpp's, on random weights of the same shapes.
+"""Compare moraine's speed with llama.cpp's and ik_llama.cpp's, and with the machine's limits.
 
-Build each peer for this machine, and keep its llama-quantize beside its llama-bench. The programs
-take turns, because a machine's speed drifts. Prints a Markdown table; progress goes to stderr.
+Build each peer for this machine, and keep its llama-quantize and llama-batched-bench beside its llama-bench.
+The programs take turns, because a machine's speed drifts. Prints a Markdown table; progress goes to stderr.
 """
 
 import argparse
@@ -10,131 +10,109 @@ import itertools
 import json
 import os
 import re
-import shlex
-import statistics
-import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
-from make_gguf import SHAPES, config_path, write_gguf
+from matplotlib.figure import Figure
+
+from make_gguf import SHAPES, read_shape, shape_folder
+from programs import Moraine, Peer, run
 from server_process import MORAINE
+from workloads import (
+    BATCH_DECODE,
+    DECODE,
+    DEEP_DECODE,
+    PRECISIONS,
+    PREFILL,
+    SERVING,
+    Limits,
+    Model,
+    Precision,
+    Workload,
+    ceiling,
+)
+
+# What each program does in one turn. All but the first two run in 8 bits only.
+TURNS = {"prefill": (PREFILL,), "decode": (DECODE,), "deep": (DEEP_DECODE,), "batch": (BATCH_DECODE, SERVING)}
 
 
-@dataclass(frozen=True)
-class Precision:
-    moraine_flags: tuple[str, ...]
-    gguf_type: str
-
-
-PRECISIONS = {
-    "8-bit": Precision(("--quantization", "w8a8-dynamic"), "Q8_0"),
-    "4-bit": Precision(("--quantization", "w4a8"), "Q4_0"),
-    "bf16": Precision((), "BF16"),
-}
-
-
-@dataclass(frozen=True)
+@dataclass
 class Case:
-    """Either a prefill, or a decode that begins `depth` tokens into its sequence."""
+    """Each list has an entry for each round."""
 
-    shape: str
-    precision: str
-    input_len: int = 0
-    output_len: int = 0
-    depth: int = 0
+    rates: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # by program
+    shares: list[float] = field(default_factory=list)  # moraine's, of the limit
+    limit: str = ""
 
-    def __str__(self) -> str:
-        work = f"{self.input_len}-token prefill" if self.input_len else "decode"
-        after = f" after {self.depth:,} tokens" if self.depth else ""
-        return f"{self.shape}, {self.precision}, {work}{after}"
+    def ratios(self) -> list[float]:
+        """To the peer with the higher median."""
+        peer = max((rates for name, rates in self.rates.items() if name != Moraine.name), key=median)
+        return [ours / theirs for ours, theirs in zip(self.rates[Moraine.name], peer, strict=True)]
 
 
-def run(*command: object) -> str:
-    words = [str(word) for word in command]
-    result = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode != 0:
-        sys.exit(f"{result.stderr[-2000:]}\nexit status {result.returncode} from: {shlex.join(words)}")
-    return result.stdout
+def measure_limits(num_threads: int) -> Limits:
+    report = json.loads(run(MORAINE.with_name("limits_bench"), num_threads))
+    rates = {name: 1e9 * rate for name, rate in report["gmac_per_second"].items()}
+    return Limits(1e9 * report["read_gb_per_second"], rates)
 
 
-class Moraine:
-    name = "moraine"
+class Comparison:
+    def __init__(self, programs: Sequence[Moraine | Peer], num_threads: int) -> None:
+        self.programs = programs
+        self.num_threads = num_threads
+        self.cases: dict[str, Case] = defaultdict(Case)
+        self.limits: list[Limits] = []
 
-    def tokens_per_second(self, case: Case, num_threads: int, num_repeats: int) -> float:
-        report = run(
-            *(MORAINE, "bench", config_path(case.shape).parent, "--load-format", "dummy", "--json"),
-            *PRECISIONS[case.precision].moraine_flags,
-            # The first token comes out of the prefill, so it is not a step of decoding.
-            *("--input-len", max(case.input_len, 1), "--output-len", case.output_len + 1),
-            *("--depth", case.depth, "--threads", num_threads, "--repeats", num_repeats),
-        )
-        phase = "prefill" if case.input_len else "decode"
-        return float(json.loads(report)[f"{phase}_tokens_per_second"])
+    def run_round(self, first: int, model: Model, precision: Precision, turn: tuple[Workload, ...]) -> None:
+        """Begun by the program numbered `first`. The limits are measured just before moraine's turn."""
+        for index in range(first, first + len(self.programs)):
+            program = self.programs[index % len(self.programs)]
+            if isinstance(program, Moraine):
+                self.limits.append(measure_limits(self.num_threads))
+            for workload, rate in program.measure(model, precision, turn).items():
+                name = f"{model.name}, {precision.name}, {workload.name}"
+                print(f"{name}: {program.name} {rate:.1f}", file=sys.stderr)
+                case = self.cases[name]
+                case.rates[program.name].append(rate)
+                if isinstance(program, Moraine):
+                    most, case.limit = ceiling(read_shape(model.folder), precision, workload, self.limits[-1])
+                    case.shares.append(rate / most)
 
+    def print_table(self) -> None:
+        names = [program.name for program in self.programs]
+        has_peers = len(names) > 1
+        header = ["Tokens a second", *names, *(["Ratio (range)"] if has_peers else []), "Share of the limit"]
+        rows = [header, ["---", *["---:"] * (len(header) - 1)]]
+        for name, case in self.cases.items():
+            rows.append([name, *(f"{median(case.rates[program]):.1f}" for program in names)])
+            if has_peers:
+                ratios = case.ratios()
+                rows[-1].append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+            rows[-1].append(f"{median(case.shares):.0%} of {case.limit}")
+        for row in rows:
+            print(f"| {' | '.join(row)} |")
 
-class Peer:
-    def __init__(self, program: Path, cache: Path) -> None:
-        self.program = program.absolute()
-        self.cache = cache
-        self.is_ik = "--run-time-repack" in run(self.program, "--help")
-        self.name = "ik_llama.cpp" if self.is_ik else "llama.cpp"
+    def print_limits(self) -> None:
+        print(f"Memory: {median(limits.bytes_per_second for limits in self.limits) / 1e9:.0f} GB/s")
+        for precision in PRECISIONS:
+            rate = median(limits.products_per_second[precision.name] for limits in self.limits)
+            print(f"Arithmetic, {precision.name}: {rate / 1e9:.0f} GMAC/s")
 
-    def gguf(self, shape: str, gguf_type: str) -> Path:
-        """Made on first use, and then shared by all peers."""
-        path = self.cache / f"{shape}-{gguf_type}.gguf"
-        if path.exists():
-            return path
-        print(f"Making {path}", file=sys.stderr)
-        self.cache.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(".part")
-        if gguf_type == "BF16":
-            write_gguf(shape, unfinished, seed=0)
-        else:
-            # --pure quantises the output head too, as moraine does.
-            quantize = self.program.with_name("llama-quantize")
-            run(quantize, "--pure", self.gguf(shape, "BF16"), unfinished, gguf_type)
-        return unfinished.rename(path)
-
-    def workload_flags(self, case: Case) -> tuple[object, ...]:
-        if not case.depth:
-            return ("-p", case.input_len, "-n", case.output_len)
-        if self.is_ik:
-            return ("-p", 0, "-n", 0, "-gp", f"{case.depth},{case.output_len}")
-        return ("-p", 0, "-n", case.output_len, "-d", case.depth)
-
-    def tokens_per_second(self, case: Case, num_threads: int, num_repeats: int) -> float:
-        report = run(
-            *(self.program, "-m", self.gguf(case.shape, PRECISIONS[case.precision].gguf_type), "-o", "json"),
-            *(("-fa", 1, "-rtr", 1) if self.is_ik else ("-fa", 1)),
-            *self.workload_flags(case),
-            *("-t", num_threads, "-r", num_repeats),
-        )
-        (test,) = json.loads(report)
-        return float(statistics.median(test["samples_ts"]))
-
-
-def measure(programs: Sequence[Moraine | Peer], case: Case, args: argparse.Namespace) -> list[float]:
-    """Each program's median over the rounds. Each round is begun by the next program."""
-    speeds: list[list[float]] = [[] for _ in programs]
-    for round_index, turn in itertools.product(range(args.rounds), range(len(programs))):
-        index = (round_index + turn) % len(programs)
-        speed = programs[index].tokens_per_second(case, args.threads, args.repeats)
-        print(f"{case}, round {round_index + 1}: {programs[index].name} {speed:.1f}", file=sys.stderr)
-        speeds[index].append(speed)
-    return [statistics.median(runs) for runs in speeds]
-
-
-def print_table(names: Sequence[str], results: dict[Case, list[float]]) -> None:
-    has_peers = len(names) > 1
-    header = ["Tokens a second", *names, *(["Ratio to the faster peer"] if has_peers else [])]
-    rows = [header, ["---", *["---:"] * (len(header) - 1)]]
-    for case, speeds in results.items():
-        ratio = [f"{speeds[0] / max(speeds[1:]):.2f}"] if has_peers else []
-        rows.append([str(case), *(f"{speed:.1f}" for speed in speeds), *ratio])
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+    def draw(self, file: Path) -> None:
+        figure = Figure(figsize=(8, 1 + 0.24 * len(self.cases)), layout="constrained")
+        axes = figure.subplots()
+        ratios = [median(case.ratios()) for case in self.cases.values()]
+        axes.bar_label(axes.barh(list(self.cases), ratios, color="#3b7ea1"), fmt="%.2f", padding=3)
+        axes.axvline(1, color="black", linewidth=1)
+        axes.margins(x=0.1, y=0.01)
+        axes.invert_yaxis()
+        axes.set_xlabel("moraine's speed, as a multiple of the faster peer's")
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(file, dpi=100)
 
 
 def cpu_name() -> str:
@@ -158,39 +136,44 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
+    precisions = [precision.name for precision in PRECISIONS]
     add("peers", nargs="*", type=Path, help="paths of llama-bench programs")
-    add("--shapes", nargs="+", choices=SHAPES, default=SHAPES, help="model shapes")
-    add("--precisions", nargs="+", choices=PRECISIONS, default=["8-bit"], help="forms of the weights")
-    workloads = ["prefill", "decode", "deep-decode"]
-    add("--workloads", nargs="+", choices=workloads, default=workloads[:2], help="what to time")
-    add("--input-len", type=positive, default=512, help="tokens of a prefill")
-    add("--output-len", type=positive, default=64, help="steps of a decode")
-    add("--depth", type=positive, default=4096, help="tokens that come before a deep decode")
+    add("--shapes", nargs="*", choices=SHAPES, default=SHAPES, help="models with random weights")
+    add("--real", nargs=2, type=Path, metavar=("FOLDER", "GGUF"), help="a real model, and the same in BF16")
+    add("--precisions", nargs="+", choices=precisions, default=precisions, help="forms of the weights")
+    add("--workloads", nargs="+", choices=TURNS, default=list(TURNS), help="what to time")
     add("--rounds", type=positive, default=3, help="turns that each program gets")
-    add("--repeats", type=positive, default=3, help="measurements in each turn")
     add("--threads", type=positive, default=num_physical_cores(), help="for every program")
+    add("--chart", type=Path, help="a picture of the ratios to write")
     add("--cache", type=Path, default=Path.home() / ".cache/moraine/gguf", help="for the peers' weights")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if not args.shapes and not args.real:
+        parser.error("there is nothing to time: give --shapes or --real")
+    if args.chart and not args.peers:
+        parser.error("--chart needs a peer")
+    return args
 
 
 def main() -> None:
     args = parse_arguments()
-    lengths = {
-        "prefill": {"input_len": args.input_len},
-        "decode": {"output_len": args.output_len},
-        "deep-decode": {"output_len": args.output_len, "depth": args.depth},
-    }
-    cases = [
-        Case(shape, precision, **lengths[workload])
-        for shape, precision, workload in itertools.product(args.shapes, args.precisions, args.workloads)
-    ]
+    models = [Model(shape, shape_folder(shape)) for shape in args.shapes]
+    if args.real:
+        models.append(Model(args.real[1].stem, *args.real))
+    precisions = [precision for precision in PRECISIONS if precision.name in args.precisions]
     try:
-        programs: list[Moraine | Peer] = [Moraine(), *(Peer(path, args.cache) for path in args.peers)]
-        results = {case: measure(programs, case, args) for case in cases}
+        peers = [Peer(path, args.threads, args.cache) for path in args.peers]
+        comparison = Comparison([Moraine(args.threads), *peers], args.threads)
+        for model, precision, turn in itertools.product(models, precisions, args.workloads):
+            if precision.name == "8-bit" or turn in ("prefill", "decode"):
+                for first in range(args.rounds):
+                    comparison.run_round(first, model, precision, TURNS[turn])
     except OSError as error:
         sys.exit(str(error))
-    print(f"{cpu_name()}; threads: {args.threads}; medians of interleaved rounds: {args.rounds}\n")
-    print_table([program.name for program in programs], results)
+    print(f"{cpu_name()}; threads: {args.threads}; medians of interleaved rounds: {args.rounds}")
+    comparison.print_limits()
+    comparison.print_table()
+    if args.chart:
+        comparison.draw(args.chart)
 
 
 if __name__ == "__main__":

@@ -1,28 +1,34 @@
 #!/usr/bin/env python3
-"""Measure what ranks, captured graphs, n-gram drafts and structured output do to speed.
+"""Measure what ranks, graphs, drafts, structured output, long prompts and a busy core do to speed.
 
 The settings of a suite take turns, and each is compared with the first of its round.
 """
 
 import argparse
 import json
+import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import requests
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from server_process import MORAINE, Server, serve
+from server_process import MORAINE, TIMEOUT_SECONDS, Server, serve
 
+DENSE = Path(__file__).resolve().parent / "dense-0.6b"
 MOE_1B = (str(Path(__file__).resolve().parent / "moe-1b"), "--load-format", "dummy")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 W8A8 = ("--quantization", "w8a8-dynamic")
@@ -102,7 +108,7 @@ def ngram(num_rounds: int) -> None:
 
 def write_wide_model(folder: Path) -> None:
     """Qwen3-0.6B's shape. Pairs of the default model's tokens fill that vocabulary up to the shape's size."""
-    config = Path(__file__).resolve().parent / "dense-0.6b" / "config.json"
+    config = DENSE / "config.json"
     shutil.copy(config, folder)
     shutil.copy(hf_hub_download(DEFAULT_MODEL, "tokenizer_config.json"), folder)
     tokenizer = json.loads(Tokenizer.from_file(hf_hub_download(DEFAULT_MODEL, "tokenizer.json")).to_str())
@@ -141,8 +147,78 @@ def structured(num_rounds: int) -> None:
             compare({name: partial(rate, server, item) for name, item in items.items()}, num_rounds)
 
 
+def op_seconds(server: Server, op: str = ".+") -> float:
+    sheet = requests.get(f"{server.url}/metrics", timeout=TIMEOUT_SECONDS).text
+    return sum(map(float, re.findall(rf'^moraine:op_seconds_total.*op="{op}"\S* (\S+)', sheet, re.MULTILINE)))
+
+
+def overhead(num_rounds: int) -> None:
+    """The share of streaming clients' time that is in no op. Random weights make the widest nucleus."""
+
+    def share(server: Server, num_clients: int) -> float:
+        body = {"prompt": "Hello", "max_tokens": 100, "ignore_eos": True, "top_p": 0.9, "stream": True}
+
+        def stream(_: int) -> None:
+            requests.post(
+                f"{server.url}/v1/completions", json=body, timeout=TIMEOUT_SECONDS
+            ).raise_for_status()
+
+        before, began = op_seconds(server), time.perf_counter()
+        with ThreadPoolExecutor(num_clients) as clients:
+            list(clients.map(stream, range(num_clients)))
+        seconds = time.perf_counter() - began
+        return 1 - (op_seconds(server) - before) / seconds
+
+    print("| Clients | Outside the ops (range) |\n|---:|---:|")
+    with tempfile.TemporaryDirectory() as folder:
+        write_wide_model(Path(folder))
+        with serve(folder, "--load-format", "dummy", *W8A8, "--profile") as server:
+            for num_clients in (1, 16):
+                shares = [share(server, num_clients) for _ in range(num_rounds)]
+                print(
+                    f"| {num_clients} | {statistics.median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%}) |"
+                )
+
+
+def long(num_rounds: int) -> None:
+    """A prompt of the usual length, and one of ten times that."""
+
+    def measure(length: int) -> tuple[float, float, int]:
+        with serve(
+            str(DENSE), "--load-format", "dummy", "--skip-tokenizer-init", *W8A8, "--profile"
+        ) as server:
+            server.post("/v1/completions", prompt=random.choices(range(1000), k=length), max_tokens=1)
+            attention = op_seconds(server, "attention")
+            return attention, op_seconds(server) - attention, server.peak_memory_bytes()
+
+    print("| Prompt | Attention | All other ops | Peak memory |\n|---:|---:|---:|---:|")
+    rounds = [{length: measure(length) for length in (512, 5120)} for _ in range(num_rounds)]
+    for length in rounds[0]:
+        attention, rest, peak = map(statistics.median, zip(*(one[length] for one in rounds), strict=True))
+        print(f"| {length:,} | {attention:.2f} s | {rest:.2f} s | {peak / 1e6:,.0f} MB |")
+
+
+def busy(num_rounds: int) -> None:
+    """Another process keeps one core busy."""
+    workload = (*MOE_1B, *W8A8, "--input-len", "256", "--output-len", "64")
+
+    def beside_a_loop() -> Rates:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as loop:
+            try:
+                os.sched_setaffinity(loop.pid, [max(os.sched_getaffinity(0))])
+                return bench(*workload)
+            finally:
+                loop.kill()
+
+    one_thread = partial(bench, *workload, "--threads", "1")
+    compare(
+        {"alone": partial(bench, *workload), "beside a loop": beside_a_loop, "one thread": one_thread},
+        num_rounds,
+    )
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (ranks, graphs, ngram, structured)}
+    suites = {suite.__name__: suite for suite in (ranks, graphs, ngram, structured, overhead, long, busy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--rounds", type=int, default=5)

@@ -41,12 +41,12 @@ class Shape:
     experts_used: int
 
 
-def config_path(name: str) -> Path:
-    return Path(__file__).resolve().parent / name / "config.json"
+def shape_folder(name: str) -> Path:
+    return Path(__file__).resolve().parent / name
 
 
-def read_shape(name: str) -> Shape:
-    config = json.loads(config_path(name).read_text())
+def read_shape(folder: Path) -> Shape:
+    config = json.loads((folder / "config.json").read_text())
     return Shape(
         arch=config["model_type"].replace("_", ""),
         layers=config["num_hidden_layers"],
@@ -54,10 +54,10 @@ def read_shape(name: str) -> Shape:
         ffn=config.get("moe_intermediate_size", config["intermediate_size"]),
         heads=config["num_attention_heads"],
         kv_heads=config["num_key_value_heads"],
-        head_dim=config["head_dim"],
+        head_dim=config.get("head_dim", config["hidden_size"] // config["num_attention_heads"]),
         vocab=config["vocab_size"],
         tied=config["tie_word_embeddings"],
-        experts=config.get("num_experts", 0),
+        experts=config.get("num_experts", config.get("num_local_experts", 0)),
         experts_used=config.get("num_experts_per_tok", 0),
     )
 
@@ -172,7 +172,7 @@ def chunks(t: Tensor, pool: np.ndarray, rng: np.random.Generator) -> Iterator[by
 
 
 def write_gguf(name: str, path: Path, seed: int) -> None:
-    shape = read_shape(name)
+    shape = read_shape(shape_folder(name))
     rng = np.random.default_rng(seed)
     pool = rng.standard_normal(POOL_SIZE, np.float32)
     items = list(tensors(shape))

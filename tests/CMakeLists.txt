@@ -12,7 +12,8 @@ target_link_libraries(test_support PUBLIC comm GTest::gmock)
 set_source_files_properties(support/paths.cc PROPERTIES COMPILE_DEFINITIONS
   "MORAINE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";MORAINE_BINARY=\"${PROJECT_BINARY_DIR}/moraine\"")
 
-set_source_files_properties(device/cpu/emulated_avx512.cc PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(device/cpu/emulated_avx512.cc device/cpu/emulated_avx_vnni.cc
+  PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
 
 moraine_tests(base base)
 moraine_tests(checkpoint checkpoint)

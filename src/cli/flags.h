@@ -54,7 +54,7 @@ class ServingFlags {
   explicit ServingFlags(CommandLine& line);
 
   const ModelFlags& model() const { return model_; }
-  const EngineFlags& engine() const { return engine_; }
+  EngineFlags& engine() { return engine_; }
 
   ServedModel load() const;
 

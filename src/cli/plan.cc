@@ -7,6 +7,7 @@
 #include "cli/flags.h"
 #include "cli/output.h"
 #include "cli/plan_memory.h"
+#include "cli/server_flags.h"
 #include "engine/step_rules.h"
 #include "platform/graph_sizes.h"
 #include "platform/mc2_limits.h"
@@ -206,9 +207,10 @@ void plan(CommandLine& line) {
   // Whatever `serve` takes, so that a command line can be planned as it stands.
   ServingFlags serving(line);
   line.alias("-q", "--quantization");
-  for (const char* flag : {"--host", "--port", "--api-key"}) {
-    line.values(flag, "", "", [](const std::string& /*value*/) {});
-  }
+  ServerOptions unused;
+  add_server_flags(line, unused);
+  bool profile = false;
+  line.add("--profile", "As for serve; it changes no plan", profile);
   line.parse();
 
   const EngineFlags& flags = serving.engine();

@@ -22,8 +22,9 @@ void allow_many_connections() {
 }
 
 void exit_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGALRM})
+  for (const int signal : {SIGINT, SIGTERM, SIGALRM}) {
     std::signal(signal, [](int /*signal*/) { std::_Exit(0); });
+  }
 }
 
 }  // namespace
@@ -32,6 +33,7 @@ void serve(CommandLine& line) {
   ServerOptions options;
   add_server_flags(line, options);
   ServingFlags flags(line);
+  line.add("--profile", "Add the time of each op to /metrics", flags.engine().options.profile);
   line.alias("-q", "--quantization");
   line.parse();
   const RankRole role(flags.engine().options);

@@ -98,6 +98,8 @@ void describe_steps(Sheet& sheet, const EngineStats& stats) {
   for (const auto& [size, count] : stats.num_replays) {
     replays.Add({{"size", std::to_string(size)}}).Increment(count);
   }
+  auto& ops = sheet.counters("moraine:op_seconds_total", "Time in each op, with --profile.");
+  for (const auto& [op, seconds] : stats.op_seconds) ops.Add({{"op", op}}).Increment(seconds);
 }
 
 void describe_experts(Sheet& sheet, const EngineStats& stats) {

@@ -39,9 +39,10 @@ Json plan_of(const std::string& model, const std::string& flags = "") {
 std::vector<std::string> warnings_of(const Json& plan) { return plan.at("warnings"); }
 
 TEST(Plan, TakesAPastedServeLineAndCountsAscendAsW8A8) {
-  const Json plan = plan_of(tiny_model(),
-                            "-q ascend --host 0.0.0.0 --port 1 --served-model-name a b -O3 "
-                            "-cc.cudagraph_mode=NONE --tool-call-parser hermes");
+  const Json plan =
+      plan_of(tiny_model(),
+              "-q ascend --host 0.0.0.0 --port 1 --profile --shutdown-timeout 5 --served-model-name a b -O3 "
+              "-cc.cudagraph_mode=NONE --tool-call-parser hermes");
   EXPECT_THAT(warnings_of(plan), ElementsAre());
   EXPECT_LT(plan.at("weight_bytes_per_rank"), plan_of(tiny_model()).at("weight_bytes_per_rank"));
 }

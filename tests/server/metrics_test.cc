@@ -21,6 +21,14 @@ TEST(Metrics, CountWhatWasServed) {
   EXPECT_EQ(server.metric("vllm:kv_cache_usage_perc"), 0);
 }
 
+TEST(Metrics, ListTheOpsOnlyWhenProfiling) {
+  for (const bool profile : {false, true}) {
+    const TinyServer server({}, {.threads = 1, .profile = profile});
+    HttpClient(server.port()).request(kCompletions, kShort);
+    EXPECT_EQ(server.request("/metrics").body.find(R"(op="attention")") != std::string::npos, profile);
+  }
+}
+
 TEST(Metrics, HaveEveryNameThatRoutersDashboardsAndBenchmarksRead) {
   const TinyServer server({}, {.threads = 1, .speculation = Speculation{}});
   const std::string text = server.request("/metrics").body;

@@ -10,7 +10,6 @@
 #define MORAINE_INLINE inline
 #define MORAINE_INLINE_LAMBDA
 #define MORAINE_UNROLL
-#pragma GCC diagnostic ignored "-Wpsabi"
 
 namespace moraine::cpu::MORAINE_ISA {
 

@@ -1,0 +1,87 @@
+"""What compare.py times, and the least time in which a machine could do it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from make_gguf import Shape
+
+CACHE_BYTES = 2  # of an element, in all three programs
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    folder: Path
+    gguf: Path | None = None  # with the folder's weights in bf16; without one, all weights are random
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: str
+    moraine_flags: tuple[str, ...]
+    gguf_type: str
+    weight_bits: float
+
+
+PRECISIONS = (
+    Precision("8-bit", ("--quantization", "w8a8-dynamic"), "Q8_0", 8),
+    Precision("4-bit", ("--quantization", "w4a8"), "Q4_0", 4.5),
+    Precision("bf16", (), "BF16", 16),
+)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    input_len: int = 0  # timed
+    output_len: int = 0
+    depth: int = 0  # tokens that come first, and are not timed
+    sequences: int = 1
+
+
+PREFILL = Workload("512-token prefill", input_len=512)
+DECODE = Workload("decode", output_len=64)
+DEEP_DECODE = Workload("decode after 4,096 tokens", output_len=32, depth=4096)
+BATCH_DECODE = Workload("decode, 16 sequences", output_len=32, depth=128, sequences=16)
+SERVING = Workload("HTTP, 16 clients", input_len=128, output_len=32, sequences=16)
+
+
+@dataclass(frozen=True)
+class Limits:
+    bytes_per_second: float
+    products_per_second: dict[str, float]  # by the name of a precision; bf16 is multiplied as fp32
+
+
+def step_seconds(
+    shape: Shape, precision: Precision, limits: Limits, sequences: int, tokens: int, depth: float
+) -> tuple[float, float]:
+    """How long one step's reading takes at the limit, and how long its arithmetic does."""
+    queries, keys = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
+    mlp = 3 * shape.hidden * shape.ffn
+    before_attention = shape.hidden * (queries + 2 * keys)
+    after_attention = shape.hidden * queries + mlp * (shape.experts_used or 1)
+    head = shape.hidden * shape.vocab
+    # Only a sequence's last token goes on from the last attention.
+    products = tokens * (shape.layers * (before_attention + after_attention) - after_attention)
+    products += after_attention + head
+    attention = 2 * shape.layers * queries * tokens * (depth + (tokens + 1) / 2)
+    rates = limits.products_per_second
+    arithmetic = sequences * (products / rates[precision.name] + attention / rates["bf16"])
+
+    mlps_read = 1.0
+    if shape.experts:  # as if routing were uniform
+        mlps_read = shape.experts * (1 - (1 - shape.experts_used / shape.experts) ** (sequences * tokens))
+    weights = shape.layers * (before_attention + shape.hidden * queries + mlp * mlps_read) + head
+    cache = sequences * depth * shape.layers * 2 * keys * CACHE_BYTES
+    return (weights * precision.weight_bits / 8 + cache) / limits.bytes_per_second, arithmetic
+
+
+def ceiling(shape: Shape, precision: Precision, workload: Workload, limits: Limits) -> tuple[float, str]:
+    """The most tokens a second, and the limit that sets it."""
+    w = workload
+    prefill = step_seconds(shape, precision, limits, w.sequences, w.input_len, 0) if w.input_len else (0, 0)
+    decode = step_seconds(shape, precision, limits, w.sequences, 1, w.depth + w.input_len + w.output_len / 2)
+    seconds = max(prefill) + w.output_len * max(decode)
+    reading, arithmetic = prefill if w.input_len else decode
+    num_tokens = w.sequences * (w.input_len + w.output_len)
+    return num_tokens / seconds, "memory" if reading > arithmetic else "arithmetic"
