@@ -15,9 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -122,6 +122,14 @@ def write_wide_model(folder: Path) -> None:
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
+@contextmanager
+def serve_wide_model(*flags: str) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_wide_model(Path(folder))
+        with serve(folder, "--load-format", "dummy", *W8A8, *flags) as server:
+            yield server
+
+
 def structured(num_rounds: int) -> None:
     """Every request compiles its schema anew, and a bounded string never meets a state twice."""
 
@@ -141,10 +149,8 @@ def structured(num_rounds: int) -> None:
         "a pattern": {"type": "string", "pattern": "^[a-zA-Z ]{1,2000}$"},
         "objects": {"type": "object", "properties": fields, "required": list(fields)},
     }
-    with tempfile.TemporaryDirectory() as folder:
-        write_wide_model(Path(folder))
-        with serve(folder, "--load-format", "dummy", *W8A8) as server:
-            compare({name: partial(rate, server, item) for name, item in items.items()}, num_rounds)
+    with serve_wide_model() as server:
+        compare({name: partial(rate, server, item) for name, item in items.items()}, num_rounds)
 
 
 def op_seconds(server: Server, op: str = ".+") -> float:
@@ -170,14 +176,11 @@ def overhead(num_rounds: int) -> None:
         return 1 - (op_seconds(server) - before) / seconds
 
     print("| Clients | Outside the ops (range) |\n|---:|---:|")
-    with tempfile.TemporaryDirectory() as folder:
-        write_wide_model(Path(folder))
-        with serve(folder, "--load-format", "dummy", *W8A8, "--profile") as server:
-            for num_clients in (1, 16):
-                shares = [share(server, num_clients) for _ in range(num_rounds)]
-                print(
-                    f"| {num_clients} | {statistics.median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%}) |"
-                )
+    with serve_wide_model("--profile") as server:
+        for num_clients in (1, 16):
+            shares = [share(server, num_clients) for _ in range(num_rounds)]
+            spread = f"{statistics.median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
+            print(f"| {num_clients} | {spread} |")
 
 
 def long(num_rounds: int) -> None:

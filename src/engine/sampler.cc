@@ -113,9 +113,7 @@ PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, 
 }
 
 std::span<const float> Sampler::adjust(std::span<const float> logits, const Draw& draw) {
-  if (draw.banned.empty() && draw.history.empty() && draw.sampling.logit_bias.empty() && !draw.allowed) {
-    return logits;
-  }
+  if (!draw.changes_logits()) return logits;
   scratch_.assign(logits.begin(), logits.end());
   for (const auto& [token, bias] : draw.sampling.logit_bias) scratch_[token] += bias;
   if (!draw.history.empty()) penalize(draw);

@@ -25,6 +25,10 @@ struct Draw {
   std::optional<TokenMask> allowed;
   std::string dead_end;
 
+  bool changes_logits() const {
+    return !banned.empty() || !history.empty() || !sampling.logit_bias.empty() || allowed.has_value();
+  }
+
   // In [0, 1), by seed, choice and position alone, so that no draw depends on when or beside what it is made.
   double uniform(int attempt = 0) const;
 };

@@ -6,10 +6,7 @@
 namespace moraine {
 
 // A GPU takes the logits as they are. Whatever would change them first is left to the Sampler.
-inline bool gpu_can_draw(const Draw& draw) {
-  return draw.banned.empty() && draw.history.empty() && draw.sampling.logit_bias.empty() && !draw.allowed &&
-         draw.dead_end.empty();
-}
+inline bool gpu_can_draw(const Draw& draw) { return !draw.changes_logits() && draw.dead_end.empty(); }
 
 inline cuda::DrawRequest gpu_draw(const Draw& draw, int row) {
   const SamplingParams& params = draw.sampling;
