@@ -119,7 +119,7 @@ class Program {
   // Launches the ops one by one, for any step within the capacity.
   virtual Plan& eager() = 0;
 
-  // A plan that replays as a whole and allocates nothing. It gives the bits of the eager one.
+  // A plan that replays as a whole and allocates nothing. On the CPU it gives the bits of the eager one.
   virtual std::unique_ptr<Plan> capture(int num_tokens) = 0;
 
   // Loads a graph that borrows matrices from this one's, with the same capacity, and a cache and an arena of

@@ -7,36 +7,34 @@ namespace moraine {
 namespace cpu {
 namespace {
 
-using StageMaker = std::unique_ptr<Stage> (*)(const Node&, const StageContext&);
+// For an op that does not work row by row.
+struct OwnStage {
+  std::unique_ptr<Stage> (*make)(const Node&, const StageContext&);
+  int64_t (*scratch_floats)(const Graph&, const Node&) = nullptr;
+};
 
-// Null for an op that works row by row.
-StageMaker own_stage_of(const Op& op) {
-  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op)) {
-    return make_product_stage;
-  }
-  if (holds_alternative<op::HeadLinear>(op)) return make_head_product_stage;
-  if (holds_alternative<op::Attention>(op)) return make_attention_stage;
-  if (holds_alternative<op::LatentAttention>(op)) return make_latent_attention_stage;
-  if (holds_alternative<op::EncoderAttention>(op)) return make_encoder_attention_stage;
-  if (holds_alternative<op::GatedDelta>(op)) return make_delta_stage;
-  if (holds_alternative<op::Dispatch>(op)) return make_dispatch_stage;
-  return is_exchange(op) ? make_exchange_stage : nullptr;
+std::optional<OwnStage> own_stage_of(const Op& op) {
+  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op))
+    return {{make_product_stage}};
+  if (holds_alternative<op::HeadLinear>(op)) return {{make_head_product_stage, head_product_scratch_floats}};
+  if (holds_alternative<op::Attention>(op)) return {{make_attention_stage, attention_scratch_floats}};
+  if (holds_alternative<op::LatentAttention>(op))
+    return {{make_latent_attention_stage, latent_attention_scratch_floats}};
+  if (holds_alternative<op::EncoderAttention>(op))
+    return {{make_encoder_attention_stage, encoder_attention_scratch_floats}};
+  if (holds_alternative<op::GatedDelta>(op)) return {{make_delta_stage, delta_scratch_floats}};
+  if (holds_alternative<op::Dispatch>(op)) return {{make_dispatch_stage}};
+  if (is_exchange(op)) return {{make_exchange_stage}};
+  return std::nullopt;
 }
 
 // The most that any task of the graph needs.
 int64_t scratch_floats(const Graph& graph) {
-  const auto of_own_stage = [&](const Node& node) -> int64_t {
-    if (holds_alternative<op::HeadLinear>(node.op)) return head_product_scratch_floats(graph, node);
-    if (holds_alternative<op::Attention>(node.op)) return attention_scratch_floats(graph, node);
-    if (holds_alternative<op::LatentAttention>(node.op)) return latent_attention_scratch_floats(graph, node);
-    if (holds_alternative<op::GatedDelta>(node.op)) return delta_scratch_floats(graph, node);
-    if (holds_alternative<op::EncoderAttention>(node.op)) {
-      return EncoderTile::scratch_floats(graph.type(node.inputs[1]).width);
-    }
-    return 0;
-  };
   int64_t floats = 0;
-  for (const Node& node : graph.nodes) floats = std::max(floats, of_own_stage(node));
+  for (const Node& node : graph.nodes) {
+    const std::optional<OwnStage> own = own_stage_of(node.op);
+    if (own && own->scratch_floats != nullptr) floats = std::max(floats, own->scratch_floats(graph, node));
+  }
   for (const ValueType& type : graph.values) {
     floats = std::max<int64_t>(floats, 2 * type.width);  // for row ops
   }
@@ -52,7 +50,7 @@ int64_t shared_scratch_floats(const Graph& graph) {
 
 std::vector<Range> cut_into_stages(const Graph& graph) {
   const auto fuses = [&](const Node& a, const Node& b) {
-    return own_stage_of(a.op) == nullptr && own_stage_of(b.op) == nullptr &&
+    return !own_stage_of(a.op) && !own_stage_of(b.op) &&
            graph.type(a.outputs[0]).rows == graph.type(b.outputs[0]).rows;
   };
   std::vector<Range> stages;
@@ -145,8 +143,8 @@ class CpuProgram final : public Program {
     std::vector<std::unique_ptr<Stage>> stages;
     for (const Range range : stages_) {
       const std::span nodes = std::span(graph_.nodes).subspan(range.begin, range.size());
-      const StageMaker make = own_stage_of(nodes[0].op);
-      stages.push_back(make != nullptr ? make(nodes[0], context) : make_row_stage(nodes, context));
+      const std::optional<OwnStage> own = own_stage_of(nodes[0].op);
+      stages.push_back(own ? own->make(nodes[0], context) : make_row_stage(nodes, context));
       if (profile_) stages.back()->seconds = &op_seconds_[stage_name(nodes)];
     }
     std::vector<ResultRows> results;

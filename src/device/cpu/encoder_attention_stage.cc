@@ -58,4 +58,8 @@ std::unique_ptr<Stage> make_encoder_attention_stage(const Node& node, const Stag
   return std::make_unique<EncoderAttentionStage>(node, context);
 }
 
+int64_t encoder_attention_scratch_floats(const Graph& graph, const Node& node) {
+  return EncoderTile::scratch_floats(graph.type(node.inputs[1]).width);
+}
+
 }  // namespace moraine::cpu

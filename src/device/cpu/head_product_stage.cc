@@ -41,7 +41,8 @@ class HeadProductStage final : public Stage {
                        .first_panel = 0,
                        .panel_stride = 1,
                        .inputs = std::span(inputs).first(rows.size()),
-                       .outputs = std::span(outputs).first(rows.size())});
+                       .outputs = std::span(outputs).first(rows.size()),
+                       .upcoming = weights_.matrix(matrices_[(head + 1) % num_heads()]).panel(0)});
     for (int i = 0; i < rows.size(); ++i) std::copy_n(outputs[i], size, y_.row(rows.begin + i) + head * size);
   }
 

@@ -6,9 +6,12 @@
 namespace moraine::cpu {
 namespace {
 
-// As many as the widest tile takes. They are a quarter of the matrix apart, so that one task after another
-// reads four long streams, which memory serves a fifth faster than short ones.
-constexpr int kPanelsPerTask = 4;
+// A task's panels are a quarter of the matrix apart, so that one task after another reads four long streams,
+// which memory serves a fifth faster than short ones.
+constexpr int kPanelsPerTask = Product::kPanelsPerSet;
+
+// Memory idles while a thread claims tasks and looks up their rows.
+constexpr int kTasksAtOnce = 8;
 
 // A block of input rows stays in the L2 cache while the panels stream past it.
 constexpr int64_t kRowBlockBytes = 256 * 1024;
@@ -78,12 +81,23 @@ class ProductStage final : public Stage {
     return first_blocks_.back() * tasks_per_block_;
   }
 
-  void run(const Step& step, int task, float* /*scratch*/) const override {
-    const int block = task / tasks_per_block_;
-    const auto matrix =
-        static_cast<int>(std::ranges::upper_bound(first_blocks_, block) - first_blocks_.begin()) - 1;
-    const Range rows = share(rows_of(matrix, step), block - first_blocks_[matrix],
-                             first_blocks_[matrix + 1] - first_blocks_[matrix]);
+  int most_tasks_at_once() const override { return kTasksAtOnce; }
+
+  void run(const Step& step, int task, float* scratch) const override {
+    run_several(step, {task, task + 1}, scratch);
+  }
+
+  void run_several(const Step& step, Range tasks, float* /*scratch*/) const override {
+    for (int block = tasks.begin / tasks_per_block_; block * tasks_per_block_ < tasks.end; ++block) {
+      multiply_block(step, block, overlap(tasks + -block * tasks_per_block_, {0, tasks_per_block_}));
+    }
+  }
+
+ private:
+  void multiply_block(const Step& step, int block, Range first_panels) const {
+    const int index = matrix_of(block);
+    const Range rows = share(rows_of(index, step), block - first_blocks_[index],
+                             first_blocks_[index + 1] - first_blocks_[index]);
 
     std::array<const std::byte*, kMaxRowsPerBlock> inputs;
     std::array<float*, kMaxRowsPerBlock> outputs;
@@ -93,14 +107,23 @@ class ProductStage final : public Stage {
       inputs[i] = x_.row<std::byte>(row / copies_per_input);
       outputs[i] = y_.row(row);
     }
-    kernels_.multiply({.matrix = *matrices_[matrix],
-                       .first_panel = task % tasks_per_block_,
-                       .panel_stride = tasks_per_block_,
-                       .inputs = std::span(inputs).first(rows.size()),
-                       .outputs = std::span(outputs).first(rows.size())});
+
+    const PackedMatrix& matrix = *matrices_[index];
+    const PackedMatrix& next = *matrices_[matrix_of(std::min(block + 1, first_blocks_.back() - 1))];
+    for (int panel = first_panels.begin; panel < first_panels.end; ++panel) {
+      kernels_.multiply({.matrix = matrix,
+                         .first_panel = panel,
+                         .panel_stride = tasks_per_block_,
+                         .inputs = std::span(inputs).first(rows.size()),
+                         .outputs = std::span(outputs).first(rows.size()),
+                         .upcoming = panel + 1 < tasks_per_block_ ? matrix.panel(panel + 1) : next.panel(0)});
+    }
   }
 
- private:
+  int matrix_of(int block) const {
+    return static_cast<int>(std::ranges::upper_bound(first_blocks_, block) - first_blocks_.begin()) - 1;
+  }
+
   Range rows_of(int matrix, const Step& step) const {
     if (!groups_) return {0, step.num_rows(y_.type.rows)};
     return {groups_->starts()[matrix], groups_->starts()[matrix + 1]};

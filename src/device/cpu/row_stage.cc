@@ -285,20 +285,27 @@ class RowOpBinder {
   Buffer y_;
 };
 
+// A task is a token. Where every op works on a token's copies alike, it is one copy, so that the threads can
+// share a single token's experts, and each goes on with the rows that it has just written.
 class RowStage final : public Stage {
  public:
   RowStage(std::span<const Node> nodes, const StageContext& context)
-      : rows_(context[nodes[0].outputs[0]].type.rows) {
+      : type_(context[nodes[0].outputs[0]].type) {
     for (const Node& node : nodes) {
-      ops_.push_back({std::visit(RowOpBinder(node, context), node.op), context[node.outputs[0]].type});
+      const ValueType& type = context[node.outputs[0]].type;
+      ops_.push_back({std::visit(RowOpBinder(node, context), node.op), type});
+      by_copy_ &= type.copies == type_.copies && !holds_alternative<op::Route>(node.op);
     }
   }
 
-  int prepare(Step& step) override { return step.num_rows(rows_); }
+  int prepare(Step& step) override { return step.num_rows(type_.rows) * (by_copy_ ? type_.copies : 1); }
 
-  void run(const Step& step, int token, float* scratch) const override {
+  int most_tasks_at_once() const override { return by_copy_ ? type_.copies : 1; }
+
+  void run(const Step& step, int task, float* scratch) const override {
     for (const auto& [compute, type] : ops_) {
-      const Range rows = step.copies_of(token, type);
+      const Range rows = by_copy_ ? overlap(step.copies_of(task / type.copies, type), {task, task + 1})
+                                  : step.copies_of(task, type);
       for (int row = rows.begin; row < rows.end; ++row) compute(step, row, scratch);
     }
   }
@@ -309,7 +316,8 @@ class RowStage final : public Stage {
     ValueType type;
   };
 
-  Rows rows_;
+  ValueType type_;  // of the first op's output
+  bool by_copy_ = true;
   std::vector<BoundOp> ops_;
 };
 

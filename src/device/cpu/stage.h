@@ -22,6 +22,12 @@ class Stage {
   // `scratch` belongs to the calling thread.
   virtual void run(const Step& step, int task, float* scratch) const = 0;
 
+  // A stage of many small tasks lets a thread claim several, which it then runs in order.
+  virtual int most_tasks_at_once() const { return 1; }
+  virtual void run_several(const Step& step, Range tasks, float* scratch) const {
+    for (int task = tasks.begin; task < tasks.end; ++task) run(step, task, scratch);
+  }
+
   // Where its time is added up, if anywhere.
   double* seconds = nullptr;
 };
@@ -60,6 +66,7 @@ std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext&
 int64_t head_product_scratch_floats(const Graph& graph, const Node& node);
 int64_t attention_scratch_floats(const Graph& graph, const Node& node);
 int64_t latent_attention_scratch_floats(const Graph& graph, const Node& node);
+int64_t encoder_attention_scratch_floats(const Graph& graph, const Node& node);
 int64_t delta_scratch_floats(const Graph& graph, const Node& node);
 
 }  // namespace moraine::cpu

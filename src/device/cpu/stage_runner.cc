@@ -1,5 +1,6 @@
 #include "device/cpu/stage_runner.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace moraine::cpu {
@@ -25,8 +26,9 @@ void StageRunner::work(int thread) {
     if (finished_) return;
     int num_done = 0;
     // A claimed task keeps its stage open, so stage_ holds still.
-    for (std::optional<int> task = claim(thread); task; task = claim(thread), ++num_done) {
-      stage_->run(*step_, *task, scratch(thread));
+    for (Range tasks = claim(thread); tasks.size() > 0; tasks = claim(thread)) {
+      stage_->run_several(*step_, tasks, scratch(thread));
+      num_done += tasks.size();
     }
     if (num_done > 0 && num_unfinished_.fetch_sub(num_done) == num_done) {
       close_stage();
@@ -37,16 +39,20 @@ void StageRunner::work(int thread) {
   }
 }
 
-std::optional<int> StageRunner::claim(int thread) {
+// Claims shrink with what is left of a share, so that the threads finish together.
+Range StageRunner::claim(int thread) {
   for (size_t distance = 0; distance < shares_.size(); ++distance) {
     std::atomic<Tasks>& share = shares_[(thread + distance) % shares_.size()].tasks;
-    for (Tasks tasks = share; tasks.begin < tasks.end;) {
-      const Tasks rest =
-          distance == 0 ? Tasks{tasks.begin + 1, tasks.end} : Tasks{tasks.begin, tasks.end - 1};
-      if (share.compare_exchange_weak(tasks, rest)) return distance == 0 ? tasks.begin : rest.end;
+    for (Tasks tasks = share; tasks.size() > 0;) {
+      const int count = std::min(ceil_div(tasks.size(), 4), most_at_once_.load(std::memory_order_relaxed));
+      const bool is_own = distance == 0;
+      const int cut = is_own ? tasks.begin + count : tasks.end - count;
+      const Tasks front{{tasks.begin, cut}};
+      const Tasks back{{cut, tasks.end}};
+      if (share.compare_exchange_weak(tasks, is_own ? back : front)) return is_own ? front : back;
     }
   }
-  return std::nullopt;
+  return {};
 }
 
 void StageRunner::open_next_stage(int thread) {
@@ -57,9 +63,10 @@ void StageRunner::open_next_stage(int thread) {
     const int num_tasks = prepare_stage();
     if (num_tasks > 1) {
       num_unfinished_.store(num_tasks, std::memory_order_relaxed);
+      most_at_once_.store(stage_->most_tasks_at_once(), std::memory_order_relaxed);
       for (int owner = 0; owner < pool_.size(); ++owner) {
         const Range tasks = share({0, num_tasks}, owner, pool_.size());
-        if (tasks.size() > 0) shares_[owner].tasks.store({tasks.begin, tasks.end}, std::memory_order_release);
+        if (tasks.size() > 0) shares_[owner].tasks.store({tasks}, std::memory_order_release);
       }
       ++num_openings_;
       return;

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <exception>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,17 +26,14 @@ class StageRunner {
   using Clock = std::chrono::steady_clock;
 
   // Aligned so that it can be swapped whole.
-  struct alignas(8) Tasks {
-    int begin = 0;
-    int end = 0;
-  };
+  struct alignas(8) Tasks : Range {};
 
   struct alignas(kLineBytes) Share {
     std::atomic<Tasks> tasks;
   };
 
   void work(int thread);
-  std::optional<int> claim(int thread);
+  Range claim(int thread);
   void open_next_stage(int thread);
   int prepare_stage();
   void close_stage();
@@ -58,6 +54,7 @@ class StageRunner {
   alignas(kLineBytes) std::atomic<int> num_unfinished_ = 0;
   alignas(kLineBytes) std::atomic<uint32_t> num_openings_ = 0;
   std::atomic<bool> finished_ = false;
+  std::atomic<int> most_at_once_ = 1;  // of the open stage
 };
 
 }  // namespace moraine::cpu

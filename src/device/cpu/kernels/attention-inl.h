@@ -143,8 +143,8 @@ class KeyAttention {
                            first * kPanels * kPanelWidth;
       accumulate(sums, weights, {first, std::min(first + run_length, keys_.end)},
                  [&](int64_t key, int panel, int v) MORAINE_INLINE_LAMBDA {
-                   if (v == 0)
-                     __builtin_prefetch(next_keys + (key * kPanels + panel) * kPanelWidth, 0, kIntoL2);
+                   const T* ahead = next_keys + (key * kPanels + panel) * kPanelWidth;
+                   if (v == 0) __builtin_prefetch(ahead, 0, kIntoL2);
                    return load(values + panel * panel_size + key * kPanelWidth + v * kLanes);
                  });
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cpu/kernels/lookahead-inl.h"
 #include "device/cpu/kernels/tile-inl.h"
 
 // Float inputs times weights of any element, widened as they are read.
@@ -15,18 +16,17 @@ template <typename T, int kRows, int kPanels>
   for (int row = 0; row < kRows; ++row) {
     inputs[row] = reinterpret_cast<const float*>(product.inputs[first_row + row]);
   }
-  Lookahead<kPanelWidth * sizeof(T)> ahead(product, Range{0, kRows} + first_row,
-                                           Range{0, kPanels} + first_panel);
+  Lookahead<kPanelWidth * sizeof(T), kPanels> ahead(product, Range{0, kRows} + first_row, first_panel);
   fetch_outputs<kRows, kPanels>(product, first_row, first_panel);
 
   Floats sums[kRows][kPanels][kVectorsPerPanel] = {};
   for (int g = 0; g < layout.num_groups; ++g, group += layout.group_bytes) {
     const std::byte* values = group + layout.values_offset;
-    ahead.skip(layout.values_offset);
+    ahead.pass_header(layout.values_offset);
     const auto stored = [&](int64_t k, int panel, int v) MORAINE_INLINE_LAMBDA {
       const T* line = reinterpret_cast<const T*>(values + panel * stride_bytes) + k * kPanelWidth;
-      if (v == 0) __builtin_prefetch(ahead.next + panel * stride_bytes);
-      if (v == 0 && panel == kPanels - 1) ahead.next += ahead.step;
+      if (v == 0) ahead.fetch_single(k, panel);
+      if (v == 0 && panel == kPanels - 1) ahead.advance(1);
       return load(line + v * kLanes);
     };
     if constexpr (sizeof(T) > 1) {

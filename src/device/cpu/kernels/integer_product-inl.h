@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cpu/kernels/lookahead-inl.h"
 #include "device/cpu/kernels/tile-inl.h"
 
 // int8 inputs times 8-bit or 4-bit weights. The integer sums are exact over the whole range: they may wrap
@@ -25,24 +26,24 @@ struct Words {
 };
 
 // Where a tile has come to in its first panel and in its rows of codes.
-template <int kRows>
+template <int kRows, int kPanels>
 struct Cursor {
   const std::byte* weights;
   int64_t stride_bytes;
   const std::byte* rows[kRows];
   int64_t codes;
-  Lookahead<kLineBytes> ahead;
+  Lookahead<kLineBytes, kPanels> ahead;
 };
 
 // sums += a line of each panel's next run, times the words of each row's codes that go with it.
 template <int kBits, int kRows, int kPanels>
-MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const Cursor<kRows>& at,
+MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const Cursor<kRows, kPanels>& at,
                              int index) {
   using W = Words<kBits>;
   MORAINE_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {
     const std::byte* line = at.weights + panel * at.stride_bytes + index * kLineBytes;
-    __builtin_prefetch(at.ahead.next + panel * at.stride_bytes + index * kLineBytes);
+    at.ahead.fetch(index, panel);
     Ints weights[kVectorsPerPanel][W::kPlanes];
     MORAINE_UNROLL
     for (int i = 0; i < kVectorsPerPanel * W::kPlanes; ++i) {
@@ -65,16 +66,16 @@ MORAINE_INLINE void add_line(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], con
 }
 
 template <int kBits, int kRows, int kPanels>
-MORAINE_INLINE void add_run(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at) {
+MORAINE_INLINE void add_run(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows, kPanels>& at) {
   MORAINE_UNROLL
   for (int line = 0; line < kLinesPerRun; ++line) add_line<kBits>(sums, at, line);
   at.weights += kLinesPerRun * kLineBytes;
-  at.ahead.next += kLinesPerRun * at.ahead.step;
+  at.ahead.advance(kLinesPerRun);
   at.codes += kLinesPerRun * Words<kBits>::kCodeBytesPerLine;
 }
 
 template <int kRows, int kPanels>
-MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at,
+MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows, kPanels>& at,
                                    int num_lines) {
   const std::byte* end = at.weights + num_lines * kLineBytes;
   do add_run<8>(sums, at);
@@ -82,8 +83,8 @@ MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel
 }
 
 template <Saturating Dot, int kRows, int kPanels>
-MORAINE_INLINE void add_leftovers(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], const Cursor<kRows>& at,
-                                  const std::byte* lines, int64_t list) {
+MORAINE_INLINE void add_leftovers(Ints (&sums)[kRows][kPanels][kVectorsPerPanel],
+                                  const Cursor<kRows, kPanels>& at, const std::byte* lines, int64_t list) {
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row) {
     for (const auto* next = reinterpret_cast<const Leftover*>(at.rows[row] + list);
@@ -99,8 +100,8 @@ MORAINE_INLINE void add_leftovers(Ints (&sums)[kRows][kPanels][kVectorsPerPanel]
 }
 
 template <int kRows, int kPanels>
-MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows>& at,
-                                     int num_lines) {
+MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel],
+                                     Cursor<kRows, kPanels>& at, int num_lines) {
   do {
     Ints narrow[kRows][kPanels][kVectorsPerPanel] = {};
     add_run<4>(narrow, at);
@@ -119,11 +120,11 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
   const bool has_first_sums = !kSmallGroups && layout.has_first_sums;
   const int num_lines = kSmallGroups ? kLinesPerRun : layout.lines_per_group;
   const int64_t values_offset = kSmallGroups ? kPanelWidth * sizeof(BFloat16) : layout.values_offset;
-  Cursor<kRows> at{product.matrix.panel(product.panel(first_panel)),
-                   product.stride_bytes(),
-                   {},
-                   layout.codes_offset,
-                   {product, Range{0, kRows} + first_row, Range{0, kPanels} + first_panel}};
+  Cursor<kRows, kPanels> at{product.matrix.panel(product.panel(first_panel)),
+                            product.stride_bytes(),
+                            {},
+                            layout.codes_offset,
+                            {product, Range{0, kRows} + first_row, first_panel}};
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row) at.rows[row] = product.inputs[first_row + row];
 
@@ -133,13 +134,14 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
   for (int64_t group = 0, num_groups = layout.num_groups; group < num_groups; ++group) {
     const std::byte* header = at.weights;
     at.weights += values_offset;
-    at.ahead.skip(values_offset);
+    at.ahead.pass_header(values_offset);
     Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
     if constexpr (kBits == 8) {
       add_byte_lines(sums, at, num_lines);
-      if constexpr (kPairsSaturate)
+      if constexpr (kPairsSaturate) {
         add_leftovers<typename Words<kBits>::Dot>(sums, at, header + values_offset,
                                                   layout.leftovers_of(group));
+      }
     } else {
       add_nibble_lines(sums, at, num_lines);
     }

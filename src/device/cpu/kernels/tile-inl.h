@@ -5,10 +5,6 @@
 // A tile is the part of a product whose sums stay in registers: a few rows by a few panels.
 namespace moraine::cpu::MORAINE_ISA {
 
-// How far ahead of the sums a tile's panels are fetched, all together. More than a core can have on its way
-// is slower.
-constexpr int kBytesInFlight = 2048;
-
 constexpr int kIntoL2 = 2;  // as __builtin_prefetch names it
 
 // Few rows take several panels at once: that hides the latency of the sums, and reads memory in several
@@ -86,33 +82,12 @@ MORAINE_INLINE void accumulate(Floats (&sums)[kRows][kPanels][kVectorsPerPanel],
   }
 }
 
-// What a tile fetches while it reads its own lines. A lone tile looks a little way down its panels. Several
-// tiles share one panel, so each fetches a part of the next one: memory is then busy all the time, and not
-// only under the first of them.
-template <int kBytesPerLine>
-struct Lookahead {
-  const std::byte* next;
-  int64_t step = kBytesPerLine;  // for each line of its own
-
-  MORAINE_INLINE Lookahead(const Product& product, Range rows, Range panels)
-      : next(product.matrix.panel(product.panel(panels.begin)) + kBytesInFlight / panels.size()) {
-    const int num_rows = product.num_rows();
-    if (rows.size() == num_rows) return;
-    const int panel = panels.end < product.num_panels() ? product.panel(panels.end) : product.first_panel + 1;
-    next = product.matrix.panel(panel) + product.matrix.layout().panel_bytes * rows.begin / num_rows;
-    step = ceil_div(kBytesPerLine * rows.size(), num_rows);
-  }
-
-  MORAINE_INLINE void skip(uint64_t own_bytes) { next += own_bytes * step / kBytesPerLine; }
-};
-
 // A task's outputs are scattered lines, which the CPU cannot foresee.
 template <int kRows, int kPanels>
 MORAINE_INLINE void fetch_outputs(const Product& product, int first_row, int first_panel) {
   for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-    if (v == 0)
-      __builtin_prefetch(product.outputs[first_row + row] + product.panel(first_panel + panel) * kPanelWidth,
-                         1);
+    const int output = product.panel(first_panel + panel) * kPanelWidth;
+    if (v == 0) __builtin_prefetch(product.outputs[first_row + row] + output, 1);
   });
 }
 

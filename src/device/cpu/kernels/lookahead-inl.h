@@ -1,0 +1,67 @@
+#pragma once
+
+namespace moraine::cpu::MORAINE_ISA {
+
+// The weights that a tile fetches while it reads its own. A core gets half as much again from memory in four
+// streams as in one, so a set of four panels is fetched side by side:
+// - A tile that is the whole set looks a little way down its own panels.
+// - Tiles that share a set each fetch a part of the next set, so memory is busy under all of them.
+// - Many rows leave time enough for one stream, and need the L2 cache themselves: they fetch one panel ahead.
+template <int kBytesPerLine, int kPanels>
+class Lookahead {
+ public:
+  MORAINE_INLINE Lookahead(const Product& product, Range rows, int first_panel)
+      : spacing_(product.stride_bytes()) {
+    const int num_rows = product.num_rows();
+    const int64_t panel_bytes = product.matrix.layout().panel_bytes;
+    const auto panel_or_upcoming = [&](int index) MORAINE_INLINE_LAMBDA {
+      return index < product.num_panels() ? product.matrix.panel(product.panel(index)) : product.upcoming;
+    };
+    if (kPanels == kStreams && rows.size() == num_rows) {
+      next_ = panel_or_upcoming(first_panel) + kBytesAhead;
+      step_ = kBytesPerLine;
+    } else if (kPanels > 1 || num_rows < kManyRows) {
+      const int in_set = first_panel % kStreams;
+      next_ = panel_or_upcoming(first_panel - in_set + kStreams) +
+              panel_bytes * (in_set * num_rows + kPanels * rows.begin) / (kStreams * num_rows);
+      step_ = ceil_div(kBytesPerLine * kPanels * rows.size(), kStreams * num_rows);
+    } else {
+      next_ = panel_or_upcoming(first_panel + 1) + panel_bytes * rows.begin / num_rows;
+      step_ = spacing_ = ceil_div(kBytesPerLine * rows.size(), num_rows);
+    }
+  }
+
+  // Goes with reading a line of a panel. Lines count from the last advance().
+  MORAINE_INLINE void fetch(int line, int panel) const {
+    const int turn = line * kPanels + panel;
+    __builtin_prefetch(next_ + turn % kStreams * spacing_ + turn / kStreams * kBytesPerLine);
+  }
+
+  // The same for a loop that is not unrolled, and advances after each line.
+  MORAINE_INLINE void fetch_single(uint64_t line, int panel) const {
+    fetch(0, static_cast<int>((line * kPanels + panel) % kStreams));
+  }
+
+  MORAINE_INLINE void advance(int num_lines) { next_ += num_lines * step_; }
+
+  // Goes with reading the scales of a group.
+  MORAINE_INLINE void pass_header(uint64_t bytes) {
+    MORAINE_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) fetch(0, panel);
+    next_ += bytes * step_ / kBytesPerLine;
+  }
+
+ private:
+  static constexpr int kStreams = Product::kPanelsPerSet;
+  static constexpr int kManyRows = 12;
+
+  // The CPU's own prefetcher runs further ahead of each stream. Going further ourselves fills the buffers
+  // that the loads need, and is slower.
+  static constexpr int kBytesAhead = 256;
+
+  const std::byte* next_;
+  int64_t spacing_;  // between the streams
+  int64_t step_;     // for each line of its own
+};
+
+}  // namespace moraine::cpu::MORAINE_ISA
