@@ -8,7 +8,6 @@ and iproute2, and the bytes between them are read from the interfaces.
 import argparse
 import json
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
+
+from programs import run
 
 PROGRAM = Path(__file__).resolve().parent.parent / "build" / "dispatch_bench"
 METHODS = ("allgather", "all2allv", "mc2", "mc2-hierarchical")
@@ -32,12 +33,8 @@ class Case:
     inter_node: int
 
 
-def run(*command: str) -> str:
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
 def measure(launcher: list[str], ranks_per_node: int, repeats: int, methods: str, tokens: str) -> list[Case]:
-    lines = run(*launcher, str(PROGRAM), str(ranks_per_node), str(repeats), methods, tokens)
+    lines = run(*launcher, PROGRAM, ranks_per_node, repeats, methods, tokens)
     return [Case(**json.loads(line)) for line in lines.splitlines()]
 
 

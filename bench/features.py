@@ -26,6 +26,7 @@ import requests
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from programs import run
 from server_process import MORAINE, TIMEOUT_SECONDS, Server, serve
 
 DENSE = Path(__file__).resolve().parent / "dense-0.6b"
@@ -58,8 +59,7 @@ def compare(settings: dict[str, Callable[[], Rates]], num_rounds: int) -> None:
 
 
 def bench(*flags: str, tasks: tuple[str, ...] = ("prefill", "decode")) -> Rates:
-    command = [str(MORAINE), "bench", *flags, "--repeats", "1", "--json"]
-    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    report = json.loads(run(MORAINE, "bench", *flags, "--repeats", 1, "--json"))
     return {task: report[f"{task}_tokens_per_second"] for task in tasks}
 
 
