@@ -1,11 +1,13 @@
 #include "program.h"
 
 #include <fcntl.h>
+#include <gtest/gtest.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <thread>
 #include <utility>
 
@@ -37,9 +39,16 @@ Program::Program(std::vector<std::string> arguments, std::string_view input, int
 }
 
 Program::~Program() {
-  if (pid_ == 0) return;
-  signal(SIGKILL);
-  waitpid(pid_, nullptr, 0);
+  if (pid_ != 0) {
+    signal(SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+  // The status would not show a report from another rank, or from a server that was then killed.
+  std::ifstream log(files_.path() / "err");
+  const std::string text(std::istreambuf_iterator<char>(log), {});
+  for (const char* mark : {"Sanitizer", ": runtime error: "}) {
+    EXPECT_EQ(text.find(mark), std::string::npos) << text;
+  }
 }
 
 std::string Program::await_log(std::string_view text) const {
