@@ -30,8 +30,9 @@ void keep_on(std::span<const Cpus> nodes) {
   for (const Cpus& node : nodes) {
     for (const int cpu : node) CPU_SET(cpu, &set);
   }
-  if (sched_setaffinity(0, sizeof set, &set) != 0)
+  if (sched_setaffinity(0, sizeof set, &set) != 0) {
     throw Error("cannot set the CPU affinity: {}", errno_text());
+  }
 }
 
 }  // namespace

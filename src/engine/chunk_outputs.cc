@@ -88,8 +88,9 @@ std::optional<Output> advance(const Chunk& chunk, std::span<Answer> answers, int
     }
     if (answer.logprobs) output.logprobs.push_back(*std::move(answer.logprobs));
     output.finish = finish_reason(sequence, max_model_len);
-    if (sequence.constraint && !output.finish)
+    if (sequence.constraint && !output.finish) {
       sequence.constraint = sequence.constraint->after(*answer.drawn);
+    }
     if (output.finish || place == drafts.size() || drafts[place] != answer.drawn) break;
   }
   if (output.tokens.empty() && !output.finish) return std::nullopt;

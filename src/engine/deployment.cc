@@ -1,74 +1,22 @@
 #include "engine/deployment.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <array>
 #include <climits>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
-#include "base/vectors.h"
 #include "device/cuda/gpu.h"
 #include "graph/passes.h"
 
 namespace moraine {
 namespace {
 
-// These say what a checkpoint is, which it says itself.
-constexpr std::array<std::string_view, 3> kStoredFormats = {"ascend", "compressed-tensors", "fp8"};
-
 // For the tokenizer, requests and the program itself.
 constexpr int64_t kWorkingBytes = int64_t{200} << 20;
 
 // A prompt that is being scored needs a row of logits for each token, so it goes this many at a time or more.
 constexpr int kMinOutputsPerStep = 64;
-
-std::optional<Element> float_element(std::string_view flag, const std::string& name) {
-  if (name == "auto") return std::nullopt;
-  if (name == "bfloat16") return Element::bf16;
-  if (name == "float16") return Element::f16;
-  if (name == "float32") return Element::f32;
-  throw Error("{} {} is not supported; choose from auto, bfloat16, float16, float32", flag, name);
-}
-
-bool names_stored_format(const EngineOptions& options) {
-  return std::ranges::count(kStoredFormats, options.quantization) > 0;
-}
-
-Recipe recipe_for(const EngineOptions& options) {
-  const std::optional<Element> dtype = float_element("--dtype", options.dtype);
-  if (options.quantization.empty() || names_stored_format(options)) {
-    return dtype && dtype != Element::f32 ? narrowed_to(*dtype) : as_stored;
-  }
-  if (Recipe recipe = find_recipe(options.quantization)) return recipe;
-  throw Error("--quantization {} is not supported; choose from {}, or for a checkpoint that is quantised, {}",
-              options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
-}
-
-// A CPU widens 16-bit weights as it multiplies, and cuBLASLt cannot.
-Recipe with_wide_floats(Recipe recipe) {
-  return [recipe = std::move(recipe)](std::vector<Matrix> parts, MatrixRole role) {
-    parts = recipe(std::move(parts), role);
-    for (Matrix& part : parts) {
-      if (part.format.has_scales()) continue;
-      part.read = [narrow = part](Range range) {
-        MatrixRows rows = narrow.read(range);
-        rows.values = to_bytes(dequantize(rows, narrow.format, narrow.inputs));
-        return rows;
-      };
-      part.format.element = Element::f32;
-    }
-    return parts;
-  };
-}
-
-Recipe recipe_on_device(const EngineOptions& options) {
-  const Recipe recipe = recipe_for(options);
-  if (options.dtype == "float32") return options.on_gpu ? with_wide_floats(recipe) : recipe;
-  return options.on_gpu ? recipe : with_int16_encoder(recipe);
-}
 
 int outputs_per_step(const EngineOptions& options) {
   return std::min(options.max_num_batched_tokens,
@@ -203,81 +151,7 @@ int fit_length(const Model& model, const EngineOptions& options, int cache_token
   return cache_tokens;
 }
 
-// One limit may hide another, so the layout shrinks until it works, and the advice is known to hold.
-[[noreturn]] void refuse_layout(const Layout& asked, const std::function<void(const Layout&)>& try_layout) {
-  std::vector<std::string> causes;
-  Layout nearest = asked;
-  int most_ranks = INT_MAX;
-  while (true) {
-    try {
-      try_layout(nearest);
-      break;
-    } catch (const LayoutError& error) {
-      causes.emplace_back(error.what());
-      most_ranks = std::min(most_ranks, error.most_ranks);
-      nearest.tensor = std::min(nearest.tensor, error.most_tensor_ranks);
-      nearest.data = std::min(nearest.data, most_ranks / nearest.tensor);
-    }
-  }
-  throw Error("the model cannot run on -tp {} -dp {}, as {}; use -tp 1{}{}, such as -tp {} -dp {}",
-              asked.tensor, asked.data, fmt::join(causes, ", and "),
-              nearest.tensor > 1 ? fmt::format(" to {}", nearest.tensor) : "",
-              most_ranks < INT_MAX ? fmt::format(" and at most {} ranks in all", most_ranks) : "",
-              nearest.tensor, nearest.data);
-}
-
 }  // namespace
-
-Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
-  const Recipe recipe = recipe_on_device(options);
-  const std::unique_ptr<Weights> weights =
-      options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
-  const auto build = [&](const Layout& layout, int index) {
-    return build_model(checkpoint.config, *weights, recipe,
-                       {.shard = {layout, index},
-                        .with_draft = options.has_draft_head(),
-                        .with_encoder = !options.language_model_only});
-  };
-  Model model;
-  try {
-    model = build(options.layout, rank);
-  } catch (const LayoutError&) {
-    refuse_layout(options.layout, [&](const Layout& layout) { build(layout, 0); });
-  }
-  const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
-  const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
-  if (names_stored_format(options) && model.problems.empty() &&
-      std::ranges::none_of(model.graph.matrices, is_quantized) &&
-      std::ranges::none_of(model.graph.caches, is_int8)) {
-    model.problems.push_back(
-        fmt::format("--quantization {} is for quantised checkpoints, and this one is not; choose from {}",
-                    options.quantization, fmt::join(recipe_names(), ", ")));
-  }
-  return model;
-}
-
-Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
-  Model model = open_model(checkpoint, options, rank);
-  model.require_no_problems(checkpoint.name);
-  quantize_inputs(model.graph);
-  drop_unwanted_rows(model.graph);
-  if (model.draft) {
-    quantize_inputs(*model.draft);
-    drop_unwanted_rows(*model.draft);
-  }
-  return model;
-}
-
-int64_t weight_bytes(const Model& model) {
-  return weight_bytes(model.graph) + (model.draft ? weight_bytes(*model.draft) : 0) +
-         (model.encoder ? weight_bytes(*model.encoder) : 0);
-}
-
-int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) {
-  const Element element = cache_element(model, options);
-  return cache_bytes_per_token(model.graph, element) +
-         (model.draft ? cache_bytes_per_token(*model.draft, element) : 0);
-}
 
 int thread_count(const EngineOptions& options, int num_sharing_cores) {
   constexpr int kMaxThreads = 1024;
@@ -286,14 +160,6 @@ int thread_count(const EngineOptions& options, int num_sharing_cores) {
     throw Error("--threads is {}, but must be from 1 to {}", threads, kMaxThreads);
   }
   return threads;
-}
-
-// fp16 has three more bits than bf16, and keys and values have no use for the range.
-Element cache_element(const Model& model, const EngineOptions& options) {
-  if (const auto element = float_element("--kv-cache-dtype", options.kv_cache_dtype)) return *element;
-  if (const auto element = float_element("--dtype", options.dtype)) return *element;
-  const auto is_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };
-  return std::ranges::all_of(model.graph.matrices, is_fp32) ? Element::f32 : Element::f16;
 }
 
 CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
@@ -328,9 +194,10 @@ Deployment plan_deployment(const Model& model, const EngineOptions& options, Cac
   capacity.num_states = room.num_states;
   capacity.cache_element = cache_element(model, options);
   const int cache_tokens = room.num_blocks * options.block_size;
+  const int max_model_len = fit_length(model, options, cache_tokens);
   return {.capacity = capacity,
-          .max_model_len = fit_length(model, options, cache_tokens),
-          .max_picture_tokens = room.num_picture_tokens,
+          .max_model_len = max_model_len,
+          .max_picture_tokens = std::min(room.num_picture_tokens, max_model_len),
           .cache_bytes = cache_tokens * cache_bytes_per_token(model, options)};
 }
 

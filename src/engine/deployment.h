@@ -3,32 +3,17 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "checkpoint/checkpoint.h"
-#include "engine/options.h"
+#include "engine/open_model.h"
 #include "graph/device.h"
-#include "models/model.h"
 
-// What the engine's options come to for one model on one machine.
+// How a model's share of a machine is spent: threads, activations, the cache and recurrent states.
 namespace moraine {
 
 namespace cuda {
 class Gpu;
 }
 
-// A rank's shard of the model, with the weights and the recipe that the options ask for. Its problems are not
-// thrown.
-Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
-
-// The same, ready for a device, or an Error with its problems.
-Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
-
-// With its draft head and its encoder, if it has them.
-int64_t weight_bytes(const Model& model);
-int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options);
-
 int thread_count(const EngineOptions& options, int num_sharing_cores = 1);
-
-Element cache_element(const Model& model, const EngineOptions& options);
 
 struct Deployment {
   Capacity capacity;

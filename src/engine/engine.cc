@@ -27,19 +27,13 @@ EngineLimits limits_of(const Crew& crew, const EngineOptions& options) {
           .reads_pictures = worker.model().encoder.has_value()};
 }
 
-void check_pictures(const Request& request, const Crew& crew) {
+void check_pictures(const Request& request, const Worker& worker) {
   int end = 0;
   for (const auto& [first_token, picture] : request.pictures) {
-    if (!crew.own_worker().encodes_pictures()) throw Error("the model reads no pictures");
+    worker.check(*picture);
     if (first_token < std::exchange(end, first_token + picture->num_tokens) ||
         end > std::ssize(request.prompt)) {
       throw Error("a picture has no place of its own in the prompt");
-    }
-    if (picture->num_tokens > crew.deployment().max_picture_tokens) {
-      throw Error(
-          "a picture takes {} tokens, and there is memory to encode {}; send a smaller one, or lower "
-          "max_pixels",
-          picture->num_tokens, crew.deployment().max_picture_tokens);
     }
   }
 }
@@ -240,7 +234,7 @@ void Engine::check(const Request& request) const {
     throw Error("the prompt has {} tokens, which leaves no room in the model's maximum context length of {}",
                 request.prompt.size(), limits().max_model_len);
   }
-  check_pictures(request, loop_->crew());
+  check_pictures(request, loop_->crew().own_worker());
   for (const Token token : request.prompt) check_token(token, "the prompt");
   for (const Token token : request.stop_tokens) check_token(token, "the stop tokens");
   for (const auto& [token, bias] : request.sampling.logit_bias) check_token(token, "logit_bias");

@@ -20,11 +20,16 @@ void require_finite(double value) {
 
 void apply_constraint(Draw& draw, const Constraint& constraint) try {
   TokenMask allowed = constraint.allowed();
-  if (allowed.is_empty())
+  if (allowed.is_empty()) {
     throw Error("the vocabulary has no token that the format of the answer allows here");
-  draw.allowed = allowed;
+  }
+  // The ban gives way where the constraint allows nothing else.
+  std::erase_if(draw.banned, [&](Token token) { return !allowed.has(token); });
   for (const Token token : draw.banned) allowed.remove(token);
-  if (!allowed.is_empty()) draw.allowed = std::move(allowed);
+  if (allowed.is_empty()) {
+    for (const Token token : draw.banned) allowed.add(token);
+  }
+  draw.allowed = std::move(allowed);
   draw.banned.clear();
 } catch (const Error& error) {
   draw.dead_end = error.what();
@@ -88,8 +93,9 @@ Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
   for (int attempt = 0;; ++attempt) {
     const Standing drawn = lottery_.draw(draw.uniform(attempt));
     if (params.top_p == 1) return drawn.token;
-    if (const double ahead = lottery_.admit(scratch_, drawn); ahead < nucleus || ahead == 0)
+    if (const double ahead = lottery_.admit(scratch_, drawn); ahead < nucleus || ahead == 0) {
       return drawn.token;
+    }
   }
 }
 

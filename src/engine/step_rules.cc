@@ -44,8 +44,7 @@ void settle_budget(StepRules& rules, const Config& config, const EngineOptions& 
     config.reject("num_hidden_layers", "is missing or below 1, and the stream budget depends on it");
   }
   // Qwen3-Next has a head of one layer, which its config does not mention.
-  const bool has_draft_model = options.speculation && options.speculation->method == Speculation::Method::mtp;
-  const int draft_layers = has_draft_model ? std::max(rules.model.num_mtp_layers, 1) : 0;
+  const int draft_layers = options.has_draft_head() ? std::max(rules.model.num_mtp_layers, 1) : 0;
   rules.budget = stream_budget(rules.model.num_layers, draft_layers, rules.is_moe, options.layout,
                                options.hccl_op_expansion_mode);
   if (!rules.max_graphs) rules.max_graphs = rules.budget->max_graphs();
@@ -83,8 +82,7 @@ void note_padding_past_capacity(StepRules& rules) {
   if (!size || rules.choose(*size).method == rules.choose(rules.mc2_capacity).method) return;
   rules.notes.push_back(
       fmt::format("a step at the MC2 capacity of {0} tokens is padded to graph size {1}, which on a device "
-                  "would use {2}; "
-                  "--mc2-capacity {1} avoids that",
+                  "would use {2}; --mc2-capacity {1} avoids that",
                   rules.mc2_capacity, *size, name_of(rules.choose(*size).method)));
 }
 
@@ -101,7 +99,7 @@ StepRules step_rules(const Config& config, const EngineOptions& options) {
   rules.model = read_model_shape(config);
   rules.is_moe = rules.model.is_moe();
   rules.shape = {.tensor_ranks = options.layout.tensor,
-                 .tokens_per_request = 1 + (options.speculation ? options.speculation->num_tokens : 0),
+                 .tokens_per_request = options.tokens_per_request(),
                  .max_num_seqs = options.max_num_seqs,
                  .max_num_batched_tokens = options.max_num_batched_tokens};
   settle_dispatch(rules, options);

@@ -41,8 +41,9 @@ void Stepper::step(const std::function<void()>& on_change) {
   const std::vector<std::vector<Chunk>> ran = std::exchange(running_, {});
   std::vector<std::vector<Answer>> answers = crew_.finish();
   std::vector<Delivery> deliveries;
-  for (size_t group = 0; group < ran.size(); ++group)
+  for (size_t group = 0; group < ran.size(); ++group) {
     accept(ran[group], answers[group], is_ahead, deliveries);
+  }
   if (!is_ahead) settle_and_draft();
   deliver(deliveries, is_ahead, on_change);
 }

@@ -122,6 +122,39 @@ TEST_P(Seeing, APictureIsKnownByItsContentAndEncodedOnce) {
   EXPECT_EQ(engine.stats().num_encoded_pictures, 2);
 }
 
+TEST_P(Seeing, APictureThatCannotBeEncodedFailsAloneOnSeveralRanks) {
+  Engine engine = engine_on_threads(checkpoint, {.dtype = "float32", .layout = {2, 1}});
+  const Json& one = expected["picture_cases"][0];
+  std::future<Output> bystander = start(engine, request_of(one));
+
+  PictureSettings unmerged = settings;
+  unmerged.merge_size = 1;
+  unmerged.resizes = false;
+  Request odd = request_of(one);
+  odd.pictures[0].picture = std::make_shared<Picture>(
+      make_picture(Bitmap({3 * settings.patch_size, settings.patch_size}), unmerged));
+  EXPECT_THAT([&] { generate(engine, odd); }, fails_with("was not cut into this model's patches"));
+  EXPECT_EQ(Json(bystander.get().tokens), one["greedy"]);
+}
+
+// Each of the two files has a default for the key, so the one that lacks it is not compared with the other.
+TEST(Pictures, OfAProcessorThatDoesNotFitTheEncoderFailAlone) {
+  const TempDir folder;
+  folder.copy_fixture("vision/qwen3-vl");
+  Json config = read_json(folder.path() / "config.json");
+  config["vision_config"].erase("temporal_patch_size");
+  folder.write("config.json", to_text(config));
+  folder.write("preprocessor_config.json", R"({"patch_size": 16, "temporal_patch_size": 3})");
+  const Checkpoint checkpoint = open_checkpoint(folder.path());
+  Engine engine = engine_on_threads(checkpoint, {.layout = {2, 1}});
+
+  const auto picture =
+      std::make_shared<Picture>(make_picture(Bitmap({64, 64}), read_picture_settings(checkpoint)));
+  const Request request{.prompt = std::vector<Token>(20, 1), .pictures = {{1, picture}}};
+  EXPECT_THAT([&] { generate(engine, request); }, fails_with("not those that its encoder reads"));
+  EXPECT_EQ(generate(engine, {.prompt = {1}, .max_tokens = 2}).tokens.size(), 2);
+}
+
 TEST_P(Seeing, WithoutItsEncoderItServesTextAlone) {
   Engine engine(checkpoint, {.dtype = "float32", .language_model_only = true});
   EXPECT_THAT([&] { generate(engine, request_of(expected["picture_cases"][0])); }, fails_with("no pictures"));

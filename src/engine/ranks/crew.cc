@@ -32,7 +32,7 @@ Crew::Crew(const Checkpoint& checkpoint, const EngineOptions& options, std::shar
   pictures_.resize(layout_.data);
   open(checkpoint, options, std::move(own_shard));
 
-  const LoadOrder load{deployment_.capacity, rules_.graph_sizes, deployment_.max_model_len};
+  const LoadOrder load{deployment_.capacity, rules_.graph_sizes, deployment_.max_picture_tokens};
   start_all({model_number_, load}, [&] {
     worker_->load(load);
     return Report();

@@ -3,7 +3,7 @@
 #include <array>
 #include <filesystem>
 
-#include "engine/deployment.h"
+#include "engine/open_model.h"
 #include "engine/ranks/worker.h"
 
 namespace moraine {

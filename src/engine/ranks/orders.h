@@ -80,7 +80,7 @@ struct OpenOrder {
 struct LoadOrder {
   Capacity capacity;
   std::vector<int> graph_sizes;
-  int max_model_len = 0;
+  int max_picture_tokens = 0;
 };
 
 struct StepOrder {

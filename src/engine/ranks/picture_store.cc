@@ -2,21 +2,38 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace moraine {
-namespace {
-
-int most_patches(const PictureSettings& settings, int max_tokens) {
-  return static_cast<int>(std::min(int64_t{max_tokens} * settings.merge_size * settings.merge_size,
-                                   kMaxPicturePixels / settings.patch_size / settings.patch_size));
-}
-
-}  // namespace
 
 PictureStore::PictureStore(Device& device, const Model& model, const PictureSettings& settings,
                            int max_tokens)
     : settings_(settings),
       row_width_(model.picture_row_width),
-      encoder_(device, model, most_patches(settings, max_tokens)) {}
+      max_tokens_(static_cast<int>(
+          std::min<int64_t>(max_tokens, kMaxPicturePixels / settings.block_side() / settings.block_side()))),
+      encoder_(device, model, std::max(max_tokens_, 1) * settings.merge_size * settings.merge_size),
+      settings_fit_encoder_(settings.merge_size == model.picture_merge_size &&
+                            settings.patch_values() == encoder_.patch_values()) {}
+
+void PictureStore::check(const Picture& picture) const {
+  if (!settings_fit_encoder_) {
+    throw Error("the patches of the checkpoint's image processor are not those that its encoder reads");
+  }
+  const PatchGrid& grid = picture.grid;
+  const PixelSize size = picture.bitmap.size;
+  if (picture.num_tokens < 1 || picture.num_tokens != settings_.num_tokens(size) ||
+      size != PixelSize{grid.columns * settings_.patch_size, grid.rows * settings_.patch_size} ||
+      grid.rows % settings_.merge_size != 0 || grid.columns % settings_.merge_size != 0) {
+    throw Error("a picture of {} x {} pixels was not cut into this model's patches", size.width, size.height);
+  }
+  if (picture.num_tokens > max_tokens_) {
+    throw Error(
+        "a picture takes {} tokens, and there is memory to encode {}; send a smaller one, or lower "
+        "max_pixels",
+        picture.num_tokens, max_tokens_);
+  }
+}
 
 std::span<const float* const> PictureStore::rows_for(const Batch& batch) {
   if (batch.pictures.empty()) return {};

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <climits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,9 +8,9 @@
 
 #include "base/thread_pool.h"
 #include "comm/world.h"
-#include "device/cuda/gpu.h"
 #include "engine/ranks/orders.h"
 #include "engine/ranks/picture_store.h"
+#include "engine/ranks/processor.h"
 #include "engine/ranks/runner.h"
 #include "models/model.h"
 
@@ -23,16 +22,18 @@ class Worker {
   // `world` is null if there is no other rank.
   Worker(Model shard, const OpenOrder& order, World* world);
 
-  Report describe();
+  Report describe() const;
   void load(const LoadOrder& order);
+
+  // Throws an Error for a picture that a step could not encode. May be called from any thread.
+  void check(const Picture& picture) const;
 
   // A GPU runs the step between these two, and a CPU within the first.
   void start(const StepOrder& order);
   Report finish(const StepOrder& order);
 
   const Model& model() const { return model_; }
-  bool encodes_pictures() const { return picture_settings_.has_value(); }
-  std::string processor_name() const { return gpu_ ? gpu_->name() : std::string(kernels_.name); }
+  std::string processor_name() const { return processor_->name(); }
   ThreadPool& pool() { return pool_; }
   std::map<std::string, double> op_seconds() const;
 
@@ -40,31 +41,26 @@ class Worker {
   const ResultRows& logits();
 
  private:
-  void load_on(Device& device, const LoadOrder& order);
-  std::span<const float> hidden_states(std::span<const int> rows);
-  std::vector<Answer> answers_of_gpu(std::span<const Question> questions);
+  std::span<const Question> own_questions(const StepOrder& order) const;
   std::vector<Answer> answer(std::span<const Question> questions);
   RankCounters counters() const;
 
   const Model model_;
   const EngineOptions options_;
   const std::optional<PictureSettings> picture_settings_;
-  const cpu::Kernels& kernels_;
   std::optional<Ranks> ranks_;
   bool is_leader_ = true;
-  int64_t memory_bytes_;
   ThreadPool pool_;
   std::vector<Sampler> samplers_;  // one for each thread
 
-  std::unique_ptr<cuda::Gpu> gpu_;  // null on the CPU
-  int max_picture_tokens_ = INT_MAX;
+  std::unique_ptr<Processor> processor_;
   std::vector<Runner> runners_;  // by Pass
   std::optional<PictureStore> pictures_;
-  std::span<const ResultRows> results_;
-  ResultRows logits_;
+
+  // Of the last pass.
   int num_outputs_ = 0;
-  std::vector<float> hidden_states_;
-  std::vector<cuda::DrawRequest> gpu_draws_;
+  std::vector<int> rows_;  // whose logits are wanted
+  ResultRows logits_;
 };
 
 }  // namespace moraine
