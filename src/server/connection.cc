@@ -7,6 +7,7 @@
 
 #include "api/routes.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "server/access.h"
 #include "server/page.h"
 
@@ -30,19 +31,44 @@ awaitable<void> run_on(asio::thread_pool& pool, const std::function<void()>& wor
   co_await asio::co_spawn(pool, as_coroutine(work), asio::use_awaitable);
 }
 
-[[noreturn]] void refuse_as_full(Site& site) {
+[[noreturn]] void refuse_for_now(Site& site, std::string_view cause) {
   site.metrics.on_queue_full();
   throw RequestError(
-      {.status = 429,
-       .message = fmt::format("the queue is full, at {} requests (--max-num-queued-reqs); try again",
-                              site.options.max_num_queued_reqs),
-       .code = "rate_limit_exceeded"});
+      {.status = 429, .message = fmt::format("{}; try again", cause), .code = "rate_limit_exceeded"});
+}
+
+[[noreturn]] void refuse_as_full(Site& site) {
+  refuse_for_now(site, fmt::format("the queue is full, at {} requests (--max-num-queued-reqs)",
+                                   site.options.max_num_queued_reqs));
 }
 
 // In the engine each choice is a request, so a few clients with a large `n` fill the queue too.
 void require_room_in_engine(Site& site) {
   if (site.model.engine().num_open_requests() >= site.options.max_num_queued_reqs) refuse_as_full(site);
 }
+
+// One body's part of Site::num_held_bytes. Only what has come counts, so promising a large body takes
+// nobody's room. One that finds none is refused: if it waited, all might be waiting for each other.
+class HeldBody {
+ public:
+  explicit HeldBody(Site& site) : site_(site) {}
+  ~HeldBody() { site_.num_held_bytes -= num_bytes_; }
+  HeldBody(const HeldBody&) = delete;
+  HeldBody& operator=(const HeldBody&) = delete;
+
+  // Large bodies get only half of the room, so that they keep no ordinary request out.
+  void grow_to(size_t num_bytes) {
+    constexpr size_t kOrdinaryBytes = 1 << 20;
+    site_.num_held_bytes += num_bytes - std::exchange(num_bytes_, num_bytes);
+    const size_t room = site_.options.max_held_bytes / (num_bytes > kOrdinaryBytes ? 2 : 1);
+    if (site_.num_held_bytes <= room) return;
+    refuse_for_now(site_, fmt::format("the bodies that are coming in pass {} together", format_bytes(room)));
+  }
+
+ private:
+  Site& site_;
+  size_t num_bytes_ = 0;
+};
 
 }  // namespace
 
@@ -133,11 +159,8 @@ awaitable<void> Connection::answer_call() {
   require_not_draining();
   is_answering_ = true;
 
-  // The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
-  std::string body = co_await wire_->read_body();
-  if (request().method == "POST") take_place_in_queue();
   std::optional<Call> call;
-  co_await start(call, std::move(body));
+  co_await start(call);
   if (call->streams()) {
     co_await send_stream(*call);
   } else {
@@ -169,7 +192,13 @@ void Connection::take_place_in_queue() {
   ++site_.num_queued;
 }
 
-awaitable<void> Connection::start(std::optional<Call>& call, std::string body) {
+awaitable<void> Connection::start(std::optional<Call>& call) {
+  HeldBody held(site_);
+  const std::function<void(size_t)> hold = [&held](size_t num_bytes) { held.grow_to(num_bytes); };
+  const std::string body = co_await wire_->read_body(hold);
+  // The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
+  if (request().method == "POST") take_place_in_queue();
+
   Listener listener{.wake = wire_->waker(), .observer = &site_.metrics};
   const std::function<void()> parse = [&] {
     if (wire_->is_closed()) throw ClientGone();

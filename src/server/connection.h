@@ -43,7 +43,7 @@ class Connection {
   void require_not_draining() const;
   void take_place_in_queue();
 
-  Wire::Awaitable<void> start(std::optional<Call>& call, std::string body);
+  Wire::Awaitable<void> start(std::optional<Call>& call);
   Wire::Awaitable<void> send_reply(Call& call);
   Wire::Awaitable<void> send_stream(Call& call);
   Wire::Awaitable<void> await_news(const Call& call, Wire::Clock::time_point until);

@@ -25,6 +25,7 @@ struct ServerOptions {
 
   int max_num_queued_reqs = 1024;     // waiting and running together, as in vLLM
   size_t max_unsent_bytes = 8 << 20;  // a stream's reader that is further behind has to catch up
+  size_t max_held_bytes = 512 << 20;  // of all bodies that are coming in, or wait to be parsed
 
   Duration client_timeout = std::chrono::seconds(30);
   Duration keep_alive_interval = std::chrono::seconds(5);  // 0 sends none

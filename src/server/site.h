@@ -27,7 +27,8 @@ struct Site {
   // The rest belongs to the network thread.
   StallDetector stalls{options.stall_timeout};
   std::set<Connection*> connections;
-  int num_queued = 0;  // requests with a place in the queue
+  int num_queued = 0;         // requests with a place in the queue
+  size_t num_held_bytes = 0;  // of bodies
   bool is_draining = false;
 };
 

@@ -84,7 +84,7 @@ Wire::Awaitable<void> Wire::read_head() {
   is_reusable_ = parser_->keep_alive();
 }
 
-Wire::Awaitable<std::string> Wire::read_body() {
+Wire::Awaitable<std::string> Wire::read_body(const std::function<void(size_t)>& on_growth) {
   if (!parser_->is_version_1_0() && boost::beast::iequals(request_.header("expect"), "100-continue")) {
     output_ += "HTTP/1.1 100 Continue\r\n\r\n";
     transmit();
@@ -97,7 +97,10 @@ Wire::Awaitable<std::string> Wire::read_body() {
       deadline = Clock::now() + timeout_;
       num_due = body.size() + kReadBytes;
     }
-    if (parse()) continue;
+    if (parse()) {
+      on_growth(body.size());
+      continue;
+    }
     const bool has_come = co_await await_input(deadline);
     if (!has_come) throw RequestError(too_slow("body"));
   }
@@ -141,6 +144,7 @@ void Wire::receive() {
 }
 
 void Wire::send_head(int status, const HttpHeaders& headers, std::optional<size_t> length) {
+  std::string().swap(parser_->get().body());  // frees one that was refused half-way
   const bool is_old = parser_->is_version_1_0();
   is_reusable_ = is_reusable_ && parser_->is_done() && (length || !is_old);
   output_ += fmt::format("HTTP/1.{} {} {}\r\nConnection: {}\r\n", is_old ? 0 : 1, status,

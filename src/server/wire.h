@@ -30,9 +30,10 @@ class Wire : public std::enable_shared_from_this<Wire> {
   Wire(boost::asio::ip::tcp::socket socket, Clock::duration timeout);
   ~Wire();
 
-  // Both throw a RequestError for what is malformed, too large or too slow.
+  // Both throw a RequestError for what is malformed, too large or too slow. So may `on_growth`, which hears
+  // how much of the body has come.
   Awaitable<void> read_head();
-  Awaitable<std::string> read_body();
+  Awaitable<std::string> read_body(const std::function<void(size_t num_bytes)>& on_growth);
   const HttpRequest& request() const { return request_; }
 
   void send_whole(int status, const HttpHeaders& headers, std::string_view body);

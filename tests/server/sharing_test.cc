@@ -69,6 +69,43 @@ TEST(Queue, CountsEachChoiceButNoRequestThatIsStillComing) {
   EXPECT_EQ(server.request(kCompletions, kShort).status, 429);
 }
 
+// Sends all of a body but its last byte.
+void upload_nearly(const HttpClient& client, size_t size) {
+  client.send(fmt::format("POST /tokenize HTTP/1.1\r\nContent-Length: {}\r\n\r\n{:{}}", size,
+                          R"({"prompt": "a")", size - 1));
+}
+
+TEST(Bodies, LargeOnesShareHalfOfTheRoomAndKeepNoSmallOneOut) {
+  const TinyServer server({.max_held_bytes = 10 << 20, .client_timeout = 5min});
+  for (int turn = 0; turn < 2; ++turn) {  // the second finds all the room again
+    std::deque<HttpClient> clients;
+    for (int i = 0; i < 6; ++i) upload_nearly(clients.emplace_back(server.port()), 2 << 20);
+    wait_until([&] { return std::ranges::count_if(clients, &HttpClient::has_news) >= 4; });
+    EXPECT_EQ(server.request(kCompletions, kShort).status, 200);
+
+    int num_served = 0;
+    for (HttpClient& client : clients) {
+      if (!client.has_news()) client.send("}");
+      const HttpResponse response = client.receive();
+      num_served += response.status == 200 ? 1 : 0;
+      if (response.status == 200) continue;
+      EXPECT_THAT(response.head + response.body,
+                  AllOf(HasSubstr("429"), HasSubstr("Retry-After"), HasSubstr("5.00 MiB together")));
+    }
+    EXPECT_THAT(num_served, ::testing::AnyOf(1, 2));
+  }
+}
+
+TEST(Bodies, SmallOnesAreBoundedTooAndOneThatLeavesFreesItsRoom) {
+  const TinyServer server({.max_held_bytes = 1000, .client_timeout = 5min});
+  std::optional<HttpClient> stalled(server.port());
+  upload_nearly(*stalled, 990);
+  EXPECT_EQ(server.request("/health").status, 200);
+  wait_until([&] { return server.request(kCompletions, kShort).status == 429; });
+  stalled.reset();
+  wait_until([&] { return server.request(kCompletions, kShort).status == 200; });
+}
+
 TEST(StalledClients, AreDroppedWhereverTheyStop) {
   const TinyServer server({.client_timeout = 300ms});
   HttpClient silent(server.port());
@@ -148,8 +185,9 @@ TEST(KeepAlives, GoOutWhileARequestWaitsAndAreNoFirstToken) {
       R"({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2, "stream": true})");
   client.receive_head();
   for (const char* moment : {"in the queue", "in prefill"}) {
-    for (int i = 0; i < 3; ++i)
+    for (int i = 0; i < 3; ++i) {
       EXPECT_THAT(client.receive_chunk(), ::testing::MatchesRegex(":[^\n]*\n\n")) << moment;
+    }
     brake->step(1);
   }
   EXPECT_EQ(server.metric("vllm:time_to_first_token_seconds_count"), 0);

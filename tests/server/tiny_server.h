@@ -1,13 +1,12 @@
 #pragma once
 
 #include <condition_variable>
-#include <sstream>
 #include <thread>
 
-#include "base/error.h"
 #include "server/server.h"
 #include "support/http_client.h"
 #include "support/paths.h"
+#include "support/polling.h"
 
 namespace moraine::testing {
 
@@ -38,15 +37,8 @@ class TinyServer {
     return HttpClient(port()).request(path, body, headers);
   }
 
-  // The value of the series that starts with `name` and has `label`.
   double metric(const std::string& name, std::string_view label = {}) const {
-    std::istringstream lines(request("/metrics").body);
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with(name + "{") && line.find(label) != std::string::npos) {
-        return std::stod(line.substr(line.rfind(' ')));
-      }
-    }
-    throw Error("there is no series {}", name);
+    return read_metric(port(), name, label);
   }
 
  private:
@@ -59,14 +51,6 @@ class TinyServer {
   Server server_;
   std::jthread thread_;
 };
-
-inline void wait_until(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) throw Error("waited in vain");
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-}
 
 // Holds the engine between steps, from the sink of a request of its own, so that no test is a race.
 class Brake {
