@@ -86,6 +86,9 @@ bool adopt_environment(int input) {
 }  // namespace
 
 LocalRanks::LocalRanks(int num_ranks) {
+  // With --enable-recovery, mpirun fails to announce a rank that ends abruptly, and prints a "PMIX ERROR"
+  // that means nothing to a user. The watchdog says what has happened.
+  setenv("PMIX_OUTPUT_REDIRECT", "syslog", 0);
   const auto [their_input, our_output] = make_pipe();
   const auto [our_input, their_output] = make_pipe();
   mpirun_ = spawn(mpirun_command(num_ranks), their_input, their_output);

@@ -7,7 +7,28 @@
 #include <climits>
 #include <cstdlib>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <dlfcn.h>
+#include <sanitizer/lsan_interface.h>
+
+// PMIx leaks a few bytes on a thread of its own.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libpmix.so"; }
+extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
+#endif
+
 namespace moraine {
+namespace {
+
+// Open MPI leaks as it starts and ends, in plug-ins that it then unloads, so no suppression could name them.
+void excusing_leaks(const std::function<void()>& call_mpi) {
+#ifdef __SANITIZE_ADDRESS__
+  dlopen("libpmix.so.2", RTLD_LAZY);  // stays, for the suppression above
+  const __lsan::ScopedDisabler on_this_thread;
+#endif
+  call_mpi();
+}
+
+}  // namespace
 
 struct MpiCommunicator::Requests {
   std::vector<MPI_Request> by_id;
@@ -21,7 +42,7 @@ std::unique_ptr<MpiCommunicator> MpiCommunicator::start() {
 
   // Any thread of the pool may open a stage, and the watchdog has its own. No call blocks, so a lock will do.
   int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  excusing_leaks([&] { MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided); });
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int rank = 0;
   int size = 0;
@@ -94,6 +115,6 @@ void MpiCommunicator::all_gather(Bytes own, std::span<std::byte> all) {
   MPI_Allgather(own.data(), size, MPI_BYTE, all.data(), size, MPI_BYTE, MPI_COMM_WORLD);
 }
 
-void MpiCommunicator::finalize() { MPI_Finalize(); }
+void MpiCommunicator::finalize() { excusing_leaks(MPI_Finalize); }
 
 }  // namespace moraine

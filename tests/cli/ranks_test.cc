@@ -2,7 +2,6 @@
 #include <gtest/gtest.h>
 
 #include <csignal>
-#include <fstream>
 #include <random>
 #include <sstream>
 #include <thread>
@@ -11,6 +10,7 @@
 #include "base/json.h"
 #include "program.h"
 #include "support/http_client.h"
+#include "support/processes.h"
 
 // The binary on real ranks, through Open MPI.
 namespace moraine::testing {
@@ -113,22 +113,6 @@ TEST(Perplexity, IsTheSameOnTwoRanks) {
   EXPECT_EQ(run_program(words).out, alone.out);
 }
 
-std::string proc_file(pid_t pid, const std::string& name) {
-  std::ostringstream text;
-  text << std::ifstream(fmt::format("/proc/{}/{}", pid, name)).rdbuf();
-  return text.str();
-}
-
-std::vector<pid_t> descendants_of(pid_t pid) {
-  std::vector<pid_t> all;
-  std::istringstream children(proc_file(pid, fmt::format("task/{}/children", pid)));
-  for (pid_t child = 0; children >> child;) {
-    all.push_back(child);
-    std::ranges::copy(descendants_of(child), std::back_inserter(all));
-  }
-  return all;
-}
-
 class ServingRanks : public ::testing::Test {
  protected:
   pid_t pid_of_rank(int rank) const {
@@ -158,7 +142,7 @@ class ServingRanks : public ::testing::Test {
     EXPECT_THAT(busy.receive_until_closed(), names_it);
     const Outcome outcome = server.wait();
     EXPECT_EQ(outcome.status, 1);
-    EXPECT_THAT(outcome.err, names_it);
+    EXPECT_THAT(outcome.err, AllOf(names_it, ::testing::Not(HasSubstr("PMIX"))));
     expect_none_left();
   }
 

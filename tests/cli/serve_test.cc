@@ -1,5 +1,4 @@
 #include <gmock/gmock.h>
-#include <sys/resource.h>
 
 #include <csignal>
 #include <deque>
@@ -9,6 +8,7 @@
 #include "program.h"
 #include "support/errors.h"
 #include "support/http_client.h"
+#include "support/processes.h"
 
 // `moraine serve` as a process: its flags, signals, limits and log.
 namespace moraine::testing {
@@ -123,12 +123,7 @@ TEST(Serve, ASecondSignalStopsAtOnce) {
 }
 
 TEST(Serve, HoldsAThousandStreamsThoughItStartsWithFewDescriptors) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (limit.rlim_max < 1100) GTEST_SKIP() << "the hard limit on descriptors is too low";
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-
+  if (!allow_descriptors(1100)) GTEST_SKIP() << "the hard limit on descriptors is too low";
   const Program server =
       serving({"--max-num-seqs", "1", "--client-timeout", "1000"}, {"/usr/bin/prlimit", "--nofile=256:"});
   const int port = port_of(server);
