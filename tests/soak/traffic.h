@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace moraine::testing {
+
+struct ApiRequest {
+  std::string path;
+  std::string body;
+  bool streams = false;
+};
+
+// Requests for a tiny model that reads pictures. Each has a seed, and so one right answer.
+class RandomRequests {
+ public:
+  explicit RandomRequests(uint64_t seed) : random_(seed) {}
+
+  // Each kind of request once, streamed or not.
+  std::vector<ApiRequest> one_of_each();
+
+  // A stream whose first token comes while its second prompt, which is long, is still being read.
+  ApiRequest with_long_prefill();
+
+  // The longest that a model of this length takes.
+  ApiRequest filling(int max_model_len);
+
+ private:
+  int between(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+  std::vector<int> tokens(int count);
+  std::string words(int count);
+  std::string prompt();
+  Json messages();
+  Json picture_messages();
+  Json schema();
+  ApiRequest finished(const char* path, Json body);
+
+  std::mt19937_64 random_;
+};
+
+}  // namespace moraine::testing
