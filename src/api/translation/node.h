@@ -8,6 +8,8 @@
 #include "api/fields.h"
 
 namespace moraine {
+// A graph has a Node too. Without this the linker would take the one's std::vector for the other's.
+inline namespace translation {
 
 // An object at any depth of a request, which knows its way from the top, such as messages[2].content[0].
 class Node : public Fields {
@@ -34,4 +36,5 @@ class Node : public Fields {
   std::string path_;
 };
 
+}  // namespace translation
 }  // namespace moraine
