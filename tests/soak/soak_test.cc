@@ -214,6 +214,11 @@ TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
     }
     fmt::print("round {}: {} resident\n", round, format_bytes(now.resident_bytes));
   }
+  // A head with random weights is right only a few times in a round, and may never be in a short soak.
+  for (int extra = 0; extra < 10 && busy_.metric("spec_decode_num_accepted_tokens_total") == 0; ++extra) {
+    run_round();
+    busy_.expect_rest();
+  }
   expect_that_it_was_hard();
 
   // Idle groups take turns.
