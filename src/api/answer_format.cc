@@ -49,8 +49,9 @@ void read_vllm_formats(const Fields& fields, const std::string& path, const std:
   }
   for (const char* name : {"grammar", "structural_tag", "whitespace_pattern", "disable_any_whitespace",
                            "disable_additional_properties"}) {
-    if (fields.differs(prefix + name, "false"))
+    if (fields.differs(prefix + name, "false")) {
       fields.reject(prefix + name, "is not supported; leave it out");
+    }
   }
 }
 
@@ -58,8 +59,9 @@ void read_vllm_formats(const Fields& fields, const std::string& path, const std:
 
 std::optional<AnswerFormat> read_answer_format(const Fields& request) {
   Formats formats;
-  if (const std::optional<Fields> format = request.object("response_format"))
+  if (const std::optional<Fields> format = request.object("response_format")) {
     read_response_format(*format, formats);
+  }
   if (const std::optional<Fields> outputs = request.object("structured_outputs")) {
     read_vllm_formats(*outputs, "structured_outputs.", "", formats);
     if (outputs->boolean("json_object").value_or(false)) {

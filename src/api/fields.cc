@@ -33,7 +33,7 @@ std::string describe_tokens(int vocab_size) { return describe_range("token ids",
 
 }  // namespace
 
-Fields::Fields(const Json& object, std::string name) : object_(&object), name_(std::move(name)) {
+Fields::Fields(const Json& object, std::string path) : object_(&object), path_(std::move(path)) {
   if (!object.is_object()) throw Error("a request must be a JSON object, not {}", describe(object));
 }
 
@@ -65,7 +65,7 @@ std::optional<Fields> Fields::object(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) reject(key, "an object", *value);
-  return Fields(*value, name_of(key));
+  return Fields(*value, path_of(key));
 }
 
 std::optional<int> Fields::integer(std::string_view key, int min, int max) const {
@@ -143,7 +143,7 @@ std::vector<std::pair<Token, double>> Fields::numbers_by_token(std::string_view 
 }
 
 void Fields::reject(std::string_view key, std::string_view complaint) const {
-  const std::string name = name_of(key);
+  const std::string name = path_of(key);
   throw RequestError({.message = fmt::format("\"{}\" {}", name, complaint), .param = name});
 }
 
@@ -151,8 +151,8 @@ void Fields::reject(std::string_view key, std::string_view expected, const Json&
   reject(key, fmt::format("must be {}, not {}", expected, describe(value)));
 }
 
-std::string Fields::name_of(std::string_view key) const {
-  return name_.empty() ? std::string(key) : fmt::format("{}.{}", name_, key);
+std::string Fields::path_of(std::string_view key) const {
+  return path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
 }
 
 }  // namespace moraine

@@ -17,8 +17,12 @@ namespace moraine {
 // throws a RequestError that names the field.
 class Fields {
  public:
-  // `name` is the object's own field; the body has none.
-  explicit Fields(const Json& object, std::string name = {});
+  // `path` is the way to the object from the top, such as messages[2].content[0]; the body has none.
+  explicit Fields(const Json& object, std::string path = {});
+
+  const Json& json() const { return *object_; }
+  const std::string& path() const { return path_; }
+  std::string path_of(std::string_view key) const;
 
   const Json* find(std::string_view key) const;
   bool has(std::string_view key) const { return find(key) != nullptr; }
@@ -47,10 +51,8 @@ class Fields {
   [[noreturn]] void reject(std::string_view key, std::string_view expected, const Json& value) const;
 
  private:
-  std::string name_of(std::string_view key) const;
-
   const Json* object_;
-  std::string name_;
+  std::string path_;
 };
 
 }  // namespace moraine

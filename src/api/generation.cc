@@ -56,10 +56,12 @@ class Generation::Inbox {
     return taken;
   }
 
-  void close() {
+  // The choices from `num_submitted` on never reached the engine, so they are not aborted.
+  void close(size_t num_submitted) {
     const std::scoped_lock lock(mutex_);
     closed_ = true;
-    for (size_t i = 0; i < num_open_ && listener_.observer != nullptr; ++i) listener_.observer->on_abort();
+    const size_t num_running = num_open_ - (choices_.size() - num_submitted);
+    for (size_t i = 0; i < num_running && listener_.observer != nullptr; ++i) listener_.observer->on_abort();
     listener_ = {};
   }
 
@@ -107,7 +109,6 @@ class Generation::Inbox {
 };
 
 Generation::Generation(ServedModel& model, Task task, Listener listener) : engine_(model.engine()) {
-  for (const Request& request : task.choices) engine_.check(request);
   inbox_ = std::make_shared<Inbox>(model.has_tokenizer() ? &model.tokenizer() : nullptr, task,
                                    std::move(listener));
   try {
@@ -132,7 +133,7 @@ std::vector<Delta> Generation::take() { return inbox_->take(); }
 bool Generation::ended() const { return inbox_->ended(); }
 
 void Generation::cancel() {
-  inbox_->close();
+  inbox_->close(requests_.size());
   for (const RequestId request : requests_) engine_.cancel(request);
 }
 

@@ -3,10 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 
-// What one request may ask for. docs/serving.md and docs/pictures.md state these.
+// What one request may ask for. docs/serving.md and docs/limits.md state these.
 namespace moraine {
 
 inline constexpr size_t kMaxBodyBytes = 32 << 20;
+inline constexpr size_t kMaxEchoedBytes = 32 << 20;  // by "echo" over all choices, or by /detokenize
 inline constexpr int kMaxChoicesPerPrompt = 256;
 inline constexpr size_t kMaxChoices = 1024;  // over all prompts
 inline constexpr size_t kMaxStopStrings = 256;

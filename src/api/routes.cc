@@ -12,6 +12,7 @@
 #include "api/translation/node.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/model_file.h"
 #include "base/numbers.h"
 
 namespace moraine {
@@ -60,13 +61,16 @@ Reply detokenize(ServedModel& model, const Fields& request) {
   const Tokenizer& tokenizer = model.tokenizer();
   if (!request.has("tokens")) request.reject("tokens", "is required");
   const int num_ids = std::max(tokenizer.size(), model.limits().vocab_size);
-  return ok({{"prompt", tokenizer.decode(request.tokens("tokens", num_ids), false)}});
+  const std::vector<Token> tokens = request.tokens("tokens", num_ids);
+  if (tokenizer.count_bytes(tokens) > kMaxEchoedBytes) {
+    request.reject("tokens", fmt::format("spell more than {}; send fewer", format_bytes(kMaxEchoedBytes)));
+  }
+  return ok({{"prompt", tokenizer.decode(tokens, false)}});
 }
 
 Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
   const Tokenizer& tokenizer = model.tokenizer();
-  const std::filesystem::path config_file = model.folder() / "tokenizer_config.json";
-  Json info = exists(config_file) ? read_json(config_file) : Json::object();
+  Json info = read_object_if_any(model.folder() / "tokenizer_config.json");
   info.erase("added_tokens_decoder");
   for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
     if (Json& token = info[key]; token.is_object()) token = Json(token["content"]);

@@ -55,8 +55,9 @@ void read_allowed_tools(ToolChoice& choice, const Fields& request, const Fields&
     allowed->reject("tools", "must be a list of objects");
   }
   std::set<std::string> names;
-  for (const Json& tool : *tools)
+  for (const Json& tool : *tools) {
     names.insert(function_named_by(Fields(tool, "tool_choice.allowed_tools.tools")));
+  }
   narrow(choice, request, std::move(names));
 }
 

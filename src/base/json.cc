@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/model_file.h"
 
 namespace moraine {
 namespace {
@@ -80,6 +80,28 @@ class Builder final : public Json::json_sax_t {
   std::vector<Container> open_ = std::vector<Container>(1);  // the first holds the whole value
 };
 
+// Python writes NaN and Infinity as bare words, which JSON forbids. As strings they do no harm under keys
+// that nobody reads, and are refused by name wherever a number is needed.
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') in_string = !in_string;
+    if (in_string) {
+      if (text[at] == '\\') ++at;
+      continue;
+    }
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!text.substr(at).starts_with(word)) continue;
+      quoted.append(text.substr(copied, at - copied)).append("\"").append(word).append("\"");
+      copied = at + word.size();
+      at = copied - 1;
+    }
+  }
+  return quoted.append(text.substr(copied));
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
@@ -88,7 +110,9 @@ Json parse_json(std::string_view text, std::string_view source) {
   return std::move(builder).result();
 }
 
-Json read_json(const std::filesystem::path& path) { return parse_json(read_text(path), path.string()); }
+Json read_json(const std::filesystem::path& path) {
+  return parse_json(quote_non_finite(read_model_file(path)), path.string());
+}
 
 std::string to_text(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);

@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
 #include "checkpoint/file_names.h"
@@ -30,19 +31,36 @@ fs::path find_folder(const std::string& model, CheckpointParts parts, const std:
 }
 
 void add_eos_tokens(const Config& config, std::vector<Token>& tokens) {
-  for (const int token : config.get<std::vector<int>>("eos_token_id", {})) {
+  constexpr size_t kMaxEosTokens = 1024;
+  const auto listed = config.get<std::vector<int>>("eos_token_id", {});
+  if (listed.size() > kMaxEosTokens) {
+    config.reject("eos_token_id", fmt::format("may hold at most {} tokens", kMaxEosTokens));
+  }
+  for (const int token : listed) {
     if (token >= 0 && std::ranges::find(tokens, token) == tokens.end()) tokens.push_back(token);
   }
 }
 
+// The sampler takes these on trust, so they have the bounds of a request's.
 GenerationDefaults read_generation_defaults(const fs::path& file) {
+  using Float = std::numeric_limits<float>;
   const Config config = Config::read(file);
-  GenerationDefaults defaults{.temperature = config.find<double>("temperature"),
-                              .top_p = config.find<double>("top_p"),
-                              .min_p = config.find<double>("min_p"),
-                              .repetition_penalty = config.find<double>("repetition_penalty"),
-                              .top_k = config.find<int>("top_k"),
-                              .max_new_tokens = config.find<int>("max_new_tokens")};
+  const auto number = [&](std::string_view key, double least, double most, std::string_view range) {
+    const std::optional<double> value = config.find<double>(key);
+    if (value && (*value < least || *value > most)) {
+      config.reject(key, fmt::format("must be {}, not {}", range, *value));
+    }
+    return value;
+  };
+  GenerationDefaults defaults{
+      .temperature = number("temperature", 0, Float::max(), "0 or more"),
+      .top_p = number("top_p", Float::min(), 1, "above 0 and at most 1"),
+      .min_p = number("min_p", 0, 1, "0 to 1"),
+      .repetition_penalty = number("repetition_penalty", Float::min(), Float::max(), "above 0"),
+      .top_k = config.find<int>("top_k")};
+  if (config.has("max_new_tokens")) {
+    defaults.max_new_tokens = config.size("max_new_tokens", std::nullopt, std::numeric_limits<int>::max());
+  }
   add_eos_tokens(config, defaults.eos_tokens);
   return defaults;
 }

@@ -4,32 +4,10 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/json.h"
-#include "checkpoint/lfs.h"
 
 namespace moraine {
 namespace {
-
-// Python writes NaN and Infinity as bare words, which JSON forbids. As strings they do no harm under keys
-// that nobody reads, and are refused by name wherever a number is needed.
-std::string quote_non_finite(std::string_view text) {
-  std::string quoted;
-  bool in_string = false;
-  while (!text.empty()) {
-    size_t length = in_string && text[0] == '\\' ? 2 : 1;
-    if (text[0] == '"') in_string = !in_string;
-    std::string_view quote;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (in_string || !text.starts_with(word)) continue;
-      length = word.size();
-      quote = "\"";
-    }
-    quoted.append(quote).append(text.substr(0, length)).append(quote);
-    text.remove_prefix(std::min(length, text.size()));
-  }
-  return quoted;
-}
 
 template <typename T>
 constexpr const char* kExpected = nullptr;
@@ -73,20 +51,22 @@ std::string mismatch(std::string_view expected, const Json& value) {
   return fmt::format("must be {}, not {:.80}", expected, to_text(value));
 }
 
+std::shared_ptr<const Json> whole_object(Json json, std::string_view source) {
+  if (!json.is_object()) throw Error("{} {}", source, mismatch("a JSON object", json));
+  return std::make_shared<const Json>(std::move(json));
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const Json> json, std::string source, std::string key_prefix)
     : json_(std::move(json)), source_(std::move(source)), key_prefix_(std::move(key_prefix)) {}
 
 Config Config::read(const std::filesystem::path& file) {
-  const std::string text = read_text(file);
-  refuse_lfs_pointer(text, file);
-  return parse(text, file.string());
+  return {whole_object(read_json(file), file.string()), file.string(), ""};
 }
 
 Config Config::parse(std::string_view text, std::string source) {
-  auto json = std::make_shared<const Json>(parse_json(quote_non_finite(text), source));
-  if (!json->is_object()) throw Error("{} {}", source, mismatch("a JSON object", *json));
+  std::shared_ptr<const Json> json = whole_object(parse_json(text, source), source);
   return {std::move(json), std::move(source), ""};
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "checkpoint/config.h"
 
 namespace moraine {
@@ -81,9 +82,12 @@ bool is_index(std::string_view name) { return name.ends_with(kIndex); }
 std::map<std::string, std::string> read_index(const fs::path& index) {
   const auto weight_map = Config::read(index).get<Config>("weight_map");
   std::map<std::string, std::string> shards;
-  for (auto& [tensor, shard] : weight_map.strings()) {
-    if (!stays_inside(shard)) weight_map.reject(tensor, fmt::format("names {}, outside the folder", shard));
-    shards.emplace(std::move(tensor), std::move(shard));
+  for (const auto& [tensor, value] : weight_map.json().get_ref<const Json::object_t&>()) {
+    const auto* shard = value.get_ptr<const std::string*>();
+    if (shard == nullptr) weight_map.reject(tensor, "must be the name of a file");
+    if (!stays_inside(*shard)) weight_map.reject(tensor, fmt::format("names {}, outside the folder", *shard));
+    // In one spelling, or a file would be read once for each.
+    shards.emplace(tensor, fs::path(*shard).lexically_normal());
   }
   if (shards.empty()) throw Error("{} names no shards; download it again", index.string());
   return shards;

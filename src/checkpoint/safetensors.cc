@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "checkpoint/lfs.h"
+#include "base/model_file.h"
 
 namespace moraine {
 namespace {
@@ -57,12 +57,17 @@ std::optional<std::vector<int64_t>> read_counts(simdjson::simdjson_result<simdjs
   return counts;
 }
 
-// Stops growing past kMaxTensorBytes, so that it cannot overflow.
-int64_t tensor_bytes(const Tensor& tensor) {
+// An empty dimension counts as 1 here, so that no product of some of the sizes can overflow later.
+bool is_too_large(const Tensor& tensor) {
   __int128 bytes = dtype_bytes(tensor.dtype);
-  for (const int64_t size : tensor.shape) bytes = std::min<__int128>(bytes * size, kMaxTensorBytes + 1);
-  return static_cast<int64_t>(bytes);
+  for (const int64_t size : tensor.shape) {
+    bytes *= std::max<int64_t>(size, 1);
+    if (bytes > kMaxTensorBytes) return true;
+  }
+  return false;
 }
+
+int64_t tensor_bytes(const Tensor& tensor) { return tensor.all_rows().size() * tensor.row_bytes(); }
 
 Tensor parse_tensor(const std::shared_ptr<const File>& file, int64_t data_begin, std::string_view name,
                     simdjson::dom::element entry) {
@@ -79,7 +84,7 @@ Tensor parse_tensor(const std::shared_ptr<const File>& file, int64_t data_begin,
   }
   Tensor tensor{std::string(name), *dtype, *std::move(shape), file, data_begin + offsets->front()};
   const int64_t stored_bytes = offsets->back() - offsets->front();
-  if (stored_bytes != tensor_bytes(tensor)) {
+  if (is_too_large(tensor) || stored_bytes != tensor_bytes(tensor)) {
     refuse_damaged(*file, fmt::format("{} is {} [{}] but takes {} bytes", name, type,
                                       fmt::join(tensor.shape, ", "), stored_bytes));
   }

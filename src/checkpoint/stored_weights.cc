@@ -6,18 +6,42 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/error.h"
+
 namespace moraine {
+namespace {
+
+// Sizes that are each within their limit can still multiply to a model that takes minutes to describe, or
+// whose bytes overflow. Kimi-K2 has 70,000 matrices, and a head of 2^30 weights.
+constexpr size_t kMaxMatrices = 1 << 18;
+constexpr int64_t kMaxMatrixWeights = int64_t{1} << 36;
+constexpr int kMaxInt8CacheWidth = 1 << 15;
+
+}  // namespace
 
 StoredWeights::StoredWeights(const Checkpoint& checkpoint, TensorTable table)
     : table_(std::move(table)), quantization_(schemes::detect_quantization(checkpoint, table_)) {}
 
+schemes::Layer StoredWeights::layer_for(std::string prefix, MatrixShape shape) {
+  if (int64_t{shape.outputs} * shape.inputs > kMaxMatrixWeights) {
+    throw Error("config.json makes {} a matrix of {} x {}; the limit is {} weights", prefix, shape.outputs,
+                shape.inputs, kMaxMatrixWeights);
+  }
+  matrix_names_.insert(prefix);
+  if (matrix_names_.size() > kMaxMatrices) {
+    throw Error("config.json has so many layers and experts that they make more than {} matrices",
+                kMaxMatrices);
+  }
+  return {table_, std::move(prefix), shape};
+}
+
 Matrix StoredWeights::matrix(const std::string& prefix, MatrixShape shape) {
-  schemes::Layer layer(table_, prefix, shape);
+  schemes::Layer layer = layer_for(prefix, shape);
   return quantization_->matrix(layer);
 }
 
 Matrix StoredWeights::stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) {
-  schemes::Layer layer(table_, fmt::format("{}.{}", tensor, index), shape);
+  schemes::Layer layer = layer_for(fmt::format("{}.{}", tensor, index), shape);
   return quantization_->stacked_matrix(layer, table_, tensor, index, count);
 }
 
@@ -26,7 +50,7 @@ Matrix StoredWeights::filters(const std::string& prefix, int outputs, const std:
   TensorShape shape = {outputs};
   shape.insert(shape.end(), filter.begin(), filter.end());
   const int inputs = std::accumulate(filter.begin(), filter.end(), 1, std::multiplies());
-  schemes::Layer layer(table_, prefix, {outputs, inputs, has_bias});
+  schemes::Layer layer = layer_for(prefix, {outputs, inputs, has_bias});
   return layer.float_matrix(layer.take("weight", kFloats, shape));
 }
 
@@ -36,6 +60,10 @@ Vector StoredWeights::vector(const std::string& tensor, int size) {
 
 std::optional<CacheQuantization> StoredWeights::cache_quantization(const std::string& prefix, int size) {
   if (!quantization_->has_int8_cache()) return std::nullopt;
+  if (size > kMaxInt8CacheWidth) {
+    throw Error("config.json gives {} {} outputs; the limit for an int8 cache is {}", prefix, size,
+                kMaxInt8CacheWidth);
+  }
   const std::string scale_name = prefix + ".kv_cache_scale";
   const std::string offset_name = prefix + ".kv_cache_offset";
   std::vector<float> scales = read_cache_parameter(scale_name, size, schemes::kStandInScale);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_set>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/schemes/quantization.h"
@@ -31,10 +32,12 @@ class StoredWeights : public Weights {
   std::vector<std::string> problems() const override { return table_.problems(); }
 
  private:
+  schemes::Layer layer_for(std::string prefix, MatrixShape shape);
   std::vector<float> read_cache_parameter(const std::string& name, int size, float stand_in);
 
   TensorTable table_;
   std::unique_ptr<schemes::Quantization> quantization_;  // refers to table_
+  std::unordered_set<std::string> matrix_names_;         // a model may be built more than once
 };
 
 }  // namespace moraine

@@ -10,6 +10,7 @@ namespace moraine {
 namespace {
 
 constexpr int kMaxAspectRatio = 200;
+constexpr int kMaxPatchSide = 128;
 constexpr int kBicubic = 3;  // in Pillow's numbering
 
 using Colour = std::array<float, kNumChannels>;
@@ -27,20 +28,13 @@ PixelRange read_pixel_range(const Config& config) {
   if (!size) return range;
   for (const std::string& key : size->keys()) {
     const bool is_min = key == "shortest_edge" || key == "min_pixels";
-    if (!is_min && key != "longest_edge" && key != "max_pixels" && size->has(key)) {
+    if (!is_min && key != "longest_edge" && key != "max_pixels") {
       size->reject(key, "is not supported; give shortest_edge and longest_edge");
     }
     std::optional<int>& bound = is_min ? range.min_pixels : range.max_pixels;
     if (!bound) bound = find_area(*size, key);
   }
   return range;
-}
-
-int read_patch_side(const Config& config, std::string_view key, int fallback) {
-  constexpr int kMaxSide = 128;
-  const int side = config.size(key, fallback);
-  if (side > kMaxSide) config.reject(key, fmt::format("must be at most {}", kMaxSide));
-  return side;
 }
 
 Colour read_colour(const Config& config, const char* key, Colour colour) {
@@ -73,10 +67,11 @@ void read_normalisation(const Config& config, PictureSettings& settings) {
 }
 
 Config read_processor_config(const Checkpoint& checkpoint) {
-  if (const auto file = checkpoint.folder / "processor_config.json"; exists(file)) {
+  std::error_code ignored;
+  if (const auto file = checkpoint.folder / "processor_config.json"; exists(file, ignored)) {
     if (std::optional<Config> nested = Config::read(file).find<Config>("image_processor")) return *nested;
   }
-  if (const auto file = checkpoint.folder / "preprocessor_config.json"; exists(file)) {
+  if (const auto file = checkpoint.folder / "preprocessor_config.json"; exists(file, ignored)) {
     return Config::read(file);
   }
   throw Error("{} has no preprocessor_config.json; copy it from the original model", checkpoint.name);
@@ -133,10 +128,10 @@ PixelSize PictureSettings::fit(PixelSize size) const {
 PictureSettings read_picture_settings(const Config& processor) {
   if (processor.get("resample", kBicubic) != kBicubic) processor.reject("resample", "must be 3, for bicubic");
   PictureSettings settings;
-  settings.patch_size = read_patch_side(processor, "patch_size", settings.patch_size);
-  settings.merge_size = read_patch_side(processor, "merge_size", settings.merge_size);
+  settings.patch_size = processor.size("patch_size", settings.patch_size, kMaxPatchSide);
+  settings.merge_size = processor.size("merge_size", settings.merge_size, kMaxPatchSide);
   settings.temporal_patch_size =
-      read_patch_side(processor, "temporal_patch_size", settings.temporal_patch_size);
+      processor.size("temporal_patch_size", settings.temporal_patch_size, kMaxPatchSide);
   settings.resizes = processor.get("do_resize", true);
   read_normalisation(processor, settings);
   return settings.with(read_pixel_range(processor));

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/model_file.h"
 #include "text/chat_dialect.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/template.h"
@@ -19,22 +20,20 @@ namespace fs = std::filesystem;
 // So that a template which never finishes cannot hold up the start for long.
 constexpr int64_t kMaxProbeSteps = 500'000;
 
+// Each is a variable of every rendering.
+constexpr size_t kMaxNamedTokens = 256;
+
 // Where the final message ends, for continue_final_message. The space shows whether the template trims.
 constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
-
-Json read_object_if_any(const fs::path& path) {
-  std::error_code ignored;
-  if (!exists(path, ignored)) return Json::object();
-  Json json = read_json(path);
-  if (!json.is_object()) throw Error("{} must hold a JSON object", path.string());
-  return json;
-}
 
 void add_special_tokens(const Json& settings, Json& tokens) {
   for (const auto& [name, token] : settings.get_ref<const Json::object_t&>()) {
     if (name == "extra_special_tokens" && token.is_object()) add_special_tokens(token, tokens);
     const Json& text = token.contains("content") ? token["content"] : token;
     if (name.ends_with("_token") && text.is_string()) tokens[name] = text;
+    if (tokens.size() > kMaxNamedTokens) {
+      throw Error("the tokenizer's config names more than {} special tokens", kMaxNamedTokens);
+    }
   }
 }
 
@@ -71,7 +70,7 @@ Sources read_sources(const fs::path& folder, const Json& config) {
   for (const auto& [name, file] : {std::pair("default", "chat_template.jinja"),
                                    std::pair("tool_use", "additional_chat_templates/tool_use.jinja")}) {
     std::error_code ignored;
-    if (exists(folder / file, ignored)) sources[name] = read_text(folder / file);
+    if (exists(folder / file, ignored)) sources[name] = read_model_file(folder / file);
   }
   if (sources.empty()) sources = sources_in(read_object_if_any(folder / "chat_template.json"));
   return sources.empty() ? sources_in(config) : sources;
@@ -226,8 +225,7 @@ std::string ChatTemplate::render(const Chat& chat) const {
     if (chat.needs_tools) {
       throw Error(
           "the chat template would leave the tools out of the prompt, and shows no format for calls; send "
-          "none, "
-          "force a call with tool_choice, or serve another template with --chat-template");
+          "none, force a call with tool_choice, or serve another template with --chat-template");
     }
   }
   return variant.renderer.render(translate_messages(chat.messages, variant.dialect), chat);

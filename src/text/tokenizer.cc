@@ -70,6 +70,12 @@ std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_t
 
 std::string_view Tokenizer::bytes(Token token) const { return decoder().bytes(token); }
 
+size_t Tokenizer::count_bytes(std::span<const Token> tokens) const {
+  size_t count = 0;
+  for (const Token token : tokens) count += bytes(token).size();
+  return count;
+}
+
 std::string_view Tokenizer::piece(Token token) const { return decoder().piece(token); }
 
 bool Tokenizer::is_special(Token token) const { return decoder().is_special(token); }

@@ -35,6 +35,9 @@ class Tokenizer {
   // What the token stands for in the middle of a text, such as " the". It may be part of a character.
   std::string_view bytes(Token token) const;
 
+  // Those of all the tokens together, without making their text.
+  size_t count_bytes(std::span<const Token> tokens) const;
+
   // How the vocabulary spells the token, such as "Ġthe" or "<0x0A>". Always UTF-8.
   std::string_view piece(Token token) const;
 

@@ -30,8 +30,9 @@ std::string example_call(const ToolFormat& format, std::string_view template_sou
 
 std::string list_tools(const Json& tools, const ToolFormat& format, std::string_view template_source) {
   std::string text = "## Tools\nYou can call these tools:\n";
-  for (const Json& tool : tools)
+  for (const Json& tool : tools) {
     text += "\n" + jinja::tojson(tool.contains("function") ? tool["function"] : tool);
+  }
   return text + "\n\nTo call one, write exactly this form:\n" + example_call(format, template_source);
 }
 

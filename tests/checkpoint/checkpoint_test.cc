@@ -56,9 +56,9 @@ TEST(Config, NamesTheKeyAndTheValueThatItRefuses) {
 }
 
 TEST(Config, RefusesPythonsNanAndInfinityOnlyWhereTheyAreUsed) {
+  const TempDir dir;
   const Config config =
-      Config::parse(R"({"text": "a\" NaN", "limit": [0, Infinity], "eps": NaN, "low": -Infinity})", "c");
-  EXPECT_EQ(config.get<std::string>("text"), "a\" NaN");
+      Config::read(dir.write("c", R"({"limit": [0, Infinity], "eps": NaN, "low": -Infinity})"));
   EXPECT_THAT([&] { config.get<double>("eps"); }, fails_with("eps", "finite", "NaN"));
   EXPECT_THAT([&] { config.get<double>("low"); }, fails_with("-Infinity"));
 }

@@ -174,8 +174,9 @@ void read_thinking(const Node& thinking, ChatRequest& chat) {
     reject_type(thinking, R"("enabled", "adaptive", "between_tools" or "disabled")");
   }
   chat.set_thinking(type != "disabled");
-  if (thinking.string("display") == "omitted")
+  if (thinking.string("display") == "omitted") {
     chat.set("include_reasoning", false, thinking.path_of("display"));
+  }
 }
 
 void read_output_config(const Node& request, ChatRequest& chat) {

@@ -5,7 +5,7 @@
 
 #include "api/ids.h"
 #include "base/json.h"
-#include "base/utf8.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moraine::openai {
 namespace {
@@ -16,10 +16,6 @@ std::string event(const std::string& json) { return "data: " + json + "\n\n"; }
 
 // JSON has no infinity, and this is the number that OpenAI sends for it.
 double finite(float logprob) { return std::max(logprob, -9999.0F); }
-
-int count_characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return !is_continuation(byte); });
-}
 
 // The `count` likeliest tokens, and the one that stands at the position.
 std::vector<TokenLogprob> top_and_chosen(const PositionLogprobs& position, size_t count) {
@@ -190,7 +186,7 @@ class CompletionWriter final : public Writer {
       const std::string text = label(token);
       tokens.push_back(text);
       text_offsets.push_back(text_offsets_[delta.choice]);
-      text_offsets_[delta.choice] += count_characters(text);
+      text_offsets_[delta.choice] += tokenization::num_characters(text);
       token_logprobs.push_back(position != nullptr ? Json(finite(position->chosen.logprob)) : Json());
       top_logprobs.push_back(position != nullptr ? top_by_label(*position) : Json());
     };

@@ -8,6 +8,7 @@
 #include "api/openai/replies.h"
 #include "api/prompts.h"
 #include "api/request_limits.h"
+#include "base/numbers.h"
 
 namespace moraine::openai {
 namespace {
@@ -173,6 +174,17 @@ ReplyForm read_form(const ServedModel& model, const Fields& request, std::vector
   return form;
 }
 
+void refuse_long_echo(const Fields& request, const ReplyForm& form) {
+  if (!form.echo || form.tokenizer == nullptr) return;
+  size_t num_bytes = 0;
+  for (const Prompt& prompt : form.prompts) {
+    num_bytes += prompt.text ? prompt.text->size() : form.tokenizer->count_bytes(prompt.tokens);
+  }
+  if (num_bytes * form.choices_per_prompt <= kMaxEchoedBytes) return;
+  request.reject("echo", fmt::format(R"(would repeat more than {}; lower "n", or send fewer prompts)",
+                                     format_bytes(kMaxEchoedBytes)));
+}
+
 Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form, int usual_max_tokens) {
   Task task{.text = read_text_options(model, request), .stream = request.boolean("stream").value_or(false)};
   if (task.stream && form.prompt_logprobs) request.reject("prompt_logprobs", "cannot be streamed");
@@ -218,6 +230,7 @@ Job read_completion(ServedModel& model, const Fields& request) {
   refuse_missing_features(request);
   ReplyForm form = read_form(model, request, read_prompts(model, request));
   form.echo = request.boolean("echo").value_or(false);
+  refuse_long_echo(request, form);
   form.logprobs = read_num_logprobs(model, request, "logprobs");
   Task task = read_task(model, request, form, kUsualMaxTokens);
   constrain(task, model, request);

@@ -34,8 +34,9 @@ Json empty_response(const ServedModel& model, const Fields& request, Json tools,
                          {"metadata", Json::object()}, {"parallel_tool_calls", true},
                          {"reasoning", nullptr},       {"text", {{"format", {{"type", "text"}}}}},
                          {"tool_choice", "auto"}};
-  for (const auto& [key, usual] : defaults.items())
+  for (const auto& [key, usual] : defaults.items()) {
     response[key] = request.has(key) ? *request.find(key) : usual;
+  }
   return response;
 }
 
@@ -97,8 +98,9 @@ class ResponseWriter final : public BlockWriter {
     const MessagePart& part = so_far().parts.back();
     std::string events = event("response.output_item.added",
                                {{"output_index", last_index()}, {"item", item(last_index(), "in_progress")}});
-    if (part.kind != Kind::call)
+    if (part.kind != Kind::call) {
       events += item_event("response.content_part.added", "part", content_part(part));
+    }
     return events;
   }
 

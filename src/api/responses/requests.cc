@@ -108,12 +108,14 @@ void read_input(const Node& request, ChatRequest& chat) {
   if (const std::string instructions = request.string("instructions").value_or(""); !instructions.empty()) {
     conversation.add_instructions("system", {{instructions}}, "instructions");
   }
-  if (const std::string* text = request.plain_text("input"))
+  if (const std::string* text = request.plain_text("input")) {
     return conversation.add_question({{*text}}, "input");
+  }
   const std::vector<Node> items = request.children("input");
   for (const Node& item : items) read_item(item, conversation);
-  if (!items.empty() && items.back().string("status").value_or("completed") != "completed")
+  if (!items.empty() && items.back().string("status").value_or("completed") != "completed") {
     chat.continue_answer();
+  }
 }
 
 void read_text_format(const Node& format, ChatRequest& chat) {

@@ -64,8 +64,9 @@ class ToolReader {
   void read_namespace(const Node& tool) {
     constexpr size_t kMaxNameBytes = 256;  // as each of its tools repeats it
     const std::string name = tool.required_string("name");
-    if (name.size() > kMaxNameBytes)
+    if (name.size() > kMaxNameBytes) {
       tool.reject("name", fmt::format("may have at most {} bytes", kMaxNameBytes));
+    }
     preface_ = tool.string("description");
     for (const Node& member : tool.children("tools")) read(member, name);
     preface_.reset();
@@ -77,8 +78,9 @@ class ToolReader {
     const ToolIdentity identity{tool.required_string("name"), name_space, type == "custom"};
     const std::string name = qualified(name_space, identity.name);
     if (allowed_ && !allowed_->contains(name) && !allowed_->contains(name_space)) return;
-    if (!toolbox_.by_function.emplace(name, identity).second)
+    if (!toolbox_.by_function.emplace(name, identity).second) {
       tool.reject("name", "is that of an earlier tool");
+    }
 
     const std::optional<std::string> description =
         paragraphs(std::exchange(preface_, std::nullopt), tool.string("description"));

@@ -56,8 +56,8 @@ class ChatRequest {
   Conversation conversation_;
   Json chat_;
   Json::array_t tools_;
-  std::vector<std::pair<std::string, std::string>>
-      paths_;  // in the chat, and for the client; the narrower later
+  // In the chat, and for the client. The narrower come later.
+  std::vector<std::pair<std::string, std::string>> paths_;
   std::vector<std::string> skipped_tools_;
 };
 

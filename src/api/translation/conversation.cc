@@ -134,8 +134,9 @@ void Conversation::show_pictures_of_results() {
 }
 
 bool Conversation::keeps_in_place(const std::string& role) {
-  if (!kept_in_place_.contains(role))
+  if (!kept_in_place_.contains(role)) {
     kept_in_place_[role] = shows_late_instructions_late(chat_template_, role);
+  }
   return kept_in_place_[role];
 }
 

@@ -6,13 +6,6 @@
 
 namespace moraine {
 
-Node::Node(const Json& object, std::string path)
-    : Fields(object, path), json_(&object), path_(std::move(path)) {}
-
-std::string Node::path_of(std::string_view key) const {
-  return path_ + (path_.empty() ? "" : ".") + std::string(key);
-}
-
 std::optional<Node> Node::child(std::string_view key) const {
   if (!object(key)) return std::nullopt;
   return Node(*find(key), path_of(key));
@@ -45,8 +38,9 @@ std::string Node::required_string(std::string_view key) const {
 
 const std::string* Node::plain_text(std::string_view key) const {
   const Json* value = find(key);
-  if (value != nullptr && !value->is_string() && !value->is_array())
+  if (value != nullptr && !value->is_string() && !value->is_array()) {
     reject(key, "a string or a list", *value);
+  }
   return value == nullptr ? nullptr : value->get_ptr<const std::string*>();
 }
 

@@ -11,16 +11,12 @@ namespace moraine {
 // A graph has a Node too. Without this the linker would take the one's std::vector for the other's.
 inline namespace translation {
 
-// An object at any depth of a request, which knows its way from the top, such as messages[2].content[0].
+// An object of a request that holds further objects, and lists of them.
 class Node : public Fields {
  public:
   static constexpr size_t kMaxListSize = 1 << 16;
 
-  explicit Node(const Json& object, std::string path = {});
-
-  const Json& json() const { return *json_; }
-  const std::string& path() const { return path_; }
-  std::string path_of(std::string_view key) const;
+  using Fields::Fields;
 
   std::optional<Node> child(std::string_view key) const;
   std::vector<Node> children(std::string_view key) const;  // a list of objects; empty if it is absent
@@ -30,10 +26,6 @@ class Node : public Fields {
 
   // The field if it is a string, for the many that are either that or a list.
   const std::string* plain_text(std::string_view key) const;
-
- private:
-  const Json* json_;
-  std::string path_;
 };
 
 }  // namespace translation

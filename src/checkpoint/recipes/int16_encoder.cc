@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/rounder.h"
 #include "base/vectors.h"
 #include "checkpoint/recipes/recipe.h"
 
@@ -20,9 +21,8 @@ float round_group_to_int16(std::span<const float> weights, int16_t* values) {
   const float scale =
       std::max<float>(std::sqrt(squares) / InputQuantization::kWeightLength, largest / INT16_MAX);
   if (!std::isnormal(scale)) return scale;
-  constexpr float kWholeMaker = 0x1.8p23F;  // a sum with this has no bits for a fraction
   for (const float weight : weights) {
-    *values++ = static_cast<int16_t>(weight / scale + kWholeMaker - kWholeMaker);
+    *values++ = static_cast<int16_t>(weight / scale + kRounder - kRounder);
   }
   return scale;
 }

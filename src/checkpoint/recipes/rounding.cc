@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/floats.h"
+#include "base/rounder.h"
 
 // Every weight passes through here while loading, so it is written in vectors of four and in loops of a
 // fixed length, which compilers vectorise for any CPU.
@@ -21,9 +22,6 @@ constexpr float kNegligible = 1e-30F;
 // How many steps from zero a group's peak may lie. On Gaussian weights these three leave 3% more error than a
 // search of forty, and 8 alone 11% more.
 constexpr std::array kStepsToPeak = {7.0F, 7.7F, 8.4F};
-
-// At this magnitude a float has no fraction left.
-constexpr float kRounder = 12'582'912;
 
 Four larger(Four a, Four b) { return a > b ? a : b; }
 Four smaller(Four a, Four b) { return a < b ? a : b; }

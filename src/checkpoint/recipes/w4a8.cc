@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/vectors.h"
+#include "checkpoint/read_size.h"
 #include "checkpoint/recipes/recipe.h"
 #include "checkpoint/recipes/rotated.h"
 
@@ -10,8 +11,6 @@
 // them with, but training leaves their traces in the weights.
 namespace moraine {
 namespace {
-
-constexpr int kWeightsPerRead = 64 * 1024;
 
 // A column that grows more than fivefold coarsens its whole block.
 constexpr float kMinNormRatio = 0.2F;

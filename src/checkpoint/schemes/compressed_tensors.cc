@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/error.h"
 #include "checkpoint/schemes/quantization.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -20,6 +21,9 @@ class Targets {
     for (const std::string& target : config.get<std::vector<std::string>>(key, {})) {
       if (target.starts_with("re:")) {
         patterns_.insert_or_assign(target, std::pair(compile(config, key, target.substr(3)), value));
+        if (patterns_.size() > kMaxPatterns) {
+          config.reject(key, fmt::format("has more than {} patterns", kMaxPatterns));
+        }
       } else {
         names_.insert_or_assign(target, value);
       }
@@ -29,7 +33,12 @@ class Targets {
   const T* find(const std::string& layer) const {
     if (const auto named = names_.find(layer); named != names_.end()) return &named->second;
     for (const auto& [text, entry] : patterns_) {
-      if (matches(entry.first, layer)) return &entry.second;
+      const int status = match(entry.first, layer);
+      if (status >= 0) return &entry.second;
+      if (status != PCRE2_ERROR_NOMATCH) {
+        throw Error("config.json: the pattern \"{:.100}\" takes more than {} steps on {}", text, kMaxSteps,
+                    layer);
+      }
     }
     const auto by_class = names_.find(layer.ends_with("embed_tokens") ? "Embedding" : "Linear");
     return by_class == names_.end() ? nullptr : &by_class->second;
@@ -38,22 +47,27 @@ class Targets {
  private:
   using Pattern = std::shared_ptr<pcre2_code>;
 
+  // Each pattern is tried on each layer.
+  static constexpr size_t kMaxPatterns = 1024;
+  static constexpr uint32_t kMaxSteps = 100'000;
+
   static Pattern compile(const Config& config, std::string_view key, const std::string& text) {
-    // The limit keeps a pattern that backtracks without end from holding up every layer.
-    const std::string limited = "(*LIMIT_MATCH=100000)" + text;
     int error = 0;
     PCRE2_SIZE position = 0;
-    pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(limited.data()), limited.size(),
-                                     PCRE2_ANCHORED, &error, &position, nullptr);
+    pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), PCRE2_ANCHORED,
+                                     &error, &position, nullptr);
     if (code == nullptr) config.reject(key, fmt::format("has the invalid pattern {}", text));
     return {code, pcre2_code_free};
   }
 
-  static bool matches(const Pattern& pattern, const std::string& text) {
-    const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+  static int match(const Pattern& pattern, const std::string& text) {
+    const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data(
         pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+    const std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context(
+        pcre2_match_context_create(nullptr), pcre2_match_context_free);
+    pcre2_set_match_limit(context.get(), kMaxSteps);
     return pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
-                       match.get(), nullptr) >= 0;
+                       data.get(), context.get());
   }
 
   std::map<std::string, T> names_;
@@ -144,6 +158,10 @@ class CompressedTensors final : public Quantization {
     }
     const auto format = config.get<std::string>("format", "int-quantized");
     const auto groups = config.get<Config>("config_groups");
+    constexpr size_t kMaxGroups = 1024;
+    if (groups.keys().size() > kMaxGroups) {
+      config.reject("config_groups", fmt::format("has more than {} groups", kMaxGroups));
+    }
     for (const std::string& name : groups.keys()) {
       const auto group = groups.get<Config>(name);
       groups_.add(group, "targets", read_group(group, format));

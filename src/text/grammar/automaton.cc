@@ -26,8 +26,9 @@ Automaton::State Automaton::next(State state, Token token, std::string_view byte
   Places moved;
   for (const auto [node, counter, callers] : sets_[state]) {
     for (const Edge& edge : grammar_->edges(node)) {
-      if (edge.kind == Edge::Kind::token && edge.argument == token)
+      if (edge.kind == Edge::Kind::token && edge.argument == token) {
         moved.push_back({edge.next, counter, callers});
+      }
     }
   }
   if (!moved.empty()) return settle(std::move(moved));

@@ -79,8 +79,9 @@ Node Grammar::up_to(int most, std::string_view bytes, Node next) {
 Node Grammar::text_until(std::span<const Exit> exits, bool may_end) {
   std::map<std::string_view, Node> nodes = {{"", add()}};
   for (const Exit& exit : exits) {
-    for (size_t size = 1; size < exit.marker.size(); ++size)
+    for (size_t size = 1; size < exit.marker.size(); ++size) {
       nodes.emplace(exit.marker.substr(0, size), add());
+    }
   }
   const auto node_after = [&](std::string_view seen) {
     for (const Exit& exit : exits) {

@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 
-// What a request's schemas and patterns may ask for. docs/structured-output.md states these.
+// What a request's schemas and patterns may ask for. docs/limits.md states these.
 namespace moraine::grammar {
 
 inline constexpr size_t kMaxSchemaBytes = 256 << 10;
-inline constexpr int kMaxNesting =
-    64;  // of $ref, anyOf, oneOf and allOf for one value, or of a pattern's groups
-inline constexpr size_t kMaxAlternatives = 1024;  // for one value; an enum is one
+inline constexpr int kMaxNesting = 64;  // of $ref and the like for one value, or of a pattern's groups
+inline constexpr size_t kMaxSchemasOfValue = 256;  // that allOf and $ref bring to one property or item
+inline constexpr size_t kMaxAlternatives = 1024;   // for one value; an enum is one
 inline constexpr size_t kMaxLanguageStates = 8192;
 inline constexpr int64_t kMaxCompileSteps = 10'000'000;  // for a whole request
 inline constexpr int64_t kMaxMaskSteps = 1'000'000;      // for one token, on the engine's thread

@@ -56,8 +56,9 @@ std::optional<Matcher> Matcher::after(Token token) const {
   if (automaton.num_bytes() <= memory_->max_bytes) return Matcher(memory_, next);
 
   std::shared_ptr<Memory> fresh = memory_->successor.lock();
-  if (!fresh)
+  if (!fresh) {
     fresh = std::make_shared<Memory>(Memory{Automaton(automaton.grammar()), memory_->index, extras});
+  }
   memory_->successor = fresh;
   const size_t bytes_before = fresh->automaton.num_bytes();
   fresh->automaton.limit_steps(INT64_MAX);

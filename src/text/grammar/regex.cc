@@ -86,8 +86,9 @@ class Positions {
       const int body = build(regex.parts[0], start);
       positions_[start].next = {body, end};
     } else {
-      for (int i = regex.min; i < regex.max; ++i)
+      for (int i = regex.min; i < regex.max; ++i) {
         start = add({Kind::choice, {build(regex.parts[0], start), end}});
+      }
     }
     for (int i = 0; i < regex.min; ++i) start = build(regex.parts[0], start);
     return start;

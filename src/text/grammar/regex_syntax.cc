@@ -176,8 +176,9 @@ class RegexParser {
     char32_t number = 0;
     for (int i = 0; i < num_digits; ++i) {
       const size_t digit = std::u32string_view(U"0123456789abcdefABCDEF").find(take_any());
-      if (digit == std::u32string_view::npos)
+      if (digit == std::u32string_view::npos) {
         throw Error("an escape needs {} hexadecimal digits", num_digits);
+      }
       number = 16 * number + (digit < 16 ? digit : digit - 6);
     }
     return number;

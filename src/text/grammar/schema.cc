@@ -47,8 +47,9 @@ void require_discriminator(std::vector<Shape>& shapes, const Json& schema) {
 
 Schema::Schema(const Json& root, Budget& budget) : root_(root), budget_(budget) {
   const size_t num_bytes = to_text(root).size();
-  if (num_bytes > kMaxSchemaBytes)
+  if (num_bytes > kMaxSchemaBytes) {
     throw Error("it has {} bytes, and the limit is {}", num_bytes, kMaxSchemaBytes);
+  }
   budget_.spend(num_bytes);
 }
 
@@ -116,8 +117,9 @@ const Json& Schema::list_in(const Json& schema, const char* keyword) const {
   static const Json none = Json::array();
   const auto list = schema.find(keyword);
   if (list == schema.end()) return none;
-  if (!list->is_array() || list->empty())
+  if (!list->is_array() || list->empty()) {
     fail(schema, fmt::format("\"{}\" must be a list of schemas", keyword));
+  }
   return *list;
 }
 
@@ -173,8 +175,7 @@ bool Schema::accepts(const AllOf& all, const Json& value) {
 }
 
 bool Schema::is_valid(const Shape& shape, const Json& value) {
-  if (shape.values) budget_.spend(shape.values->size());
-  const auto is_it = [&](const Json* listed) { return *listed == value; };
+  const auto is_it = [&](const Json* listed) { return is_same_value(*listed, value, budget_); };
   return (!shape.values || std::ranges::any_of(*shape.values, is_it)) && accepts(shape, value);
 }
 

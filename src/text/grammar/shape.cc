@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <span>
 
 #include "base/json.h"
 #include "text/grammar/string_formats.h"
@@ -12,6 +13,7 @@ namespace moraine::grammar {
 namespace {
 
 constexpr int kMaxMultipleOf = 100;
+constexpr size_t kBytesPerStep = 256;  // of comparing
 
 // Annotations, and what Schema resolves.
 bool says_nothing_of_the_value(const std::string& keyword) {
@@ -31,6 +33,9 @@ bool is_free_format(std::string_view format) {
 void add_schema(AllOf& all, const Json& schema) {
   const bool is_trivial = schema == true || (schema.is_object() && schema.empty());
   if (!is_trivial && std::ranges::count(all, &schema) == 0) all.push_back(&schema);
+  if (all.size() > kMaxSchemasOfValue) {
+    throw Error("more than {} schemas apply to one value", kMaxSchemasOfValue);
+  }
 }
 
 // Applies one keyword of a schema to a shape.
@@ -90,10 +95,11 @@ class Keyword {
   }
 
   void keep_values(Shape& shape, std::vector<const Json*> values) const {
-    budget_.spend(values.size() * (shape.values ? shape.values->size() : 1));
+    budget_.spend(values.size());
     std::erase_if(values, [&](const Json* value) {
-      return shape.values &&
-             std::ranges::none_of(*shape.values, [&](const Json* old) { return *old == *value; });
+      return shape.values && std::ranges::none_of(*shape.values, [&](const Json* old) {
+               return is_same_value(*old, *value, budget_);
+             });
     });
     shape.values = std::move(values);
   }
@@ -221,6 +227,21 @@ Types type_of(const Json& value) {
   return value.is_null() ? kNull : kBoolean;
 }
 
+bool is_same_value(const Json& a, const Json& b, Budget& budget) {
+  budget.spend(1 + (a.is_string() ? a.get_ref<const std::string&>().size() / kBytesPerStep : 0));
+  if (!a.is_structured() || a.type() != b.type()) return a == b;
+  if (a.size() != b.size()) return false;
+  if (a.is_array()) {
+    return std::ranges::equal(a, b,
+                              [&](const Json& x, const Json& y) { return is_same_value(x, y, budget); });
+  }
+  return std::ranges::all_of(a.get_ref<const Json::object_t&>(), [&](const auto& member) {
+    budget.spend(b.size() * (1 + member.first.size() / kBytesPerStep));
+    const auto other = b.find(member.first);
+    return other != b.end() && is_same_value(member.second, *other, budget);
+  });
+}
+
 const ObjectShape::Property* ObjectShape::find(const std::string& name) const {
   const auto place = places.find(name);
   return place == places.end() ? nullptr : &properties[place->second];
@@ -254,7 +275,10 @@ size_t Shape::weight() const {
   constexpr size_t kStepsPerPart = 8;
   size_t num_bytes = 0;
   for (const std::string& pattern : string.patterns) num_bytes += pattern.size();
-  for (const ObjectShape::Property& property : object.properties) num_bytes += property.name.size();
+  for (const ObjectShape::Property& property : object.properties) {
+    num_bytes += property.name.size() + std::span(property.value).size_bytes();
+  }
+  for (const AllOf& item : array.first_items) num_bytes += std::span(item).size_bytes();
   return (values ? values->size() : 0) + num_bytes / kStepsPerPart +
          kStepsPerPart * (2 + object.properties.size() + array.first_items.size() + branches.size());
 }

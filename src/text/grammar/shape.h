@@ -28,6 +28,9 @@ inline constexpr Types kAnyType = 127;
 
 Types type_of(const Json& value);
 
+// As JSON Schema has it: the order of an object's members does not count.
+bool is_same_value(const Json& a, const Json& b, Budget& budget);
+
 struct Count {
   int min = 0;
   int max = kUnbounded;

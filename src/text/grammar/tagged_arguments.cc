@@ -47,8 +47,9 @@ class TaggedArguments {
   Node after_name(const AllOf& value, ValueTypes read_as, Node next) {
     next = grammar_.text(format_.after_value[0], grammar_.up_to(1, "\n", next));
     next = grammar_.call(value_rule(value, read_as), next);
-    if (!format_.before_value.empty())
+    if (!format_.before_value.empty()) {
       next = grammar_.up_to(1, "\n", grammar_.text(format_.before_value[0], next));
+    }
     return grammar_.text(format_.after_key[0], next);
   }
 

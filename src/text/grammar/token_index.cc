@@ -4,13 +4,13 @@
 #include <bitset>
 #include <ranges>
 
-#include "base/utf8.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::grammar {
 namespace {
 
 using State = Automaton::State;
+using tokenization::num_characters;
 
 constexpr int kMaxRun = 16;       // characters of a token that is in a class
 constexpr size_t kMaxFront = 24;  // states to follow at once, before a walk is cheaper
@@ -27,10 +27,6 @@ std::vector<CharSet> character_classes() {
           {space, upper, lower},
           {space, upper, lower, wide},
           complement({{0, 0x1F}, {'"', '"'}, {'\\', '\\'}})};
-}
-
-int num_characters(std::string_view text) {
-  return std::ssize(text) - std::ranges::count_if(text, is_continuation);
 }
 
 // Adds the states after one of `bytes` to `reached`. False if one of them is not taken.
@@ -114,8 +110,7 @@ TokenIndex::TokenIndex(std::vector<std::string_view> texts) : texts_(std::move(t
     const auto holds_it = [&](const std::bitset<256>& bytes) {
       return std::ranges::all_of(text, [&](uint8_t byte) { return bytes[byte]; });
     };
-    const bool is_run =
-        num_characters(text) <= kMaxRun && tokenization::valid_utf8_bytes(text) == text.size();
+    const bool is_run = num_characters(text) <= kMaxRun && tokenization::is_utf8(text);
     const auto found = is_run ? std::ranges::find_if(bytes_of_class, holds_it) : bytes_of_class.end();
     members[found - bytes_of_class.begin()].push_back(token);
   }
@@ -143,7 +138,7 @@ TokenIndex::Tree TokenIndex::tree_of(std::vector<Token> tokens) const {
       path.push_back(tree.size() - 1);
     }
     tree.back().token = token;
-    const auto length = static_cast<uint8_t>(std::clamp(num_characters(text), 1, kMaxRun));
+    const auto length = static_cast<uint8_t>(std::clamp<int64_t>(num_characters(text), 1, kMaxRun));
     for (const size_t branch : path) {
       tree[branch].end = tree.size();
       tree[branch].longest = std::max(tree[branch].longest, length);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "text/jinja/strings.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moraine::jinja {
 namespace {
@@ -211,7 +212,7 @@ class Lexer {
 }  // namespace
 
 std::vector<Token> tokenize(std::string_view source) {
-  if (!is_utf8(source)) throw Error("it is not UTF-8 text");
+  if (!tokenization::is_utf8(source)) throw Error("it is not UTF-8 text");
   std::string text = replace(replace(source, "\r\n", "\n"), "\r", "\n");
   if (text.ends_with('\n')) text.pop_back();
   return Lexer(text).run();

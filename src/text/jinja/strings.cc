@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "text/jinja/budget.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moraine::jinja {
 namespace {
@@ -24,16 +25,6 @@ const utf8proc_uint8_t* bytes_of(std::string_view text) {
 }
 
 }  // namespace
-
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    utf8proc_int32_t code_point = 0;
-    const utf8proc_ssize_t size = utf8proc_iterate(bytes_of(text), std::ssize(text), &code_point);
-    if (size < 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
-}
 
 std::string_view take_first(std::string_view& text) {
   size_t size = 1;
@@ -68,7 +59,7 @@ std::string encode(char32_t code_point) {
 
 int64_t count_characters(std::string_view text) {
   spend_bytes(text.size());
-  return std::ssize(text) - std::ranges::count_if(text, is_continuation);
+  return tokenization::num_characters(text);
 }
 
 std::string_view substring(std::string_view text, int64_t begin, int64_t end) {

@@ -9,8 +9,6 @@ namespace moraine::jinja {
 
 inline constexpr size_t kNowhere = std::string_view::npos;
 
-bool is_utf8(std::string_view text);
-
 // Removes the first or last character of a text that is not empty, and returns it.
 std::string_view take_first(std::string_view& text);
 std::string_view take_last(std::string_view& text);

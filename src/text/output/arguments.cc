@@ -132,13 +132,17 @@ ValueTypes DeclaredTools::types_of(std::string_view tool, std::string_view param
 
   // A schema, and those that it refers to or is made of.
   const auto expand = [&root](std::vector<const Json*> schemas) {
+    const auto add = [&](const Json* schema) {
+      if (schemas.size() >= kMaxSchemaVisits) return false;
+      if (schema != nullptr && std::ranges::count(schemas, schema) == 0) schemas.push_back(schema);
+      return true;
+    };
     for (size_t i = 0; i < schemas.size(); ++i) {
-      const auto add = [&](const Json* schema) {
-        if (schema != nullptr && schemas.size() < kMaxSchemaVisits) schemas.push_back(schema);
-      };
       add(referred_schema(root, *schemas[i]));
       for (const char* key : {"anyOf", "oneOf", "allOf"}) {
-        for (const Json& branch : member_of(*schemas[i], key)) add(&branch);
+        for (const Json& branch : member_of(*schemas[i], key)) {
+          if (!add(&branch)) return schemas;
+        }
       }
     }
     return schemas;

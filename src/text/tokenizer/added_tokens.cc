@@ -37,6 +37,12 @@ bool is_word(std::string_view character) {
 
 }  // namespace
 
+std::set<std::string> contents_of(const std::vector<AddedToken>& tokens) {
+  std::set<std::string> contents;
+  for (const AddedToken& token : tokens) contents.insert(token.content);
+  return contents;
+}
+
 AddedTokenFinder::AddedTokenFinder(const AddedTokens& tokens, bool normalized) {
   std::vector<std::string> contents;
   for (const auto& [id, token] : tokens) {

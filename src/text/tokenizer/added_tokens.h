@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,8 @@ struct AddedToken {
 };
 
 using AddedTokens = std::map<Token, AddedToken>;
+
+std::set<std::string> contents_of(const std::vector<AddedToken>& tokens);
 
 class AddedTokenFinder {
  public:

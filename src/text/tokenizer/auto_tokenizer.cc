@@ -7,6 +7,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace moraine::tokenization {
@@ -52,6 +53,7 @@ struct Registry {
 
   void add(const AddedToken& token) {
     if (token.content.empty()) return;
+    check_token_size(token.content);
     const Token next_id =
         std::max<Token>(model.num_pieces(), tokens.empty() ? 0 : tokens.rbegin()->first + 1);
     const Token id =
@@ -76,9 +78,10 @@ Registry register_added_tokens(const TokenizerConfig& config, const Pipeline& pi
   if (!config.added_tokens_decoder) {
     for (const auto& [id, token] : pipeline.added_tokens) listed[id] = token;
   }
+  const std::set<std::string> named = contents_of(config.named_special_tokens);
   for (auto& [id, token] : listed) {
     if (registry.has(token)) continue;
-    token.special |= std::ranges::count(config.named_special_tokens, token.content, &AddedToken::content) > 0;
+    token.special |= named.contains(token.content);
     registry.add(token);
   }
 

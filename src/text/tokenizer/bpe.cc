@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/byte_alphabet.h"
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
@@ -103,6 +104,7 @@ Bpe::Bpe(Bpe&&) noexcept = default;
 Bpe& Bpe::operator=(Bpe&&) noexcept = default;
 
 void Bpe::add_piece(std::string_view piece, Token token) {
+  check_token_size(piece);
   auto* copy = static_cast<char*>(tables_->spellings.allocate(piece.size(), 1));
   std::ranges::copy(piece, copy);
   if (std::cmp_greater_equal(token, tables_->pieces.size())) tables_->pieces.resize(token + 1);

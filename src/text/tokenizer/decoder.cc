@@ -31,7 +31,9 @@ std::string Decoder::decode(std::string_view piece, bool starts_text) const {
   }
   std::string text(piece);
   if (rules_.space_separated && !starts_text) text.insert(0, " ");
-  for (const Replace& replace : rules_.replacements) text = replace.pattern.replace(text, replace.content);
+  for (const Replace& replace : rules_.replacements) {
+    text = replace.pattern.replace(text, replace.content, GrowthLimit(piece.size()));
+  }
   if (const auto& metaspace = rules_.metaspace) {
     const bool drops = starts_text && metaspace->prepend_scheme != Metaspace::PrependScheme::never;
     const std::string& marker = metaspace->replacement;

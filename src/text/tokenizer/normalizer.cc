@@ -33,7 +33,7 @@ std::vector<int32_t> decompose(std::string_view text) {
   return code_points;
 }
 
-void rewrite(Nfc, std::string& text) {
+void rewrite(Nfc, std::string& text, GrowthLimit) {
   // Nothing below U+0300, whose first byte this is, changes.
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; })) return;
   std::vector<int32_t> code_points = decompose(text);
@@ -53,17 +53,23 @@ void rewrite(Nfc, std::string& text) {
   }
 }
 
-void rewrite(const Prepend& step, std::string& text) {
+void rewrite(const Prepend& step, std::string& text, GrowthLimit limit) {
   if (!text.empty()) text.insert(0, step.prefix);
+  limit.check(text.size());
 }
 
-void rewrite(const Replace& step, std::string& text) { text = step.pattern.replace(text, step.content); }
+void rewrite(const Replace& step, std::string& text, GrowthLimit limit) {
+  text = step.pattern.replace(text, step.content, limit);
+}
 
 }  // namespace
 
 std::string Normalizer::normalize(std::string_view text) const {
   std::string result(text);
-  for (const auto& step : steps) std::visit([&](const auto& known) { rewrite(known, result); }, step);
+  const GrowthLimit limit(text.size());
+  for (const auto& step : steps) {
+    std::visit([&](const auto& known) { rewrite(known, result, limit); }, step);
+  }
   return result;
 }
 

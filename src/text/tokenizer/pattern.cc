@@ -174,10 +174,11 @@ std::vector<Pattern::Span> Pattern::partition(std::string_view text) const {
   return spans;
 }
 
-std::string Pattern::replace(std::string_view text, std::string_view replacement) const {
+std::string Pattern::replace(std::string_view text, std::string_view replacement, GrowthLimit limit) const {
   std::string result;
   for (const auto [begin, end, matched] : partition(text)) {
     result += matched ? replacement : text.substr(begin, end - begin);
+    limit.check(result.size());
   }
   return result;
 }

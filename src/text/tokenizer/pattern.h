@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/tokenizer/limits.h"
+
 namespace moraine::tokenization {
 
 // A string or regular expression of tokenizer.json. Any thread may use it, on valid UTF-8.
@@ -25,7 +27,7 @@ class Pattern {
   // All of `text`, in order: the matches and what lies between them.
   std::vector<Span> partition(std::string_view text) const;
 
-  std::string replace(std::string_view text, std::string_view replacement) const;
+  std::string replace(std::string_view text, std::string_view replacement, GrowthLimit limit) const;
 
  private:
   class Program;

@@ -80,6 +80,7 @@ Words PreTokenizer::split(std::string_view text, bool starts_text) const {
     for (size_t i = 0; i < words.size(); ++i) {
       std::visit([&](const auto& known) { cut(known, words[i], words.starts_text(i), finer); }, step);
     }
+    GrowthLimit(text.size()).check(finer.num_bytes());
     words = std::move(finer);
   }
   return words;

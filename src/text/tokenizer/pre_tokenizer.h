@@ -16,6 +16,7 @@ class Words {
   void add(std::string_view word, bool starts_text);
 
   size_t size() const { return bounds_.size() - 1; }
+  size_t num_bytes() const { return text_.size(); }
   bool starts_text(size_t index) const { return index == 0 && starts_text_; }
   std::string_view operator[](size_t index) const {
     return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/model_file.h"
 
 namespace moraine::tokenization {
 namespace {
@@ -21,10 +22,7 @@ struct Settings {
   std::string source;
 
   static Settings read(const std::filesystem::path& path) {
-    std::error_code ignored;
-    Settings settings{exists(path, ignored) ? read_json(path) : Json::object(), path.string()};
-    if (!settings.values.is_object()) throw Error("{} must hold a JSON object", settings.source);
-    return settings;
+    return {read_object_if_any(path), path.string()};
   }
 
   [[noreturn]] void fail(std::string_view key, std::string_view expected, const Json& value) const {
@@ -143,11 +141,12 @@ AddedTokens read_added_tokens_decoder(const Settings& settings, const Json& deco
 }
 
 AddedTokens read_added_tokens_file(const Settings& file, const TokenizerConfig& config) {
+  std::set<std::string> specials = contents_of(config.named_special_tokens);
+  specials.merge(contents_of(config.extra_special_tokens));
   AddedTokens tokens;
   for (const auto& [content, id] : file.values.get_ref<const Json::object_t&>()) {
     if (!id.is_number_unsigned()) file.fail(content, "a token id", id);
-    const bool special = std::ranges::count(config.named_special_tokens, content, &AddedToken::content) > 0 ||
-                         std::ranges::count(config.extra_special_tokens, content, &AddedToken::content) > 0;
+    const bool special = specials.contains(content);
     tokens[id.get<Token>()] = {.content = content, .special = special, .normalized = !special};
   }
   return tokens;

@@ -10,7 +10,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/model_file.h"
+#include "text/tokenizer/limits.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
@@ -44,7 +45,8 @@ class Field {
     return static_cast<int>(value);
   }
 
-  std::vector<Field> items() const {
+  std::vector<Field> items(size_t most = kMaxSteps) const {
+    if (array().size() > most) refuse_count(most);
     std::vector<Field> items;
     for (const dom::element item : array()) {
       items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()));
@@ -70,6 +72,10 @@ class Field {
     throw Error("{} is {:.100}, which is not supported", path_, simdjson::minify(*value_));
   }
 
+  [[noreturn]] void refuse_count(size_t most) const {
+    throw Error("{:.200} has more than {} entries", path_, most);
+  }
+
  private:
   template <typename T>
   T as(std::string_view expected) const {
@@ -93,6 +99,7 @@ std::vector<Field> steps_of(const Field& stage, std::string_view key) {
   std::vector<Field> steps;
   for (const Field& item : stage[key].items()) {
     std::ranges::move(steps_of(item, key), std::back_inserter(steps));
+    if (steps.size() > kMaxSteps) stage.refuse_count(kMaxSteps);
   }
   return steps;
 }
@@ -183,6 +190,7 @@ void read_template(const Field& step, Pipeline& pipeline) {
     }
   }
   if (num_texts != 1) step["single"].refuse();
+  if (pipeline.prefix.size() + pipeline.suffix.size() > kMaxSteps) step["single"].refuse_count(kMaxSteps);
 }
 
 void read_post_processor(const Field& stage, Pipeline& pipeline) {
@@ -293,7 +301,7 @@ Pipeline read_pipeline(const Field& root) {
   if (root["version"] && root["version"].text() != "1.0") root["version"].refuse();
   Pipeline pipeline{read_model(root["model"])};
   if (const Field tokens = root["added_tokens"]) {
-    for (const Field& token : tokens.items()) {
+    for (const Field& token : tokens.items(Bpe::kMaxId)) {
       pipeline.added_tokens.emplace_back(token["id"].count(), read_added_token(token));
     }
   }
@@ -305,11 +313,7 @@ Pipeline read_pipeline(const Field& root) {
 }
 
 dom::document parse(const std::filesystem::path& path) {
-  const std::string text = read_text(path);
-  if (text.starts_with("version https://git-lfs")) {
-    throw Error("{} is a Git LFS pointer, not the tokenizer: run `git lfs pull` in its folder",
-                path.string());
-  }
+  const std::string text = read_model_file(path);
   dom::parser parser;
   dom::document document;
   if (const auto error = parser.parse_into_document(document, text).error()) {

@@ -1,6 +1,8 @@
 #include "text/tokenizer/utf8.h"
 
-#include <cstdint>
+#include <algorithm>
+
+#include "base/utf8.h"
 
 namespace moraine::tokenization {
 
@@ -34,6 +36,10 @@ size_t valid_utf8_bytes(std::string_view bytes) {
     end += num_bytes;
   }
   return end;
+}
+
+int64_t num_characters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, is_continuation);
 }
 
 }  // namespace moraine::tokenization

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 namespace moraine::tokenization {
@@ -19,5 +20,9 @@ Utf8Character first_character(std::string_view bytes);
 
 // How many bytes at the start of `bytes` are whole characters.
 size_t valid_utf8_bytes(std::string_view bytes);
+
+inline bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
+
+int64_t num_characters(std::string_view text);
 
 }  // namespace moraine::tokenization

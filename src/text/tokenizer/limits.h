@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/error.h"
+
+// What tokenizer.json may ask for. docs/limits.md states these.
+namespace moraine::tokenization {
+
+inline constexpr size_t kMaxTokenBytes = 4096;
+inline constexpr size_t kMaxSteps = 64;  // in one stage; also the tokens that go around a text
+
+inline void check_token_size(std::string_view token) {
+  if (token.size() <= kMaxTokenBytes) return;
+  throw Error("the token \"{:.40}...\" is longer than {} bytes", token, kMaxTokenBytes);
+}
+
+// A few steps that each double a text would fill any memory. Those in use at most treble it.
+class GrowthLimit {
+ public:
+  explicit GrowthLimit(size_t original_bytes) : max_bytes_(kMaxFactor * original_bytes + kSlackBytes) {}
+
+  void check(size_t bytes) const {
+    if (bytes > max_bytes_) throw Error("the tokenizer makes a text more than {} times as long", kMaxFactor);
+  }
+
+ private:
+  static constexpr size_t kMaxFactor = 16;
+  static constexpr size_t kSlackBytes = 64;  // for a prefix
+
+  size_t max_bytes_;
+};
+
+}  // namespace moraine::tokenization
