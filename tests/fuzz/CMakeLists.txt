@@ -1,0 +1,21 @@
+add_library(fuzz_targets STATIC checkpoint_targets.cc request_target.cc targets.cc text_targets.cc)
+target_link_libraries(fuzz_targets PUBLIC api test_support)
+
+add_executable(fuzz_test seeds_test.cc)
+target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gmock_main)
+gtest_discover_tests(fuzz_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+add_dependencies(tests fuzz_test)
+
+# Every preset knows it, for clang-tidy's sake, but only `fuzz` can link it.
+add_executable(fuzzer fuzzer.cc json_mutator.cc)
+target_link_libraries(fuzzer PRIVATE fuzz_targets)
+target_compile_options(fuzzer PRIVATE -O1)
+
+if(MORAINE_FUZZ)
+  # The layers that see no input would only lengthen the build.
+  foreach(layer base checkpoint text image platform graph layers models api)
+    target_compile_options(${layer} PRIVATE
+      -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  endforeach()
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
+endif()

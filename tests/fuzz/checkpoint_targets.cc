@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <array>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/safetensors.h"
+#include "engine/deployment.h"
+#include "engine/step_rules.h"
+#include "image/decode.h"
+#include "image/picture.h"
+#include "image/settings.h"
+#include "platform/mc2_limits.h"
+#include "platform/size_estimate.h"
+#include "support/paths.h"
+#include "targets.h"
+
+namespace moraine::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+void run_json(std::string_view input) {
+  const testing::TempDir dir;
+  const Json json = read_json(dir.write("a.json", input));
+  require(parse_json(to_text(json), "it") == json, "a value can be written and read again");
+}
+
+// The header, a line feed, and the data.
+void run_safetensors(std::string_view input) {
+  const uint64_t header_bytes = std::min(input.find('\n'), input.size());
+  std::string file(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes);
+  // Where the first line is empty, the length is the input's own.
+  file = header_bytes == 0 && !input.empty() ? std::string(input.substr(1)) : file.append(input);
+  const testing::TempDir dir;
+  size_t num_bytes = 0;
+  for (const Tensor& tensor : read_safetensors(dir.write("model.safetensors", file))) {
+    num_bytes += tensor.read(tensor.all_rows()).size();
+  }
+  require(num_bytes < file.size(), "the tensors lie apart, inside the file");
+}
+
+constexpr std::array kCheckpointFiles = {
+    "config.json",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "quant_model_description.json",
+    "quant_model_description_w8a8.json",
+    "quant_model_description_w8a16.json",
+    "quant_model_description_w4a8_dynamic.json",
+    "quant_model_description_w8a8_dynamic.json",
+    "model.safetensors.index.json",
+    "quant_model_weights.safetensors.index.json",
+    "quant_model_weight_w8a8_dynamic.safetensors.index.json",
+};
+
+const std::vector<fs::path>& fixture_models() {
+  static const std::vector<fs::path> folders = [] {
+    std::vector<fs::path> all;
+    for (const char* kind : {"models", "quantized", "writers", "vision", "drafting"}) {
+      std::ranges::copy(fixtures_in(kind), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return folders;
+}
+
+// The files, with the number of the fixture whose weights lie beside them, and bits for the flags.
+Seeds checkpoint_seeds() {
+  Seeds seeds;
+  for (const fs::path& folder : fixture_models()) {
+    Json files = bundle(folder, kCheckpointFiles);
+    files["weights"] = seeds.size();
+    files["flags"] = 0;
+    seeds.push_back(to_text(files));
+  }
+  return seeds;
+}
+
+void check_indexes(const fs::path& folder) {
+  for (const std::string& name : list_folder(folder)) {
+    if (!is_index(name)) continue;
+    for (const auto& [tensor, shard] : read_index(folder / name)) {
+      require((folder / shard).lexically_normal().string().starts_with(folder.string()),
+              "an index names files in its own folder");
+    }
+  }
+}
+
+// As `plan` does.
+void plan_for(const Config& config, const EngineOptions& options) {
+  const StepRules rules = step_rules(config, options);
+  rules.describe_dispatch();
+  hccl_buffsize_mb(rules.dispatch, rules.model);
+  estimate_sizes(config, rules.dispatch.layout);
+}
+
+// As `inspect` does, and then a row of each matrix, as loading would.
+void inspect_model(const Checkpoint& checkpoint, const EngineOptions& options) {
+  const Model model = open_model(checkpoint, options);
+  require(weight_bytes(model) > 0 && cache_bytes_per_token(model, options) >= 0, "sizes do not overflow");
+  if (!model.problems.empty() || options.dummy_weights) return;
+  for (const Matrix& matrix : model.graph.matrices) {
+    require(std::ssize(matrix.read({matrix.outputs - 1, matrix.outputs}).values) ==
+                matrix.inputs * element_bytes(matrix.format.element),
+            "a row has a value for each input");
+  }
+  if (model.encoder) read_picture_settings(checkpoint).fit({640, 480});
+}
+
+void run_checkpoint(std::string_view input) {
+  const Config files = Config::parse(input, "the input");
+  const testing::TempDir dir;
+  write_bundle(files.json(), kCheckpointFiles, dir.path());
+  check_indexes(dir.path());
+  const fs::path& source = fixture_models()[files.get("weights", 0) % fixture_models().size()];
+  for (const fs::path& file : fs::directory_iterator(source)) {
+    if (file.extension() == ".safetensors") create_symlink(file, dir.path() / file.filename());
+  }
+
+  const auto flag = [flags = files.get("flags", 0)](int bit) { return (flags >> bit & 1) != 0; };
+  EngineOptions options{.quantization = flag(0) ? "w4a8" : "", .dummy_weights = flag(1)};
+  options.layout = {.tensor = flag(2) ? 2 : 1, .expert_parallel = flag(3)};
+  if (flag(4)) options.speculation = {.method = Speculation::Method::mtp};
+  if (flag(5)) options.platform = "a3";
+  const Checkpoint checkpoint = open_checkpoint(dir.path());
+  flag(6) ? plan_for(checkpoint.config, options) : inspect_model(checkpoint, options);
+}
+
+Seeds picture_seeds() {
+  Seeds seeds;
+  for (const fs::path& file : fixtures_in("pictures")) {
+    if (file.extension() != ".json") seeds.push_back(read_text(file));
+  }
+  return seeds;
+}
+
+void run_picture(std::string_view input) {
+  constexpr int64_t kMaxQuickPixels = 1 << 18;
+  const int64_t area = measure_picture(input).area();
+  if (area > kMaxQuickPixels) return;
+  Bitmap bitmap = decode_picture(input);
+  require(bitmap.size.area() == area, "a picture has the size that it was admitted with");
+  make_picture(std::move(bitmap), {.min_pixels = 28 * 28, .max_pixels = 56 * 56});
+}
+
+}  // namespace
+
+const Target kJson{"json", run_json, [] { return seed_lines("schemas.txt"); }};
+const Target kSafetensors{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
+const Target kCheckpoint{"checkpoint", run_checkpoint, checkpoint_seeds};
+const Target kPicture{"picture", run_picture, picture_seeds};
+
+}  // namespace moraine::fuzz

@@ -1,0 +1,61 @@
+#include <array>
+
+#include "api/routes.h"
+#include "base/json.h"
+#include "support/paths.h"
+#include "targets.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moraine::fuzz {
+namespace {
+
+// Neither allows a host or a folder for pictures, so no request can make them fetch anything.
+ServedModel& served_model(bool reads_pictures) {
+  const auto load = [](const char* fixture, const char* tool_format) {
+    return ServedModel(open_checkpoint(testing::fixture(fixture)), {.threads = 1, .max_model_len = 2048},
+                       {.tool_call_parser = tool_format_named(tool_format),
+                        .reasoning_parser = reasoning_format_named("qwen3")});
+  };
+  static ServedModel text_model = load("models/qwen3", "hermes");
+  static ServedModel picture_model = load("vision/qwen3.5", "qwen3_coder");
+  return reads_pictures ? picture_model : text_model;
+}
+
+// The model does not run, so that a finding repeats: its first choice says `tokens`.
+Delta scripted_delta(const ServedModel& model, const Task& task, const std::vector<Token>& tokens) {
+  Output output{.tokens = tokens,
+                .finish = tokens.size() % 2 == 0 ? FinishReason::length : FinishReason::stop};
+  for (const Token token : tokens) output.logprobs.push_back({{token, -1, 1}, {}});
+  return DeltaDecoder(&model.tokenizer(), task, 0).decode(std::move(output));
+}
+
+// An object with the "path", the "body", what the model "says", and whether it is one for "pictures".
+void run_request(std::string_view input) {
+  const Config request = Config::parse(input, "the input");
+  if (!request.has("body")) throw Error("it has no body");
+  ServedModel& model = served_model(request.get("pictures", false));
+  const Outcome outcome =
+      route(model, "POST", request.get<std::string>("path"), to_text(request.json()["body"]));
+  if (const Reply* reply = std::get_if<Reply>(&outcome)) {
+    return require(Json::accept(reply->body), "a reply is JSON");
+  }
+
+  const Job& job = std::get<Job>(outcome);
+  const Request& choice = job.task.choices.front();
+  model.engine().check(choice);
+  if (choice.constraint) require(!choice.constraint->allowed().is_empty(), "a constrained answer can begin");
+  const Delta delta = scripted_delta(model, job.task,
+                                     model.tokenizer().encode(request.get<std::string>("says", "Hi"), false));
+  if (job.task.stream) {
+    const std::string events = job.writer->keep_alive() + job.writer->events(delta);
+    require(tokenization::is_utf8(events + job.writer->closing_events()), "a stream is UTF-8");
+  } else {
+    require(Json::accept(job.writer->body({&delta, 1})), "a reply is JSON");
+  }
+}
+
+}  // namespace
+
+const Target kRequest{"request", run_request, [] { return seed_lines("requests.txt"); }};
+
+}  // namespace moraine::fuzz

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+// A target hands any bytes to one of our parsers, and checks what holds for every result. It may refuse them
+// with an Error. Any other exception is a finding, as is a crash or a stall.
+namespace moraine::fuzz {
+
+using Seeds = std::vector<std::string>;
+
+struct Target {
+  std::string_view name;
+  void (*run)(std::string_view input);
+  Seeds (*seeds)();
+};
+
+extern const Target kJson, kSafetensors, kCheckpoint, kPicture;
+extern const Target kTokenizer, kJinja, kSchema, kRegex, kOutput;
+extern const Target kRequest;
+
+std::span<const Target* const> all_targets();
+
+// False if the target refuses the input.
+bool accepts(const Target& target, std::string_view input);
+
+// For the targets themselves
+
+// Throws what is no Error.
+void require(bool condition, std::string_view property);
+
+// The lines of a file in tests/fuzz/seeds, with ↵ for a line feed.
+Seeds seed_lines(std::string_view name);
+
+// Sorted, so that the seeds are the same everywhere.
+std::vector<std::filesystem::path> fixtures_in(std::string_view folder);
+
+// Several JSON files as one input: an object whose keys are their names.
+Json bundle(const std::filesystem::path& folder, std::span<const char* const> names);
+void write_bundle(const Json& files, std::span<const char* const> names, const std::filesystem::path& folder);
+
+}  // namespace moraine::fuzz

@@ -1,0 +1,173 @@
+#include <array>
+#include <random>
+
+#include "../text/grammar_support.h"
+#include "support/paths.h"
+#include "targets.h"
+#include "text/jinja/template.h"
+#include "text/output_parser.h"
+#include "text/text_stream.h"
+#include "text/tokenizer/utf8.h"
+
+namespace moraine::fuzz {
+namespace {
+
+// The same input always makes the same choices.
+std::mt19937 random_for(std::string_view input) { return std::mt19937(std::hash<std::string_view>()(input)); }
+
+// Tokenizers
+
+constexpr std::array kTokenizerFiles = {"tokenizer.json", "tokenizer_config.json", "config.json",
+                                        "added_tokens.json", "special_tokens_map.json"};
+
+Seeds tokenizer_seeds() {
+  Seeds seeds;
+  for (const std::filesystem::path& folder : fixtures_in("tokenizers")) {
+    Json files = bundle(folder, kTokenizerFiles);
+    files["text"] = "<s> It's  1234 cafe\u0301s,\n\n 世界😀<|im_end|> ";
+    seeds.push_back(to_text(files));
+  }
+  return seeds;
+}
+
+void run_tokenizer(std::string_view input) {
+  const Json files = parse_json(input, "the input");
+  const testing::TempDir dir;
+  write_bundle(files, kTokenizerFiles, dir.path());
+  const Tokenizer tokenizer(dir.path());
+  const bool has_text = files.contains("text") && files["text"].is_string();
+  std::vector<Token> tokens = tokenizer.encode(has_text ? files["text"].get<std::string>() : "", true);
+  std::mt19937 random = random_for(input);
+  for (int i = 0; i < 16; ++i) tokens.push_back(random() % (tokenizer.size() + 1));
+
+  const std::string text = tokenizer.decode(tokens, true);
+  require(tokenization::is_utf8(text), "decoded text is UTF-8");
+  TextStream stream(tokenizer, {});
+  std::string streamed;
+  for (const Token token : tokens) streamed += stream.push(token);
+  require(streamed + stream.finish() == text, "a stream adds up to the whole text");
+}
+
+// Templates
+
+const Json& template_corpus() {
+  static const Json corpus = read_json(testing::fixture("templates/corpus.json"));
+  return corpus;
+}
+
+Seeds jinja_seeds() {
+  Seeds seeds;
+  for (const auto& [source, output] : template_corpus()["outputs"].items()) seeds.push_back(source);
+  return seeds;
+}
+
+void run_jinja(std::string_view input) {
+  constexpr int64_t kMaxQuickSteps = 30'000;
+  const std::string text = jinja::Template(input).render(template_corpus()["variables"], 0, kMaxQuickSteps);
+  require(tokenization::is_utf8(text), "a prompt is UTF-8");
+}
+
+// Grammars
+
+constexpr std::array kToolFormats = {"hermes",  "glm45",   "qwen3_coder", "deepseek_v3",
+                                     "kimi_k2", "mistral", "granite",     "llama3_json"};
+
+// Follows the masks at random. Nothing, if the text has not ended after some steps.
+std::optional<std::string> follow_masks(grammar::AnswerGrammar& answer, std::mt19937& random) {
+  constexpr int kMaxTokens = 48;
+  static const testing::ToyVocabulary vocabulary(
+      {"\":", "\",\"", "true", "null", "ab", "12", "é", "</", "}]"});
+  grammar::Matcher matcher(std::move(answer).finish(), vocabulary.index);
+  std::string text;
+  for (int i = 0; i < kMaxTokens; ++i) {
+    const TokenMask mask = matcher.allowed();
+    if (matcher.can_end() && (mask.is_empty() || random() % 4 == 0)) return text;
+    require(!mask.is_empty(), "what has been begun can be finished");
+    Token token = random() % 2 == 0 ? "\"]}"[random() % 3] : random() % vocabulary.texts.size();
+    require(mask.has(token) == matcher.after(token).has_value(), "a mask has just the tokens that go on");
+    while (!mask.has(token)) token = (token + 1) % vocabulary.texts.size();
+    text += vocabulary.texts[token];
+    matcher = matcher.after(token).value();
+  }
+  return std::nullopt;
+}
+
+void run_schema(std::string_view input) {
+  const Json schema = parse_json(input, "the schema");
+  std::mt19937 random = random_for(input);
+  grammar::AnswerGrammar answer;
+  answer.allow_json(schema);
+  const std::optional<std::string> text = follow_masks(answer, random);
+  require(!text || Json::accept(*text), "an answer is JSON");
+  if (!schema.contains("properties")) return;
+
+  const Json tools = Json::array({{{"name", "f"}, {"parameters", schema}}});
+  const ToolFormat* format = tool_format_named(kToolFormats[random() % 3]);
+  grammar::AnswerGrammar call({.format = {.tools = format}, .tools = DeclaredTools(tools)});
+  call.allow_call("f", schema);
+  follow_masks(call, random);
+}
+
+void run_regex(std::string_view input) {
+  std::mt19937 random = random_for(input);
+  grammar::AnswerGrammar answer;
+  answer.allow_matches(input);
+  const std::optional<std::string> text = follow_masks(answer, random);
+  require(!text || tokenization::is_utf8(*text), "an answer is UTF-8");
+}
+
+// Outputs
+
+// `next_size` says how many characters come in each piece.
+MessageParts parse_in_pieces(const OutputRules& rules, std::string_view text, bool cut_short,
+                             auto next_size) {
+  OutputParser parser(rules);
+  MessageParts all;
+  const auto keep = [&](MessageParts parts) {
+    for (MessagePart& part : parts) append_part(all, std::move(part));
+  };
+  while (!text.empty()) {
+    size_t size = 0;
+    for (size_t count = next_size(); count > 0 && size < text.size(); --count) {
+      size += tokenization::first_character(text.substr(size)).num_bytes;
+    }
+    keep(parser.push(text.substr(0, size)));
+    text.remove_prefix(size);
+  }
+  keep(parser.finish(cut_short));
+  return all;
+}
+
+// A digit for the format, a letter whose bits are the other rules, and the output.
+void run_output(std::string_view input) {
+  static const DeclaredTools tools(parse_json(R"([{"name": "f", "parameters": {"properties": {
+      "s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": ["string", "null"]}}}}])",
+                                              "the tools"));
+  if (input.size() < 2 || !tokenization::is_utf8(input.substr(2))) throw Error("it is no output");
+  const std::string_view text = input.substr(2);
+  const auto bits = static_cast<uint8_t>(input[1]);
+  const OutputRules rules{
+      .format = {tool_format_named(kToolFormats[static_cast<uint8_t>(input[0]) % kToolFormats.size()]),
+                 reasoning_format_named("qwen3")},
+      .start = static_cast<OutputStart>((bits & 3) % 3),
+      .tools = tools,
+      .parallel_calls = (bits & 4) == 0,
+      .calls = static_cast<CallPlaces>((bits >> 4 & 3) % 3)};
+  const bool cut_short = (bits & 8) != 0;
+  const MessageParts whole = parse_in_pieces(rules, text, cut_short, [&] { return text.size(); });
+  std::mt19937 random = random_for(input);
+  require(parse_in_pieces(rules, text, cut_short, [] { return 1; }) == whole &&
+              parse_in_pieces(rules, text, cut_short, [&] { return 1 + random() % 12; }) == whole,
+          "any cutting gives the same parts");
+  for (const MessagePart& part : whole) require(tokenization::is_utf8(part.text), "a part is UTF-8");
+}
+
+}  // namespace
+
+const Target kTokenizer{"tokenizer", run_tokenizer, tokenizer_seeds};
+const Target kJinja{"jinja", run_jinja, jinja_seeds};
+const Target kSchema{"schema", run_schema, [] { return seed_lines("schemas.txt"); }};
+const Target kRegex{"regex", run_regex, [] { return seed_lines("patterns.txt"); }};
+const Target kOutput{"output", run_output, [] { return seed_lines("outputs.txt"); }};
+
+}  // namespace moraine::fuzz
