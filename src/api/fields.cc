@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "api/reply.h"
+#include "api/request_limits.h"
 #include "base/json.h"
 
 namespace moraine {
@@ -66,6 +67,39 @@ std::optional<Fields> Fields::object(std::string_view key) const {
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) reject(key, "an object", *value);
   return Fields(*value, path_of(key));
+}
+
+std::vector<Fields> Fields::children(std::string_view key) const {
+  const Json* list = find(key);
+  if (list == nullptr) return {};
+  if (!list->is_array()) reject(key, "a list", *list);
+  if (list->size() > kMaxListSize) reject(key, fmt::format("may hold at most {} entries", kMaxListSize));
+  std::vector<Fields> objects;
+  objects.reserve(list->size());
+  for (const Json& entry : *list) {
+    const std::string place = fmt::format("{}[{}]", key, objects.size());
+    if (!entry.is_object()) reject(place, "an object", entry);
+    objects.emplace_back(entry, path_of(place));
+  }
+  return objects;
+}
+
+Fields Fields::required_object(std::string_view key) const {
+  if (!has(key)) reject(key, "is required");
+  return *object(key);
+}
+
+std::string Fields::required_string(std::string_view key) const {
+  if (!has(key)) reject(key, "is required");
+  return *string(key);
+}
+
+const std::string* Fields::plain_text(std::string_view key) const {
+  const Json* value = find(key);
+  if (value != nullptr && !value->is_string() && !value->is_array()) {
+    reject(key, "a string or a list", *value);
+  }
+  return value == nullptr ? nullptr : value->get_ptr<const std::string*>();
 }
 
 std::optional<int> Fields::integer(std::string_view key, int min, int max) const {

@@ -38,7 +38,14 @@ class Fields {
   std::optional<float> number(std::string_view key, float min,
                               float max = std::numeric_limits<float>::max()) const;
 
+  Fields required_object(std::string_view key) const;
+  std::string required_string(std::string_view key) const;
+
+  // The field if it is a string, for the many that are either that or a list.
+  const std::string* plain_text(std::string_view key) const;
+
   // These are empty where the field is absent.
+  std::vector<Fields> children(std::string_view key) const;      // a list of objects
   std::vector<std::string> strings(std::string_view key) const;  // a lone string is a list of one
   std::vector<Token> tokens(std::string_view key, int vocab_size) const;
   std::vector<std::pair<Token, double>> numbers_by_token(std::string_view key, int vocab_size) const;

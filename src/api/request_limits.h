@@ -8,6 +8,7 @@ namespace moraine {
 
 inline constexpr size_t kMaxBodyBytes = 32 << 20;
 inline constexpr size_t kMaxEchoedBytes = 32 << 20;  // by "echo" over all choices, or by /detokenize
+inline constexpr size_t kMaxListSize = 1 << 16;      // of objects, in messages and responses
 inline constexpr int kMaxChoicesPerPrompt = 256;
 inline constexpr size_t kMaxChoices = 1024;  // over all prompts
 inline constexpr size_t kMaxStopStrings = 256;

@@ -5,11 +5,11 @@
 #include <ctime>
 
 #include "api/anthropic/requests.h"
+#include "api/fields.h"
 #include "api/openai/requests.h"
 #include "api/prompts.h"
 #include "api/request_limits.h"
 #include "api/responses/requests.h"
-#include "api/translation/node.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/model_file.h"
@@ -87,11 +87,11 @@ Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
 struct Route {
   std::string_view method;
   std::string_view path;
-  Outcome (*answer)(ServedModel&, const Node&);
+  Outcome (*answer)(ServedModel&, const Fields&);
 };
 
 template <auto handler>
-Outcome answer_with(ServedModel& model, const Node& request) {
+Outcome answer_with(ServedModel& model, const Fields& request) {
   return handler(model, request);
 }
 
@@ -136,7 +136,7 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view path
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
-  const Node request(json);
+  const Fields request(json);
   check_model_name(model, request);
   return found.answer(model, request);
 }

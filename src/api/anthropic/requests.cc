@@ -9,11 +9,11 @@
 namespace moraine::anthropic {
 namespace {
 
-[[noreturn]] void reject_type(const Node& node, std::string_view expected) {
-  node.reject("type", expected, node.required_string("type"));
+[[noreturn]] void reject_type(const Fields& typed, std::string_view expected) {
+  typed.reject("type", expected, typed.required_string("type"));
 }
 
-std::string picture_url(const Node& source) {
+std::string picture_url(const Fields& source) {
   const std::string type = source.required_string("type");
   if (type == "url") return source.required_string("url");
   if (type != "base64") reject_type(source, R"("base64" or "url")");
@@ -21,10 +21,10 @@ std::string picture_url(const Node& source) {
                      source.required_string("data"));
 }
 
-Content read_content(const Node& holder, std::string_view key);
+Content read_content(const Fields& holder, std::string_view key);
 
 // A document or a search result, as its headings and then its text.
-Content read_attachment(const Node& block, const std::string& type) {
+Content read_attachment(const Fields& block, const std::string& type) {
   Content content;
   for (const char* key : {"title", "context"}) {
     if (const std::optional<std::string> heading = block.string(key)) content.push_back({*heading});
@@ -33,7 +33,7 @@ Content read_attachment(const Node& block, const std::string& type) {
   if (type == "search_result") {
     content.push_back({block.required_string("source")});
     body = read_content(block, "content");
-  } else if (const Node source = block.required_child("source"); source.string("type") == "text") {
+  } else if (const Fields source = block.required_object("source"); source.string("type") == "text") {
     body = {{source.required_string("data")}};
   } else if (source.string("type") == "content") {
     body = read_content(source, "content");
@@ -44,12 +44,12 @@ Content read_attachment(const Node& block, const std::string& type) {
   return content;
 }
 
-void read_block(const Node& block, Content& content) {
+void read_block(const Fields& block, Content& content) {
   const std::string type = block.required_string("type");
   if (type == "text") {
     content.push_back({block.required_string("text")});
   } else if (type == "image") {
-    content.push_back({picture_url(block.required_child("source")), block.path()});
+    content.push_back({picture_url(block.required_object("source")), block.path()});
   } else if (type == "tool_reference") {
     content.push_back({block.required_string("tool_name")});
   } else if (type == "document" || type == "search_result") {
@@ -60,16 +60,16 @@ void read_block(const Node& block, Content& content) {
   }
 }
 
-Content read_content(const Node& holder, std::string_view key) {
+Content read_content(const Fields& holder, std::string_view key) {
   if (const std::string* text = holder.plain_text(key)) return {{*text}};
   Content content;
-  for (const Node& block : holder.children(key)) read_block(block, content);
+  for (const Fields& block : holder.children(key)) read_block(block, content);
   return content;
 }
 
 // Claude Code starts with a line for Anthropic's billing. It differs in each request, which would spoil the
 // cache.
-Content read_instructions(const Node& holder, std::string_view key) {
+Content read_instructions(const Fields& holder, std::string_view key) {
   Content content = read_content(holder, key);
   for (ContentPart& part : content) {
     if (!part.text.starts_with("x-anthropic-billing-header:")) continue;
@@ -79,20 +79,20 @@ Content read_instructions(const Node& holder, std::string_view key) {
   return content;
 }
 
-void read_result(const Node& block, Conversation& conversation) {
+void read_result(const Fields& block, Conversation& conversation) {
   Content content = read_content(block, "content");
   if (block.boolean("is_error").value_or(false)) content.insert(content.begin(), {"The tool failed."});
   conversation.add_result(block.required_string("tool_use_id"), std::move(content), block.path());
 }
 
 // Results come first, since they must follow their calls.
-void read_user_message(const Node& message, Conversation& conversation) {
+void read_user_message(const Fields& message, Conversation& conversation) {
   if (const std::string* text = message.plain_text("content")) {
     return conversation.add_question({{*text}}, message.path());
   }
-  const std::vector<Node> blocks = message.children("content");
+  const std::vector<Fields> blocks = message.children("content");
   Content content;
-  for (const Node& block : blocks) {
+  for (const Fields& block : blocks) {
     if (block.string("type") == "tool_result") {
       read_result(block, conversation);
     } else {
@@ -102,12 +102,12 @@ void read_user_message(const Node& message, Conversation& conversation) {
   if (!content.empty() || blocks.empty()) conversation.add_question(std::move(content), message.path());
 }
 
-void read_assistant_message(const Node& message, Conversation& conversation) {
+void read_assistant_message(const Fields& message, Conversation& conversation) {
   if (const std::string* text = message.plain_text("content")) {
     return conversation.add_answer(*text, message.path());
   }
   std::string text;
-  for (const Node& block : message.children("content")) {
+  for (const Fields& block : message.children("content")) {
     const std::string type = block.required_string("type");
     if (type == "text") {
       text += block.required_string("text");
@@ -115,7 +115,7 @@ void read_assistant_message(const Node& message, Conversation& conversation) {
       conversation.add_reasoning(block.required_string("thinking"), message.path());
     } else if (type == "tool_use") {
       conversation.add_call(block.required_string("id"), block.required_string("name"),
-                            block.required_child("input").json(), message.path());
+                            block.required_object("input").json(), message.path());
     } else if (type != "redacted_thinking") {  // which only Anthropic can decrypt
       reject_type(block,
                   R"("text", "thinking", "redacted_thinking" or "tool_use" in an assistant's message)");
@@ -124,11 +124,11 @@ void read_assistant_message(const Node& message, Conversation& conversation) {
   conversation.add_answer(std::move(text), message.path());
 }
 
-void read_history(const Node& request, Conversation& conversation) {
-  const std::vector<Node> messages = request.children("messages");
+void read_history(const Fields& request, Conversation& conversation) {
+  const std::vector<Fields> messages = request.children("messages");
   if (messages.empty()) request.reject("messages", "must hold at least one message");
   conversation.add_instructions("system", read_instructions(request, "system"), "system");
-  for (const Node& message : messages) {
+  for (const Fields& message : messages) {
     const std::string role = message.required_string("role");
     if (!message.has("content")) message.reject("content", "is required");
     if (role == "user") {
@@ -143,18 +143,18 @@ void read_history(const Node& request, Conversation& conversation) {
   }
 }
 
-void read_tools(const Node& request, ChatRequest& chat) {
-  for (const Node& tool : request.children("tools")) {
+void read_tools(const Fields& request, ChatRequest& chat) {
+  for (const Fields& tool : request.children("tools")) {
     if (tool.string("type").value_or("custom") != "custom") {
       chat.skip_tool(tool);
       continue;
     }
     chat.add_tool(tool, tool.required_string("name"), tool.string("description"),
-                  &tool.required_child("input_schema").json());
+                  &tool.required_object("input_schema").json());
   }
 }
 
-void read_tool_choice(const Node& choice, ChatRequest& chat) {
+void read_tool_choice(const Fields& choice, ChatRequest& chat) {
   const std::string type = choice.required_string("type");
   if (type == "tool") {
     chat.force_tool(choice.required_string("name"));
@@ -168,7 +168,7 @@ void read_tool_choice(const Node& choice, ChatRequest& chat) {
   }
 }
 
-void read_thinking(const Node& thinking, ChatRequest& chat) {
+void read_thinking(const Fields& thinking, ChatRequest& chat) {
   const std::string type = thinking.required_string("type");
   if (type != "enabled" && type != "adaptive" && type != "between_tools" && type != "disabled") {
     reject_type(thinking, R"("enabled", "adaptive", "between_tools" or "disabled")");
@@ -179,10 +179,10 @@ void read_thinking(const Node& thinking, ChatRequest& chat) {
   }
 }
 
-void read_output_config(const Node& request, ChatRequest& chat) {
-  std::optional<Node> format = request.child("output_format");  // its place while it was a beta
-  if (const std::optional<Node> config = request.child("output_config")) {
-    if (config->has("format")) format = config->child("format");
+void read_output_config(const Fields& request, ChatRequest& chat) {
+  std::optional<Fields> format = request.object("output_format");  // its place while it was a beta
+  if (const std::optional<Fields> config = request.object("output_config")) {
+    if (config->has("format")) format = config->object("format");
     if (const std::optional<std::string> effort = config->string("effort")) {
       chat.set("reasoning_effort", *effort, config->path_of("effort"));
     }
@@ -192,7 +192,7 @@ void read_output_config(const Node& request, ChatRequest& chat) {
   chat.set_schema(*format);
 }
 
-ChatRequest translate(ServedModel& model, const Node& request) {
+ChatRequest translate(ServedModel& model, const Fields& request) {
   if (request.differs("mcp_servers", "[]")) {
     request.reject("mcp_servers",
                    R"(is not supported; connect to them in the client, and send their "tools")");
@@ -201,8 +201,8 @@ ChatRequest translate(ServedModel& model, const Node& request) {
   read_history(request, chat.conversation());
   chat.continue_answer();
   read_tools(request, chat);
-  if (const std::optional<Node> choice = request.child("tool_choice")) read_tool_choice(*choice, chat);
-  if (const std::optional<Node> thinking = request.child("thinking")) read_thinking(*thinking, chat);
+  if (const std::optional<Fields> choice = request.object("tool_choice")) read_tool_choice(*choice, chat);
+  if (const std::optional<Fields> thinking = request.object("thinking")) read_thinking(*thinking, chat);
   if (const Json* stops = request.find("stop_sequences")) chat.set("stop", *stops, "stop_sequences");
   read_output_config(request, chat);
   return chat;
@@ -210,14 +210,14 @@ ChatRequest translate(ServedModel& model, const Node& request) {
 
 }  // namespace
 
-Job read_message(ServedModel& model, const Node& request) {
+Job read_message(ServedModel& model, const Fields& request) {
   if (!request.has("max_tokens")) request.reject("max_tokens", "is required");
   Job job{.task = translate(model, request).task("max_tokens")};
   job.writer = message_writer(model.name(), job.task);
   return job;
 }
 
-Reply count_tokens(ServedModel& model, const Node& request) {
+Reply count_tokens(ServedModel& model, const Fields& request) {
   return {.body = to_text({{"input_tokens", translate(model, request).count_tokens()}})};
 }
 

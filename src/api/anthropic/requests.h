@@ -1,15 +1,15 @@
 #pragma once
 
+#include "api/fields.h"
 #include "api/job.h"
 #include "api/served_model.h"
-#include "api/translation/node.h"
 
 namespace moraine::anthropic {
 
 // /v1/messages
-Job read_message(ServedModel& model, const Node& request);
+Job read_message(ServedModel& model, const Fields& request);
 
 // /v1/messages/count_tokens
-Reply count_tokens(ServedModel& model, const Node& request);
+Reply count_tokens(ServedModel& model, const Fields& request);
 
 }  // namespace moraine::anthropic

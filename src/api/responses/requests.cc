@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kNothingIsStored =
     R"(is not supported, as this server stores nothing; send the whole conversation in "input")";
 
-void refuse_missing_features(const Node& request) {
+void refuse_missing_features(const Fields& request) {
   for (const char* field : {"previous_response_id", "conversation", "prompt"}) {
     if (request.has(field)) request.reject(field, kNothingIsStored);
   }
@@ -24,7 +24,7 @@ void refuse_missing_features(const Node& request) {
   }
 }
 
-ContentPart read_part(const Node& part) {
+ContentPart read_part(const Fields& part) {
   const std::string type = part.required_string("type");
   if (type == "input_image") {
     if (!part.has("image_url") && part.has("file_id")) {
@@ -39,15 +39,15 @@ ContentPart read_part(const Node& part) {
   return {part.required_string("text")};
 }
 
-Content read_content(const Node& item, std::string_view key) {
+Content read_content(const Fields& item, std::string_view key) {
   if (!item.has(key)) item.reject(key, "is required");
   if (const std::string* text = item.plain_text(key)) return {{*text}};
   Content content;
-  for (const Node& part : item.children(key)) content.push_back(read_part(part));
+  for (const Fields& part : item.children(key)) content.push_back(read_part(part));
   return content;
 }
 
-std::string read_text_only(const Node& item, std::string_view key, std::string_view separator) {
+std::string read_text_only(const Fields& item, std::string_view key, std::string_view separator) {
   std::string text;
   for (const ContentPart& part : read_content(item, key)) {
     if (part.is_picture()) item.reject(key, "cannot hold a picture, as it is the assistant's");
@@ -56,7 +56,7 @@ std::string read_text_only(const Node& item, std::string_view key, std::string_v
   return text;
 }
 
-void read_message(const Node& item, Conversation& conversation) {
+void read_message(const Fields& item, Conversation& conversation) {
   const std::string role = item.required_string("role");
   if (role == "user") {
     conversation.add_question(read_content(item, "content"), item.path());
@@ -70,18 +70,18 @@ void read_message(const Node& item, Conversation& conversation) {
 }
 
 // Of another vendor's reasoning only the summary can be read.
-void read_reasoning(const Node& item, Conversation& conversation) {
+void read_reasoning(const Fields& item, Conversation& conversation) {
   const char* key = item.differs("content", "[]") ? "content" : "summary";
   if (item.has(key)) conversation.add_reasoning(read_text_only(item, key, "\n\n"), item.path());
 }
 
 // Agents send a broken call back with the error that it caused, and a 400 would end their session for good.
-Json read_arguments(const Node& call) {
+Json read_arguments(const Fields& call) {
   const std::string arguments = call.required_string("arguments");
   return arguments.empty() || is_json_object(arguments) ? Json(arguments) : arguments_as_object(arguments);
 }
 
-void read_item(const Node& item, Conversation& conversation) {
+void read_item(const Fields& item, Conversation& conversation) {
   const bool is_bare_id = item.has("id") && !item.has("role");
   const std::string type = item.string("type").value_or(is_bare_id ? "item_reference" : "message");
   if (type == "message") {
@@ -103,7 +103,7 @@ void read_item(const Node& item, Conversation& conversation) {
   }
 }
 
-void read_input(const Node& request, ChatRequest& chat) {
+void read_input(const Fields& request, ChatRequest& chat) {
   Conversation& conversation = chat.conversation();
   if (const std::string instructions = request.string("instructions").value_or(""); !instructions.empty()) {
     conversation.add_instructions("system", {{instructions}}, "instructions");
@@ -111,14 +111,14 @@ void read_input(const Node& request, ChatRequest& chat) {
   if (const std::string* text = request.plain_text("input")) {
     return conversation.add_question({{*text}}, "input");
   }
-  const std::vector<Node> items = request.children("input");
-  for (const Node& item : items) read_item(item, conversation);
+  const std::vector<Fields> items = request.children("input");
+  for (const Fields& item : items) read_item(item, conversation);
   if (!items.empty() && items.back().string("status").value_or("completed") != "completed") {
     chat.continue_answer();
   }
 }
 
-void read_text_format(const Node& format, ChatRequest& chat) {
+void read_text_format(const Fields& format, ChatRequest& chat) {
   const std::string type = format.required_string("type");
   if (type == "json_schema") return chat.set_schema(format);
   if (type != "text" && type != "json_object") {
@@ -127,35 +127,35 @@ void read_text_format(const Node& format, ChatRequest& chat) {
   chat.set("response_format", {{"type", type}}, format.path());
 }
 
-void read_effort(const Node& reasoning, ChatRequest& chat) {
+void read_effort(const Fields& reasoning, ChatRequest& chat) {
   const std::optional<std::string> effort = reasoning.string("effort");
   if (!effort) return;
   chat.set("reasoning_effort", *effort, reasoning.path_of("effort"));
   if (effort == "none") chat.set_thinking(false);
 }
 
-std::pair<ChatRequest, Toolbox> translate(ServedModel& model, const Node& request) {
+std::pair<ChatRequest, Toolbox> translate(ServedModel& model, const Fields& request) {
   refuse_missing_features(request);
   ChatRequest chat(model, request, "input", {"instructions", "tools", "tool_choice"});
   read_input(request, chat);
   Toolbox toolbox = read_tools(request, chat);
-  if (const std::optional<Node> reasoning = request.child("reasoning")) read_effort(*reasoning, chat);
-  if (const std::optional<Node> text = request.child("text"); text && text->has("format")) {
-    read_text_format(text->required_child("format"), chat);
+  if (const std::optional<Fields> reasoning = request.object("reasoning")) read_effort(*reasoning, chat);
+  if (const std::optional<Fields> text = request.object("text"); text && text->has("format")) {
+    read_text_format(text->required_object("format"), chat);
   }
   return {std::move(chat), std::move(toolbox)};
 }
 
 }  // namespace
 
-Job read_response(ServedModel& model, const Node& request) {
+Job read_response(ServedModel& model, const Fields& request) {
   auto [chat, toolbox] = translate(model, request);
   Job job{.task = chat.task("max_output_tokens")};
   job.writer = response_writer(model, request, std::move(toolbox), job.task);
   return job;
 }
 
-Reply count_tokens(ServedModel& model, const Node& request) {
+Reply count_tokens(ServedModel& model, const Fields& request) {
   const size_t count = translate(model, request).first.count_tokens();
   return {.body = to_text({{"object", "response.input_tokens"}, {"input_tokens", count}})};
 }

@@ -17,9 +17,9 @@ std::optional<std::string> paragraphs(const std::optional<std::string>& first,
   return second ? *first + "\n\n" + *second : first;
 }
 
-Json parameters_of_custom_tool(const Node& tool) {
+Json parameters_of_custom_tool(const Fields& tool) {
   Json input = {{"type", "string"}};
-  if (const std::optional<Node> format = tool.child("format");
+  if (const std::optional<Fields> format = tool.object("format");
       format && format->string("type") == "grammar") {
     input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
                                        format->required_string("definition"));
@@ -31,24 +31,24 @@ class ToolReader {
  public:
   explicit ToolReader(ChatRequest& chat) : chat_(chat) {}
 
-  void read_choice(const Node& request) {
+  void read_choice(const Fields& request) {
     const Json* given = request.find("tool_choice");
     if (given == nullptr) return;
     if (given->is_string()) return chat_.set("tool_choice", *given, "tool_choice");
-    const Node choice = request.required_child("tool_choice");
+    const Fields choice = request.required_object("tool_choice");
     const std::string type = choice.required_string("type");
     if (type == "function" || type == "custom") return chat_.force_tool(function_name(choice));
     if (type != "allowed_tools") choice.reject("type", R"("function", "custom" or "allowed_tools")", type);
 
     chat_.set("tool_choice", choice.string("mode").value_or("auto"), choice.path_of("mode"));
     allowed_.emplace();
-    for (const Node& tool : choice.children("tools")) {
+    for (const Fields& tool : choice.children("tools")) {
       if (tool.has("name")) allowed_->insert(function_name(tool));
     }
   }
 
-  Toolbox read_list(const Node& request) && {
-    for (const Node& tool : request.children("tools")) {
+  Toolbox read_list(const Fields& request) && {
+    for (const Fields& tool : request.children("tools")) {
       const size_t num_before = toolbox_.by_function.size();
       if (tool.string("type") == "namespace" && tool.differs("tools", "[]")) {
         read_namespace(tool);
@@ -61,18 +61,18 @@ class ToolReader {
   }
 
  private:
-  void read_namespace(const Node& tool) {
+  void read_namespace(const Fields& tool) {
     constexpr size_t kMaxNameBytes = 256;  // as each of its tools repeats it
     const std::string name = tool.required_string("name");
     if (name.size() > kMaxNameBytes) {
       tool.reject("name", fmt::format("may have at most {} bytes", kMaxNameBytes));
     }
     preface_ = tool.string("description");
-    for (const Node& member : tool.children("tools")) read(member, name);
+    for (const Fields& member : tool.children("tools")) read(member, name);
     preface_.reset();
   }
 
-  void read(const Node& tool, const std::string& name_space) {
+  void read(const Fields& tool, const std::string& name_space) {
     const std::string type = tool.required_string("type");
     if (type != "function" && type != "custom") return chat_.skip_tool(tool);
     const ToolIdentity identity{tool.required_string("name"), name_space, type == "custom"};
@@ -88,7 +88,7 @@ class ToolReader {
       const Json parameters = parameters_of_custom_tool(tool);
       return chat_.add_tool(tool, name, description, &parameters);
     }
-    const std::optional<Node> parameters = tool.child("parameters");
+    const std::optional<Fields> parameters = tool.object("parameters");
     chat_.add_tool(tool, name, description, parameters ? &parameters->json() : nullptr);
   }
 
@@ -100,13 +100,13 @@ class ToolReader {
 
 }  // namespace
 
-std::string function_name(const Node& reference) {
+std::string function_name(const Fields& reference) {
   const std::string name = reference.required_string("name");
   if (name.empty()) reference.reject("name", "cannot be empty");
   return qualified(reference.string("namespace").value_or(""), name);
 }
 
-Toolbox read_tools(const Node& request, ChatRequest& chat) {
+Toolbox read_tools(const Fields& request, ChatRequest& chat) {
   ToolReader reader(chat);
   reader.read_choice(request);
   return std::move(reader).read_list(request);

@@ -22,9 +22,9 @@ struct Toolbox {
 };
 
 // What the model calls the tool that a call or a choice names.
-std::string function_name(const Node& reference);
+std::string function_name(const Fields& reference);
 
 // Reads "tools" and "tool_choice".
-Toolbox read_tools(const Node& request, ChatRequest& chat);
+Toolbox read_tools(const Fields& request, ChatRequest& chat);
 
 }  // namespace moraine::responses

@@ -12,7 +12,7 @@
 namespace moraine {
 namespace {
 
-void refuse_what_only_chat_can_show(const Node& request) {
+void refuse_what_only_chat_can_show(const Fields& request) {
   for (const auto& [field, neutral] :
        {std::pair("n", "1"), {"logprobs", "false"}, {"top_logprobs", "0"}, {"prompt_logprobs", "null"}}) {
     if (request.differs(field, neutral)) request.reject(field, "is supported in /v1/chat/completions only");
@@ -21,7 +21,7 @@ void refuse_what_only_chat_can_show(const Node& request) {
 
 }  // namespace
 
-ChatRequest::ChatRequest(ServedModel& model, const Node& request, std::string_view history,
+ChatRequest::ChatRequest(ServedModel& model, const Fields& request, std::string_view history,
                          std::initializer_list<std::string_view> own)
     : model_(model),
       request_(request),
@@ -49,9 +49,9 @@ void ChatRequest::set_thinking(bool thinks) {
   }
 }
 
-void ChatRequest::set_schema(const Node& format) {
+void ChatRequest::set_schema(const Fields& format) {
   const Json schema = {{"name", format.string("name").value_or("answer")},
-                       {"schema", format.required_child("schema").json()}};
+                       {"schema", format.required_object("schema").json()}};
   set("response_format", {{"type", "json_schema"}, {"json_schema", schema}}, format.path());
   paths_.emplace_back("response_format.json_schema", format.path());
 }
@@ -60,7 +60,7 @@ void ChatRequest::continue_answer() {
   if (conversation_.reopen_answer()) chat_["continue_final_message"] = true;
 }
 
-void ChatRequest::add_tool(const Node& tool, const std::string& name,
+void ChatRequest::add_tool(const Fields& tool, const std::string& name,
                            const std::optional<std::string>& description, const Json* parameters) {
   if (name.empty()) tool.reject("name", "cannot be empty");
   Json function = {{"name", name}};
@@ -76,7 +76,7 @@ void ChatRequest::force_tool(const std::string& name) {
   chat_["tool_choice"] = {{"type", "function"}, {"function", {{"name", name}}}};
 }
 
-void ChatRequest::skip_tool(const Node& tool) {
+void ChatRequest::skip_tool(const Fields& tool) {
   const auto quoted = [](const std::string& text) { return to_text(text.substr(0, 100)); };
   const std::optional<std::string> name = tool.string("name");
   skipped_tools_.push_back((name ? quoted(*name) + " of type " : "") + quoted(tool.required_string("type")));

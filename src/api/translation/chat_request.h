@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "api/fields.h"
 #include "api/served_model.h"
 #include "api/task.h"
 #include "api/translation/conversation.h"
-#include "api/translation/node.h"
 
 namespace moraine {
 
@@ -19,7 +19,7 @@ class ChatRequest {
  public:
   // Fields that are not the protocol's `own` mean what they do in a chat. `history` is the one with the
   // messages.
-  ChatRequest(ServedModel& model, const Node& request, std::string_view history,
+  ChatRequest(ServedModel& model, const Fields& request, std::string_view history,
               std::initializer_list<std::string_view> own);
 
   Conversation& conversation() { return conversation_; }
@@ -28,15 +28,15 @@ class ChatRequest {
   void set(const std::string& field, Json value, std::string path);
 
   void set_thinking(bool thinks);
-  void set_schema(const Node& format);
+  void set_schema(const Fields& format);
   void continue_answer();
 
-  void add_tool(const Node& tool, const std::string& name, const std::optional<std::string>& description,
+  void add_tool(const Fields& tool, const std::string& name, const std::optional<std::string>& description,
                 const Json* parameters);
   void force_tool(const std::string& name);
 
   // For one that only its vendor's servers can run.
-  void skip_tool(const Node& tool);
+  void skip_tool(const Fields& tool);
 
   // The limit is in the field `max_tokens_key`. Agents ask for 64,000 whatever the model, so it is cut to
   // fit.
@@ -51,7 +51,7 @@ class ChatRequest {
   void rename_field(Failure& failure) const;
 
   ServedModel& model_;
-  const Node& request_;
+  const Fields& request_;
   std::string history_;
   Conversation conversation_;
   Json chat_;
