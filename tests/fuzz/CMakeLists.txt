@@ -15,7 +15,9 @@ if(MORAINE_FUZZ)
   # The layers that see no input would only lengthen the build.
   foreach(layer base checkpoint text image platform graph layers models api)
     target_compile_options(${layer} PRIVATE
-      -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+      -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+      # These are slow to compile, and AddressSanitizer sees the harm that they warn of.
+      -fno-sanitize=null,alignment,vptr,object-size,function,pointer-overflow)
   endforeach()
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
 endif()

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
-#include "engine/deployment.h"
+#include "engine/open_model.h"
 #include "engine/step_rules.h"
 #include "image/decode.h"
 #include "image/picture.h"

@@ -11,13 +11,14 @@ namespace {
 
 // Neither allows a host or a folder for pictures, so no request can make them fetch anything.
 ServedModel& served_model(bool reads_pictures) {
-  const auto load = [](const char* fixture, const char* tool_format) {
+  const auto load = [](const char* fixture, const char* tool_format, std::filesystem::path chat_template) {
     return ServedModel(open_checkpoint(testing::fixture(fixture)), {.threads = 1, .max_model_len = 2048},
-                       {.tool_call_parser = tool_format_named(tool_format),
+                       {.chat_template = std::move(chat_template),
+                        .tool_call_parser = tool_format_named(tool_format),
                         .reasoning_parser = reasoning_format_named("qwen3")});
   };
-  static ServedModel text_model = load("models/qwen3", "hermes");
-  static ServedModel picture_model = load("vision/qwen3.5", "qwen3_coder");
+  static ServedModel text_model = load("models/qwen3", "hermes", seed_file("chat.jinja"));
+  static ServedModel picture_model = load("vision/qwen3.5", "qwen3_coder", {});
   return reads_pictures ? picture_model : text_model;
 }
 

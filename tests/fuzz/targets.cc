@@ -32,8 +32,10 @@ void require(bool condition, std::string_view property) {
   if (!condition) throw std::logic_error(fmt::format("this does not hold: {}", property));
 }
 
+std::filesystem::path seed_file(std::string_view name) { return testing::fixture("../fuzz/seeds") / name; }
+
 Seeds seed_lines(std::string_view name) {
-  std::istringstream file(read_text(testing::fixture("../fuzz/seeds") / name));
+  std::istringstream file(read_text(seed_file(name)));
   Seeds lines;
   for (std::string line; std::getline(file, line);) lines.push_back(jinja::replace(line, "↵", "\n"));
   return lines;

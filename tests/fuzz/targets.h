@@ -34,7 +34,10 @@ bool accepts(const Target& target, std::string_view input);
 // Throws what is no Error.
 void require(bool condition, std::string_view property);
 
-// The lines of a file in tests/fuzz/seeds, with ↵ for a line feed.
+// In tests/fuzz/seeds.
+std::filesystem::path seed_file(std::string_view name);
+
+// The lines of such a file, with ↵ for a line feed.
 Seeds seed_lines(std::string_view name);
 
 // Sorted, so that the seeds are the same everywhere.
