@@ -16,6 +16,11 @@ extern "C" const char* __lsan_default_suppressions() { return "leak:libpmix.so";
 extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
 #endif
 
+#ifdef __SANITIZE_THREAD__
+// Open MPI's TCP transport takes two of its own locks in one order as it starts, and in the other as it ends.
+extern "C" const char* __tsan_default_suppressions() { return "deadlock:mca_btl_tcp.so"; }
+#endif
+
 namespace moraine {
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "support/sanitizers.h"
 #include "tiny_server.h"
 
 // What keeps one client from harming the others.
@@ -166,6 +167,7 @@ TEST(SlowReader, OneThatStopsLosesItsRequest) {
 }
 
 TEST(SlowReader, OneThatKeepsReadingCannotFallBehindWithoutBound) {
+  if (kIsSanitized) GTEST_SKIP() << "with a sanitizer, the server may write no faster than this client reads";
   const TinyServer server({.max_unsent_bytes = 2 << 20, .client_timeout = 1s});
   HttpClient slow(server.port());
   slow.send_request(kCompletions, wordy_stream(4000));

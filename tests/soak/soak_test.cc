@@ -13,6 +13,7 @@
 #include "soak/transcript.h"
 #include "support/polling.h"
 #include "support/processes.h"
+#include "support/sanitizers.h"
 
 // The binary under the load of many clients, round after round. `--rounds N` and `--seed N` make a long soak.
 namespace moraine::testing {
@@ -28,11 +29,7 @@ constexpr int kCacheTokens = 1024;  // where the clients together want some 30,0
 // held, and each buffer the pages of its largest step, so a round that happens to be busier adds a little.
 constexpr int64_t kMemoryNoise = 4 << 20;
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kMemoryIsTelling = false;  // a sanitizer keeps what is freed, and its own history
-#else
-constexpr bool kMemoryIsTelling = true;
-#endif
+constexpr bool kMemoryIsTelling = !kIsSanitized;  // a sanitizer keeps what is freed, and its own history
 
 int num_rounds = kMemoryIsTelling ? 3 : 1;
 int soak_seed = 1;

@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <set>
+#include <algorithm>
+#include <array>
 #include <sstream>
 
 #include "base/json.h"
@@ -11,11 +12,10 @@ namespace moraine::testing {
 namespace {
 
 // These say which part of the reply an object is, and every event of that part repeats them.
-const std::set<std::string> kAddresses = {"index", "output_index", "content_index",
-                                          "type",  "object",       "model"};
+constexpr std::array kAddresses = {"index", "output_index", "content_index", "type", "object", "model"};
 
-const std::set<std::string> kVarying = {"id",         "call_id",      "item_id",         "created",
-                                        "created_at", "completed_at", "sequence_number", "cached_tokens"};
+constexpr std::array kVarying = {"id",         "call_id",      "item_id",         "created",
+                                 "created_at", "completed_at", "sequence_number", "cached_tokens"};
 
 void record(Json value, std::string place, Transcript& transcript) {
   if (value.is_array()) {
@@ -25,15 +25,16 @@ void record(Json value, std::string place, Transcript& transcript) {
       value["input_tokens"] = value["input_tokens"].get<int>() + value["cache_read_input_tokens"].get<int>();
       value.erase("cache_read_input_tokens");
     }
-    for (const std::string& key : kAddresses) {
+    for (const char* key : kAddresses) {
       if (value.contains(key)) place += fmt::format("[{}]", to_text(value[key]));
     }
     for (const auto& [key, member] : value.items()) {
-      if (kAddresses.contains(key) || kVarying.contains(key)) continue;
+      if (std::ranges::count(kAddresses, key) + std::ranges::count(kVarying, key) > 0) continue;
       record(std::move(member), fmt::format("{}/{}", place, key), transcript);
     }
-  } else if (!value.is_null() && value != "") {
-    transcript[place] += value.is_string() ? value.get<std::string>() : to_text(value) + " ";
+  } else if (!value.is_null()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : to_text(value) + " ";
+    if (!text.empty()) transcript[place] += text;
   }
 }
 

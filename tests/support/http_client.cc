@@ -9,11 +9,12 @@
 #include <array>
 
 #include "base/error.h"
+#include "support/sanitizers.h"
 
 namespace moraine::testing {
 
 HttpClient::HttpClient(int port) : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  const timeval patience{.tv_sec = 120};
+  const timeval patience{.tv_sec = kIsSanitized ? 600 : 120};
   setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   const int on = 1;
   setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
