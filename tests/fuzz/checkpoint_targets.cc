@@ -147,9 +147,9 @@ void run_picture(std::string_view input) {
 
 }  // namespace
 
-const Target kJson{"json", run_json, [] { return seed_lines("schemas.txt"); }};
-const Target kSafetensors{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
-const Target kCheckpoint{"checkpoint", run_checkpoint, checkpoint_seeds};
-const Target kPicture{"picture", run_picture, picture_seeds};
+const Target json_target{"json", run_json, [] { return seed_lines("schemas.txt"); }};
+const Target safetensors_target{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
+const Target checkpoint_target{"checkpoint", run_checkpoint, checkpoint_seeds};
+const Target picture_target{"picture", run_picture, picture_seeds};
 
 }  // namespace moraine::fuzz

@@ -57,6 +57,6 @@ void run_request(std::string_view input) {
 
 }  // namespace
 
-const Target kRequest{"request", run_request, [] { return seed_lines("requests.txt"); }};
+const Target request_target{"request", run_request, [] { return seed_lines("requests.txt"); }};
 
 }  // namespace moraine::fuzz

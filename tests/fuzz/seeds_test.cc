@@ -17,7 +17,7 @@ TEST_P(FuzzTarget, HoldsForItsSeeds) {
   std::ranges::remove_copy_if(seeds, std::back_inserter(refused),
                               [&](const std::string& seed) { return accepts(target, seed); });
   EXPECT_LT(2 * refused.size(), seeds.size());
-  if (&target == &kJinja) return;
+  if (&target == &jinja_target) return;
   for (const std::string& seed : refused) EXPECT_NO_THROW(target.run(seed)) << seed.substr(0, 300);
 }
 

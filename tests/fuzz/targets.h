@@ -20,9 +20,9 @@ struct Target {
   Seeds (*seeds)();
 };
 
-extern const Target kJson, kSafetensors, kCheckpoint, kPicture;
-extern const Target kTokenizer, kJinja, kSchema, kRegex, kOutput;
-extern const Target kRequest;
+extern const Target json_target, safetensors_target, checkpoint_target, picture_target;
+extern const Target tokenizer_target, jinja_target, schema_target, regex_target, output_target;
+extern const Target request_target;
 
 std::span<const Target* const> all_targets();
 

@@ -164,10 +164,10 @@ void run_output(std::string_view input) {
 
 }  // namespace
 
-const Target kTokenizer{"tokenizer", run_tokenizer, tokenizer_seeds};
-const Target kJinja{"jinja", run_jinja, jinja_seeds};
-const Target kSchema{"schema", run_schema, [] { return seed_lines("schemas.txt"); }};
-const Target kRegex{"regex", run_regex, [] { return seed_lines("patterns.txt"); }};
-const Target kOutput{"output", run_output, [] { return seed_lines("outputs.txt"); }};
+const Target tokenizer_target{"tokenizer", run_tokenizer, tokenizer_seeds};
+const Target jinja_target{"jinja", run_jinja, jinja_seeds};
+const Target schema_target{"schema", run_schema, [] { return seed_lines("schemas.txt"); }};
+const Target regex_target{"regex", run_regex, [] { return seed_lines("patterns.txt"); }};
+const Target output_target{"output", run_output, [] { return seed_lines("outputs.txt"); }};
 
 }  // namespace moraine::fuzz

@@ -7,6 +7,7 @@
 #include "support/paths.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
+#include "text/tokenizer/pattern.h"
 
 namespace moraine::testing {
 namespace {
@@ -63,6 +64,21 @@ TEST_F(HostileTokenizer, NanInTheConfigsDoesNoHarm) {
   const Tokenizer tokenizer(dir.path());
   EXPECT_EQ(tokenizer.decode(tokenizer.encode(ChatTemplate(dir.path()).render({messages}), false), false),
             "Hi");
+}
+
+// Tried from each of its spaces, the long run would not end before the test does.
+TEST(TokenizerPattern, FindsSpacesAtTheEndsOfLinesInLinearTime) {
+  const auto replaced = [](const char* source, const std::string& text) {
+    return tokenization::Pattern::regex(source).replace(text, "#", tokenization::GrowthLimit(text.size()));
+  };
+  std::mt19937 random(1);
+  for (int i = 0; i < 1000; ++i) {
+    std::string text;
+    while (text.size() < 8) text += " \n7"[random() % 3];
+    EXPECT_EQ(replaced(R"(\s+$)", text), replaced(R"((\s+$))", text)) << text;
+  }
+  const std::string run = std::string(1'000'000, ' ') + "7";
+  EXPECT_TRUE(replaced(R"(\s+$)", run + "  ") == run + "#");
 }
 
 TEST(HostileSchema, ComparingLargeValuesCountsAsSteps) {

@@ -21,7 +21,9 @@ class Translator {
   explicit Translator(std::string_view source) : source_(source), rest_(source) {}
 
   std::string translate() {
-    std::string result;
+    // DeepSeek's older tokenizers have this pattern, which would go over a long run of spaces again from each
+    // of them. What fails from the first fails from the rest.
+    std::string result = source_ == R"(\s+$)" ? R"((?:\G|(?<!\p{White_Space})))" : "";
     while (!rest_.empty()) {
       if (rest_.size() > 1 && rest_[0] == '\\') {
         result += escape();
