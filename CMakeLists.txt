@@ -19,6 +19,7 @@ include(cmake/layers.cmake)
 include(cmake/cuda.cmake)
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 
 enable_testing()
 add_subdirectory(tests EXCLUDE_FROM_ALL)

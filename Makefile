@@ -1,6 +1,8 @@
 # make               builds build/moraine
 # make serve         serves MODEL on 127.0.0.1:8000; ARGS are further flags
 # make test          runs the tests, with no download and no Python
+# make install       copies the program and its docs under PREFIX (/usr/local); make uninstall removes them
+# make package       makes a Debian package in build/package
 # make lint          checks the format and style of all code, or of FILES
 # make format        formats all code, or FILES
 # make check-races   tests the exchanges between ranks under ThreadSanitizer
@@ -8,6 +10,8 @@
 # make check-real    compares published models with transformers; ARGS go to pytest
 # make check-clients runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
 # make check-gpu     runs the CUDA tests and the benchmark on a real GPU, with no download
+# make check-install serves a tiny model from what install and package make, in a temporary folder
+# make check-clean   tries the package and the README in a minimal Debian 12 from MIRROR; needs root
 # make bench         compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
 #
 # CUDA=1 builds the CUDA device too, which needs nvcc. It is the default where there is also a GPU.
@@ -17,11 +21,13 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CUDA ?= $(if $(and $(wildcard /dev/nvidia[0-9]*),$(shell command -v nvcc)),1,0)
 GPU_BENCH ?= bench/dense-0.6b bench/moe-1b
+PREFIX ?= /usr/local
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
+PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
-.PHONY: all serve test lint format check-races check-real check-clients check-gpu bench venv
-.PHONY: check-arm build-packages lint-packages browser-packages arm-packages
+.PHONY: all serve test install uninstall package lint format bench venv $(PACKAGE_GROUPS)
+.PHONY: check-races check-arm check-real check-clients check-gpu check-install check-clean
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -34,6 +40,18 @@ serve: all
 test: build/cuda-$(CUDA).stamp
 	cmake --build build --target tests
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
+
+# A manifest that sudo had left would be in the way of the next run.
+install: all
+	DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX)"
+	rm -f build/install_manifest.txt
+
+uninstall:
+	rm -rf "$(DESTDIR)$(PREFIX)/bin/moraine" "$(DESTDIR)$(PREFIX)/share/doc/moraine"
+
+package: all deb-packages
+	rm -rf build/package
+	umask 022 && cpack --config build/CPackConfig.cmake -B build/package
 
 lint: build-packages lint-packages venv
 	cmake --preset dev --log-level WARNING
@@ -60,16 +78,22 @@ check-real: all venv
 check-clients: all venv browser-packages
 	$(PYTHON) -m pytest tests/clients $(ARGS)
 
+check-install: package install-check-packages
+	sh packaging/check_install.sh build/package/*.deb
+
+check-clean: package clean-root-packages
+	sh packaging/check_clean_root.sh build/package/*.deb $(MIRROR)
+
 # A tiny model shows at once whether there is a GPU. After that no failure stops the rest, so one run tells all.
 check-gpu:
 	$(MAKE) CUDA=1 build/cuda-1.stamp
 	cmake --build build --target moraine gpu_test
-	build/moraine bench tests/fixtures/models/qwen3 --device cuda --skip-tokenizer-init --input-len 8 --output-len 8
+	build/moraine bench tests/fixtures/models/qwen3 --device cuda --input-len 8 --output-len 8
 	status=0; build/tests/device/cuda/gpu_test --gtest_brief=1 || status=1; \
 	for model in $(GPU_BENCH); do \
 	  for flags in "" --enforce-eager "--concurrency 32" "--quantization w8a8-dynamic"; do \
 	    echo "$$model $$flags"; \
-	    build/moraine bench $$model --device cuda --load-format dummy --skip-tokenizer-init $$flags || status=1; \
+	    build/moraine bench $$model --device cuda --load-format dummy $$flags || status=1; \
 	  done; \
 	done; exit $$status
 
@@ -83,7 +107,7 @@ build/cuda-$(CUDA).stamp: CMakePresets.json | build-packages
 	cmake --preset release -DMORAINE_CUDA=$(CUDA)
 	touch $@
 
-build-packages lint-packages browser-packages arm-packages: %-packages:
+$(PACKAGE_GROUPS): %-packages:
 	@sh scripts/install_packages.sh $*
 
 # The copy of requirements.txt inside VENV records a finished installation.
