@@ -3,8 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <fstream>
-#include <sstream>
+#include <array>
+#include <cstdio>
+#include <memory>
 
 #include "base/error.h"
 
@@ -40,11 +41,18 @@ void File::read(int64_t offset, std::span<std::byte> out) const {
 
 std::string read_text(const std::filesystem::path& path) {
   refuse_folder(path);
-  const std::ifstream file(path, std::ios::binary);
+  // A stream would take a failed read for the end of the file.
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
   if (!file) throw Error("cannot open {}: {}", path.string(), errno_text());
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  std::string text = std::move(contents).str();
+  std::string text;
+  std::array<char, 1 << 16> buffer{};
+  while (std::feof(file.get()) == 0) {
+    text.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
+    if (std::ferror(file.get()) != 0) throw Error("cannot read {}: {}", path.string(), errno_text());
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    throw Error("{} is UTF-16; save it as UTF-8", path.string());
+  }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return text;
 }

@@ -48,17 +48,21 @@ Model build_unfused(const Checkpoint& source, Roles& roles, std::vector<Matrix>&
   return model;
 }
 
-// The configs, tokenizer, templates and licence.
+void copy_between(const fs::path& from, const fs::path& to, const std::string& name) {
+  std::error_code failure;
+  fs::copy(from / name, to / name, failure);
+  if (failure) throw Error("cannot copy {}: {}", (from / name).string(), failure.message());
+}
+
+// The tokenizer, templates, licence and lesser configs.
 void copy_other_files(const fs::path& from, const fs::path& to) {
   constexpr auto kEndings = std::to_array<std::string_view>(
       {".json", ".jinja", ".model", ".txt", "LICENSE", "NOTICE", "_templates"});
   for (const std::string& name : list_folder(from)) {
     const bool is_wanted =
         std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
-    if (!is_wanted || is_weight_file(name) || find_description({name})) continue;
-    std::error_code failure;
-    fs::copy(from / name, to / name, failure);
-    if (failure) throw Error("cannot copy {}: {}", (from / name).string(), failure.message());
+    if (!is_wanted || name == "config.json" || is_weight_file(name) || find_description({name})) continue;
+    copy_between(from, to, name);
   }
 }
 
@@ -188,7 +192,7 @@ void write_modelslim(const Checkpoint& source, const fs::path& destination, cons
   NewFolder folder(destination);
   copy_other_files(source.folder, folder.path());
 
-  CpuDevice device(pool, cpu::kernels_named("auto"));
+  CpuDevice device(pool, cpu::kernels_named(options.instruction_set));
   Statistics statistics = observe_inputs(graph, windows, device, options.on_step);
   smooth(graph, types, statistics);
 
@@ -202,6 +206,8 @@ void write_modelslim(const Checkpoint& source, const fs::path& destination, cons
   for (const TensorPiece& piece : openings) writer.write(piece);
   write_layers(writer, layers, options.on_step, pool);
   for (const Tensor& tensor : kept) copy_tensor(writer, tensor, options.on_step);
+  // Last, so that what a kill leaves of the folder is no model to any loader.
+  copy_between(source.folder, folder.path(), "config.json");
 
   // A weight that the model has and this writer does not know must not go missing in silence.
   const Checkpoint written = open_checkpoint(folder.path());

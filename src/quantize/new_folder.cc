@@ -1,10 +1,7 @@
 #include "quantize/new_folder.h"
 
+#include <sys/file.h>
 #include <unistd.h>
-
-#include <cstdio>
-#include <memory>
-#include <random>
 
 #include "base/error.h"
 
@@ -13,8 +10,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+NewFolder::Handle open_handle(const fs::path& path) { return {std::fopen(path.c_str(), "re"), std::fclose}; }
+
 void flush_to_disk(const fs::path& path) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "r"), std::fclose);
+  const NewFolder::Handle file = open_handle(path);
   if (!file || fsync(fileno(file.get())) != 0) {
     throw Error("cannot write {}: {}", path.string(), errno_text());
   }
@@ -24,11 +23,22 @@ void flush_to_disk(const fs::path& path) {
 
 NewFolder::NewFolder(const fs::path& destination)
     : destination_(destination.has_filename() ? destination : destination.parent_path()),
-      path_(destination_.parent_path() / fmt::format(".moraine-partial-{:08x}", std::random_device()())) {
+      path_(destination_.parent_path() /
+            fmt::format(".moraine-partial-{:016x}", hash_value(destination_.filename()))) {
   require_free_destination();
+  lock();
   std::error_code failure;
-  if (!create_directories(path_, failure)) {
+  remove_all(path_, failure);  // what a killed run has left
+  if (failure || !create_directories(path_, failure)) {
     throw Error("cannot create {}: {}", destination_.string(), failure.message());
+  }
+  lock();
+}
+
+void NewFolder::lock() {
+  lock_ = open_handle(path_);
+  if (lock_ && flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw Error("another run is writing {}; wait for it, or name another folder", destination_.string());
   }
 }
 

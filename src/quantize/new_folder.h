@@ -1,14 +1,18 @@
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
+#include <memory>
 
 namespace moraine {
 
 // A folder that appears whole or not at all. It is filled under a hidden name beside its destination, and
-// removed unless it is published.
+// removed unless it is published: at the latest by the next one with that destination.
 class NewFolder {
  public:
-  // Throws if something is at `destination` already.
+  using Handle = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+  // Throws if something is at `destination` already, or is on its way there.
   explicit NewFolder(const std::filesystem::path& destination);
   ~NewFolder();
   NewFolder(const NewFolder&) = delete;
@@ -21,9 +25,11 @@ class NewFolder {
 
  private:
   void require_free_destination() const;
+  void lock();
 
   std::filesystem::path destination_;
   std::filesystem::path path_;
+  Handle lock_{nullptr, std::fclose};  // tells a folder in use from an abandoned one
 };
 
 }  // namespace moraine

@@ -1,5 +1,7 @@
 #include "quantize/windows.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -7,6 +9,20 @@
 
 namespace moraine {
 namespace {
+
+// The tokenizer would take any bytes, and the figures would be those of another text.
+void require_utf8(std::string_view text, const std::filesystem::path& file) {
+  for (size_t at = 0; at < text.size();) {
+    utf8proc_int32_t character = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&text[at]), text.size() - at, &character);
+    if (length < 0 || character == 0) {
+      throw Error("{} is not UTF-8 text: line {} has the byte 0x{:02X}; save it as UTF-8", file.string(),
+                  1 + std::ranges::count(text.substr(0, at), '\n'), static_cast<uint8_t>(text[at]));
+    }
+    at += length;
+  }
+}
 
 std::string read_clean_text(const std::filesystem::path& file) {
   constexpr std::string_view kSpace = " \t\n";
@@ -16,6 +32,7 @@ std::string read_clean_text(const std::filesystem::path& file) {
     if (previous != '\r' || c != '\n') text += c == '\r' ? '\n' : c;
     previous = c;
   }
+  require_utf8(text, file);
   text.erase(text.find_last_not_of(kSpace) + 1);
   return text.erase(0, text.find_first_not_of(kSpace));
 }

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #include "base/file.h"
@@ -190,6 +192,27 @@ TEST_F(Hub, ResumesInTheNextRunWhatItGaveUpOn) {
   EXPECT_THAT(weight_ranges(), ElementsAre(400));
 }
 
+TEST_F(Hub, AFullDiskLeavesNothingThatLooksWhole) {
+  std::signal(SIGXFSZ, SIG_IGN);
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const auto fetch_within = [&](rlim_t bytes) {
+    const rlimit small{bytes, before.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &small);
+    EXPECT_THAT([&] { fetch(); }, fails_with("too large", "HF_HOME"));
+    setrlimit(RLIMIT_FSIZE, &before);
+    EXPECT_TRUE(!exists(repo / "refs") || is_empty(repo / "refs"));
+  };
+  fetch_within(400);
+  EXPECT_FALSE(exists(repo / "snapshots" / server.commit() / "model.safetensors"));
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(0, 400));
+
+  fs::remove(repo / "refs/main");
+  fetch_within(10);
+  EXPECT_EQ(fetch_weights(), weights);
+}
+
 TEST_F(Hub, CopesWithAServerThatIgnoresRanges) {
   dir.write(partial_weights(), weights.substr(0, 400));
   fault_weights([&](HubReply& reply) { reply = {.body = weights}; });
@@ -255,6 +278,30 @@ TEST_F(Hub, RefusesNamesThatLeadOutOfTheCache) {
   server.set_fault({});
   server.publish({{"additional_chat_templates/../../x", ""}});
   EXPECT_THAT([&] { fetch(); }, fails_with("outside the folder"));
+}
+
+TEST_F(Hub, FollowsNoRedirectIndexOrRefToAnotherFile) {
+  const std::string outside = dir.write("outside.safetensors", weights);
+  settings.cache = dir.path() / "cache";
+  server.set_fault([&](const HubRequest&, HubReply& reply) {
+    if (reply.status == 302) reply.headers["Location"] = "file://" + outside;
+  });
+  EXPECT_THAT([&] { fetch(); }, fails_with("model.safetensors", R"(Protocol "file")"));
+  server.set_fault([](const HubRequest&, HubReply& reply) { reply.headers["X-Linked-ETag"] = "../../../x"; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("no valid ETag"));
+  server.set_fault({});
+  EXPECT_THAT([&] { fetch({}, outside); }, fails_with("not a branch"));
+
+  dir.write("cache/models--owner--name/refs/main", "../../..");
+  EXPECT_EQ(fetch().filename(), server.commit());
+  fs::remove_all(settings.cache);
+
+  for (const std::string& shard : {outside, std::string("../../../../outside.safetensors")}) {
+    server.publish({{"config.json", "{}"},
+                    {"model.safetensors.index.json", R"({"weight_map": {"a": ")" + shard + "\"}}"}});
+    EXPECT_THAT([&] { fetch({.tokenizer = false}); }, fails_with("outside the folder"));
+  }
+  EXPECT_THAT(list_folder(dir.path()), ElementsAre("cache", "outside.safetensors"));
 }
 
 TEST_F(Hub, SaysWhatToDoAboutEachRefusal) {

@@ -13,6 +13,7 @@
 #include "graph/producer.h"
 #include "models/model.h"
 #include "quantize/modelslim_checkpoint.h"
+#include "quantize/new_folder.h"
 #include "quantize/smoothing.h"
 #include "support/errors.h"
 #include "support/paths.h"
@@ -294,6 +295,26 @@ TEST_F(Quantize, StoppingAtAnyStepLeavesNothing) {
     EXPECT_THAT([&] { quantize(source, {.on_step = stop}); }, fails_with("stopped"));
     EXPECT_TRUE(is_empty(results_.path()));
   }
+}
+
+TEST_F(Quantize, WhatAKillLeavesIsNoModelAndGoesWithTheNextRun) {
+  const Checkpoint source = llama();
+  const TempDir remains;
+  std::filesystem::path partial;
+  std::atomic<int> num_steps = 0;
+  const auto copy_remains = [&] {
+    if (++num_steps != 20) return;
+    EXPECT_THAT([&] { const NewFolder second(out()); }, fails_with("another run is writing"));
+    partial = std::filesystem::directory_iterator(results_.path())->path();
+    copy(partial, remains.path());
+    throw Error("killed");
+  };
+  EXPECT_THAT([&] { quantize(source, {.on_step = copy_remains}); }, fails_with("killed"));
+  EXPECT_THAT([&] { open_checkpoint(remains.path()); }, fails_with("no config.json"));
+
+  copy(remains.path(), partial);
+  quantize(source, {});
+  EXPECT_FALSE(exists(partial));
 }
 
 TEST_F(Quantize, AFullDiskLeavesNothing) {

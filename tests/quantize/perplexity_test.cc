@@ -103,6 +103,18 @@ TEST(Windows, CoverTheTextAndEachOpenAsATextDoes) {
   }
 }
 
+TEST(Windows, AreNotMadeOfOtherEncodings) {
+  const TempDir folder;
+  const Tokenizer tokenizer(tiny_checkpoint("qwen3").folder);
+  const auto reading = [&](const std::string& saved) {
+    return [&, saved] { read_windows(folder.write("text", saved), tokenizer, 32); };
+  };
+  EXPECT_THAT(reading("one\r\ncaf\xE9 au lait"), fails_with("not UTF-8", "line 2", "0xE9"));
+  EXPECT_THAT(reading({"\xFF\xFEo\0n\0e\0", 8}), fails_with("UTF-16"));
+  EXPECT_THAT(reading({"o\0n\0e\0", 6}), fails_with("not UTF-8", "line 1", "0x00"));
+  EXPECT_NO_THROW(reading("caf\xC3\xA9 \xF0\x9F\xA6\x8A")());
+}
+
 TEST(Windows, DoNotDependOnHowTheFileWasSaved) {
   const TempDir folder;
   const Tokenizer tokenizer(tiny_checkpoint("qwen3").folder);

@@ -134,8 +134,12 @@ std::optional<std::string> Cache::find_commit(const std::string& revision) const
 void Cache::set_commit(const std::string& revision, const std::string& commit) const {
   if (find_commit(revision) == commit) return;
   const fs::path ref = folder_ / "refs" / revision;
-  const fs::path draft = fmt::format("{}.{}.tmp", ref.string(), gettid());
-  WritableFile(draft).write(0, commit);
+  // Whatever lies in refs/ counts as a revision, so a failure must leave nothing there.
+  const fs::path draft = partial(folder_ / "blobs" / fmt::format("ref.{}", gettid()));
+  const WritableFile file(draft);
+  file.write(0, commit);
+  file.sync();
+  create_directories(ref.parent_path());
   fs::rename(draft, ref);
 }
 
