@@ -1,17 +1,27 @@
 #include "api/batch.h"
 
+#include <fmt/format.h>
+#include <openssl/sha.h>
+
+#include <array>
 #include <deque>
+#include <istream>
 #include <list>
 
 #include "api/call.h"
 #include "api/doorbell.h"
 #include "api/fields.h"
 #include "api/ids.h"
+#include "api/request_limits.h"
+#include "api/routes.h"
 #include "base/json.h"
 #include "base/progress.h"
 
 namespace moraine {
 namespace {
+
+// Escapes may triple a body. A longer line is not even parsed.
+constexpr size_t kMaxLineBytes = 4 * kMaxBodyBytes;
 
 struct InputLine {
   int number;
@@ -30,17 +40,56 @@ std::vector<InputLine> filled_lines(std::string_view input) {
   return lines;
 }
 
+// A line taken apart. With a `failure` it has no more than its id, if that.
+struct LineRequest {
+  std::string custom_id = "null";  // as JSON
+  std::string method;
+  std::string url;
+  std::string body;
+  std::optional<Failure> failure;
+
+  explicit LineRequest(const InputLine& line) {
+    try {
+      if (line.text.size() > kMaxLineBytes) throw RequestError(body_too_large());
+      // The parser would take it for the end.
+      if (line.text.find('\0') != line.text.npos) throw Error("it has a zero byte; save the file as UTF-8");
+      const Json json = parse_json(line.text, "it");
+      read(Fields(json));
+    } catch (const std::exception& exception) {
+      failure = failure_of(exception);
+      failure->message = fmt::format("line {}: {}", line.number, failure->message);
+    }
+  }
+
+ private:
+  void read(const Fields& line) {
+    if (const Json* id = line.find("custom_id")) custom_id = to_text(*id);
+    if (!line.has("url")) line.reject("url", "is required, such as \"/v1/chat/completions\"");
+    url = line.string("url").value();
+    const std::optional<Fields> fields = line.object("body");
+    if (!fields) line.reject("body", "is required");
+    if (fields->boolean("stream").value_or(false)) fields->reject("stream", "cannot be true in a batch");
+    method = line.string("method").value_or("POST");
+    body = to_text(*line.find("body"));
+  }
+};
+
+// Reading a request draws its seeds, which those after it then do not get.
+void use_up_seeds(ServedModel& model, const LineRequest& request) {
+  try {
+    if (!request.failure) route(model, request.method, request.url, request.body);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its reply says so already
+  }
+}
+
 // One line on its way from the input to the output.
 class Entry {
  public:
-  Entry(ServedModel& model, const InputLine& line, Listener listener) {
-    try {
-      const Json json = parse_json(line.text, "it");
-      start(model, Fields(json), std::move(listener));
-    } catch (const std::exception& exception) {
-      Failure failure = failure_of(exception);
-      failure.message = fmt::format("line {}: {}", line.number, failure.message);
-      reply_ = error_reply(failure);
+  Entry(ServedModel& model, const LineRequest& request, Listener listener) : custom_id_(request.custom_id) {
+    if (request.failure) {
+      reply_ = error_reply(*request.failure);
+    } else {
+      call_.emplace(model, request.method, request.url, request.body, std::move(listener));
     }
   }
 
@@ -66,18 +115,7 @@ class Entry {
   }
 
  private:
-  void start(ServedModel& model, const Fields& line, Listener listener) {
-    if (const Json* id = line.find("custom_id")) custom_id_ = to_text(*id);
-    const std::optional<std::string> url = line.string("url");
-    if (!url) line.reject("url", "is required, such as \"/v1/chat/completions\"");
-    const std::optional<Fields> body = line.object("body");
-    if (!body) line.reject("body", "is required");
-    if (body->boolean("stream").value_or(false)) body->reject("stream", "cannot be true in a batch");
-    call_.emplace(model, line.string("method").value_or("POST"), *url, to_text(*line.find("body")),
-                  std::move(listener));
-  }
-
-  std::string custom_id_ = "null";  // as JSON
+  std::string custom_id_;
   std::optional<Call> call_;
   Reply reply_;
 };
@@ -85,27 +123,68 @@ class Entry {
 }  // namespace
 
 BatchSummary answer_batch(ServedModel& model, std::string_view input, int concurrency,
-                          const std::function<void(std::string_view)>& write) {
+                          const std::function<void(std::string_view)>& write, BatchSummary earlier) {
   const std::vector<InputLine> lines = filled_lines(input);
-  BatchSummary summary{.num_requests = static_cast<int>(lines.size())};
-  Progress progress("Answering", lines.size());
+  if (model.options().seed) {
+    for (int i = 0; i < earlier.num_requests; ++i) use_up_seeds(model, LineRequest(lines[i]));
+  }
+
+  BatchSummary summary = earlier;
+  Progress progress("Answering", std::ssize(lines) - earlier.num_requests);
   Doorbell doorbell;
   std::deque<Entry> unwritten;
   std::list<Entry*> running;  // a long request delays the writing of those behind it, but not their running
 
-  for (auto next = lines.begin(); next != lines.end() || !running.empty();) {
+  for (auto next = lines.begin() + earlier.num_requests; next != lines.end() || !running.empty();) {
     if (next != lines.end() && std::ssize(running) < concurrency) {
-      running.push_back(&unwritten.emplace_back(model, *next++, doorbell.listener()));
+      running.push_back(&unwritten.emplace_back(model, LineRequest(*next++), doorbell.listener()));
     } else {
       doorbell.wait();
     }
     progress.advance(running.remove_if([](Entry* entry) { return entry->poll(); }));
     for (; !unwritten.empty() && unwritten.front().done(); unwritten.pop_front()) {
-      summary.num_failed += unwritten.front().failed() ? 1 : 0;
-      write(unwritten.front().output_line());
+      const std::string reply = unwritten.front().output_line();
+      write(reply);
+      summary.add(reply, unwritten.front().failed());
     }
   }
   return summary;
+}
+
+BatchSummary count_replies(std::string_view input, std::istream& replies) {
+  const std::vector<InputLine> lines = filled_lines(input);
+  BatchSummary summary;
+  for (std::string text; std::getline(replies, text) && !replies.eof();) {
+    const int index = summary.num_requests;
+    Json reply;
+    try {
+      reply = parse_json(text, fmt::format("its line {}", index + 1));
+    } catch (const Error&) {
+      if (replies.peek() == EOF) break;  // an editor has ended the half line
+      throw;
+    }
+    if (index == std::ssize(lines) || !reply.contains("custom_id") || !reply.contains("error") ||
+        to_text(reply["custom_id"]) != LineRequest(lines[index]).custom_id) {
+      throw Error("its line {0} is not the reply to request {0}", index + 1);
+    }
+    summary.add(text + '\n', !reply["error"].is_null());
+  }
+  if (replies.bad()) throw Error("it cannot be read: {}", errno_text());
+  return summary;
+}
+
+std::string batch_digest(std::string_view input) {
+  using Digest = std::array<unsigned char, SHA256_DIGEST_LENGTH>;
+  const auto digest_of = [](const void* bytes, size_t size) {
+    Digest digest{};
+    SHA256(static_cast<const unsigned char*>(bytes), size, digest.data());
+    return digest;
+  };
+  const std::vector<InputLine> lines = filled_lines(input);
+  std::vector<Digest> digests;
+  digests.reserve(lines.size());
+  for (const InputLine& line : lines) digests.push_back(digest_of(line.text.data(), line.text.size()));
+  return fmt::format("{:02x}", fmt::join(digest_of(digests.data(), digests.size() * sizeof(Digest)), ""));
 }
 
 }  // namespace moraine

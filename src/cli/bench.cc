@@ -58,6 +58,7 @@ void bench(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   ModelFlags model(line);
   EngineFlags flags(line);
+  line.without_effect({"Pictures", "--skip-tokenizer-init"}, {"--language-model-only"});
   line.parse();
   const RankRole role(flags.options);
   if (role.is_follower()) return follow_front();

@@ -23,7 +23,7 @@ struct ShownAnswer {
 
   void show(const MessagePart& part) {
     if (part.kind == MessagePart::Kind::reasoning) {
-      print(part.text, stderr, "stderr");
+      print(part.text, stderr);
       reasoning += part.text;
       return;
     }
@@ -33,7 +33,7 @@ struct ShownAnswer {
   }
 
   void end_reasoning() const {
-    if (!reasoning.empty()) print("\n\n", stderr, "stderr");
+    if (!reasoning.empty()) print("\n\n", stderr);
   }
 };
 
@@ -92,9 +92,10 @@ class Conversation {
 // The next line of stdin that is not blank.
 std::optional<std::string> read_question() {
   while (true) {
-    if (isatty(STDIN_FILENO) != 0) print("> ", stderr, "stderr");
+    if (isatty(STDIN_FILENO) != 0) print("> ", stderr);
     std::string line;
     if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
     if (line.find_first_not_of(" \t") != std::string::npos) return line;
   }
@@ -116,12 +117,16 @@ void chat(CommandLine& line) {
   line.value("--temperature", "X", "0 takes the likeliest token (the model's own default)",
              [&](const std::string& text) { conversation.set("temperature", parse_number(text, 0)); });
   ServingFlags flags(line);
+  line.without_effect({"--skip-tokenizer-init", "--served-model-name", "--tool-call-parser", "--max-logprobs",
+                       "--return-tokens-as-token-ids", "--allowed-media-domains",
+                       "--allowed-local-media-path"});
+  line.check([&flags] {
+    if (flags.engine().skip_tokenizer_init)
+      throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
+  });
   line.parse();
   const RankRole role(flags.engine().options);
   if (role.is_follower()) return follow_front();
-  if (flags.engine().skip_tokenizer_init) {
-    throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
-  }
 
   ServedModel model = flags.load();
   if (only_question) return conversation.ask(model, *only_question);

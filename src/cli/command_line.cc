@@ -6,52 +6,53 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <cctype>
-#include <charconv>
-#include <cmath>
-#include <map>
+#include <span>
+#include <stdexcept>
 
+#include "base/json.h"
 #include "base/log.h"
+#include "cli/flag_values.h"
 #include "cli/output.h"
 
 namespace moraine::cli {
 
-int64_t parse_integer(std::string_view text, int64_t min, int64_t max) {
-  constexpr std::string_view kSuffixes = "kmgt";
-  std::string_view digits = text;
-  long double scale = 1;  // long, to hold every integer of 64 bits
-  if (const size_t power = text.empty() ? kSuffixes.npos : kSuffixes.find(std::tolower(text.back()));
-      power != kSuffixes.npos) {
-    scale = std::pow(std::isupper(text.back()) != 0 ? 1024.0L : 1000.0L, power + 1);
-    digits.remove_suffix(1);
-  }
-  long double number = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number, std::chars_format::fixed);
-  const bool is_whole = scale > 1 || number == std::floor(number);
-  number = std::round(number * scale);
-  const bool in_range = number >= min && number <= max;  // which NaN is not
-  if (error != std::errc() || end != digits.end() || !is_whole || !in_range) {
-    throw UsageError("expected an integer from {} to {}, not \"{}\"", min, max, text);
-  }
-  return static_cast<int64_t>(number);
+namespace {
+
+// Ends the name of the hidden flag that gets the keys of a JSON flag.
+constexpr const char* kKeySuffix = ".KEY";
+
+// "b.c" and "1" give {"b": {"c": 1}}. A value that is not JSON is a string.
+std::string nested_json(std::string keys, const std::string& value) {
+  std::ranges::replace(keys, '-', '_');
+  const size_t dot = keys.find('.');
+  const std::string inner = dot != keys.npos      ? nested_json(keys.substr(dot + 1), value)
+                            : Json::accept(value) ? value
+                                                  : to_text(value);
+  return fmt::format("{{{}: {}}}", to_text(keys.substr(0, dot)), inner);
 }
 
-double parse_number(std::string_view text, double min) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || !std::isfinite(number) || number < min) {
-    throw UsageError("expected a number of at least {}, not \"{}\"", min, text);
-  }
-  return number;
-}
+}  // namespace
 
 struct CommandLine::Parser {
+  struct Flag {
+    CLI::Option* option;
+    std::string name;
+    std::string section;
+    bool has_effect = true;
+  };
+
   CLI::App app;
   std::vector<std::string> arguments;
   std::string section = "Options";
+  std::vector<Flag> flags;
   std::map<std::string, std::string> aliases;
   std::vector<std::function<void()>> checks;
   std::vector<std::string> ignored;
+
+  static std::string long_name(const std::string& names) {
+    const std::string name = names.substr(names.rfind(',') + 1);
+    return name.substr(0, name.find(kKeySuffix));
+  }
 
   // CLI11 would read vLLM's "-tp" as "-t -p", so such a name becomes an alias of the name after it.
   std::string without_alias(const std::string& names) {
@@ -62,8 +63,7 @@ struct CommandLine::Parser {
 
   CLI::Option* add(const std::string& names, const std::string& value_name, const std::string& help,
                    Setter set) {
-    const auto set_each = [flag = names.substr(names.rfind(',') + 1),
-                           set = std::move(set)](const auto& values) {
+    const auto set_each = [flag = long_name(names), set = std::move(set)](const auto& values) {
       try {
         for (const std::string& value : values) set(value);
       } catch (const UsageError& error) {
@@ -71,32 +71,56 @@ struct CommandLine::Parser {
       }
       return true;
     };
-    return place(app.add_option(without_alias(names), CLI::callback_t(set_each), help))
+    return place(names, app.add_option(without_alias(names), CLI::callback_t(set_each), help))
         ->type_name(value_name);
   }
 
-  CLI::Option* place(CLI::Option* option) const {
+  CLI::Option* place(const std::string& names, CLI::Option* option) {
+    flags.push_back({option, long_name(names), section});
     return option->group(option->get_description().empty() ? "" : section);
   }
 
-  // Appends the argument as CLI11 should see it. Anything but a known flag stays as it is: it may be a value.
-  void respell(const std::string& argument, std::vector<std::string>& respelled) const {
-    const size_t equals = argument.find('=');
-    std::string name = argument.substr(0, equals);
-    std::ranges::replace(name, '_', '-');
-    if (const auto alias = aliases.find(name); alias != aliases.end()) name = alias->second;
-
-    const CLI::Option* option = name.starts_with('-') ? app.get_option_no_throw(name) : nullptr;
-    if (option == nullptr) {
-      respelled.push_back(argument);
-    } else if (equals == std::string::npos) {
-      respelled.push_back(name);
-    } else if (option->get_expected_max() == 0) {
-      respelled.push_back(name + argument.substr(equals));
-    } else {
-      respelled.push_back(name);
-      respelled.push_back(argument.substr(equals + 1));
+  std::vector<Flag*> select(const Names& names) {
+    std::vector<Flag*> selected;
+    for (const std::string_view name : names) {
+      const size_t before = selected.size();
+      for (Flag& flag : flags) {
+        if (name == flag.name || name == flag.section) selected.push_back(&flag);
+      }
+      if (selected.size() == before) throw std::logic_error(fmt::format("no flag or section is {}", name));
     }
+    return selected;
+  }
+
+  std::string usual_spelling(std::string name) const {
+    std::ranges::replace(name, '_', '-');
+    const auto alias = aliases.find(name);
+    return alias == aliases.end() ? name : alias->second;
+  }
+
+  const CLI::Option* find(const std::string& name) const {
+    return name.starts_with('-') ? app.get_option_no_throw(name) : nullptr;
+  }
+
+  // Takes the next argument, and gives it as CLI11 should see it. Anything but a known flag stays as it is:
+  // it may be a value.
+  std::vector<std::string> respell(std::span<const std::string>& rest) const {
+    const auto take = [&rest] { return std::exchange(rest, rest.subspan(1)).front(); };
+    const std::string argument = take();
+    const size_t equals = argument.find('=');
+    const bool has_value = equals != argument.npos;
+    const std::string name = usual_spelling(argument.substr(0, equals));
+
+    if (const CLI::Option* option = find(name)) {
+      if (!has_value) return {name};
+      if (option->get_expected_max() == 0) return {name + argument.substr(equals)};
+      return {name, argument.substr(equals + 1)};
+    }
+    const size_t dot = name.find('.');
+    const std::string key_flag = usual_spelling(name.substr(0, dot)) + kKeySuffix;
+    if (dot == name.npos || find(key_flag) == nullptr) return {argument};
+    if (!has_value && rest.empty()) throw UsageError("{} needs a value", argument);
+    return {key_flag, nested_json(name.substr(dot + 1), has_value ? argument.substr(equals + 1) : take())};
   }
 };
 
@@ -116,7 +140,7 @@ void CommandLine::alias(std::string name, std::string flag) {
 }
 
 void CommandLine::toggle(const std::string& names, const std::string& help, std::function<void()> set) {
-  parser_->place(parser_->app.add_flag_callback(parser_->without_alias(names), std::move(set), help));
+  parser_->place(names, parser_->app.add_flag_callback(parser_->without_alias(names), std::move(set), help));
 }
 
 void CommandLine::value(const std::string& names, const std::string& value_name, const std::string& help,
@@ -127,6 +151,11 @@ void CommandLine::value(const std::string& names, const std::string& value_name,
 void CommandLine::values(const std::string& names, const std::string& value_name, const std::string& help,
                          Setter add) {
   parser_->add(names, value_name, help, std::move(add))->expected(1, -1)->allow_extra_args()->take_all();
+}
+
+void CommandLine::json(const std::string& names, const std::string& help, const Setter& set) {
+  value(names, "JSON", help, set);
+  parser_->add(Parser::long_name(names) + kKeySuffix, "", "", set)->take_all();
 }
 
 void CommandLine::positional(const std::string& name, const std::string& help, std::string& target) {
@@ -163,11 +192,33 @@ void CommandLine::add(const std::string& names, const std::string& help, std::op
 
 void CommandLine::check(std::function<void()> check) { parser_->checks.push_back(std::move(check)); }
 
-void CommandLine::ignore(std::string what) { parser_->ignored.push_back(std::move(what)); }
+void CommandLine::ignore(std::string what) {
+  if (std::ranges::count(parser_->ignored, what) == 0) parser_->ignored.push_back(std::move(what));
+}
+
+void CommandLine::without_effect(const Names& names, const Names& except) {
+  for (Parser::Flag* flag : parser_->select(names)) {
+    if (std::ranges::count(except, flag->name) > 0) continue;
+    flag->has_effect = false;
+    flag->option->group("");
+  }
+}
+
+CommandLine::Values CommandLine::given(const Names& names) const {
+  Values values;
+  for (const Parser::Flag* flag : parser_->select(names)) {
+    for (const std::string& word : flag->option->results()) {
+      values[flag->name] += (values[flag->name].empty() ? "" : " ") + word;
+    }
+  }
+  return values;
+}
 
 void CommandLine::parse() {
   std::vector<std::string> arguments;
-  for (const std::string& argument : parser_->arguments) parser_->respell(argument, arguments);
+  for (std::span<const std::string> rest = parser_->arguments; !rest.empty();) {
+    std::ranges::move(parser_->respell(rest), std::back_inserter(arguments));
+  }
   std::ranges::reverse(arguments);  // as CLI11 wants them
   try {
     parser_->app.parse(std::move(arguments));
@@ -180,6 +231,9 @@ void CommandLine::parse() {
     throw UsageError("{}", error.what());
   }
   for (const auto& check : parser_->checks) check();
+  for (const Parser::Flag& flag : parser_->flags) {
+    if (!flag.has_effect && !flag.option->empty()) ignore(flag.name);
+  }
   if (!parser_->ignored.empty()) {
     log_warning("Ignored, having no effect here: {}", fmt::join(parser_->ignored, ", "));
   }

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,11 +22,6 @@ class UsageError : public Error {
 // Thrown by CommandLine::parse() once it has answered --help.
 struct HelpShown {};
 
-// Reads an integer as vLLM does: "32k" is 32,000, "32K" is 32,768, "1.5m" is 1,500,000; likewise g and t.
-int64_t parse_integer(std::string_view text, int64_t min, int64_t max = std::numeric_limits<int>::max());
-
-double parse_number(std::string_view text, double min);
-
 // The flags of one command: declare them, then parse(). What a flag sets must live until then.
 // This keeps CLI11, which is slow to compile, in one file.
 //
@@ -35,6 +29,8 @@ double parse_number(std::string_view text, double min);
 class CommandLine {
  public:
   using Setter = std::function<void(const std::string&)>;  // may throw a UsageError about the value
+  using Names = std::vector<std::string_view>;  // long names of flags, and titles of whole sections
+  using Values = std::map<std::string, std::string>;
 
   CommandLine(const std::string& command, const std::string& summary, std::vector<std::string> arguments);
   ~CommandLine();
@@ -48,6 +44,8 @@ class CommandLine {
   void toggle(const std::string& names, const std::string& help, std::function<void()> set);
   void value(const std::string& names, const std::string& value_name, const std::string& help, Setter set);
   void values(const std::string& names, const std::string& value_name, const std::string& help, Setter add);
+  // As in vLLM, `--a.b.c 1` is `--a '{"b": {"c": 1}}'`. Each such key is a further call of `set`.
+  void json(const std::string& names, const std::string& help, const Setter& set);
   void positional(const std::string& name, const std::string& help, std::string& target);
 
   void add(const std::string& names, const std::string& help, bool& target);
@@ -63,7 +61,14 @@ class CommandLine {
   // Notes something that was given and has no effect. parse() names them all in one warning.
   void ignore(std::string what);
 
+  // Of the flags that commands share, those that this one has no use for. They are still taken, but --help
+  // leaves them out and parse() warns of them.
+  void without_effect(const Names& names, const Names& except = {});
+
   void parse();
+
+  // Those of `names` that the line has, with their values as typed.
+  Values given(const Names& names) const;
 
  private:
   struct Parser;

@@ -3,78 +3,20 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <memory>
-#include <sstream>
 
+#include "cli/graph_flags.h"
 #include "cli/media_flags.h"
+#include "cli/speculation_flags.h"
 #include "cli/vllm_flags.h"
 
 namespace moraine::cli {
 namespace {
-
-std::string one_of(const std::string& value, const std::vector<std::string_view>& choices) {
-  if (std::ranges::count(choices, value) > 0) return value;
-  throw UsageError("expected one of {}, not \"{}\"", fmt::join(choices, ", "), value);
-}
 
 std::string parse_dtype(const std::string& name) {
   if (name == "half" || name == "fp16") return "float16";
   if (name == "float" || name == "fp32") return "float32";
   if (name == "bf16") return "bfloat16";
   return one_of(name, {"auto", "bfloat16", "float16", "float32"});
-}
-
-using SizesSetter = std::function<void(const std::vector<int>&)>;
-
-// Takes the list at the end of `path` for graph sizes. The other keys tune what does not exist here.
-void read_graph_sizes(CommandLine& line, const Config& config, const std::string& name,
-                      std::span<const std::string_view> path, const SizesSetter& add) {
-  for (const std::string& key : config.keys()) {
-    const std::string full_name = fmt::format("{}.{}", name, key);
-    if (key != path.front() || !config.has(key)) {
-      line.ignore(full_name);
-    } else if (path.size() > 1) {
-      read_graph_sizes(line, config.get<Config>(key), full_name, path.subspan(1), add);
-    } else {
-      add(config.get<std::vector<int>>(key));
-    }
-  }
-}
-
-void add_graph_flags(CommandLine& line, EngineOptions& options) {
-  const SizesSetter add_tokens = [&options](const std::vector<int>& sizes) {
-    std::ranges::copy(sizes, std::back_inserter(options.capture_sizes));
-  };
-  const SizesSetter add_requests = [&options](const std::vector<int>& sizes) {
-    if (!options.graph_batch_sizes) options.graph_batch_sizes.emplace();
-    std::ranges::copy(sizes, std::back_inserter(*options.graph_batch_sizes));
-  };
-  const auto listed = [](const SizesSetter& add) {
-    return [add](const std::string& list) {
-      if (list.empty()) throw UsageError("the list is empty; for no graphs use --enforce-eager");
-      add(parse_integers(list, 1));
-    };
-  };
-  const auto sizes_at = [&line](const char* flag, std::vector<std::string_view> path,
-                                const SizesSetter& add) {
-    return json_reader([&line, flag, path = std::move(path), add](const Config& config) {
-      read_graph_sizes(line, config, flag, path, add);
-    });
-  };
-
-  line.add("--enforce-eager", "Capture no graphs", options.enforce_eager);
-  line.values("--cudagraph-capture-sizes", "N,N", "Graph sizes, in tokens", listed(add_tokens));
-  line.values("--graph-batch-sizes", "N,N", "Graph sizes, in requests", listed(add_requests));
-  line.value("-cc,--compilation-config", "JSON", "Read for cudagraph_capture_sizes",
-             sizes_at("--compilation-config", {"cudagraph_capture_sizes"}, add_tokens));
-  line.value("--additional-config", "JSON", "Read for torchair_graph_config.graph_batch_sizes",
-             sizes_at("--additional-config", {"torchair_graph_config", "graph_batch_sizes"}, add_requests));
-  line.add("--max-graphs", "Most graph sizes (what the platform's streams allow)", options.max_graphs);
-  line.value("--hccl-op-expansion-mode", "MODE", "default or aiv, for Ascend's stream budget",
-             [&options](const std::string& name) {
-               const bool is_aiv = name == "AIV" || one_of(name, {"default", "aiv"}) == "aiv";
-               options.hccl_op_expansion_mode = is_aiv ? HcclExpansionMode::aiv : HcclExpansionMode::standard;
-             });
 }
 
 std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
@@ -87,10 +29,11 @@ std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
 }
 
 void add_parallel_flags(CommandLine& line, EngineOptions& options) {
+  line.section("Ranks");
   Layout& layout = options.layout;
   line.add("-tp,--tensor-parallel-size", "Or -tp: ranks that run one batch together", layout.tensor);
   line.add("-dp,--data-parallel-size", "Or -dp: groups of them, each with its own requests", layout.data);
-  line.add("-ep,--enable-expert-parallel", "Deal whole experts to all ranks", layout.expert_parallel);
+  line.add("-ep,--enable-expert-parallel", "Or -ep: deal whole experts to all ranks", layout.expert_parallel);
   line.toggle("--no-enable-expert-parallel", "", [&layout] { layout.expert_parallel = false; });
   line.value("--platform", "NAME", "Whose rules apply: cpu, cuda, a2, a3, a5 or 310p (the device's)",
              [&options](const std::string& name) {
@@ -102,77 +45,6 @@ void add_parallel_flags(CommandLine& line, EngineOptions& options) {
            options.mc2_capacity);
   line.add("--ranks-per-node", "Ranks that count as one node (as detected)", options.ranks_per_node);
   line.add("--rank-timeout", "Seconds of silence after which a rank is lost", options.rank_timeout_s);
-}
-
-// The keys of --speculative-config, each of which vLLM also takes as a flag: --speculative-config.method.
-struct SpeculativeKeys {
-  bool has_json = false;
-  std::optional<std::string> method;
-  std::optional<std::string> model;
-  std::optional<int> num_tokens;
-  std::optional<int> min_ngram;
-  std::optional<int> max_ngram;
-
-  bool operator==(const SpeculativeKeys&) const = default;
-};
-
-Speculation::Method speculation_method(const SpeculativeKeys& keys) {
-  const auto is_ngram = [](const std::optional<std::string>& name) {
-    return name == "ngram" || name == "[ngram]";
-  };
-  if (keys.model && !is_ngram(keys.model)) {
-    throw Error(
-        "--speculative-config asks for the draft model {}, which is not supported; leave \"model\" out, and "
-        "use "
-        "the method mtp or ngram",
-        *keys.model);
-  }
-  const std::optional<std::string>& name = keys.method ? keys.method : keys.model;
-  if (!name) throw UsageError("--speculative-config: \"method\" is missing; choose mtp or ngram");
-  if (is_ngram(name)) return Speculation::Method::ngram;
-  if (name == "mtp" || name->ends_with("_mtp")) return Speculation::Method::mtp;
-  throw Error("--speculative-config asks for the method {}, which is not supported; use mtp or ngram", *name);
-}
-
-Speculation to_speculation(const SpeculativeKeys& keys) {
-  Speculation speculation{.method = speculation_method(keys)};
-  if (!keys.num_tokens && speculation.method == Speculation::Method::ngram) {
-    throw UsageError("--speculative-config: \"num_speculative_tokens\" is missing; try 4");
-  }
-  speculation.num_tokens = keys.num_tokens.value_or(speculation.num_tokens);
-  speculation.max_ngram =
-      keys.max_ngram.value_or(std::max(speculation.max_ngram, keys.min_ngram.value_or(0)));
-  speculation.min_ngram = keys.min_ngram.value_or(std::min(speculation.min_ngram, speculation.max_ngram));
-  return speculation;
-}
-
-void add_speculation_flags(CommandLine& line, EngineOptions& options) {
-  const auto keys = std::make_shared<SpeculativeKeys>();
-  // A draft is accepted only if it is the token drawn, so no other key can change an answer.
-  const auto read = [&line, keys](const Config& config) {
-    std::vector<std::string> others = config.keys();
-    const auto take = [&]<typename T>(const char* key, std::optional<T>& target) {
-      target = config.find<T>(key);
-      std::erase(others, key);
-    };
-    keys->has_json = true;
-    take("method", keys->method);
-    take("model", keys->model);
-    take("num_speculative_tokens", keys->num_tokens);
-    take("prompt_lookup_min", keys->min_ngram);
-    take("prompt_lookup_max", keys->max_ngram);
-    for (const std::string& key : others) line.ignore("--speculative-config." + key);
-  };
-  line.value("--speculative-config", "JSON", R"(Such as {"method": "ngram", "num_speculative_tokens": 4})",
-             json_reader(read));
-  line.value("--speculative-config.method", "", "", [keys](const std::string& name) { keys->method = name; });
-  line.value("--speculative-config.model", "", "", [keys](const std::string& name) { keys->model = name; });
-  line.add("--speculative-config.num-speculative-tokens", "", keys->num_tokens);
-  line.add("--speculative-config.prompt-lookup-min", "", keys->min_ngram);
-  line.add("--speculative-config.prompt-lookup-max", "", keys->max_ngram);
-  line.check([keys, &options] {
-    if (*keys != SpeculativeKeys()) options.speculation = to_speculation(*keys);
-  });
 }
 
 // Before --platform, which overrides the device's.
@@ -199,6 +71,7 @@ void add_device_flags(CommandLine& line, EngineOptions& options) {
 }
 
 void add_weight_flags(CommandLine& line, EngineOptions& options) {
+  line.section("Weights");
   line.value("--dtype", "TYPE", "auto, bfloat16, float16 or float32",
              [&options](const std::string& name) { options.dtype = parse_dtype(name); });
   line.add("--quantization", "NAME", "Quantise while loading, such as w8a8-dynamic", options.quantization);
@@ -209,6 +82,7 @@ void add_weight_flags(CommandLine& line, EngineOptions& options) {
 }
 
 void add_capacity_flags(CommandLine& line, EngineOptions& options) {
+  line.section("Batch and cache");
   line.value("--max-model-len", "N", "Tokens of prompt and output together (what the model and memory allow)",
              [&options](const std::string& text) {
                if (text != "auto" && text != "-1") options.max_model_len = parse_integer(text, 1);
@@ -229,24 +103,6 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
 }
 
 }  // namespace
-
-CommandLine::Setter json_reader(std::function<void(const Config&)> read) {
-  return [read = std::move(read)](const std::string& text) {
-    try {
-      read(Config::parse(text, "the value"));
-    } catch (const Error& error) {
-      throw UsageError("{}", error.what());
-    }
-  };
-}
-
-std::vector<int> parse_integers(std::string list, int min) {
-  std::ranges::replace(list, ',', ' ');
-  std::istringstream words(list);
-  std::vector<int> integers;
-  for (std::string word; words >> word;) integers.push_back(parse_integer(word, min));
-  return integers;
-}
 
 ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
   line.section("Model");
@@ -270,15 +126,15 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_device_flags(line, options);
   line.add("--threads", "Compute threads (the physical cores that the process may use)", options.threads);
   line.add("--instruction-set", "NAME", "The CPU kernels to use", options.instruction_set);
-  add_weight_flags(line, options);
   line.add("--skip-tokenizer-init", "Load no tokenizer, and take token ids only", skip_tokenizer_init);
+  line.value("--seed", "N", "Make what is random repeat from run to run", [this](const std::string& text) {
+    seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
+  });
+  add_weight_flags(line, options);
   add_capacity_flags(line, options);
   add_parallel_flags(line, options);
   add_graph_flags(line, options);
   add_speculation_flags(line, options);
-  line.value("--seed", "N", "Make what is random repeat from run to run", [this](const std::string& text) {
-    seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
-  });
   add_media_flags(line, media);
   line.check([this] { options.language_model_only = media.language_model_only; });
   add_vllm_flags(line, options.layout);
@@ -290,8 +146,8 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
   line.values("--served-model-name", "NAME", "What requests call the model (MODEL)",
               [this](const std::string& name) { options_.names.push_back(name); });
   line.add("--chat-template", "A Jinja template in place of the model's", options_.chat_template);
-  line.value("--default-chat-template-kwargs", "JSON", "Template variables that requests may override",
-             json_reader([this](const Config& config) { options_.default_chat_template_kwargs = config; }));
+  line.json("--default-chat-template-kwargs", "Template variables that requests may override",
+            json_reader([this](const Config& config) { options_.default_chat_template_kwargs = config; }));
   line.value("--tool-call-parser", "NAME", "How the model writes tool calls (as its template shows)",
              [this](const std::string& name) { options_.tool_call_parser = tool_format_named(name); });
   line.value("--reasoning-parser", "NAME", "How the model marks its reasoning (as its template shows)",

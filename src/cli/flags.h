@@ -3,22 +3,16 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "api/served_model.h"
 #include "checkpoint/checkpoint.h"
 #include "cli/command_line.h"
+#include "cli/flag_values.h"
 #include "engine/options.h"
 
 // The groups of flags that commands share. Each declares its flags when it is made, and holds their values
 // once the line is parsed.
 namespace moraine::cli {
-
-// "1,4,8" or "1 4 8"
-std::vector<int> parse_integers(std::string list, int min);
-
-// Makes what is wrong with a JSON value the fault of its flag.
-CommandLine::Setter json_reader(std::function<void(const Config&)> read);
 
 // MODEL and --revision.
 class ModelFlags {

@@ -174,6 +174,10 @@ void inspect(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   ModelFlags model(line);
   EngineFlags flags(line);
+  line.without_effect({"Engine", "Batch and cache", "Ranks", "Graphs", "Pictures"},
+                      {"--device", "--skip-tokenizer-init", "--kv-cache-dtype", "--tensor-parallel-size",
+                       "--data-parallel-size", "--enable-expert-parallel", "--no-enable-expert-parallel",
+                       "--language-model-only"});
   line.parse();
 
   const Checkpoint checkpoint = model.open({.tokenizer = !flags.skip_tokenizer_init, .weights = false});

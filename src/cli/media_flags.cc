@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "base/json.h"
-#include "cli/flags.h"
+#include "cli/flag_values.h"
 
 namespace moraine::cli {
 namespace {
@@ -32,21 +32,15 @@ void add_limit_flags(CommandLine& line, MediaOptions& options) {
       set_limit(line, medium, to_text(limit.is_object() ? limit["count"] : limit), options);
     }
   });
-  line.value(kLimitFlag, "JSON",
-             fmt::format(R"(Pictures in a request ({{"image": {}}}))", options.max_pictures),
-             [&line, &options, read_object](const std::string& text) {
-               if (text.find('=') == std::string::npos) return read_object(text);
-               std::istringstream pairs(text);
-               for (std::string medium, count;
-                    std::getline(pairs >> std::ws, medium, '=') && std::getline(pairs, count, ',');) {
-                 set_limit(line, medium, count, options);
-               }
-             });
-  for (const char* medium : {"image", "video", "audio"}) {
-    line.value(
-        fmt::format("{}.{}", kLimitFlag, medium), "", "",
-        [&line, &options, medium](const std::string& count) { set_limit(line, medium, count, options); });
-  }
+  line.json(kLimitFlag, fmt::format(R"(Pictures in a request ({{"image": {}}}))", options.max_pictures),
+            [&line, &options, read_object](const std::string& text) {
+              if (text.find('=') == std::string::npos) return read_object(text);
+              std::istringstream pairs(text);
+              for (std::string medium, count;
+                   std::getline(pairs >> std::ws, medium, '=') && std::getline(pairs, count, ',');) {
+                set_limit(line, medium, count, options);
+              }
+            });
 }
 
 // Anything more than a host would match no URL, and leave the operator wondering why.
@@ -74,8 +68,8 @@ void add_media_flags(CommandLine& line, MediaOptions& options) {
   line.section("Pictures");
   line.add("--language-model-only", "Refuse all pictures", options.language_model_only);
   add_limit_flags(line, options);
-  line.value(
-      "--mm-processor-kwargs", "JSON", "min_pixels and max_pixels, in place of the model's",
+  line.json(
+      "--mm-processor-kwargs", "min_pixels and max_pixels, in place of the model's",
       json_reader([&options](const Config& kwargs) { options.pixel_range = read_processor_kwargs(kwargs); }));
   line.values("--allowed-media-domains", "HOST", "Hosts that pictures may be fetched from",
               [&options](const std::string& host) { options.allowed_domains.push_back(parse_host(host)); });

@@ -43,11 +43,16 @@ void perplexity(CommandLine& line) {
   line.add("--json", "Print JSON", wants_json);
   ModelFlags model(line);
   EngineFlags flags(line);
+  line.without_effect({"Graphs", "Speculation", "Pictures", "--skip-tokenizer-init", "--seed",
+                       "--no-async-scheduling", "--max-num-seqs", "--max-num-batched-tokens",
+                       "--no-enable-prefix-caching"});
+  line.check([&flags] {
+    if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
+  });
   line.parse();
   const RankRole role(flags.options);
   if (role.is_follower()) return follow_front();
   if (text.empty()) throw UsageError("a text is needed: give --text FILE");
-  if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
 
   const CheckpointParts parts{.weights = !flags.options.dummy_weights};
   const Checkpoint checkpoint = model.open(parts);

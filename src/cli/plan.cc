@@ -209,8 +209,9 @@ void plan(CommandLine& line) {
   line.alias("-q", "--quantization");
   ServerOptions unused;
   add_server_flags(line, unused);
-  bool profile = false;
-  line.add("--profile", "As for serve; it changes no plan", profile);
+  line.toggle("--profile", "", [] {});
+  line.without_effect({"Engine", "Pictures", "Requests", "Server", "--load-format", "--rank-timeout"},
+                      {"--device", "--language-model-only"});
   line.parse();
 
   const EngineFlags& flags = serving.engine();

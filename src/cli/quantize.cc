@@ -38,18 +38,22 @@ void quantize(CommandLine& line) {
   std::string destination;
   std::optional<LayerType> scheme;
   std::optional<std::filesystem::path> calibration;
-  ModelFlags model(line, &destination);
-  line.positional("OUT", "The folder to create", destination);
   line.value("--scheme", "S", std::string(kSchemeNames),
              [&](const std::string& name) { scheme = parse_scheme(name); });
   line.value("--calibration", "FILE", "Text like what the model will read; w8a8 needs it",
              [&](const std::string& file) { calibration = file; });
+  ModelFlags model(line, &destination);
+  line.positional("OUT", "The folder to create", destination);
   EngineFlags flags(line);
+  line.without_effect({"Engine", "Weights", "Batch and cache", "Ranks", "Graphs", "Speculation", "Pictures"},
+                      {"--threads", "--instruction-set"});
+  line.check([&flags] {
+    if (!flags.options.quantization.empty() || flags.options.dummy_weights) {
+      throw UsageError(
+          "--quantization and --load-format dummy are for running a model; quantize takes --scheme");
+    }
+  });
   line.parse();
-  if (!flags.options.quantization.empty() || flags.options.dummy_weights) {
-    throw UsageError(
-        "--quantization and --load-format dummy are for running a model; quantize takes --scheme");
-  }
   if (destination.empty()) {
     throw UsageError("a folder to write is needed, as in `moraine quantize MODEL OUT`");
   }
@@ -59,7 +63,7 @@ void quantize(CommandLine& line) {
   }
 
   const Checkpoint source = model.open();
-  QuantizeOptions options{.scheme = *scheme};
+  QuantizeOptions options{.scheme = *scheme, .instruction_set = flags.options.instruction_set};
   if (calibration) {
     options.text = read_windows(*calibration, Tokenizer(source.folder), kCalibrationLength);
     if (const int num_tokens = longest(*options.text); num_tokens < kCalibrationLength) {

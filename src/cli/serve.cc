@@ -33,6 +33,7 @@ void serve(CommandLine& line) {
   ServerOptions options;
   add_server_flags(line, options);
   ServingFlags flags(line);
+  line.section("Server");
   line.add("--profile", "Add the time of each op to /metrics", flags.engine().options.profile);
   line.alias("-q", "--quantization");
   line.parse();

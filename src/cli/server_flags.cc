@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/json.h"
+#include "cli/flag_values.h"
 
 namespace moraine::cli {
 namespace {
@@ -64,6 +65,7 @@ void add_seconds(CommandLine& line, const char* name, const char* help, ServerOp
 }  // namespace
 
 void add_server_flags(CommandLine& line, ServerOptions& options) {
+  line.section("Server");
   line.add("--host", "HOST", "Address to listen on", options.host);
   line.value("--port", "N", fmt::format("Port to listen on; 0 takes a free one ({})", options.port),
              [&options](const std::string& text) { options.port = parse_integer(text, 0, 65535); });

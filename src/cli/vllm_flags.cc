@@ -2,24 +2,33 @@
 
 #include <array>
 
+#include "cli/flag_values.h"
+
 namespace moraine::cli {
 namespace {
 
 constexpr std::array kIgnoredToggles = {
     "--disable-cascade-attn",
+    "--disable-chunked-mm-input",
     "--disable-custom-all-reduce",
     "--disable-fastapi-docs",
+    "--disable-hybrid-kv-cache-manager",
     "--disable-log-requests",
     "--disable-log-stats",
     "--disable-uvicorn-access-log",
     "--enable-chunked-prefill",
+    "--enable-dbo",
+    "--enable-ep-weight-filter",
+    "--enable-eplb",
     "--enable-log-requests",
     "--enable-prompt-tokens-details",
     "--enable-tokenizer-info-endpoint",
+    "--no-disable-hybrid-kv-cache-manager",
     "--no-enable-chunked-prefill",
     "--no-enable-log-requests",
     "--no-enforce-eager",
     "--no-trust-remote-code",
+    "--skip-mm-profiling",
     "--trust-remote-code",
 };
 
@@ -27,7 +36,7 @@ constexpr std::array kIgnoredValues = {
     "--all2all-backend",
     "--api-server-count",
     "--attention-backend",
-    "--compilation-config.cudagraph-mode",
+    "--cp-kv-cache-interleave-size",
     "--cpu-offload-gb",
     "--cuda-graph-sizes",
     "--data-parallel-address",
@@ -37,6 +46,9 @@ constexpr std::array kIgnoredValues = {
     "--download-dir",
     "--guided-decoding-backend",
     "--long-prefill-token-threshold",
+    "--mamba-cache-mode",
+    "--master-addr",
+    "--master-port",
     "--max-cudagraph-capture-size",
     "--max-log-len",
     "--max-num-queued-tokens",
@@ -45,15 +57,18 @@ constexpr std::array kIgnoredValues = {
     "--mm-encoder-tp-mode",
     "--mm-processor-cache-gb",
     "--mm-processor-cache-type",
-    "--model-loader-extra-config",
     "--optimization-level",
     "--prefix-caching-hash-algo",
     "--safetensors-load-strategy",
     "--scheduling-policy",
     "--stream-interval",
-    "--structured-outputs-config",
     "--swap-space",
     "--uvicorn-log-level",
+};
+
+constexpr std::array kIgnoredObjects = {
+    "--attention-config",          "--eplb-config", "--model-loader-extra-config", "--profiler-config",
+    "--structured-outputs-config",
 };
 
 struct MissingFeature {
@@ -66,9 +81,12 @@ struct MissingFeature {
 constexpr const char* kNodeByNode = "vLLM's way of starting each node by hand";
 constexpr const char* kUseMpirun =
     "leave it out, and start the same command on all nodes with mpirun or srun";
+constexpr const char* kEditACopy = "leave it out, and edit that file in a copy of the model's folder";
 
 constexpr auto kMissingToggles = std::to_array<MissingFeature>({
     {"--enable-lora", "LoRA"},
+    {"--enable-sleep-mode", "sleeping"},
+    {"--enable-return-routed-experts", "each token's experts in replies"},
     {"--headless", kNodeByNode, nullptr, kUseMpirun},
 });
 
@@ -82,9 +100,17 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--node-rank", kNodeByNode, "0", kUseMpirun},
     {"--kv-transfer-config", "transfer of the KV cache"},
     {"--lora-modules", "LoRA"},
-    {"--hf-overrides", "overriding config.json"},
-    {"--rope-scaling", "overriding config.json"},
-    {"--override-generation-config", "overriding generation_config.json"},
+    {"--hf-overrides", "overriding config.json", nullptr, kEditACopy},
+    {"--rope-scaling", "overriding config.json", nullptr, kEditACopy},
+    {"--override-generation-config", "overriding generation_config.json", nullptr, kEditACopy},
+    {"--config", "flags from a YAML file", nullptr, "put them on the command line"},
+    {"--config-format", "another config than config.json", "hf"},
+    {"--mamba-ssm-cache-dtype", "a narrower recurrent state", "float32"},
+    {"--weight-transfer-config", "replacing weights while serving"},
+    {"--logits-processors", "a Python plug-in"},
+    {"--reasoning-parser-plugin", "a Python plug-in"},
+    {"--tool-parser-plugin", "a Python plug-in"},
+    {"--tool-server", "tools that the server runs"},
     {"--tokenizer", "a tokenizer from another folder"},
     {"--tokenizer-mode", "another tokenizer than tokenizer.json", "hf"},
     {"--chat-template-content-format", "a forced form of message content", "auto"},
@@ -107,11 +133,15 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
 }  // namespace
 
 void add_vllm_flags(CommandLine& line, const Layout& layout) {
-  for (const char* name : kIgnoredToggles) line.toggle(name, "", [&line, name] { line.ignore(name); });
-  for (const char* name : kIgnoredValues) {
-    line.value(name, "", "", [&line, name](const std::string& /*value*/) { line.ignore(name); });
-  }
-  line.alias("-cc.cudagraph-mode", "--compilation-config.cudagraph-mode");
+  const auto discard = [](const std::string& /*value*/) {};
+  line.section("Ignored");
+  for (const char* name : kIgnoredToggles) line.toggle(name, "", [] {});
+  for (const char* name : kIgnoredValues) line.value(name, "", "", discard);
+  for (const char* name : kIgnoredObjects) line.json(name, "", discard);
+  line.without_effect({"Ignored"});
+
+  line.section("vLLM");
+  line.alias("--tensor-parallel", "--tensor-parallel-size");  // Python takes any start of a name
   line.toggle("--compiler-level", "", [&line] { line.ignore("-O"); });
   for (const char* level : {"-O0", "-O1", "-O2", "-O3"}) line.alias(level, "--compiler-level");
   for (const MissingFeature& missing : kMissingToggles) {

@@ -17,31 +17,15 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
-using ::testing::MatchesRegex;
 using ::testing::Not;
 using ::testing::Optional;
 using ::testing::StartsWith;
-
-constexpr std::string_view kBatchLine =
-    R"({"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": [9, 8], "max_tokens": 4}})";
-
-Arguments on_tiny_model(const std::string& command, Arguments flags = {}) {
-  flags.insert(flags.begin(), {command, tiny_model(), "--threads", "1"});
-  return flags;
-}
 
 EngineOptions engine_options(Arguments arguments) {
   cli::CommandLine line("test", "", std::move(arguments));
   cli::EngineFlags flags(line);
   line.parse();
   return flags.options;
-}
-
-void expect_failure(const Outcome& outcome, int status, const std::string& part) {
-  EXPECT_EQ(outcome.status, status) << outcome.err;
-  EXPECT_THAT(outcome.err, HasSubstr(part));
-  EXPECT_THAT(outcome.err, MatchesRegex("([0-9:]+ info [^\n]*\n)*[0-9:]+ error [^\n]*\n"));
-  EXPECT_EQ(outcome.out, "");
 }
 
 TEST(Flags, IntegersTakeVllmsSuffixes) {
@@ -74,12 +58,15 @@ TEST(Flags, GraphSizesComeInEveryForm) {
   for (const Arguments& form :
        std::vector<Arguments>{{"--cudagraph-capture-sizes", "1", "4", "8"},
                               {"--cudagraph-capture-sizes", "[1, 4, 8]"},
+                              {"-cc.cudagraph_capture_sizes=[1, 4, 8]", "-cc.pass_config.fuse", "True"},
+                              {"-O", "3", "--compilation-config.cudagraph-capture-sizes", "[1, 4, 8]"},
                               {"--compilation-config", R"({"cudagraph_capture_sizes": [1, 4, 8]})"}}) {
     EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre(1, 4, 8)) << form[0];
     EXPECT_EQ(engine_options(form).graph_batch_sizes, std::nullopt) << form[0];
   }
   for (const Arguments& form : std::vector<Arguments>{
            {"--graph-batch-sizes=1,4,8"},
+           {"--additional-config.torchair_graph_config.graph_batch_sizes", "[1,4,8]"},
            {"--additional_config", R"({"torchair_graph_config": {"graph_batch_sizes": [1, 4, 8]}})"}}) {
     EXPECT_THAT(engine_options(form).graph_batch_sizes, Optional(ElementsAre(1, 4, 8))) << form[0];
     EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre()) << form[0];
@@ -130,6 +117,10 @@ TEST(Flags, WhatCannotWorkIsRefusedByName) {
       {{"-tp", "2g", "-dp", "2g"}, "must be from 1 to 1024"},
       {{"-dp", "4", "--data-parallel-size-local", "2"}, "mpirun"},
       {{"--headless"}, "mpirun"},
+      {{"--compilation-config", "4"}, "--compilation-config"},
+      {{"-cc.mode"}, "-cc.mode needs a value"},
+      {{"--threads.a", "1"}, "unknown flag"},
+      {{"--hf-overrides", "{}"}, "edit that file"},
       {{"--moe-dispatcher", "fused"}, "mc2-hierarchical"},
       {{"--cudagraph-capture-sizes", ""}, "--enforce-eager"},
       {{"--graph-batch-sizes", "4,0"}, "--graph-batch-sizes"},
@@ -211,33 +202,6 @@ TEST(Serve, ATakenPortFailsBeforeTheModelIsLookedAt) {
                  "in use");
 }
 
-TEST(RunBatch, ReadsAFileAsWindowsSavesItAndReplacesOldResults) {
-  const TempDir folder;
-  const std::string input = folder.write("in.jsonl", fmt::format("\xEF\xBB\xBF{0}\r\n\r\n{0}", kBatchLine));
-  const std::string output = folder.write("out.jsonl", "old results\n");
-  ASSERT_EQ(run_program(on_tiny_model("run-batch", {"-i", input, "-o", output})).status, 0);
-  std::istringstream lines(read_text(output));
-  std::vector<int> statuses;
-  for (std::string line; std::getline(lines, line);) {
-    statuses.push_back(parse_json(line, output)["response"]["status_code"]);
-  }
-  EXPECT_THAT(statuses, ElementsAre(200, 200));
-}
-
-TEST(RunBatch, DestroysNothingWhenItFails) {
-  const TempDir folder;
-  const std::string input = folder.write("in.jsonl", kBatchLine);
-  const std::string link = folder.path() / "link.jsonl";
-  std::filesystem::create_symlink(input, link);
-  expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", link})), 1, "is the input too");
-  EXPECT_EQ(read_text(input), kBatchLine);
-
-  const std::string output = folder.write("out.jsonl", "old results");
-  expect_failure(run_program({"run-batch", folder.path(), "-i", input, "-o", output}), 1, "config.json");
-  EXPECT_EQ(read_text(output), "old results");
-  expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", "/dev/full"})), 1, "/dev/full");
-}
-
 TEST(Chat, AnswersAsTheApiDoesAndRemembers) {
   const auto api_answer = [](const Json& messages) {
     const Json line = {{"url", "/v1/chat/completions"},
@@ -253,7 +217,7 @@ TEST(Chat, AnswersAsTheApiDoesAndRemembers) {
   const std::string second = api_answer(messages)["content"];
 
   Arguments chat = on_tiny_model("chat", {"--max-tokens", "12", "--temperature", "0"});
-  EXPECT_EQ(run_program(chat, "Hello\r\n\nThe fox").out, first + "\n" + second + "\n");
+  EXPECT_EQ(run_program(chat, "\xEF\xBB\xBFHello\r\n\nThe fox").out, first + "\n" + second + "\n");
   chat.insert(chat.end(), {"-q", "Hello"});
   EXPECT_EQ(run_program(chat, "not read\n").out, first + "\n");
 }

@@ -1,7 +1,7 @@
 #include "program.h"
 
 #include <fcntl.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -71,6 +71,13 @@ Outcome Program::wait() {
   waitpid(std::exchange(pid_, 0), &status, 0);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_text(files_.path() / "out"),
           read_text(files_.path() / "err")};
+}
+
+void expect_failure(const Outcome& outcome, int status, const std::string& part) {
+  EXPECT_EQ(outcome.status, status) << outcome.err;
+  EXPECT_THAT(outcome.err, ::testing::HasSubstr(part));
+  EXPECT_THAT(outcome.err, ::testing::MatchesRegex("([0-9:]+ info [^\n]*\n)*[0-9:]+ error [^\n]*\n"));
+  EXPECT_EQ(outcome.out, "");
 }
 
 }  // namespace moraine::testing

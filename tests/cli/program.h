@@ -41,6 +41,15 @@ inline int port_of(const Program& server) { return std::stoi(server.await_log("h
 
 inline std::string tiny_model() { return fixture("models/qwen3"); }
 
+inline std::vector<std::string> on_tiny_model(const std::string& command,
+                                              std::vector<std::string> flags = {}) {
+  flags.insert(flags.begin(), {command, tiny_model(), "--threads", "1"});
+  return flags;
+}
+
+// One message that has `part`, and no result.
+void expect_failure(const Outcome& outcome, int status, const std::string& part);
+
 inline Outcome run_program(std::vector<std::string> arguments, std::string_view input = {}) {
   return Program(std::move(arguments), input).wait();
 }

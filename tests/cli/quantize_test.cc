@@ -51,6 +51,14 @@ TEST(QuantizeCommand, SaysWhatIsMissing) {
   }
 }
 
+TEST(QuantizeCommand, CalibratesWithTheKernelsThatItIsGiven) {
+  const TempDir results;
+  expect_failure(run_program(on_tiny_model("quantize", {results.path() / "out", "--scheme", "w8a8-dynamic",
+                                                        "--instruction-set", "mmx"})),
+                 1, "--instruction-set mmx");
+  EXPECT_TRUE(is_empty(results.path()));
+}
+
 TEST(QuantizeCommand, ASignalLeavesNothingHalfWritten) {
   for (const int signal : {SIGINT, SIGTERM}) {
     const TempDir inputs;

@@ -1,0 +1,246 @@
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <sstream>
+#include <thread>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "program.h"
+#include "support/errors.h"
+
+namespace moraine::testing {
+namespace {
+
+using Arguments = std::vector<std::string>;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::StartsWith;
+
+constexpr std::string_view kBatchLine =
+    R"({"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": [9, 8], "max_tokens": 4}})";
+
+// The lines of a batch's output, without what differs from run to run.
+std::vector<Json> replies_in(const std::string& text) {
+  std::vector<Json> replies;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    Json& reply = replies.emplace_back(parse_json(line, "a reply"));
+    reply.erase("id");
+    reply["response"].erase("request_id");
+    for (const char* key : {"id", "created"}) reply["response"]["body"].erase(key);
+  }
+  return replies;
+}
+
+std::vector<int> statuses_in(const std::string& text) {
+  std::vector<int> statuses;
+  for (const Json& reply : replies_in(text)) statuses.push_back(reply["response"]["status_code"]);
+  return statuses;
+}
+
+TEST(RunBatch, ReadsAFileAsWindowsSavesItAndReplacesOldResults) {
+  const TempDir folder;
+  const std::string input = folder.write("in.jsonl", fmt::format("\xEF\xBB\xBF{0}\r\n\r\n{0}", kBatchLine));
+  const std::string output = folder.write("out.jsonl", "old results\n");
+  ASSERT_EQ(run_program(on_tiny_model("run-batch", {"-i", input, "-o", output})).status, 0);
+  EXPECT_THAT(statuses_in(read_text(output)), ElementsAre(200, 200));
+}
+
+TEST(RunBatch, DestroysNothingWhenItFails) {
+  const TempDir folder;
+  const std::string input = folder.write("in.jsonl", kBatchLine);
+  const std::string link = folder.path() / "link.jsonl";
+  std::filesystem::create_symlink(input, link);
+  expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", link})), 1, "is the input too");
+  EXPECT_EQ(read_text(input), kBatchLine);
+
+  const std::string output = folder.write("out.jsonl", "old results");
+  expect_failure(run_program({"run-batch", folder.path(), "-i", input, "-o", output}), 1, "config.json");
+  EXPECT_EQ(read_text(output), "old results");
+  expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", "/dev/full"})), 1, "/dev/full");
+}
+
+TEST(RunBatch, RefusesUtf16BeforeItTouchesTheOutput) {
+  const TempDir folder;
+  const std::string output = folder.write("out.jsonl", "old results");
+  for (const std::string& text : {std::string("\xFF\xFE{\0", 4), std::string("\xFE\xFF\0{", 4)}) {
+    expect_failure(
+        run_program(on_tiny_model("run-batch", {"-i", folder.write("in.jsonl", text), "-o", output})), 1,
+        "in.jsonl is UTF-16; save it as UTF-8");
+  }
+  EXPECT_EQ(read_text(output), "old results");
+}
+
+TEST(RunBatch, ABadLineCostsOnlyItself) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"custom_id": "b", "url":)", "not valid JSON"},
+      {"{\"custom_id\": \"caf\xE9\"}", "UTF-8"},
+      {std::string(100'000, '['), "nests deeper"},
+      {std::string(kBatchLine) + '\0' + "more", "zero byte"},
+      {"[]", "object"},
+      {std::string((128 << 20) + 1, '1'), "larger than"},
+  };
+  std::string input;
+  for (const auto& [line, part] : cases) input += fmt::format("{}\n{}\n", line, kBatchLine);
+  input += R"({"url": "/v1/completions", "body": {"prompt": [9, 8], "max_tokens": 4}})";
+
+  const Outcome outcome = run_program(on_tiny_model("run-batch", {"-i", "-"}), input);
+  EXPECT_EQ(outcome.status, 0);
+  const std::vector<Json> replies = replies_in(outcome.out);
+  ASSERT_EQ(replies.size(), 2 * cases.size() + 1);
+  for (size_t i = 0; i < cases.size(); ++i) {
+    EXPECT_THAT(to_text(replies[2 * i]["error"]), says(fmt::format("line {}:", 2 * i + 1), cases[i].second));
+    EXPECT_EQ(replies[2 * i + 1]["response"]["status_code"], 200);
+    EXPECT_EQ(replies[2 * i + 1]["custom_id"], "a");
+  }
+  EXPECT_EQ(replies.back()["response"]["status_code"], 200);
+  EXPECT_EQ(replies.back()["custom_id"], nullptr);
+}
+
+TEST(RunBatch, OnlyAddsToStdout) {
+  const TempDir folder;
+  const std::string log = folder.write("log", "before\n");
+  const int appending = open(log.c_str(), O_WRONLY | O_APPEND);
+  EXPECT_EQ(Program(on_tiny_model("run-batch", {"-i", "-", "-o", "/dev/stdout"}), kBatchLine, appending)
+                .wait()
+                .status,
+            0);
+  close(appending);
+  EXPECT_THAT(read_text(log), StartsWith("before\n{"));
+}
+
+TEST(RunBatch, WritesToANamedPipe) {
+  const TempDir folder;
+  const std::string pipe = folder.path() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  Program program(on_tiny_model("run-batch", {"-i", "-", "-o", pipe}), kBatchLine);
+  EXPECT_THAT(statuses_in(read_text(pipe)), ElementsAre(200));
+  EXPECT_EQ(program.wait().status, 0);
+}
+
+class Resuming : public ::testing::Test {
+ protected:
+  // They take their seeds from --seed, some of them two, and one is bad.
+  static std::string requests(int count, int max_tokens) {
+    std::string text;
+    for (int i = 0; i < count; ++i) {
+      const Json prompt = i % 3 == 0 ? Json{{9, i}, {i, 7}} : Json{i == 1 ? -1 : i};
+      const Json body = {
+          {"prompt", prompt}, {"max_tokens", max_tokens}, {"ignore_eos", true}, {"logprobs", 0}};
+      text += to_text({{"custom_id", i}, {"url", "/v1/completions"}, {"body", body}}) + "\n";
+    }
+    return text;
+  }
+
+  Arguments command(Arguments more = {}) const {
+    more.insert(more.begin(), {"-i", input, "-o", output, "--seed", "5", "--max-num-seqs", "1"});
+    return on_tiny_model("run-batch", more);
+  }
+
+  // Returns the lines that fitted.
+  std::string fill_the_disk() const {
+    expect_failure(Program(command(), {}, -1, {"/usr/bin/prlimit", "--fsize=6000"}).wait(), 1,
+                   "the same command");
+    return read_text(output);
+  }
+
+  // Goes on from `kept`, and ends as if nothing had happened.
+  void expect_to_finish(const std::string& kept, const Arguments& more = {}) const {
+    const Outcome outcome = run_program(command(more));
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcome.err, says("Resuming", "1 of"));
+    const std::string resumed = read_text(output);
+    EXPECT_THAT(resumed, StartsWith(kept));
+    EXPECT_FALSE(std::filesystem::exists(output + ".moraine-resume"));
+
+    EXPECT_THAT(run_program(command(more)).err, Not(HasSubstr("Resuming")));
+    EXPECT_THAT(read_text(output), Not(StartsWith(kept)));
+    EXPECT_EQ(replies_in(resumed), replies_in(read_text(output)));
+  }
+
+  // Returns the whole lines that were written by then.
+  template <typename Stop>
+  std::string interrupt(const Arguments& more, const Stop& stop) const {
+    folder.write("in.jsonl", requests(30, 100));
+    folder.write("out.jsonl", "");
+    Program program(command(more));
+    for (int tries = 0; tries < 120'000 && std::ranges::count(read_text(output), '\n') < 3; ++tries) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    stop(program);
+    const std::string text = program.wait().status == 0 ? "" : read_text(output);
+    return text.substr(0, text.rfind('\n') + 1);
+  }
+
+  TempDir folder;
+  std::string input = folder.write("in.jsonl", requests(20, 4));
+  std::string output = folder.path() / "out.jsonl";
+};
+
+TEST_F(Resuming, AFullDiskLeavesWholeLines) {
+  const std::string kept = fill_the_disk();
+  EXPECT_GE(replies_in(kept).size(), 3);
+  expect_to_finish(kept, {"--block-size", "32"});
+}
+
+TEST_F(Resuming, DropsAHalfWrittenLine) {
+  for (const char* end : {"", "\n"}) {
+    const std::string kept = fill_the_disk();
+    folder.write("out.jsonl", kept + kept.substr(0, 70) + end);
+    expect_to_finish(kept);
+  }
+}
+
+TEST_F(Resuming, TakesTheSameRequestsSavedAnotherWay) {
+  const std::string kept = fill_the_disk();
+  folder.write("in.jsonl", "\xEF\xBB\xBF" + read_text(input) + "\r\n\r\n");
+  expect_to_finish(kept);
+}
+
+TEST_F(Resuming, RefusesToMixTwoRuns) {
+  const std::string kept = fill_the_disk();
+  expect_failure(run_program(command({"--seed", "6"})), 1, "--seed was");
+  expect_failure(run_program(command({"--dtype", "half"})), 1, R"(--dtype was not given, and now is "half")");
+  Arguments other_model = command();
+  other_model[1] = fixture("models/llama");
+  expect_failure(run_program(other_model), 1, "the model was");
+
+  folder.write("out.jsonl", kept.substr(kept.find('\n') + 1));
+  expect_failure(run_program(command()), 1, "its line 1 is not the reply to request 1");
+  folder.write("out.jsonl", kept);
+
+  folder.write("in.jsonl", requests(20, 5));
+  expect_failure(run_program(command()), 1, "it answers another input");
+  EXPECT_EQ(read_text(output), kept);
+
+  std::filesystem::remove(output);
+  EXPECT_EQ(run_program(command()).status, 0);
+  EXPECT_EQ(replies_in(read_text(output)).size(), 20);
+}
+
+TEST_F(Resuming, RefusesAFileThatAnotherRunIsWriting) {
+  const int held = open(folder.write("out.jsonl", "theirs").c_str(), O_RDONLY | O_CLOEXEC);
+  ASSERT_EQ(flock(held, LOCK_EX), 0);
+  expect_failure(run_program(command()), 1, "another run is writing");
+  close(held);
+  EXPECT_EQ(read_text(output), "theirs");
+}
+
+TEST_F(Resuming, GoesOnAfterAnySignal) {
+  for (const auto& [signal, ranks] : {std::pair{SIGTERM, "1"}, {SIGKILL, "1"}, {SIGKILL, "2"}}) {
+    const Arguments more = {"-tp", ranks};
+    const std::string kept =
+        interrupt(more, [signal = signal](const Program& program) { program.signal(signal); });
+    if (kept.empty()) GTEST_SKIP() << "the batch ended before the signal";
+    expect_to_finish(kept, more);
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
