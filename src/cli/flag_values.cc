@@ -6,7 +6,10 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <memory>
 #include <sstream>
+
+#include "base/json.h"
 
 namespace moraine::cli {
 
@@ -52,6 +55,13 @@ CommandLine::Setter json_reader(std::function<void(const Config&)> read) {
       throw UsageError("{}", error.what());
     }
   };
+}
+
+CommandLine::Setter merging_json_reader(std::function<void(const Config&)> read) {
+  return json_reader([read = std::move(read), all = std::make_shared<Json>()](const Config& more) {
+    all->update(more.json(), /*merge_objects=*/true);
+    read(Config::parse(to_text(*all), "the value"));
+  });
 }
 
 std::vector<int> parse_integers(std::string list, int min) {

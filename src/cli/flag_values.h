@@ -26,4 +26,7 @@ std::string one_of(const std::string& value, const std::vector<std::string_view>
 // Makes whatever Error `read` throws the fault of the flag, too.
 CommandLine::Setter json_reader(std::function<void(const Config&)> read);
 
+// For a `read` that replaces what it read before: it gets the keys so far, each time that one is added.
+CommandLine::Setter merging_json_reader(std::function<void(const Config&)> read);
+
 }  // namespace moraine::cli

@@ -146,8 +146,9 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
   line.values("--served-model-name", "NAME", "What requests call the model (MODEL)",
               [this](const std::string& name) { options_.names.push_back(name); });
   line.add("--chat-template", "A Jinja template in place of the model's", options_.chat_template);
-  line.json("--default-chat-template-kwargs", "Template variables that requests may override",
-            json_reader([this](const Config& config) { options_.default_chat_template_kwargs = config; }));
+  line.json(
+      "--default-chat-template-kwargs", "Template variables that requests may override",
+      merging_json_reader([this](const Config& config) { options_.default_chat_template_kwargs = config; }));
   line.value("--tool-call-parser", "NAME", "How the model writes tool calls (as its template shows)",
              [this](const std::string& name) { options_.tool_call_parser = tool_format_named(name); });
   line.value("--reasoning-parser", "NAME", "How the model marks its reasoning (as its template shows)",

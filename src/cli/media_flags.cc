@@ -68,9 +68,9 @@ void add_media_flags(CommandLine& line, MediaOptions& options) {
   line.section("Pictures");
   line.add("--language-model-only", "Refuse all pictures", options.language_model_only);
   add_limit_flags(line, options);
-  line.json(
-      "--mm-processor-kwargs", "min_pixels and max_pixels, in place of the model's",
-      json_reader([&options](const Config& kwargs) { options.pixel_range = read_processor_kwargs(kwargs); }));
+  line.json("--mm-processor-kwargs", "min_pixels and max_pixels, in place of the model's",
+            merging_json_reader(
+                [&options](const Config& kwargs) { options.pixel_range = read_processor_kwargs(kwargs); }));
   line.values("--allowed-media-domains", "HOST", "Hosts that pictures may be fetched from",
               [&options](const std::string& host) { options.allowed_domains.push_back(parse_host(host)); });
   line.value("--allowed-local-media-path", "FOLDER", "Where file: URLs may point",

@@ -33,6 +33,13 @@ TEST(MediaFlags, ReachTheOptions) {
   EXPECT_EQ(options.pixel_range.max_pixels, 9);
 }
 
+TEST(MediaFlags, KeysThatComeOneByOneAddUp) {
+  const MediaOptions options = media_options(
+      {"--mm-processor-kwargs.min_pixels", "4", "--mm-processor-kwargs", R"({"max_pixels": 9})"});
+  EXPECT_EQ(options.pixel_range.min_pixels, 4);
+  EXPECT_EQ(options.pixel_range.max_pixels, 9);
+}
+
 TEST(MediaFlags, NameWhatIsWrong) {
   const auto giving = [](const char* flag, const char* value) {
     return [=] { media_options({flag, value}); };
