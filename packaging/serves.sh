@@ -4,7 +4,7 @@
 set -eu
 
 log=$(mktemp)
-"$@" >"$log" 2>&1 &
+timeout --foreground --kill-after 90 900 "$@" >"$log" 2>&1 &
 server=$!
 trap 'kill $server 2>/dev/null || true; cat "$log" >&2; rm "$log"' EXIT
 
