@@ -6,12 +6,13 @@
 
 #include <csignal>
 #include <sstream>
-#include <thread>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "program.h"
 #include "support/errors.h"
+#include "support/polling.h"
+#include "support/processes.h"
 
 namespace moraine::testing {
 namespace {
@@ -170,9 +171,7 @@ class Resuming : public ::testing::Test {
     folder.write("in.jsonl", requests(30, 100));
     folder.write("out.jsonl", "");
     Program program(command(more));
-    for (int tries = 0; tries < 120'000 && std::ranges::count(read_text(output), '\n') < 3; ++tries) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    wait_until([this] { return std::ranges::count(read_text(output), '\n') >= 3; });
     stop(program);
     const std::string text = program.wait().status == 0 ? "" : read_text(output);
     return text.substr(0, text.rfind('\n') + 1);
@@ -240,6 +239,16 @@ TEST_F(Resuming, GoesOnAfterAnySignal) {
     if (kept.empty()) GTEST_SKIP() << "the batch ended before the signal";
     expect_to_finish(kept, more);
   }
+}
+
+TEST_F(Resuming, LeavesTheLinesOfALostRankToTheNextRun) {
+  const std::string kept = interrupt({"-tp", "2"}, [](const Program& program) {
+    for (const pid_t pid : descendants_of(program.pid())) {
+      if (proc_file(pid, "comm") == "moraine\n") kill(pid, SIGKILL);
+    }
+  });
+  if (kept.empty()) GTEST_SKIP() << "the batch ended before the signal";
+  expect_to_finish(kept, {"-tp", "2"});
 }
 
 }  // namespace
