@@ -1,27 +1,20 @@
 #include "quantize/windows.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moraine {
 namespace {
 
 // The tokenizer would take any bytes, and the figures would be those of another text.
 void require_utf8(std::string_view text, const std::filesystem::path& file) {
-  for (size_t at = 0; at < text.size();) {
-    utf8proc_int32_t character = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(&text[at]), text.size() - at, &character);
-    if (length < 0 || character == 0) {
-      throw Error("{} is not UTF-8 text: line {} has the byte 0x{:02X}; save it as UTF-8", file.string(),
-                  1 + std::ranges::count(text.substr(0, at), '\n'), static_cast<uint8_t>(text[at]));
-    }
-    at += length;
-  }
+  const size_t at = std::min(tokenization::valid_utf8_bytes(text), text.find('\0'));
+  if (at == text.size()) return;
+  throw Error("{} is not UTF-8 text: line {} has the byte 0x{:02X}; save it as UTF-8", file.string(),
+              1 + std::ranges::count(text.substr(0, at), '\n'), static_cast<uint8_t>(text[at]));
 }
 
 std::string read_clean_text(const std::filesystem::path& file) {
