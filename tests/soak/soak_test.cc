@@ -25,9 +25,9 @@ using ::testing::HasSubstr;
 constexpr int kNumClients = 200;
 constexpr int kCacheTokens = 1024;  // where the clients together want some 30,000
 
-// Of all ranks together, after the first half of the rounds. Each thread's heap keeps the most that it ever
-// held, and each buffer the pages of its largest step, so a round that happens to be busier adds a little.
-constexpr int64_t kMemoryNoise = 4 << 20;
+// For each rank, after the first half of the rounds. A thread's heap keeps the most that it ever held, and a
+// buffer the pages of its largest step, so a round that happens to be busier adds a megabyte or so.
+constexpr int64_t kMemoryNoise = 3 << 20;
 
 constexpr bool kMemoryIsTelling = !kIsSanitized;  // a sanitizer keeps what is freed, and its own history
 
@@ -87,9 +87,9 @@ class RunningServer {
   Footprint idle_;
 };
 
-::testing::AssertionResult is_flat(const Footprint& before, const Footprint& after) {
+::testing::AssertionResult is_flat(const Footprint& before, const Footprint& after, int num_ranks = 1) {
   const int64_t growth = after.resident_bytes - before.resident_bytes;
-  if (growth <= kMemoryNoise) return ::testing::AssertionSuccess();
+  if (growth <= num_ranks * kMemoryNoise) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "memory grew by " << format_bytes(growth);
 }
 
@@ -207,7 +207,7 @@ TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
     const Footprint now = busy_.footprint();
     if (round <= ceil_div(num_rounds, 2)) warm = now;
     if (kMemoryIsTelling) {
-      EXPECT_TRUE(is_flat(warm, now)) << "in round " << round;
+      EXPECT_TRUE(is_flat(warm, now, GetParam().tensor_ranks * GetParam().groups)) << "in round " << round;
     }
     fmt::print("round {}: {} resident\n", round, format_bytes(now.resident_bytes));
   }
