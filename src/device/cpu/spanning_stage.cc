@@ -23,17 +23,19 @@ void SpanningStage::run(const Step& step, int task, float* scratch) const {
   is_split_ ? run_span(step, task, scratch) : run_tile(step, task, scratch);
 }
 
-// Heads are the outer loop: they cost the same, so equal shares of the tasks are equal shares of the work.
+// By sequence, then by head: a head's tiles read the same keys, and the next head's lie just after them.
 SpanningStage::Tile SpanningStage::tile_at(const Step& step, int index) const {
-  const int tile = index % first_tiles_.back();
-  const auto sequence = std::ranges::upper_bound(first_tiles_, tile) - first_tiles_.begin() - 1;
+  const auto sequence =
+      std::ranges::upper_bound(first_tiles_, index / shape_.num_heads) - first_tiles_.begin() - 1;
+  const int tiles_per_head = first_tiles_[sequence + 1] - first_tiles_[sequence];
+  const int tile = index - first_tiles_[sequence] * shape_.num_heads;
   const Range all = step.sequences[sequence].rows * shape_.queries_per_token;
-  const int first = all.begin + (tile - first_tiles_[sequence]) * shape_.queries_per_tile;
+  const int first = all.begin + tile % tiles_per_head * shape_.queries_per_tile;
   const Range queries{first, std::min(first + shape_.queries_per_tile, all.end)};
   const int first_key = std::max(position_of(step, first) + 1 - shape_.window, 0);
   return {
       .blocks = step.sequences[sequence].blocks.data(),
-      .head = index / first_tiles_.back(),
+      .head = tile / tiles_per_head,
       .queries = queries,
       .spans = {first_key / shape_.span_length, position_of(step, queries.end - 1) / shape_.span_length + 1}};
 }

@@ -56,11 +56,16 @@ class KeyAttention {
   }
 
   // Those of the next batch too: values are fetched while keys are used, and the next keys while values are.
+  // After the last key come the first of the next head, which is likely to be this thread's next task.
   void find_runs(Range runs) {
     const int block_size = span_.cache.block_size;
+    const int keys_per_head = std::max(round_up(num_keys_, run_length_), kKeysPerBatch);
     for (int run = runs.begin; run < runs.end + kKeysPerBatch / run_length_; ++run) {
-      const int position = std::min(batch_ + run * run_length_, num_keys_ - 1);
-      runs_[run] = span_.cache.run(span_.blocks[position / block_size], span_.head, position % block_size);
+      const int key = batch_ + run * run_length_;
+      const bool wraps = key >= keys_per_head && span_.head + 1 < span_.cache.num_heads;
+      const int position = std::min(wraps ? key - keys_per_head : key, num_keys_ - 1);
+      runs_[run] = span_.cache.run(span_.blocks[position / block_size], span_.head + int{wraps},
+                                   position % block_size);
     }
   }
 
