@@ -14,14 +14,17 @@ struct OwnStage {
 };
 
 std::optional<OwnStage> own_stage_of(const Op& op) {
-  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op))
+  if (holds_alternative<op::Linear>(op) || holds_alternative<op::GroupedLinear>(op)) {
     return {{make_product_stage}};
+  }
   if (holds_alternative<op::HeadLinear>(op)) return {{make_head_product_stage, head_product_scratch_floats}};
   if (holds_alternative<op::Attention>(op)) return {{make_attention_stage, attention_scratch_floats}};
-  if (holds_alternative<op::LatentAttention>(op))
+  if (holds_alternative<op::LatentAttention>(op)) {
     return {{make_latent_attention_stage, latent_attention_scratch_floats}};
-  if (holds_alternative<op::EncoderAttention>(op))
+  }
+  if (holds_alternative<op::EncoderAttention>(op)) {
     return {{make_encoder_attention_stage, encoder_attention_scratch_floats}};
+  }
   if (holds_alternative<op::GatedDelta>(op)) return {{make_delta_stage, delta_scratch_floats}};
   if (holds_alternative<op::Dispatch>(op)) return {{make_dispatch_stage}};
   if (is_exchange(op)) return {{make_exchange_stage}};

@@ -123,8 +123,9 @@ class Lowering {
 
   Value operand_for(const OperandRecipe& recipe) {
     ValueType type = graph_.type(recipe.source);
-    if (type.kind == ValueType::Kind::codes && recipe.type == Type::int8 && !recipe.routes)
+    if (type.kind == ValueType::Kind::codes && recipe.type == Type::int8 && !recipe.routes) {
       return recipe.source;
+    }
     for (const auto& [earlier, value] : operands_[recipe.source]) {
       if (earlier == recipe) return value;
     }

@@ -108,8 +108,9 @@ Stage grouping_stage(const Task& task, StageContext& context) {
 
 Stage make_product_stage(const Task& task, StageContext& context) {
   const Op& op = task.node->op;
-  if (holds_alternative<op::Linear>(op) || holds_alternative<op::HeadLinear>(op))
+  if (holds_alternative<op::Linear>(op) || holds_alternative<op::HeadLinear>(op)) {
     return dense_product(task, context);
+  }
   if (holds_alternative<op::GroupedLinear>(op)) return expert_product(task, context);
   if (const auto* route = std::get_if<op::Route>(&op)) return routing_stage(*route, task, context);
   return holds_alternative<op::Dispatch>(op) ? grouping_stage(task, context) : Stage();

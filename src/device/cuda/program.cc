@@ -90,8 +90,9 @@ CudaProgram::CudaProgram(Resources& resources, const Graph& graph, const Capacit
       step_(resources.context, graph, capacity),
       eager_(*this, std::nullopt),
       fetched_(graph.results.size()) {
-  if (resources.links)
+  if (resources.links) {
     exchanges_.emplace(resources.context, *resources.links, weights_, graph, capacity.num_tokens);
+  }
   int64_t load_bytes = 0;
   for (const Node& node : graph.nodes) {
     if (const auto* dispatch = std::get_if<op::Dispatch>(&node.op)) {

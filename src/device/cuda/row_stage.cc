@@ -137,8 +137,9 @@ RowOp row_op_of(const Task& task, const StageContext& context) {
   row.rounding = context.weights.keep(task.operand->roundings);
   row.rounds_by_expert = task.operand->routes.has_value();
   if (task.operand->routes) row.routes = context.at<Route>(*task.operand->routes);
-  if (task.operand->multipliers != nullptr)
+  if (task.operand->multipliers != nullptr) {
     row.multipliers = context.weights.keep(task.operand->multipliers->read());
+  }
   return row;
 }
 

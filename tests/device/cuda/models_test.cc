@@ -207,8 +207,9 @@ TEST(GpuDraws, AreThoseOfTheCpu) {
   Engine cpu(checkpoint, {.dtype = "float32"});
   Engine gpu(checkpoint, on_gpu({.dtype = "float32"}));
   std::vector<std::future<Output>> futures = start_together(gpu, requests);
-  for (size_t i = 0; i < requests.size(); ++i)
+  for (size_t i = 0; i < requests.size(); ++i) {
     EXPECT_EQ(futures[i].get().tokens, generate(cpu, requests[i]).tokens) << i;
+  }
 }
 
 }  // namespace

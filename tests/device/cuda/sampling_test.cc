@@ -27,8 +27,9 @@ std::vector<std::pair<Token, double>> shares_by_sorting(const std::vector<float>
   std::erase_if(kept, [&](Token token) { return weight(token) < rule.min_p; });
   if (rule.top_k > 0) kept.resize(std::min<size_t>(kept.size(), rule.top_k));
   size_t count = 0;
-  for (double left = rule.top_p * total_of(kept); left > 0 && count < kept.size();)
+  for (double left = rule.top_p * total_of(kept); left > 0 && count < kept.size();) {
     left -= weight(kept[count++]);
+  }
   kept.resize(count);
   std::ranges::sort(kept);
 

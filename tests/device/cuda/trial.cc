@@ -59,8 +59,9 @@ std::vector<float> Trial::run(Device& device, int chunk, bool is_captured) const
   const int longest = std::ranges::max(lengths);
   const int blocks_each = ceil_div(longest, block_size);
   std::vector<std::vector<int>> blocks(num_sequences);  // interleaved, and backwards
-  for (int block = num_sequences * blocks_each - 1; block >= 0; --block)
+  for (int block = num_sequences * blocks_each - 1; block >= 0; --block) {
     blocks[block % num_sequences].push_back(block);
+  }
   int num_rows = is_captured ? kSpareRows : 0;
   for (const int length : lengths) num_rows += std::min(length, chunk);
 
@@ -79,8 +80,9 @@ std::vector<float> Trial::run(Device& device, int chunk, bool is_captured) const
       if (taken.size() > 0) step.add(*this, sequence, first_token, taken, blocks[sequence]);
     }
     const ResultRows rows = (is_captured ? *captured : program->eager()).run(step.view())[0];
-    for (int row = 0; row < std::ssize(step.tokens); ++row)
+    for (int row = 0; row < std::ssize(step.tokens); ++row) {
       std::ranges::copy(rows[row], &results[step.tokens[row] * width]);
+    }
   }
   return results;
 }

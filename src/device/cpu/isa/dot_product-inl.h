@@ -10,8 +10,9 @@ struct ByteDot {
   template <int kPlanes>
   MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[kPlanes], const Ints (&codes)[kPlanes]) {
     MORAINE_UNROLL
-    for (int plane = 0; plane < kPlanes; ++plane)
+    for (int plane = 0; plane < kPlanes; ++plane) {
       sums = add_byte_products(sums, weights[plane], codes[plane]);
+    }
     return sums;
   }
 };

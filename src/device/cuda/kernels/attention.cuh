@@ -44,8 +44,9 @@ __global__ void plain_kernel(const Attention op) {
     __syncwarp();
     for (int i = lane_index(); i < cache.value_dim; i += kWarpSize) {
       float sum = sums[i] * decay;
-      for (int key = 0; key < count; ++key)
+      for (int key = 0; key < count; ++key) {
         sum += weights[key] * cached(cache, cache.values, entries[key], head, i);
+      }
       sums[i] = sum;
     }
   }

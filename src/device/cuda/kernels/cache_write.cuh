@@ -30,8 +30,9 @@ __device__ inline void write_head(const CacheWrite& op, int64_t token, int head,
   const float* x = op.x + (token * (op.num_heads + 2 * cache.num_heads) + head) * dim;
   const int key_head = head - op.num_heads;
   if (const int value_head = key_head - cache.num_heads; value_head >= 0) {
-    for (int i = lane_index(); i < dim; i += kWarpSize)
+    for (int i = lane_index(); i < dim; i += kWarpSize) {
       store(cache, cache.values, slot, value_head * dim + i, x[i]);
+    }
     return;
   }
   const Normalizer normed = warp_normalizer(key_head < 0 ? op.query_norm : op.key_norm, x, dim);

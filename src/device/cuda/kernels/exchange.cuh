@@ -34,8 +34,9 @@ __global__ void __launch_bounds__(kMaxThreads) place_kernel(const Packing op) {
       if (op.target_of_expert[routes_of(op.from, op.first_token + token)[i].expert] == target) goes = 1;
     }
     const Scanned<int> going = block_scan(goes);
-    if (token < op.num_tokens)
+    if (token < op.num_tokens) {
       op.places[target * op.num_tokens + token] = goes != 0 ? count + going.before : -1;
+    }
     count += going.total;
   }
   if (thread_index() == 0) op.counts[target] = count;

@@ -234,8 +234,9 @@ __global__ void __launch_bounds__(kTileThreads) tiled_kernel(const Product produ
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int output = first_output + warp_index() * 32 + i * 8 + lane_index() / 4;
-      if (output < product.outputs)
+      if (output < product.outputs) {
         store_sum(product, matrix, row, output, sums[j / 2][i / 2][i % 2 * 2 + j % 2]);
+      }
     }
   }
 }

@@ -101,8 +101,9 @@ __global__ void __launch_bounds__(kMaxThreads) group_kernel(const Grouping op) {
     if (count > 0) {
       const int first = copies_before + copies.before;
       ExpertTile* tile = op.groups.tiles + tiles_before + tiles.before;
-      for (int i = 0; i < count; i += op.tile_rows)
+      for (int i = 0; i < count; i += op.tile_rows) {
         *tile++ = {expert, first + i, min(op.tile_rows, count - i)};
+      }
       cursors[expert] = first;
       op.loads[expert] += count;
     }

@@ -48,8 +48,9 @@ __device__ inline void make_operand(const RowOp& op, int row, const float* x) {
   }
   std::byte* const to = row_of(op.operand, row);
   for_rotated_columns(op.width, rounding.rotate, load, [&](int i, float value) {
-    if (rounding.kind == Rounding::Kind::fixed)
+    if (rounding.kind == Rounding::Kind::fixed) {
       value = round_to_int8(value / rounding.scale + rounding.offset);
+    }
     if (rounding.kind == Rounding::Kind::per_token) value = scale == 0 ? 0 : round_to_int8(value / scale);
     store_value(to, op.operand.type, i, value);
   });

@@ -48,8 +48,9 @@ __device__ inline uint64_t cut_at(const Candidates& candidates, Mass goal, bool 
   const auto size_of = [&](int bin) { return by_mass ? scratch.masses[bin] : Mass(scratch.counts[bin]); };
   uint64_t prefix = 0;
   for (int shift = kKeyBits - kDigitBits; shift >= 0; shift -= kDigitBits) {
-    for (int bin = top_bin; bin > top_bin - bins_per_thread; --bin)
+    for (int bin = top_bin; bin > top_bin - bins_per_thread; --bin) {
       scratch.masses[bin] = scratch.counts[bin] = 0;
+    }
     __syncthreads();
     for (int token = thread_index(); token < candidates.size; token += num_threads()) {
       candidates.visit(token, [&](uint64_t key, Mass mass) {
@@ -107,8 +108,9 @@ __device__ inline void draw(Candidates candidates, const DrawRequest& request, i
   if (goal < run.scanned.before || goal >= run.scanned.before + run.mass) return;
   Mass passed = run.scanned.before;
   int token = run.begin;
-  for (; passed <= goal; ++token)
+  for (; passed <= goal; ++token) {
     candidates.visit(token, [&](uint64_t /*key*/, Mass mass) { passed += mass; });
+  }
   *drawn = token - 1;
 }
 

@@ -105,8 +105,9 @@ void multiply(const void* a, const Layout& a_layout, const void* b, const Layout
   const int64_t depth = a_layout.rows;
   for (int64_t n = 0; n < b_layout.columns; ++n) {
     auto* column = static_cast<decltype(widened(Element()))*>(d) + n * stride;
-    for (int64_t m = 0; m < a_layout.columns; ++m)
+    for (int64_t m = 0; m < a_layout.columns; ++m) {
       column[m] = dot(&left[m * depth], &right[n * depth], depth);
+    }
   }
 }
 

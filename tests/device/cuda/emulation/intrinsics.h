@@ -99,8 +99,9 @@ struct MatrixLoad {
 // A table, since the compiler's conversion is a slow call where the CPU is not known.
 inline const struct Halves {
   Halves() {
-    for (int i = 0; i < 1 << 16; ++i)
+    for (int i = 0; i < 1 << 16; ++i) {
       values[i] = static_cast<float>(std::bit_cast<Float16>(static_cast<uint16_t>(i)));
+    }
   }
   float values[1 << 16];
 } kHalves;
