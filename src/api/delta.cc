@@ -28,11 +28,11 @@ const char* to_string(FinishReason reason) {
   return "error";
 }
 
-DeltaDecoder::DeltaDecoder(const Tokenizer* tokenizer, const Task& task, int choice)
+DeltaDecoder::DeltaDecoder(const std::optional<TextStream>& text, const Task& task, int choice)
     : choice_(choice),
       eos_tokens_(task.eos_tokens),
       include_stop_token_(task.text.include_stop_str_in_output) {
-  if (tokenizer != nullptr) text_.emplace(*tokenizer, task.text, task.choices[choice].prompt);
+  if (text) text_.emplace(*text, task.choices[choice].prompt);
   if (!task.message) return;
   parser_.emplace(*task.message);
   if (const ToolFormat* format = task.message->format.tools) call_ids_ = format->ids;

@@ -32,8 +32,8 @@ const char* to_string(FinishReason reason);
 // Turns the outputs of one choice into deltas, and ends it at a stop string.
 class DeltaDecoder {
  public:
-  // Without a tokenizer the deltas have no text.
-  DeltaDecoder(const Tokenizer* tokenizer, const Task& task, int choice);
+  // `text` has the options of the task. Without it the deltas have no text.
+  DeltaDecoder(const std::optional<TextStream>& text, const Task& task, int choice);
 
   Delta decode(Output output);
 

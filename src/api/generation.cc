@@ -14,10 +14,12 @@ class Generation::Inbox {
  public:
   Inbox(const Tokenizer* tokenizer, const Task& task, Listener listener)
       : listener_(std::move(listener)), stream_(task.stream), num_open_(task.choices.size()) {
+    std::optional<TextStream> text;
+    if (tokenizer != nullptr) text.emplace(*tokenizer, task.text);
     for (const Request& request : task.choices) {
       const Timeline timeline{.arrived_at = listener_.arrived_at,
                               .num_prompt_tokens = static_cast<int>(request.prompt.size())};
-      choices_.push_back({DeltaDecoder(tokenizer, task, choices_.size()), timeline});
+      choices_.push_back({DeltaDecoder(text, task, choices_.size()), timeline});
     }
     if (!stream_) deltas_.resize(choices_.size());
   }

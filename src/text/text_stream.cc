@@ -10,13 +10,25 @@ namespace moraine {
 
 using tokenization::StringMatcher;
 
+namespace {
+
+// What the outputs of one request share.
+struct StreamRules {
+  const tokenization::Decoder& decoder;
+  TextStreamOptions options;
+  StringMatcher matcher{options.stop};
+};
+
+}  // namespace
+
 class TextStream::State {
  public:
-  State(const tokenization::Decoder& decoder, const TextStreamOptions& options, std::span<const Token> prompt)
-      : decoder_(decoder),
-        options_(options),
-        matcher_(options.stop),
-        detokenizer_(decoder, options.skip_special_tokens, prompt) {}
+  State(std::shared_ptr<const StreamRules> rules, std::span<const Token> prompt)
+      : rules_(std::move(rules)), detokenizer_(decoder_, options_.skip_special_tokens, prompt) {}
+
+  std::unique_ptr<State> sibling(std::span<const Token> prompt) const {
+    return std::make_unique<State>(rules_, prompt);
+  }
 
   std::string push(Token token) {
     if (stop_) return "";
@@ -90,9 +102,10 @@ class TextStream::State {
     return text_.substr(begin, end - begin);
   }
 
-  const tokenization::Decoder& decoder_;
-  TextStreamOptions options_;
-  StringMatcher matcher_;
+  std::shared_ptr<const StreamRules> rules_;
+  const tokenization::Decoder& decoder_ = rules_->decoder;
+  const TextStreamOptions& options_ = rules_->options;
+  const StringMatcher& matcher_ = rules_->matcher;
   tokenization::Detokenizer detokenizer_;
   int num_tokens_ = 0;
   std::string text_;
@@ -105,7 +118,9 @@ class TextStream::State {
 
 TextStream::TextStream(const Tokenizer& tokenizer, const TextStreamOptions& options,
                        std::span<const Token> prompt)
-    : state_(std::make_unique<State>(tokenizer.decoder(), options, prompt)) {}
+    : state_(std::make_unique<State>(std::make_shared<StreamRules>(tokenizer.decoder(), options), prompt)) {}
+TextStream::TextStream(const TextStream& sibling, std::span<const Token> prompt)
+    : state_(sibling.state_->sibling(prompt)) {}
 TextStream::~TextStream() = default;
 TextStream::TextStream(TextStream&&) noexcept = default;
 TextStream& TextStream::operator=(TextStream&&) noexcept = default;

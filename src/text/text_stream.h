@@ -28,6 +28,10 @@ class TextStream {
   // Takes time in proportion to the stop strings; push() does not. `tokenizer` must outlive the stream.
   TextStream(const Tokenizer& tokenizer, const TextStreamOptions& options,
              std::span<const Token> prompt = {});
+
+  // For another output with the same options, which costs nothing for the stop strings.
+  TextStream(const TextStream& sibling, std::span<const Token> prompt);
+
   ~TextStream();
   TextStream(TextStream&&) noexcept;
   TextStream& operator=(TextStream&&) noexcept;

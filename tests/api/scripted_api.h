@@ -111,7 +111,7 @@ class ScriptedApi {
 
   std::vector<Delta> decode(const Task& task, std::span<const Token> script, size_t step_size,
                             FinishReason finish) const {
-    DeltaDecoder decoder(&api.model.tokenizer(), task, 0);
+    DeltaDecoder decoder(TextStream(api.model.tokenizer(), task.text), task, 0);
     std::vector<Delta> deltas;
     while (deltas.empty() || !deltas.back().output.finish) {
       Output output;

@@ -27,7 +27,7 @@ Delta scripted_delta(const ServedModel& model, const Task& task, const std::vect
   Output output{.tokens = tokens,
                 .finish = tokens.size() % 2 == 0 ? FinishReason::length : FinishReason::stop};
   for (const Token token : tokens) output.logprobs.push_back({{token, -1, 1}, {}});
-  return DeltaDecoder(&model.tokenizer(), task, 0).decode(std::move(output));
+  return DeltaDecoder(TextStream(model.tokenizer(), task.text), task, 0).decode(std::move(output));
 }
 
 // An object with the "path", the "body", what the model "says", and whether it is one for "pictures".

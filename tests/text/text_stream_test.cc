@@ -42,6 +42,16 @@ class TextStreamTest : public ::testing::Test {
   std::optional<Tokenizer> scripted_;
 };
 
+TEST_F(TextStreamTest, ASiblingHasTheStopStringsButNotTheText) {
+  std::optional<TextStream> first(std::in_place, with_pieces({"red", "Ġfo", "x"}),
+                                  TextStreamOptions{.stop = {"fox"}});
+  first->push(1);
+  TextStream second(*first, {});
+  first.reset();
+  EXPECT_THAT(pieces_of(second, {2, 1, 2, 0}), ElementsAre("x", " ", "", "", ""));
+  EXPECT_EQ(second.matched_stop(), "fox");
+}
+
 TEST_F(TextStreamTest, NeverSendsTheStartOfAStopString) {
   const Tokenizer& tokenizer = with_pieces({"red", "Ġfo", "xĠra", "n"});
   TextStream stopped(tokenizer, {.stop = {"fox ran"}});
