@@ -54,10 +54,11 @@ GenerationDefaults read_generation_defaults(const fs::path& file) {
   };
   GenerationDefaults defaults{
       .temperature = number("temperature", 0, Float::max(), "0 or more"),
-      .top_p = number("top_p", Float::min(), 1, "above 0 and at most 1"),
+      .top_p = number("top_p", 0, 1, "0 to 1"),
       .min_p = number("min_p", 0, 1, "0 to 1"),
       .repetition_penalty = number("repetition_penalty", Float::min(), Float::max(), "above 0"),
       .top_k = config.find<int>("top_k")};
+  if (defaults.top_p == 0) defaults.top_p = Float::min();  // in transformers it keeps the likeliest token
   if (config.has("max_new_tokens")) {
     defaults.max_new_tokens = config.size("max_new_tokens", std::nullopt, std::numeric_limits<int>::max());
   }

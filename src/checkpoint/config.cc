@@ -125,6 +125,14 @@ std::vector<std::string> Config::keys() const {
   return keys;
 }
 
+std::vector<Config> Config::objects() const {
+  std::vector<Config> objects;
+  for (auto entry = json_->begin(); entry != json_->end(); ++entry) {
+    if (entry->is_object()) objects.push_back(child(entry.key(), *entry));
+  }
+  return objects;
+}
+
 std::vector<std::pair<std::string, std::string>> Config::strings() const {
   std::vector<std::pair<std::string, std::string>> strings;
   for (auto entry = json_->begin(); entry != json_->end(); ++entry) {

@@ -43,6 +43,7 @@ class Config {
   bool is_null(std::string_view key) const;  // written as null, which may mean other than left out
   std::vector<std::string> keys() const;
   std::vector<std::pair<std::string, std::string>> strings() const;  // the entries that are strings
+  std::vector<Config> objects() const;                               // and those that are objects
   const Json& json() const { return *json_; }
 
   // Throws: `config.json: "rope_scaling.factor" is missing`.

@@ -10,6 +10,9 @@
 namespace moraine {
 namespace {
 
+constexpr int kMaxHeads = 1024;
+constexpr int kMaxHeadDim = 4096;
+
 CacheId add_cache(const Scope& scope, const AttentionSpec& spec, Range own) {
   CacheSpec cache{.num_heads = own.size() / spec.head_dim, .head_dim = spec.head_dim};
   const int width = spec.num_kv_heads * spec.head_dim;
@@ -40,19 +43,16 @@ std::pair<Value, Value> take_gates_out(GraphBuilder& graph, Value projected, int
 }  // namespace
 
 AttentionSpec::AttentionSpec(const Config& config, std::optional<int> default_head_dim)
-    : num_heads(config.size("num_attention_heads")),
+    : num_heads(config.size("num_attention_heads", std::nullopt, kMaxHeads)),
       num_kv_heads(config.size("num_key_value_heads", num_heads)),
-      head_dim(config.size("head_dim", default_head_dim.value_or(config.size("hidden_size") / num_heads))),
+      head_dim(config.size("head_dim", default_head_dim.value_or(config.size("hidden_size") / num_heads),
+                           kMaxHeadDim)),
       scale(static_cast<float>(1 / std::sqrt(head_dim))),
       has_qkv_bias(config.get("attention_bias", false)),
       has_output_bias(has_qkv_bias) {
   if (num_heads % num_kv_heads != 0) {
     config.reject("num_key_value_heads",
                   fmt::format("is {}, which does not divide the {} heads", num_kv_heads, num_heads));
-  }
-  if (int64_t{num_heads} * head_dim > 1 << 24) {
-    config.reject("num_attention_heads",
-                  fmt::format("is {}, too many for heads of size {}", num_heads, head_dim));
   }
 }
 

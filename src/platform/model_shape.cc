@@ -28,9 +28,7 @@ int first_size(const Config& config, Keys keys, int least = 1) {
 int count_layers(const Config& config) {
   if (const int layers = first_size(config, {"num_hidden_layers", "n_layers", "num_layers"})) return layers;
   int most = 0;
-  for (const std::string& key : config.keys()) {
-    if (has_object(config, key)) most = std::max(most, count_layers(config.get<Config>(key)));
-  }
+  for (const Config& part : config.objects()) most = std::max(most, count_layers(part));
   return most;
 }
 

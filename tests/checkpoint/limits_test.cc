@@ -41,13 +41,15 @@ TEST_F(HostileCheckpoint, SamplingDefaultsHaveTheBoundsOfARequest) {
   dir.write("config.json", "{}");
   for (const auto& [key, value] : {std::pair("temperature", "-1"),
                                    {"temperature", "1e300"},
-                                   {"top_p", "0"},
+                                   {"top_p", "-0.1"},
                                    {"min_p", "2"},
                                    {"repetition_penalty", "0"},
                                    {"max_new_tokens", "-1"}}) {
     dir.write("generation_config.json", fmt::format(R"({{"{}": {}}})", key, value));
     EXPECT_THAT([&] { open_checkpoint(dir.path()); }, fails_with("generation_config.json", key, "must be"));
   }
+  dir.write("generation_config.json", R"({"top_p": 0})");
+  EXPECT_EQ(open_checkpoint(dir.path()).generation.top_p, std::numeric_limits<float>::min());
 }
 
 TEST_F(HostileCheckpoint, MatricesHaveLimitsInSizeAndNumber) {

@@ -35,6 +35,12 @@ auto loading(const char* name, const char* patch) {
   return [=] { Patched(name, patch).scores(); };
 }
 
+TEST(ModelConfig, RefusesHeadsPastTheLimits) {
+  EXPECT_THAT(loading("llama", R"({"num_attention_heads": 2097152})"),
+              fails_with("num_attention_heads", "1 to 1024"));
+  EXPECT_THAT(loading("llama", R"({"head_dim": 4098})"), fails_with("head_dim", "1 to 4096"));
+}
+
 TEST(ModelConfig, FindsTheRopeBaseInEitherPlace) {
   const auto outside = Patched("llama", R"({"rope_scaling": null, "rope_theta": 500000})").scores();
   const auto inside =
