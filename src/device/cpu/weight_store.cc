@@ -1,12 +1,10 @@
 #include "device/cpu/weight_store.h"
 
 #include "base/progress.h"
+#include "checkpoint/read_size.h"
 
 namespace moraine::cpu {
 namespace {
-
-// Rows are read in pieces that stay in the L2 cache on their way from the file to their panels.
-constexpr int kWeightsPerRead = 64 * 1024;
 
 // A thread takes this many at a time, so that two seldom wait for the same huge page to be cleared.
 constexpr int kReadsPerTask = 64;

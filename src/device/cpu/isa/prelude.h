@@ -16,6 +16,7 @@
 #include <type_traits>
 
 #include "base/floats.h"
+#include "base/rounder.h"
 #include "checkpoint/rotation.h"
 #include "device/cpu/kernels.h"
 

@@ -75,9 +75,6 @@ MORAINE_INLINE Floats clamp(Floats x, float low, float high) {
   return min(broadcast(high), max(broadcast(low), x));
 }
 
-// Adding this leaves a small number rounded to nearest even, in the low bits of the sum.
-constexpr float kRounder = 0x1.8p23F;
-
 MORAINE_INLINE Ints round_to_int8(Floats x) {
   return Ints(clamp(x, -128, 127) + kRounder) - Ints(broadcast(kRounder));
 }
