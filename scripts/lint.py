@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check C++ with clang-format, clang-tidy and the order of the layers, and Python with ruff and mypy.
+"""Check C++ with clang-format, clang-tidy and the table of layers, and Python with ruff and mypy.
 
 clang-tidy sees a header through the .cc files that include it. Its passes are remembered by content,
 so another clone of the same code does not pay for them again. It does not judge CUDA's .cu and .cuh files.
@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,7 +40,17 @@ def passes(command: Sequence[str], files: Sequence[Path]) -> bool:
     return result.returncode == 0
 
 
-def layer_problems(file: Path, layers: Sequence[str]) -> Iterator[str]:
+def read_layers() -> dict[str, set[str]]:
+    """For the folder of each layer, those that it may include: itself, and all that it links."""
+    layers: dict[str, set[str]] = {}
+    table = (ROOT / "src/CMakeLists.txt").read_text()
+    for folder, links in re.findall(r"^moraine_\w*layer\(([\w/]+)(.*?)\)", table, re.MULTILINE | re.DOTALL):
+        linked = [usable for lower, usable in layers.items() if lower.replace("/", "_") in links.split()]
+        layers[folder] = {folder}.union(*linked)
+    return layers
+
+
+def layer_problems(file: Path, layers: Mapping[str, set[str]]) -> Iterator[str]:
     def layer_of(path: Path) -> str | None:
         return next((layer for layer in layers if path.is_relative_to(layer)), None)
 
@@ -54,14 +64,12 @@ def layer_problems(file: Path, layers: Sequence[str]) -> Iterator[str]:
         used = layer_of(Path(os.path.normpath(include[2])))
         if used is None and include[1] == '"':
             yield f'{file}:{number}: name "{include[2]}" by its path from src/'
-        elif used is not None and layers.index(used) > layers.index(own):
-            yield f"{file}:{number}: {own} may not use {used}, which comes after it in src/CMakeLists.txt"
+        elif used is not None and used not in layers[own]:
+            yield f"{file}:{number}: {own} may not use {used}, since src/CMakeLists.txt does not put it on top of that"
 
 
 def includes_follow_layers(files: Sequence[Path]) -> bool:
-    layers = re.findall(
-        r"^moraine_\w*layer\(([\w/]+)", (ROOT / "src/CMakeLists.txt").read_text(), re.MULTILINE
-    )
+    layers = read_layers()
     layered = [file for file in files if file.is_relative_to("src") and file != Path("src/main.cc")]
     problems = [problem for file in layered for problem in layer_problems(file, layers)]
     for problem in problems:

@@ -1,12 +1,12 @@
-# The layers, lowest first. Each may use only those above it in this list.
+# The layers, lowest first. Each may include only what it links, directly or not, which `make lint` checks.
 moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json)
 moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 simdjson::simdjson)
 moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson Boost::headers)
 moraine_layer(image checkpoint PkgConfig::pictures)
 moraine_layer(platform checkpoint)
-moraine_layer(comm base PkgConfig::mpi)
+moraine_layer(comm platform PkgConfig::mpi)
 moraine_layer(moe comm)
-moraine_layer(graph platform comm)
+moraine_layer(graph comm)
 moraine_layer(device/cpu graph moe)
 moraine_cuda_layer(device/cuda graph moe)
 moraine_layer(layers graph moe)
@@ -28,6 +28,13 @@ set_source_files_properties(comm/tree_sum.cc PROPERTIES COMPILE_OPTIONS -O3)
 # Each compiles the kernels anew, for its own instruction set.
 file(GLOB instruction_sets device/cpu/isa/*.cc)
 set_source_files_properties(${instruction_sets} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# These are slow to compile with a sanitizer, and little of a test's time is spent in them.
+if(sanitized)
+  foreach(layer platform layers models engine quantize api server cli)
+    target_compile_options(${layer} PRIVATE -O0)
+  endforeach()
+endif()
 
 add_executable(moraine main.cc)
 target_link_libraries(moraine PRIVATE cli)

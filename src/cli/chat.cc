@@ -121,8 +121,9 @@ void chat(CommandLine& line) {
                        "--return-tokens-as-token-ids", "--allowed-media-domains",
                        "--allowed-local-media-path"});
   line.check([&flags] {
-    if (flags.engine().skip_tokenizer_init)
+    if (flags.engine().skip_tokenizer_init) {
       throw UsageError("a chat needs a tokenizer: drop --skip-tokenizer-init");
+    }
   });
   line.parse();
   const RankRole role(flags.engine().options);

@@ -34,8 +34,9 @@ BatchRun run_lines(const std::filesystem::path& model, const BatchLines& lines,
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   BatchRun run{.log = outcome.err};
   std::istringstream output(outcome.out);
-  for (std::string line; std::getline(output, line);)
+  for (std::string line; std::getline(output, line);) {
     run.responses.push_back(parse_json(line, "a reply")["response"]);
+  }
   return run;
 }
 
@@ -59,8 +60,9 @@ BatchLines::value_type history_line(std::string_view fields) {
                    {"role": "tool", "tool_call_id": "call_1", "content": "fog"}]})",
                             "the test");
   request["messages"][1].update(parse_json(fields, "the test"));
-  if (request["messages"][1]["tool_calls"].empty())
+  if (request["messages"][1]["tool_calls"].empty()) {
     request["messages"][2] = {{"role", "user"}, {"content", "fog"}};
+  }
   return {"/v1/chat/completions", request};
 }
 
@@ -79,8 +81,9 @@ class PublishedTemplates : public ::testing::Test {
     }
     std::vector<std::string> texts;
     texts.reserve(lines.size());
-    for (const Json& response : run_lines(tiny_model(), tokens).responses)
+    for (const Json& response : run_lines(tiny_model(), tokens).responses) {
       texts.push_back(response["body"]["prompt"]);
+    }
     return texts;
   }
 
@@ -151,8 +154,9 @@ TEST(KnownFaults, ModelSlimIsServedWithoutAFlagWhereverItsDescriptionIs) {
 
 TEST(KnownFaults, GraphsThatAreAlignedForDraftsAreLoggedAndEqualEagerSteps) {
   BatchLines lines;
-  for (int length = 1; length <= 5; ++length)
+  for (int length = 1; length <= 5; ++length) {
     lines.push_back(greedy_line(std::vector(length, 9), 6 * length));
+  }
   const auto run_with = [&](const char* flag) {
     return run_lines(fixture("drafting/deepseek-v3"), lines,
                      {"--skip-tokenizer-init", "--max-num-seqs", "5", flag, "--speculative-config",

@@ -16,8 +16,9 @@ class Overlap : public ::testing::TestWithParam<std::string> {
   std::vector<Request> make_requests() {
     std::vector<Request> requests(16);
     for (Request& request : requests) {
-      for (int length = between(1, 30), at = 0; at < length; ++at)
+      for (int length = between(1, 30), at = 0; at < length; ++at) {
         request.prompt.push_back(at < 12 ? at + 3 : between(3, 40));
+      }
       request.sampling = {.logit_bias = {{5, 4}}, .repetition_penalty = 1.1F, .seed = random_()};
       request.max_tokens = between(0, 40);
       request.stop_tokens = {5};

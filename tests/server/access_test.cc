@@ -23,8 +23,9 @@ HttpResponse preflight(const TinyServer& server, const char* origin, const char*
 
 TEST(ApiKey, GuardsAllButHealthAndMetrics) {
   const TinyServer server({.api_keys = {"first", "second"}});
-  for (const char* path : {"/health", "/metrics", "/health?probe=1"})
+  for (const char* path : {"/health", "/metrics", "/health?probe=1"}) {
     EXPECT_EQ(server.request(path).status, 200);
+  }
   for (const char* path : {"/", "/v1/models", "/tokenizer_info", "/nothing", "/health/../v1/models",
                            "/healthy", "/v1/models?/health"}) {
     EXPECT_EQ(server.request(path).status, 401) << path;

@@ -78,8 +78,9 @@ TEST(Schemas, WhatIsWrittenAndWhatIsNot) {
   for (const auto& [schema, written, never_written] : schema_cases()) {
     const grammar::Matcher matcher = matcher_of_schema(schema);
     for (const std::string& text : written) EXPECT_TRUE(takes(matcher, text)) << schema << "\n" << text;
-    for (const std::string& text : never_written)
+    for (const std::string& text : never_written) {
       EXPECT_FALSE(takes(matcher, text)) << schema << "\n" << text;
+    }
   }
 }
 

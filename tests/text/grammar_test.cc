@@ -79,8 +79,9 @@ TEST(Masks, HoldExactlyTheTokensThatCanFollow) {
                                                   {"a", "Z", " "},
                                                   {"a", "é", "€", "😀", "."},
                                                   {"a", "\"", "\\", ",", "\n", "]", "1", "\xE2", "\x82"}}) {
-    for (int i = 0; i < 120; ++i)
+    for (int i = 0; i < 120; ++i) {
       words.push_back(joined_at_random(pieces, 1 + random() % (i % 2 == 0 ? 4 : 20), random));
+    }
   }
   const ToyVocabulary vocabulary(words);
   for (const char* item : {"{}", R"({"minLength": 5, "maxLength": 40})", R"({"pattern": "^[a-z ]{3,30}$"})",

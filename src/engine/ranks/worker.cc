@@ -120,8 +120,9 @@ std::vector<Answer> Worker::answer(std::span<const Question> questions) {
     Sampler& sampler = samplers_[thread];
     try {
       if (draw && !answer.drawn) answer.drawn = sampler.draw(logits, *draw);
-      if (num_logprobs)
+      if (num_logprobs) {
         answer.logprobs = sampler.logprobs(logits, answer.drawn.value_or(given), *num_logprobs);
+      }
     } catch (const Error& error) {
       answer.error = error.what();
     }
