@@ -1,18 +1,21 @@
-# make               builds build/moraine
-# make serve         serves MODEL on 127.0.0.1:8000; ARGS are further flags
-# make test          runs the tests, with no download and no Python
-# make install       copies the program and its docs under PREFIX (/usr/local); make uninstall removes them
-# make package       makes a Debian package in build/package
-# make lint          checks the format and style of all code, or of FILES
-# make format        formats all code, or FILES
-# make check-races   tests the exchanges between ranks under ThreadSanitizer
-# make check-arm     tests the Arm kernels under qemu
-# make check-real    compares published models with transformers; ARGS go to pytest
-# make check-clients runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
-# make check-gpu     runs the CUDA tests and the benchmark on a real GPU, with no download
-# make check-install serves a tiny model from what install and package make, in a temporary folder
-# make check-clean   tries the package and the README in a minimal Debian 12 from MIRROR; needs root
-# make bench         compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
+# make                  builds build/moraine
+# make serve            serves MODEL on 127.0.0.1:8000; ARGS are further flags
+# make test             runs the tests, with no download and no Python
+# make install          copies the program and its docs under PREFIX (/usr/local); make uninstall removes them
+# make package          makes a Debian package in build/package
+# make lint             checks the format and style of all code, or of FILES
+# make format           formats all code, or FILES
+# make check-races      tests the exchanges between ranks under ThreadSanitizer
+# make check-sanitizers runs all tests under ASan with UBSan, and then under TSan
+# make soak             loads the server with 200 clients for ROUNDS; ARGS go to tests/soak
+# make fuzz             fuzzes each parser for FUZZ_SECONDS
+# make check-arm        tests the Arm kernels under qemu
+# make check-real       compares published models with transformers; ARGS go to pytest
+# make check-clients    runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
+# make check-gpu        runs the CUDA tests and the benchmark on a real GPU, with no download
+# make check-install    serves a tiny model from what install and package make, in a temporary folder
+# make check-clean      tries the package and the README in a minimal Debian 12 from MIRROR; needs root
+# make bench            compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
 #
 # CUDA=1 builds the CUDA device too, which needs nvcc. It is the default where there is also a GPU.
 #
@@ -22,12 +25,14 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CUDA ?= $(if $(and $(wildcard /dev/nvidia[0-9]*),$(shell command -v nvcc)),1,0)
 GPU_BENCH ?= bench/dense-0.6b bench/moe-1b
 PREFIX ?= /usr/local
+ROUNDS ?= 30
+FUZZ_SECONDS ?= 60
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
 PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
-.PHONY: all serve test install uninstall package lint format bench venv $(PACKAGE_GROUPS)
-.PHONY: check-races check-arm check-real check-clients check-gpu check-install check-clean
+.PHONY: all serve test install uninstall package lint format bench soak fuzz venv $(PACKAGE_GROUPS)
+.PHONY: check-races check-sanitizers check-arm check-real check-clients check-gpu check-install check-clean
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -65,6 +70,19 @@ check-races: build-packages
 	cmake --build build-tsan --target comm_test moe_test
 	build-tsan/tests/comm_test --gtest_brief=1
 	build-tsan/tests/moe_test --gtest_brief=1
+
+check-sanitizers: build-packages
+	for preset in asan tsan; do \
+	  cmake --preset $$preset --log-level WARNING && cmake --build build-$$preset --target tests && \
+	  ctest --test-dir build-$$preset --parallel $$(nproc) --output-on-failure --no-tests=error || exit; \
+	done
+
+soak: all
+	cmake --build build --target soak_test
+	build/tests/soak_test --rounds $(ROUNDS) $(ARGS)
+
+fuzz: build-packages fuzz-packages
+	tests/fuzz/run.sh $(FUZZ_SECONDS)
 
 check-arm: build-packages arm-packages
 	cmake -S tests/device/cpu/arm -B build-arm -G Ninja --log-level WARNING

@@ -3,8 +3,7 @@ target_link_libraries(fuzz_targets PUBLIC api test_support)
 
 add_executable(fuzz_test seeds_test.cc)
 target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gmock_main)
-gtest_discover_tests(fuzz_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
-add_dependencies(tests fuzz_test)
+moraine_run_tests(fuzz_test)
 
 # Every preset knows it, for clang-tidy's sake, but only `fuzz` can link it.
 add_executable(fuzzer fuzzer.cc json_mutator.cc)

@@ -16,8 +16,7 @@ set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_U
 if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize=thread")
   target_compile_options(device_cuda_test PRIVATE -g1 -fsanitize=address,alignment -fno-sanitize-recover=all)
   target_link_options(device_cuda_test PRIVATE -fsanitize=address,alignment)
-  gtest_discover_tests(device_cuda_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
-  add_dependencies(tests device_cuda_test)
+  moraine_run_tests(device_cuda_test)
 endif()
 
 # Never built: it tells clang-tidy how to compile the one file that the emulation replaces.
