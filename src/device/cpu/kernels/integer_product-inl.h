@@ -78,8 +78,9 @@ template <int kRows, int kPanels>
 MORAINE_INLINE void add_byte_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPanel], Cursor<kRows, kPanels>& at,
                                    int num_lines) {
   const std::byte* end = at.weights + num_lines * kLineBytes;
-  do add_run<8>(sums, at);
-  while (at.weights != end);
+  do {
+    add_run<8>(sums, at);
+  } while (at.weights != end);
 }
 
 template <Saturating Dot, int kRows, int kPanels>
