@@ -181,8 +181,17 @@ class Soak : public ::testing::TestWithParam<Deployment> {
     }
     EXPECT_GT(busy_.metric("request_success_total", "abort"), 0);
     EXPECT_EQ(busy_.metric("request_success_total", "error"), 0);
-    // A prompt counts in the first when its prefill begins, and in the second when that ends.
-    EXPECT_GT(busy_.metric("prefix_cache_queries_total"), busy_.metric("prompt_tokens_total"));
+    EXPECT_TRUE(one_left_in_its_prefill());
+  }
+
+  // A prompt counts in the first when its prefill begins, and in the second when that ends.
+  bool one_left_in_its_prefill() const {
+    return busy_.metric("prefix_cache_queries_total") > busy_.metric("prompt_tokens_total");
+  }
+
+  // A head with random weights is seldom right, and a client may leave a moment too late.
+  bool met_the_rare_cases() const {
+    return busy_.metric("spec_decode_num_accepted_tokens_total") > 0 && one_left_in_its_prefill();
   }
 
   RandomRequests random_requests_{static_cast<uint64_t>(soak_seed)};
@@ -211,8 +220,7 @@ TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
     }
     fmt::print("round {}: {} resident\n", round, format_bytes(now.resident_bytes));
   }
-  // A head with random weights is right only a few times in a round, and may never be in a short soak.
-  for (int extra = 0; extra < 10 && busy_.metric("spec_decode_num_accepted_tokens_total") == 0; ++extra) {
+  for (int extra = 0; extra < 10 && !met_the_rare_cases(); ++extra) {
     run_round();
     busy_.expect_rest();
   }
