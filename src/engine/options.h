@@ -40,6 +40,7 @@ struct EngineOptions {
   std::optional<int> max_model_len;
   int max_num_seqs = 128;
   int max_num_batched_tokens = 512;
+  int long_prefill_token_threshold = 0;  // the most tokens of one prompt in a step; 0 for no such limit
 
   int block_size = 16;
   std::optional<int64_t> kv_cache_memory_bytes;

@@ -50,6 +50,8 @@ struct Request {
 
   std::vector<PlacedPicture> pictures;  // in the order of the prompt
 
+  std::string cache_salt;  // only requests with the same one share cached prefixes and pictures
+
   // On the output, if any. Where it allows only stop tokens, min_tokens gives way.
   std::shared_ptr<const Constraint> constraint;
 };

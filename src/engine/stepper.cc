@@ -12,7 +12,8 @@ Stepper::Stepper(Crew& crew, const EngineOptions& options)
       groups_(options.layout.data, {.capacity = crew.deployment().capacity,
                                     .max_num_seqs = options.max_num_seqs,
                                     .share_prefixes = options.enable_prefix_caching,
-                                    .reads_next_token = options.has_draft_head()}),
+                                    .reads_next_token = options.has_draft_head(),
+                                    .long_prefill_token_threshold = options.long_prefill_token_threshold}),
       overlaps_(options.async_scheduling.value_or(options.on_gpu) && !options.speculation) {
   if (!options.speculation) return;
   drafter_ = options.has_draft_head()

@@ -112,8 +112,9 @@ std::optional<RecurrentStates> Scheduler::new_states() const {
 }
 
 // Of the block after those that end the prefixes `before`. Placeholders are all alike, so a picture's digest
-// goes into the key of the block where it begins.
+// goes into the key of the block where it begins. The salt goes into the first, which all others depend on.
 BlockKey Scheduler::key_of_block(const Sequence& sequence, std::span<const PrefixId> before) const {
+  constexpr Token kSaltFollows = 256;  // no byte of a digest or a salt
   const Range positions =
       Range{0, capacity_.block_size + lookahead_} + std::ssize(before) * capacity_.block_size;
   std::vector<Token> contents(sequence.tokens.begin() + positions.begin,
@@ -122,6 +123,10 @@ BlockKey Scheduler::key_of_block(const Sequence& sequence, std::span<const Prefi
     if (positions.contains(first_token)) {
       contents.insert(contents.end(), picture->digest.begin(), picture->digest.end());
     }
+  }
+  if (before.empty()) {
+    contents.push_back(kSaltFollows);
+    contents.insert(contents.end(), sequence.request.cache_salt.begin(), sequence.request.cache_salt.end());
   }
   return {before.empty() ? kEmptyPrefix : before.back(), std::move(contents)};
 }
@@ -183,8 +188,9 @@ bool Scheduler::admit(Sequence& sequence) {
 void Scheduler::add_chunk(Sequence& sequence) {
   const int begin = sequence.num_computed;
   const int first_output = sequence.first_output_position();
+  const int most_tokens = sequence.is_decoding() ? tokens_left_ : std::min(tokens_left_, max_prompt_chunk_);
   const int end = std::min({sequence.num_tokens() + static_cast<int>(sequence.drafts.size()),
-                            begin + tokens_left_, first_output + outputs_left_});
+                            begin + most_tokens, first_output + outputs_left_});
   const Chunk& chunk =
       chunks_.emplace_back(Chunk{&sequence, {begin, end}, {std::min(first_output, end), end}});
   tokens_left_ -= chunk.positions.size();

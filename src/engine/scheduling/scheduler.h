@@ -40,6 +40,8 @@ class Scheduler {
 
     // What a draft head caches at a position depends on the token after it too, so a block is found by that.
     bool reads_next_token = false;
+
+    int long_prefill_token_threshold = 0;  // 0 lets one prompt fill a step
   };
 
   explicit Scheduler(const Settings& settings)
@@ -47,6 +49,8 @@ class Scheduler {
         max_num_seqs_(settings.max_num_seqs),
         share_prefixes_(settings.share_prefixes),
         lookahead_(settings.reads_next_token ? 1 : 0),
+        max_prompt_chunk_(settings.long_prefill_token_threshold > 0 ? settings.long_prefill_token_threshold
+                                                                    : capacity_.num_tokens),
         pool_(capacity_.num_blocks),
         states_(new_states()) {}
 
@@ -116,6 +120,7 @@ class Scheduler {
   int max_num_seqs_;
   bool share_prefixes_;
   int lookahead_;
+  int max_prompt_chunk_;
   BlockPool pool_;
   std::optional<RecurrentStates> states_;
   Counters counters_;
