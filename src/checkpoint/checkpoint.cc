@@ -12,7 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path find_folder(const std::string& model, CheckpointParts parts, const std::string& revision) {
+fs::path find_folder(const std::string& model, CheckpointParts parts, const std::string& revision,
+                     const fs::path& download_dir) {
   std::error_code ignored;
   if (fs::is_directory(model, ignored)) return model;
   if (fs::exists(model, ignored)) {
@@ -22,7 +23,9 @@ fs::path find_folder(const std::string& model, CheckpointParts parts, const std:
     throw Error("there is no folder {}; give a model's folder, or a Hugging Face id as OWNER/NAME", model);
   }
   try {
-    return hub::fetch_snapshot(model, revision, parts, hub::Settings::from_environment());
+    hub::Settings settings = hub::Settings::from_environment();
+    if (!download_dir.empty()) settings.cache = download_dir;
+    return hub::fetch_snapshot(model, revision, parts, settings);
   } catch (const Error& error) {
     if (!fs::is_directory(fs::path(model).parent_path(), ignored)) throw;
     // With its first half a folder, this is more likely a mistyped path than an id.
@@ -68,8 +71,9 @@ GenerationDefaults read_generation_defaults(const fs::path& file) {
 
 }  // namespace
 
-Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, const std::string& revision) {
-  const fs::path folder = find_folder(model, parts, revision);
+Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, const std::string& revision,
+                           const fs::path& download_dir) {
+  const fs::path folder = find_folder(model, parts, revision, download_dir);
   const FileNames names = list_folder(folder);
   if (!std::ranges::binary_search(names, "config.json")) {
     if (std::ranges::any_of(names, is_weight_file) && !find_weights(names)) {
@@ -78,6 +82,7 @@ Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, cons
     throw Error("{} has no config.json; give the folder of a model in the transformers format", model);
   }
   Checkpoint checkpoint{model, folder, Config::read(folder / "config.json")};
+  checkpoint.download_dir = download_dir;
   if (std::ranges::binary_search(names, "generation_config.json")) {
     checkpoint.generation = read_generation_defaults(folder / "generation_config.json");
   }

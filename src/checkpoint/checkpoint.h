@@ -35,11 +35,14 @@ struct Checkpoint {
   std::filesystem::path folder;
   Config config;
   GenerationDefaults generation;
+  std::filesystem::path download_dir;  // as open_checkpoint() got it, for ranks on other machines
 };
 
-// `model` is a folder, or a Hugging Face id whose files are brought into the hub cache first.
+// `model` is a folder, or a Hugging Face id whose files are brought into the hub cache first. That is
+// `download_dir`, unless it is empty.
 Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts = {},
-                           const std::string& revision = "main");
+                           const std::string& revision = "main",
+                           const std::filesystem::path& download_dir = {});
 
 // Whether the folder has any weight files, whole or not.
 bool has_weight_files(const Checkpoint& checkpoint);

@@ -109,6 +109,7 @@ ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
   line.positional("MODEL", "A folder or a Hugging Face id", name_);
   line.add("--model", "MODEL", "The same, as a flag", flagged_name_);
   line.add("--revision", "NAME", "Branch, tag or commit of a Hugging Face model", revision_);
+  line.add("--download-dir", "FOLDER", "Where Hugging Face models are kept (the hub cache)", download_dir_);
   line.check([this, next_positional] {
     if (!flagged_name_.empty()) {
       if (next_positional != nullptr && next_positional->empty()) next_positional->swap(name_);

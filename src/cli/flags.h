@@ -14,7 +14,7 @@
 // once the line is parsed.
 namespace moraine::cli {
 
-// MODEL and --revision.
+// MODEL, and where it comes from.
 class ModelFlags {
  public:
   // With --model, the first argument without a flag is `next_positional`, if the command has one.
@@ -23,12 +23,18 @@ class ModelFlags {
 
   const std::string& name() const { return name_; }
 
-  Checkpoint open(CheckpointParts parts = {}) const { return open_checkpoint(name_, parts, revision_); }
+  Checkpoint open(CheckpointParts parts = {}) const {
+    return open_checkpoint(name_, parts, revision_, download_dir_);
+  }
+  Checkpoint open_other(const std::string& name, CheckpointParts parts) const {
+    return open_checkpoint(name, parts, "main", download_dir_);
+  }
 
  private:
   std::string name_;
   std::string flagged_name_;
   std::string revision_ = "main";
+  std::string download_dir_;
 };
 
 // For every command that runs a model.

@@ -57,7 +57,7 @@ void perplexity(CommandLine& line) {
   const CheckpointParts parts{.weights = !flags.options.dummy_weights};
   const Checkpoint checkpoint = model.open(parts);
   std::optional<Checkpoint> baseline;
-  if (baseline_name) baseline = open_checkpoint(*baseline_name, parts);
+  if (baseline_name) baseline = model.open_other(*baseline_name, parts);
   const Perplexity result = measure_perplexity(checkpoint, baseline, text, flags.options);
   print(wants_json ? as_json(result) : as_table(result));
 }

@@ -43,7 +43,6 @@ constexpr std::array kIgnoredValues = {
     "--data-parallel-backend",
     "--data-parallel-rpc-port",
     "--distributed-executor-backend",
-    "--download-dir",
     "--guided-decoding-backend",
     "--long-prefill-token-threshold",
     "--mamba-cache-mode",

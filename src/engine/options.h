@@ -48,7 +48,8 @@ struct EngineOptions {
   bool enable_prefix_caching = true;
 
   bool enforce_eager = false;
-  std::vector<int> capture_sizes;  // in tokens; empty for the default list
+  std::vector<int> capture_sizes;       // in tokens; empty for the default list
+  std::optional<int> max_capture_size;  // in tokens; the default list goes up to it
 
   bool profile = false;  // time every op
 

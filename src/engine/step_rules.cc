@@ -106,9 +106,10 @@ StepRules step_rules(const Config& config, const EngineOptions& options) {
   warn_of_idle_flags(rules, options);
   settle_budget(rules, config, options);
   if (options.enforce_eager) return rules;
-  rules.graph_sizes =
-      capturable_sizes({.tokens = options.capture_sizes, .requests = options.graph_batch_sizes}, rules.shape,
-                       rules.dispatch, rules);
+  rules.graph_sizes = capturable_sizes({.tokens = options.capture_sizes,
+                                        .requests = options.graph_batch_sizes,
+                                        .max_tokens = options.max_capture_size},
+                                       rules.shape, rules.dispatch, rules);
   thin_to_budget(rules, options);
   note_padding_past_capacity(rules);
   return rules;

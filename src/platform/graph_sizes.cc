@@ -28,9 +28,9 @@ Sizes cut_above(Sizes& sizes, int limit) {
 
 // A device's graph holds one dispatcher. Where AllGather takes over from MC2 the list ends at the capacity,
 // so that however it is thinned, no MC2 step is padded into a graph of the other.
-Sizes default_sizes(const StepShape& shape, const DispatchRule& rule) {
-  const int top = std::min(
-      {2 * shape.max_num_seqs * shape.tokens_per_request, kLargestDefaultSize, shape.max_num_batched_tokens});
+Sizes default_sizes(std::optional<int> max_tokens, const StepShape& shape, const DispatchRule& rule) {
+  const int usual_top = std::min(2 * shape.max_num_seqs * shape.tokens_per_request, kLargestDefaultSize);
+  const int top = std::min(max_tokens.value_or(usual_top), shape.max_num_batched_tokens);
   Sizes sizes;
   for (int size = 1; size <= top; size += std::min(size, size < 256 ? 8 : 16)) sizes.push_back(size);
   const bool falls_back = is_mc2(choose_dispatch(rule, 0).method) &&
@@ -92,6 +92,13 @@ Sizes align_sizes(const Sizes& wanted, const StepShape& shape, Remarks& remarks)
   return sizes;
 }
 
+void drop_above_maximum(Sizes& sizes, int max_tokens, Remarks& remarks) {
+  const Sizes cut = cut_above(sizes, max_tokens);
+  if (cut.empty()) return;
+  remarks.notes.push_back(fmt::format("graph sizes above --max-cudagraph-capture-size {} are dropped: {}",
+                                      max_tokens, describe_sizes(cut)));
+}
+
 void drop_above_batch(Sizes& sizes, bool is_default, const StepShape& shape, Remarks& remarks) {
   const Sizes cut = cut_above(sizes, shape.max_num_batched_tokens);
   if (cut.empty()) return;
@@ -138,11 +145,13 @@ void drop_all2allv(Sizes& sizes, bool is_default, const StepShape& shape, const 
 std::vector<int> capturable_sizes(const WantedSizes& wanted, const StepShape& shape, const DispatchRule& rule,
                                   Remarks& remarks) {
   const bool is_default = wanted.tokens.empty() && !wanted.requests;
-  Sizes sizes = is_default ? default_sizes(shape, rule) : sizes_for_tokens(wanted.tokens, shape, remarks);
+  Sizes sizes = is_default ? default_sizes(wanted.max_tokens, shape, rule)
+                           : sizes_for_tokens(wanted.tokens, shape, remarks);
   if (wanted.requests) {
     std::ranges::copy(sizes_for_requests(*wanted.requests, shape, remarks), std::back_inserter(sizes));
   }
   sizes = align_sizes(sorted_set(std::move(sizes)), shape, remarks);
+  if (wanted.max_tokens) drop_above_maximum(sizes, *wanted.max_tokens, remarks);
   drop_above_batch(sizes, is_default, shape, remarks);
   drop_all2allv(sizes, is_default, shape, rule, remarks);
   return sizes;

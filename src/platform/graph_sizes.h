@@ -12,10 +12,11 @@
 // The batch sizes at which graphs are captured. A size counts tokens unless it says otherwise.
 namespace moraine {
 
-// With neither, vLLM's default list is wanted.
+// With neither list, vLLM's default list is wanted.
 struct WantedSizes {
   std::vector<int> tokens;
   std::optional<std::vector<int>> requests;  // an empty list means 1 and max_num_seqs
+  std::optional<int> max_tokens;             // no size is larger, and the default list goes up to it
 };
 
 // Aligned, ascending, and without those that no step or no graph can hold.

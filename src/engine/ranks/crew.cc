@@ -40,8 +40,12 @@ Crew::Crew(const Checkpoint& checkpoint, const EngineOptions& options, std::shar
 }
 
 void Crew::open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard) {
-  const OpenOrder order{checkpoint.name, absolute(checkpoint.folder), options, rules_.ranks_per_node,
-                        picture_settings(checkpoint, own_shard)};
+  const OpenOrder order{checkpoint.name,
+                        absolute(checkpoint.folder),
+                        options,
+                        rules_.ranks_per_node,
+                        picture_settings(checkpoint, own_shard),
+                        checkpoint.download_dir};
   if (world_ && !rules_.ranks_per_node && world_->machines().num_nodes() > 1) {
     options.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(checkpoint.config, options);

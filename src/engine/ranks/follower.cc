@@ -14,7 +14,7 @@ Checkpoint find_checkpoint(const OpenOrder& order) {
   const CheckpointParts parts{.tokenizer = false, .weights = !order.options.dummy_weights};
   const std::filesystem::path folder = order.folder;
   return is_directory(folder) ? open_checkpoint(folder, parts)
-                              : open_checkpoint(order.name, parts, folder.filename());
+                              : open_checkpoint(order.name, parts, folder.filename(), order.download_dir);
 }
 
 class Follower {

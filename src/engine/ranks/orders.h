@@ -75,6 +75,7 @@ struct OpenOrder {
   EngineOptions options;
   std::optional<int> ranks_per_node;        // in place of the real machines
   std::optional<PictureSettings> pictures;  // if the encoder is to run
+  std::string download_dir;
 };
 
 struct LoadOrder {
