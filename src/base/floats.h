@@ -25,8 +25,6 @@ struct Float16 {
   using Native = _Float16;
 #endif
 
-  static constexpr float kMax = 65504;
-
   uint16_t bits;
 
   Float16() = default;

@@ -59,12 +59,12 @@ Vector StoredWeights::vector(const std::string& tensor, int size) {
 }
 
 std::optional<CacheQuantization> StoredWeights::cache_quantization(const std::string& prefix, int size) {
-  if (!quantization_->has_int8_cache()) return std::nullopt;
+  const std::string scale_name = prefix + ".kv_cache_scale";
+  if (!quantization_->has_int8_cache(scale_name)) return std::nullopt;
   if (size > kMaxInt8CacheWidth) {
     throw Error("config.json gives {} {} outputs; the limit for an int8 cache is {}", prefix, size,
                 kMaxInt8CacheWidth);
   }
-  const std::string scale_name = prefix + ".kv_cache_scale";
   const std::string offset_name = prefix + ".kv_cache_offset";
   std::vector<float> scales = read_cache_parameter(scale_name, size, schemes::kStandInScale);
   std::vector<float> offsets = read_cache_parameter(offset_name, size, 0);
@@ -86,7 +86,7 @@ std::vector<float> StoredWeights::read_cache_parameter(const std::string& name, 
                                                            int64_t{1}, std::multiplies());
   const Tensor tensor =
       table_.take(name, schemes::kNumbers, count == 1 || count == size ? found->shape : TensorShape{size});
-  std::vector<float> values = tensor.is_stored() ? tensor.read_floats() : std::vector{stand_in};
+  std::vector<float> values = tensor.is_stored() ? tensor.read_floats_unchecked() : std::vector{stand_in};
   values.resize(size, values.front());
   return values;
 }

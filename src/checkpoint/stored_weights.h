@@ -18,6 +18,9 @@ class StoredWeights : public Weights {
 
   bool contains(const std::string& tensor) const override { return table_.find(tensor) != nullptr; }
   bool lacks(const std::string& tensor) const override { return table_.is_listed() && !contains(tensor); }
+  bool lacks_prefix(const std::string& prefix) const override {
+    return table_.is_listed() && table_.names(prefix).empty();
+  }
   bool has_shape(const std::string& tensor, const TensorShape& shape) const override {
     return contains(tensor) && table_.find(tensor)->shape == shape;
   }

@@ -48,6 +48,18 @@ std::vector<float> widen(std::span<const std::byte> elements) {
   return floats;
 }
 
+// Without a branch, so that it is vectorised.
+template <typename Bits>
+bool none_has_all_of(std::span<const std::byte> elements, Bits mask) {
+  Bits found = 0;
+  for (size_t i = 0; i < elements.size() / sizeof(Bits); ++i) {
+    Bits element;
+    std::memcpy(&element, &elements[i * sizeof(Bits)], sizeof(Bits));
+    found |= static_cast<Bits>((element & mask) == mask ? ~Bits{0} : 0);
+  }
+  return found == 0;
+}
+
 }  // namespace
 
 std::optional<DType> parse_dtype(std::string_view name) {
@@ -74,6 +86,19 @@ std::vector<float> to_floats(std::span<const std::byte> elements, DType dtype) {
   }
 }
 
+bool all_finite(std::span<const std::byte> elements, DType dtype) {
+  switch (dtype) {
+    case DType::f64: return none_has_all_of<uint64_t>(elements, uint64_t{0x7ff} << 52);
+    case DType::f32: return none_has_all_of<uint32_t>(elements, 0x7f800000);
+    case DType::bf16: return none_has_all_of<uint16_t>(elements, 0x7f80);
+    case DType::f16: return none_has_all_of<uint16_t>(elements, 0x7c00);
+    case DType::fp8: return none_has_all_of<uint8_t>(elements, 0x7f);
+    case DType::fp8_e5m2: return none_has_all_of<uint8_t>(elements, 0x7c);
+    case DType::fp8_e8m0: return none_has_all_of<uint8_t>(elements, 0xff);
+    default: return true;
+  }
+}
+
 int64_t Tensor::row_bytes() const {
   int64_t bytes = dtype_bytes(dtype);
   for (size_t axis = 1; axis < shape.size(); ++axis) bytes *= shape[axis];
@@ -87,6 +112,19 @@ Tensor Tensor::entry(int index) const {
 void Tensor::read_into(int first_row, std::span<std::byte> out) const {
   if (!is_stored()) throw Error("{} cannot be read: it is missing or malformed", name);
   file->read(offset + first_row * row_bytes(), out);
+  require_finite(out, dtype);
+}
+
+std::vector<float> Tensor::read_floats_unchecked() const {
+  std::vector<std::byte> elements(all_rows().size() * row_bytes());
+  file->read(offset, elements);
+  return to_floats(elements, dtype);
+}
+
+void Tensor::require_finite(std::span<const std::byte> elements, DType as) const {
+  if (all_finite(elements, as)) return;
+  throw Error("{} in {} has a value that is not finite (NaN or infinity); download or export the model again",
+              name, file->path().filename().string());
 }
 
 }  // namespace moraine

@@ -40,9 +40,13 @@ int dtype_bytes(DType dtype);
 
 std::vector<float> to_floats(std::span<const std::byte> elements, DType dtype);
 
+// Whether there is no NaN and no infinity among them.
+bool all_finite(std::span<const std::byte> elements, DType dtype);
+
 using TensorShape = std::vector<int64_t>;
 
-// Where a tensor lies in a file. Its rows are the entries of its first dimension.
+// Where a tensor lies in a file. Its rows are the entries of its first dimension. Reading a value that is not
+// finite throws an Error, since rounding to integers or choosing experts could hide it for good.
 struct Tensor {
   std::string name;
   DType dtype = DType::f32;
@@ -64,6 +68,11 @@ struct Tensor {
 
   std::vector<float> read_floats(Range rows) const { return to_floats(read(rows), dtype); }
   std::vector<float> read_floats() const { return read_floats(all_rows()); }
+
+  // For a caller that judges the values itself.
+  std::vector<float> read_floats_unchecked() const;
+
+  void require_finite(std::span<const std::byte> elements, DType as) const;
 
   // Row `index`, as a tensor of one dimension less.
   Tensor entry(int index) const;

@@ -23,6 +23,17 @@ std::string describe(DTypes dtypes, const TensorShape& shape) {
   return fmt::format("{} [{}]", fmt::join(names, " or "), fmt::join(shape, ", "));
 }
 
+// What is left of each name before the dotted ending that the two share.
+std::pair<std::string, std::string> differing_prefixes(const std::string& a, const std::string& b) {
+  const std::string dotted_a = "." + a;
+  const std::string dotted_b = "." + b;
+  const auto first_shared =
+      std::mismatch(dotted_a.rbegin(), dotted_a.rend(), dotted_b.rbegin(), dotted_b.rend()).first.base();
+  const size_t ending =
+      std::max<ptrdiff_t>(dotted_a.end() - std::find(first_shared, dotted_a.end(), '.') - 1, 0);
+  return {a.substr(0, a.size() - ending), b.substr(0, b.size() - ending)};
+}
+
 std::string file_name(const Tensor& tensor) { return tensor.file->path().filename(); }
 
 }  // namespace
@@ -121,6 +132,7 @@ void TensorTable::report(std::string problem) {
 
 void TensorTable::report_missing(const std::string& name) {
   if (!is_listed_) return;
+  missing_.push_back(name);
   report(fmt::format("{} is missing from {}; check that config.json and the weights belong together", name,
                      source_));
 }
@@ -131,7 +143,30 @@ void TensorTable::abandon(std::string problem) {
   is_listed_ = false;
 }
 
+// Wrappers such as torch.compile leave their name in front of every tensor's, which is one problem.
+std::optional<std::string> TensorTable::explain_other_prefix() const {
+  constexpr int kLeastEvidence = 3;
+  if (missing_.size() < kLeastEvidence) return std::nullopt;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.is_claimed) continue;
+    const auto [stored, wanted] = differing_prefixes(name, missing_.front());
+    const bool is_in_one_layer = wanted.find_first_of("0123456789") != std::string::npos;
+    if (is_in_one_layer || name.find('.', stored.size()) == std::string::npos) continue;
+    const auto is_there = [&, stored = stored, wanted = wanted](const std::string& missing) {
+      return missing.starts_with(wanted) && entries_.contains(stored + missing.substr(wanted.size()));
+    };
+    if (std::ranges::count_if(missing_, is_there) < kLeastEvidence) continue;
+    return fmt::format(R"(the tensors in {} have other prefixes than the model's: {} stands for {}; {})",
+                       source_, name, missing_.front(),
+                       wanted.empty()
+                           ? fmt::format(R"(save the model again without "{}")", stored)
+                           : fmt::format(R"(save the model again with "{}" for "{}")", wanted, stored));
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string> TensorTable::problems() const {
+  if (const auto explanation = explain_other_prefix()) return {*explanation};
   std::vector<std::string> problems = problems_;
   for (const auto& [name, entry] : entries_) {
     // Older transformers saved the rope table, which the config determines.

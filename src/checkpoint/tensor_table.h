@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -58,11 +59,14 @@ class TensorTable {
                 const std::map<std::string, std::string>& index);
   void add_shards(const std::filesystem::path& index_file);
 
+  std::optional<std::string> explain_other_prefix() const;
+
   std::map<std::string, Entry> entries_;
   bool is_listed_ = false;
   std::string source_;
   std::vector<std::string> problems_;
   std::unordered_set<std::string> reported_;
+  std::vector<std::string> missing_;  // in the order of asking
 };
 
 }  // namespace moraine

@@ -14,7 +14,8 @@ struct MatrixShape {
   bool has_bias = false;
 };
 
-// An int8 cache holds q = clamp(round(x / scale + offset), -128, 127), and gives back (q - offset) * scale.
+// A cache holds q = x / scale + offset in its own type, and gives back (q - offset) * scale. An int8 is
+// clamped.
 struct CacheQuantization {
   Vector scale;
   Vector offset;
@@ -31,6 +32,7 @@ class Weights {
 
   // Whether the files are known to have none. Made-up weights contain nothing, and lack nothing.
   virtual bool lacks(const std::string& tensor) const = 0;
+  virtual bool lacks_prefix(const std::string& prefix) const = 0;
 
   // Whether the files have the tensor in just this shape.
   virtual bool has_shape(const std::string& tensor, const std::vector<int64_t>& shape) const = 0;

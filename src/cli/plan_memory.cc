@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/schemes/quantization.h"
 #include "engine/deployment.h"
 #include "platform/model_shape.h"
 #include "platform/size_estimate.h"
@@ -54,7 +55,7 @@ std::optional<int> quantized_bits(const Checkpoint& checkpoint, const EngineOpti
   if (const auto name = find_description(list_folder(checkpoint.folder))) {
     return bits_in_name(Config::read(checkpoint.folder / *name).get<std::string>("model_quant_type", "W8A8"));
   }
-  const auto stored = checkpoint.config.find<Config>("quantization_config");
+  const auto stored = schemes::find_quantization_config(checkpoint.config);
   if (!stored) return bits_in_name(checkpoint.config.get<std::string>("quantize", ""));
   if (const auto groups = stored->find<Config>("config_groups"); groups && !groups->keys().empty()) {
     return groups->get<Config>(groups->keys().front()).get<Config>("weights").size("num_bits");

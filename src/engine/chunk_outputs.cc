@@ -43,7 +43,7 @@ Batch batch_of(std::span<const Chunk> chunks) {
     }
     batch.add(tokens.subspan(positions.begin, positions.size()), positions.begin, sequence->blocks,
               output_positions.size());
-    add_pictures(batch, sequence->request.pictures, positions.begin);
+    add_pictures(batch, sequence->request, positions.begin);
     batch.runs.back().state = sequence->state.current.value_or(-1);
     for (const auto [num_tokens, slot] : sequence->state.saves) {
       batch.state_saves[batch.runs.back().rows.begin + num_tokens - 1 - positions.begin] = slot;

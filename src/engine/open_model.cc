@@ -111,6 +111,9 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
         fmt::format("--quantization {} is for quantised checkpoints, and this one is not; choose from {}",
                     options.quantization, fmt::join(recipe_names(), ", ")));
   }
+  if (options.kv_cache_dtype != "auto") {
+    for (CacheSpec& cache : model.graph.caches) cache.int8.reset();
+  }
   return model;
 }
 
@@ -137,7 +140,7 @@ int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) 
          (model.draft ? cache_bytes_per_token(*model.draft, element) : 0);
 }
 
-// fp16 has three more bits than bf16, and keys and values have no use for the range.
+// fp16 has three more bits than bf16, and layers/cache_scales.h makes up for its range.
 Element cache_element(const Model& model, const EngineOptions& options) {
   if (const auto element = float_element("--kv-cache-dtype", options.kv_cache_dtype)) return *element;
   if (const auto element = float_element("--dtype", options.dtype)) return *element;

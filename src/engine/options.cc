@@ -21,6 +21,9 @@ void check_batch_and_cache(const EngineOptions& options) {
   require_within("--max-model-len", options.max_model_len, kMaxTokenCount);
   require_within("--max-num-seqs", options.max_num_seqs, 1 << 16);
   require_within("--max-num-batched-tokens", options.max_num_batched_tokens, 1 << 20);
+  if (options.long_prefill_token_threshold != 0) {
+    require_within("--long-prefill-token-threshold", options.long_prefill_token_threshold, kMaxTokenCount);
+  }
   require_within("--block-size", options.block_size, 4096);
   require_within("--num-gpu-blocks-override", options.num_blocks,
                  std::numeric_limits<int>::max() / options.block_size);

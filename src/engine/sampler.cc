@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "checkpoint/tensor.h"
 
 namespace moraine {
 namespace {
@@ -14,8 +15,9 @@ namespace {
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 constexpr float kHighest = std::numeric_limits<float>::max();
 
-void require_finite(double value) {
-  if (!std::isfinite(value)) throw Error("the model's logits are not finite; its weights may be damaged");
+void require_finite(std::span<const float> logits) {
+  if (all_finite(std::as_bytes(logits), DType::f32)) return;
+  throw Error("the model's logits are not finite; its weights may be damaged");
 }
 
 void apply_constraint(Draw& draw, const Constraint& constraint) try {
@@ -75,6 +77,7 @@ Draw draw_after(const Request& request, std::span<const Token> tokens, const Con
 Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
   const SamplingParams& params = draw.sampling;
   if (!draw.dead_end.empty()) throw Error("{}", draw.dead_end);
+  require_finite(logits);
   logits = adjust(logits, draw);
   const float largest = largest_of(logits);
   if (params.temperature == 0) return static_cast<Token>(std::ranges::find(logits, largest) - logits.begin());
@@ -100,6 +103,7 @@ Token Sampler::draw(std::span<const float> logits, const Draw& draw) {
 }
 
 PositionLogprobs Sampler::logprobs(std::span<const float> logits, Token chosen, int num_top) {
+  require_finite(logits);
   const float largest = largest_of(logits);
   const double log_total = largest + std::log(exponentiate(logits, largest, 1));
   const auto logprob = [&](Token token) { return static_cast<float>(logits[token] - log_total); };
@@ -146,9 +150,7 @@ void Sampler::penalize(const Draw& draw) {
 }
 
 float Sampler::largest_of(std::span<const float> logits) const {
-  const float largest = kernels_->largest(logits.data(), static_cast<int>(logits.size()));
-  require_finite(largest);
-  return largest;
+  return kernels_->largest(logits.data(), static_cast<int>(logits.size()));
 }
 
 // Leaves the weights in scratch_, the largest being 1, and returns their sum.
@@ -156,7 +158,7 @@ double Sampler::exponentiate(std::span<const float> logits, float largest, float
   scratch_.resize(logits.size());
   const double total = kernels_->exponentiate(logits.data(), largest, std::min(1 / temperature, kHighest),
                                               static_cast<int>(logits.size()), scratch_.data());
-  require_finite(total);
+  if (!std::isfinite(total)) throw Error("the sampling settings make weights that are not finite");
   return total;
 }
 

@@ -38,7 +38,7 @@ Draw draw_after(const Request& request, std::span<const Token> tokens,
                 const Constraint* constraint = nullptr);
 
 // Turns a row of logits into a token and log-probabilities. It keeps only scratch, so a result depends on
-// the arguments alone; each thread needs its own. Logits that are not numbers throw an Error.
+// the arguments alone; each thread needs its own. Logits that are not finite throw an Error.
 class Sampler {
  public:
   explicit Sampler(const cpu::Kernels& kernels) : kernels_(&kernels), lottery_(kernels) {}

@@ -52,6 +52,11 @@ StateId GraphBuilder::add_state(StateSpec state) {
   return static_cast<StateId>(graph_.states.size()) - 1;
 }
 
+const Norm& GraphBuilder::norm_that_made(Value normed) const {
+  const auto makes_it = [normed](const Node& node) { return node.outputs[0] == normed; };
+  return std::get<op::AddNorm>(std::find_if(graph_.nodes.rbegin(), graph_.nodes.rend(), makes_it)->op).norm;
+}
+
 Value GraphBuilder::input(int width) { return append(op::Input{}, {}, {.width = width}); }
 
 Value GraphBuilder::embed(MatrixId table, int first_token) {

@@ -26,6 +26,7 @@ class GraphBuilder {
   StateId add_state(StateSpec state);
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }
+  const Norm& norm_that_made(Value normed) const;
 
   Value input(int width);
   Value embed(MatrixId table, int first_token = 0);

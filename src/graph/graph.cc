@@ -21,7 +21,7 @@ int64_t cache_bytes_per_token(const Graph& graph, Element element) {
   int64_t bytes = 0;
   for (const CacheSpec& cache : graph.caches) {
     const int64_t num_tensors = cache.latent_rank ? 1 : 2;
-    bytes += num_tensors * cache.width() * element_bytes(cache.int8 ? Element::int8 : element);
+    bytes += num_tensors * cache.width() * element_bytes(cache.element(element));
   }
   return bytes;
 }

@@ -35,19 +35,28 @@ struct Node {
 
 // The paged state of one attention layer: keys and values for each head, or one latent for all of them.
 struct CacheSpec {
-  struct Int8 {
+  struct Scales {
     CacheQuantization keys;
     CacheQuantization values;
   };
 
   int num_heads = 0;
   int head_dim = 0;
-  std::optional<Int8> int8;
+  std::optional<Scales> int8;  // if the checkpoint asks for that, whatever the other layers hold
 
   // If set, there is one head and no values: a key is a latent of this size, then its rotary part.
   std::optional<int> latent_rank;
 
+  std::optional<Scales> fp16;  // what keeps each channel within that type's narrow range
+
   int width() const { return num_heads * head_dim; }
+
+  // In a model whose caches are of the type `usual`.
+  Element element(Element usual) const { return int8 ? Element::int8 : usual; }
+  const Scales* scales(Element usual) const {
+    if (int8) return &*int8;
+    return usual == Element::f16 && fp16 ? &*fp16 : nullptr;
+  }
 };
 
 // What one layer of the gated delta rule remembers of a sequence. Each value head has a matrix, and its own

@@ -184,6 +184,12 @@ class Interpreter final : public Plan {
     return angles;
   }
 
+  Row cached(const CacheSpec& spec, CacheQuantization CacheSpec::Scales::* side, Row x) const {
+    const CacheSpec::Scales* scales = spec.scales(capacity_.cache_element);
+    return as_cached(std::move(x), spec.element(capacity_.cache_element),
+                     scales != nullptr ? &(scales->*side) : nullptr);
+  }
+
   Row compute(const op::RopeCache& op, int row) {
     const CacheSpec& spec = graph_.caches[op.cache];
     const auto rotated_heads = [&](const Row& heads, const std::optional<Norm>& norm) {
@@ -197,9 +203,8 @@ class Interpreter final : public Plan {
     const auto values = qkv.end() - spec.width();
     const auto keys = values - spec.width();
     cache_[{op.cache, step_->slots[row]}] = {
-        as_cached(rotated_heads({keys, values}, op.key_norm), capacity_.cache_element,
-                  spec.int8 ? &spec.int8->keys : nullptr),
-        as_cached({values, qkv.end()}, capacity_.cache_element, spec.int8 ? &spec.int8->values : nullptr)};
+        cached(spec, &CacheSpec::Scales::keys, rotated_heads({keys, values}, op.key_norm)),
+        cached(spec, &CacheSpec::Scales::values, {values, qkv.end()})};
     return rotated_heads({qkv.begin(), keys}, op.query_norm);
   }
 
@@ -234,8 +239,9 @@ class Interpreter final : public Plan {
     };
     const Row& compressed = input(1)[row];
     const Row latent = normed({compressed.begin(), compressed.end() - std::ssize(angles)}, op.norm);
-    const Row cached = as_cached(joined(latent, rotated_end(compressed)), capacity_.cache_element, nullptr);
-    cache_[{op.cache, step_->slots[row]}] = {cached, cached};
+    const Row key =
+        cached(graph_.caches[op.cache], &CacheSpec::Scales::keys, joined(latent, rotated_end(compressed)));
+    cache_[{op.cache, step_->slots[row]}] = {key, key};
     Row y;
     for (const Row& head : split(input(0)[row], input(0)[row].size() / op.num_heads)) {
       y = joined(std::move(y), rotated_end(head));

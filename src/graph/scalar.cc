@@ -164,19 +164,15 @@ Row rotated(Row x, const Row& angles) {
   return x;
 }
 
-Row as_cached(Row x, Element element, const CacheQuantization* int8) {
-  if (int8 != nullptr) {
-    const Row scale = int8->scale.read();
-    const Row offset = int8->offset.read();
-    for (size_t i = 0; i < x.size(); ++i) {
-      x[i] = (round_to_int8(x[i] / scale[i] + offset[i]) - offset[i]) * scale[i];
-    }
-  } else if (element == Element::bf16) {
-    for (float& value : x) value = static_cast<float>(BFloat16(value));
-  } else if (element == Element::f16) {
-    for (float& value : x) {
-      value = static_cast<float>(Float16(std::clamp(value, -Float16::kMax, Float16::kMax)));
-    }
+Row as_cached(Row x, Element element, const CacheQuantization* scaling) {
+  const Row scale = scaling != nullptr ? scaling->scale.read() : Row(x.size(), 1);
+  const Row offset = scaling != nullptr ? scaling->offset.read() : Row(x.size());
+  for (size_t i = 0; i < x.size(); ++i) {
+    float held = x[i] / scale[i] + offset[i];
+    if (element == Element::int8) held = round_to_int8(held);
+    if (element == Element::bf16) held = static_cast<float>(BFloat16(held));
+    if (element == Element::f16) held = static_cast<float>(Float16(held));
+    x[i] = (held - offset[i]) * scale[i];
   }
   return x;
 }

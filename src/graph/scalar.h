@@ -45,7 +45,7 @@ Row deinterleaved(const Row& x);
 Row rotated(Row x, const Row& angles);
 
 // What a cache gives back for `x`.
-Row as_cached(Row x, Element element, const CacheQuantization* int8);
+Row as_cached(Row x, Element element, const CacheQuantization* scaling);
 
 // `size` values from `offset`, summed by the softmax of the query's products with the keys from `offset`.
 Row attended(const Row& query, float scale, std::span<const Entry* const> entries, size_t offset, int size);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "layers/cache_scales.h"
 #include "layers/linear.h"
 
 namespace moraine {
@@ -13,19 +14,36 @@ namespace {
 constexpr int kMaxHeads = 1024;
 constexpr int kMaxHeadDim = 4096;
 
-CacheId add_cache(const Scope& scope, const AttentionSpec& spec, Range own) {
-  CacheSpec cache{.num_heads = own.size() / spec.head_dim, .head_dim = spec.head_dim};
+std::optional<CacheSpec::Scales> int8_scales(const Scope& scope, const AttentionSpec& spec, Range own) {
   const int width = spec.num_kv_heads * spec.head_dim;
   const auto keys = scope.weights.cache_quantization(scope.name("k_proj"), width);
   const auto values = scope.weights.cache_quantization(scope.name("v_proj"), width);
   if (keys && values) {
-    cache.int8 = {{slice(keys->scale, own), slice(keys->offset, own)},
-                  {slice(values->scale, own), slice(values->offset, own)}};
-  } else if (keys || values) {
+    return {{{slice(keys->scale, own), slice(keys->offset, own)},
+             {slice(values->scale, own), slice(values->offset, own)}}};
+  }
+  if (keys || values) {
     scope.weights.report(
         fmt::format("{} has int8 cache scales for only one of k_proj and v_proj", scope.prefix));
   }
-  return scope.graph.add_cache(std::move(cache));
+  return std::nullopt;
+}
+
+CacheId add_cache(const Scope& scope, Value x, Value angles, const AttentionSpec& spec,
+                  const std::optional<Norm>& key_norm, Range own) {
+  const int num_heads = own.size() / spec.head_dim;
+  const auto bounds_of_projection = [&](std::string_view name) {
+    const MatrixShape shape{spec.num_kv_heads * spec.head_dim, scope.graph.width(x), spec.has_qkv_bias};
+    return bounds_of(slice_outputs(scope.weights.matrix(scope.name(name), shape), own),
+                     scope.graph.norm_that_made(x));
+  };
+  const Vector keys = key_norm ? bounds_of(*key_norm, num_heads) : bounds_of_projection("k_proj");
+  return scope.graph.add_cache(
+      {.num_heads = num_heads,
+       .head_dim = spec.head_dim,
+       .int8 = int8_scales(scope, spec, own),
+       .fp16 = {{fp16_scales(rotated_bounds(keys, spec.head_dim, scope.graph.width(angles))),
+                 fp16_scales(bounds_of_projection("v_proj"))}}});
 }
 
 // Each head's gates follow its queries. Returns queries, keys and values, and the gates.
@@ -84,11 +102,12 @@ Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionS
     std::tie(qkv, gates) = take_gates_out(graph, qkv, own_heads.size(), spec.head_dim);
   }
 
-  op::RopeCache rope_cache{.cache = add_cache(scope, spec, own_keys)};
+  op::RopeCache rope_cache;
   if (spec.head_norm) {
     rope_cache.query_norm = read_norm(scope / "q_norm", spec.head_dim, *spec.head_norm);
     rope_cache.key_norm = read_norm(scope / "k_norm", spec.head_dim, *spec.head_norm);
   }
+  rope_cache.cache = add_cache(scope, x, rope_angles, spec, rope_cache.key_norm, own_keys);
   const Value queries = graph.rope_cache(qkv, rope_angles, rope_cache);
   Value heads =
       graph.attention(queries, {.cache = rope_cache.cache, .scale = spec.scale, .window = spec.window});

@@ -25,7 +25,7 @@ struct AttentionSpec {
 // Whether "layer_types" gives a layer the family's other `type` of attention, rather than full_attention.
 bool has_layer_type(const Config& config, int layer, std::string_view type);
 
-// Causal grouped-query attention with rotary positions, over a paged cache.
+// Causal grouped-query attention with rotary positions, over a paged cache. `x` comes from a norm.
 Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionSpec& spec);
 
 }  // namespace moraine

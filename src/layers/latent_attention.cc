@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "checkpoint/float_forms.h"
+#include "layers/cache_scales.h"
 #include "layers/linear.h"
 #include "layers/norm.h"
 #include "layers/rope.h"
@@ -52,6 +53,18 @@ HeadMatrices take_expansion_apart(const Scope& scope, const LatentAttentionSpec&
   return matrices;
 }
 
+CacheId add_latent_cache(const Scope& scope, Value x, const LatentAttentionSpec& spec,
+                         const Norm& latent_norm) {
+  const int dim = spec.latent_rank + spec.rotary_dim;
+  const Matrix stored =
+      scope.weights.matrix(scope.name("kv_a_proj_with_mqa"), {dim, scope.graph.width(x), spec.has_bias});
+  const Vector key = bounds_of(slice_outputs(stored, {spec.latent_rank, dim}), scope.graph.norm_that_made(x));
+  const CacheQuantization scales = fp16_scales(joined_bounds(
+      bounds_of(latent_norm), rotated_bounds(key, spec.rotary_dim, spec.rotary_dim, spec.interleaved)));
+  return scope.graph.add_cache(
+      {.num_heads = 1, .head_dim = dim, .latent_rank = spec.latent_rank, .fp16 = {{scales, scales}}});
+}
+
 }  // namespace
 
 LatentAttentionSpec::LatentAttentionSpec(const Config& config)
@@ -79,19 +92,16 @@ Value latent_attention(const Scope& scope, Value x, Value rope_angles, const Lat
   GraphBuilder& graph = scope.graph;
   const Range heads = scope.shard.own(scope.shard.split(spec.num_heads, "attention heads"));
   const int cached_dim = spec.latent_rank + spec.rotary_dim;
-  const CacheId cache =
-      graph.add_cache({.num_heads = 1, .head_dim = cached_dim, .latent_rank = spec.latent_rank});
+  const Norm latent_norm = read_norm(scope / "kv_a_layernorm", spec.latent_rank, {kLatentNormEpsilon});
+  const CacheId cache = add_latent_cache(scope, x, spec, latent_norm);
   const HeadMatrices expansion = take_expansion_apart(scope, spec, heads);
 
   const Value compressed =
       linear(scope, x, MatrixRole::attention_input, {{"kv_a_proj_with_mqa", cached_dim, spec.has_bias}});
   const Value queries = own_queries(scope, x, spec, heads);
-  const Value rotary_queries =
-      graph.latent_cache(queries, compressed, rope_angles,
-                         {.cache = cache,
-                          .num_heads = heads.size(),
-                          .norm = read_norm(scope / "kv_a_layernorm", spec.latent_rank, {kLatentNormEpsilon}),
-                          .interleaved = spec.interleaved});
+  const Value rotary_queries = graph.latent_cache(
+      queries, compressed, rope_angles,
+      {.cache = cache, .num_heads = heads.size(), .norm = latent_norm, .interleaved = spec.interleaved});
   const Value latents =
       graph.latent_attention(graph.head_linear(queries, expansion.keys), rotary_queries, {cache, spec.scale});
   const Value values = gather(scope, graph.head_linear(latents, expansion.values),

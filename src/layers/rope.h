@@ -24,6 +24,9 @@ float axial_rope_base(const Config& config);
 // What DeepSeek's attention multiplies its scores by, to go with its rope scaling.
 double yarn_score_factor(const Config& config);
 
+// Throws an Error if a config stretches the rope beside its text_config, where that would have no effect.
+void refuse_outer_rope(const Config& config, const Config& text);
+
 // The longest sequence that the model is meant for, with its rope scaling.
 int max_positions(const Config& config);
 

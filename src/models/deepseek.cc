@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "base/log.h"
 #include "layers/draft_head.h"
 #include "layers/latent_attention.h"
 #include "models/families.h"
@@ -94,12 +93,17 @@ MoeSpec sigmoid_experts(const Config& config, int default_groups, int default_to
 
 MoeSpec softmax_experts(const Config& config) {
   require_setting(config, "scoring_func", "softmax");
-  if (config.get("norm_topk_prob", false)) {
-    log_warning("config.json has norm_topk_prob, which transformers ignores in DeepSeek-V2; so does moraine");
-  }
   MoeSpec experts(config, "moe_intermediate_size");
-  experts.route.renormalize = false;
+  experts.route.renormalize = config.get("norm_topk_prob", false);
   experts.route.scale = config.get("routed_scaling_factor", 1.0);
+  // DeepSeek's code either renormalises two weights or more, or scales them. vLLM does both.
+  if (experts.route.renormalize && (experts.route.scale != 1 || experts.route.top_k == 1)) {
+    config.reject(
+        "norm_topk_prob",
+        "is true beside a routed_scaling_factor other than 1 or one expert a token, which DeepSeek's "
+        "code, vLLM and transformers each read differently; set norm_topk_prob to false or the factor "
+        "to 1, whichever the model was trained with");
+  }
   const auto method = config.get<std::string>("topk_method", "greedy");
   if (method == "group_limited_greedy") {
     experts.limit_to_groups(config, 1, 1);
@@ -119,7 +123,8 @@ auto attention_by(const LatentAttentionSpec& heads) {
 }  // namespace
 
 Outputs deepseek_v2(const Scope& root, const Config& config) {
-  const LatentAttentionSpec heads(config);
+  LatentAttentionSpec heads(config);
+  heads.interleaved = config.get("rope_interleave", true);
   return decoder(root, config,
                  {.rope = rope_angles(config, heads.rotary_dim),
                   .attention = attention_by(heads),

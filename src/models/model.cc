@@ -1,5 +1,6 @@
 #include "models/model.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -15,37 +16,41 @@ enum class Encoder { none, plain, with_deepstack };
 
 struct Family {
   std::string_view name;
-  std::string_view architecture;
-  std::string_view model_type;
+  std::string_view architecture;  // without "ForCausalLM" or "ForConditionalGeneration"
+  std::string_view model_type;    // without "_text"
 
   // It has one of these. The second is for a language model that may come with a vision encoder.
   families::Outputs (*build)(const Scope& root, const Config& config);
   families::Outputs (*build_language_model)(const Scope& root,
                                             const families::LanguageModel& model) = nullptr;
   Encoder encoder = Encoder::none;
+
+  // People cut the language model out of a checkpoint, and rename one key or both or neither.
+  bool has_architecture(const std::string& given) const {
+    const auto is = [&](std::string_view task) { return given == fmt::format("{}{}", architecture, task); };
+    return is("ForCausalLM") || (encoder != Encoder::none && is("ForConditionalGeneration"));
+  }
+  bool has_model_type(const std::string& given) const {
+    return given == model_type || (encoder != Encoder::none && given == fmt::format("{}_text", model_type));
+  }
 };
 
 constexpr std::array kFamilies = {
-    Family{"Qwen3", "Qwen3ForCausalLM", "qwen3", families::qwen3},
-    Family{"Qwen3-MoE", "Qwen3MoeForCausalLM", "qwen3_moe", families::qwen3_moe},
-    Family{"Qwen2", "Qwen2ForCausalLM", "qwen2", families::qwen2},
-    Family{"Llama", "LlamaForCausalLM", "llama", families::llama},
-    Family{"Mixtral", "MixtralForCausalLM", "mixtral", families::mixtral},
-    Family{"Granite-MoE", "GraniteMoeForCausalLM", "granitemoe", families::granite_moe},
-    Family{"DeepSeek-V3", "DeepseekV3ForCausalLM", "deepseek_v3", families::deepseek_v3},
-    Family{"Kimi-K2", "DeepseekV3ForCausalLM", "kimi_k2", families::deepseek_v3},
-    Family{"DeepSeek-V2", "DeepseekV2ForCausalLM", "deepseek_v2", families::deepseek_v2},
-    Family{"GLM-4.5", "Glm4MoeForCausalLM", "glm4_moe", families::glm4_moe},
-    Family{"Qwen3-VL", "Qwen3VLForConditionalGeneration", "qwen3_vl", nullptr, families::qwen3_vl,
+    Family{"Qwen3", "Qwen3", "qwen3", families::qwen3},
+    Family{"Qwen3-MoE", "Qwen3Moe", "qwen3_moe", families::qwen3_moe},
+    Family{"Qwen2", "Qwen2", "qwen2", families::qwen2},
+    Family{"Llama", "Llama", "llama", families::llama},
+    Family{"Mixtral", "Mixtral", "mixtral", families::mixtral},
+    Family{"Granite-MoE", "GraniteMoe", "granitemoe", families::granite_moe},
+    Family{"DeepSeek-V3", "DeepseekV3", "deepseek_v3", families::deepseek_v3},
+    Family{"Kimi-K2", "DeepseekV3", "kimi_k2", families::deepseek_v3},
+    Family{"DeepSeek-V2", "DeepseekV2", "deepseek_v2", families::deepseek_v2},
+    Family{"GLM-4.5", "Glm4Moe", "glm4_moe", families::glm4_moe},
+    Family{"Qwen3-VL", "Qwen3VL", "qwen3_vl", nullptr, families::qwen3_vl, Encoder::with_deepstack},
+    Family{"Qwen3-VL-MoE", "Qwen3VLMoe", "qwen3_vl_moe", nullptr, families::qwen3_vl_moe,
            Encoder::with_deepstack},
-    Family{"Qwen3-VL-MoE", "Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", nullptr,
-           families::qwen3_vl_moe, Encoder::with_deepstack},
-    Family{"Qwen3.5", "Qwen3_5ForConditionalGeneration", "qwen3_5", nullptr, families::qwen3_5,
-           Encoder::plain},
-    Family{"Qwen3.5", "Qwen3_5ForCausalLM", "qwen3_5_text", nullptr, families::qwen3_5},
-    Family{"Qwen3.5-MoE", "Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", nullptr, families::qwen3_5_moe,
-           Encoder::plain},
-    Family{"Qwen3.5-MoE", "Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", nullptr, families::qwen3_5_moe},
+    Family{"Qwen3.5", "Qwen3_5", "qwen3_5", nullptr, families::qwen3_5, Encoder::plain},
+    Family{"Qwen3.5-MoE", "Qwen3_5Moe", "qwen3_5_moe", nullptr, families::qwen3_5_moe, Encoder::plain},
 };
 
 constexpr int kMaxLayers = 1024;
@@ -62,14 +67,24 @@ const Family& family_of(const Config& config) {
                   "asks for the sparse attention of DeepSeek-V3.2 (DeepseekV32ForCausalLM), which "
                   "moraine cannot run; it runs DeepSeek-V3, V3.1 and R1");
   }
+  const auto fits_architecture = [&](const Family& family) {
+    return architectures.empty() || family.has_architecture(architectures[0]);
+  };
+  const auto fits_model_type = [&](const Family& family) {
+    return !model_type || family.has_model_type(*model_type);
+  };
   std::string known;
   for (const Family& family : kFamilies) {
-    if ((architectures.empty() || architectures[0] == family.architecture) &&
-        (!model_type || model_type == family.model_type)) {
-      return family;
-    }
-    if (known.ends_with(family.architecture)) continue;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.architecture);
+    if (fits_architecture(family) && fits_model_type(family)) return family;
+    const std::string architecture =
+        fmt::format("{}{}", family.architecture,
+                    family.encoder == Encoder::none ? "ForCausalLM" : "ForConditionalGeneration");
+    if (!known.ends_with(architecture)) known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture);
+  }
+  if (const auto* named = std::ranges::find_if(kFamilies, fits_architecture);
+      !architectures.empty() && named != kFamilies.end()) {
+    config.reject("model_type", fmt::format(R"(is "{}", but that of the architecture {} is "{}")",
+                                            *model_type, architectures[0], named->model_type));
   }
   throw Error(
       "config.json describes the architecture {} with model_type {}, which moraine cannot run; it runs {}",
@@ -87,15 +102,21 @@ void check_common_settings(const Config& config) {
 }
 
 // transformers has moved both halves of such a model between releases, and keeps the names that it loaded.
-Scope language_model_in(const Scope& root, const Family& family) {
+Scope language_model_in(const Scope& root, const Config& config) {
   const Scope nested = root / "model.language_model";
   const bool is_nested =
-      family.encoder == Encoder::none ? nested.contains("norm.weight") : !root.contains("model.norm.weight");
+      config.has("vision_config") ? !root.contains("model.norm.weight") : nested.contains("norm.weight");
   return is_nested ? nested : root / "model";
 }
 
-Scope encoder_in(const Scope& root) {
-  return root / (root.contains("visual.pos_embed.weight") ? "visual" : "model.visual");
+std::string encoder_prefix(const Weights& weights) {
+  return weights.contains("visual.pos_embed.weight") ? "visual" : "model.visual";
+}
+
+// A checkpoint whose encoder has been taken out whole is a language model. One that lacks a part is damaged.
+bool has_encoder(const Family& family, const Config& config, const Weights& weights) {
+  return family.encoder != Encoder::none && config.has("vision_config") &&
+         !(weights.lacks_prefix("visual.") && weights.lacks_prefix("model.visual."));
 }
 
 // It is the outer config that ties, but some checkpoints say so in the inner one alone.
@@ -107,7 +128,7 @@ bool has_tied_head(const Config& config, const Config& text, const Weights& weig
 void add_encoder(Model& model, const EncoderSpec& spec, const Scope& root) {
   GraphBuilder graph;
   std::vector<Value> results =
-      vision_encoder(encoder_in({graph, root.weights, root.recipe, root.shard}), spec);
+      vision_encoder({graph, root.weights, root.recipe, root.shard, encoder_prefix(root.weights)}, spec);
   model.picture_row_width = spec.output_width * static_cast<int>(results.size());
   model.picture_merge_size = spec.merge_size;
   model.encoder = std::move(graph).finish(std::move(results));
@@ -127,10 +148,11 @@ Graph build_draft(const Family& family, const families::Outputs& target, const S
 
 Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const ModelOptions& options) {
   const Family& family = family_of(config);
-  const Config text = family.encoder == Encoder::none ? config : config.get<Config>("text_config");
+  const Config text = family.encoder == Encoder::none ? config : config.get("text_config", config);
   check_common_settings(text);
+  refuse_outer_rope(config, text);
   std::optional<EncoderSpec> encoder;
-  if (family.encoder != Encoder::none && options.with_encoder) {
+  if (options.with_encoder && has_encoder(family, config, weights)) {
     encoder.emplace(config.get<Config>("vision_config"), text.size("hidden_size"),
                     family.encoder == Encoder::with_deepstack);
   }
@@ -146,7 +168,7 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
       family.build != nullptr
           ? family.build(root, config)
           : family.build_language_model(
-                root, {text, language_model_in(root, family), has_tied_head(config, text, weights),
+                root, {text, language_model_in(root, config), has_tied_head(config, text, weights),
                        encoder ? encoder->num_deepstack_features() : 0});
 
   Model model{.family = std::string(family.name),
@@ -158,7 +180,7 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
   if (encoder) {
     add_encoder(model, *encoder, root);
   } else if (family.build_language_model != nullptr) {
-    weights.skip(encoder_in(root).name(""));
+    weights.skip(encoder_prefix(weights) + ".");
   }
   for (const auto& [name, size] : stored_sizes) model.num_parameters += size;
   if (options.with_draft) {

@@ -120,6 +120,11 @@ TEST_P(Seeing, APictureIsKnownByItsContentAndEncodedOnce) {
   EXPECT_LE(changed.num_cached_tokens, first.pictures[0].first_token);
   EXPECT_FALSE(changed.logprobs == cold.logprobs);
   EXPECT_EQ(engine.stats().num_encoded_pictures, 2);
+
+  Request other_salt = first;
+  other_salt.cache_salt = "another team";
+  EXPECT_EQ(generate(engine, other_salt).num_cached_tokens, 0);
+  EXPECT_EQ(engine.stats().num_encoded_pictures, 3);
 }
 
 TEST_P(Seeing, APictureThatCannotBeEncodedFailsAloneOnSeveralRanks) {

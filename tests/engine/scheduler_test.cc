@@ -17,8 +17,10 @@ class Rehearsal {
   Rehearsal(const Capacity& capacity, int max_num_seqs, int max_drafts = 0)
       : scheduler({capacity, max_num_seqs}), capacity_(capacity), max_drafts_(max_drafts) {}
 
-  RequestId add(std::vector<Token> prompt, int max_tokens) {
-    scheduler.add({++last_id_, {.prompt = std::move(prompt), .max_tokens = max_tokens}, nullptr});
+  RequestId add(std::vector<Token> prompt, int max_tokens, std::string salt = "") {
+    scheduler.add({++last_id_,
+                   {.prompt = std::move(prompt), .max_tokens = max_tokens, .cache_salt = std::move(salt)},
+                   nullptr});
     return last_id_;
   }
 
@@ -136,6 +138,30 @@ TEST(Scheduler, CountsOnlyTheBlocksThatWereStillThereWhenARequestRan) {
   rehearsal.finish();
   EXPECT_EQ(rehearsal.cached_tokens[before_eviction], 16);
   EXPECT_EQ(rehearsal.cached_tokens[after_eviction], 8);
+}
+
+TEST(Scheduler, OnlyRequestsWithOneSaltShareBlocksOrStates) {
+  for (const int num_states : {0, 32}) {
+    Rehearsal rehearsal(
+        {.num_tokens = 64, .num_outputs = 8, .num_blocks = 40, .block_size = 4, .num_states = num_states}, 1);
+    std::vector<int> cached;
+    for (const char* salt : {"a", "b", "", "a", "ab", ""}) {
+      const RequestId id = rehearsal.add(std::vector<Token>(9, 7), 1, salt);
+      rehearsal.finish();
+      cached.push_back(rehearsal.cached_tokens[id]);
+    }
+    EXPECT_EQ(cached, (std::vector{0, 0, 0, 8, 0, 8}));
+  }
+}
+
+TEST(Scheduler, AThresholdLeavesRoomBesideALongPrompt) {
+  Scheduler scheduler({.capacity = {16, 4, 40, 4}, .max_num_seqs = 4, .long_prefill_token_threshold = 6});
+  scheduler.add({1, {.prompt = std::vector<Token>(50, 1)}, nullptr});
+  scheduler.add({2, {.prompt = {2, 3, 4}}, nullptr});
+  const std::span<const Chunk> chunks = scheduler.schedule();
+  ASSERT_EQ(chunks.size(), 2);
+  EXPECT_EQ(chunks[0].positions.size(), 6);
+  EXPECT_EQ(chunks[1].positions.size(), 3);
 }
 
 TEST(Scheduler, RequestsThatArriveTogetherShareTheirPrefix) {

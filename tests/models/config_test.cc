@@ -1,38 +1,13 @@
 #include <gtest/gtest.h>
 
-#include "base/json.h"
-#include "engine/deployment.h"
+#include "models/altered.h"
 #include "support/errors.h"
-#include "support/generate.h"
-#include "support/paths.h"
 
 namespace moraine::testing {
 namespace {
 
-// A fixture with its config.json patched; a null removes a key.
-class Patched {
- public:
-  Patched(const std::string& name, const char* patch) {
-    dir_.copy_fixture("models/" + name);
-    Json config = read_json(dir_.path() / "config.json");
-    config.merge_patch(parse_json(patch, "the patch"));
-    dir_.write("config.json", to_text(config));
-  }
-
-  std::vector<PositionLogprobs> scores() const {
-    Engine engine(open_checkpoint(dir_.path()), {});
-    return generate(engine, {.prompt = {5, 9, 2, 77, 30, 8}, .max_tokens = 0, .prompt_logprobs = 0})
-        .prompt_logprobs;
-  }
-
-  Model model() const { return open_model(open_checkpoint(dir_.path()), {}); }
-
- private:
-  TempDir dir_;
-};
-
 auto loading(const char* name, const char* patch) {
-  return [=] { Patched(name, patch).scores(); };
+  return [=] { Altered(name, patch).scores(); };
 }
 
 TEST(ModelConfig, RefusesHeadsPastTheLimits) {
@@ -42,13 +17,13 @@ TEST(ModelConfig, RefusesHeadsPastTheLimits) {
 }
 
 TEST(ModelConfig, FindsTheRopeBaseInEitherPlace) {
-  const auto outside = Patched("llama", R"({"rope_scaling": null, "rope_theta": 500000})").scores();
+  const auto outside = Altered("llama", R"({"rope_scaling": null, "rope_theta": 500000})").scores();
   const auto inside =
-      Patched("llama",
+      Altered("llama",
               R"({"rope_scaling": null, "rope_theta": null, "rope_parameters": {"rope_theta": 500000}})")
           .scores();
   EXPECT_TRUE(outside == inside);
-  EXPECT_FALSE(outside == Patched("llama", R"({"rope_scaling": null, "rope_theta": 10000})").scores());
+  EXPECT_FALSE(outside == Altered("llama", R"({"rope_scaling": null, "rope_theta": 10000})").scores());
 }
 
 TEST(ModelConfig, NamesWhatItCannotRun) {
@@ -92,14 +67,157 @@ TEST(ModelConfig, ListsEveryTensorThatDisagreesWithIt) {
 }
 
 TEST(ModelConfig, AStoredHeadThatDiffersWinsOverTying) {
-  EXPECT_TRUE(Patched("mixtral", R"({"tie_word_embeddings": true})").scores() ==
-              Patched("mixtral", "{}").scores());
+  EXPECT_TRUE(Altered("mixtral", R"({"tie_word_embeddings": true})").scores() ==
+              Altered("mixtral", "{}").scores());
 }
 
 TEST(ModelConfig, RopeScalingLengthensTheModel) {
   const char* patch = R"({"max_position_embeddings": 1000,
                           "rope_scaling": {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 800}})";
-  EXPECT_EQ(Patched("qwen3", patch).model().max_positions, 3200);
+  EXPECT_EQ(Altered("qwen3", patch).model().max_positions, 3200);
+}
+
+op::RopeAngles rope_of(const std::string& scaling, const std::string& name = "qwen3") {
+  const Model model = Altered(name, fmt::format(R"({{"rope_scaling": {}}})", scaling)).model();
+  const auto is_rope = [](const Node& node) { return std::holds_alternative<op::RopeAngles>(node.op); };
+  return std::get<op::RopeAngles>(std::ranges::find_if(model.graph.nodes, is_rope)->op);
+}
+
+op::RopeAngles yarn_with(const std::string& keys) {
+  return rope_of(
+      fmt::format(R"({{"type": "yarn", "factor": 4, "original_max_position_embeddings": 512{}}})", keys));
+}
+
+// DeepSeek-R1-0528-Qwen3-8B has the first, to undo YaRN's own 1 + ln(4) / 10.
+TEST(RopeKeys, SetYarnsAmplitudeAsTheirMakersMeant) {
+  const float usual = 1 + std::log(4.0F) / 10;
+  EXPECT_NEAR(yarn_with(R"(, "attn_factor": 0.87825)").amplitude, 1, 1e-5);
+  EXPECT_NEAR(yarn_with(R"(, "attn_factor": 0.87825, "attention_factor": 1)").amplitude, 1, 1e-5);
+  EXPECT_FLOAT_EQ(yarn_with(R"(, "finetuned": true)").amplitude, usual);
+  EXPECT_FLOAT_EQ(yarn_with(R"(, "attn_factor": 1.5, "apply_yarn_scaling": false)").amplitude, 1.5);
+  EXPECT_FLOAT_EQ(yarn_with(R"(, "mscale": 0.5)").amplitude, 1 + std::log(4.0F) / 20);
+  EXPECT_FLOAT_EQ(yarn_with(R"(, "mscale_all_dim": 1)").amplitude, 1);
+}
+
+TEST(RopeKeys, YarnWithoutExtrapolationIsLinear) {
+  EXPECT_EQ(yarn_with(R"(, "extrapolation_factor": 0)").frequencies,
+            rope_of(R"({"type": "linear", "factor": 4})").frequencies);
+  EXPECT_NE(yarn_with("").frequencies, yarn_with(R"(, "extrapolation_factor": 0)").frequencies);
+}
+
+TEST(RopeKeys, NoneIsPassedOver) {
+  EXPECT_THAT([] { yarn_with(R"(, "llama_4_scaling_beta": 0.1)"); },
+              fails_with("rope_scaling.llama_4_scaling_beta"));
+  EXPECT_THAT([] { yarn_with(R"(, "attn_factor": 0.5, "attention_factor": 1)"); },
+              fails_with("attn_factor", "attention_factor"));
+  EXPECT_THAT([] { yarn_with(R"(, "rope_type": "default")"); }, fails_with("disagrees"));
+  EXPECT_THAT([] { rope_of(R"({"factor": 4})"); }, fails_with("rope_scaling.factor", "default"));
+  EXPECT_THAT([] { rope_of(R"({"type": "linear", "factor": 2, "attn_factor": 2})"); },
+              fails_with("attn_factor"));
+  EXPECT_THAT([] { rope_of(R"({"type": "yarn", "factor": 4})", "vision/qwen3.5"); },
+              fails_with("text_config"));
+  EXPECT_THAT(
+      loading("vision/qwen3.5", R"({"text_config": {"rope_parameters": {"mrope_interleaved": false}}})"),
+      fails_with("mrope_interleaved"));
+}
+
+TEST(RopeKeys, ScalingThatIsAddedToAConfigKeepsItsOtherKeys) {
+  const auto scores = [](const char* place) {
+    return Altered(
+               "vision/qwen3.5",
+               fmt::format(R"({{"text_config": {{"{}": {{"rope_type": "linear", "factor": 2}}}}}})", place))
+        .scores();
+  };
+  EXPECT_TRUE(scores("rope_scaling") == scores("rope_parameters"));
+}
+
+TEST(ModelConfig, DeepSeekV2RenormalisesIfAskedAndRefusesWhatIsAmbiguous) {
+  const Model model =
+      Altered("deepseek-v2", R"({"norm_topk_prob": true, "routed_scaling_factor": 1})").model();
+  int num_routers = 0;
+  for (const Node& node : model.graph.nodes) {
+    if (const auto* route = std::get_if<op::Route>(&node.op)) num_routers += route->renormalize ? 1 : 0;
+  }
+  EXPECT_EQ(num_routers, 2);
+  EXPECT_THAT(loading("deepseek-v2", R"({"norm_topk_prob": true})"),
+              fails_with("norm_topk_prob", "routed_scaling_factor"));
+}
+
+void drop_encoder(Tensors& tensors) {
+  std::erase_if(tensors, [](const auto& entry) { return entry.first.find("visual.") != std::string::npos; });
+}
+
+TEST(TextOnly, LoadsUnderEveryMixOfNames) {
+  for (const auto& [name, stem, type] : {std::tuple("vision/qwen3.5", "Qwen3_5", "qwen3_5"),
+                                         {"vision/qwen3-vl-moe", "Qwen3VLMoe", "qwen3_vl_moe"}}) {
+    const auto expected = Altered(name).scores();
+    for (int mix = 0; mix < 8; ++mix) {
+      const Altered altered(name);
+      altered.edit_tensors(drop_encoder);
+      altered.edit("config.json", [&, stem = stem, type = type](Json& config) {
+        if ((mix & 1) != 0) config = Json(config["text_config"]);
+        config["architectures"] = {std::string(stem) +
+                                   ((mix & 2) != 0 ? "ForCausalLM" : "ForConditionalGeneration")};
+        config["model_type"] = std::string(type) + ((mix & 4) != 0 ? "_text" : "");
+      });
+      EXPECT_FALSE(altered.model().encoder.has_value());
+      EXPECT_TRUE(altered.scores() == expected) << name << ", mix " << mix;
+    }
+  }
+}
+
+TEST(TextOnly, HalfAnEncoderIsDamage) {
+  const Altered altered("vision/qwen3.5");
+  altered.edit_tensors([](Tensors& tensors) { tensors.erase("model.visual.pos_embed.weight"); });
+  EXPECT_THAT(altered.model().problems, ::testing::ElementsAre(says("pos_embed.weight is missing")));
+}
+
+TEST(ModelConfig, AStrayOrMissingPrefixIsOneProblem) {
+  for (const auto& [name, before, after] :
+       {std::tuple("qwen3", "", "_orig_mod."),
+        {"mixtral", "", "base_model.model."},
+        {"qwen3", "model.", ""},
+        {"vision/qwen3.5", "model.language_model.", "language_model.model."}}) {
+    const Altered altered(name);
+    altered.edit_tensors([before = std::string(before), after = after](Tensors& tensors) {
+      for (auto& [key, tensor] : tensors) {
+        if (key.starts_with(before)) tensor.name = after + key.substr(before.size());
+      }
+    });
+    EXPECT_THAT(altered.model().problems,
+                ::testing::ElementsAre(says("prefix", after, "embed_tokens.weight stands for")));
+  }
+}
+
+TEST(ModelConfig, FindsCompressedTensorsUnderItsEarlierNames) {
+  const auto expected = Altered("quantized/compressed-tensors").scores();
+  for (const char* place : {"/compression_config", "/compression_config/quantization_config"}) {
+    for (const Json& method : {Json("compressed-tensors"), Json("sparseml"), Json()}) {
+      const Altered altered("quantized/compressed-tensors");
+      altered.edit("config.json", [&](Json& config) {
+        Json settings = config["quantization_config"];
+        settings["quant_method"] = method;
+        config.erase("quantization_config");
+        config[Json::json_pointer(place)] = settings;
+      });
+      EXPECT_TRUE(altered.scores() == expected) << place << " " << method;
+    }
+  }
+}
+
+TEST(ModelConfig, OnlyLayersWithScalesHaveAnInt8Cache) {
+  const Altered altered("msmodelslim/w8a8-dynamic-partly-c8");
+  const Model model = altered.model();
+  EXPECT_TRUE(!model.graph.caches.at(0).int8 && model.graph.caches.at(1).int8);
+  altered.edit_tensors(
+      [](Tensors& tensors) { tensors.erase("model.layers.1.self_attn.k_proj.kv_cache_scale"); });
+  EXPECT_THAT([&] { altered.scores(); }, fails_with("layers.1.self_attn.k_proj.kv_cache_scale is missing"));
+}
+
+TEST(ModelConfig, ACacheTypeThatIsAskedForWinsOverTheCheckpoints) {
+  const Model model = Altered("quantized/modelslim-c8").model({.kv_cache_dtype = "bfloat16"});
+  EXPECT_EQ(cache_bytes_per_token(model.graph, Element::bf16),
+            2 * cache_bytes_per_token(Altered("quantized/modelslim-c8").model().graph, Element::bf16));
 }
 
 TEST(ModelConfig, PublishedConfigsHaveTheirPublishedSizes) {

@@ -49,6 +49,9 @@ INSTANTIATE_TEST_SUITE_P(Families, Oracle, ::testing::ValuesIn(fixtures_in("mode
 
 INSTANTIATE_TEST_SUITE_P(Schemes, Oracle, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
 
+INSTANTIATE_TEST_SUITE_P(ModelSlimsOwn, Oracle, ::testing::ValuesIn(fixtures_in("msmodelslim")),
+                         fixture_name);
+
 class SixteenBits : public Oracle {};
 
 TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {

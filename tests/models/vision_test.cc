@@ -247,7 +247,7 @@ TEST_P(EachVisionFamily, RunsWithoutItsEncoderWhetherOrNotThatIsStored) {
   });
   EXPECT_FALSE(build_from(checkpoint, {.with_encoder = false}).encoder);
   EXPECT_EQ(Reader(blind, cpu, {.with_encoder = false}).read(text), logits);
-  EXPECT_THAT([&] { build_from(blind); }, fails_with("model.visual.patch_embed.proj.weight"));
+  EXPECT_EQ(Reader(blind, cpu).read(text), logits);
 }
 
 TEST_P(EachVisionFamily, IsRefusedByTheQuantizeCommand) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "base/floats.h"
+#include "checkpoint/tensor.h"
 
 namespace moraine {
 namespace {
@@ -19,16 +21,19 @@ constexpr std::array kRecipes = {
 };
 
 template <typename T>
-void narrow(Matrix& matrix, Element element, std::string scheme) {
-  matrix.read = [wide = matrix](Range range) {
+void narrow(Matrix& matrix, Element element, DType dtype) {
+  matrix.read = [wide = matrix, dtype](Range range) {
     MatrixRows rows = wide.read(range);
     const std::vector<float> weights = dequantize(rows, wide.format, wide.inputs);
     rows.values.resize(weights.size() * sizeof(T));
     std::ranges::transform(weights, reinterpret_cast<T*>(rows.values.data()), [](float w) { return T(w); });
+    if (!all_finite(rows.values, dtype)) {
+      throw Error("{} has weights beyond the range of {}; leave out --dtype", wide.name, dtype_name(dtype));
+    }
     return rows;
   };
   matrix.format.element = element;
-  matrix.scheme = std::move(scheme);
+  matrix.scheme = dtype_name(dtype);
 }
 
 }  // namespace
@@ -48,8 +53,8 @@ Recipe narrowed_to(Element element) {
   return [element](std::vector<Matrix> parts, MatrixRole role) {
     for (Matrix& part : parts) {
       if (part.format.element != Element::f32 || role == MatrixRole::router) continue;
-      element == Element::bf16 ? narrow<BFloat16>(part, element, "BF16")
-                               : narrow<Float16>(part, element, "F16");
+      element == Element::bf16 ? narrow<BFloat16>(part, element, DType::bf16)
+                               : narrow<Float16>(part, element, DType::f16);
     }
     return as_stored(std::move(parts), role);
   };

@@ -46,7 +46,8 @@ void Layer::require_zeros(std::string_view tensor) {
   const Tensor* found = find(tensor);
   if (found == nullptr) return;
   const Tensor zeros = take(tensor, kNumbers, found->shape);
-  if (zeros.is_stored() && std::ranges::any_of(zeros.read_floats(), [](float x) { return x != 0; })) {
+  if (zeros.is_stored() &&
+      std::ranges::any_of(zeros.read_floats_unchecked(), [](float x) { return x != 0; })) {
     table_.report(fmt::format(
         "{} is not all zero, but int8 inputs need symmetric weights; quantise the model again with those",
         zeros.name));
@@ -66,7 +67,7 @@ int Layer::group_size(std::string_view scales, int stated) const {
 InputQuantization Layer::take_fixed_input(std::string_view scale, std::optional<std::string_view> offset) {
   const auto read_scalar = [this](std::string_view name, DTypes dtypes, float stand_in) {
     const Tensor tensor = take(name, dtypes, {1});
-    return tensor.is_stored() ? tensor.read_floats().front() : stand_in;
+    return tensor.is_stored() ? tensor.read_floats_unchecked().front() : stand_in;
   };
   InputQuantization input{InputQuantization::Kind::fixed, read_scalar(scale, kFloats, kStandInScale),
                           offset ? read_scalar(*offset, kNumbers, 0) : 0};

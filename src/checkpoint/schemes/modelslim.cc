@@ -87,7 +87,9 @@ class ModelSlim final : public Quantization {
     return matrix;
   }
 
-  bool has_int8_cache() const override { return has_int8_cache_; }
+  bool has_int8_cache(const std::string& scale) const override {
+    return has_int8_cache_ && (types_.empty() || types_.contains(scale) || table_.find(scale) != nullptr);
+  }
 
  private:
   void read_setting(const std::string& key, const std::string& value) {

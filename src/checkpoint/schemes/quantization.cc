@@ -21,19 +21,14 @@ Method find_method(const Config& config) {
       {"compressed-tensors", compressed_tensors},
       {"fp8", block_fp8},
   };
-  // A ModelSlim description that is embedded in config.json names no method.
-  const auto name = config.get<std::string>("quant_method", "ascend");
+  // A ModelSlim description that is embedded in config.json names no method, and early compressed-tensors
+  // had several names.
+  auto name = config.get<std::string>("quant_method", config.has("config_groups") ? "sparseml" : "ascend");
+  if (name == "sparseml" || name == "compressed_tensors") name = "compressed-tensors";
   if (const auto method = methods.find(name); method != methods.end()) return method->second;
   config.reject("quant_method", fmt::format("is \"{}\", which is not supported; use a float release of the "
                                             "model, or one made for {}",
                                             name, fmt::join(std::views::keys(methods), ", ")));
-}
-
-std::optional<Config> find_quantization_config(const Config& config) {
-  auto found = config.find<Config>("quantization_config");
-  if (found && !found->keys().empty()) return found;
-  const auto text = config.find<Config>("text_config");
-  return text ? find_quantization_config(*text) : std::nullopt;
 }
 
 // MindIE's configs say "quantize": "w8a8", which is all there is to go by without the other files.
@@ -67,6 +62,17 @@ std::unique_ptr<Quantization> detect(const Checkpoint& checkpoint, TensorTable& 
 }
 
 }  // namespace
+
+std::optional<Config> find_quantization_config(const Config& config) {
+  for (const char* key : {"quantization_config", "text_config", "compression_config"}) {
+    std::optional<Config> part = config.find<Config>(key);
+    if (!part || part->keys().empty()) continue;
+    if (auto nested = find_quantization_config(*part)) return nested;
+    // A compression_config without groups is about sparsity alone, and then the tensors tell.
+    if (key == std::string_view("quantization_config") || part->has("config_groups")) return part;
+  }
+  return std::nullopt;
+}
 
 std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table) {
   try {

@@ -21,8 +21,12 @@ class Quantization {
         table.take(stack, kFloats, {count, layer.outputs(), layer.inputs()}).entry(index));
   }
 
-  virtual bool has_int8_cache() const { return false; }
+  // Whether the cache of the projection whose scale would be the tensor `scale` is int8.
+  virtual bool has_int8_cache(const std::string& /*scale*/) const { return false; }
 };
+
+// Wherever in config.json its writer left it.
+std::optional<Config> find_quantization_config(const Config& config);
 
 // What the checkpoint's files and config say. If that cannot be understood, the table is abandoned.
 std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table);

@@ -27,6 +27,7 @@ Matrix w8a8(Layer& layer, const LayerDescription& description) {
                  for (const uint64_t packed : scales.read<uint64_t>(range)) {
                    rows.scales.push_back(std::bit_cast<float>(static_cast<uint32_t>(packed)));
                  }
+                 scales.require_finite(std::as_bytes(std::span(rows.scales)), DType::f32);
                });
 }
 

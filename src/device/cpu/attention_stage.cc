@@ -30,8 +30,8 @@ class AttentionStage final : public SpanningStage {
     for (int query = tile.queries.begin; query < tile.queries.end; ++query) {
       kernels().scale(part_of(queries_, tile, query, dim), scale_, dim, scratch);
       // The offsets of int8 keys shift all of a query's scores alike, which the softmax does not see.
-      if (cache_.element == Element::int8) {
-        kernels().multiply_each(scratch, &cache_.keys_int8.scale[tile.head * dim], dim, scratch);
+      if (cache_.is_scaled()) {
+        kernels().multiply_each(scratch, &cache_.key_scaling.scale[tile.head * dim], dim, scratch);
       }
       scratch += KeySpan::scratch_floats_per_query(dim);
     }
@@ -55,9 +55,9 @@ class AttentionStage final : public SpanningStage {
     for (int i = 0; i < tile.queries.size(); ++i) {
       float* output = part_of(outputs_, tile, tile.queries.begin + i, dim);
       kernels().scale(total.values(i), 1 / total.total_weight(i), dim, output);
-      if (cache_.element != Element::int8) continue;
-      kernels().add_scaled(output, &cache_.values_int8.offset[tile.head * dim], -1, dim, output);
-      kernels().multiply_each(output, &cache_.values_int8.scale[tile.head * dim], dim, output);
+      if (!cache_.is_scaled()) continue;
+      kernels().add_scaled(output, &cache_.value_scaling.offset[tile.head * dim], -1, dim, output);
+      kernels().multiply_each(output, &cache_.value_scaling.scale[tile.head * dim], dim, output);
     }
   }
 

@@ -105,7 +105,7 @@ class CpuProgram final : public Program {
         pool_(pool),
         profile_(profile),
         ranks_(ranks),
-        cache_(graph, capacity),
+        cache_(graph, capacity, pool),
         states_(graph, capacity),
         weights_(graph, kernels, pool, lender),
         stages_(cut_into_stages(graph)),

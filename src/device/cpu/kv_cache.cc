@@ -8,7 +8,7 @@ namespace moraine::cpu {
 namespace {
 
 CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
-  CacheLayer layer{.element = spec.int8 ? Element::int8 : capacity.cache_element,
+  CacheLayer layer{.element = spec.element(capacity.cache_element),
                    .num_heads = spec.num_heads,
                    .head_dim = spec.head_dim,
                    .block_size = capacity.block_size,
@@ -17,21 +17,21 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   layer.keys_bytes = spec.latent_rank ? 0 : spec.head_dim * bytes_per_dim;
   layer.run_bytes = layer.keys_bytes + round_up(spec.head_dim, kPanelWidth) * bytes_per_dim;
   layer.head_bytes = round_up(capacity.block_size / layer.run_length * layer.run_bytes, kLineBytes);
-  if (spec.int8) {
-    layer.keys_int8 = {spec.int8->keys.scale.read(), spec.int8->keys.offset.read()};
-    layer.values_int8 = {spec.int8->values.scale.read(), spec.int8->values.offset.read()};
+  if (const CacheSpec::Scales* scales = spec.scales(capacity.cache_element)) {
+    layer.key_scaling = {scales->keys.scale.read(), scales->keys.offset.read()};
+    if (!spec.latent_rank) layer.value_scaling = {scales->values.scale.read(), scales->values.offset.read()};
   }
   return layer;
 }
 
 }  // namespace
 
-KvCache::KvCache(const Graph& graph, const Capacity& capacity) {
+KvCache::KvCache(const Graph& graph, const Capacity& capacity, ThreadPool& pool)
+    : layers_(graph.caches.size()) {
+  pool.for_each(static_cast<int>(layers_.size()),
+                [&](int id, int /*thread*/) { layers_[id] = lay_out(graph.caches[id], capacity); });
   int64_t block_bytes = 0;
-  for (const CacheSpec& spec : graph.caches) {
-    layers_.push_back(lay_out(spec, capacity));
-    block_bytes += spec.num_heads * layers_.back().head_bytes;
-  }
+  for (const CacheLayer& layer : layers_) block_bytes += layer.num_heads * layer.head_bytes;
   // With an even number of heads in a block, one head's blocks would crowd into a few sets of the L2 cache.
   if (!layers_.empty() && block_bytes / layers_[0].head_bytes % 2 == 0) block_bytes += layers_[0].head_bytes;
 

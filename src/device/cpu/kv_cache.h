@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/pages.h"
+#include "base/thread_pool.h"
 #include "graph/device.h"
 
 namespace moraine::cpu {
@@ -19,8 +20,8 @@ struct CacheLayer {
     std::byte* values;
   };
 
-  // Of the int8 cache, [head][dim] each.
-  struct Quantization {
+  // As CacheQuantization has them: [head][dim] each, or empty for none.
+  struct Scaling {
     std::vector<float> scale;
     std::vector<float> offset;
   };
@@ -35,6 +36,8 @@ struct CacheLayer {
     return memory + block * block_bytes + position * run_bytes;
   }
 
+  bool is_scaled() const { return !key_scaling.scale.empty(); }
+
   Element element = Element::f32;
   int num_heads = 0;
   int head_dim = 0;
@@ -45,14 +48,14 @@ struct CacheLayer {
   int64_t head_bytes = 0;
   int64_t block_bytes = 0;
   std::byte* memory = nullptr;
-  Quantization keys_int8;
-  Quantization values_int8;
+  Scaling key_scaling;
+  Scaling value_scaling;
 };
 
 // All layers of a block lie together, so that memory is touched only as far as blocks are used.
 class KvCache {
  public:
-  KvCache(const Graph& graph, const Capacity& capacity);
+  KvCache(const Graph& graph, const Capacity& capacity, ThreadPool& pool);
 
   const CacheLayer& layer(CacheId id) const { return layers_[id]; }
 

@@ -28,17 +28,19 @@ class LatentAttentionStage final : public SpanningStage {
   void set_up(const Step& /*step*/, const Tile& tile, float* scratch) const override {
     for (int first = tile.queries.begin; first < tile.queries.end; first += kPanelWidth) {
       const Range queries{first, std::min(first + kPanelWidth, tile.queries.end)};
-      scratch = pack(queries_, tile, queries, shape().width, scratch);
-      scratch = pack(rotary_queries_, tile, queries, cache_.head_dim - shape().width, scratch);
+      scratch = pack(queries_, tile, queries, {0, shape().width}, scratch);
+      scratch = pack(rotary_queries_, tile, queries, {shape().width, cache_.head_dim}, scratch);
     }
   }
 
-  // Writes `size` lines of a panel, and returns their end.
-  float* pack(const Buffer& buffer, const Tile& tile, Range queries, int size, float* lines) const {
+  // Writes a line of a panel for each of the cache's `channels`, and returns their end.
+  float* pack(const Buffer& buffer, const Tile& tile, Range queries, Range channels, float* lines) const {
+    const int size = channels.size();
     std::array<const float*, kPanelWidth> heads{};
     for (int i = 0; i < queries.size(); ++i) heads[i] = part_of(buffer, tile, queries.begin + i, size);
-    const float scale = op_.scale;
     for (int dim = 0; dim < size; ++dim, lines += kPanelWidth) {
+      const float scale =
+          op_.scale * (cache_.is_scaled() ? cache_.key_scaling.scale[channels.begin + dim] : 1);
       std::fill_n(lines, kPanelWidth, 0.0F);
       for (int i = 0; i < queries.size(); ++i) lines[i] = heads[i][dim] * scale;
     }
@@ -63,8 +65,10 @@ class LatentAttentionStage final : public SpanningStage {
 
   void finish(const Tile& tile, SpanSums total) const override {
     for (int i = 0; i < tile.queries.size(); ++i) {
-      kernels().scale(total.values(i), 1 / total.total_weight(i), total.width,
-                      part_of(outputs_, tile, tile.queries.begin + i, total.width));
+      float* output = part_of(outputs_, tile, tile.queries.begin + i, total.width);
+      kernels().scale(total.values(i), 1 / total.total_weight(i), total.width, output);
+      if (cache_.is_scaled())
+        kernels().multiply_each(output, cache_.key_scaling.scale.data(), total.width, output);
     }
   }
 

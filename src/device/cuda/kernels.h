@@ -241,7 +241,7 @@ void launch(const Queue& queue, const Grouping& grouping);
 struct CacheView {
   struct Side {
     std::byte* data = nullptr;
-    const float* scales = nullptr;  // [head][key_dim], for int8
+    const float* scales = nullptr;  // [head][key_dim], as CacheQuantization has them, or null
     const float* offsets = nullptr;
   };
 

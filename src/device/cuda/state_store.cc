@@ -15,17 +15,19 @@ int64_t layer_bytes(const StateSpec& spec, const Capacity& capacity) {
 StateStore::StateStore(const Graph& graph, const Capacity& capacity, WeightStore& weights)
     : spares_(Memory::on_gpu(spare_bytes(graph, capacity), "the recurrent states")) {
   for (const CacheSpec& spec : graph.caches) {
-    const Type type = spec.int8 ? Type::int8 : type_of(capacity.cache_element);
+    const Type type = type_of(spec.element(capacity.cache_element));
     const int64_t bytes =
         int64_t{capacity.num_blocks} * capacity.block_size * spec.width() * bits_of(type) / 8;
-    const auto side = [&](const CacheQuantization* int8) -> CacheView::Side {
+    const CacheSpec::Scales* scales = spec.scales(capacity.cache_element);
+    const auto side = [&](CacheQuantization CacheSpec::Scales::* which) -> CacheView::Side {
       std::byte* const data = cache_memory_.emplace_back(Memory::on_gpu(bytes, "the cache")).data();
-      if (int8 == nullptr) return {data};
-      return {data, weights.keep(int8->scale.read()), weights.keep(int8->offset.read())};
+      if (scales == nullptr) return {data};
+      return {data, weights.keep((scales->*which).scale.read()),
+              weights.keep((scales->*which).offset.read())};
     };
-    const CacheView::Side keys = side(spec.int8 ? &spec.int8->keys : nullptr);
+    const CacheView::Side keys = side(&CacheSpec::Scales::keys);
     caches_.push_back({.keys = keys,
-                       .values = spec.latent_rank ? keys : side(spec.int8 ? &spec.int8->values : nullptr),
+                       .values = spec.latent_rank ? keys : side(&CacheSpec::Scales::values),
                        .type = type,
                        .num_heads = spec.num_heads,
                        .key_dim = spec.head_dim,

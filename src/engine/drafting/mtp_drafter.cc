@@ -50,7 +50,7 @@ class MtpDrafter final : public Drafter {
       if (kept.size() > 0) {
         batch.add(std::span(sequence->tokens).subspan(kept.begin + 1, kept.size()), kept.begin,
                   sequence->blocks, drafts ? 1 : 0);
-        add_pictures(batch, sequence->request.pictures, kept.begin + 1);
+        add_pictures(batch, sequence->request, kept.begin + 1);
       }
       for (int i = 0; i < kept.size(); ++i) batch.hidden_rows.push_back(first_row + i);
       first_row += positions.size();
@@ -70,7 +70,7 @@ class MtpDrafter final : public Drafter {
       const int position = sequence.num_tokens() - 2 + static_cast<int>(sequence.drafts.size());
       if (!wants_more(sequence) || scheduler.reserve(sequence, position + 1) <= position) continue;
       batch.add({&sequence.drafts.back(), 1}, position, sequence.blocks, 1);
-      add_pictures(batch, sequence.request.pictures, position + 1);
+      add_pictures(batch, sequence.request, position + 1);
       batch.hidden_rows.push_back(row);
       batch.questions.push_back(likeliest());
       drafting.push_back(&sequence);

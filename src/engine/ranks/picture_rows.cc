@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/sha256.h"
+
 namespace moraine {
 
 std::array<int, 3> rope_position(std::span<const PlacedPicture> pictures, int position) {
@@ -21,7 +23,8 @@ std::array<int, 3> rope_position(std::span<const PlacedPicture> pictures, int po
   return {position - saved, position - saved, position - saved};
 }
 
-void add_pictures(Batch& batch, std::span<const PlacedPicture> pictures, int first_token) {
+void add_pictures(Batch& batch, const Request& request, int first_token) {
+  const std::span pictures = request.pictures;
   const Range rows = batch.runs.back().rows;
   for (int row = rows.begin; row < rows.end && !pictures.empty(); ++row) {
     batch.rope_positions[row] = rope_position(pictures, batch.positions[row]);
@@ -31,7 +34,8 @@ void add_pictures(Batch& batch, std::span<const PlacedPicture> pictures, int fir
         overlap(Range{0, rows.size()} + (first_token - placed.first_token), {0, placed.picture->num_tokens});
     if (cells.size() <= 0) continue;
     const int first_row = rows.begin + placed.first_token + cells.begin - first_token;
-    batch.pictures.push_back({placed.picture->digest, cells, first_row, placed.picture});
+    const Digest salted = Sha256().add(placed.picture->digest).add(request.cache_salt).finish();
+    batch.pictures.push_back({salted, cells, first_row, placed.picture});
   }
 }
 

@@ -18,7 +18,7 @@ std::array<int, 3> rope_position(std::span<const PlacedPicture> pictures, int po
 
 // For the run that was last added to a batch: its rotary positions, and the picture rows of its tokens, which
 // begin at `first_token` of the sequence.
-void add_pictures(Batch& batch, std::span<const PlacedPicture> pictures, int first_token);
+void add_pictures(Batch& batch, const Request& request, int first_token);
 
 // Mirrors the encoded pictures that a group's ranks hold, and decides for them.
 class EncodedPictures {

@@ -93,7 +93,7 @@ TEST_F(GpuSampling, DrawsWhatSortingWould) {
 TEST_F(GpuSampling, GreedyTakesTheFirstOfTheLargest) {
   std::vector<float> logits = random.floats(4500);
   logits[4400] = logits[1500] = logits[2524] = 9;
-  logits[0] = -std::numeric_limits<float>::infinity();
+  logits[0] = std::numeric_limits<float>::lowest();
   EXPECT_THAT(draw(logits, {{}}), ::testing::ElementsAre(1500));
 }
 
@@ -102,7 +102,7 @@ TEST_F(GpuSampling, TheEndsOfTheRandomRangeGiveTheFirstAndTheLastToken) {
 }
 
 TEST_F(GpuSampling, LogitsThatAreNotFiniteDrawNothing) {
-  for (const float bad : {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
+  for (const float bad : {NAN, INFINITY, -INFINITY}) {
     EXPECT_THAT(draw({1, bad, 2}, {{}, {.temperature = 1}}), ::testing::ElementsAre(-1, -1));
   }
 }

@@ -6,14 +6,16 @@ namespace moraine::cpu::MORAINE_ISA {
 
 // Narrows `count` floats that belong at `channel` of a token's keys or values.
 template <typename T>
-MORAINE_INLINE void narrow(const float* token, const CacheLayer::Quantization& int8, int channel, int count,
+MORAINE_INLINE void narrow(const float* token, const CacheLayer::Scaling& scaling, int channel, int count,
                            T (&out)[kLanes]) {
-  const Floats x = load(token + channel, count);
+  Floats x = load(token + channel, count);
+  if (!scaling.scale.empty()) {
+    x = x / load(&scaling.scale[channel], count) + load(&scaling.offset[channel], count);
+  }
   if constexpr (std::is_same_v<T, Float16>) {
-    store(out, clamp(x, -Float16::kMax, Float16::kMax));
+    store(out, x);
   } else if constexpr (std::is_same_v<T, int8_t>) {
-    const Ints rounded =
-        round_to_int8(x / load(&int8.scale[channel], count) + load(&int8.offset[channel], count));
+    const Ints rounded = round_to_int8(x);
     for (int lane = 0; lane < kLanes; ++lane) out[lane] = static_cast<int8_t>(rounded[lane]);
   } else {
     for (int lane = 0; lane < kLanes; ++lane) out[lane] = static_cast<T>(x[lane]);
@@ -31,10 +33,10 @@ void write_cache_as(const CacheLayer& cache, int slot, const float* keys, const 
     for_each_vector(cache.head_dim, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
       const int channel = head * cache.head_dim + dim;
       T narrowed[kLanes];
-      narrow(keys, cache.keys_int8, channel, count, narrowed);
+      narrow(keys, cache.key_scaling, channel, count, narrowed);
       MORAINE_UNROLL
       for (int lane = 0; lane < count; ++lane) key_column[(dim + lane) * run_length] = narrowed[lane];
-      narrow(values, cache.values_int8, channel, count, narrowed);
+      narrow(values, cache.value_scaling, channel, count, narrowed);
       std::memcpy(value_line + dim / kPanelWidth * run_length * kPanelWidth + dim % kPanelWidth, narrowed,
                   count * sizeof(T));
     });
@@ -46,7 +48,7 @@ void write_latent_as(const CacheLayer& cache, int slot, const float* latent) {
   T* row = reinterpret_cast<T*>(cache.latent(slot / cache.block_size, slot % cache.block_size));
   for_each_vector(cache.head_dim, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
     T narrowed[kLanes];
-    narrow(latent, cache.keys_int8, dim, count, narrowed);
+    narrow(latent, cache.key_scaling, dim, count, narrowed);
     std::memcpy(row + dim, narrowed, count * sizeof(T));
   });
 }

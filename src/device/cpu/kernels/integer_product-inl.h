@@ -188,11 +188,11 @@ struct RowRounding {
 };
 
 inline RowRounding rounding_of(const float* x, const InputQuantization& input, int size) {
+  const float largest = largest_magnitude(x, size);
+  // No integer stands for it, so the scale carries what is not finite on to the logits, where it is found.
+  if (!std::isfinite(largest)) return {std::numeric_limits<float>::quiet_NaN(), 1, input.offset};
   if (input.kind != InputQuantization::Kind::per_token) return {1, input.scale, input.offset};
-  Floats largest{};
-  for_each_vector(
-      size, [&](int i, int count) MORAINE_INLINE_LAMBDA { largest = max(largest, abs(load(x + i, count))); });
-  const float row_scale = max_of_lanes(largest) / 127;
+  const float row_scale = largest / 127;
   return {row_scale, row_scale == 0 ? 1 : row_scale, input.offset};
 }
 

@@ -73,7 +73,9 @@ inline void rms_norm(const float* x, const NormWeights& norm, int size, float* y
     subtract_mean(x, size, y);
     x = y;
   }
-  const float factor = 1 / std::sqrt(sum_of_squares(x, size) / static_cast<float>(size) + norm.epsilon);
+  const float length = std::sqrt(sum_of_squares(x, size) / static_cast<float>(size) + norm.epsilon);
+  // Dividing by a sum that has overflowed would make zeros, which look like a result.
+  const float factor = std::isfinite(length) ? 1 / length : std::numeric_limits<float>::quiet_NaN();
   for_each_vector(size, [&, gain = norm.gain](int i, int count) MORAINE_INLINE_LAMBDA {
     store(y + i, load(x + i, count) * factor * load(gain + i, count), count);
   });

@@ -70,6 +70,16 @@ MORAINE_INLINE float max_of_lanes(Floats x) {
 
 MORAINE_INLINE Floats abs(Floats x) { return Floats(Ints(x) & 0x7fffffff); }
 
+// NaN if there is one: as integers, magnitudes keep their order, and NaN comes after infinity.
+MORAINE_INLINE float largest_magnitude(const float* x, int size) {
+  Ints largest{};
+  const auto take = [&](Ints bits) MORAINE_INLINE_LAMBDA { largest = bits > largest ? bits : largest; };
+  for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA { take(Ints(abs(load(x + i, count)))); });
+  MORAINE_UNROLL
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) take(swap_lanes(largest, distance));
+  return Floats(largest)[0];
+}
+
 // NaN stays NaN.
 MORAINE_INLINE Floats clamp(Floats x, float low, float high) {
   return min(broadcast(high), max(broadcast(low), x));

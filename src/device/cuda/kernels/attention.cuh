@@ -20,7 +20,7 @@ __global__ void plain_kernel(const Attention op) {
   float* const weights = reinterpret_cast<float*>(entries + kTileKeys);
   float* const x = weights + kTileKeys;
   float* const sums = x + cache.key_dim;
-  for (int i = lane_index(); i < cache.key_dim; i += kWarpSize) x[i] = query_value(op, query, i);
+  for (int i = lane_index(); i < cache.key_dim; i += kWarpSize) x[i] = query_value(op, query, head, i);
   for (int i = lane_index(); i < cache.value_dim; i += kWarpSize) sums[i] = 0;
 
   float highest = kNoScore;
@@ -53,7 +53,9 @@ __global__ void plain_kernel(const Attention op) {
   total = warp_reduce(total, Plus());
   if (lane_index() == 0) store_weight(op, query, highest, total);
   if (total == 0) return;
-  for (int i = lane_index(); i < cache.value_dim; i += kWarpSize) result_of(op, query)[i] = sums[i] / total;
+  for (int i = lane_index(); i < cache.value_dim; i += kWarpSize) {
+    result_of(op, query)[i] = sums[i] / total * scale_of(cache, cache.values, head, i);
+  }
 }
 
 inline constexpr int kMaxSplits = kWarpSize;

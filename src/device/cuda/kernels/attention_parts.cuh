@@ -41,17 +41,22 @@ __device__ inline int64_t entry_of(const Attention& op, const StepRun& sequence,
   return (int64_t{slot} * op.cache.num_heads + head) * op.cache.key_dim;
 }
 
+// Scales are left to the queries and the results, so that tensor cores get the cache's own range.
 __device__ inline float cached(const CacheView& cache, const CacheView::Side& side, int64_t entry, int head,
                                int i) {
   const float value = load_value(side.data, cache.type, entry + i);
-  if (cache.type != Type::int8) return value;
-  return (value - side.offsets[head * cache.key_dim + i]) * side.scales[head * cache.key_dim + i];
+  return cache.type == Type::int8 ? value - side.offsets[head * cache.key_dim + i] : value;
 }
 
-__device__ inline float query_value(const Attention& op, int64_t query, int i) {
+__device__ inline float scale_of(const CacheView& cache, const CacheView::Side& side, int head, int i) {
+  return side.scales != nullptr ? side.scales[head * cache.key_dim + i] : 1;
+}
+
+__device__ inline float query_value(const Attention& op, int64_t query, int head, int i) {
   const int plain = op.cache.value_dim;
-  if (i < plain) return op.queries[query * plain + i];
-  return op.rotary_queries[query * (op.cache.key_dim - plain) + i - plain];
+  const float value = i < plain ? op.queries[query * plain + i]
+                                : op.rotary_queries[query * (op.cache.key_dim - plain) + i - plain];
+  return value * scale_of(op.cache, op.cache.keys, head, i);
 }
 
 // A split leaves its mean of the values, its highest score, and the weight of its keys relative to that.

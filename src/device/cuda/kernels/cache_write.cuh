@@ -18,7 +18,8 @@ __device__ float rotated(Value x, int i, const float* angles, int rotary_dim) {
 
 __device__ inline void store(const CacheView& cache, const CacheView::Side& side, int64_t slot, int column,
                              float x) {
-  if (cache.type == Type::int8) x = round_to_int8(x / side.scales[column] + side.offsets[column]);
+  if (side.scales != nullptr) x = x / side.scales[column] + side.offsets[column];
+  if (cache.type == Type::int8) x = round_to_int8(x);
   store_value(side.data, cache.type, slot * cache.num_heads * cache.key_dim + column, x);
 }
 

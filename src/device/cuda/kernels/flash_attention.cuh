@@ -172,7 +172,9 @@ struct FlashSums {
 #pragma unroll
     for (int j = 0; j < kWarpColumns / 4; ++j) {
       const int column = first_column + j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
-      if (column < op.cache.value_dim) y[column] = values[j / 2][2 * kHalf + j % 2] * share;
+      if (column >= op.cache.value_dim) continue;
+      y[column] = values[j / 2][2 * kHalf + j % 2] * share *
+                  scale_of(op.cache, op.cache.values, static_cast<int>(blockIdx.y), column);
     }
   }
 };
@@ -200,7 +202,8 @@ __global__ void __launch_bounds__(kFlashThreads) flash_kernel(const Attention op
   for (int row = warp_index(); row < num_rows; row += kFlashWarps) {
     const int64_t query = tile.query(op, row);
     for (int i = lane_index(); i < shape.padded_dim; i += kWarpSize) {
-      const float value = row < tile.count && i < op.cache.key_dim ? query_value(op, query, i) : 0;
+      const bool is_there = row < tile.count && i < op.cache.key_dim;
+      const float value = is_there ? query_value(op, query, static_cast<int>(blockIdx.y), i) : 0;
       queries[row * shape.stride + i] = static_cast<uint16_t>(narrowed(value, kType));
     }
   }

@@ -5,17 +5,15 @@
 // Narrow types, norms, and the weights of a matrix one by one.
 namespace moraine::cuda {
 
-inline constexpr float kLargestHalf = 65504;
 inline constexpr float kLargestFloat = 3.402823466e38F;
 
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 __device__ inline float silu(float x) { return x * sigmoid(x); }
 __device__ inline float round_to_int8(float x) { return fminf(fmaxf(rintf(x), -128), 127); }
 
-// To bf16, or to f16, which saturates. What is not a number stays so.
+// To bf16 or f16. What does not fit becomes infinite, and fails its request.
 __device__ inline uint32_t narrowed(float x, Type type) {
-  if (type == Type::bf16) return float_to_bfloat(x);
-  return float_to_half(fabsf(x) > kLargestHalf ? copysignf(kLargestHalf, x) : x);
+  return type == Type::bf16 ? float_to_bfloat(x) : float_to_half(x);
 }
 
 __device__ inline uint32_t narrowed_pair(float low, float high, Type type) {
@@ -99,8 +97,9 @@ __device__ Normalizer normalizer(const NormView& norm, int width, SumOf sum_of) 
   if (norm.gain == nullptr) return result;
   const float mean = norm.centered ? sum_of([](float x) { return x; }) / width : 0;
   result.mean = mean;
-  result.factor =
-      1 / sqrtf(sum_of([mean](float x) { return (x - mean) * (x - mean); }) / width + norm.epsilon);
+  const float length =
+      sqrtf(sum_of([mean](float x) { return (x - mean) * (x - mean); }) / width + norm.epsilon);
+  result.factor = length <= kLargestFloat ? 1 / length : NAN;
   return result;
 }
 

@@ -38,13 +38,14 @@ __device__ inline void make_operand(const RowOp& op, int row, const float* x) {
   const Rounding rounding = op.rounding[op.rounds_by_expert ? op.routes[row].expert : 0];
   const auto load = [&](int i) { return op.multipliers != nullptr ? x[i] * op.multipliers[i] : x[i]; };
   float scale = 1;
-  if (rounding.kind == Rounding::Kind::per_token) {
+  if (rounding.kind != Rounding::Kind::none) {
     float largest = 0;
     for_rotated_columns(op.width, rounding.rotate, load, [&](int /*i*/, float value) {
       // An infinite scale carries what is not a number on to the logits, where it is found.
       largest = fmaxf(largest, value == value ? fabsf(value) : INFINITY);
     });
-    scale = block_reduce(largest, Larger()) / 127;
+    largest = block_reduce(largest, Larger());
+    if (rounding.kind == Rounding::Kind::per_token || largest == INFINITY) scale = largest / 127;
   }
   std::byte* const to = row_of(op.operand, row);
   for_rotated_columns(op.width, rounding.rotate, load, [&](int i, float value) {

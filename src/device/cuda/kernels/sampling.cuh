@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kMaxThreads) sample_kernel(const Sampling op) 
   float own_largest = -INFINITY;
   int own_token = 0;
   for_columns(
-      op.vocab_size, [=](int i) { return logits[i] == logits[i] ? logits[i] : INFINITY; },
+      op.vocab_size, [=](int i) { return fabsf(logits[i]) <= kLargestFloat ? logits[i] : INFINITY; },
       [&](int i, float logit) {
         if (logit <= own_largest) return;
         own_largest = logit;

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "checkpoint/weights.h"
+#include "graph/ops.h"
+
+// fp16 has three more bits than bf16, but a narrow range. What a cache holds comes from a normed vector, so
+// the weights alone bound each channel, and a power of two brings that bound into range without rounding
+// anything.
+namespace moraine {
+
+// For each output, a magnitude that no input can make it exceed. Heads side by side share a norm.
+Vector bounds_of(const Norm& norm, int num_heads = 1);
+Vector bounds_of(const Matrix& projection, const Norm& input);
+
+// After the first `rotary_dim` channels of each head have been rotated into halves.
+Vector rotated_bounds(Vector bounds, int head_dim, int rotary_dim, bool interleaved = false);
+
+Vector joined_bounds(Vector first, Vector second);
+
+CacheQuantization fp16_scales(Vector bounds);
+
+}  // namespace moraine
