@@ -18,17 +18,21 @@
 # make bench            compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
 #
 # CUDA=1 builds the CUDA device too, which needs nvcc. It is the default where there is also a GPU.
+# WERROR=1 makes compiler warnings errors.
 #
 # Each installs what it lacks: Debian packages from packages.txt, and Python tools into VENV.
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CUDA ?= $(if $(and $(wildcard /dev/nvidia[0-9]*),$(shell command -v nvcc)),1,0)
+WERROR ?= 0
 GPU_BENCH ?= bench/dense-0.6b bench/moe-1b
 PREFIX ?= /usr/local
 ROUNDS ?= 30
 FUZZ_SECONDS ?= 60
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
+WARNINGS = -DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR)
+STAMP = build/cuda-$(CUDA)-werror-$(WERROR).stamp
 PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
 .PHONY: all serve test install uninstall package lint format bench soak fuzz venv $(PACKAGE_GROUPS)
@@ -36,13 +40,13 @@ PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
-all: build/cuda-$(CUDA).stamp
+all: $(STAMP)
 	cmake --build build
 
 serve: all
 	exec build/moraine serve "$(MODEL)" $(ARGS)
 
-test: build/cuda-$(CUDA).stamp
+test: $(STAMP)
 	cmake --build build --target tests
 	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
 
@@ -66,7 +70,7 @@ format: lint-packages venv
 	$(PYTHON) scripts/lint.py --format $(FILES)
 
 check-races: build-packages
-	cmake --preset tsan --log-level WARNING
+	cmake --preset tsan --log-level WARNING $(WARNINGS)
 	cmake --build build-tsan --target comm_test moe_test
 	build-tsan/tests/comm_test --gtest_brief=1
 	build-tsan/tests/moe_test --gtest_brief=1
@@ -85,7 +89,7 @@ fuzz: build-packages fuzz-packages
 	tests/fuzz/run.sh $(FUZZ_SECONDS)
 
 check-arm: build-packages arm-packages
-	cmake -S tests/device/cpu/arm -B build-arm -G Ninja --log-level WARNING
+	cmake -S tests/device/cpu/arm -B build-arm -G Ninja --log-level WARNING $(WARNINGS)
 	cmake --build build-arm
 	qemu-aarch64 -cpu neoverse-n1 build-arm/ops_test --gtest_brief=1 --gtest_filter='*/neon_dotprod' >build-arm/log; \
 	  status=$$?; cat build-arm/log; test $$status = 0 && ! grep -q ' 0 tests' build-arm/log
@@ -104,7 +108,7 @@ check-clean: package clean-root-packages
 
 # A tiny model shows at once whether there is a GPU. After that no failure stops the rest, so one run tells all.
 check-gpu:
-	$(MAKE) CUDA=1 build/cuda-1.stamp
+	$(MAKE) CUDA=1 build/cuda-1-werror-$(WERROR).stamp
 	cmake --build build --target moraine gpu_test
 	build/moraine bench tests/fixtures/models/qwen3 --device cuda --input-len 8 --output-len 8
 	status=0; build/tests/device/cuda/gpu_test --gtest_brief=1 || status=1; \
@@ -120,9 +124,9 @@ bench: all venv
 	$(PYTHON) bench/compare.py $(PEERS) $(ARGS)
 
 # Its name records how the build is configured.
-build/cuda-$(CUDA).stamp: CMakePresets.json | build-packages
+$(STAMP): CMakePresets.json | build-packages
 	rm -f build/cuda-*.stamp
-	cmake --preset release -DMORAINE_CUDA=$(CUDA)
+	cmake --preset release -DMORAINE_CUDA=$(CUDA) $(WARNINGS)
 	touch $@
 
 $(PACKAGE_GROUPS): %-packages:
