@@ -21,7 +21,7 @@ struct Target {
 };
 
 extern const Target json_target, safetensors_target, checkpoint_target, picture_target;
-extern const Target tokenizer_target, jinja_target, schema_target, regex_target, output_target;
+extern const Target tokenizer_target, jinja_target, schema_target, regex_target, lark_target, output_target;
 extern const Target request_target;
 
 std::span<const Target* const> all_targets();

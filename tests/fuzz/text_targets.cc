@@ -4,6 +4,7 @@
 #include "../text/grammar_support.h"
 #include "support/paths.h"
 #include "targets.h"
+#include "text/grammar/lark.h"
 #include "text/jinja/template.h"
 #include "text/output_parser.h"
 #include "text/text_stream.h"
@@ -116,6 +117,13 @@ void run_regex(std::string_view input) {
   require(!text || tokenization::is_utf8(*text), "an answer is UTF-8");
 }
 
+void run_lark(std::string_view input) { run_regex(grammar::pattern_of_lark(input)); }
+
+std::vector<std::string> lark_seeds() {
+  return {"start: list\nlist: N | list \",\" N -> more\n%import common.INT -> N\n%ignore /[ .]/s\n",
+          "?start: (\"a\"..\"c\")~1..2 [B]+  // a comment\n  | \"x\\n\"i start\nB.2: \"b\"{2,}\n"};
+}
+
 // Outputs
 
 // `next_size` says how many characters come in each piece.
@@ -168,6 +176,7 @@ const Target tokenizer_target{"tokenizer", run_tokenizer, tokenizer_seeds};
 const Target jinja_target{"jinja", run_jinja, jinja_seeds};
 const Target schema_target{"schema", run_schema, [] { return seed_lines("schemas.txt"); }};
 const Target regex_target{"regex", run_regex, [] { return seed_lines("patterns.txt"); }};
+const Target lark_target{"lark", run_lark, lark_seeds};
 const Target output_target{"output", run_output, [] { return seed_lines("outputs.txt"); }};
 
 }  // namespace moraine::fuzz
