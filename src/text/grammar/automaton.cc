@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/unordered/unordered_flat_set.hpp>
+#include <map>
 
 namespace moraine::grammar {
 
@@ -35,21 +36,26 @@ Automaton::State Automaton::next(State state, Token token, std::string_view byte
   return bytes.empty() ? kDead : next(state, bytes);
 }
 
-Automaton::State Automaton::adopt(const Automaton& other, State state) {
-  std::vector<bool> is_needed(state + 1);
-  is_needed[state] = true;
-  for (State set = state; set > kDead; --set) {
-    if (!is_needed[set]) continue;
-    for (const Place& place : other.sets_[set]) is_needed[place.callers] = true;
+Automaton::State Automaton::adopt(const Automaton& other, State state, size_t share, size_t num_shares) {
+  Places adopted;
+  for (size_t i = share; i < other.sets_[state].size(); i += num_shares)
+    adopted.push_back(other.sets_[state][i]);
+
+  std::map<State, State> own = {{kDead, kDead}};  // by the other's number, so callers come first
+  std::vector<const Places*> open = {&adopted};
+  while (!open.empty()) {
+    const Places& places = *open.back();
+    open.pop_back();
+    for (const Place& place : places) {
+      if (own.try_emplace(place.callers).second) open.push_back(&other.sets_[place.callers]);
+    }
   }
-  std::vector<State> own(state + 1, kDead);
-  for (State set = 1; set <= state; ++set) {
-    if (!is_needed[set]) continue;
-    Places places = other.sets_[set];
-    for (Place& place : places) place.callers = own[place.callers];
-    own[set] = number_of(std::move(places));
-  }
-  return own[state];
+  const auto renumbered = [&](Places places) {
+    for (Place& place : places) place.callers = own.at(place.callers);
+    return number_of(std::move(places));
+  };
+  for (auto& [theirs, ours] : own) ours = renumbered(other.sets_[theirs]);
+  return renumbered(std::move(adopted));
 }
 
 // Also notes the result for the neighbouring bytes that no edge tells from this one.
@@ -152,10 +158,7 @@ Automaton::State Automaton::number_of(Places places) {
 
 void Automaton::spend(size_t num_steps) {
   steps_left_ -= static_cast<int64_t>(num_steps);
-  if (steps_left_ < 0) {
-    throw Error("the schema is too ambiguous: finding the tokens that may follow takes more than {} steps",
-                kMaxMaskSteps);
-  }
+  if (steps_left_ < 0) throw OutOfSteps();
 }
 
 }  // namespace moraine::grammar

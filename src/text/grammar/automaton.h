@@ -2,6 +2,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <span>
 #include <vector>
@@ -35,10 +36,13 @@ class Automaton {
 
   bool can_end(State state) const { return state != kDead && sets_[state].front().node == Grammar::kEnd; }
 
-  // The same state as `state` is in `other`.
-  State adopt(const Automaton& other, State state);
+  // The same state as `state` is in `other`. Or one of `num_shares`, which together take what it takes.
+  State adopt(const Automaton& other, State state, size_t share = 0, size_t num_shares = 1);
 
-  // From now on, an Error if making states takes more steps than this.
+  size_t num_places(State state) const { return sets_[state].size(); }
+
+  // From now on, this is thrown if making states takes more steps than `num_steps`.
+  struct OutOfSteps : std::exception {};
   void limit_steps(int64_t num_steps) { steps_left_ = num_steps; }
 
   size_t num_bytes() const { return num_bytes_; }

@@ -57,6 +57,21 @@ Node JsonRules::rule_for(const AllOf& all, Types types) {
   return entry->second;
 }
 
+void JsonRules::count_rivals(const std::string& place, const AllOf& value) {
+  auto& [strings, patterns] = rivals_[place];
+  for (const Shape& shape : schema_.shapes_of(value)) {
+    grammar_.budget().spend(1);
+    if ((shape.types & kString) == 0 || shape.values) continue;
+    strings.insert(shape.string);
+    patterns.insert(shape.string.patterns);
+  }
+  if (strings.size() > kMaxRivalStrings || patterns.size() > kMaxRivalPatterns) {
+    throw Error(
+        "it is too ambiguous: {:.100} may be more than {} kinds of string, or have more than {} patterns",
+        place, kMaxRivalStrings, kMaxRivalPatterns);
+  }
+}
+
 void JsonRules::finish(Node rule) {
   // NOLINTNEXTLINE(modernize-loop-convert): compiling one value asks for more
   for (size_t i = 0; i < asked_for_.size(); ++i) compile(asked_for_[i]->first, asked_for_[i]->second);
@@ -108,6 +123,9 @@ Node JsonRules::repeated(Count count, Node close, const auto& element) {
 Node JsonRules::array_rule(const ArrayShape& array) {
   const auto [min, max] = array.size;
   if (min > max) return grammar_.add();
+  count_rivals("an item", array.other_items);
+  for (size_t i = 0; i < array.first_items.size(); ++i)
+    count_rivals(fmt::format("item {}", i), array.first_items[i]);
   const Node bracket = grammar_.text("]", kReturn);
   const Node close = scalars_.space(bracket);
   const int num_first = std::min<int>(array.first_items.size(), max);
@@ -163,6 +181,11 @@ std::vector<ObjectShape::Property> JsonRules::properties_of(const ObjectShape& o
   std::vector<ObjectShape::Property> properties = object.properties;
   for (ObjectShape::Property& property : properties) {
     if (!schema_.accepts(object.names, property.name)) property.value = {&nothing};
+    count_rivals(to_text(property.name), property.value);
+  }
+  if (object.writes_others()) {
+    count_rivals("a property's name", object.names);
+    count_rivals("an unlisted property", object.other_values);
   }
   // Other names may repeat, so they are sure to count only once.
   const auto num_required = std::ranges::count(properties, true, &ObjectShape::Property::is_required);

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -52,6 +54,10 @@ class JsonRules {
   // The listed properties that may be written, with an Error for a bound on their number that would not hold.
   std::vector<ObjectShape::Property> properties_of(const ObjectShape& object);
 
+  // Strings can be open at once only if they stand in the same kind of `place`, such as after one name. An
+  // Error if too many different ones do.
+  void count_rivals(const std::string& place, const AllOf& value);
+
   // Compiles all that has been asked for, and prunes the grammar. It is an Error if `rule` is a dead end.
   void finish(Node rule);
 
@@ -61,6 +67,11 @@ class JsonRules {
     Types types;
 
     auto operator<=>(const Value&) const = default;
+  };
+
+  struct Rivals {
+    std::set<StringShape> strings;
+    std::set<std::vector<std::string>> patterns;
   };
 
   void compile(const Value& value, Node rule);
@@ -73,6 +84,7 @@ class JsonRules {
   Schema schema_;
   std::map<Value, Node> rules_;
   std::vector<const std::pair<const Value, Node>*> asked_for_;
+  std::map<std::string, Rivals> rivals_;
 };
 
 }  // namespace moraine::grammar

@@ -14,7 +14,10 @@ inline constexpr size_t kMaxSchemasOfValue = 256;  // that allOf and $ref bring 
 inline constexpr size_t kMaxAlternatives = 1024;   // for one value; an enum is one
 inline constexpr size_t kMaxLanguageStates = 8192;
 inline constexpr int64_t kMaxCompileSteps = 10'000'000;  // for a whole request
-inline constexpr int64_t kMaxMaskSteps = 1'000'000;      // for one token, on the engine's thread
+
+// These bound the time of a mask, on the engine's thread. They count strings that may be open at once.
+inline constexpr size_t kMaxRivalStrings = 1024;
+inline constexpr size_t kMaxRivalPatterns = 128;
 
 // Counts the steps of compiling, so that what would take long is refused, and on every machine alike.
 class Budget {

@@ -12,6 +12,11 @@ namespace {
 constexpr size_t kMaxRememberedBytes = 4 << 20;
 constexpr size_t kMaxRememberedMasks = 64;
 
+// Alternatives that are followed together make a state for each combination of theirs. Past this many steps
+// they are followed apart, which gives the same mask and remembers nothing.
+constexpr int64_t kMaxJointSteps = 1'000'000;
+constexpr size_t kMaxShares = 2 * kMaxRivalPatterns;  // a string waits for a character or for its end
+
 }  // namespace
 
 struct Matcher::Memory {
@@ -33,14 +38,35 @@ TokenMask Matcher::allowed() const {
   if (const auto known = masks.find(state_); known != masks.end()) return known->second;
   if (masks.size() == kMaxRememberedMasks) masks.clear();
 
-  Automaton& automaton = memory_->automaton;
-  automaton.limit_steps(kMaxMaskSteps);
-  TokenMask mask = memory_->index.taken_by(automaton, state_);
-  for (const auto& [token, text] : memory_->extra_tokens) {
-    if (automaton.next(state_, text) != Automaton::kDead) mask.add(token);
+  TokenMask mask;
+  try {
+    memory_->automaton.limit_steps(kMaxJointSteps);
+    mask = taken_by(memory_->automaton, state_);
+  } catch (const Automaton::OutOfSteps&) {
+    mask = taken_by_shares();
   }
-  for (const Token token : automaton.named_tokens(state_)) mask.add(token);
   return masks[state_] = std::move(mask);
+}
+
+TokenMask Matcher::taken_by(Automaton& automaton, int state) const {
+  TokenMask mask = memory_->index.taken_by(automaton, state);
+  for (const auto& [token, text] : memory_->extra_tokens) {
+    if (automaton.next(state, text) != Automaton::kDead) mask.add(token);
+  }
+  for (const Token token : automaton.named_tokens(state)) mask.add(token);
+  return mask;
+}
+
+TokenMask Matcher::taken_by_shares() const {
+  const Automaton& whole = memory_->automaton;
+  const size_t num_shares = std::min(whole.num_places(state_), kMaxShares);
+  const auto taken_by_share = [&](size_t share) {
+    Automaton own(whole.grammar());
+    return taken_by(own, own.adopt(whole, state_, share, num_shares));
+  };
+  TokenMask mask = taken_by_share(0);
+  for (size_t share = 1; share < num_shares; ++share) mask.add(taken_by_share(share));
+  return mask;
 }
 
 bool Matcher::can_end() const { return memory_->automaton.can_end(state_); }

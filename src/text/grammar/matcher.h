@@ -11,6 +11,7 @@
 
 namespace moraine::grammar {
 
+class Automaton;
 class TokenIndex;
 
 // How far an output has come in a grammar. It is cheap to copy. Copies share what they have worked out, so
@@ -23,7 +24,7 @@ class Matcher {
   // At the start. `index` must outlive all copies.
   Matcher(Grammar grammar, const TokenIndex& index, ExtraTokens extra_tokens = {});
 
-  // The tokens after which the output can still be finished. An Error if the grammar is too ambiguous here.
+  // The tokens after which the output can still be finished.
   TokenMask allowed() const;
 
   bool can_end() const;
@@ -33,6 +34,9 @@ class Matcher {
 
  private:
   struct Memory;
+
+  TokenMask taken_by(Automaton& automaton, int state) const;
+  TokenMask taken_by_shares() const;
 
   Matcher(std::shared_ptr<Memory> memory, int state) : memory_(std::move(memory)), state_(state) {}
 
