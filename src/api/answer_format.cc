@@ -9,43 +9,45 @@ namespace {
 using Formats = std::vector<AnswerFormat>;
 
 AnswerFormat any_json_object(std::string field) {
-  return {std::move(field), [](grammar::AnswerGrammar& answer) { answer.allow_json({{"type", "object"}}); }};
+  static const Json any_object = {{"type", "object"}};
+  return {std::move(field), AnswerFormat::Kind::json, &any_object};
 }
 
-// vLLM also takes the schema as a string.
-AnswerFormat json_by_schema(std::string field, const Json& schema) {
-  return {std::move(field), [&schema](grammar::AnswerGrammar& answer) {
-            if (!schema.is_string()) return answer.allow_json(schema);
-            answer.allow_json(parse_json(schema.get_ref<const std::string&>(), "it"));
-          }};
+AnswerFormat format_in(const Fields& holder, std::string_view key, AnswerFormat::Kind kind) {
+  return {holder.path_of(key), kind, holder.find(key)};
 }
 
-void read_response_format(const Fields& format, Formats& formats) {
+// OpenAI's chats have the schema in "json_schema". Its responses, Anthropic and llama.cpp have it beside the
+// type.
+void read_typed_format(const Fields& format, Formats& formats) {
   const std::optional<std::string> type = format.string("type");
-  if (type == "json_object") {
-    formats.push_back(any_json_object("response_format"));
-  } else if (type == "json_schema") {
-    const std::optional<Fields> named = format.object("json_schema");
-    if (!named || !named->has("schema")) format.reject("json_schema.schema", "is required");
-    formats.push_back(json_by_schema("response_format.json_schema.schema", *named->find("schema")));
-  } else if (type != "text") {
+  if (type == "text") return;
+  if (type != "json_object" && type != "json_schema") {
     format.reject("type", R"("text", "json_object" or "json_schema")", type ? Json(*type) : Json());
   }
+  const size_t num_before = formats.size();
+  for (const std::optional<Fields>& holder : {format.object("json_schema"), std::optional(format)}) {
+    if (holder && holder->has("schema"))
+      formats.push_back(format_in(*holder, "schema", AnswerFormat::Kind::json));
+  }
+  if (formats.size() > num_before) return;
+  if (type == "json_schema") {
+    format.reject(format.path() == "response_format" ? "json_schema.schema" : "schema", "is required");
+  }
+  formats.push_back(any_json_object(format.path()));
 }
 
-// The fields are `prefix` + "json" and so on, in an object that is at `path`.
-void read_vllm_formats(const Fields& fields, const std::string& path, const std::string& prefix,
-                       Formats& formats) {
-  if (const Json* schema = fields.find(prefix + "json")) {
-    formats.push_back(json_by_schema(path + prefix + "json", *schema));
-  }
-  if (const std::optional<std::string> pattern = fields.string(prefix + "regex")) {
-    formats.push_back({path + prefix + "regex", [pattern](auto& answer) { answer.allow_matches(*pattern); }});
-  }
+// The fields are `prefix` + "json" and so on.
+void read_vllm_formats(const Fields& fields, const std::string& prefix, Formats& formats) {
+  using Kind = AnswerFormat::Kind;
+  if (fields.has(prefix + "json")) formats.push_back(format_in(fields, prefix + "json", Kind::json));
+  if (fields.string(prefix + "regex")) formats.push_back(format_in(fields, prefix + "regex", Kind::regex));
   if (fields.has(prefix + "choice")) {
-    formats.push_back({path + prefix + "choice", [choices = fields.strings(prefix + "choice")](auto& answer) {
-                         answer.allow_choices(choices);
-                       }});
+    fields.strings(prefix + "choice");  // throws unless they are
+    formats.push_back(format_in(fields, prefix + "choice", Kind::choice));
+  }
+  if (fields.boolean(prefix + "json_object").value_or(false)) {
+    formats.push_back(any_json_object(fields.path_of(prefix + "json_object")));
   }
   for (const char* name : {"grammar", "structural_tag", "whitespace_pattern", "disable_any_whitespace",
                            "disable_additional_properties"}) {
@@ -55,25 +57,43 @@ void read_vllm_formats(const Fields& fields, const std::string& path, const std:
   }
 }
 
+void read_ollama_format(const Fields& request, Formats& formats) {
+  const Json* format = request.find("format");
+  if (format == nullptr || *format == std::string_view()) return;
+  if (!format->is_object() && *format != "json") request.reject("format", R"("json" or a schema)", *format);
+  formats.push_back(format->is_object() ? format_in(request, "format", AnswerFormat::Kind::json)
+                                        : any_json_object("format"));
+}
+
 }  // namespace
+
+void AnswerFormat::allow_in(grammar::AnswerGrammar& answer) const {
+  if (kind == Kind::choice) return answer.allow_choices({value->begin(), value->end()});
+  if (!value->is_string()) return answer.allow_json(*value);
+  const auto& text = value->get_ref<const std::string&>();
+  kind == Kind::regex ? answer.allow_matches(text) : answer.allow_json(parse_json(text, "it"));
+}
 
 std::optional<AnswerFormat> read_answer_format(const Fields& request) {
   Formats formats;
-  if (const std::optional<Fields> format = request.object("response_format")) {
-    read_response_format(*format, formats);
+  for (const char* key : {"response_format", "output_format"}) {
+    if (const std::optional<Fields> format = request.object(key)) read_typed_format(*format, formats);
+  }
+  for (const char* key : {"text", "output_config"}) {
+    const std::optional<Fields> holder = request.object(key);
+    if (holder && holder->has("format")) read_typed_format(*holder->object("format"), formats);
   }
   if (const std::optional<Fields> outputs = request.object("structured_outputs")) {
-    read_vllm_formats(*outputs, "structured_outputs.", "", formats);
-    if (outputs->boolean("json_object").value_or(false)) {
-      formats.push_back(any_json_object("structured_outputs.json_object"));
-    }
+    read_vllm_formats(*outputs, "", formats);
   }
-  read_vllm_formats(request, "", "guided_", formats);
-  if (formats.size() > 1) {
-    request.reject(formats[1].field,
-                   fmt::format(R"(cannot go with "{}"; send one of them)", formats[0].field));
+  read_vllm_formats(request, "guided_", formats);
+  read_ollama_format(request, formats);
+  if (formats.empty()) return std::nullopt;
+  for (const AnswerFormat& other : formats) {
+    if (other.kind == formats[0].kind && *other.value == *formats[0].value) continue;
+    request.reject(other.field, fmt::format(R"(cannot go with "{}"; send one of them)", formats[0].field));
   }
-  return formats.empty() ? std::nullopt : std::optional(std::move(formats[0]));
+  return std::move(formats[0]);
 }
 
 }  // namespace moraine

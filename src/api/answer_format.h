@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
@@ -14,11 +13,16 @@ class AnswerGrammar;
 
 // The form that a request prescribes for the text of its answer. It borrows from the request.
 struct AnswerFormat {
+  enum class Kind { json, regex, choice };
+
+  void allow_in(grammar::AnswerGrammar& answer) const;
+
   std::string field;  // that prescribes it
-  std::function<void(grammar::AnswerGrammar&)> allow_in;
+  Kind kind;
+  const Json* value;  // vLLM also takes a schema as a string
 };
 
-// From "response_format", vLLM's "structured_outputs", or its older "guided_" fields.
+// From the field that any protocol or server has for it. Several must say the same.
 std::optional<AnswerFormat> read_answer_format(const Fields& request);
 
 }  // namespace moraine

@@ -62,6 +62,14 @@ void allow_function(grammar::AnswerGrammar& answer, const ToolChoice::Function& 
   }
 }
 
+void override_parameters(ToolChoice& tools, const ParameterOverrides& overrides) {
+  for (ToolChoice::Function& function : tools.functions) {
+    if (!overrides.contains(function.name)) continue;
+    function.parameters = overrides.at(function.name).get();
+    function.strict = true;
+  }
+}
+
 // A marker of several tokens is not offered, as the mask would force the rest on a model that meant only
 // the first. Nor is any, once the prompt has closed the reasoning.
 std::optional<Token> reasoning_token(const Tokenizer& tokenizer, const ReasoningFormat* format,
@@ -92,12 +100,14 @@ void hold_to(grammar::Grammar grammar, Task& task, const ServedModel& model, con
 
 }  // namespace
 
-void constrain(Task& task, const ServedModel& model, const Fields& request, std::string_view prompt) {
+void constrain(Task& task, const ServedModel& model, const Fields& request, std::string_view prompt,
+               const ParameterOverrides& overrides) {
   const std::optional<AnswerFormat> format = read_answer_format(request);
   ToolChoice tools = read_tool_choice(request);
   if (tools.is_forced && !task.message) request.reject("tool_choice", "can force a call only in a chat");
   OutputRules rules = task.message.value_or(OutputRules());
   if (rules.format.tools == nullptr) tools.functions.clear();
+  override_parameters(tools, overrides);
 
   const bool allows_text = !format && !tools.is_forced;
   const auto is_strict = [](const ToolChoice::Function& function) { return function.strict.value_or(false); };
@@ -113,7 +123,8 @@ void constrain(Task& task, const ServedModel& model, const Fields& request, std:
   if (allows_text) answer.allow_text();
   if (format && !tools.is_forced) compile_field(request, field, "", [&] { format->allow_in(answer); });
   for (const ToolChoice::Function& function : tools.functions) {
-    compile_field(request, function.field, R"(; with "strict": false it need not be)",
+    compile_field(request, function.field,
+                  overrides.contains(function.name) ? "" : R"(; with "strict": false it need not be)",
                   [&] { allow_function(answer, function, tools.is_forced); });
   }
   const std::optional<Token> opener = reasoning_token(model.tokenizer(), rules.format.reasoning, prompt);

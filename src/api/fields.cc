@@ -38,7 +38,20 @@ Fields::Fields(const Json& object, std::string path) : object_(&object), path_(s
   if (!object.is_object()) throw Error("a request must be a JSON object, not {}", describe(object));
 }
 
+Fields Fields::with(Aliases aliases) const {
+  Fields fields = *this;
+  fields.aliases_ = std::make_shared<Aliases>(std::move(aliases));
+  return fields;
+}
+
+const Fields::Alias* Fields::alias_of(std::string_view key) const {
+  if (!aliases_) return nullptr;
+  const auto found = aliases_->find(key);
+  return found == aliases_->end() ? nullptr : &found->second;
+}
+
 const Json* Fields::find(std::string_view key) const {
+  if (const Alias* alias = alias_of(key)) return alias->value;
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
@@ -186,6 +199,7 @@ void Fields::reject(std::string_view key, std::string_view expected, const Json&
 }
 
 std::string Fields::path_of(std::string_view key) const {
+  if (const Alias* alias = alias_of(key)) return alias->path;
   return path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +21,16 @@ class Fields {
  public:
   // `path` is the way to the object from the top, such as messages[2].content[0]; the body has none.
   explicit Fields(const Json& object, std::string path = {});
+
+  // A value that the client put elsewhere. Errors name its `path`.
+  struct Alias {
+    const Json* value;
+    std::string path;
+  };
+  using Aliases = std::map<std::string, Alias, std::less<>>;
+
+  // The same object, with these in the place of its own fields.
+  Fields with(Aliases aliases) const;
 
   const Json& json() const { return *object_; }
   const std::string& path() const { return path_; }
@@ -58,8 +70,11 @@ class Fields {
   [[noreturn]] void reject(std::string_view key, std::string_view expected, const Json& value) const;
 
  private:
+  const Alias* alias_of(std::string_view key) const;
+
   const Json* object_;
   std::string path_;
+  std::shared_ptr<const Aliases> aliases_;
 };
 
 }  // namespace moraine

@@ -2,6 +2,7 @@
 
 #include "api/reply.h"
 #include "api/request_limits.h"
+#include "api/thinking.h"
 #include "api/tool_choice.h"
 #include "base/json.h"
 #include "base/utf8.h"
@@ -40,12 +41,9 @@ Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& 
 Json template_variables(const ServedModel& model, const Fields& request) {
   Json variables =
       request.object("chat_template_kwargs") ? *request.find("chat_template_kwargs") : Json::object();
-  for (const char* key : {"documents", "reasoning_effort"}) {
-    if (const Json* value = request.find(key)) variables.emplace(key, Json(*value));
-  }
-  if (const std::optional<Config>& defaults = model.options().default_chat_template_kwargs) {
-    for (const auto& [key, value] : defaults->json().items()) variables.emplace(key, Json(value));
-  }
+  if (const Json* documents = request.find("documents")) variables.emplace("documents", Json(*documents));
+  const Json defaults = default_variables(model, request);
+  for (const auto& [key, value] : defaults.items()) variables.emplace(key, Json(value));
   return variables;
 }
 
@@ -61,40 +59,60 @@ bool forbids_calls(const Fields& request) {
   return request.has("tool_choice") && !request.differs("tool_choice", R"("none")");
 }
 
-// Null if the model has none of its own, and is not made to call.
-const ToolFormat* tool_format(const ServedModel& model, const Fields& request) {
-  const ToolFormat* shown = model.chat_template().output_format(request.find("tools")).tools;
-  const ToolFormat* format = model.options().tool_call_parser.value_or(shown);
-  return format == nullptr && read_tool_choice(request).is_forced ? &plain_tool_format() : format;
-}
-
-// The text that the output continues, if any. The template has accepted the messages by now.
-std::string continued_text(const Fields& request) {
-  if (!request.boolean("continue_final_message").value_or(false)) return "";
-  const Json* content = Fields(read_messages(request).back()).find("content");
-  if (content == nullptr) return "";
-  if (content->is_string()) return content->get<std::string>();
-  std::string text;
-  for (const Json& part : *content) text += Fields(part, "content").string("text").value_or("");
-  return text;
-}
-
 enum class ChatPurpose { answer, count };
+
+// Null if no parser reads the model's calls. One that has no way to call is made to write plain JSON.
+const ToolFormat* tool_format(const ServedModel& model, const Fields& request, ChatPurpose purpose) {
+  const ShownFormats& shown = model.chat_template().formats(request.find("tools"));
+  const std::optional<const ToolFormat*>& named = model.options().tool_call_parser;
+  if (const ToolFormat* format = named.value_or(shown.output.tools)) return format;
+  const ToolChoice choice = read_tool_choice(request);
+  if (!named && shown.has_unread_calls && !choice.functions.empty() && purpose == ChatPurpose::answer) {
+    request.reject(
+        "tools",
+        "cannot be called, as no parser reads the format in which this model's chat template has calls; "
+        "send none, or serve with --tool-call-parser NAME, where none leaves calls in the content");
+  }
+  return choice.is_forced ? &plain_tool_format() : nullptr;
+}
+
+// Open models are not trained on OpenAI's setting, so they are told in words.
+std::string_view verbosity_instruction(const Fields& request) {
+  const std::optional<Fields> text = request.object("text");
+  const Fields& holder = text && text->has("verbosity") ? *text : request;
+  const std::string level = holder.string("verbosity").value_or("medium");
+  if (request.string("verbosity").value_or(level) != level) {
+    holder.reject("verbosity", R"(contradicts "verbosity"; send one of them)");
+  }
+  if (level == "low") return "Keep your answers brief.";
+  if (level == "high") return "Give thorough, detailed answers.";
+  if (level != "medium") holder.reject("verbosity", R"("low", "medium" or "high")", level);
+  return "";
+}
 
 // A template with no place for tools is an error only where the model could be asked to call one.
 std::string render_chat(const ServedModel& model, const Fields& request, const Json& messages,
                         ChatPurpose purpose) {
-  const Json variables = template_variables(model, request);
+  Json variables = template_variables(model, request);
   const bool continues = request.boolean("continue_final_message").value_or(false);
-  return model.chat_template().render({
+  const Chat chat{
       .messages = messages,
       .tools = request.find("tools"),
       .variables = &variables,
       .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
       .continue_final_message = continues,
       .needs_tools = purpose == ChatPurpose::answer && !forbids_calls(request),
-      .calls = tool_format(model, request),
-  });
+      .calls = tool_format(model, request, purpose),
+      .instruction = verbosity_instruction(request),
+  };
+  std::string prompt = model.chat_template().render(chat);
+  if (purpose == ChatPurpose::answer && request.differs("documents", "[]")) {
+    variables["documents"] = Json::array();
+    if (model.chat_template().render(chat) == prompt) {
+      request.reject("documents", "would be left out by the chat template; put their text in a message");
+    }
+  }
+  return prompt;
 }
 
 // Never adds a BOS to the one that the template wrote.
@@ -171,19 +189,34 @@ Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures,
   return prompt;
 }
 
+std::string continued_text(const Fields& request) {
+  if (!request.boolean("continue_final_message").value_or(false)) return "";
+  const Json* content = Fields(read_messages(request).back()).find("content");
+  if (content == nullptr) return "";
+  if (content->is_string()) return content->get<std::string>();
+  std::string text;
+  for (const Json& part : *content) text += Fields(part, "content").string("text").value_or("");
+  return text;
+}
+
 OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt) {
   const Json* tools = request.find("tools");
-  const OutputFormat shown = model.chat_template().output_format(tools);
+  const ShownFormats& shown = model.chat_template().formats(tools);
+  const Thinking thinking = read_thinking(model, request);
   const ToolChoice choice = read_tool_choice(request);
   OutputRules rules{
-      .format = {.reasoning = model.options().reasoning_parser.value_or(shown.reasoning)},
-      .include_reasoning = request.boolean("include_reasoning").value_or(true),
+      .format = {.reasoning = model.options().reasoning_parser.value_or(shown.output.reasoning)},
+      .include_reasoning = thinking.hiding_field.empty(),
       .parallel_calls = choice.allows_several,
   };
+  if (!rules.include_reasoning && rules.format.reasoning == nullptr && shown.has_unread_reasoning &&
+      thinking.is_on != false) {
+    reject_unread_reasoning(request, thinking.hiding_field);
+  }
   rules.start = output_start(rules.format.reasoning, *prompt.text, continued_text(request));
   if (tools != nullptr && !tools->empty() && !forbids_calls(request) &&
       (!choice.is_narrowed || !choice.functions.empty())) {
-    rules.format.tools = tool_format(model, request);
+    rules.format.tools = tool_format(model, request, ChatPurpose::answer);
     rules.tools = DeclaredTools(*tools);
   }
   return rules;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,9 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request
 
 // The "messages" and "tools" of a request, through the model's template, with their pictures.
 Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures, const Fields& request);
+
+// The text that the output continues, if any, once the template has accepted the messages.
+std::string continued_text(const Fields& request);
 
 // How to read the answer to that prompt.
 OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt);

@@ -12,17 +12,28 @@ namespace {
 constexpr std::string_view kToolChoices =
     R"("none", "auto", "required", or an object whose "type" is "function" or "allowed_tools")";
 
+// A reply has no form for the call of any other kind, such as "custom".
+void require_function(const Json& tool, size_t index) {
+  if (!tool.is_object() || tool.contains("function")) return;
+  const Fields fields(tool, fmt::format("tools[{}]", index));
+  const Json* type = fields.find("type");
+  if (type == nullptr || *type == "function" || (*type != "custom" && fields.has("name"))) return;
+  fields.reject("type", R"("function" (/v1/responses also takes "custom"))", *type);
+}
+
 // What else is in "tools" is the template's business.
 std::vector<ToolChoice::Function> declared_functions(const Fields& request) {
   const Json* tools = request.find("tools");
   std::vector<ToolChoice::Function> functions;
   for (size_t i = 0; tools != nullptr && tools->is_array() && i < tools->size(); ++i) {
+    require_function((*tools)[i], i);
     const bool is_wrapped = (*tools)[i].contains("function");
     const Json& function = is_wrapped ? (*tools)[i]["function"] : (*tools)[i];
     if (!function.contains("name") || !function["name"].is_string()) continue;
     const std::string field = fmt::format("tools[{}]{}", i, is_wrapped ? ".function" : "");
     const Fields fields(function, field);
-    functions.push_back({function["name"], field, fields.find("parameters"), fields.boolean("strict")});
+    const Json* parameters = fields.find(fields.has("parameters") ? "parameters" : "input_schema");
+    functions.push_back({function["name"], field, parameters, fields.boolean("strict")});
   }
   return functions;
 }

@@ -15,6 +15,9 @@ class Constraint {
   // With the stop tokens that may end the output here. An Error fails the request.
   virtual TokenMask allowed() const = 0;
 
+  // Whether any token may follow, so that the draw needs no mask.
+  virtual bool allows_all() const { return false; }
+
   // Null if the output cannot go on after the token.
   virtual std::shared_ptr<const Constraint> after(Token token) const = 0;
 };

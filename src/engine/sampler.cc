@@ -70,7 +70,7 @@ Draw draw_after(const Request& request, std::span<const Token> tokens, const Con
   if (params.repetition_penalty != 1 || params.frequency_penalty != 0 || params.presence_penalty != 0) {
     draw.history.assign(tokens.begin(), tokens.end());
   }
-  if (constraint != nullptr) apply_constraint(draw, *constraint);
+  if (constraint != nullptr && !constraint->allows_all()) apply_constraint(draw, *constraint);
   return draw;
 }
 

@@ -140,7 +140,20 @@ void erase_unused_fields(Json& message) {
   }
 }
 
+// No template reads Ollama's pictures, or OpenAI's older calls and its sound.
+void refuse_unread_fields(const Json& message) {
+  for (const auto& [key, instead] : {std::pair("images", R"(parts of type "image_url")"),
+                                     {"function_call", R"("tool_calls")"},
+                                     {"audio", "text"}}) {
+    if (message.contains(key) && !message[key].empty())
+      throw Error(R"("{}" is not supported; send {})", key, instead);
+  }
+}
+
 void give_reasoning_both_names(Json& message) {
+  if (has_string(message, "thinking") && !message.contains("reasoning_content")) {  // Ollama's name
+    message.emplace("reasoning", Json(message["thinking"]));
+  }
   if (!message.contains("reasoning") && !message.contains("reasoning_content")) return;
   const Json reasoning = message[message.contains("reasoning") ? "reasoning" : "reasoning_content"];
   for (const char* key : {"reasoning", "reasoning_content"}) {
@@ -151,6 +164,7 @@ void give_reasoning_both_names(Json& message) {
 void append_message(Json message, const ChatDialect& dialect, Json& out) {
   if (!has_string(message, "role")) throw Error("a message must be an object with a role");
   if (role_of(message) == "developer" && !dialect.takes_developer) message["role"] = "system";
+  refuse_unread_fields(message);
   erase_unused_fields(message);
   give_reasoning_both_names(message);
   shorten_call_id(message, "tool_call_id", dialect);

@@ -155,7 +155,7 @@ class Renderer {
 struct Variant {
   Renderer renderer;
   ChatDialect dialect;
-  OutputFormat output_format;
+  ShownFormats formats;
   std::string source;
 };
 
@@ -164,9 +164,13 @@ Variant make_variant(std::string_view source, const Json& special_tokens) {
   ChatDialect dialect = probe_dialect([renderer](const Json& messages, const Json& tools) {
     return renderer.render(messages, {.messages = messages, .tools = &tools}, kMaxProbeSteps);
   });
-  const OutputFormat format = detect_output_format(source);
-  if (format.tools != nullptr) dialect.call_list_opener = format.tools->history_opener;
-  return {renderer, std::move(dialect), format, std::string(source)};
+  const auto render = [&](const Json& messages, const Json& tools, const Json& variables) {
+    return renderer.render(messages, {.messages = messages, .tools = &tools, .variables = &variables},
+                           kMaxProbeSteps);
+  };
+  ShownFormats formats = probe_formats(render, dialect, source);
+  if (formats.output.tools != nullptr) dialect.call_list_opener = formats.output.tools->history_opener;
+  return {renderer, std::move(dialect), std::move(formats), std::string(source)};
 }
 
 }  // namespace
@@ -216,23 +220,22 @@ ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& templat
 
 std::string ChatTemplate::render(const Chat& chat) const {
   const Variant& variant = loaded_->choose(chat);
+  std::string instruction(chat.instruction);
   if (is_present(chat.tools) && variant.dialect.drops_tools) {
     if (chat.calls != nullptr) {
-      const Json messages = translate_messages(chat.messages, variant.dialect,
-                                               list_tools(*chat.tools, *chat.calls, variant.source));
-      return variant.renderer.render(messages, chat);
-    }
-    if (chat.needs_tools) {
+      instruction +=
+          (instruction.empty() ? "" : "\n\n") + list_tools(*chat.tools, *chat.calls, variant.source);
+    } else if (chat.needs_tools) {
       throw Error(
           "the chat template would leave the tools out of the prompt, and shows no format for calls; send "
           "none, force a call with tool_choice, or serve another template with --chat-template");
     }
   }
-  return variant.renderer.render(translate_messages(chat.messages, variant.dialect), chat);
+  return variant.renderer.render(translate_messages(chat.messages, variant.dialect, instruction), chat);
 }
 
-OutputFormat ChatTemplate::output_format(const Json* tools) const {
-  return loaded_->variant_for(tools).output_format;
+const ShownFormats& ChatTemplate::formats(const Json* tools) const {
+  return loaded_->variant_for(tools).formats;
 }
 
 std::string ChatTemplate::render_verbatim(const Chat& chat) const {

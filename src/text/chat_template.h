@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
-#include "text/output/formats.h"
+#include "text/format_probe.h"
 
 namespace moraine {
 
@@ -20,6 +20,7 @@ struct Chat {
   bool continue_final_message = false;  // an Error together with add_generation_prompt
   bool needs_tools = true;              // whether it is an Error that a template has no place for `tools`
   const ToolFormat* calls = nullptr;  // if so, they are listed in the system message, to be called like this
+  std::string_view instruction;       // is added to the system message
   std::time_t now = std::time(nullptr);  // what strftime_now prints, in local time
 };
 
@@ -42,7 +43,7 @@ class ChatTemplate {
   std::string render_verbatim(const Chat& chat) const;
 
   // How the model writes its answer to a chat with these `tools`, as far as the template shows.
-  OutputFormat output_format(const Json* tools) const;
+  const ShownFormats& formats(const Json* tools) const;
 
  private:
   struct Loaded;

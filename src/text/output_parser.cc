@@ -46,8 +46,9 @@ std::string OutputParser::Trimmer::pass(std::string_view text) {
 
 OutputParser::OutputParser(OutputRules rules)
     : rules_(std::move(rules)),
-      thoughts_(rules_.calls == CallPlaces::anywhere ? rules_.format.tools : nullptr, rules_.tools),
-      answer_(rules_.format.tools, rules_.tools, rules_.calls == CallPlaces::start_of_answer) {
+      thoughts_(rules_.calls == CallPlaces::anywhere ? rules_.format.tools : nullptr, rules_.tools,
+                CallPlaces::answer),
+      answer_(rules_.format.tools, rules_.tools, rules_.calls) {
   if (rules_.format.reasoning != nullptr && rules_.start != OutputStart::in_answer) phase_ = Phase::opening;
 }
 

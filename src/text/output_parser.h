@@ -27,9 +27,6 @@ OutputStart output_start(const ReasoningFormat* format, std::string_view prompt,
 // The special tokens in the format's markers, which the parser has to see.
 std::vector<Token> marker_tokens(const OutputFormat& format, const Tokenizer& tokenizer);
 
-// Where a call counts. If a grammar shapes the calls, it is only where the grammar does so.
-enum class CallPlaces { anywhere, answer, start_of_answer };
-
 struct OutputRules {
   OutputFormat format;
   OutputStart start = OutputStart::new_message;

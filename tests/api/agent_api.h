@@ -6,14 +6,19 @@
 
 namespace moraine::testing {
 
-// Shows the Hermes format and think tags, and prints all that it is given.
+// Shows think tags, and prints all that it is given, with calls in a short form that no parser reads.
 inline constexpr std::string_view kTellingTemplate =
-    "{# <tool_call> </think> #}{% for t in tools or [] %}{{ t.function|tojson }}{% endfor %}"
+    "{# </think> #}{% for t in tools or [] %}{{ t.function|tojson }}{% endfor %}"
     "{% for m in messages %}[{{ m.role }}{{ m.tool_call_id }}:"
     "{% if m.reasoning %}({{ m.reasoning }}){% endif %}{{ m.content }}"
     "{% for c in m.tool_calls %}{{ c.id }}={{ c.function.name }}{{ c.function.arguments|tojson }}{% endfor "
     "%}]"
     "{% endfor %}{% if add_generation_prompt %}>{{ enable_thinking }}{{ reasoning_effort }}{% endif %}";
+
+inline ServingOptions telling_options(const TempDir& folder) {
+  return {.chat_template = folder.write("telling.jinja", kTellingTemplate),
+          .tool_call_parser = tool_format_named("hermes")};
+}
 
 inline constexpr const char* kAddSeven = R"(<tool_call>{"name": "add", "arguments": {"n": 7}}</tool_call>)";
 
@@ -97,8 +102,7 @@ class AgentApi : public ::testing::Test {
 
   const Json request;
   const TempDir folder;
-  ScriptedApi scripted{
-      {.chat_template = folder.write("telling.jinja", kTellingTemplate)}, fixture("models/qwen3"), kContext};
+  ScriptedApi scripted{telling_options(folder), fixture("models/qwen3"), kContext};
   TinyApi& api = scripted.api;
 
  private:

@@ -59,7 +59,7 @@ std::vector<Token> prompt_tokens(ScriptedApi& scripted, const char* path, const 
 TEST(Agents, TheNextTurnHitsTheCacheOnEachProtocol) {
   const TempDir folder;
   for (const AgentProtocol& protocol : kAgentProtocols) {
-    ScriptedApi scripted({.chat_template = folder.write("telling.jinja", kTellingTemplate)});
+    ScriptedApi scripted(telling_options(folder));
     const Json first = json(protocol.first_request);
     const Json::json_pointer cached(protocol.cached_tokens);
     const size_t num_shared = prompt_tokens(scripted, protocol.path, first).size() - 1;  // but for the ">"
@@ -71,7 +71,7 @@ TEST(Agents, TheNextTurnHitsTheCacheOnEachProtocol) {
 
 TEST(Agents, ABatchTakesEachProtocol) {
   const TempDir folder;
-  TinyApi api("qwen3", {.chat_template = folder.write("telling.jinja", kTellingTemplate)});
+  TinyApi api("qwen3", telling_options(folder));
   std::string input;
   for (const AgentProtocol& protocol : kAgentProtocols) {
     input += to_text({{"url", protocol.path}, {"body", second_request(protocol)}}) + "\n";

@@ -119,6 +119,31 @@ TEST_F(Anthropic, CountsThePromptThatWouldBeAnswered) {
       Json({{"input_tokens", task(to_text(with(body, R"({"max_tokens": 1})"))).choices[0].prompt.size()}}));
 }
 
+TEST_F(Anthropic, ContextEditsAreMadeOrRefusedWhenDue) {
+  const auto editing = [](std::string_view edit) {
+    return fmt::format(R"({{"context_management": {{"edits": [{}]}}, "messages": [
+      {{"role": "assistant", "content": [{{"type": "thinking", "thinking": "A"}}]}}, {{"role": "user", "content": "B"}},
+      {{"role": "assistant", "content": [{{"type": "thinking", "thinking": "C"}}]}}, {{"role": "user", "content": "D"}}]}})",
+                       edit);
+  };
+  const char* whole = "[assistant:(A)][user:B][assistant:(C)][user:D]>";
+  EXPECT_EQ(prompt(editing(R"({"type": "clear_thinking_20251015", "keep": "all"})")), whole);
+  EXPECT_EQ(prompt(editing(R"({"type": "clear_thinking_20251015"})")),
+            "[assistant:][user:B][assistant:(C)][user:D]>");
+  EXPECT_EQ(prompt(editing(R"({"type": "clear_tool_uses_20250919"})")), whole);
+  EXPECT_EQ(
+      complaint(editing(R"({"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 5}})"))
+          .find(R"("context_management.edits[0]" is due)"),
+      0);
+}
+
+TEST_F(Anthropic, AToolsExamplesAreShownAndOneForProgramsIsNot) {
+  EXPECT_EQ(
+      prompt(R"({"tools": [{"name": "a", "description": "Adds.", "input_schema": {}, "input_examples": [{}]},
+                                 {"name": "b", "input_schema": {}, "allowed_callers": ["code_execution_20250825"]}]})"),
+      R"({"name": "a", "description": "Adds.\nExample input: {}", "parameters": {}}[user:Hi]>)");
+}
+
 TEST_F(Anthropic, ServerToolsAreSkippedWithAWarning) {
   const char* tools = R"({"tools": [{"type": "web_search_20250305", "name": "web\nsearch"},
                                     {"type": "custom", "name": "add", "input_schema": {}}]})";

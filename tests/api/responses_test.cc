@@ -97,6 +97,48 @@ TEST_F(Responses, CustomAndNamespacedToolsAreFunctionsToTheModel) {
     {"type": "function_call", "namespace": "crm", "name": "add", "arguments": "{}", "status": "completed"}])"));
 }
 
+TEST_F(Responses, ACustomToolsGrammarIsEnforced) {
+  const auto asking = [&](const char* syntax, const char* definition) {
+    Json body =
+        with(request,
+             R"({"max_output_tokens": 200, "seed": 1, "tool_choice": {"type": "custom", "name": "say"}})");
+    const Json format = {{"type", "grammar"}, {"syntax", syntax}, {"definition", definition}};
+    body["tools"][0] = {{"type", "custom"}, {"name", "say"}, {"format", format}};
+    return body;
+  };
+  const auto input_of = [&](const Json& body) { return api.post(kResponses, body)["output"][0].at("input"); };
+  EXPECT_THAT(input_of(asking("regex", "^(yes|no)$")), ::testing::AnyOf("yes", "no"));
+  EXPECT_THAT(
+      input_of(asking("lark", "start: \"a\" LF DIGIT~2\n%import common (LF, DIGIT)")).get<std::string>(),
+      ::testing::MatchesRegex("a\n[0-9]{2}"));
+  for (const Json& body : {asking("lark", R"x(start: "(" start ")" | "a")x"), asking("regex", "a)|(b")}) {
+    EXPECT_EQ(error(to_text(body))["param"], "tools[0].format.definition");
+  }
+
+  const auto may_call_with = [&](std::string_view input) {
+    std::shared_ptr<const Constraint> constraint = task(kTools).choices[0].constraint;
+    for (const Token token : scripted.tokens(
+             {fmt::format(R"(So: <tool_call>{{"name": "patch", "arguments": {{"input": "{}"}}}})", input)})) {
+      if (constraint) constraint = constraint->after(token);
+    }
+    return constraint != nullptr;
+  };
+  EXPECT_TRUE(may_call_with("aa"));
+  EXPECT_FALSE(may_call_with("ab"));
+}
+
+TEST_F(Responses, ContextAndVerbosityShapeThePrompt) {
+  EXPECT_EQ(prompt(R"({"text": {"verbosity": "low"}})"), "[system:Keep your answers brief.][user:Hi]>");
+  EXPECT_EQ(prompt(R"({"reasoning": {"context": "current_turn"}, "input": [
+    {"type": "reasoning", "summary": "A"}, {"role": "assistant", "content": "B"}, {"role": "user", "content": "C"},
+    {"type": "reasoning", "summary": "D"}]})"),
+            "[assistant:B][user:C][assistant:(D)]>");
+  EXPECT_EQ(prompt(R"({"context_management": [{"type": "compaction", "compact_threshold": 1000}]})"),
+            "[user:Hi]>");
+  EXPECT_EQ(error(R"({"context_management": [{"type": "compaction", "compact_threshold": 2}]})")["param"],
+            "context_management[0]");
+}
+
 TEST_F(Responses, AllowedToolsAreTheOnlyOnesShown) {
   const Json more = with(json(kTools), R"({"tool_choice": {"type": "allowed_tools", "mode": "auto",
                                            "tools": [{"type": "function", "name": "add"}]}})");

@@ -11,9 +11,10 @@ using ::testing::MatchesRegex;
 
 // It shows the Hermes format and think tags, and ends with whatever `tail` is.
 constexpr std::string_view kAgentTemplate =
-    "{# <tool_call> </think> #}{% for t in tools or [] %}{{ t.function.name }}{% endfor %}"
+    "{# </think> #}{% for t in tools or [] %}{{ t.function.name }}{% endfor %}"
     "{% for m in messages %}[{{ m.reasoning_content }}{{ m.content }}"
-    "{% for c in m.tool_calls %}{{ c.function|tojson }}{% endfor %}]{% endfor %}{{ tail }}";
+    "{% for c in m.tool_calls %}<tool_call>{{ c.function|tojson }}</tool_call>{% endfor %}]{% endfor %}{{ "
+    "tail }}";
 
 constexpr const char* kCallOfAdd = R"(<tool_call>{"name": "add", "arguments": {"n": 7}}</tool_call>)";
 
@@ -47,7 +48,7 @@ TEST_F(Tools, CallsComeInOpenAisFormAndCanBeSentBack) {
 
   const Json tokens = scripted.api.post("/tokenize", {{"messages", Json::array({message})}})["tokens"];
   EXPECT_EQ(scripted.api.post("/detokenize", {{"tokens", tokens}})["prompt"],
-            R"([Sum.{"name": "add", "arguments": {"n": 7}}{"name": "add", "arguments": {"n": 7}}])");
+            fmt::format("[Sum.{0}{0}]", kCallOfAdd));
 }
 
 TEST_F(Tools, ACallThatTheLimitCutsIsNeverReportedAsFinished) {
@@ -116,6 +117,40 @@ TEST_F(Tools, ABatchAndAStreamOfTheRealModelAreParsedToo) {
   const Json& choices = line["response"]["body"]["choices"];
   EXPECT_TRUE(choices.at(1).at("message").at("reasoning").is_string()) << line;
   EXPECT_EQ(joined_choices(scripted.api.stream(kChat, body)), nlohmann::json(choices));
+}
+
+TEST_F(Tools, AFormatThatNoParserReadsIsA400UnlessAParserIsNamed) {
+  const std::filesystem::path file =
+      folder.write("foreign.jinja",
+                   "{{ tools|tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+                   "<tool_call>{{ c.function.name }}({{ c.function.arguments|tojson }})</tool_call>{% endfor "
+                   "%}{% endfor %}");
+  TinyApi foreign("qwen3", {.chat_template = file});
+  const Json brief = with(request, R"({"max_tokens": 1})");
+  for (const char* fields : {"{}", R"({"tool_choice": "required"})"}) {
+    EXPECT_THAT([&] { foreign.chat(with(brief, fields)); }, fails_with("400", "tools", "--tool-call-parser"));
+  }
+  EXPECT_NO_THROW(foreign.chat(with(brief, R"({"tool_choice": "none"})")));
+  EXPECT_NO_THROW(foreign.post("/tokenize", brief));
+  for (const char* name : {"hermes", "none"}) {
+    EXPECT_NO_THROW(
+        TinyApi("qwen3", {.chat_template = file, .tool_call_parser = tool_format_named(name)}).chat(brief));
+  }
+}
+
+TEST_F(Tools, GranitesCallNeedsNoMarker) {
+  ScriptedApi granite(
+      {.chat_template = folder.path() / "agent.jinja", .tool_call_parser = tool_format_named("granite")});
+  const std::vector<Token> script = granite.tokens({R"([{"name": "add", "arguments": {"n": 7}}]<|im_end|>)"});
+  Json strict = request;
+  strict["tools"][0]["function"]["strict"] = true;
+  for (const Json& body : {request, strict}) {
+    const Json choice = granite.choice_of(kChat, body, script, FinishReason::stop, 3);
+    EXPECT_EQ(choice["finish_reason"], "tool_calls");
+    EXPECT_EQ(choice["message"]["content"], nullptr);
+    EXPECT_EQ(choice["message"]["tool_calls"].at(0)["function"],
+              json(R"({"name": "add", "arguments": "{\"n\": 7}"})"));
+  }
 }
 
 TEST_F(Tools, FlagsOverruleTheTemplateAndSpecialMarkersAreSeen) {

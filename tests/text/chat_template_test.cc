@@ -502,12 +502,12 @@ TEST_F(SampleTemplates, TheDetectedParserReadsTheTemplatesOwnCalls) {
     size_t begin = std::ranges::mismatch(before, after).in1 - before.begin();
     if (after[begin - 1] == '<') --begin;
 
-    const OutputFormat format = loaded.output_format(two_calls.tools);
+    const OutputFormat format = loaded.formats(two_calls.tools).output;
     OutputParser parser({format, output_start(format.reasoning, after.substr(0, begin), ""),
                          DeclaredTools(*two_calls.tools)});
     MessageParts calls = parser.push(after.substr(begin));
     std::erase_if(calls, [](const MessagePart& part) { return !part.begins_call(); });
-    EXPECT_EQ(calls.size(), sample.key().starts_with("Llama") ? 1 : 2) << sample.key();
+    EXPECT_EQ(calls.size(), 2) << sample.key();
     for (const MessagePart& call : calls) {
       EXPECT_EQ(call.name, function["name"].get<std::string>()) << sample.key();
       EXPECT_EQ(json(call.text), function["arguments"]) << sample.key();
@@ -519,7 +519,7 @@ TEST_F(SampleTemplates, ThePromptSaysWhetherReasoningHasBegun) {
   std::string reasoners;
   for (const auto& sample : hashes().items()) {
     const ChatTemplate loaded = load(sample.key());
-    const ReasoningFormat* format = loaded.output_format(nullptr).reasoning;
+    const ReasoningFormat* format = loaded.formats(nullptr).output.reasoning;
     if (format == nullptr) continue;
     const auto begins = [&](const char* name) {
       return output_start(format, loaded.render(chat(name)), "") == OutputStart::in_reasoning;

@@ -148,7 +148,8 @@ class ShapedCalls : public ::testing::TestWithParam<const char*> {
   }
 
   static Pieces tempting_words(const ToolFormat& format) {
-    Pieces words = {"</think>", "12", "null", "\n", "{", R"({"name": "other", "arguments": {}})"};
+    Pieces words = {"</think>",           "12", "null", "\n", "{", R"({"name": "other", "arguments": {}})",
+                    R"([{"name": "save")"};
     for (const std::string_view marker : format.all_markers()) words.emplace_back(marker);
     return words;
   }
@@ -192,8 +193,58 @@ TEST_P(ShapedCalls, StrictOnesInFreeTextAreValidToo) {
 
 INSTANTIATE_TEST_SUITE_P(Formats, ShapedCalls,
                          ::testing::Values("glm45", "qwen3_xml", "deepseek_v3", "kimi_k2", "mistral",
-                                           "granite", "hermes", "llama3_json"),
+                                           "granite", "hermes", "llama3_json", "seed_oss"),
                          [](const auto& info) { return std::string(info.param); });
+
+TEST(ShapedAnswers, AListWithoutItsMarkerIsHeldToTheSchemaOnceItNamesATool) {
+  const Json tools = parse_json(R"([{"name": "f"}, {"name": "barred"}])", "the tools");
+  grammar::AnswerGrammar answer({.format = {tool_format_named("granite")}, .tools = DeclaredTools(tools)});
+  answer.allow_call("f", parse_json(R"({"properties": {"n": {"const": 7}}})", "the schema"));
+  answer.allow_text();
+  const grammar::Matcher start(std::move(answer).finish(), byte_vocabulary().index);
+  for (const char* text :
+       {R"( [ {"name":"f", "arguments": {"n": 7}}])", R"([{"name": "fox"}])", "[1]", "["}) {
+    EXPECT_TRUE(takes(start, text)) << text;
+  }
+  for (const char* text :
+       {R"([{"name": "f", "arguments": {"n": 8}}])", R"([{"name": "barred", "arguments": {}}])",
+        R"([{"arguments": {"n": 8}, "name": "f"}])", "[<|tool_call|>no"}) {
+    EXPECT_FALSE(takes(start, text)) << text;
+  }
+}
+
+TEST(Masks, OfHundredsOfOpenAlternativesAreExact) {
+  std::mt19937 random(6);
+  Pieces words;
+  for (int i = 0; i < 600; ++i) {
+    words.push_back(joined_at_random({"a", "é", "€", "😀", "\\n", "\"", "}"}, 1 + random() % 40, random));
+  }
+  const ToyVocabulary vocabulary(words);
+  Json schema;
+  for (int i = 0; i < 400; ++i) {
+    schema["anyOf"][i] = {{"type", "object"},
+                          {"properties", {{"s", {{"type", "string"}, {"maxLength", 20 + i}}}}}};
+  }
+  const grammar::Matcher start = matcher_of_schema(to_text(schema), vocabulary);
+  const grammar::Matcher inside = *after_bytes(start, R"({"s": "a)");
+  const TokenMask mask = inside.allowed();
+  for (Token token = 0; token < std::ssize(vocabulary.texts); ++token) {
+    ASSERT_EQ(mask.has(token), inside.after(token).has_value()) << vocabulary.texts[token];
+  }
+}
+
+TEST(Masks, ThatWouldTakeTooLongAreRefusedAhead) {
+  const auto with_names = [](int num_names) {
+    Json schema;
+    for (size_t i = 0; i <= grammar::kMaxRivalPatterns; ++i) {
+      schema["anyOf"][i]["properties"][std::to_string(i % num_names)]["pattern"] = fmt::format("^{}", i);
+      schema["anyOf"][i]["type"] = "object";
+    }
+    return to_text(schema);
+  };
+  EXPECT_THAT([&] { matcher_of_schema(with_names(1)); }, fails_with("ambiguous", "patterns"));
+  EXPECT_NO_THROW(matcher_of_schema(with_names(2)));
+}
 
 TEST(ShapedAnswers, ReasoningIsOpenedOnlyByItsOwnToken) {
   const ToyVocabulary vocabulary({"<think>", "k>\n\nyes"});

@@ -92,6 +92,10 @@ constexpr ScriptedCalls kScriptedCalls[] = {
      "<tool_call>\n<function=f>\n<parameter=s>\né\"}\n</parameter>\n<parameter=n>\n7\n</parameter>\n</"
      "function>\n"
      "</tool_call>\n<function=now>\n</function>\n</tool_call>"},
+    {"seed_oss",
+     "<seed:tool_call>\n<function=f>\n<parameter=s>é\"}</parameter>\n<parameter=n>7</parameter>\n</"
+     "function>\n"
+     "</seed:tool_call>\n<seed:tool_call>\n<function=now>\n</function>\n</seed:tool_call>"},
     {"glm45",
      "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>é\"}</arg_value>\n<arg_key>n</arg_key><arg_value>7"
      "</arg_value>\n</tool_call>\n<tool_call>now</tool_call>"},
@@ -233,6 +237,18 @@ TEST(OutputParser, WhatIsNoCallStaysAsItWasWritten) {
     EXPECT_EQ(outline_of("llama3_json", text), text);
   }
   EXPECT_EQ(outline_of("llama3_json", R"( {"type": "function", "name": "now", "parameters": {}})"), "now{}!");
+}
+
+TEST(OutputParser, ADeclaredToolMayBeCalledWithoutTheMarker) {
+  EXPECT_EQ(outline_of("granite", R"( [ {"name": "f", "arguments": {"n": 7}}, {"name": "now"}])"),
+            R"(f{"n": 7}|now{}!)");
+  EXPECT_EQ(outline_of("granite", R"([{"arguments": {"n": 7}, "name": "f"}])"), R"(f{"n": 7}!)");
+  for (const char* text : {R"([{"name": "Ada", "arguments": {}}])", "[1, 2]", "[{}]", "[a](b)", " [",
+                           R"([{"id": 1, "name": "f"}])", R"(See [{"name": "now", "arguments": {}}])"}) {
+    EXPECT_EQ(outline_of("granite", text), text);
+  }
+  EXPECT_EQ(outline_of("llama3_json", R"(So {a}: {"name": "f", "parameters": {"n": 7}})"),
+            R"(So {a}:|f{"n": 7}!)");
 }
 
 TEST(OutputParser, ACallCountsInReasoningOnlyAsItsLastWord) {

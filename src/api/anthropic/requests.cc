@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <iterator>
 
+#include "api/anthropic/context_edits.h"
 #include "api/anthropic/replies.h"
+#include "api/missing_features.h"
 #include "api/translation/chat_request.h"
 
 namespace moraine::anthropic {
@@ -25,6 +27,8 @@ Content read_content(const Fields& holder, std::string_view key);
 
 // A document or a search result, as its headings and then its text.
 Content read_attachment(const Fields& block, const std::string& type) {
+  if (const std::optional<Fields> citations = block.object("citations"))
+    require_neutral(*citations, "enabled", "false");
   Content content;
   for (const char* key : {"title", "context"}) {
     if (const std::optional<std::string> heading = block.string(key)) content.push_back({*heading});
@@ -143,13 +147,22 @@ void read_history(const Fields& request, Conversation& conversation) {
   }
 }
 
+std::optional<std::string> description_with_examples(const Fields& tool) {
+  std::optional<std::string> description = tool.string("description");
+  for (const Fields& example : tool.children("input_examples")) {
+    if (!description) description.emplace();
+    description->append("\nExample input: ").append(to_text(example.json()));
+  }
+  return description;
+}
+
 void read_tools(const Fields& request, ChatRequest& chat) {
   for (const Fields& tool : request.children("tools")) {
-    if (tool.string("type").value_or("custom") != "custom") {
+    if (tool.string("type").value_or("custom") != "custom" || !is_for_the_model(tool)) {
       chat.skip_tool(tool);
       continue;
     }
-    chat.add_tool(tool, tool.required_string("name"), tool.string("description"),
+    chat.add_tool(tool, tool.required_string("name"), description_with_examples(tool),
                   &tool.required_object("input_schema").json());
   }
 }
@@ -168,28 +181,13 @@ void read_tool_choice(const Fields& choice, ChatRequest& chat) {
   }
 }
 
-void read_thinking(const Fields& thinking, ChatRequest& chat) {
-  const std::string type = thinking.required_string("type");
-  if (type != "enabled" && type != "adaptive" && type != "between_tools" && type != "disabled") {
-    reject_type(thinking, R"("enabled", "adaptive", "between_tools" or "disabled")");
+// A system message may change the effort for the turns after it.
+void read_latest_effort(const Fields& request, ChatRequest& chat) {
+  for (const Fields& message : request.children("messages")) {
+    const std::optional<Fields> change = message.object("output_config");
+    if (!change || !change->has("effort")) continue;
+    chat.set_member("output_config", "effort", change->required_string("effort"));
   }
-  chat.set_thinking(type != "disabled");
-  if (thinking.string("display") == "omitted") {
-    chat.set("include_reasoning", false, thinking.path_of("display"));
-  }
-}
-
-void read_output_config(const Fields& request, ChatRequest& chat) {
-  std::optional<Fields> format = request.object("output_format");  // its place while it was a beta
-  if (const std::optional<Fields> config = request.object("output_config")) {
-    if (config->has("format")) format = config->object("format");
-    if (const std::optional<std::string> effort = config->string("effort")) {
-      chat.set("reasoning_effort", *effort, config->path_of("effort"));
-    }
-  }
-  if (!format) return;
-  if (format->string("type") != "json_schema") reject_type(*format, R"("json_schema")");
-  chat.set_schema(*format);
 }
 
 ChatRequest translate(ServedModel& model, const Fields& request) {
@@ -197,14 +195,13 @@ ChatRequest translate(ServedModel& model, const Fields& request) {
     request.reject("mcp_servers",
                    R"(is not supported; connect to them in the client, and send their "tools")");
   }
-  ChatRequest chat(model, request, "messages", {"system", "max_tokens", "tools", "tool_choice"});
+  ChatRequest chat(model, request, "messages", {"system", "tools", "tool_choice", "context_management"});
   read_history(request, chat.conversation());
   chat.continue_answer();
   read_tools(request, chat);
   if (const std::optional<Fields> choice = request.object("tool_choice")) read_tool_choice(*choice, chat);
-  if (const std::optional<Fields> thinking = request.object("thinking")) read_thinking(*thinking, chat);
-  if (const Json* stops = request.find("stop_sequences")) chat.set("stop", *stops, "stop_sequences");
-  read_output_config(request, chat);
+  read_latest_effort(request, chat);
+  read_context_edits(request, chat);
   return chat;
 }
 
@@ -212,7 +209,8 @@ ChatRequest translate(ServedModel& model, const Fields& request) {
 
 Job read_message(ServedModel& model, const Fields& request) {
   if (!request.has("max_tokens")) request.reject("max_tokens", "is required");
-  Job job{.task = translate(model, request).task("max_tokens")};
+  require_neutral(request, "max_completion_tokens", to_text(*request.find("max_tokens")));
+  Job job{.task = translate(model, request).task()};
   job.writer = message_writer(model.name(), job.task);
   return job;
 }

@@ -1,55 +1,24 @@
 #include "api/openai/requests.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "api/constraints.h"
+#include "api/missing_features.h"
 #include "api/openai/replies.h"
 #include "api/prompts.h"
 #include "api/request_limits.h"
+#include "api/synonyms.h"
+#include "api/thinking_budget.h"
 #include "base/numbers.h"
 
 namespace moraine::openai {
 namespace {
 
-struct MissingFeature {
-  std::string_view field;
-  std::string_view neutral = "null";  // the JSON value that asks for nothing
+struct TokenLimit {
+  int usual;  // stands in where the request does not say, as far as the prompt leaves room
+  bool is_cut_to_fit = false;
 };
-
-// Fields that would change the answer. Other unknown fields, such as "user" and "metadata", cannot.
-constexpr auto kMissingFeatures = std::to_array<MissingFeature>({
-    {"structural_tag"},
-    {"functions", "[]"},
-    {"function_call", R"("none")"},
-    {"suffix", R"("")"},
-    {"use_beam_search", "false"},
-    {"length_penalty", "1"},
-    {"allowed_token_ids"},
-    {"bad_words", "[]"},
-    {"logits_processors", "[]"},
-    {"logprob_token_ids"},
-    {"repetition_detection"},
-    {"thinking_token_budget", "-1"},
-    {"truncate_prompt_tokens"},
-    {"prompt_embeds"},
-    {"chat_template"},
-    {"cache_salt"},
-    {"kv_transfer_params"},
-    {"modalities", R"(["text"])"},
-    {"audio"},
-    {"web_search_options"},
-});
-
-void require_neutral(const Fields& request, const MissingFeature& feature) {
-  if (!request.differs(feature.field, feature.neutral)) return;
-  request.reject(feature.field, fmt::format("is not supported; leave it out, or send {}", feature.neutral));
-}
-
-void refuse_missing_features(const Fields& request) {
-  for (const MissingFeature& feature : kMissingFeatures) require_neutral(request, feature);
-}
 
 std::optional<float> positive_number(const Fields& request, std::string_view key, float max) {
   const std::optional<float> number = request.number(key, 0, max);
@@ -73,7 +42,9 @@ SamplingParams read_sampling(const ServedModel& model, const Fields& request) {
       .top_k = std::max(0, request.integer("top_k", -1).value_or(defaults.top_k.value_or(0))),
       .top_p = positive_number(request, "top_p", 1).value_or(defaults.top_p.value_or(1)),
   };
-  if (sampling.temperature < kGreedyBelow) sampling.temperature = 0;
+  if (sampling.temperature < kGreedyBelow || !request.boolean("do_sample").value_or(true))
+    sampling.temperature = 0;
+  refuse_partial_penalties(request, sampling, model.limits().max_model_len);
 
   for (const auto& [token, bias] : request.numbers_by_token("logit_bias", model.limits().vocab_size)) {
     sampling.logit_bias.emplace_back(token, std::clamp(bias, -kMaxBias, kMaxBias));
@@ -119,7 +90,7 @@ int read_num_choices(const Fields& request, size_t num_prompts) {
   if (n * num_prompts > kMaxChoices) {
     request.reject("n", fmt::format("times the number of prompts may be at most {}", kMaxChoices));
   }
-  require_neutral(request, {"best_of", std::to_string(n)});
+  require_neutral(request, "best_of", std::to_string(n));
   return n;
 }
 
@@ -127,23 +98,33 @@ std::optional<uint64_t> read_seed(const Fields& request) {
   return request.differs("seed", "-1") ? request.bits("seed") : std::nullopt;
 }
 
-// `usual` stands in where the request does not say, as far as the prompt leaves room.
-int read_max_tokens(const ServedModel& model, const Fields& request, const Request& choice, int usual) {
+std::string read_cache_salt(const Fields& request) {
+  const std::optional<std::string> salt = request.string("cache_salt");
+  if (salt && (salt->empty() || salt->size() > kMaxCacheSaltBytes)) {
+    request.reject("cache_salt", fmt::format("must have from 1 to {} bytes", kMaxCacheSaltBytes));
+  }
+  return salt.value_or("");
+}
+
+int read_max_tokens(const ServedModel& model, const Fields& request, const Request& choice,
+                    TokenLimit limit) {
   const bool scores_prompt = choice.prompt_logprobs || request.boolean("echo").value_or(false);
-  const char* key = request.has("max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
-  const std::optional<int> asked = request.integer(key, scores_prompt ? 0 : 1);
+  const std::string key = request.path_of("max_tokens");
+  const std::optional<int> asked = request.integer("max_tokens", scores_prompt ? 0 : 1);
 
   const int num_prompt_tokens = choice.prompt.size();
   const int room = model.limits().max_model_len - num_prompt_tokens;
   if (room < std::min(asked.value_or(1), 1)) {
     reject_length(model, fmt::format("the prompt alone has {}; shorten it", num_prompt_tokens));
   }
-  if (asked > room) {
+  if (asked > room && !limit.is_cut_to_fit) {
     reject_length(model, fmt::format(R"(the prompt has {} and "{}" asks for {} more; {} would fit)",
                                      num_prompt_tokens, key, *asked, room));
   }
-  usual = std::min(usual, model.defaults().max_new_tokens.value_or(usual));
-  const int max_tokens = asked.value_or(std::min(std::max(usual, choice.min_tokens), room));
+  const int usual = lifts_token_limit(request)
+                        ? room
+                        : std::min(limit.usual, model.defaults().max_new_tokens.value_or(limit.usual));
+  const int max_tokens = std::min(asked.value_or(std::max(usual, choice.min_tokens)), room);
   if (choice.min_tokens > max_tokens) {
     request.reject("min_tokens", fmt::format(R"(must not be more than "{}", which is {})", key, max_tokens));
   }
@@ -185,7 +166,7 @@ void refuse_long_echo(const Fields& request, const ReplyForm& form) {
                                      format_bytes(kMaxEchoedBytes)));
 }
 
-Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form, int usual_max_tokens) {
+Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form, TokenLimit limit) {
   Task task{.text = read_text_options(model, request), .stream = request.boolean("stream").value_or(false)};
   if (task.stream && form.prompt_logprobs) request.reject("prompt_logprobs", "cannot be streamed");
   if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = model.defaults().eos_tokens;
@@ -196,6 +177,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
       .stop_tokens = read_stop_tokens(model, request),
       .logprobs = form.logprobs,
       .prompt_logprobs = std::max(form.prompt_logprobs, form.echo ? form.logprobs : std::nullopt),
+      .cache_salt = read_cache_salt(request),
   };
   choice.stop_tokens.insert(choice.stop_tokens.end(), task.eos_tokens.begin(), task.eos_tokens.end());
   const std::optional<uint64_t> seed = read_seed(request);
@@ -213,7 +195,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
     if (prompt.tokens.empty()) request.reject("prompt", "is empty");
     choice.prompt = prompt.tokens;
     choice.pictures = prompt.pictures;
-    choice.max_tokens = read_max_tokens(model, request, choice, usual_max_tokens);
+    choice.max_tokens = read_max_tokens(model, request, choice, limit);
     choice.sampling.seed = seed ? *seed : model.draw_seed();
     for (int i = 0; i < form.choices_per_prompt; ++i) {
       choice.sampling.choice = i;
@@ -225,21 +207,27 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
 
 }  // namespace
 
-Job read_completion(ServedModel& model, const Fields& request) {
+Job read_completion(ServedModel& model, const Fields& given) {
   constexpr int kUsualMaxTokens = 16;
-  refuse_missing_features(request);
+  refuse_what_completions_lack(given);
+  const Fields request = with_synonyms(given);
   ReplyForm form = read_form(model, request, read_prompts(model, request));
   form.echo = request.boolean("echo").value_or(false);
   refuse_long_echo(request, form);
   form.logprobs = read_num_logprobs(model, request, "logprobs");
-  Task task = read_task(model, request, form, kUsualMaxTokens);
+  Task task = read_task(model, request, form, {kUsualMaxTokens});
   constrain(task, model, request);
+  require_neutral(request, "messages", "[]");
   return {std::move(task), completion_writer(std::move(form))};
 }
 
 Job read_chat_completion(ServedModel& model, const Fields& request) {
-  refuse_missing_features(request);
-  require_neutral(request, {"echo", "false"});
+  return read_chat_on_terms(model, request, {});
+}
+
+Job read_chat_on_terms(ServedModel& model, const Fields& given, const ChatTerms& terms) {
+  refuse_what_chats_lack(given);
+  const Fields request = with_synonyms(given);
   ReplyForm form = read_form(model, request, {read_chat_prompt(model, model.pictures(), request)});
   const int num_top = read_num_logprobs(model, request, "top_logprobs").value_or(0);
   if (request.boolean("logprobs").value_or(false)) {
@@ -247,11 +235,13 @@ Job read_chat_completion(ServedModel& model, const Fields& request) {
   } else if (num_top > 0) {
     request.reject("top_logprobs", "needs \"logprobs\": true");
   }
-  Task task = read_task(model, request, form, model.limits().max_model_len);
+  Task task = read_task(model, request, form, {model.limits().max_model_len, terms.cuts_limit_to_fit});
   task.message = read_output_rules(model, request, form.prompts.front());
   const OutputFormat format = task.message->format;
   task.text.kept_tokens = marker_tokens(format, model.tokenizer());
-  constrain(task, model, request, *form.prompts.front().text);
+  constrain(task, model, request, *form.prompts.front().text, terms.parameters);
+  limit_thinking(task, model, request, *form.prompts.front().text);
+  require_neutral(request, "prompt", R"("")");
   return {std::move(task), chat_writer(std::move(form), format)};
 }
 

@@ -1,6 +1,7 @@
 #include "api/responses/requests.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "api/responses/replies.h"
 #include "api/responses/tools.h"
@@ -118,30 +119,28 @@ void read_input(const Fields& request, ChatRequest& chat) {
   }
 }
 
-void read_text_format(const Fields& format, ChatRequest& chat) {
-  const std::string type = format.required_string("type");
-  if (type == "json_schema") return chat.set_schema(format);
-  if (type != "text" && type != "json_object") {
-    format.reject("type", R"("text", "json_object" or "json_schema")", type);
+void read_reasoning_context(const Fields& request, ChatRequest& chat) {
+  const std::optional<Fields> reasoning = request.object("reasoning");
+  const std::string context = reasoning ? reasoning->string("context").value_or("auto") : "auto";
+  if (context == "auto") return;
+  if (context != "current_turn" && context != "all_turns") {
+    reasoning->reject("context", R"("auto", "current_turn" or "all_turns")", context);
   }
-  chat.set("response_format", {{"type", type}}, format.path());
-}
-
-void read_effort(const Fields& reasoning, ChatRequest& chat) {
-  const std::optional<std::string> effort = reasoning.string("effort");
-  if (!effort) return;
-  chat.set("reasoning_effort", *effort, reasoning.path_of("effort"));
-  if (effort == "none") chat.set_thinking(false);
+  chat.keep_reasoning(context == "all_turns" ? std::numeric_limits<int>::max() : 0);
+  chat.set_member("reasoning", "context", nullptr);
 }
 
 std::pair<ChatRequest, Toolbox> translate(ServedModel& model, const Fields& request) {
   refuse_missing_features(request);
-  ChatRequest chat(model, request, "input", {"instructions", "tools", "tool_choice"});
+  ChatRequest chat(model, request, "input", {"instructions", "tools", "tool_choice", "context_management"});
   read_input(request, chat);
   Toolbox toolbox = read_tools(request, chat);
-  if (const std::optional<Fields> reasoning = request.object("reasoning")) read_effort(*reasoning, chat);
-  if (const std::optional<Fields> text = request.object("text"); text && text->has("format")) {
-    read_text_format(text->required_object("format"), chat);
+  read_reasoning_context(request, chat);
+  for (const Fields& edit : request.children("context_management")) {
+    // Without a threshold it is due when the prompt does not fit, which is an error anyway.
+    if (const std::optional<int> threshold = edit.integer("compact_threshold", 0)) {
+      chat.refuse_edit_beyond(*threshold, edit);
+    }
   }
   return {std::move(chat), std::move(toolbox)};
 }
@@ -150,7 +149,7 @@ std::pair<ChatRequest, Toolbox> translate(ServedModel& model, const Fields& requ
 
 Job read_response(ServedModel& model, const Fields& request) {
   auto [chat, toolbox] = translate(model, request);
-  Job job{.task = chat.task("max_output_tokens")};
+  Job job{.task = chat.task()};
   job.writer = response_writer(model, request, std::move(toolbox), job.task);
   return job;
 }

@@ -3,6 +3,10 @@
 #include <set>
 #include <utility>
 
+#include "api/request_limits.h"
+#include "base/error.h"
+#include "text/grammar/lark.h"
+
 namespace moraine::responses {
 namespace {
 
@@ -17,14 +21,27 @@ std::optional<std::string> paragraphs(const std::optional<std::string>& first,
   return second ? *first + "\n\n" + *second : first;
 }
 
-Json parameters_of_custom_tool(const Fields& tool) {
-  Json input = {{"type", "string"}};
-  if (const std::optional<Fields> format = tool.object("format");
-      format && format->string("type") == "grammar") {
-    input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
-                                       format->required_string("definition"));
-  }
+Json parameters_with(const Json& input) {
   return {{"type", "object"}, {"properties", {{kCustomInput, input}}}, {"required", {kCustomInput}}};
+}
+
+std::optional<Fields> grammar_of(const Fields& tool) {
+  std::optional<Fields> format = tool.object("format");
+  if (!format || format->string("type") == "text") return std::nullopt;
+  const std::string type = format->required_string("type");
+  if (type != "grammar") format->reject("type", R"("text" or "grammar")", type);
+  return format;
+}
+
+std::string pattern_of_grammar(const Fields& format) {
+  const std::string syntax = format.required_string("syntax");
+  const std::string definition = format.required_string("definition");
+  if (syntax != "lark" && syntax != "regex") format.reject("syntax", R"("lark" or "regex")", syntax);
+  try {
+    return syntax == "lark" ? grammar::pattern_of_lark(definition) : grammar::pattern_of_regex(definition);
+  } catch (const Error& error) {
+    format.reject("definition", fmt::format("cannot be enforced: {}", error.what()));
+  }
 }
 
 class ToolReader {
@@ -74,7 +91,7 @@ class ToolReader {
 
   void read(const Fields& tool, const std::string& name_space) {
     const std::string type = tool.required_string("type");
-    if (type != "function" && type != "custom") return chat_.skip_tool(tool);
+    if ((type != "function" && type != "custom") || !is_for_the_model(tool)) return chat_.skip_tool(tool);
     const ToolIdentity identity{tool.required_string("name"), name_space, type == "custom"};
     const std::string name = qualified(name_space, identity.name);
     if (allowed_ && !allowed_->contains(name) && !allowed_->contains(name_space)) return;
@@ -84,15 +101,30 @@ class ToolReader {
 
     const std::optional<std::string> description =
         paragraphs(std::exchange(preface_, std::nullopt), tool.string("description"));
-    if (identity.is_custom) {
-      const Json parameters = parameters_of_custom_tool(tool);
-      return chat_.add_tool(tool, name, description, &parameters);
-    }
+    if (identity.is_custom) return add_custom(tool, name, description);
     const std::optional<Fields> parameters = tool.object("parameters");
     chat_.add_tool(tool, name, description, parameters ? &parameters->json() : nullptr);
   }
 
+  // The model is shown the grammar as the client wrote it, and is held to the pattern that it amounts to.
+  void add_custom(const Fields& tool, const std::string& name,
+                  const std::optional<std::string>& description) {
+    Json input = {{"type", "string"}};
+    if (const std::optional<Fields> format = grammar_of(tool)) {
+      std::string pattern = pattern_of_grammar(*format);
+      num_pattern_bytes_ += pattern.size();
+      if (num_pattern_bytes_ > kMaxPatternBytes)
+        format->reject("definition", "is too long, with those before it");
+      chat_.enforce_parameters(name, parameters_with({{"type", "string"}, {"pattern", std::move(pattern)}}));
+      input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
+                                         format->required_string("definition"));
+    }
+    const Json parameters = parameters_with(input);
+    chat_.add_tool(tool, name, description, &parameters);
+  }
+
   ChatRequest& chat_;
+  size_t num_pattern_bytes_ = 0;
   Toolbox toolbox_;
   std::optional<std::set<std::string>> allowed_;
   std::optional<std::string> preface_;  // what a namespace says of itself is shown with its first tool

@@ -5,16 +5,20 @@
 #include <algorithm>
 #include <ranges>
 
-#include "api/openai/requests.h"
+#include "api/missing_features.h"
 #include "api/prompts.h"
+#include "api/synonyms.h"
 #include "base/log.h"
 
 namespace moraine {
 namespace {
 
 void refuse_what_only_chat_can_show(const Fields& request) {
-  for (const auto& [field, neutral] :
-       {std::pair("n", "1"), {"logprobs", "false"}, {"top_logprobs", "0"}, {"prompt_logprobs", "null"}}) {
+  for (const auto& [field, neutral] : {std::pair("n", "1"),
+                                       {"logprobs", "false"},
+                                       {"top_logprobs", "0"},
+                                       {"prompt_logprobs", "null"},
+                                       {"return_token_ids", "false"}}) {
     if (request.differs(field, neutral)) request.reject(field, "is supported in /v1/chat/completions only");
   }
 }
@@ -29,7 +33,8 @@ ChatRequest::ChatRequest(ServedModel& model, const Fields& request, std::string_
       conversation_(model.chat_template()),
       chat_(Json::object()) {
   if (!request.has(history)) request.reject(history, "is required");
-  refuse_what_only_chat_can_show(request);
+  refuse_what_only_chat_can_show(with_synonyms(request));
+  if (history != "messages") require_neutral(request, "messages", "[]");
   for (const auto& [key, value] : request.json().get_ref<const Json::object_t&>()) {
     if (key == history || std::ranges::count(own, key) > 0) continue;
     chat_.get_ref<Json::object_t&>().emplace_back(key, value);  // which, unlike [], does not search
@@ -41,19 +46,26 @@ void ChatRequest::set(const std::string& field, Json value, std::string path) {
   paths_.emplace_back(field, std::move(path));
 }
 
-void ChatRequest::set_thinking(bool thinks) {
+void ChatRequest::set_member(const std::string& object, const std::string& key, Json value) {
+  request_.object(object);  // throws unless it is one
+  chat_[object][key] = std::move(value);
+}
+
+void ChatRequest::keep_reasoning(int num_turns) {
+  conversation_.keep_reasoning(num_turns);
+  if (num_turns == 0) return;
   request_.object("chat_template_kwargs");  // throws unless it is one
-  // Qwen's and GLM's templates read the first, DeepSeek's and Granite's the second.
-  for (const char* variable : {"enable_thinking", "thinking"}) {
-    chat_["chat_template_kwargs"].emplace(variable, thinks);
+  // In the words of Qwen's, GLM's, DeepSeek's and Nemotron's templates.
+  for (const auto& [variable, value] : {std::pair("preserve_thinking", true),
+                                        {"clear_thinking", false},
+                                        {"drop_thinking", false},
+                                        {"truncate_history_thinking", false}}) {
+    chat_["chat_template_kwargs"].emplace(variable, value);
   }
 }
 
-void ChatRequest::set_schema(const Fields& format) {
-  const Json schema = {{"name", format.string("name").value_or("answer")},
-                       {"schema", format.required_object("schema").json()}};
-  set("response_format", {{"type", "json_schema"}, {"json_schema", schema}}, format.path());
-  paths_.emplace_back("response_format.json_schema", format.path());
+void ChatRequest::refuse_edit_beyond(int num_tokens, const Fields& edit) {
+  missing_edits_.emplace_back(num_tokens, edit.path());
 }
 
 void ChatRequest::continue_answer() {
@@ -72,6 +84,10 @@ void ChatRequest::add_tool(const Fields& tool, const std::string& name,
   tools_.push_back({{"type", "function"}, {"function", std::move(function)}});
 }
 
+void ChatRequest::enforce_parameters(const std::string& name, Json parameters) {
+  terms_.parameters[name] = std::make_shared<Json>(std::move(parameters));
+}
+
 void ChatRequest::force_tool(const std::string& name) {
   chat_["tool_choice"] = {{"type", "function"}, {"function", {{"name", name}}}};
 }
@@ -79,7 +95,8 @@ void ChatRequest::force_tool(const std::string& name) {
 void ChatRequest::skip_tool(const Fields& tool) {
   const auto quoted = [](const std::string& text) { return to_text(text.substr(0, 100)); };
   const std::optional<std::string> name = tool.string("name");
-  skipped_tools_.push_back((name ? quoted(*name) + " of type " : "") + quoted(tool.required_string("type")));
+  skipped_tools_.push_back((name ? quoted(*name) + " of type " : "") +
+                           quoted(tool.string("type").value_or("custom")));
 }
 
 template <typename Read>
@@ -106,27 +123,28 @@ void ChatRequest::rename_field(Failure& failure) const {
   }
 }
 
-Task ChatRequest::task(std::string_view max_tokens_key) {
-  const std::optional<int> max_tokens = request_.integer(max_tokens_key, 1);
+Task ChatRequest::task() {
   if (!skipped_tools_.empty()) {
     log_warning("A request is served without these tools, which are not supported: {:.4000}",
                 fmt::format("{}", fmt::join(skipped_tools_, ", ")));
   }
   Task task =
-      read_as_chat([&](const Fields& chat) { return openai::read_chat_completion(model_, chat).task; });
-  if (!max_tokens) return task;
-
-  Request& choice = task.choices.front();
-  if (choice.min_tokens > *max_tokens) {
-    request_.reject("min_tokens", fmt::format("must not be more than \"{}\"", max_tokens_key));
+      read_as_chat([&](const Fields& chat) { return openai::read_chat_on_terms(model_, chat, terms_).task; });
+  for (const auto& [threshold, path] : missing_edits_) {
+    if (std::ssize(task.choices.front().prompt) <= threshold) continue;
+    request_.reject(path,
+                    "is due, and is not supported; leave it out, and shorten the conversation in the client");
   }
-  choice.max_tokens = std::min<int>(*max_tokens, model_.limits().max_model_len - choice.prompt.size());
   return task;
 }
 
 size_t ChatRequest::count_tokens() {
   return read_as_chat(
       [&](const Fields& chat) { return tokenize_chat(model_, model_.pictures(), chat).size(); });
+}
+
+bool is_for_the_model(const Fields& tool) {
+  return !tool.has("allowed_callers") || std::ranges::count(tool.strings("allowed_callers"), "direct") > 0;
 }
 
 Json arguments_as_object(const std::string& arguments) {

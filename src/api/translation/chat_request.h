@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/fields.h"
+#include "api/openai/requests.h"
 #include "api/served_model.h"
 #include "api/task.h"
 #include "api/translation/conversation.h"
@@ -27,20 +28,27 @@ class ChatRequest {
   // Sets a field of the chat from what the client has at `path`.
   void set(const std::string& field, Json value, std::string path);
 
-  void set_thinking(bool thinks);
-  void set_schema(const Fields& format);
+  // Sets a member of an object in the chat. The client's own, if any, must be an object too.
+  void set_member(const std::string& object, const std::string& key, Json value);
+
   void continue_answer();
+
+  // As the conversation's, and asks the template to show what is kept.
+  void keep_reasoning(int num_turns);
+
+  // For an edit that is not implemented, and is to shorten a prompt of more than `num_tokens`.
+  void refuse_edit_beyond(int num_tokens, const Fields& edit);
 
   void add_tool(const Fields& tool, const std::string& name, const std::optional<std::string>& description,
                 const Json* parameters);
+  void enforce_parameters(const std::string& name, Json parameters);
   void force_tool(const std::string& name);
 
   // For one that only its vendor's servers can run.
   void skip_tool(const Fields& tool);
 
-  // The limit is in the field `max_tokens_key`. Agents ask for 64,000 whatever the model, so it is cut to
-  // fit.
-  Task task(std::string_view max_tokens_key);
+  // Agents ask for 64,000 tokens whatever the model, so the limit is cut to fit.
+  Task task();
 
   size_t count_tokens();
 
@@ -59,7 +67,12 @@ class ChatRequest {
   // In the chat, and for the client. The narrower come later.
   std::vector<std::pair<std::string, std::string>> paths_;
   std::vector<std::string> skipped_tools_;
+  std::vector<std::pair<int, std::string>> missing_edits_;  // each with its threshold and path
+  openai::ChatTerms terms_{.cuts_limit_to_fit = true};
 };
+
+// Whether the model itself may call a tool, and not only a program that its vendor runs.
+bool is_for_the_model(const Fields& tool);
 
 // The object that a call's arguments spell, or else one that holds them as text, under Anthropic's key for
 // that.

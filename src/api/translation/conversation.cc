@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 namespace moraine {
@@ -85,6 +86,25 @@ void Conversation::add_call(const std::string& id, const std::string& name, Json
   Json function = {{"name", name}, {"arguments", std::move(arguments)}};
   turn_of("assistant", path)
       .calls.push_back({{"id", id}, {"type", "function"}, {"function", std::move(function)}});
+}
+
+int Conversation::num_calls() const {
+  int count = 0;
+  for (const Turn& turn : turns_) count += std::ssize(turn.calls);
+  return count;
+}
+
+void Conversation::keep_reasoning(int num_turns) {
+  bool is_current = true;
+  bool has_reasoning = false;  // since the question before
+  for (Turn& turn : std::views::reverse(turns_)) {
+    if (turn.role == "user") {
+      is_current = false;
+      num_turns -= std::exchange(has_reasoning, false) ? 1 : 0;
+    }
+    if (!is_current && num_turns <= 0) turn.reasoning.clear();
+    has_reasoning |= !turn.reasoning.empty();
+  }
 }
 
 bool Conversation::reopen_answer() {

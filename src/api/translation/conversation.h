@@ -38,6 +38,11 @@ class Conversation {
   void add_call(const std::string& id, const std::string& name, Json arguments, const std::string& path);
 
   bool empty() const { return turns_.empty(); }
+  int num_calls() const;
+
+  // Forgets reasoning from before the last question, unless it is in the last `num_turns` answers that have
+  // any.
+  void keep_reasoning(int num_turns);
 
   // Readies the assistant's last message to be continued, and returns whether it has text to go on from.
   bool reopen_answer();

@@ -1,6 +1,7 @@
 #include "text/grammar/answer.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "base/json.h"
@@ -30,6 +31,7 @@ AnswerGrammar::AnswerGrammar(OutputRules rules)
 
 void AnswerGrammar::allow_json(const Json& schema) {
   JsonRules json(content_scalars_, schema);
+  json.count_rivals("the value", {&schema});
   const Node rule = json.rule_for({&schema});
   json.finish(rule);
   answers_.push_back(grammar_.call(rule, Grammar::kEnd));
@@ -64,7 +66,7 @@ Grammar AnswerGrammar::finish(std::optional<Token> reasoning_token) && {
   std::vector<Grammar::Exit> calls;
   if (!functions_.empty()) {
     for (const CallSpelling& spelling : rules_.format.tools->spellings) {
-      calls.push_back({spelling.opener, calls_after_opener(spelling)});
+      calls.push_back({spelling.opener, loosely(spelling.before_name, calls_in(spelling).first_name)});
       grammar_.link(answer, grammar_.text(spelling.opener, calls.back().next));
     }
   }
@@ -85,7 +87,7 @@ Grammar AnswerGrammar::finish(std::optional<Token> reasoning_token) && {
   return std::move(grammar_);
 }
 
-Node AnswerGrammar::calls_after_opener(const CallSpelling& spelling) {
+AnswerGrammar::Calls AnswerGrammar::calls_in(const CallSpelling& spelling) {
   const Node name = grammar_.add();
   const Node after = grammar_.either({loosely(spelling.end, Grammar::kEnd)});
   if (rules_.parallel_calls) grammar_.link(after, loosely(spelling.between, name));
@@ -98,7 +100,7 @@ Node AnswerGrammar::calls_after_opener(const CallSpelling& spelling) {
     }
     grammar_.link(name, grammar_.text(function.name, rest));
   }
-  return loosely(spelling.before_name, name);
+  return {name, after};
 }
 
 // Whatever the parser would take for the start of a call leads into a proper one, or cannot be written.
@@ -112,16 +114,53 @@ Node AnswerGrammar::text_before_calls(std::span<const Grammar::Exit> calls) {
     }
   }
   const Node text = grammar_.text_until(exits, true);
-  if (!format.may_lack_opener) return text;
+  return format.unmarked == UnmarkedCalls::none ? text : text_unless(unmarked_leads(), text);
+}
 
-  // A brace at the start opens a call too, so the text has to start with something else.
-  const Node start = grammar_.either({Grammar::kEnd});
-  const std::vector<Edge> edges(grammar_.edges(text).begin(), grammar_.edges(text).end());
-  for (const Edge& edge : edges) {
-    for (int byte = edge.first; edge.kind == Edge::Kind::bytes && byte <= edge.last; ++byte) {
-      const bool is_space = kWhiteSpace.find(static_cast<char>(byte)) != std::string_view::npos;
-      if (byte != '{') grammar_.link_bytes(start, byte, byte, is_space ? start : edge.next);
+AnswerGrammar::Leads AnswerGrammar::unmarked_leads() {
+  const ToolFormat& format = *rules_.format.tools;
+  const Node dead_end = grammar_.add();
+  if (format.unmarked == UnmarkedCalls::objects) return {{" {", dead_end}};  // it is one of the spellings
+
+  // Any other list is text.
+  const auto naming = [](std::string_view name) { return fmt::format(R"( [ {{ "name" : "{}")", name); };
+  Leads leads = {{R"( [ { "arguments")", dead_end}};
+  for (const std::string_view name : rules_.tools.names()) leads[naming(json_escaped(name))] = dead_end;
+  const CallSpelling& spelling = format.spellings.front();
+  const Node after = calls_in(spelling).after_arguments;
+  for (const Function& function : functions_) {
+    leads[naming(function.name)] =
+        loosely(spelling.after_name.substr(1), grammar_.call(function.arguments, after));
+  }
+  return leads;
+}
+
+// No lead holds a marker's first byte, so whatever leaves one goes on as it would at the start of `text`.
+Node AnswerGrammar::text_unless(const Leads& leads, Node text) {
+  std::array<Node, UINT8_MAX + 1> usual{};
+  for (const Edge& edge : grammar_.edges(text)) {
+    if (edge.kind == Edge::Kind::bytes) std::fill(&usual[edge.first], &usual[edge.last] + 1, edge.next);
+  }
+  const Node start = grammar_.add();
+  std::map<Node, std::map<uint8_t, Node>> moves;
+  for (const auto& [lead, next] : leads) {
+    Node node = start;
+    for (const char& byte : lead) {
+      if (byte == ' ') {
+        for (const char space : kWhiteSpace) moves[node][space] = node;
+        continue;
+      }
+      const auto [move, is_new] = moves[node].try_emplace(byte, next);
+      if (is_new && &byte != &lead.back()) move->second = grammar_.add();
+      node = move->second;
     }
+  }
+  for (const auto& [node, own] : moves) {
+    grammar_.budget().spend(usual.size() / 8);
+    auto targets = usual;
+    for (const auto& [byte, next] : own) targets[byte] = next;
+    for (int byte = 0; byte <= UINT8_MAX; ++byte) grammar_.link_bytes(node, byte, byte, targets[byte]);
+    grammar_.link(node, Grammar::kEnd);
   }
   return start;
 }

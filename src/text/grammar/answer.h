@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,7 +38,17 @@ class AnswerGrammar {
     Node arguments;
   };
 
-  Node calls_after_opener(const CallSpelling& spelling);
+  // A start of the text, and what must follow it. A space stands for any white space, or none.
+  using Leads = std::map<std::string, Node>;
+
+  struct Calls {
+    Node first_name;
+    Node after_arguments;
+  };
+
+  Calls calls_in(const CallSpelling& spelling);
+  Leads unmarked_leads();
+  Node text_unless(const Leads& leads, Node text);
   Node text_before_calls(std::span<const Grammar::Exit> calls);
   Node loosely(std::string_view text, Node next);
 

@@ -126,6 +126,13 @@ DeclaredTools::DeclaredTools(const Json& tools) {
 
 bool DeclaredTools::has(std::string_view name) const { return schemas_ && schemas_->by_tool.contains(name); }
 
+std::vector<std::string_view> DeclaredTools::names() const {
+  std::vector<std::string_view> names;
+  if (!schemas_) return names;
+  for (const auto& [name, schema] : schemas_->by_tool) names.emplace_back(name);
+  return names;
+}
+
 ValueTypes DeclaredTools::types_of(std::string_view tool, std::string_view parameter) const {
   if (!has(tool)) return kAnyValueType;
   const Json& root = schemas_->by_tool.find(tool)->second;

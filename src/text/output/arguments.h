@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json_fwd.h"
 
@@ -34,6 +35,7 @@ class DeclaredTools {
   explicit DeclaredTools(const Json& tools);  // a list in OpenAI's form
 
   bool has(std::string_view name) const;
+  std::vector<std::string_view> names() const;
 
   // Follows $ref, anyOf, oneOf and allOf. Where the schema does not say, every type is allowed.
   ValueTypes types_of(std::string_view tool, std::string_view parameter) const;

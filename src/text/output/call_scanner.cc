@@ -33,12 +33,17 @@ CallScanner::JsonExtent::Place CallScanner::JsonExtent::next(char byte) {
   }
 }
 
-CallScanner::CallScanner(const ToolFormat* format, DeclaredTools tools, bool only_at_start)
+CallScanner::CallScanner(const ToolFormat* format, DeclaredTools tools, CallPlaces places)
     : format_(format),
       tools_(std::move(tools)),
-      ignores_openers_(format == nullptr || only_at_start),
-      state_(format != nullptr && (format->may_lack_opener || only_at_start) ? &CallScanner::at_start
-                                                                             : &CallScanner::in_content) {}
+      places_(places),
+      ignores_openers_(format == nullptr || places == CallPlaces::start_of_answer),
+      state_(&CallScanner::in_content) {
+  if (format == nullptr) return;
+  if (format->unmarked != UnmarkedCalls::none || ignores_openers_) state_ = &CallScanner::at_start;
+  starts_ = format->openers;
+  if (format->unmarked == UnmarkedCalls::objects && places == CallPlaces::anywhere) starts_.emplace_back("{");
+}
 
 MessageParts CallScanner::push(std::string_view text) {
   cursor_.extend(text);
@@ -58,17 +63,31 @@ MessageParts CallScanner::finish(bool cut_short) {
 
 bool CallScanner::at_start() {
   if (!cursor_.skip_space()) return false;
-  if (format_->may_lack_opener && cursor_.peek() == '{') return enter_envelope(false);
+  if (format_->unmarked == UnmarkedCalls::objects && cursor_.peek() == '{') return enter_envelope(false);
+  if (format_->unmarked == UnmarkedCalls::list && cursor_.peek() == '[' &&
+      places_ != CallPlaces::start_of_answer) {
+    cursor_.advance();
+    return enter(&CallScanner::in_unmarked_list);
+  }
   const MarkerMatch opener = ignores_openers_ ? cursor_.take(format_->openers) : MarkerMatch::no;
   return opener != MarkerMatch::undecided &&
          enter(opener == MarkerMatch::yes ? &CallScanner::after_opener : &CallScanner::in_content);
 }
 
+bool CallScanner::in_unmarked_list() {
+  if (!cursor_.skip_space()) return false;
+  attempt_.opens_list = true;
+  return cursor_.peek() == '{' ? enter_envelope(false) : leave_attempt();
+}
+
 bool CallScanner::in_content() {
   attempt_ = {};
-  const TextCursor::Found opener = ignores_openers_ ? cursor_.seek({}) : cursor_.seek(format_->openers);
+  const TextCursor::Found opener = ignores_openers_ ? cursor_.seek({}) : cursor_.seek(starts_);
   send_content(opener.text_end);
-  return opener.marker && enter(&CallScanner::after_opener);
+  if (!opener.marker) return false;
+  if (cursor_.since(opener.text_end) != "{") return enter(&CallScanner::after_opener);
+  attempt_ = {.has_opener = false, .amid_text = true, .in_envelope = true};
+  return enter(&CallScanner::before_member);
 }
 
 bool CallScanner::after_opener() {
@@ -123,14 +142,20 @@ bool CallScanner::before_member() {
   if (!cursor_.skip_space()) return false;
   const char next = cursor_.peek();
   if (next == '"') return enter(&CallScanner::in_member_key);
-  if (next != ',' && next != '}') return leave_attempt();
+  const bool lacks_first_key = attempt_.opens_list && attempt_.key.empty();
+  if ((next != ',' && next != '}') || lacks_first_key) return leave_attempt();
   cursor_.advance();
   return next == ',' || end_envelope();
 }
 
 bool CallScanner::in_member_key() {
   if (!skip_json_value()) return false;
-  const std::string& key = attempt_.key = json_string_in(cursor_.since(state_begin_)).value_or("");
+  const std::string_view written = cursor_.since(state_begin_);
+  // A grammar has to know every start that makes a list one of calls.
+  if (attempt_.opens_list && attempt_.key.empty() && written != R"("name")" && written != R"("arguments")") {
+    return leave_attempt();
+  }
+  const std::string& key = attempt_.key = json_string_in(written).value_or("");
   // An answer that is merely JSON should not be held back for long.
   const bool is_usual = is_arguments_key(key) || key == "name" || key == "type" || key == "id";
   const bool goes_on = is_usual || attempt_.has_opener || attempt_.is_call;
@@ -156,6 +181,7 @@ bool CallScanner::in_member_value() {
   if (attempt_.key == "name") {
     attempt_.name = json_string_in(value).value_or("");
     if (!attempt_.has_opener && !tools_.has(attempt_.name)) return leave_attempt();
+    if (attempt_.opens_list && value.find('\\') != std::string_view::npos) return leave_attempt();
   } else if (is_arguments_key(attempt_.key) && value != "null") {
     attempt_.held_arguments = json_string_in(value).value_or(std::string(value));
   }
@@ -163,7 +189,9 @@ bool CallScanner::in_member_value() {
 }
 
 bool CallScanner::end_envelope() {
-  if (is_json_object(attempt_.held_arguments) && begin_call()) send_arguments(attempt_.held_arguments);
+  if (!attempt_.amid_text && is_json_object(attempt_.held_arguments) && begin_call()) {
+    send_arguments(attempt_.held_arguments);
+  }
   return leave_attempt();
 }
 

@@ -10,12 +10,15 @@
 
 namespace moraine {
 
+// Where a call counts. If a grammar shapes the calls, it is only where the grammar does so.
+enum class CallPlaces { anywhere, answer, start_of_answer };
+
 // Splits a growing text into content and tool calls. What looks like a call is held back until it has a name
 // and its arguments begin. From then on it is a call; if it goes wrong before, it is content after all.
 class CallScanner {
  public:
-  // Without a format, everything is content. With `only_at_start`, so is a text that starts with no call.
-  CallScanner(const ToolFormat* format, DeclaredTools tools, bool only_at_start = false);
+  // Without a format, everything is content. At `start_of_answer`, so is a text that starts with no call.
+  CallScanner(const ToolFormat* format, DeclaredTools tools, CallPlaces places);
 
   MessageParts push(std::string_view text);
   MessageParts finish(bool cut_short);
@@ -40,6 +43,8 @@ class CallScanner {
 
   struct Attempt {
     bool has_opener = true;
+    bool opens_list = false;  // which has no opener
+    bool amid_text = false;
     bool in_envelope = false;  // the object that holds the name and the arguments
     bool is_call = false;      // its first part has been sent
     std::string name;
@@ -55,6 +60,7 @@ class CallScanner {
   // The states. Each returns false when it needs more text.
   using State = bool (CallScanner::*)();
   bool at_start();
+  bool in_unmarked_list();
   bool in_content();
   bool after_opener();
   bool in_name();
@@ -89,7 +95,9 @@ class CallScanner {
 
   const ToolFormat* format_;
   DeclaredTools tools_;
+  CallPlaces places_;
   bool ignores_openers_;
+  Markers starts_;  // of a call in the content
   TextCursor cursor_;
   State state_;
   size_t state_begin_ = 0;  // of the name, key or value that is being read, or of what is left to send of it

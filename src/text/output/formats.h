@@ -14,6 +14,13 @@ enum class CallIdStyle {
   numbered_name,    // Kimi's functions.NAME:0, which the model writes itself
 };
 
+// What counts as a call although no opener precedes it, provided that it names a declared tool.
+enum class UnmarkedCalls {
+  none,
+  list,     // of JSON objects, at the start of the answer
+  objects,  // at the start of the answer, or with their arguments anywhere in it
+};
+
 // One way to write calls, for a model that is made to: the opener, before_name, a name, after_name, the
 // arguments, and then `end`, or `between` and the next name. Each space and line break may be left out.
 struct CallSpelling {
@@ -27,11 +34,11 @@ struct CallSpelling {
 // How a family writes a tool call: an opener, then either a JSON object with a name and arguments, or a name
 // that is followed by a JSON object or by tagged values.
 struct ToolFormat {
-  Markers names;          // for --tool-call-parser
-  std::string_view clue;  // what its chat templates contain
+  Markers names;  // for --tool-call-parser
+  Markers clues;  // its chat templates contain all of these
 
   Markers openers;
-  bool may_lack_opener = false;  // at the start of the answer
+  UnmarkedCalls unmarked = UnmarkedCalls::none;
   Markers before_name;
   Markers after_name;
   Markers before_id;  // a word that follows the name, and is not needed
@@ -56,7 +63,7 @@ struct ToolFormat {
 struct ReasoningFormat {
   Markers names;  // for --reasoning-parser
   std::string_view open;
-  std::string_view close;  // also the clue in a chat template
+  std::string_view close;
 };
 
 // Either is null where the output has no such thing.
@@ -65,7 +72,8 @@ struct OutputFormat {
   const ReasoningFormat* reasoning = nullptr;
 };
 
-OutputFormat detect_output_format(std::string_view template_source);
+const std::vector<ToolFormat>& tool_formats();
+const std::vector<ReasoningFormat>& reasoning_formats();
 
 // For forcing a call on a model that has no format of its own: plain JSON.
 const ToolFormat& plain_tool_format();
