@@ -18,12 +18,17 @@ void pause_after(std::chrono::nanoseconds waited) {
 }  // namespace
 
 size_t Communicator::wait(Transfer transfer, std::string_view what, std::chrono::milliseconds patience) {
+  constexpr std::chrono::nanoseconds kLongestTurn = 1s;  // in a longer one, the process was stopped
   const auto start = std::chrono::steady_clock::now();
+  std::chrono::nanoseconds waited{};
+  std::chrono::nanoseconds counted{};
   while (true) {
     throw_if_failed();
     if (const std::optional<size_t> bytes = poll(transfer)) return *bytes;
-    const auto waited = std::chrono::steady_clock::now() - start;
-    if (std::chrono::duration_cast<std::chrono::milliseconds>(waited) > patience) {
+    const std::chrono::nanoseconds turn = std::chrono::steady_clock::now() - start - waited;
+    waited += turn;
+    if (!are_deadlines_suspended_) counted += std::min(turn, kLongestTurn);
+    if (std::chrono::duration_cast<std::chrono::milliseconds>(counted) > patience) {
       fail(fmt::format("rank {} waited {:g} s for rank {} in {}", rank_, patience.count() / 1e3,
                        transfer.peer, what));
     }

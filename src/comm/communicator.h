@@ -54,6 +54,9 @@ class Communicator {
   size_t wait(Transfer transfer, std::string_view what,
               std::chrono::milliseconds patience = kDefaultPatience);
 
+  // Time does not count against the patience of a wait meanwhile, nor while this process is itself stopped.
+  void suspend_deadlines(bool are_suspended) { are_deadlines_suspended_ = are_suspended; }
+
   // Messages of any length on the channel for orders, waited for.
   void send_message(std::span<const int> peers, Bytes message);
   void receive_message(int peer, std::vector<std::byte>& message,
@@ -75,6 +78,7 @@ class Communicator {
   int rank_;
   int size_;
   int next_channel_ = static_cast<int>(Channel::first_free);
+  std::atomic<bool> are_deadlines_suspended_ = false;
 
   std::mutex failure_mutex_;
   std::atomic<bool> has_failed_ = false;

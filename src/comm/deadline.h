@@ -15,7 +15,10 @@ class Deadline {
  public:
   Deadline(std::chrono::seconds limit, std::string message)
       : thread_([limit, message = std::move(message), met = met_.get_future()] {
-          if (met.wait_for(limit) == std::future_status::ready) return;
+          // Second by second, so that the time for which the process was stopped does not count.
+          for (auto left = limit.count(); left > 0; --left) {
+            if (met.wait_for(std::chrono::seconds(1)) == std::future_status::ready) return;
+          }
           log_error("{}", message);
           std::_Exit(1);
         }) {}

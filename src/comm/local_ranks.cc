@@ -1,6 +1,7 @@
 #include "comm/local_ranks.h"
 
 #include <fcntl.h>
+#include <spawn.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -8,6 +9,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,19 +22,32 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// This machine and its shared memory only, also inside a batch job. Open MPI 4 and 5 refuse each other's
+// components on a command line. In the environment 4 reads the OMPI_ names, and 5 prefers the PRTE_ ones.
+void keep_to_this_machine() {
+  for (const auto& [name, value] : {std::pair{"OMPI_MCA_plm", "isolated"},
+                                    {"PRTE_MCA_plm", "ssh"},
+                                    {"OMPI_MCA_ras", "^slurm"},
+                                    {"PRTE_MCA_ras", "^slurm"},
+                                    {"OMPI_MCA_pml", "ob1"},
+                                    {"OMPI_MCA_btl", "self,vader"}}) {
+    setenv(name, value, 1);
+  }
+}
+
+// The other variables may hold keys. Open MPI 5 passes on only whole lines.
+constexpr const char* kStandIn =
+    R"(trap '' INT TERM; env -0 | grep -azE '^(OMPI|PMIX|PRTE)_'; printf '\0\n'; read -r _ || kill -HUP $PPID)";
+
 std::vector<std::string> mpirun_command(int num_ranks) {
-  return {"mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet",
+  return {"mpirun", "--allow-run-as-root", "--oversubscribe",
           // Bound to a core, a rank would have all its threads there.
           "--bind-to", "none",
           // Otherwise one rank's end takes all with it, before the front has seen whose it was.
           "--enable-recovery",
-          // This machine and its shared memory only, also inside a batch job.
-          "--mca", "plm", "isolated", "--mca", "ras", "^slurm", "--mca", "oob_tcp_if_include", "lo", "--mca",
-          "pml", "ob1", "--mca", "btl", "self,vader",
           // The stand-in, and the rest.
-          "-n", "1", "/bin/sh", "-c", "trap '' INT TERM; env -0; printf '\\0'; read -r _ || kill -HUP $PPID",
-          ":", "-n", std::to_string(num_ranks - 1), std::filesystem::read_symlink("/proc/self/exe"),
-          kFollowerCommand};
+          "-n", "1", "/bin/sh", "-c", kStandIn, ":", "-n", std::to_string(num_ranks - 1),
+          std::filesystem::read_symlink("/proc/self/exe"), kFollowerCommand};
 }
 
 std::array<int, 2> make_pipe() {
@@ -47,25 +62,34 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
   for (std::string& argument : command) arguments.push_back(argument.data());
   arguments.push_back(nullptr);
 
-  const pid_t child = fork();
-  if (child < 0) throw Error("cannot start mpirun: {}", errno_text());
-  if (child > 0) return child;
   // Ctrl-C is for the front alone, and so is the SIGTERM that systemd sends to every process. mpirun would
   // replace a handler, but it leaves the mask alone. SIGHUP still ends it.
-  setsid();
   sigset_t for_the_front;
   sigemptyset(&for_the_front);
   for (const int signal : {SIGINT, SIGTERM}) sigaddset(&for_the_front, signal);
-  sigprocmask(SIG_BLOCK, &for_the_front, nullptr);
-  dup2(input, STDIN_FILENO);
-  dup2(output, STDOUT_FILENO);
-  closefrom(STDERR_FILENO + 1);
-  execvp(arguments[0], arguments.data());
-  _exit(1);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &for_the_front);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+
+  pid_t child = 0;
+  errno = posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), environ);
+  const std::string failure = errno == 0 ? "" : errno_text();
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  if (failure.empty()) return child;
+  throw Error("cannot start mpirun: {}; install Open MPI (Debian: openmpi-bin), or put it on PATH", failure);
 }
 
-// Entries end with a zero, and an empty one ends the list. False if the input ends first.
-bool adopt_environment(int input) {
+// Entries end with a zero, and an empty one ends the list. If the input ends first it is mpirun that has
+// written, and this gives its words.
+std::optional<std::string> adopt_environment(int input) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(fdopen(input, "r"), std::fclose);
   std::string entry;
   for (int c = std::fgetc(file.get()); c != EOF; c = std::fgetc(file.get())) {
@@ -73,14 +97,12 @@ bool adopt_environment(int input) {
       entry += static_cast<char>(c);
       continue;
     }
-    if (entry.empty()) return true;
-    if (entry.starts_with("OMPI_") || entry.starts_with("PMIX_")) {
-      const size_t equals = entry.find('=');
-      setenv(entry.substr(0, equals).c_str(), entry.substr(equals + 1).c_str(), 1);
-    }
+    if (entry.empty()) return std::nullopt;
+    const size_t equals = entry.find('=');
+    setenv(entry.substr(0, equals).c_str(), entry.substr(equals + 1).c_str(), 1);
     entry.clear();
   }
-  return false;
+  return entry;
 }
 
 }  // namespace
@@ -89,17 +111,23 @@ LocalRanks::LocalRanks(int num_ranks) {
   // With --enable-recovery, mpirun fails to announce a rank that ends abruptly, and prints a "PMIX ERROR"
   // that means nothing to a user. The watchdog says what has happened.
   setenv("PMIX_OUTPUT_REDIRECT", "syslog", 0);
+  keep_to_this_machine();
   const auto [their_input, our_output] = make_pipe();
   const auto [our_input, their_output] = make_pipe();
   mpirun_ = spawn(mpirun_command(num_ranks), their_input, their_output);
   stand_in_input_ = our_output;
   close(their_input);
   close(their_output);
-  if (!adopt_environment(our_input)) {
+  if (const std::optional<std::string> words = adopt_environment(our_input)) {
     close(stand_in_input_);
-    waitpid(mpirun_, nullptr, 0);
-    throw Error("cannot start {} ranks with Open MPI's mpirun; is it installed (Debian: openmpi-bin)?",
-                num_ranks);
+    int status = 0;
+    waitpid(mpirun_, &status, 0);
+    std::fputs(words->c_str(), stderr);  // where the rest of what it says goes
+    throw Error(
+        "cannot start {} ranks: mpirun ended with {} {}, and what it said is above. It must be Open MPI's, "
+        "4.1 or 5",
+        num_ranks, WIFEXITED(status) ? "status" : "signal",
+        WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
   }
   // PMIx ends a process this many seconds after its mpirun has gone, and the front has last words to say.
   setenv("PMIX_MCA_pmix_event_caching_window", "60", 1);

@@ -43,7 +43,10 @@ struct MpiCommunicator::Requests {
 std::unique_ptr<MpiCommunicator> MpiCommunicator::start() {
   // Containers seldom let one process read another's memory, and our own waits do the yielding.
   setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
+  setenv("OMPI_MCA_smsc", "^cma", 0);  // as Open MPI 5 calls it
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", 1);
+  // Open MPI 4's library does not know 5's mpirun, and its guesses at a launcher would leave each rank alone.
+  if (std::getenv("PRTE_LAUNCHED") != nullptr) setenv("OMPI_MCA_schizo", "ompi", 0);
 
   // Any thread of the pool may open a stage, and the watchdog has its own. No call blocks, so a lock will do.
   int provided = 0;

@@ -26,6 +26,11 @@ Watchdog::~Watchdog() { stop_.set_value(); }
 
 void Watchdog::check(const Peer& peer, Pulse& pulse) {
   if (peer.process.ends_within({})) return communicator_.fail(peer.name + " has ended");
+  if (peer.may_be_stopped) {
+    const bool is_stopped = pulse.num_silent_beats > 0 && peer.process.is_stopped();
+    communicator_.suspend_deadlines(is_stopped);
+    if (is_stopped) return;
+  }
 
   if (!pulse.unsent || communicator_.poll(*pulse.unsent)) {
     pulse.unsent = communicator_.send(peer.rank, Channel::heartbeats, {});

@@ -19,7 +19,8 @@ class Watchdog {
   struct Peer {
     int rank = 0;
     std::string name;
-    Process process;  // if it is on this machine, where its end is seen at once
+    Process process;              // if it is on this machine, where its end is seen at once
+    bool may_be_stopped = false;  // and is then waited for, until it goes on or ends
   };
 
   // `after_failure` is called once the communicator has failed, for whatever reason.

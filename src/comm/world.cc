@@ -84,14 +84,14 @@ class MpiWorld final : public World {
  private:
   const Introduction& own() const { return ranks_[communicator_->rank()]; }
 
-  // The front watches all, and all watch the front.
+  // The front watches all, and all watch the front. Ctrl-Z stops the front alone.
   std::vector<Watchdog::Peer> watched_peers() const {
     std::vector<Watchdog::Peer> peers;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
       if ((rank == 0) == (communicator_->rank() == 0)) continue;
       const Introduction& peer = ranks_[rank];
       const bool is_here = peer.host == own().host && peer.pid_namespace == own().pid_namespace;
-      peers.push_back({rank, peer.name(rank), is_here ? Process(peer.pid) : Process()});
+      peers.push_back({rank, peer.name(rank), is_here ? Process(peer.pid) : Process(), rank == 0});
     }
     return peers;
   }

@@ -96,6 +96,36 @@ TEST(Mpirun, RanksLeaveWithAFrontThatRefusesTheModel) {
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("config.json"), ::testing::Not(HasSubstr("rank 1"))));
 }
 
+TEST(Mpirun, ALauncherThatFailsIsHeard) {
+  const TempDir folder;
+  const auto with_path = [&] {
+    return Program(on_tiny_model("bench", {"-tp", "2"}), "", -1,
+                   {"/usr/bin/env", "PATH=" + folder.path().string()})
+        .wait();
+  };
+  expect_failure(with_path(), 1, "install Open MPI");
+  permissions(folder.write("mpirun", "#!/bin/sh\necho no slots >&2; echo try later; exit 3\n"),
+              std::filesystem::perms::owner_all);
+  const Outcome outcome = with_path();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err,
+              AllOf(HasSubstr("no slots"), HasSubstr("try later"), HasSubstr("mpirun ended with status 3")));
+}
+
+// It refuses what Open MPI 5's was seen to refuse, and leaves the rest to the one that is installed.
+TEST(Mpirun, GetsNothingThatOpenMpi5Refuses) {
+  const TempDir folder;
+  permissions(folder.write("mpirun", R"(#!/bin/sh
+case "$*" in *--quiet* | *isolated* | *oob_tcp_if_include*) exit 1 ;; esac
+[ "${PRTE_MCA_plm:-$OMPI_MCA_plm}" != isolated ] && exec /usr/bin/mpirun "$@"
+)"),
+              std::filesystem::perms::owner_all);
+  const Outcome outcome = Program(on_wide_model("bench", "-tp 2 --input-len 4 --output-len 2"), "", -1,
+                                  {"/usr/bin/env", "PATH=" + folder.path().string() + ":/usr/bin:/bin"})
+                              .wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 TEST(Perplexity, IsTheSameOnTwoRanks) {
   const TempDir folder;
   Words words = {"perplexity",
@@ -187,6 +217,29 @@ TEST_F(ServingRanks, DrainThoughEveryProcessGetsTheSignal) {
 TEST_F(ServingRanks, AKilledOneEndsTheServerByName) { expect_loss_of_rank_2(SIGKILL, "has ended"); }
 
 TEST_F(ServingRanks, AStoppedOneEndsTheServerByName) { expect_loss_of_rank_2(SIGSTOP, "has been silent"); }
+
+TEST_F(ServingRanks, GoOnAfterAStopOfTheFrontOrOfAll) {
+  for (std::vector<pid_t> stopped : {std::vector<pid_t>(), others}) {
+    HttpClient open(port);
+    open.send_request("/v1/completions",
+                      R"({"prompt": [1], "max_tokens": 200, "ignore_eos": true, "stream": true})");
+    open.receive_head();
+    stopped.push_back(server.pid());
+    for (const pid_t pid : stopped) kill(pid, SIGSTOP);
+    std::this_thread::sleep_for(5s);  // past --rank-timeout
+    for (const pid_t pid : stopped) kill(pid, SIGCONT);
+    EXPECT_THAT(open.receive_chunks(), HasSubstr(R"("finish_reason":"length")"));
+  }
+  expect_loss_of_rank_2(SIGSTOP, "has been silent");
+}
+
+TEST_F(ServingRanks, AFrontThatIsKilledWhileStoppedLeavesNobodyBehind) {
+  server.signal(SIGSTOP);
+  std::this_thread::sleep_for(1s);
+  server.signal(SIGKILL);
+  server.wait();
+  expect_none_left();
+}
 
 TEST_F(ServingRanks, AKilledFrontLeavesNobodyBehind) {
   kill(pid_of_rank(3), SIGSTOP);

@@ -24,6 +24,16 @@ TEST(Wait, SaysWhoWaitedForWhomAndFailsEveryLaterOne) {
   EXPECT_THAT([&] { wait(0); }, fails_with("for rank 2"));
 }
 
+TEST(Wait, OutlastsItsPatienceWhileDeadlinesAreSuspended) {
+  const auto ranks = thread_communicators(2);
+  ranks[1]->suspend_deadlines(true);
+  const std::jthread late([&] {
+    std::this_thread::sleep_for(50ms);
+    ranks[0]->send(1, Channel::orders, {});
+  });
+  EXPECT_EQ(ranks[1]->wait(ranks[1]->receive(0, Channel::orders, {}), "a combine", 1ms), 0);
+}
+
 TEST(Watchdog, NamesTheSilentRankNotTheOneThatIsWaitedFor) {
   const auto ranks = thread_communicators(3);
   const Watchdog alive(*ranks[1], peers({0}), 1h, [] {});
