@@ -1,17 +1,22 @@
 #include "api/call.h"
 
+#include <fmt/core.h>
+
 #include "api/routes.h"
 
 namespace moraine {
 
 Call::Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-           Listener listener)
+           Listener listener, std::string_view tenant)
     : path_(path) {
   try {
     Outcome answer = route(model, method, path, body);
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
       has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();
+      // With its length in front, no salt that a client chooses can spell another tenant.
+      const std::string tenant_salt = fmt::format("{}:{}", tenant.size(), tenant);
+      for (Request& choice : job->task.choices) choice.cache_salt.insert(0, tenant_salt);
       generation_.emplace(model, std::move(job->task), std::move(listener));
       writer_ = std::move(job->writer);
       streams_ = stream;

@@ -16,8 +16,9 @@ namespace moraine {
 class Call {
  public:
   // Parses, renders and tokenises, which takes time in proportion to the body, then starts the generation.
+  // Calls share cached prefixes only if they have the same `tenant`.
   Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-       Listener listener);
+       Listener listener, std::string_view tenant = {});
 
   // Whether the answer is a series of take_events(), and not one take_reply().
   bool streams() const { return streams_; }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
+#include <boost/asio/ip/address.hpp>
 #include <sstream>
 
 #include "api/reply.h"
@@ -21,18 +22,49 @@ void require_listed(std::string_view value, std::span<const std::string> allowed
   throw RequestError({.status = 403, .message = fmt::format("\"{:.200}\" is not among {}", value, flag)});
 }
 
+// Browsers resolve the names under "localhost" themselves.
+bool names_this_machine(std::string_view name) {
+  boost::system::error_code no_address;
+  const auto address = boost::asio::ip::make_address(name, no_address);
+  return no_address ? boost::iequals(name, "localhost") || boost::iends_with(name, ".localhost")
+                    : address.is_loopback();
+}
+
 }  // namespace
 
-bool has_api_key(const HttpRequest& request, std::span<const std::string> keys) {
-  const auto is_key = [keys](std::string_view given) {
-    return std::ranges::any_of(keys, [given](const std::string& key) {
-      return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
-    });
-  };
+// A request with two keys is a tenant apart from either: one of them may be a proxy's, which all its clients
+// have.
+std::optional<std::string> find_tenant(const HttpRequest& request, std::span<const std::string> keys) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string_view authorization = request.header("authorization");
-  return keys.empty() || is_key(request.header("x-api-key")) ||
-         (boost::istarts_with(authorization, kScheme) && is_key(authorization.substr(kScheme.size())));
+  const std::string_view bearer =
+      boost::istarts_with(authorization, kScheme) ? authorization.substr(kScheme.size()) : "";
+  std::string tenant;
+  for (size_t place = 0; place < keys.size(); ++place) {
+    const auto is_key = [&key = keys[place]](std::string_view given) {
+      return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
+    };
+    if (is_key(bearer) || is_key(request.header("x-api-key"))) tenant += fmt::format("{},", place);
+  }
+  return keys.empty() || !tenant.empty() ? std::optional(tenant) : std::nullopt;
+}
+
+std::string_view host_name(std::string_view host_and_port) {
+  std::string_view name = host_and_port;
+  const size_t colon = name.find_last_not_of("0123456789");
+  if (colon != name.npos && name[colon] == ':' && (name.starts_with('[') || name.find(':') == colon)) {
+    name = name.substr(0, colon);
+  }
+  if (name.starts_with('[') && name.ends_with(']')) return name.substr(1, name.size() - 2);
+  if (name.ends_with('.')) name.remove_suffix(1);
+  return name;
+}
+
+void refuse_foreign_host(const HttpRequest& request, std::span<const std::string> allowed) {
+  if (allowed.empty() || !request.headers.contains("host")) return;  // a browser always sends one
+  const std::string_view name = host_name(request.header("host"));
+  if (!names_this_machine(name))
+    require_listed(name, allowed, "--allowed-hosts, the names that the Host header may have");
 }
 
 HttpHeaders cors_headers(const HttpRequest& request, const CorsOptions& cors) {

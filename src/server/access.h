@@ -1,16 +1,27 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 
 #include "server/http.h"
 #include "server/options.h"
 
-// Who may use the server: by API key, and in a browser by the site that a page came from.
+// Who may use the server: by API key, by the name that it is reached under, and in a browser by the site that
+// a page came from.
 namespace moraine {
 
-// True too if there are no keys.
-bool has_api_key(const HttpRequest& request, std::span<const std::string> keys);
+// Names the keys that let `request` in by their places among `keys`. Nothing if none does, and an empty name
+// if there are no keys.
+std::optional<std::string> find_tenant(const HttpRequest& request, std::span<const std::string> keys);
+
+// A site can point its own name at 127.0.0.1, and a browser then takes this server for that site's. Only the
+// Host header tells. This throws a RequestError unless that names this machine, or `allowed` has it or is
+// empty.
+void refuse_foreign_host(const HttpRequest& request, std::span<const std::string> allowed);
+
+// "[::1]:80" gives "::1", and "a.example.:80" gives "a.example".
+std::string_view host_name(std::string_view host_and_port);
 
 // What every response to `request` carries.
 HttpHeaders cors_headers(const HttpRequest& request, const CorsOptions& cors);

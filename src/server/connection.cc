@@ -100,6 +100,10 @@ Clock::duration Connection::idle_time() const {
   return is_answering_ ? Clock::duration() : Clock::now() - idle_since_;
 }
 
+std::optional<std::string> Connection::tenant() const {
+  return find_tenant(request(), site_.options.api_keys);
+}
+
 awaitable<void> Connection::answer_next() {
   try {
     co_await wire_->read_head();
@@ -115,6 +119,7 @@ awaitable<void> Connection::answer_next() {
 }
 
 awaitable<void> Connection::answer() {
+  refuse_foreign_host(request(), site_.options.allowed_hosts);
   const CorsOptions& cors = site_.options.cors;
   if (is_preflight(request(), cors)) {
     wire_->send_whole(200, begin_response("text/plain", grant_preflight(request(), cors)), "");
@@ -130,8 +135,11 @@ awaitable<void> Connection::answer() {
 awaitable<void> Connection::answer_probe() {
   require_method_get();
   if (request().path == "/metrics") {
+    const bool sends_all_prompts = site_.options.api_keys.size() <= 1 && tenant();
     std::string text;
-    const std::function<void()> write = [&] { text = site_.metrics.text(); };
+    const std::function<void()> write = [&] {
+      text = site_.metrics.text(/*with_routing=*/sends_all_prompts);
+    };
     co_await run_on(site_.reporter, write);
     co_return wire_->send_whole(200, begin_response("text/plain; version=0.0.4; charset=utf-8"), text);
   }
@@ -147,7 +155,7 @@ awaitable<void> Connection::answer_probe() {
 void Connection::answer_page() {
   if (request().header("accept").find("text/html") == std::string_view::npos) require_api_key();
   require_method_get();
-  const bool has_key = has_api_key(request(), site_.options.api_keys);
+  const bool has_key = tenant().has_value();
   HttpHeaders headers = page_headers();
   if (!has_key) headers.emplace_back("WWW-Authenticate", "Bearer");
   wire_->send_whole(has_key ? 200 : 401, begin_response("text/html; charset=utf-8", headers), page_html());
@@ -173,7 +181,7 @@ void Connection::require_method_get() const {
 }
 
 void Connection::require_api_key() const {
-  if (has_api_key(request(), site_.options.api_keys)) return;
+  if (tenant()) return;
   throw RequestError({
       .status = 401,
       .message = R"(the API key is missing or wrong; send "Authorization: Bearer KEY" or "x-api-key: KEY")",
@@ -203,7 +211,7 @@ awaitable<void> Connection::start(std::optional<Call>& call) {
   const std::function<void()> parse = [&] {
     if (wire_->is_closed()) throw ClientGone();
     if (is_queued_) require_room_in_engine(site_);  // those before it may have filled that since
-    call.emplace(site_.model, request().method, request().path, body, std::move(listener));
+    call.emplace(site_.model, request().method, request().path, body, std::move(listener), tenant().value());
   };
   asio::thread_pool& pool = may_have_pictures(body) ? site_.picture_workers : site_.workers;
   co_await run_on(pool, parse);

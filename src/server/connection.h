@@ -32,6 +32,8 @@ class Connection {
  private:
   const HttpRequest& request() const { return wire_->request(); }
 
+  std::optional<std::string> tenant() const;
+
   Wire::Awaitable<void> answer_next();
   Wire::Awaitable<void> answer();
   Wire::Awaitable<void> answer_probe();

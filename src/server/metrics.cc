@@ -102,12 +102,15 @@ void describe_steps(Sheet& sheet, const EngineStats& stats) {
   for (const auto& [op, seconds] : stats.op_seconds) ops.Add({{"op", op}}).Increment(seconds);
 }
 
-void describe_experts(Sheet& sheet, const EngineStats& stats) {
+void describe_dispatchers(Sheet& sheet, const EngineStats& stats) {
   auto& steps = sheet.counters("moraine:moe_dispatch_total", "Steps of a MoE model, by their dispatcher.");
   for (size_t method = 0; method < kDispatchMethodNames.size(); ++method) {
     steps.Add({{"method", std::string(kDispatchMethodNames[method])}})
         .Increment(stats.num_dispatches[method]);
   }
+}
+
+void describe_routing(Sheet& sheet, const EngineStats& stats) {
   auto& bytes =
       sheet.counters("moraine:moe_dispatch_bytes_total", "Bytes that dispatchers sent between ranks.");
   bytes.Add({{"scope", "intra_node"}}).Increment(stats.dispatch_traffic.intra_node);
@@ -172,11 +175,12 @@ Metrics::Metrics(ServedModel& model) : model_(model), requests_(std::make_unique
 
 Metrics::~Metrics() = default;
 
-std::string Metrics::text() const {
+std::string Metrics::text(bool with_routing) const {
   const EngineStats stats = model_.engine().stats();
   Sheet engine(model_.name());
   describe_steps(engine, stats);
-  describe_experts(engine, stats);
+  describe_dispatchers(engine, stats);
+  if (with_routing) describe_routing(engine, stats);
   if (!stats.speculation.num_accepted.empty()) describe_speculation(engine, stats.speculation);
   describe_cache(engine, model_.limits(), stats);
   return engine.text() + requests_->sheet.text();

@@ -14,8 +14,9 @@ class Metrics final : public Observer {
   explicit Metrics(ServedModel& model);
   ~Metrics() override;
 
-  // In Prometheus' text format.
-  std::string text() const;
+  // In Prometheus' text format. What a prompt adds to the series of routing is its fingerprint, which guesses
+  // can be tested against.
+  std::string text(bool with_routing) const;
 
   void on_output(const Timeline& timeline, int num_new_tokens) override;
   void on_finish(const Timeline& timeline, FinishReason reason) override;

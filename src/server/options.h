@@ -22,6 +22,7 @@ struct ServerOptions {
   int port = 8000;                    // 0 takes any free one
   std::vector<std::string> api_keys;  // if there are any, one is needed for all but /health and /metrics
   CorsOptions cors;
+  std::vector<std::string> allowed_hosts;  // what Host may name beside this machine; "*" allows all
 
   int max_num_queued_reqs = 1024;     // waiting and running together, as in vLLM
   size_t max_unsent_bytes = 8 << 20;  // a stream's reader that is further behind has to catch up

@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "platform/remarks.h"
+#include "server/access.h"
 #include "server/connection.h"
 
 namespace moraine {
@@ -34,6 +35,12 @@ tcp::endpoint resolve(asio::io_context& io, const ServerOptions& options) {
     if (entry.endpoint().address().is_v4()) return entry;
   }
   return *found.begin();
+}
+
+bool is_loopback(const asio::ip::address& address) {
+  const bool is_mapped = address.is_v6() && address.to_v6().is_v4_mapped();
+  return is_mapped ? make_address_v4(asio::ip::v4_mapped, address.to_v6()).is_loopback()
+                   : address.is_loopback();
 }
 
 // Ends early if the timer is cancelled.
@@ -59,6 +66,10 @@ class Server::Network {
                   error.code().message());
     }
     endpoint_ = acceptor_.local_endpoint();
+    // Elsewhere a page lacks the key, or the server has names that it cannot know.
+    if (!options_.allowed_hosts.empty() || (is_loopback(endpoint_.address()) && options_.api_keys.empty())) {
+      options_.allowed_hosts.emplace_back(host_name(options_.host));
+    }
   }
 
   int port() const { return endpoint_.port(); }
@@ -73,7 +84,7 @@ class Server::Network {
     model.engine().on_failure([this] { drain(0s); });
 
     const asio::ip::address address = endpoint_.address();
-    if (!address.is_loopback() && options_.api_keys.empty()) {
+    if (!is_loopback(address) && options_.api_keys.empty()) {
       log_warning("there is no --api-key, so whoever reaches this machine may use the model");
     }
     log_info("Serving {} on http://{}:{}", model.name(),

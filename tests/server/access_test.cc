@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "base/json.h"
 #include "tiny_server.h"
 
 namespace moraine::testing {
@@ -58,6 +59,68 @@ TEST(ApiKey, ABrowserGetsThePageWithIts401) {
   EXPECT_THAT(locked.body, AllOf(::testing::StartsWith("<!doctype html>"), Not(HasSubstr("tiny"))));
   EXPECT_THAT(locked.head,
               AllOf(HasSubstr("Content-Security-Policy: default-src 'none'"), Not(HasSubstr("Cookie"))));
+}
+
+TEST(ApiKey, EachHasAPrefixCacheOfItsOwn) {
+  const TinyServer server({.api_keys = {"first", "second"}});
+  const auto cached_tokens = [&](const char* headers, const char* salt = nullptr) {
+    Json body = {{"prompt", std::vector(40, 9)}, {"max_tokens", 1}, {"n", 2}};
+    if (salt != nullptr) body["cache_salt"] = salt;
+    const Json reply = parse_json(server.request(kCompletions, to_text(body), headers).body, "the reply");
+    return reply.at("usage").at("prompt_tokens_details").at("cached_tokens").get<int>();
+  };
+  EXPECT_EQ(cached_tokens("Authorization: Bearer first\r\n"), 0);
+  EXPECT_EQ(cached_tokens("x-api-key: first\r\n"), 32);
+  EXPECT_EQ(cached_tokens("x-api-key: first\r\nAuthorization: Bearer wrong\r\n"), 32);
+  EXPECT_EQ(cached_tokens("x-api-key: second\r\nAuthorization: Bearer wrong\r\n"), 0);
+  EXPECT_EQ(cached_tokens("x-api-key: second\r\nAuthorization: Bearer first\r\n"), 0);
+  EXPECT_EQ(cached_tokens("x-api-key: second\r\n"), 32);
+}
+
+TEST(ApiKey, NobodySeesTheRoutingOfAnothersPrompts) {
+  const auto shows_routing = [](std::vector<std::string> keys, const char* headers) {
+    const TinyServer server({.api_keys = std::move(keys)}, {.threads = 1}, "vision/qwen3-vl-moe");
+    EXPECT_EQ(server.request(kCompletions, kShort, "x-api-key: first\r\n").status, 200);
+    return server.request("/metrics", "", headers).body.find("moraine:expert_tokens_total{") !=
+           std::string::npos;
+  };
+  EXPECT_TRUE(shows_routing({}, ""));
+  EXPECT_TRUE(shows_routing({"first"}, "x-api-key: first\r\n"));
+  EXPECT_FALSE(shows_routing({"first"}, ""));
+  EXPECT_FALSE(shows_routing({"first", "second"}, "x-api-key: second\r\n"));
+}
+
+int status_under_name(const TinyServer& server, const char* host,
+                      const char* method_and_path = "GET /health") {
+  HttpClient client(server.port());
+  client.send(fmt::format("{} HTTP/1.1\r\nHost: {}\r\nContent-Length: 0\r\n\r\n", method_and_path, host));
+  return client.receive().status;
+}
+
+TEST(Host, AKeylessServerOnLoopbackAnswersOnlyToThisMachinesNames) {
+  const TinyServer server;
+  for (const char* host : {"localhost", "LocalHost:1", "localhost.:8000", "app.localhost", "127.0.0.1:8000",
+                           "127.8.9.1", "[::1]", "[::1]:8000"}) {
+    EXPECT_EQ(status_under_name(server, host), 200) << host;
+  }
+  for (const char* host :
+       {"other.example", "other.example:8000", "localhost.other.example", "127.0.0.1.other.example",
+        "notlocalhost", "localhost:1@other.example", "[::2]", "*", ""}) {
+    EXPECT_EQ(status_under_name(server, host), 403) << host;
+  }
+  for (const char* route : {"GET /", "GET /metrics", "GET /v1/models", "POST /v1/messages",
+                            "OPTIONS /tokenize", "GET /nothing"}) {
+    EXPECT_EQ(status_under_name(server, "other.example", route), 403) << route;
+  }
+}
+
+TEST(Host, AKeyOrAListLetsAProxyPassItsOwnOn) {
+  EXPECT_EQ(status_under_name(TinyServer({.api_keys = {"first"}}), "llm.example"), 200);
+  EXPECT_EQ(status_under_name(TinyServer({.allowed_hosts = {"*"}}), "llm.example"), 200);
+  const TinyServer server({.api_keys = {"first"}, .allowed_hosts = {"llm.example"}});
+  EXPECT_EQ(status_under_name(server, "LLM.example:443"), 200);
+  EXPECT_EQ(status_under_name(server, "localhost"), 200);
+  EXPECT_EQ(status_under_name(server, "other.example"), 403);
 }
 
 TEST(Cors, IsOffUnlessAskedFor) {
