@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <istream>
@@ -120,10 +121,24 @@ class Entry {
   Reply reply_;
 };
 
+// With a key more, it has something that answering again would not bring back.
+bool is_batch_reply(const Json& line) {
+  constexpr std::array kKeys = {"id", "custom_id", "response", "error"};
+  return line.size() == kKeys.size() &&
+         std::ranges::all_of(kKeys, [&](const char* key) { return line.contains(key); });
+}
+
+// A power cut may leave zeros where the rest should be.
+bool is_cut_reply(std::string_view text) {
+  constexpr std::string_view kStart = R"({"id":"batch_req_)";
+  text = text.substr(0, text.find_last_not_of(std::string_view("\0\r", 2)) + 1);
+  return text.starts_with(kStart) || kStart.starts_with(text);
+}
+
 }  // namespace
 
 BatchSummary answer_batch(ServedModel& model, std::string_view input, int concurrency,
-                          const std::function<void(std::string_view)>& write, BatchSummary earlier) {
+                          const std::function<void(std::string_view, bool)>& write, BatchSummary earlier) {
   const std::vector<InputLine> lines = filled_lines(input);
   if (model.options().seed) {
     for (int i = 0; i < earlier.num_requests; ++i) use_up_seeds(model, LineRequest(lines[i]));
@@ -144,11 +159,30 @@ BatchSummary answer_batch(ServedModel& model, std::string_view input, int concur
     progress.advance(running.remove_if([](Entry* entry) { return entry->poll(); }));
     for (; !unwritten.empty() && unwritten.front().done(); unwritten.pop_front()) {
       const std::string reply = unwritten.front().output_line();
-      write(reply);
+      write(reply, unwritten.front().failed());
       summary.add(reply, unwritten.front().failed());
     }
   }
   return summary;
+}
+
+std::optional<BatchSummary> survey_replies(std::istream& file) {
+  BatchSummary summary;
+  // Weights may go on for gigabytes without a line's end. 0xEF starts a byte-order mark.
+  while ((file >> std::ws).peek() == '{' || file.peek() == 0xEF ||
+         (file.peek() == 0 && summary.num_requests > 0)) {
+    std::string text;
+    std::getline(file, text);
+    try {
+      const Json line = parse_json(text, "a line");
+      if (!is_batch_reply(line)) return std::nullopt;
+      summary.add(text, !line["error"].is_null());
+    } catch (const Error&) {
+      if (!is_cut_reply(text)) return std::nullopt;
+      break;
+    }
+  }
+  return (file >> std::ws).eof() && !file.bad() ? std::optional(summary) : std::nullopt;
 }
 
 BatchSummary count_replies(std::string_view input, std::istream& replies) {
@@ -171,6 +205,10 @@ BatchSummary count_replies(std::string_view input, std::istream& replies) {
   }
   if (replies.bad()) throw Error("it cannot be read: {}", errno_text());
   return summary;
+}
+
+int next_line_number(std::string_view input, int num_requests) {
+  return num_requests == 0 ? 1 : filled_lines(input).at(num_requests - 1).number + 1;
 }
 
 std::string batch_digest(std::string_view input) {

@@ -6,13 +6,14 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <span>
 #include <stdexcept>
+#include <utility>
 
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/flag_values.h"
 #include "cli/output.h"
+#include "cli/spelling.h"
 
 namespace moraine::cli {
 
@@ -39,6 +40,7 @@ struct CommandLine::Parser {
     std::string name;
     std::string section;
     bool has_effect = true;
+    bool is_list = false;
   };
 
   CLI::App app;
@@ -48,6 +50,36 @@ struct CommandLine::Parser {
   std::map<std::string, std::string> aliases;
   std::vector<std::function<void()>> checks;
   std::vector<std::string> ignored;
+  size_t num_positionals = 0;
+  std::vector<std::string> problems;
+  bool is_misused = false;  // as against asking only for what is missing
+
+  void complain(std::string problem) {
+    problems.push_back(std::move(problem));
+    is_misused = true;
+  }
+
+  // Notes what `step` throws, so that the other flags are looked at too.
+  void attempt(const std::string& subject, const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const UsageError& error) {
+      complain(subject + error.what());
+    } catch (const Error& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+
+  void throw_problems() const {
+    if (problems.empty()) return;
+    std::string text = problems.front();
+    if (problems.size() > 1) {
+      text = fmt::format("the command line has {} problems:", problems.size());
+      for (size_t i = 0; i < problems.size(); ++i) text += fmt::format(" ({}) {}", i + 1, problems[i]);
+    }
+    if (is_misused) throw UsageError("{}", text);
+    throw Error("{}", text);
+  }
 
   static std::string long_name(const std::string& names) {
     const std::string name = names.substr(names.rfind(',') + 1);
@@ -63,12 +95,8 @@ struct CommandLine::Parser {
 
   CLI::Option* add(const std::string& names, const std::string& value_name, const std::string& help,
                    Setter set) {
-    const auto set_each = [flag = long_name(names), set = std::move(set)](const auto& values) {
-      try {
-        for (const std::string& value : values) set(value);
-      } catch (const UsageError& error) {
-        throw UsageError("{}: {}", flag, error.what());
-      }
+    const auto set_each = [this, flag = long_name(names), set = std::move(set)](const auto& values) {
+      for (const std::string& value : values) attempt(flag + ": ", [&] { set(value); });
       return true;
     };
     return place(names, app.add_option(without_alias(names), CLI::callback_t(set_each), help))
@@ -102,25 +130,93 @@ struct CommandLine::Parser {
     return name.starts_with('-') ? app.get_option_no_throw(name) : nullptr;
   }
 
-  // Takes the next argument, and gives it as CLI11 should see it. Anything but a known flag stays as it is:
-  // it may be a value.
-  std::vector<std::string> respell(std::span<const std::string>& rest) const {
-    const auto take = [&rest] { return std::exchange(rest, rest.subspan(1)).front(); };
-    const std::string argument = take();
-    const size_t equals = argument.find('=');
-    const bool has_value = equals != argument.npos;
-    const std::string name = usual_spelling(argument.substr(0, equals));
+  // An argument as the use of a known flag.
+  struct Use {
+    std::string name;
+    const CLI::Option* option = nullptr;
+    std::string keys;                  // of a JSON flag, after its dot
+    std::optional<std::string> value;  // after "="
+  };
 
-    if (const CLI::Option* option = find(name)) {
-      if (!has_value) return {name};
-      if (option->get_expected_max() == 0) return {name + argument.substr(equals)};
-      return {name, argument.substr(equals + 1)};
+  std::optional<Use> recognize(std::string word) const {
+    if (aliases.contains(word)) word = aliases.at(word);
+    const size_t equals = word.find('=');
+    Use use{.name = usual_spelling(word.substr(0, equals))};
+    if (equals != word.npos) use.value = word.substr(equals + 1);
+    if (const size_t dot = use.name.find('.'); dot != word.npos) {
+      use.keys = use.name.substr(dot + 1);
+      use.name = usual_spelling(use.name.substr(0, dot)) + kKeySuffix;
     }
-    const size_t dot = name.find('.');
-    const std::string key_flag = usual_spelling(name.substr(0, dot)) + kKeySuffix;
-    if (dot == name.npos || find(key_flag) == nullptr) return {argument};
-    if (!has_value && rest.empty()) throw UsageError("{} needs a value", argument);
-    return {key_flag, nested_json(name.substr(dot + 1), has_value ? argument.substr(equals + 1) : take())};
+    use.option = find(use.name);
+    return use.option == nullptr ? std::nullopt : std::optional(use);
+  }
+
+  // Where an empty variable has left a flag without its value, the next flag does not stand in for that.
+  bool is_value(size_t at) const {
+    if (at == arguments.size()) return false;
+    const std::string& word = arguments[at];
+    return !recognize(word) &&
+           !(word.starts_with("--") && looks_like_flag(word) && word.find(' ') == word.npos);
+  }
+
+  bool is_plain(size_t at) const {
+    return at < arguments.size() && arguments[at] != "--" && !looks_like_flag(arguments[at]);
+  }
+
+  // Adds the flag at `at` to `words` once for each of its values, and moves past those.
+  void take_flag(Use use, size_t& at, std::vector<std::vector<std::string>>& words) {
+    const std::string& typed = arguments[at++];
+    if (use.option->get_expected_max() == 0) {
+      // Of --x and --no-x, the last counts.
+      const std::string opposite =
+          use.name.starts_with("--no-") ? "--" + use.name.substr(5) : "--no-" + use.name.substr(2);
+      std::erase(words, std::vector{opposite});
+      words.push_back({use.value ? use.name + "=" + *use.value : use.name});
+      return;
+    }
+    if (!use.value && !is_value(at)) return complain(typed + " needs a value");
+    const std::string value = use.value ? *use.value : arguments[at++];
+    words.push_back({use.name, use.name.ends_with(kKeySuffix) ? nested_json(use.keys, value) : value});
+    const auto flag = std::ranges::find(flags, use.option, &Flag::option);
+    while (flag->is_list && is_plain(at)) words.push_back({use.name, arguments[at++]});
+  }
+
+  std::vector<std::string> flag_names() const {
+    std::vector<std::string> names = {"--help"};
+    for (const Flag& flag : flags) names.push_back(flag.name);
+    for (const auto& alias : aliases) names.push_back(alias.first);
+    return names;
+  }
+
+  // The arguments in a form that CLI11 cannot misread: it would take "-hf" for "-h -f", and the value of a
+  // misspelt flag for the model. Their places count from the command, as in a shell.
+  std::vector<std::string> respell() {
+    std::vector<std::vector<std::string>> words;
+    std::vector<std::string> positionals = {"--"};
+    bool are_flags_over = false;
+    for (size_t at = 0; at < arguments.size();) {
+      const size_t place = at + 2;
+      if (!are_flags_over && arguments[at] == "--") {
+        are_flags_over = true;
+        ++at;
+      } else if (are_flags_over || is_plain(at)) {
+        if (positionals.size() > num_positionals) {
+          complain(fmt::format("argument {} belongs to no flag", place));
+        } else {
+          positionals.push_back(arguments[at]);
+        }
+        ++at;
+      } else if (const std::optional<Use> use = recognize(arguments[at])) {
+        take_flag(*use, at, words);
+      } else {
+        complain(describe_unknown_flag(arguments[at++], place, flag_names()));
+        while (is_plain(at)) ++at;
+      }
+    }
+    std::vector<std::string> all;
+    for (const auto& use : words) all.insert(all.end(), use.begin(), use.end());
+    all.insert(all.end(), positionals.begin(), positionals.end());
+    return all;
   }
 };
 
@@ -150,7 +246,8 @@ void CommandLine::value(const std::string& names, const std::string& value_name,
 
 void CommandLine::values(const std::string& names, const std::string& value_name, const std::string& help,
                          Setter add) {
-  parser_->add(names, value_name, help, std::move(add))->expected(1, -1)->allow_extra_args()->take_all();
+  parser_->add(names, value_name + " ...", help, std::move(add))->take_all();
+  parser_->flags.back().is_list = true;
 }
 
 void CommandLine::json(const std::string& names, const std::string& help, const Setter& set) {
@@ -164,6 +261,7 @@ void CommandLine::positional(const std::string& name, const std::string& help, s
     return true;
   };
   parser_->app.add_option(name, set, help);
+  ++parser_->num_positionals;
 }
 
 void CommandLine::add(const std::string& names, const std::string& help, bool& target) {
@@ -196,6 +294,11 @@ void CommandLine::ignore(std::string what) {
   if (std::ranges::count(parser_->ignored, what) == 0) parser_->ignored.push_back(std::move(what));
 }
 
+void CommandLine::refuse(std::string_view what, std::string_view feature, std::string_view way_out) {
+  parser_->problems.push_back(
+      fmt::format("{} asks for {}, which is not supported; {}", what, feature, way_out));
+}
+
 void CommandLine::without_effect(const Names& names, const Names& except) {
   for (Parser::Flag* flag : parser_->select(names)) {
     if (std::ranges::count(except, flag->name) > 0) continue;
@@ -215,22 +318,19 @@ CommandLine::Values CommandLine::given(const Names& names) const {
 }
 
 void CommandLine::parse() {
-  std::vector<std::string> arguments;
-  for (std::span<const std::string> rest = parser_->arguments; !rest.empty();) {
-    std::ranges::move(parser_->respell(rest), std::back_inserter(arguments));
-  }
+  std::vector<std::string> arguments = parser_->respell();
   std::ranges::reverse(arguments);  // as CLI11 wants them
   try {
     parser_->app.parse(std::move(arguments));
   } catch (const CLI::CallForHelp&) {
     print(parser_->app.help());
     throw HelpShown();
-  } catch (const CLI::ExtrasError&) {
-    throw UsageError("unknown flag or argument: {}", fmt::join(parser_->app.remaining(), " "));
   } catch (const CLI::ParseError& error) {
-    throw UsageError("{}", error.what());
+    parser_->complain(error.what());
+    parser_->throw_problems();
   }
-  for (const auto& check : parser_->checks) check();
+  for (const auto& check : parser_->checks) parser_->attempt("", check);
+  parser_->throw_problems();
   for (const Parser::Flag& flag : parser_->flags) {
     if (!flag.has_effect && !flag.option->empty()) ignore(flag.name);
   }

@@ -38,7 +38,7 @@ class CommandLine {
   // The heading in --help of the flags that follow.
   void section(std::string title);
 
-  // Another spelling of a flag, which --help does not show.
+  // Another spelling of a flag, or of a flag with its value, which --help does not show.
   void alias(std::string name, std::string flag);
 
   void toggle(const std::string& names, const std::string& help, std::function<void()> set);
@@ -61,10 +61,14 @@ class CommandLine {
   // Notes something that was given and has no effect. parse() names them all in one warning.
   void ignore(std::string what);
 
+  // Notes that something asks for a `feature` which is missing. parse() then fails.
+  void refuse(std::string_view what, std::string_view feature, std::string_view way_out = "leave it out");
+
   // Of the flags that commands share, those that this one has no use for. They are still taken, but --help
   // leaves them out and parse() warns of them.
   void without_effect(const Names& names, const Names& except = {});
 
+  // Throws one error for all that is wrong. A word that belongs to no known flag is not repeated in it.
   void parse();
 
   // Those of `names` that the line has, with their values as typed.

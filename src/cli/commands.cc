@@ -1,5 +1,7 @@
 #include "cli/commands.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -8,6 +10,7 @@
 #include "base/log.h"
 #include "cli/output.h"
 #include "cli/rank.h"
+#include "cli/spelling.h"
 #include "comm/world.h"
 
 namespace moraine::cli {
@@ -37,22 +40,35 @@ std::string overview() {
          "\nMODEL is a folder or a Hugging Face id. `moraine COMMAND --help` lists a command's flags.\n";
 }
 
+// A word that is not even like a command may be a key.
+[[noreturn]] void refuse_command(const std::string& word) {
+  std::vector<std::string> names;
+  names.reserve(kCommands.size());
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  if (const auto closest = closest_name(word, names)) {
+    throw UsageError("there is no command \"{}\" (did you mean {}?)", word, *closest);
+  }
+  throw UsageError("the first argument must be a command: {}", fmt::join(names, ", "));
+}
+
 void dispatch(const std::vector<std::string>& arguments, std::string& help_command) {
   if (arguments.empty()) throw UsageError("a command is needed, as in `moraine serve MODEL`");
   const std::string& name = arguments.front();
   if (name == "--help" || name == "-h" || name == "help") return print(overview());
-  if (name == "--version" || name == "-v") return print("moraine " MORAINE_VERSION "\n");
+  if (name == "--version" || name == "-v") return print(fmt::format("moraine {}\n", release()));
 
   if (name == kFollowerCommand) return follow_front();
 
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
-  if (command == kCommands.end()) throw UsageError("there is no command \"{}\"", name);
+  if (command == kCommands.end()) refuse_command(name);
   help_command = fmt::format("moraine {} --help", name);
   CommandLine line(name, command->summary, {arguments.begin() + 1, arguments.end()});
   command->run(line);
 }
 
 }  // namespace
+
+const char* release() { return MORAINE_VERSION; }
 
 int run(const std::vector<std::string>& arguments) {
   // A write to a closed pipe, or past the limit on a file's size, then fails like any other.

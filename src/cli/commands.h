@@ -17,6 +17,9 @@ void perplexity(CommandLine& line);
 void plan(CommandLine& line);
 void bench(CommandLine& line);
 
+// Such as "0.1.0".
+const char* release();
+
 // The whole program, from the arguments after its name to its exit status.
 int run(const std::vector<std::string>& arguments);
 

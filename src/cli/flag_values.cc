@@ -65,7 +65,7 @@ CommandLine::Setter merging_json_reader(std::function<void(const Config&)> read)
 }
 
 std::vector<int> parse_integers(std::string list, int min) {
-  std::ranges::replace(list, ',', ' ');
+  std::ranges::replace_if(list, [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
   std::istringstream words(list);
   std::vector<int> integers;
   for (std::string word; words >> word;) integers.push_back(parse_integer(word, min));

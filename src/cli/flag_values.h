@@ -16,7 +16,7 @@ namespace moraine::cli {
 // As vLLM does: "32k" is 32,000, "32K" is 32,768, "1.5m" is 1,500,000; likewise g and t.
 int64_t parse_integer(std::string_view text, int64_t min, int64_t max = std::numeric_limits<int>::max());
 
-// "1,4,8" or "1 4 8"
+// "1,4,8", "1 4 8" or "[1, 4, 8]"
 std::vector<int> parse_integers(std::string list, int min);
 
 double parse_number(std::string_view text, double min);

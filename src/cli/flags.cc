@@ -89,6 +89,8 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
              });
   line.add("--max-num-seqs", "Requests in one step", options.max_num_seqs);
   line.add("--max-num-batched-tokens", "Tokens in one step", options.max_num_batched_tokens);
+  line.add("--long-prefill-token-threshold", "Tokens of one prompt in a step; 0 sets no limit",
+           options.long_prefill_token_threshold, 0);
   line.add("--block-size", "Tokens in a block of the KV cache", options.block_size);
   line.value("--kv-cache-memory-bytes", "BYTES", "Size of the KV cache, such as 4G",
              [&options](const std::string& text) {
@@ -114,7 +116,7 @@ ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
     if (!flagged_name_.empty()) {
       if (next_positional != nullptr && next_positional->empty()) next_positional->swap(name_);
       if (!name_.empty() && name_ != flagged_name_) {
-        throw UsageError("--model: the model is already given as \"{}\"", name_);
+        throw UsageError("--model: the model is already given, by an argument without a flag");
       }
       name_ = flagged_name_;
     }
@@ -157,21 +159,28 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
   line.toggle("--enable-auto-tool-choice", "", [] {});  // always on
   line.value("--generation-config", "NAME", "vllm ignores the model's sampling defaults (auto)",
              [this](const std::string& name) {
-               options_.use_generation_config = one_of(name, {"auto", "vllm"}) == "auto";
+               if (name != "auto" && name != "vllm") {
+                 throw UsageError(
+                     "expected auto or vllm; to use another generation_config.json, put it in a copy of the "
+                     "model's folder");
+               }
+               options_.use_generation_config = name == "auto";
              });
   line.add("--max-logprobs", "Most alternatives that a request may ask for", options_.max_logprobs, 0);
   line.add("--return-tokens-as-token-ids", "Name tokens token_id:N in log-probabilities",
            options_.return_tokens_as_token_ids);
 }
 
-ServedModel ServingFlags::load() const {
+CheckpointParts ServingFlags::parts() const {
+  return {.tokenizer = !engine_.skip_tokenizer_init, .weights = !engine_.options.dummy_weights};
+}
+
+ServedModel ServingFlags::load(const Checkpoint& checkpoint) const {
   ServingOptions options = options_;
   options.skip_tokenizer_init = engine_.skip_tokenizer_init;
   options.seed = engine_.seed;
   options.media = engine_.media;
-  const CheckpointParts parts{.tokenizer = !options.skip_tokenizer_init,
-                              .weights = !engine_.options.dummy_weights};
-  return {model_.open(parts), engine_.options, std::move(options)};
+  return {checkpoint, engine_.options, std::move(options)};
 }
 
 }  // namespace moraine::cli

@@ -55,8 +55,13 @@ class ServingFlags {
 
   const ModelFlags& model() const { return model_; }
   EngineFlags& engine() { return engine_; }
+  const EngineFlags& engine() const { return engine_; }
+  const std::filesystem::path& chat_template() const { return options_.chat_template; }
 
-  ServedModel load() const;
+  CheckpointParts parts() const;
+  Checkpoint open() const { return model_.open(parts()); }
+  ServedModel load(const Checkpoint& checkpoint) const;
+  ServedModel load() const { return load(open()); }
 
  private:
   ModelFlags model_;

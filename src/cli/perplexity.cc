@@ -45,7 +45,7 @@ void perplexity(CommandLine& line) {
   EngineFlags flags(line);
   line.without_effect({"Graphs", "Speculation", "Pictures", "--skip-tokenizer-init", "--seed",
                        "--no-async-scheduling", "--max-num-seqs", "--max-num-batched-tokens",
-                       "--no-enable-prefix-caching"});
+                       "--long-prefill-token-threshold", "--no-enable-prefix-caching"});
   line.check([&flags] {
     if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
   });

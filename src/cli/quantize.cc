@@ -20,6 +20,13 @@ LayerType parse_scheme(const std::string& name) {
   throw UsageError("expected {}, not \"{}\"", kSchemeNames, name);
 }
 
+void require_stored_dtype(const Config& config, const std::string& dtype) {
+  if (dtype == "auto" || dtype == config.get("dtype", config.get<std::string>("torch_dtype", ""))) return;
+  throw Error(
+      "what is not quantised keeps the type that it has; leave --dtype out, and give it when you run the "
+      "result");
+}
+
 // From now on a signal only makes the returned check throw, so that the work can clear up after itself.
 std::function<void()> defer_signals() {
   static std::atomic<bool> is_interrupted = false;
@@ -46,12 +53,15 @@ void quantize(CommandLine& line) {
   line.positional("OUT", "The folder to create", destination);
   EngineFlags flags(line);
   line.without_effect({"Engine", "Weights", "Batch and cache", "Ranks", "Graphs", "Speculation", "Pictures"},
-                      {"--threads", "--instruction-set"});
-  line.check([&flags] {
+                      {"--threads", "--instruction-set", "--dtype"});
+  line.check([&line, &flags] {
     if (!flags.options.quantization.empty() || flags.options.dummy_weights) {
       throw UsageError(
           "--quantization and --load-format dummy are for running a model; quantize takes --scheme");
     }
+    if (flags.options.on_gpu) line.refuse("--device cuda", "calibrating on a GPU");
+    if (flags.media.language_model_only)
+      line.refuse("--language-model-only", "a copy without the vision encoder");
   });
   line.parse();
   if (destination.empty()) {
@@ -63,6 +73,7 @@ void quantize(CommandLine& line) {
   }
 
   const Checkpoint source = model.open();
+  require_stored_dtype(source.config, flags.options.dtype);
   QuantizeOptions options{.scheme = *scheme, .instruction_set = flags.options.instruction_set};
   if (calibration) {
     options.text = read_windows(*calibration, Tokenizer(source.folder), kCalibrationLength);

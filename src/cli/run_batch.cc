@@ -1,23 +1,35 @@
 #include "api/batch.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/file_names.h"
 #include "cli/batch_output.h"
 #include "cli/commands.h"
+#include "cli/fingerprint.h"
 #include "cli/flags.h"
 #include "cli/rank.h"
+#include "engine/deployment.h"
 
 namespace moraine::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Those that shape the replies. Threads, ranks and the sizes of batch and cache may differ in a resumed run.
-CommandLine::Values settings_of(const CommandLine& line, const ModelFlags& model) {
-  CommandLine::Values settings = line.given({"Weights", "Pictures", "Requests", "--revision", "--seed",
-                                             "--max-model-len", "--kv-cache-dtype", "--skip-tokenizer-init"});
-  settings["the model"] =
-      fs::is_directory(model.name()) ? fs::canonical(model.name()).string() : model.name();
-  return settings;
+// Threads, ranks and the sizes of batch and cache may differ in a resumed run.
+ResumeNote describe_run(const CommandLine& line, const ServingFlags& flags, const Checkpoint& checkpoint) {
+  ResumeNote run{.release = release(),
+                 .flags = line.given({"Weights", "Pictures", "Requests", "--device", "--instruction-set",
+                                      "--seed", "--kv-cache-dtype", "--skip-tokenizer-init"})};
+  ThreadPool pool(thread_count(flags.engine().options));
+  for (auto& [name, sum] : fingerprints(checkpoint, flags.parts(), pool)) {
+    run.files[fmt::format("the model's {}{}", is_weight_file(name) ? "weights file " : "", name)] =
+        std::move(sum);
+  }
+  run.flags.erase("--chat-template");
+  if (const fs::path& file = flags.chat_template(); !file.empty()) {
+    run.files["the --chat-template file"] =
+        is_other(file) ? ResumeNote::kUnreadable : fingerprint(file, pool);
+  }
+  return run;
 }
 
 }  // namespace
@@ -36,22 +48,28 @@ void run_batch(CommandLine& line) {
   if (input_path == "-") input_path = "/dev/stdin";
 
   const std::string input = read_text(input_path);
-  std::error_code absent;
-  if (is_regular_file(output_path, absent) && equivalent(output_path, input_path, absent)) {
-    throw Error("{} is the input too; give -o another file", output_path.string());
-  }
-  BatchOutput output(output_path, input, settings_of(line, flags.model()));
-  ServedModel model = flags.load();
-  output.start();
+  BatchOutput output(output_path, input_path, input);
+  Checkpoint checkpoint = flags.open();
+  ResumeNote run = output.is_file() ? describe_run(line, flags, checkpoint) : ResumeNote();
+  output.require_same_run(run);
+  // The same files from another folder answer under the name that they had.
+  if (output.interrupted()) checkpoint.name = output.interrupted()->model_name;
+  ServedModel model = flags.load(checkpoint);
+  run.model_name = checkpoint.name;
+  run.max_model_len = model.limits().max_model_len;
+  output.start(std::move(run));
 
   // As many again wait in the engine's queue, so that no slot is idle while the next line is tokenised.
   const int concurrency = 2 * std::min(flags.engine().options.max_num_seqs, 1 << 16);
-  const auto write = [&](std::string_view reply) {
+  const auto write = [&](std::string_view reply, bool failed) {
     model.engine().throw_if_failed();  // what fails with a lost rank is left for the next run
-    output.write(reply);
+    output.write(reply, failed);
   };
   const BatchSummary summary = answer_batch(model, input, concurrency, write, output.kept());
-  output.finish();
+  output.finish(summary);
+  if (summary.num_requests > 0 && !summary.has_answer()) {
+    throw Error("every request failed; \"error\" in each line says why");
+  }
   if (summary.num_failed > 0) {
     log_warning("{} of {} requests failed; \"error\" in their lines says why", summary.num_failed,
                 summary.num_requests);

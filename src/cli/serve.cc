@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
@@ -36,12 +37,15 @@ void serve(CommandLine& line) {
   line.section("Server");
   line.add("--profile", "Add the time of each op to /metrics", flags.engine().options.profile);
   line.alias("-q", "--quantization");
+  line.check([&options, &flags] {
+    take_key_from_environment(options);
+    if (std::ranges::count(options.api_keys, flags.model().name()) > 0) {
+      throw UsageError("the model's name, which logs and replies show, is an API key too");
+    }
+  });
   line.parse();
   const RankRole role(flags.engine().options);
   if (role.is_follower()) return follow_front();
-
-  const char* key = std::getenv("VLLM_API_KEY");
-  if (options.api_keys.empty() && key != nullptr && *key != '\0') options.api_keys.emplace_back(key);
 
   exit_on_signals();  // until the server takes them over there is nothing to put in order: a download resumes
   allow_many_connections();

@@ -1,10 +1,12 @@
 #include "cli/server_flags.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <sstream>
 
 #include "base/json.h"
 #include "cli/flag_values.h"
+#include "server/access.h"
 
 namespace moraine::cli {
 namespace {
@@ -37,6 +39,24 @@ void check_origin(const std::string& origin) {
                    origin);
 }
 
+std::string parse_allowed_host(const std::string& text) {
+  if (text != "*" && (text.empty() || text.find_first_of("/* ") != text.npos)) {
+    throw UsageError(R"(expected "*" or whole host names such as "llm.example", not "{}")", text);
+  }
+  return std::string(host_name(text));
+}
+
+// An empty one is what an unset variable leaves, and HTTP drops the blanks around a header's value.
+std::string checked_key(const std::string& key, const char* source) {
+  const auto is_blank = [](unsigned char c) { return c <= ' '; };
+  if (std::ranges::all_of(key, is_blank))
+    throw UsageError("{} is empty; give a key, or leave it out to serve without one", source);
+  if (is_blank(key.front()) || is_blank(key.back())) {
+    throw UsageError("{} starts or ends with a blank or a line break, which no client can send", source);
+  }
+  return key;
+}
+
 void add_cors_flags(CommandLine& line, CorsOptions& cors) {
   line.value("--allowed-origins", "LIST", "Other sites whose pages may use the API (none)",
              [&cors](const std::string& text) {
@@ -64,15 +84,24 @@ void add_seconds(CommandLine& line, const char* name, const char* help, ServerOp
 
 }  // namespace
 
+void take_key_from_environment(ServerOptions& options) {
+  const char* key = std::getenv("VLLM_API_KEY");
+  if (key != nullptr && options.api_keys.empty())
+    options.api_keys.push_back(checked_key(key, "VLLM_API_KEY"));
+}
+
 void add_server_flags(CommandLine& line, ServerOptions& options) {
   line.section("Server");
   line.add("--host", "HOST", "Address to listen on", options.host);
   line.value("--port", "N", fmt::format("Port to listen on; 0 takes a free one ({})", options.port),
              [&options](const std::string& text) { options.port = parse_integer(text, 0, 65535); });
-  line.values("--api-key", "KEY", "Keys that clients must send ($VLLM_API_KEY)",
-              [&options](const std::string& key) {
-                if (key.empty()) throw UsageError("the key is empty");
-                options.api_keys.push_back(key);
+  line.values(
+      "--api-key", "KEY", "Keys that clients must send ($VLLM_API_KEY)",
+      [&options](const std::string& key) { options.api_keys.push_back(checked_key(key, "the key")); });
+  line.values("--allowed-hosts", "LIST", "Other names of this server, as a proxy passes them on in Host",
+              [&options](const std::string& text) {
+                for (const std::string& host : parse_words(text))
+                  options.allowed_hosts.push_back(parse_allowed_host(host));
               });
   add_cors_flags(line, options.cors);
   line.add("--max-num-queued-reqs", "Requests that may wait or run; more get a 429",

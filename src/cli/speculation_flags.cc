@@ -1,9 +1,12 @@
 #include "cli/speculation_flags.h"
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
+#include "base/json.h"
 #include "cli/flag_values.h"
+#include "cli/json_keys.h"
 
 namespace moraine::cli {
 namespace {
@@ -35,6 +38,21 @@ Speculation::Method speculation_method(const SpeculativeKeys& keys) {
   throw Error("--speculative-config asks for the method {}, which is not supported; use mtp or ngram", *name);
 }
 
+// A draft is accepted only if it is the token drawn, so how it is computed changes no answer.
+void pass_over(CommandLine& line, const std::string& key, const Json& value) {
+  constexpr auto kTuning = std::to_array<std::string_view>(
+      {"attention_backend", "disable_mqa_scorer", "disable_padded_drafter_batch", "draft_load_config",
+       "draft_sample_method", "draft_tensor_parallel_size", "enforce_eager", "moe_backend",
+       "use_local_argmax_reduction"});
+  const bool is_exact = (key == "acceptance_method" && value == "rejection_sampler") ||
+                        (key == "rejection_sample_method" && value != "synthetic");
+  if (std::ranges::count(kTuning, key) > 0) {
+    line.ignore("--speculative-config." + key);
+  } else if (is_on(value) && !is_exact) {
+    line.refuse("--speculative-config." + key, "another way to draft");
+  }
+}
+
 Speculation to_speculation(const SpeculativeKeys& keys) {
   Speculation speculation{.method = speculation_method(keys)};
   if (!keys.num_tokens && speculation.method == Speculation::Method::ngram) {
@@ -51,7 +69,6 @@ Speculation to_speculation(const SpeculativeKeys& keys) {
 
 void add_speculation_flags(CommandLine& line, EngineOptions& options) {
   const auto keys = std::make_shared<SpeculativeKeys>();
-  // A draft is accepted only if it is the token drawn, so no other key can change an answer.
   const auto read = [&line, keys](const Config& config) {
     std::vector<std::string> others = config.keys();
     const auto take = [&]<typename T>(const char* key, std::optional<T>& target) {
@@ -64,7 +81,7 @@ void add_speculation_flags(CommandLine& line, EngineOptions& options) {
     take("num_speculative_tokens", keys->num_tokens);
     take("prompt_lookup_min", keys->min_ngram);
     take("prompt_lookup_max", keys->max_ngram);
-    for (const std::string& key : others) line.ignore("--speculative-config." + key);
+    for (const std::string& key : others) pass_over(line, key, config.json().at(key));
   };
   line.section("Speculation");
   line.json("--speculative-config", R"(Such as {"method": "ngram", "num_speculative_tokens": 4})",

@@ -2,34 +2,30 @@
 
 #include <array>
 
+#include "base/json.h"
 #include "cli/flag_values.h"
+#include "cli/json_keys.h"
 
 namespace moraine::cli {
 namespace {
 
-constexpr std::array kIgnoredToggles = {
-    "--disable-cascade-attn",
-    "--disable-chunked-mm-input",
-    "--disable-custom-all-reduce",
-    "--disable-fastapi-docs",
-    "--disable-hybrid-kv-cache-manager",
-    "--disable-log-requests",
-    "--disable-log-stats",
-    "--disable-uvicorn-access-log",
-    "--enable-chunked-prefill",
-    "--enable-dbo",
-    "--enable-ep-weight-filter",
-    "--enable-eplb",
-    "--enable-log-requests",
-    "--enable-prompt-tokens-details",
-    "--enable-tokenizer-info-endpoint",
-    "--no-disable-hybrid-kv-cache-manager",
-    "--no-enable-chunked-prefill",
-    "--no-enable-log-requests",
-    "--no-enforce-eager",
+// These ask for what is so anyway.
+constexpr std::array kAcceptedToggles = {
+    "--disable-cascade-attn",           "--disable-custom-all-reduce",
+    "--disable-fastapi-docs",           "--disable-hybrid-kv-cache-manager",
+    "--disable-log-requests",           "--disable-log-stats",
+    "--disable-uvicorn-access-log",     "--enable-chunked-prefill",
+    "--enable-ep-weight-filter",        "--enable-prompt-tokens-details",
+    "--enable-tokenizer-info-endpoint", "--no-enable-eplb",
+    "--no-enable-log-requests",         "--no-enforce-eager",
     "--no-trust-remote-code",
-    "--skip-mm-profiling",
-    "--trust-remote-code",
+};
+
+// These choose between ways to one result, bound what does not exist here, or only serve a flag that is
+// refused.
+constexpr std::array kIgnoredToggles = {
+    "--enable-dbo",        "--enable-log-requests", "--no-disable-hybrid-kv-cache-manager",
+    "--skip-mm-profiling", "--trust-remote-code",
 };
 
 constexpr std::array kIgnoredValues = {
@@ -37,38 +33,25 @@ constexpr std::array kIgnoredValues = {
     "--api-server-count",
     "--attention-backend",
     "--cp-kv-cache-interleave-size",
-    "--cpu-offload-gb",
-    "--cuda-graph-sizes",
     "--data-parallel-address",
-    "--data-parallel-backend",
     "--data-parallel-rpc-port",
-    "--distributed-executor-backend",
-    "--guided-decoding-backend",
-    "--long-prefill-token-threshold",
     "--mamba-cache-mode",
     "--master-addr",
     "--master-port",
-    "--max-cudagraph-capture-size",
     "--max-log-len",
-    "--max-num-queued-tokens",
     "--max-parallel-loading-workers",
     "--max-seq-len-to-capture",
     "--mm-encoder-tp-mode",
     "--mm-processor-cache-gb",
     "--mm-processor-cache-type",
-    "--optimization-level",
     "--prefix-caching-hash-algo",
     "--safetensors-load-strategy",
-    "--scheduling-policy",
     "--stream-interval",
     "--swap-space",
     "--uvicorn-log-level",
 };
 
-constexpr std::array kIgnoredObjects = {
-    "--attention-config",          "--eplb-config", "--model-loader-extra-config", "--profiler-config",
-    "--structured-outputs-config",
-};
+constexpr std::array kIgnoredObjects = {"--eplb-config", "--model-loader-extra-config", "--profiler-config"};
 
 struct MissingFeature {
   std::string_view names;
@@ -80,10 +63,14 @@ struct MissingFeature {
 constexpr const char* kNodeByNode = "vLLM's way of starting each node by hand";
 constexpr const char* kUseMpirun =
     "leave it out, and start the same command on all nodes with mpirun or srun";
+constexpr const char* kLargerSteps = "leave it out; a larger --max-num-batched-tokens cuts fewer";
 constexpr const char* kEditACopy = "leave it out, and edit that file in a copy of the model's folder";
 
 constexpr auto kMissingToggles = std::to_array<MissingFeature>({
     {"--enable-lora", "LoRA"},
+    {"--enable-eplb", "moving experts between ranks"},
+    {"--no-enable-chunked-prefill", "each prompt in one step", nullptr, kLargerSteps},
+    {"--disable-chunked-mm-input", "each image in one step", nullptr, kLargerSteps},
     {"--enable-sleep-mode", "sleeping"},
     {"--enable-return-routed-experts", "each token's experts in replies"},
     {"--headless", kNodeByNode, nullptr, kUseMpirun},
@@ -97,6 +84,9 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--data-parallel-start-rank", kNodeByNode, "0", kUseMpirun},
     {"--nnodes", kNodeByNode, "1", kUseMpirun},
     {"--node-rank", kNodeByNode, "0", kUseMpirun},
+    {"--data-parallel-backend", "ranks that Ray places", "mp", kUseMpirun},
+    {"--scheduling-policy", "another order than that of arrival", "fcfs"},
+    {"--max-num-queued-tokens", "a queue that counts tokens", nullptr, "use --max-num-queued-reqs"},
     {"--kv-transfer-config", "transfer of the KV cache"},
     {"--lora-modules", "LoRA"},
     {"--hf-overrides", "overriding config.json", nullptr, kEditACopy},
@@ -120,13 +110,63 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--ssl-keyfile", "TLS"},
 });
 
-[[noreturn]] void refuse(const MissingFeature& missing, std::string_view value) {
-  const std::string_view flag = missing.names.substr(missing.names.find("--"));
-  std::string way_out = "leave it out";
-  if (missing.only_value != nullptr) way_out = fmt::format("use {} {}", flag, missing.only_value);
+// A value is repeated only where it is one of a few: others may hold a password.
+void refuse(CommandLine& line, const MissingFeature& missing, std::string_view value = {}) {
+  const std::string flag(missing.names.substr(missing.names.find("--")));
+  const bool has_choices = missing.only_value != nullptr;
+  std::string way_out = has_choices ? fmt::format("use {} {}", flag, missing.only_value) : "leave it out";
   if (missing.way_out != nullptr) way_out = missing.way_out;
-  throw Error("{}{}{} asks for {}, which is not supported; {}", flag, value.empty() ? "" : " ", value,
-              missing.feature, way_out);
+  line.refuse(has_choices ? fmt::format("{} {}", flag, value) : flag, missing.feature, way_out);
+}
+
+void read_structured_outputs_config(CommandLine& line, const Config& config) {
+  for_each_key(config.json(), [&line](const std::string& path, const Json& value) {
+    const std::string key = "--structured-outputs-config." + path;
+    if (path == "backend" || path == "disable_fallback") {
+      line.ignore(key);
+    } else if (path == "reasoning_parser" && is_on(value)) {
+      line.refuse(key, "a parser in this place", "use --reasoning-parser");
+    } else if (is_on(value)) {
+      line.refuse(key, "another form of structured output");
+    }
+  });
+}
+
+void read_attention_config(CommandLine& line, const Config& config) {
+  for_each_key(config.json(), [&line](const std::string& path, const Json& value) {
+    const std::string key = "--attention-config." + path;
+    path == "use_non_causal" && is_on(value) ? line.refuse(key, "attention to later tokens")
+                                             : line.ignore(key);
+  });
+}
+
+// Those that are harmless or not, by their values.
+void add_flags_with_limits(CommandLine& line, const Layout& layout) {
+  // CLI11 sets flags in the order of their declaration, so the layout is known by then.
+  line.value("--data-parallel-size-local", "", "", [&line, &layout](const std::string& value) {
+    if (value != "auto" && parse_integer(value, 0) != layout.data) {
+      line.refuse("--data-parallel-size-local " + value, kNodeByNode, kUseMpirun);
+    }
+  });
+  line.value("--distributed-executor-backend", "", "", [&line](const std::string& name) {
+    if (name == "mp" || name == "uni" || name == "auto") return;
+    line.refuse("--distributed-executor-backend " + name, "ranks that another program places", kUseMpirun);
+  });
+  line.value("--cpu-offload-gb", "", "", [&line](const std::string& size) {
+    if (parse_number(size, 0) > 0)
+      line.refuse("--cpu-offload-gb " + size, "weights outside the device's memory");
+  });
+  line.value("--guided-decoding-backend", "", "", [&line](const std::string& name) {
+    if (name.find(':') == name.npos) return line.ignore("--guided-decoding-backend");
+    line.refuse("--guided-decoding-backend " + name, "another form of structured output");
+  });
+  line.json("--structured-outputs-config", "",
+            json_reader([&line](const Config& config) { read_structured_outputs_config(line, config); }));
+  line.json("--attention-config", "",
+            json_reader([&line](const Config& config) { read_attention_config(line, config); }));
+  line.value("--hf-token", "", "", [](const std::string& /*token*/) {
+    throw UsageError("other users can read a command line; put the token in HF_TOKEN");
+  });
 }
 
 }  // namespace
@@ -141,24 +181,18 @@ void add_vllm_flags(CommandLine& line, const Layout& layout) {
 
   line.section("vLLM");
   line.alias("--tensor-parallel", "--tensor-parallel-size");  // Python takes any start of a name
-  line.toggle("--compiler-level", "", [&line] { line.ignore("-O"); });
-  for (const char* level : {"-O0", "-O1", "-O2", "-O3"}) line.alias(level, "--compiler-level");
+  for (const char* name : kAcceptedToggles) line.toggle(name, "", [] {});
   for (const MissingFeature& missing : kMissingToggles) {
-    line.toggle(std::string(missing.names), "", [&missing] { refuse(missing, ""); });
+    line.toggle(std::string(missing.names), "", [&line, &missing] { refuse(line, missing); });
   }
   for (const MissingFeature& missing : kMissingValues) {
-    line.value(std::string(missing.names), "", "", [&missing](const std::string& value) {
+    line.value(std::string(missing.names), "", "", [&line, &missing](const std::string& value) {
       if (missing.only_value == nullptr || (value != missing.only_value && value != "auto")) {
-        refuse(missing, value);
+        refuse(line, missing, value);
       }
     });
   }
-  // CLI11 sets flags in the order of their declaration, so the layout is known by then.
-  line.value("--data-parallel-size-local", "", "", [&layout](const std::string& value) {
-    if (value != "auto" && parse_integer(value, 0) != layout.data) {
-      refuse({"--data-parallel-size-local", kNodeByNode, nullptr, kUseMpirun}, value);
-    }
-  });
+  add_flags_with_limits(line, layout);
 }
 
 }  // namespace moraine::cli

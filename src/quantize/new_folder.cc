@@ -1,9 +1,9 @@
 #include "quantize/new_folder.h"
 
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/file_lock.h"
 
 namespace moraine {
 namespace {
@@ -37,9 +37,7 @@ NewFolder::NewFolder(const fs::path& destination)
 
 void NewFolder::lock() {
   lock_ = open_handle(path_);
-  if (lock_ && flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw Error("another run is writing {}; wait for it, or name another folder", destination_.string());
-  }
+  if (lock_) lock_for_writing(fileno(lock_.get()), destination_);
 }
 
 NewFolder::~NewFolder() {

@@ -78,7 +78,7 @@ TEST(Agents, ABatchTakesEachProtocol) {
   }
   std::vector<Json> lines;
   answer_batch(api.model, input + R"({"url": "/v1/messages", "body": {}})", 4,
-               [&](std::string_view line) { lines.push_back(json(line)); });
+               [&](std::string_view line, bool /*failed*/) { lines.push_back(json(line)); });
   ASSERT_EQ(lines.size(), 4);
   EXPECT_EQ(lines[0]["response"]["body"]["object"], "chat.completion");
   EXPECT_EQ(lines[1]["response"]["body"]["type"], "message");

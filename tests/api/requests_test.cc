@@ -244,8 +244,9 @@ TEST(Batch, KeepsItsOrderAndABadLineFailsAlone) {
 
   for (const int concurrency : {1, 2, 100}) {
     std::vector<Json> lines;
-    const BatchSummary summary = answer_batch(api.model, input, concurrency,
-                                              [&](std::string_view line) { lines.push_back(json(line)); });
+    const BatchSummary summary =
+        answer_batch(api.model, input, concurrency,
+                     [&](std::string_view line, bool /*failed*/) { lines.push_back(json(line)); });
     Json outline;
     for (const Json& line : lines) {
       outline.push_back({line["custom_id"], line["response"]["status_code"]});

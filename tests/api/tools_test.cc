@@ -113,7 +113,7 @@ TEST_F(Tools, ABatchAndAStreamOfTheRealModelAreParsedToo) {
   Json line;
   answer_batch(scripted.api.model,
                to_text({{"custom_id", "a"}, {"method", "POST"}, {"url", kChat}, {"body", body}}), 1,
-               [&](std::string_view text) { line = json(text); });
+               [&](std::string_view text, bool /*failed*/) { line = json(text); });
   const Json& choices = line["response"]["body"]["choices"];
   EXPECT_TRUE(choices.at(1).at("message").at("reasoning").is_string()) << line;
   EXPECT_EQ(joined_choices(scripted.api.stream(kChat, body)), nlohmann::json(choices));

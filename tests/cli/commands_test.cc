@@ -39,10 +39,27 @@ TEST(Flags, IntegersTakeVllmsSuffixes) {
 }
 
 TEST(Flags, EverySpellingReachesTheEngine) {
-  const EngineOptions options =
-      engine_options({"--max_model_len=2K", "--dtype", "half", "--kv-cache-memory-bytes=4G", "-tp", "1",
-                      "-dp=1", "--device", "cpu", "--no_enable_prefix_caching", "--load-format", "dummy",
-                      "--block-size", "8", "--block-size", "4", "--enforce-eager", "--quantization=w8a8_x"});
+  const EngineOptions options = engine_options({"--max_model_len=2K",
+                                                "--dtype",
+                                                "half",
+                                                "--kv-cache-memory-bytes=4G",
+                                                "-tp",
+                                                "1",
+                                                "-dp=1",
+                                                "--device",
+                                                "cpu",
+                                                "--no_enable_prefix_caching",
+                                                "--load-format",
+                                                "dummy",
+                                                "--block-size",
+                                                "8",
+                                                "--block-size",
+                                                "4",
+                                                "--enforce-eager",
+                                                "--quantization=w8a8_x",
+                                                "--long-prefill-token-threshold",
+                                                "64"});
+  EXPECT_EQ(options.long_prefill_token_threshold, 64);
   EXPECT_EQ(options.max_model_len, 2048);
   EXPECT_EQ(options.dtype, "float16");
   EXPECT_EQ(options.kv_cache_memory_bytes, int64_t{4} << 30);

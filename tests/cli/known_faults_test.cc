@@ -31,7 +31,8 @@ BatchRun run_lines(const std::filesystem::path& model, const BatchLines& lines,
   }
   flags.insert(flags.begin(), {"run-batch", model, "-i", "-", "--threads", "1"});
   const Outcome outcome = run_program(flags, input);
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  const bool has_answer = outcome.out.find(R"("status_code":200)") != std::string::npos;
+  EXPECT_EQ(outcome.status, has_answer ? 0 : 1) << outcome.err;
   BatchRun run{.log = outcome.err};
   std::istringstream output(outcome.out);
   for (std::string line; std::getline(output, line);) {

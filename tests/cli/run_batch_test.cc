@@ -5,10 +5,13 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
+#include <set>
 #include <sstream>
 
 #include "base/file.h"
 #include "base/json.h"
+#include "cli/fingerprint.h"
 #include "program.h"
 #include "support/errors.h"
 #include "support/polling.h"
@@ -25,6 +28,10 @@ using ::testing::StartsWith;
 
 constexpr std::string_view kBatchLine =
     R"({"custom_id": "a", "method": "POST", "url": "/v1/completions", "body": {"prompt": [9, 8], "max_tokens": 4}})";
+
+constexpr std::string_view kOldReply =
+    R"({"id": "1", "custom_id": "old", "response": {"status_code": 200}, "error": null})"
+    "\n";
 
 // The lines of a batch's output, without what differs from run to run.
 std::vector<Json> replies_in(const std::string& text) {
@@ -48,7 +55,7 @@ std::vector<int> statuses_in(const std::string& text) {
 TEST(RunBatch, ReadsAFileAsWindowsSavesItAndReplacesOldResults) {
   const TempDir folder;
   const std::string input = folder.write("in.jsonl", fmt::format("\xEF\xBB\xBF{0}\r\n\r\n{0}", kBatchLine));
-  const std::string output = folder.write("out.jsonl", "old results\n");
+  const std::string output = folder.write("out.jsonl", kOldReply);
   ASSERT_EQ(run_program(on_tiny_model("run-batch", {"-i", input, "-o", output})).status, 0);
   EXPECT_THAT(statuses_in(read_text(output)), ElementsAre(200, 200));
 }
@@ -61,10 +68,32 @@ TEST(RunBatch, DestroysNothingWhenItFails) {
   expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", link})), 1, "is the input too");
   EXPECT_EQ(read_text(input), kBatchLine);
 
-  const std::string output = folder.write("out.jsonl", "old results");
+  const std::string output = folder.write("out.jsonl", kOldReply);
   expect_failure(run_program({"run-batch", folder.path(), "-i", input, "-o", output}), 1, "config.json");
-  EXPECT_EQ(read_text(output), "old results");
+  for (const auto& [requests, part] : {std::pair{R"({"body": {}})", "url"}, {"\n", "the input is empty"}}) {
+    const Outcome outcome = run_program(on_tiny_model("run-batch", {"-i", "-", "-o", output}), requests);
+    expect_failure(outcome, 1, "keeps its earlier answers");
+    EXPECT_THAT(outcome.err, HasSubstr(part));
+  }
+  EXPECT_EQ(read_text(output), kOldReply);
   expect_failure(run_program(on_tiny_model("run-batch", {"-i", input, "-o", "/dev/full"})), 1, "/dev/full");
+}
+
+TEST(RunBatch, ExitsWith1IfEveryLineFails) {
+  const Outcome outcome = run_program(on_tiny_model("run-batch", {"-i", "-"}), "[]\n{}\n");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(statuses_in(outcome.out), ElementsAre(400, 400));
+}
+
+TEST(RunBatch, KeepsTheOrderOfFailuresWhenItReplacesOldResults) {
+  const TempDir folder;
+  const std::string output = folder.write("out.jsonl", kOldReply);
+  EXPECT_EQ(run_program(on_tiny_model("run-batch", {"-i", "-", "-o", output}),
+                        fmt::format("[]\n{}\n[]", kBatchLine))
+                .status,
+            0);
+  EXPECT_THAT(statuses_in(read_text(output)), ElementsAre(400, 200, 400));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
 TEST(RunBatch, RefusesUtf16BeforeItTouchesTheOutput) {
@@ -127,6 +156,8 @@ TEST(RunBatch, WritesToANamedPipe) {
 
 class Resuming : public ::testing::Test {
  protected:
+  Resuming() { model.copy_fixture("models/qwen3"); }
+
   // They take their seeds from --seed, some of them two, and one is bad.
   static std::string requests(int count, int max_tokens) {
     std::string text;
@@ -141,12 +172,13 @@ class Resuming : public ::testing::Test {
 
   Arguments command(Arguments more = {}) const {
     more.insert(more.begin(), {"-i", input, "-o", output, "--seed", "5", "--max-num-seqs", "1"});
-    return on_tiny_model("run-batch", more);
+    more.insert(more.begin(), {"run-batch", model.path(), "--threads", "1"});
+    return more;
   }
 
   // Returns the lines that fitted.
-  std::string fill_the_disk() const {
-    expect_failure(Program(command(), {}, -1, {"/usr/bin/prlimit", "--fsize=6000"}).wait(), 1,
+  std::string fill_the_disk(const Arguments& more = {}) const {
+    expect_failure(Program(command(more), {}, -1, {"/usr/bin/prlimit", "--fsize=6000"}).wait(), 1,
                    "the same command");
     return read_text(output);
   }
@@ -177,6 +209,7 @@ class Resuming : public ::testing::Test {
     return text.substr(0, text.rfind('\n') + 1);
   }
 
+  TempDir model;
   TempDir folder;
   std::string input = folder.write("in.jsonl", requests(20, 4));
   std::string output = folder.path() / "out.jsonl";
@@ -190,6 +223,7 @@ TEST_F(Resuming, AFullDiskLeavesWholeLines) {
 
 TEST_F(Resuming, DropsAHalfWrittenLine) {
   for (const char* end : {"", "\n"}) {
+    folder.write("out.jsonl", "");
     const std::string kept = fill_the_disk();
     folder.write("out.jsonl", kept + kept.substr(0, 70) + end);
     expect_to_finish(kept);
@@ -205,10 +239,11 @@ TEST_F(Resuming, TakesTheSameRequestsSavedAnotherWay) {
 TEST_F(Resuming, RefusesToMixTwoRuns) {
   const std::string kept = fill_the_disk();
   expect_failure(run_program(command({"--seed", "6"})), 1, "--seed was");
+  expect_failure(run_program(command({"--num-gpu-blocks-override", "8"})), 1, "--max-model-len came to 4096");
   expect_failure(run_program(command({"--dtype", "half"})), 1, R"(--dtype was not given, and now is "half")");
   Arguments other_model = command();
   other_model[1] = fixture("models/llama");
-  expect_failure(run_program(other_model), 1, "the model was");
+  expect_failure(run_program(other_model), 1, "the model's config.json has changed");
 
   folder.write("out.jsonl", kept.substr(kept.find('\n') + 1));
   expect_failure(run_program(command()), 1, "its line 1 is not the reply to request 1");
@@ -221,6 +256,137 @@ TEST_F(Resuming, RefusesToMixTwoRuns) {
   std::filesystem::remove(output);
   EXPECT_EQ(run_program(command()).status, 0);
   EXPECT_EQ(replies_in(read_text(output)).size(), 20);
+}
+
+TEST_F(Resuming, RefusesAModelWithOneOtherByte) {
+  const std::string chat_template = folder.write("own.jinja", "{{ messages }} ");
+  const Arguments more = {"--chat-template", chat_template};
+  const std::string kept = fill_the_disk(more);
+  const auto expect_refusal = [&](const std::filesystem::path& file, const std::string& name) {
+    const std::string before = read_text(file);
+    const auto time = last_write_time(file);
+    std::string after = before;
+    after[after.rfind(' ')] = '\t';
+    std::ofstream(file, std::ios::binary) << after;
+    last_write_time(file, time);
+    expect_failure(run_program(command(more)), 1, name + " has changed");
+    std::ofstream(file, std::ios::binary) << before;
+  };
+  for (const char* name : {"model.safetensors", "config.json", "generation_config.json",
+                           "tokenizer_config.json", "chat_template.jinja"}) {
+    expect_refusal(model.path() / name, name);
+  }
+  expect_refusal(chat_template, "--chat-template file");
+  for (const std::string name : {"preprocessor_config.json", "special_tokens_map.json"}) {
+    const std::filesystem::path added = model.write(name, "{}");
+    expect_failure(run_program(command(more)), 1, name + " is new");
+    remove(added);
+  }
+  const std::string tokenizer = read_text(model.path() / "tokenizer.json");
+  model.write("tokenizer.json", tokenizer + " ");
+  expect_failure(run_program(command(more)), 1, "tokenizer.json has changed");
+  model.write("tokenizer.json", tokenizer);
+  expect_to_finish(kept, more);
+}
+
+TEST_F(Resuming, LooksAtEveryShard) {
+  std::filesystem::remove(model.path() / "model.safetensors");
+  std::filesystem::remove(model.path() / "config.json");
+  std::filesystem::remove(model.path() / "expected.json");
+  model.copy_fixture("models/qwen3-moe");
+  fill_the_disk();
+  const char* shard = "model-00002-of-00003.safetensors";
+  std::string bytes = read_text(model.path() / shard);
+  bytes[bytes.size() / 2] ^= 1;
+  model.write(shard, bytes);
+  expect_failure(run_program(command()), 1, fmt::format("{} has changed", shard));
+}
+
+TEST(Fingerprint, HasEveryByteAndNoCountOfThreads) {
+  const TempDir folder;
+  ThreadPool one(1);
+  ThreadPool two(2);
+  std::string bytes((3 << 20) + 5, '\0');
+  std::set<std::string> seen = {cli::fingerprint(folder.write("file", bytes), one),
+                                cli::fingerprint(folder.write("empty", ""), one)};
+  EXPECT_TRUE(seen.contains(cli::fingerprint(folder.path() / "file", two)));
+  for (const size_t at : {0, (1 << 20) - 1, 1 << 20, 2 << 20, (3 << 20) + 4}) {
+    bytes[at] = 1;
+    EXPECT_TRUE(seen.insert(cli::fingerprint(folder.write("file", bytes), two)).second) << at;
+    bytes[at] = 0;
+  }
+}
+
+TEST_F(Resuming, TakesACopyOfTheModelUnderItsFirstName) {
+  const std::string kept = fill_the_disk();
+  Arguments from_elsewhere = command();
+  from_elsewhere[1] = tiny_model();
+  ASSERT_EQ(run_program(from_elsewhere).status, 0);
+  EXPECT_THAT(read_text(output), StartsWith(kept));
+  EXPECT_EQ(replies_in(read_text(output)).at(19)["response"]["body"]["model"], model.path().string());
+}
+
+TEST_F(Resuming, RefusesTheNoteOfAnotherReleaseOrFormat) {
+  fill_the_disk();
+  const Json note = read_json(output + ".moraine-resume");
+  for (const auto& [change, part] : {std::pair{Json{{"release", "0.0.9"}}, "moraine was version 0.0.9"},
+                                     {Json{{"moraine_resume_version", 2}}, "a newer version"}}) {
+    Json changed = note;
+    changed.update(change);
+    folder.write("out.jsonl.moraine-resume", to_text(changed));
+    expect_failure(run_program(command()), 1, part);
+  }
+}
+
+TEST_F(Resuming, KeepsEarlierAnswersUntilTheLastNewOne) {
+  folder.write("out.jsonl", kOldReply);
+  const std::string kept = fill_the_disk();
+  EXPECT_EQ(read_text(output + ".moraine-previous"), kOldReply);
+  expect_to_finish(kept);
+  EXPECT_FALSE(std::filesystem::exists(output + ".moraine-previous"));
+}
+
+TEST_F(Resuming, ReplacesNothingButBatchOutputWithOrWithoutANote) {
+  const std::string kept = fill_the_disk();
+  const std::vector<std::string> foreign = {read_text(input),
+                                            std::string(kBatchLine),
+                                            read_text(model.path() / "model.safetensors"),
+                                            read_text(model.path() / "config.json"),
+                                            "one line",
+                                            std::string(9, '\0'),
+                                            kept + "a remark\n",
+                                            R"({"score": 5, )" + kept.substr(1),
+                                            kept.substr(0, 70) + "\n" + kept};
+  for (int with_note = 1; with_note >= 0; --with_note) {
+    for (const std::string& contents : foreign) {
+      folder.write("out.jsonl", contents);
+      expect_failure(run_program(command()), 1, "is not batch output");
+      EXPECT_EQ(read_text(output), contents);
+    }
+    std::filesystem::remove(output + ".moraine-resume");
+  }
+}
+
+TEST_F(Resuming, ReplacesNothingThroughALink) {
+  const std::filesystem::path weights = model.path() / "model.safetensors";
+  const std::string before = read_text(weights);
+  for (const bool is_hard : {false, true}) {
+    is_hard ? create_hard_link(weights, output) : create_symlink(weights, output);
+    expect_failure(run_program(command()), 1, "is not batch output");
+    std::filesystem::remove(output);
+  }
+  EXPECT_EQ(read_text(weights), before);
+}
+
+TEST_F(Resuming, ReplacesNothingUnderTheNamesThatItWritesBeside) {
+  for (const std::string name : {"out.jsonl.moraine-resume", "out.jsonl.moraine-previous"}) {
+    folder.write("out.jsonl", kOldReply);
+    const std::filesystem::path theirs = folder.write(name, R"({"mine": 1})");
+    expect_failure(run_program(command()), 1, name);
+    EXPECT_EQ(read_text(theirs), R"({"mine": 1})");
+    EXPECT_EQ(read_text(output), kOldReply);
+    remove(theirs);
+  }
 }
 
 TEST_F(Resuming, RefusesAFileThatAnotherRunIsWriting) {

@@ -38,11 +38,12 @@ ServerOptions server_options(std::vector<std::string> flags) {
 }
 
 TEST(ServerFlags, TakeVllmsForms) {
-  const ServerOptions options =
-      server_options({"--allowed-origins", R"(["https://a.example", "http://b.example:81"])",
-                      "--allowed_methods=GET, POST", "--allowed-headers", R"(["*"])", "--allow-credentials",
-                      "--max-num-queued-reqs", "2k", "--shutdown-timeout", "0", "--sse-keep-alive-interval",
-                      "0.5", "--client-timeout", "7", "--stall-timeout", "9"});
+  const ServerOptions options = server_options(
+      {"--allowed-origins", R"(["https://a.example", "http://b.example:81"])", "--allowed_methods=GET, POST",
+       "--allowed-headers", R"(["*"])", "--allow-credentials", "--max-num-queued-reqs", "2k",
+       "--shutdown-timeout", "0", "--sse-keep-alive-interval", "0.5", "--client-timeout", "7",
+       "--stall-timeout", "9", "--allowed-hosts", "a.example:443,b.example", "[\"[fd00::1]\"]"});
+  EXPECT_THAT(options.allowed_hosts, ElementsAre("a.example", "b.example", "fd00::1"));
   EXPECT_THAT(options.cors.origins, ElementsAre("https://a.example", "http://b.example:81"));
   EXPECT_THAT(options.cors.methods, ElementsAre("GET", "POST"));
   EXPECT_THAT(options.cors.headers, ElementsAre("*"));
@@ -58,6 +59,7 @@ TEST(ServerFlags, NameWhatIsWrong) {
   for (const auto& [flag, value] : {std::pair{"--allowed-origins", "a.example"},
                                     {"--allowed-origins", "https://a.example/"},
                                     {"--allowed-headers", "[1]"},
+                                    {"--allowed-hosts", "https://a.example"},
                                     {"--max-num-queued-reqs", "0"},
                                     {"--client-timeout", "0"},
                                     {"--shutdown-timeout", "soon"}}) {
