@@ -156,7 +156,7 @@ struct CommandLine::Parser {
     if (at == arguments.size()) return false;
     const std::string& word = arguments[at];
     return !recognize(word) &&
-           !(word.starts_with("--") && looks_like_flag(word) && word.find(' ') == word.npos);
+           !(word.starts_with("--") && looks_like_flag(word) && word.find_first_of(" \n") == word.npos);
   }
 
   bool is_plain(size_t at) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "checkpoint/schemes/quantization.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
@@ -186,6 +187,15 @@ std::string forecast_text(const Forecast& plan) {
          "\n" + step_table(plan) + (remarks.empty() ? "" : "\n") + remarks;
 }
 
+void warn_of_fp8(const Config& config, StepRules& rules) {
+  const Platform platform = rules.dispatch.platform;
+  const auto quantization = schemes::find_quantization_config(config);
+  if (!quantization || quantization->get<std::string>("quant_method", "") != "fp8") return;
+  if (platform != Platform::a2 && platform != Platform::a3) return;
+  rules.warnings.push_back(
+      fmt::format("vllm-ascend refuses FP8 checkpoints on {}; use a W8A8 one", name_of(platform)));
+}
+
 // A plan needs nothing but the config, so the file alone will do.
 Checkpoint open_for_planning(const ModelFlags& model) {
   const std::filesystem::path file = model.name();
@@ -218,6 +228,7 @@ void plan(CommandLine& line) {
   const Checkpoint checkpoint = open_for_planning(serving.model());
   Forecast forecast{checkpoint.name, flags.options, step_rules(checkpoint.config, flags.options)};
   forecast.memory = rank_memory(checkpoint, flags.options, forecast.rules);
+  warn_of_fp8(checkpoint.config, forecast.rules);
   forecast.tokens = tokens.empty() ? telling_token_counts(forecast.rules) : tokens;
   print(as_json ? to_text(forecast_json(forecast), 2) + "\n" : forecast_text(forecast));
 }

@@ -133,6 +133,13 @@ TEST(Plan, AnImpossibleLayoutIsABrokenLimit) {
   EXPECT_EQ(plan.at("estimated"), true);
 }
 
+TEST(Plan, WarnsOfFp8WhereVllmAscendRefusesIt) {
+  EXPECT_THAT(warnings_of(plan_of(fixture("quantized/fp8-moe"), "--platform a3")),
+              Contains(says("FP8", "a3")));
+  EXPECT_THAT(warnings_of(plan_of(fixture("quantized/fp8-moe"), "--platform a5")),
+              Contains(says("FP8")).Times(0));
+}
+
 TEST(Plan, ADenseModelDispatchesNothing) {
   const Json plan = plan_of(tiny_model(), "--tokens 1,64 -dp 2 --enable-expert-parallel");
   EXPECT_EQ(plan.at("moe"), false);
