@@ -1,5 +1,6 @@
-"""Writes tests/fixtures/tokenizers: small tokenizers of every supported style, and what transformers makes
-of some awkward texts and token sequences with each.
+"""Writes tests/fixtures/tokenizers: small tokenizers of every supported style, and what the tokenizers library
+makes of some awkward texts and token sequences with each. tests/fixtures/vectors/tokenizer_stages.json has
+what single stages make of every code point, and what patterns match.
 
 Usage: python scripts/make_tokenizer_fixtures.py
 """
@@ -8,13 +9,14 @@ import itertools
 import json
 import random
 import shutil
-from collections.abc import Iterator, Sequence
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-from transformers import AutoTokenizer
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 Object = dict[str, Any]
 
@@ -42,7 +44,11 @@ TEXTS = [
     "a <left> b <right> c<left><right>\u3000\n<left>",
     "ox fox ox_ ox. \u00e9ox ox\u0301 ox",
     "<a><ab><abc><ab r\u00e9d re\u0301d",
+    "a\n\n1. b\n\n  2",
+    "\u0e2a\u0e27\u0e31\u0e2a\u0e14\u0e35 a\U00031350\U00011f50 x\u1c89 a\u1df9\u0301\u0323",
 ]
+# Each is a start and a part to repeat: words that are merged in several windows.
+LONG_WORDS = [("", "-"), ("x", " "), ("", "thefox"), ("\u72d0", "red \u0e2a\U0001f98a,")]
 SPLIT_TEXTS = ["a-a--a", "--a-", "-", "aa", "a---", "-a"]
 
 GPT4_WORDS = (
@@ -50,6 +56,7 @@ GPT4_WORDS = (
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_WORDS = GPT4_WORDS.replace("{1,3}", "")
+QWEN3_5_WORDS = QWEN_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
@@ -64,6 +71,22 @@ DEEPSEEK_WORDS = [
     ),
 ]
 
+# Every construct, and above all those that mean something else to other engines.
+PATTERNS = r"""
+    ^ $ \A. .\z \Z . (?m:.) \R \N+ \s+$ (?:\s\s)+$ x* \Ga| \b \B \w+ \W [\w] [\W] \h+ \H\d\D
+    \v|\e|\x41|\u00e9|\x{72D0} a{2} a{,2} a{2,} a{1,2}? a{2}? a{1,2}+ a{x a{,} a+?b a*+a a++ (?>a|ab)c
+    (?:ab|a)+c (?:a|b){2,3}?c (a)(b)? a?+b (?<=a|bc)x (?<!\s)x (?=(\d{3})+(?!\d)) \d{1,3}(?=(?:\d{3})*\b)
+    (?i:'s|'t|k) a(?i)b|c (?i)[a-c](?-i:x) (?i:[^a-z]) []a] [a-] [a-c-e] [--a] [^a[bc]&&[^c]]
+    [^(\s|[.,!?])]+ [\p{L}&&[^\p{Han}]]+ \p{^L}+ [\P{L}a]+ \p{han} \-\/
+"""
+PATTERN_TEXTS = [
+    "a\nb  \r\n\n  x \n",
+    "aaaaa abc abac aab baab a{x a{,} ax bcx cx",
+    "aB aC c Ax AX 'S '\u017f \u212a \u00df",
+    "1234567 12345x f9g a\u00b2 -/ e]d (a|b.) \v\x1b",
+    "\u00e9\u72d0\u3002\u304d\u200c\u0301\u180e\x85",
+]
+
 
 @dataclass
 class Fixture:
@@ -75,6 +98,9 @@ class Fixture:
     model_type: str = "llama"
     other_files: dict[str, Object] = field(default_factory=dict)
     texts: Sequence[str] = tuple(TEXTS)
+    # What the other files come to, in the terms of tokenizer.json. The library reads no other.
+    meant_stages: Object = field(default_factory=dict)
+    meant_tokens: Sequence[Object] = ()
 
 
 def train(texts: Sequence[str], size: int, alphabet: list[str], reserved: list[str]) -> Object:
@@ -123,8 +149,8 @@ def template(ids: dict[str, int], *items: str) -> Object:
 
 def byte_level_fixtures() -> Iterator[Fixture]:
     speller = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    spelled = [speller.pre_tokenize_str(text)[0][0] for text in TEXTS[1:14]]
-    model = train(spelled, 480, sorted(pre_tokenizers.ByteLevel.alphabet()), [])
+    spelled = [speller.pre_tokenize_str(text)[0][0] for text in [*TEXTS[1:14], *TEXTS[-2:], "-" * 9]]
+    model = train(spelled, 520, sorted(pre_tokenizers.ByteLevel.alphabet()), [])
     size = len(model["vocab"])
     tokens = [added("<s>"), added("</s>"), added("<|endoftext|>"), added("<|im_end|>")]
     tokens += [added("<think>", special=False), added("</think>", special=False)]
@@ -135,26 +161,44 @@ def byte_level_fixtures() -> Iterator[Fixture]:
 
     old_model = model | {"merges": [" ".join(pair) for pair in model["merges"]]}
     plain = {"pre_tokenizer": byte_level(), "post_processor": byte_level(), "decoder": byte_level()}
-    yield Fixture("gpt2", old_model, plain, tokens, gpt2_class | {"add_prefix_space": True})
-    # The class drops the Digits of the file in the first, and is itself passed over in the second.
-    yield Fixture("smollm2", old_model, digits, tokens, gpt2_class | {"eos_token": "<|im_end|>"})
+    config: Object = gpt2_class | {"add_prefix_space": True}
+    meant = {"pre_tokenizer": byte_level(add_prefix_space=True)}
+    yield Fixture("gpt2", old_model, plain, tokens, config, meant_stages=meant)
+    config = gpt2_class | {"eos_token": "<|im_end|>", "add_prefix_space": False}
+    yield Fixture("smollm2", old_model, digits, tokens, config)
     config = gpt2_class | {"clean_up_tokenization_spaces": True, "add_bos_token": True, "bos_token": "<s>"}
-    yield Fixture("granite", model, digits, tokens, config, "granitemoe")
+    meant = {"post_processor": template(ids, "<s>", "A")}
+    yield Fixture("granite", model, digits, tokens, config, "granitemoe", meant_stages=meant)
 
-    listed = {str(size + i): token for i, token in enumerate(tokens)}
+    listed = {str(size + i): token for i, token in enumerate([*tokens, added("<left>", lstrip=True)])}
     config = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>", "added_tokens_decoder": listed}
-    yield Fixture("qwen3", model, nfc | then_bytes(split(QWEN_WORDS)), tokens, config, "qwen3")
+    config |= {"fix_mistral_regex": True, "add_bos_token": False, "bos_token": None}
+    stages = nfc | then_bytes(split(QWEN_WORDS))
+    yield Fixture(
+        "qwen3", model, stages, tokens, config, "qwen3", meant_tokens=[added("<left>", lstrip=True)]
+    )
     config = {"tokenizer_class": "LlamaTokenizerFast", "additional_special_tokens": ["<think>", "<left>"]}
-    yield Fixture("qwen2_misnamed", model, digits, tokens, config, "qwen2")
-    yield Fixture("qwen3_5", model, digits, tokens, {"tokenizer_class": None}, "qwen3_5")
+    config |= {"extra_special_tokens": {}}
+    yield Fixture("qwen2_misnamed", model, digits, tokens, config, "qwen2", meant_tokens=[added("<left>")])
+    stages = nfc | then_bytes(split(QWEN3_5_WORDS))
+    yield Fixture("qwen3_5", model, stages, tokens, {"tokenizer_class": "Qwen2Tokenizer"}, "qwen3_5")
 
     whole_words = model | {"merges": model["merges"][:60], "ignore_merges": True}
     processors = step("Sequence", processors=[byte_level(), template(ids, "<s>", "A")])
     stages = then_bytes(split(GPT4_WORDS)) | {"post_processor": processors}
-    yield Fixture("llama3", whole_words, stages, tokens, {"eos_token": "</s>", "add_bos_token": False})
+    yield Fixture("llama3", whole_words, stages, tokens, {"eos_token": "</s>"})
+    config = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": False, "add_eos_token": True}
+    meant = {"post_processor": template(ids, "A", "</s>")}
+    yield Fixture("eos_for_bos", model, stages, tokens, config, meant_stages=meant)
     stages = then_bytes(split(GPT4_WORDS)) | {"post_processor": template(ids, "</s>", "<s>", "A", "</s>")}
     yield Fixture("glm", model, stages, tokens, model_type="glm4_moe")
-    yield Fixture("tekken", model, then_bytes(split(TEKKEN_WORDS)), tokens, model_type="mistral")
+    yield Fixture(
+        "tekken", model, then_bytes(split(TEKKEN_WORDS)), tokens, {"add_prefix_space": True}, "mistral"
+    )
+    config, meant = {"fix_mistral_regex": True}, then_bytes(split(TEKKEN_WORDS))
+    yield Fixture(
+        "tekken_fixed", model, then_bytes(split(GPT4_WORDS)), tokens, config, "mistral", meant_stages=meant
+    )
     stages = then_bytes(*map(split, DEEPSEEK_WORDS)) | {"normalizer": step("Sequence", normalizers=[])}
     config = {"tokenizer_class": "LlamaTokenizerFast", "eos_token": {"__type": "AddedToken", **added("</s>")}}
     yield Fixture("deepseek", model, stages, [*tokens, added("\u72d0\u72f8")], config, "deepseek_v3")
@@ -169,7 +213,11 @@ def byte_level_fixtures() -> Iterator[Fixture]:
         "special_tokens_map.json": {"eos_token": added("</s>", rstrip=True), "pad_token": "Maple"},
         "added_tokens.json": {"<|im_end|>": size + 20},
     }
-    yield Fixture("added_tokens", model, nfc | plain, flagged, config, other_files=files)
+    meant_tokens = [added("<|im_end|>", special=False, normalized=True), added("</s>", rstrip=True)]
+    meant_tokens += [added("Maple"), added("<think>"), added("</think>")]
+    yield Fixture(
+        "added_tokens", model, nfc | plain, flagged, config, other_files=files, meant_tokens=meant_tokens
+    )
 
 
 def sentencepiece_fixtures() -> Iterator[Fixture]:
@@ -191,9 +239,13 @@ def sentencepiece_fixtures() -> Iterator[Fixture]:
     yield Fixture("mixtral", model, old, tokens, llama_class, "mixtral")
     normalized = [added(name, normalized=True) for name in names]
     yield Fixture("normalized_specials", model, old, normalized, config)
-    yield Fixture("llama2", model, old, tokens, llama_class)
-    yield Fixture("llama2_legacy", model, old, tokens, llama_class | {"legacy": True})
-    yield Fixture("llama2_no_prefix", model, old, tokens, llama_class | {"add_prefix_space": False})
+    yield Fixture("llama2", model, old, tokens, llama_class | {"legacy": False, "add_bos_token": True})
+    bare = common | {"normalizer": spaces, "decoder": step("Sequence", decoders=chain)}
+    no_prefix = llama_class | {"add_prefix_space": False}
+    yield Fixture("llama2_no_prefix", model, old, tokens, no_prefix, meant_stages=bare)
+    first = step("Metaspace", replacement="\u2581", prepend_scheme="first", split=False)
+    prefix, meant = llama_class | {"add_prefix_space": True}, common | {"pre_tokenizer": first}
+    yield Fixture("llama2_prefix", model, bare, tokens, prefix, meant_stages=meant)
     for scheme, splits in [("always", True), ("first", False), ("never", True)]:
         metaspace = step("Metaspace", replacement="\u2581", prepend_scheme=scheme, split=splits)
         yield Fixture(f"metaspace_{scheme}", model, common | {"pre_tokenizer": metaspace}, tokens, config)
@@ -236,27 +288,88 @@ def write_tokenizer(fixture: Fixture, folder: Path) -> None:
         write_json(folder / name, contents)
 
 
-def expected_values(folder: Path, texts: Sequence[str]) -> Object:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    size = len(tokenizer)
+def load_oracle(fixture: Fixture, folder: Path) -> Tokenizer:
+    contents = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    tokenizer: Tokenizer = Tokenizer.from_str(json.dumps(contents | fixture.meant_stages))
+    tokenizer.add_tokens([AddedToken(**token) for token in fixture.meant_tokens])
+    return tokenizer
+
+
+def expected_values(fixture: Fixture, tokenizer: Tokenizer) -> Object:
+    def encode(text: str, *, add_special_tokens: bool = False) -> list[int]:
+        return list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def long_word(start: str, part: str, count: int = 9001) -> list[object]:
+        return [start, part, count, checksum(map(str, encode(start + part * count)))]
+
+    texts = fixture.texts
+    size = tokenizer.get_vocab_size()
+    eos = (fixture.config | fixture.other_files.get("special_tokens_map.json", {})).get("eos_token")
     rng = random.Random(0)
-    encodings = [[text, tokenizer.encode(text, add_special_tokens=False)] for text in texts]
     # Whole texts, then slices that cut characters apart, then any ids at all, even beyond the vocabulary.
-    joined = tokenizer.encode("".join(texts), add_special_tokens=False)
+    joined = encode("".join(texts))
     starts = [rng.randrange(len(joined)) for _ in range(16)]
-    sequences = [tokenizer.encode(text) for text in [*texts[2:4], *texts[11:13], *texts[15:]]]
+    sequences = [encode(text, add_special_tokens=True) for text in [*texts[2:4], *texts[11:13], *texts[15:]]]
     sequences += [joined[start : start + 5] for start in starts]
     sequences += [[rng.randrange(size + 8) for _ in range(6)] for _ in range(12)]
     return {
         "size": size,
-        "eos_token": tokenizer.eos_token_id,
-        "last_pieces": tokenizer.convert_ids_to_tokens(list(range(size - 12, size))),
-        "with_special_tokens": [texts[2], tokenizer.encode(texts[2], add_special_tokens=True)],
-        "encodings": encodings,
+        "eos_token": eos and tokenizer.token_to_id(eos if isinstance(eos, str) else eos["content"]),
+        "last_pieces": [tokenizer.id_to_token(number) for number in range(size - 12, size)],
+        "with_special_tokens": [texts[2], encode(texts[2], add_special_tokens=True)],
+        "encodings": [[text, encode(text)] for text in texts],
+        "long_words": [long_word(*word) for word in LONG_WORDS],
         "decodings": [
-            [ids, tokenizer.decode(ids), tokenizer.decode(ids, skip_special_tokens=True)] for ids in sequences
+            [ids, *(tokenizer.decode(ids, skip_special_tokens=skips) for skips in (False, True))]
+            for ids in sequences
         ],
     }
+
+
+def checksum(parts: Iterable[str]) -> int:
+    return zlib.crc32("".join(f"{part}|" for part in parts).encode())
+
+
+def every_code_point_cases() -> Iterator[Object]:
+    """Each stage, on a text that has every code point in turn between `before` and `after`."""
+    characters = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+    categories = "|".join(
+        rf"\p{{{name}}}+" for name in ["Lu", "Ll", "Lt", "Lm", "Lo", "Mn", "Mc", "Cf", "Cn", "Z"]
+    )
+    patterns = [TEKKEN_WORDS, DEEPSEEK_WORDS[2], categories, r"\w+|\s+", r"\d+|\p{Han}+|\p{Latin}+|\p{Thai}+"]
+    splitters = [
+        *map(split, patterns),
+        split("(?i:[a-z])"),
+        byte_level(),
+        step("Whitespace"),
+        step("WhitespaceSplit"),
+    ]
+    cases = [({"pre_tokenizer": splitter}, "", "") for splitter in splitters]
+    cases += [({"pre_tokenizer": step("Digits", individual_digits=True)}, "", "")]
+    cases += [({"normalizer": step("NFC")}, *around) for around in [("", ""), ("a\u0345", "\u0334\u0307")]]
+    cases += [({"normalizer": step("NFC")}, "\uac00", "\u0301")]
+    for stage, before, after in cases:
+        tokenizer = Tokenizer.from_str(json.dumps({"model": step("BPE", vocab={}, merges=[])} | stage))
+        text = "".join(before + character + after for character in characters)
+        if tokenizer.normalizer:
+            words = [tokenizer.normalizer.normalize_str(text)]
+        else:
+            words = [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+        yield {"stage": stage, "before": before, "after": after, "checksum": checksum(words)}
+
+
+def pattern_cases() -> Iterator[list[object]]:
+    """Each pattern, and some texts with # for every match."""
+    for pattern in PATTERNS.split():
+        replace = normalizers.Replace(Regex(pattern), "#")
+        yield [pattern, [replace.normalize_str(text) for text in PATTERN_TEXTS]]
+
+
+def composition_cases() -> list[list[str]]:
+    """All that Python's Unicode takes apart, which is more than the library puts together."""
+    pairs = (unicodedata.normalize("NFD", chr(point)) for point in range(0x11000, 0x12000))
+    texts = [*(pair for pair in pairs if len(pair) > 1), "\U000105d2\u0307", "\u0301\u0323e\u0302\u0323"]
+    return [[text, normalizers.NFC().normalize_str(text)] for text in texts]
 
 
 def main() -> None:
@@ -264,7 +377,14 @@ def main() -> None:
     for fixture in [*byte_level_fixtures(), *sentencepiece_fixtures(), *split_fixtures()]:
         folder = FIXTURES / fixture.name
         write_tokenizer(fixture, folder)
-        write_json(folder / "expected.json", expected_values(folder, fixture.texts))
+        write_json(folder / "expected.json", expected_values(fixture, load_oracle(fixture, folder)))
+    stages = {
+        "every_code_point": list(every_code_point_cases()),
+        "compositions": composition_cases(),
+        "pattern_texts": PATTERN_TEXTS,
+        "patterns": list(pattern_cases()),
+    }
+    write_json(FIXTURES.parent / "vectors" / "tokenizer_stages.json", stages)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 # The layers, lowest first. Each may include only what it links, directly or not, which `make lint` checks.
 moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::Crypto)
 moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 simdjson::simdjson)
-moraine_layer(text base PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson Boost::headers)
+moraine_layer(text base PkgConfig::utf8proc simdjson::simdjson Boost::headers)
 moraine_layer(image checkpoint PkgConfig::pictures)
 moraine_layer(platform checkpoint)
 moraine_layer(comm platform PkgConfig::mpi)
@@ -22,6 +22,10 @@ set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAI
 set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
   PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(image/resize.cc PROPERTIES COMPILE_OPTIONS -O3)  # and these, every pixel
+
+# Every character of a prompt goes through these, and in a large unit GCC stops inlining.
+set_source_files_properties(text/tokenizer/regex/searcher.cc text/tokenizer/word_encoder.cc
+  PROPERTIES COMPILE_OPTIONS -O3)
 
 set_source_files_properties(comm/tree_sum.cc PROPERTIES COMPILE_OPTIONS -O3)
 

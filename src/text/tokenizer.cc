@@ -1,15 +1,17 @@
 #include "text/tokenizer.h"
 
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
-#include "text/tokenizer/auto_tokenizer.h"
+#include "text/tokenizer/loading.h"
 #include "text/tokenizer/utf8.h"
+#include "text/tokenizer/word_encoder.h"
 
 namespace moraine {
 namespace {
 
-std::vector<std::string_view> all_pieces(const tokenization::AutoTokenizer& loaded) {
+std::vector<std::string_view> all_pieces(const tokenization::LoadedTokenizer& loaded) {
   std::vector<std::string_view> pieces = loaded.pipeline.model.pieces();
   for (const auto& [id, token] : loaded.added_tokens) {
     if (std::cmp_greater_equal(id, pieces.size())) pieces.resize(id + 1);
@@ -18,16 +20,42 @@ std::vector<std::string_view> all_pieces(const tokenization::AutoTokenizer& load
   return pieces;
 }
 
+// Leaves the stages, each of which calls the next.
+struct TooManyTokens : std::exception {};
+
 }  // namespace
 
 struct Tokenizer::Parts {
   explicit Parts(const std::filesystem::path& folder)
-      : loaded(tokenization::load_auto_tokenizer(folder)),
+      : loaded(tokenization::load_tokenizer(folder)),
         verbatim_tokens(loaded.added_tokens, false),
         normalized_tokens(loaded.added_tokens, true),
         decoder(loaded.pipeline.decoding, all_pieces(loaded), loaded.special_tokens) {}
 
-  tokenization::AutoTokenizer loaded;
+  void encode(std::string_view text, size_t max_tokens, std::vector<Token>& tokens) const {
+    const tokenization::Pipeline& pipeline = loaded.pipeline;
+    tokenization::Searcher searcher(text.size());
+    tokenization::WordEncoder encoder(pipeline.model, tokens, max_tokens);
+    const auto check_count = [&] {
+      if (tokens.size() > max_tokens) throw TooManyTokens();
+    };
+    const tokenization::PreTokenizer::WordSink add_word = [&](std::string_view word) {
+      encoder.encode(word);
+      check_count();
+    };
+    bool starts_text = true;
+    const auto add_segment = [&](std::string_view segment, std::optional<Token> token) {
+      pipeline.pre_tokenizer.split(segment, std::exchange(starts_text, false), searcher, add_word);
+      if (token) tokens.push_back(*token);
+      check_count();
+    };
+    verbatim_tokens.split(text, [&](std::string_view segment, std::optional<Token> token) {
+      normalized_tokens.split(pipeline.normalizer.normalize(segment, searcher), add_segment);
+      if (token) tokens.push_back(*token);
+    });
+  }
+
+  tokenization::LoadedTokenizer loaded;
   tokenization::AddedTokenFinder verbatim_tokens;
   tokenization::AddedTokenFinder normalized_tokens;
   tokenization::Decoder decoder;
@@ -39,6 +67,11 @@ Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  return *encode_at_most(text, add_special_tokens, std::numeric_limits<size_t>::max());
+}
+
+std::optional<std::vector<Token>> Tokenizer::encode_at_most(std::string_view text, bool add_special_tokens,
+                                                            size_t max_tokens) const {
   if (const size_t offset = tokenization::valid_utf8_bytes(text); offset < text.size()) {
     throw Error("the text is not valid UTF-8: byte {} is 0x{:02X}", offset,
                 static_cast<uint8_t>(text[offset]));
@@ -46,17 +79,13 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   const tokenization::Pipeline& pipeline = parts_->loaded.pipeline;
   std::vector<Token> tokens;
   if (add_special_tokens) tokens = pipeline.prefix;
-  bool starts_text = true;
-  for (const auto& verbatim : parts_->verbatim_tokens.split(text)) {
-    const std::string normalized = pipeline.normalizer.normalize(verbatim.text);
-    for (const auto& segment : parts_->normalized_tokens.split(normalized)) {
-      pipeline.model.encode(pipeline.pre_tokenizer.split(segment.text, starts_text), tokens);
-      starts_text = false;
-      if (segment.token) tokens.push_back(*segment.token);
-    }
-    if (verbatim.token) tokens.push_back(*verbatim.token);
+  try {
+    parts_->encode(text, max_tokens, tokens);
+  } catch (const TooManyTokens&) {
+    return std::nullopt;
   }
   if (add_special_tokens) tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());
+  if (tokens.size() > max_tokens) return std::nullopt;
   return tokens;
 }
 

@@ -16,7 +16,7 @@ namespace tokenization {
 class Decoder;
 }
 
-// The tokenizer that transformers' AutoTokenizer loads from a model folder. Any thread may use it.
+// The tokenizer.json of a model folder, run as the tokenizers library runs it. Any thread may use it.
 // An id that it does not have (a model may have more embedding rows) is a token with no text.
 class Tokenizer {
  public:
@@ -28,6 +28,10 @@ class Tokenizer {
   // Special tokens that are spelled out in `text` are always recognised; `add_special_tokens` puts the
   // tokenizer's own (such as BOS) around it. Throws if `text` is not UTF-8.
   std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+
+  // The same, or nothing if that is more than `max_tokens`, in which case it stops early.
+  std::optional<std::vector<Token>> encode_at_most(std::string_view text, bool add_special_tokens,
+                                                   size_t max_tokens) const;
 
   // Always UTF-8: broken characters become U+FFFD.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;

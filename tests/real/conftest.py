@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from server_process import Server, serve
@@ -19,7 +20,12 @@ MODEL_IDS = (
 class Published:
     id: str
     folder: Path
-    tokenizer: PreTrainedTokenizerBase
+    tokenizer: Tokenizer
+    # Only for its chat template: its classes replace the rules of tokenizer.json with their own.
+    renderer: PreTrainedTokenizerBase
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
 
 @pytest.fixture(scope="session", params=MODEL_IDS, ids=lambda model_id: model_id.split("/")[1])
@@ -32,7 +38,8 @@ def model(request: pytest.FixtureRequest) -> Published:
         )
     except OSError as error:
         pytest.skip(f"{request.param} cannot be downloaded, so it is not checked ({type(error).__name__})")
-    return Published(request.param, Path(folder), AutoTokenizer.from_pretrained(folder))
+    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
+    return Published(request.param, Path(folder), tokenizer, AutoTokenizer.from_pretrained(folder))
 
 
 @pytest.fixture(scope="session")

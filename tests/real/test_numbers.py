@@ -27,7 +27,7 @@ W8A8 = ("--quantization", "w8a8-dynamic")
 
 @pytest.fixture
 def tokens(model: Published) -> list[int]:
-    return model.tokenizer.encode(PASSAGE)
+    return model.encode(PASSAGE)
 
 
 def served_logprobs(server: Server, tokens: list[int]) -> torch.Tensor:

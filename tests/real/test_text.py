@@ -14,6 +14,9 @@ TEXTS = {
     "spaces": "  two before,\ttab,\r\nCRLF,\n\n\nblank lines,\u00a0no break, three after   ",
     "code": 'def area(r):\n    return 3.14 * r ** 2  # "circle"\n\n\tx = {"a": [1, 2]}\n',
     "scripts": "冰川が溶ける。 Ледник тает. النهر الجليدي हिमनद 빙하 ธารน้ำแข็ง",
+    "list": "a\n\n1. b\n\n  22. c",
+    "new": "a\U00031350 1\U00011f50 x\u1c89's a\u1df9\u0301\u0323 \U00011935\U00011930",
+    "runs": "-" * 20_001 + " " * 20_001 + "7" * 20_001 + "\n" * 20_001,
     "marks": "caf\u00e9 cafe\u0301 \ufb01rn 🏔️ 👩🏽‍🔬 \U0010fffd",
 }
 
@@ -36,23 +39,25 @@ CHATS = {
 
 
 @pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
-def test_tokens_equal_transformers(model: Published, server: Server, text: str) -> None:
-    tokens = model.tokenizer.encode(text)
+def test_tokens_equal_tokenizers(model: Published, server: Server, text: str) -> None:
+    tokens = model.encode(text)
     assert server.post("/tokenize", prompt=text)["tokens"] == tokens
-    assert server.post("/detokenize", tokens=tokens)["prompt"] == model.tokenizer.decode(tokens)
+    decoded = model.tokenizer.decode(tokens, skip_special_tokens=False)
+    assert server.post("/detokenize", tokens=tokens)["prompt"] == decoded
 
 
-def test_added_tokens_equal_transformers(model: Published, server: Server) -> None:
-    text = "".join(f"{token}Maple {token} " for token in model.tokenizer.get_added_vocab())
-    assert server.post("/tokenize", prompt=text)["tokens"] == model.tokenizer.encode(text)
+def test_added_tokens_equal_tokenizers(model: Published, server: Server) -> None:
+    text = "".join(f"{token}Maple {token} " for token in model.renderer.get_added_vocab())
+    assert server.post("/tokenize", prompt=text)["tokens"] == model.encode(text)
 
 
 @pytest.mark.parametrize("chat", CHATS.values(), ids=CHATS)
 def test_chat_template_equals_transformers(model: Published, server: Server, chat: dict[str, Any]) -> None:
     def expected() -> list[int]:
-        return model.tokenizer.apply_chat_template(
-            chat["messages"], tools=chat.get("tools"), add_generation_prompt=True, return_dict=False
+        text = model.renderer.apply_chat_template(
+            chat["messages"], tools=chat.get("tools"), add_generation_prompt=True, tokenize=False
         )
+        return model.encode(str(text), add_special_tokens=False)
 
     # A template may print the date, and midnight may pass.
     before = expected()

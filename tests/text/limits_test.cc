@@ -69,13 +69,15 @@ TEST_F(HostileTokenizer, NanInTheConfigsDoesNoHarm) {
 // Tried from each of its spaces, the long run would not end before the test does.
 TEST(TokenizerPattern, FindsSpacesAtTheEndsOfLinesInLinearTime) {
   const auto replaced = [](const char* source, const std::string& text) {
-    return tokenization::Pattern::regex(source).replace(text, "#", tokenization::GrowthLimit(text.size()));
+    tokenization::Searcher searcher(text.size());
+    return tokenization::Pattern::regex(source).replace(text, "#", tokenization::GrowthLimit(text.size()),
+                                                        searcher);
   };
   std::mt19937 random(1);
   for (int i = 0; i < 1000; ++i) {
     std::string text;
     while (text.size() < 8) text += " \n7"[random() % 3];
-    EXPECT_EQ(replaced(R"(\s+$)", text), replaced(R"((\s+$))", text)) << text;
+    EXPECT_EQ(replaced(R"(\s+$)", text), replaced(R"(\s\s*$)", text)) << text;
   }
   const std::string run = std::string(1'000'000, ' ') + "7";
   EXPECT_TRUE(replaced(R"(\s+$)", run + "  ") == run + "#");

@@ -1,13 +1,16 @@
 #include "text/tokenizer.h"
 
 #include <gtest/gtest.h>
+#include <utf8proc.h>
 
+#include <boost/crc.hpp>
 #include <future>
 #include <set>
 
 #include "base/json.h"
 #include "support/errors.h"
 #include "support/paths.h"
+#include "text/tokenizer/tokenizer_file.h"
 
 namespace moraine::testing {
 namespace {
@@ -24,16 +27,36 @@ std::set<std::string> fixture_names() {
   return names;
 }
 
-class EqualsTransformers : public ::testing::TestWithParam<std::string> {
+std::string repeated(const std::string& part, int count) {
+  std::string text;
+  for (int i = 0; i < count; ++i) text += part;
+  return text;
+}
+
+class Checksum {
+ public:
+  void add(std::string_view part) { parts_.append(part).push_back('|'); }
+
+  uint32_t value() const {
+    boost::crc_32_type crc;
+    crc.process_bytes(parts_.data(), parts_.size());
+    return crc.checksum();
+  }
+
+ private:
+  std::string parts_;
+};
+
+class EqualsTokenizers : public ::testing::TestWithParam<std::string> {
  protected:
   const Tokenizer tokenizer = load(GetParam());
   const Json expected = read_json(fixture("tokenizers/" + GetParam() + "/expected.json"));
 };
 
-INSTANTIATE_TEST_SUITE_P(Tokenizer, EqualsTransformers, ::testing::ValuesIn(fixture_names()),
+INSTANTIATE_TEST_SUITE_P(Tokenizer, EqualsTokenizers, ::testing::ValuesIn(fixture_names()),
                          [](const auto& info) { return info.param; });
 
-TEST_P(EqualsTransformers, InEncoding) {
+TEST_P(EqualsTokenizers, InEncoding) {
   for (const Json& row : expected.at("encodings")) {
     EXPECT_EQ(tokenizer.encode(row[0].get<std::string>(), false), row[1].get<Tokens>()) << to_text(row[0]);
   }
@@ -41,20 +64,97 @@ TEST_P(EqualsTransformers, InEncoding) {
   EXPECT_EQ(tokenizer.encode(row[0].get<std::string>(), true), row[1].get<Tokens>());
 }
 
-TEST_P(EqualsTransformers, InDecoding) {
+TEST_P(EqualsTokenizers, OnLongWords) {
+  for (const Json& row : expected.at("long_words")) {
+    Checksum tokens;
+    for (const Token token : tokenizer.encode(row[0].get<std::string>() + repeated(row[1], row[2]), false)) {
+      tokens.add(std::to_string(token));
+    }
+    EXPECT_EQ(tokens.value(), row[3].get<uint32_t>()) << to_text(row[1]);
+  }
+}
+
+TEST_P(EqualsTokenizers, InDecoding) {
   for (const Json& row : expected.at("decodings")) {
     EXPECT_EQ(tokenizer.decode(row[0].get<Tokens>(), false), row[1].get<std::string>()) << to_text(row[0]);
     EXPECT_EQ(tokenizer.decode(row[0].get<Tokens>(), true), row[2].get<std::string>()) << to_text(row[0]);
   }
 }
 
-TEST_P(EqualsTransformers, InItsVocabulary) {
+TEST_P(EqualsTokenizers, InItsVocabulary) {
   EXPECT_EQ(tokenizer.size(), expected.at("size").get<int>());
   const Json& eos = expected.at("eos_token");
   EXPECT_EQ(tokenizer.eos_token(), eos.is_null() ? std::nullopt : std::optional(eos.get<Token>()));
   const Json& pieces = expected.at("last_pieces");
   Token token = tokenizer.size() - static_cast<int>(pieces.size());
   for (const Json& piece : pieces) EXPECT_EQ(tokenizer.piece(token++), piece.get<std::string>());
+}
+
+class TokenizerStage : public ::testing::Test {
+ protected:
+  tokenization::Pipeline pipeline_of(Json stage) const {
+    stage["model"] = {{"vocab", Json::object()}, {"merges", Json::array()}};
+    dir.write("tokenizer.json", to_text(stage));
+    return tokenization::read_tokenizer_file(dir.path());
+  }
+
+  const TempDir dir;
+  const Json expected = read_json(fixture("vectors/tokenizer_stages.json"));
+};
+
+TEST_F(TokenizerStage, TreatsEveryCodePointAsTokenizersDoes) {
+  ASSERT_FALSE(expected.at("every_code_point").empty());
+  for (const Json& known : expected.at("every_code_point")) {
+    const std::string before = known["before"];
+    const std::string after = known["after"];
+    std::string text;
+    for (int32_t code_point = 0; code_point <= 0x10FFFF; ++code_point) {
+      if (!utf8proc_codepoint_valid(code_point)) continue;
+      char bytes[4];
+      const auto count = utf8proc_encode_char(code_point, reinterpret_cast<uint8_t*>(bytes));
+      text.append(before).append(bytes, count).append(after);
+    }
+    const tokenization::Pipeline pipeline = pipeline_of(known["stage"]);
+    tokenization::Searcher searcher(text.size());
+    Checksum words;
+    pipeline.pre_tokenizer.split(pipeline.normalizer.normalize(text, searcher), true, searcher,
+                                 [&](std::string_view word) { words.add(word); });
+    EXPECT_EQ(words.value(), known["checksum"].get<uint32_t>()) << to_text(known);
+  }
+}
+
+TEST_F(TokenizerStage, ComposesOnlyWhatTokenizersDoes) {
+  const tokenization::Normalizer nfc{{tokenization::Nfc{}}};
+  tokenization::Searcher searcher(0);
+  ASSERT_FALSE(expected.at("compositions").empty());
+  for (const Json& row : expected.at("compositions")) {
+    EXPECT_EQ(nfc.normalize(row[0].get<std::string>(), searcher), row[1].get<std::string>());
+  }
+}
+
+TEST_F(TokenizerStage, MatchesAsOnigurumaDoes) {
+  ASSERT_FALSE(expected.at("patterns").empty());
+  for (const Json& row : expected.at("patterns")) {
+    const auto pattern = tokenization::Pattern::regex(row[0].get<std::string>());
+    for (size_t i = 0; i < row[1].size(); ++i) {
+      const std::string text = expected.at("pattern_texts").at(i);
+      tokenization::Searcher searcher(text.size());
+      EXPECT_EQ(pattern.replace(text, "#", tokenization::GrowthLimit(text.size()), searcher),
+                row[1][i].get<std::string>())
+          << to_text(row[0]);
+    }
+  }
+}
+
+TEST(Tokenizer, StopsAtTheMostTokensThatAreWanted) {
+  const Tokenizer tokenizer = load("glm");
+  for (const std::string& text :
+       {std::string("The red fox ran."), repeated("-", 50'000), repeated("<s>", 9)}) {
+    const Tokens tokens = tokenizer.encode(text, true);
+    EXPECT_EQ(tokenizer.encode_at_most(text, true, tokens.size()), tokens);
+    EXPECT_EQ(tokenizer.encode_at_most(text, true, tokens.size() - 1), std::nullopt);
+    EXPECT_EQ(tokenizer.encode_at_most(text, true, 0), std::nullopt);
+  }
 }
 
 TEST(Tokenizer, AddsNoSecondBosToATemplatesOwn) {
@@ -94,9 +194,9 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
 
 // Anything quadratic in these would run into the test's time limit.
 TEST(Tokenizer, EncodesAMegabyteOfOneThing) {
-  for (const char* name : {"qwen3", "tekken", "deepseek", "mixtral"}) {
+  for (const char* name : {"qwen3", "tekken", "deepseek", "smollm2", "mixtral"}) {
     const Tokenizer tokenizer = load(name);
-    for (const std::string unit : {"a", " ", "</s>"}) {
+    for (const std::string unit : {"a", "A", " ", "\n", " \n\t", "7", "-", "</s>"}) {
       std::string text = "x";
       while (text.size() < 1'000'000) text += unit;
       text += unit == " " ? "x" : "";  // which makes the search for the last space backtrack
@@ -180,15 +280,25 @@ TEST_F(TokenizerFolder, RefusesByNameWhatItCannotRun) {
       {R"({"model": {"merges": [["z", "z"]]}})", R"("zz", which is not in the vocabulary)"},
       {R"({"added_tokens": [{"id": 1}]})", "added_tokens[0].content is missing"},
       {R"({"normalizer": {"type": "Lowercase"}})", R"(normalizer.type is "Lowercase")"},
-      {R"({"pre_tokenizer": {"pretokenizers": [{"type": "Whitespace"}]}})", R"([0].type is "Whitespace")"},
+      {R"({"pre_tokenizer": {"pretokenizers": [{"type": "UnicodeScripts"}]}})",
+       R"([0].type is "UnicodeScripts")"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
       {R"({"decoder": {"type": "Strip"}})", "Strip"},
-      {split_by("(a"), "missing closing parenthesis"},
-      {split_by(R"([\p{L}&&\p{Lu}])"), "uses &&"},
-      {split_by("[a[b]]"), "a class within a class"},
-      {split_by(R"(\h+)"), R"(uses \h)"},
-      {split_by("a{1,2}+"), "uses {n,m}+"},
+      {split_by("(a"), "closing parenthesis"},
+      {split_by("[a"), "ends too soon"},
+      {split_by("[[:alpha:]]"), "a POSIX class"},
+      {split_by(R"((a)\1)"), R"(uses \1)"},
+      {split_by(R"(\X)"), R"(uses \X)"},
+      {split_by(R"(\xE9)"), R"(uses \xE9)"},
+      {split_by(R"(\p{Emoji})"), R"(uses \p{Emoji})"},
+      {split_by("(?x)a b"), "uses (?x"},
+      {split_by("(?i:é)"), "(?i) on letters beyond ASCII"},
+      {split_by("(?i:ss)"), "(?i) on ss"},
+      {split_by("(?<=a+)b"), "a lookbehind of no fixed length"},
+      {split_by("(?:a|)*"), "a repeat of what may be empty"},
+      {split_by("(?:(?:ab){999}){999}"), "more than 8192 parts"},
+      {split_by(std::string(65, '(')), "more than 64 levels"},
   };
   for (const auto& [patch, message] : cases) {
     write_altered(patch);
@@ -200,7 +310,11 @@ TEST_F(TokenizerFolder, RefusesABadConfiguration) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"[]", "must hold a JSON object"},
       {R"({"eos_token": 2})", "eos_token must be a token, not 2"},
-      {R"({"legacy": "no"})", "legacy must be true or false"},
+      {R"({"add_bos_token": "no"})", "add_bos_token must be true or false"},
+      {R"({"add_eos_token": true, "eos_token": null})", "no eos_token is named"},
+      {R"({"do_lower_case": true})", "do_lower_case is not supported"},
+      {R"({"fast_tokenizer_files": ["tokenizer.4.json"]})", "fast_tokenizer_files is not supported"},
+      {R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer", null]}})", "auto_map names a tokenizer in Python"},
       {R"({"added_tokens_decoder": {"x": {"content": "a"}}})", "keyed by token ids"},
       {R"({"split_special_tokens": true})", "split_special_tokens is not supported"},
   };
@@ -210,9 +324,37 @@ TEST_F(TokenizerFolder, RefusesABadConfiguration) {
   }
 }
 
-TEST_F(TokenizerFolder, KeepsAByteLevelFileThatNamesTheSentencePieceClass) {
-  write_altered(R"({"tokenizer_class": "LlamaTokenizerFast"})", "tokenizer_config.json");
-  EXPECT_EQ(Tokenizer(dir.path()).encode("The red fox", true), load("llama3").encode("The red fox", true));
+TEST_F(TokenizerFolder, RunsTheFileWhateverClassIsNamed) {
+  const std::string text = "The red fox\n\n1234 cafe\u0301";
+  for (const char* patch :
+       {R"({"tokenizer_class": "LlamaTokenizerFast"})", R"({"tokenizer_class": "GPT2Tokenizer"})",
+        R"({"tokenizer_class": "Qwen2Tokenizer"})",
+        R"({"auto_map": {"AutoTokenizer": [null, "own.Fast"]}})"}) {
+    write_altered(patch, "tokenizer_config.json");
+    EXPECT_EQ(Tokenizer(dir.path()).encode(text, true), load("llama3").encode(text, true)) << patch;
+  }
+}
+
+// Pairs merge from the right, so the last character decides where the first token ends.
+TEST_F(TokenizerFolder, MergesALongWordWhoseEndChangesItsStart) {
+  constexpr int kLength = 9001;
+  const auto character = [](int i) {
+    return parse_json(fmt::format(R"("\u{:X}")", 0x4E00 + i), "it").get<std::string>();
+  };
+  std::string vocab = fmt::format(R"("{}": 0)", character(0));
+  std::string merges;
+  std::string text = character(0);
+  Tokens expected = {0};
+  for (int i = 1; i < kLength; ++i) {
+    vocab += fmt::format(R"(, "{0}": {1}, "{2}{0}": {3})", character(i), i, character(i - 1), kLength + i);
+    merges +=
+        fmt::format(R"({}"{} {}")", i == 1 ? "" : ",", character(kLength - i - 1), character(kLength - i));
+    text += character(i);
+    if (i % 2 == 0) expected.push_back(kLength + i);
+  }
+  dir.write("tokenizer.json",
+            fmt::format(R"({{"model": {{"vocab": {{{}}}, "merges": [{}]}}}})", vocab, merges));
+  EXPECT_TRUE(Tokenizer(dir.path()).encode(text, false) == expected);
 }
 
 TEST_F(TokenizerFolder, RepeatsAGroupOverALongTextButStopsASearchThatExplodes) {
@@ -224,6 +366,25 @@ TEST_F(TokenizerFolder, RepeatsAGroupOverALongTextButStopsASearchThatExplodes) {
   write_altered(split_by("(a|aa)+$"));
   const Tokenizer exploding(dir.path());
   EXPECT_THAT([&] { exploding.encode(std::string(100, 'a') + "b", false); }, fails_with("(a|aa)+$", "limit"));
+}
+
+// Each goes far from every place: to fail, to match little, to look ahead, or within one long match.
+TEST_F(TokenizerFolder, StopsEveryQuadraticPattern) {
+  const std::string run = std::string(100'000, ' ') + "x";
+  for (const char* pattern : {R"((?:\s\s)+$)", R"(\s*+y|\s)", R"(\s(?=\s*+x))", R"((?:\s*+y|\s)+)",
+                              R"(^\s*\s*y)", R"(\s{60000}y)"}) {
+    write_altered(split_by(pattern));
+    EXPECT_THAT([&] { Tokenizer(dir.path()).encode(run, false); },
+                fails_with(pattern, "limit of 50000000 steps"));
+  }
+}
+
+TEST_F(TokenizerFolder, CountsTheStepsOfAllPartsOfATextTogether) {
+  write_altered(split_by(R"((?:\s\s)+$)"));
+  const Tokenizer tokenizer(dir.path());
+  const std::string part = std::string(1000, ' ') + "x<s>";
+  EXPECT_THAT(tokenizer.decode(tokenizer.encode(part, false), false), ::testing::EndsWith("x<s>"));
+  EXPECT_THAT([&] { tokenizer.encode(repeated(part, 100), false); }, fails_with("limit of 50000000 steps"));
 }
 
 }  // namespace

@@ -2,37 +2,30 @@
 
 #include <algorithm>
 
-#include "base/utf8.h"
-#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/unicode.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
 namespace {
 
 std::string_view head(std::string_view text) {
-  return text.empty() ? text : text.substr(0, first_character(text).num_bytes);
+  return text.empty() ? text : text.substr(0, first_code_point(text).num_bytes);
 }
 
 std::string_view tail(std::string_view text) {
-  if (text.empty()) return text;
-  size_t begin = text.size() - 1;
-  while (is_continuation(text[begin])) --begin;
-  return text.substr(begin);
-}
-
-bool is(const Pattern& kind, std::string_view character) {
-  return !character.empty() && kind.partition(character).front().matched;
+  return text.empty() ? text : text.substr(previous_character(text, text.size()));
 }
 
 bool is_space(std::string_view character) {
-  static const Pattern space = Pattern::regex(R"(\s)");
-  return is(space, character);
+  static const CharClass spaces(*unicode_property("White_Space"));
+  return !character.empty() && spaces.contains(first_code_point(character).value);
 }
 
 // The \w of Rust's regex crate, which also has the two joiners.
 bool is_word(std::string_view character) {
-  static const Pattern word = Pattern::regex(R"([\w\x{200C}\x{200D}])");
-  return is(word, character);
+  static const CharClass words(word_chars());
+  if (character == "\u200C" || character == "\u200D") return true;
+  return !character.empty() && words.contains(first_code_point(character).value);
 }
 
 }  // namespace
@@ -53,8 +46,7 @@ AddedTokenFinder::AddedTokenFinder(const AddedTokens& tokens, bool normalized) {
   matcher_ = StringMatcher(contents);
 }
 
-std::vector<AddedTokenFinder::Segment> AddedTokenFinder::split(std::string_view text) const {
-  std::vector<Segment> segments;
+void AddedTokenFinder::split(std::string_view text, const SegmentSink& sink) const {
   size_t taken = 0;  // all before this is in a segment
   size_t from = 0;
   while (const std::optional<Match> match = leftmost_longest(text, from)) {
@@ -67,17 +59,17 @@ std::vector<AddedTokenFinder::Segment> AddedTokenFinder::split(std::string_view 
     // A token of white space can lie within what the one before it swallowed.
     std::string_view before = text.substr(taken, match->begin - std::min(taken, match->begin));
     while (token.lstrip && is_space(tail(before))) before.remove_suffix(tail(before).size());
-    segments.push_back({before, id});
+    sink(before, id);
     taken = token.rstrip ? std::max(taken, from) : from;
     while (token.rstrip && is_space(head(text.substr(taken)))) taken += head(text.substr(taken)).size();
   }
-  segments.push_back({text.substr(taken), std::nullopt});
-  return segments;
+  sink(text.substr(taken), std::nullopt);
 }
 
 std::optional<AddedTokenFinder::Match> AddedTokenFinder::leftmost_longest(std::string_view text,
                                                                           size_t from) const {
   std::optional<Match> best;
+  if (tokens_.empty()) return best;
   StringMatcher::State state = StringMatcher::kStart;
   for (size_t end = from + 1; end <= text.size(); ++end) {
     state = matcher_.next(state, text[end - 1]);

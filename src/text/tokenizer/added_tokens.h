@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -31,15 +32,12 @@ std::set<std::string> contents_of(const std::vector<AddedToken>& tokens);
 class AddedTokenFinder {
  public:
   // Plain text, which may be empty, and the token that ends it, which only the last segment lacks.
-  struct Segment {
-    std::string_view text;
-    std::optional<Token> token;
-  };
+  using SegmentSink = std::function<void(std::string_view text, std::optional<Token> token)>;
 
   // Finds those of `tokens` whose `normalized` is as given.
   AddedTokenFinder(const AddedTokens& tokens, bool normalized);
 
-  std::vector<Segment> split(std::string_view text) const;
+  void split(std::string_view text, const SegmentSink& sink) const;
 
  private:
   struct Match {

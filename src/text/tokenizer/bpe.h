@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -7,11 +8,10 @@
 #include <vector>
 
 #include "base/token.h"
-#include "text/tokenizer/pre_tokenizer.h"
 
 namespace moraine::tokenization {
 
-// Byte-pair encoding: a word starts as its characters, and neighbours merge in the order of a list.
+// The vocabulary and the merges of a byte-pair encoding.
 class Bpe {
  public:
   struct Options {
@@ -36,21 +36,23 @@ class Bpe {
 
   size_t num_pieces() const;
   std::optional<Token> find(std::string_view piece) const;
+  std::optional<Token> find_character(std::string_view character) const;  // the same, but quicker
 
   // By id. The views last as long as this does; one that is null marks an id that is not in use.
   const std::vector<std::string_view>& pieces() const;
 
-  // Appends the words' tokens, in O(n log n) for a word of n characters.
-  void encode(const Words& words, std::vector<Token>& tokens) const;
+  // The token that two neighbours become. The lowest rank goes first.
+  struct Merge {
+    int32_t rank = -1;  // if they do not merge
+    Token result = -1;
+  };
+
+  Merge find_merge(Token left, Token right) const;
 
   Options options;
 
  private:
   struct Tables;
-  class Merger;
-
-  void spell(std::string_view word, std::vector<Token>& characters) const;
-  bool spell_bytes(std::string_view character, std::vector<Token>& characters) const;
 
   std::unique_ptr<Tables> tables_;
 };

@@ -14,8 +14,11 @@ Decoder::Decoder(DecodingRules rules, std::vector<std::string_view> pieces,
   for (const Token token : special_tokens) is_special_[token] = true;
   bounds_.reserve(pieces_.size() + 1);
   bounds_.push_back(0);
+  size_t num_bytes = 0;
+  for (const std::string_view piece : pieces_) num_bytes += piece.size();
+  Searcher searcher(num_bytes);
   for (Token token = 0; token < size(); ++token) {
-    if (has(token)) bytes_ += decode(pieces_[token], false);
+    if (has(token)) bytes_ += decode(pieces_[token], false, searcher);
     bounds_.push_back(bytes_.size());
   }
 }
@@ -25,14 +28,14 @@ std::string_view Decoder::bytes(Token token) const {
   return std::string_view(bytes_).substr(bounds_[token], bounds_[token + 1] - bounds_[token]);
 }
 
-std::string Decoder::decode(std::string_view piece, bool starts_text) const {
+std::string Decoder::decode(std::string_view piece, bool starts_text, Searcher& searcher) const {
   if (rules_.byte_fallback) {
     if (const std::optional<char> byte = from_byte_piece(piece)) return {*byte};
   }
   std::string text(piece);
   if (rules_.space_separated && !starts_text) text.insert(0, " ");
   for (const Replace& replace : rules_.replacements) {
-    text = replace.pattern.replace(text, replace.content, GrowthLimit(piece.size()));
+    text = replace.pattern.replace(text, replace.content, GrowthLimit(piece.size()), searcher);
   }
   if (const auto& metaspace = rules_.metaspace) {
     const bool drops = starts_text && metaspace->prepend_scheme != Metaspace::PrependScheme::never;
@@ -64,7 +67,8 @@ void Detokenizer::push(Token token, std::string& text) {
   }
   end_run(text);
   if (starts_text) {
-    push_bytes(decoder_.decode(piece, true), text);
+    Searcher searcher(piece.size());
+    push_bytes(decoder_.decode(piece, true, searcher), text);
   } else {
     push_bytes(decoder_.bytes(token), text);
   }

@@ -39,7 +39,7 @@ class Decoder {
   friend class Detokenizer;
 
   bool has(Token token) const { return token >= 0 && token < size() && pieces_[token].data() != nullptr; }
-  std::string decode(std::string_view piece, bool starts_text) const;
+  std::string decode(std::string_view piece, bool starts_text, Searcher& searcher) const;
 
   DecodingRules rules_;
   std::vector<std::string_view> pieces_;

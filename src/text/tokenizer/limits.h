@@ -1,14 +1,25 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "base/error.h"
 
-// What tokenizer.json may ask for. docs/limits.md states these.
+// What tokenizer.json may ask for. docs/tokenizers.md states these.
 namespace moraine::tokenization {
 
 inline constexpr size_t kMaxTokenBytes = 4096;
 inline constexpr size_t kMaxSteps = 64;  // in one stage; also the tokens that go around a text
+
+inline constexpr size_t kMaxPatternBytes = 8192;
+inline constexpr size_t kMaxPatternDepth = 64;
+inline constexpr size_t kMaxPatternClasses = 1024;
+inline constexpr size_t kMaxPatternInstructions = 8192;
+
+// Of all patterns on one text. Those in use take up to about 30 steps for each byte.
+inline constexpr int64_t kMaxSearchSteps = 50'000'000;
+inline constexpr int64_t kMaxSearchStepsPerByte = 100;
+inline constexpr size_t kMaxSearchAlternatives = 1 << 21;  // a repeated group leaves one or more each time
 
 inline void check_token_size(std::string_view token) {
   if (token.size() <= kMaxTokenBytes) return;

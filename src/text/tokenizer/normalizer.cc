@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
+
+#include "text/tokenizer/unicode.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
 namespace {
@@ -16,9 +20,8 @@ std::vector<int32_t> decompose(std::string_view text) {
   std::vector<int32_t> code_points;
   code_points.reserve(text.size());
   while (!text.empty()) {
-    int32_t code_point = 0;
-    text.remove_prefix(
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), text.size(), &code_point));
+    const auto [code_point, num_bytes] = first_code_point(text);
+    text.remove_prefix(num_bytes);
     std::array<int32_t, 4> parts{};  // Unicode has no longer canonical decomposition
     const auto count =
         utf8proc_decompose_char(code_point, parts.data(), parts.size(), UTF8PROC_DECOMPOSE, nullptr);
@@ -33,42 +36,59 @@ std::vector<int32_t> decompose(std::string_view text) {
   return code_points;
 }
 
-void rewrite(Nfc, std::string& text, GrowthLimit) {
-  // Nothing below U+0300, whose first byte this is, changes.
-  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; })) return;
-  std::vector<int32_t> code_points = decompose(text);
-  text.clear();
-  for (auto begin = code_points.begin(); begin != code_points.end();) {
-    // utf8proc 2.8 drops this vowel after a Hangul syllable, so it must not see the two together.
-    constexpr int32_t kJungseongOYae = 0x11A7;
-    const auto end = std::find(begin + 1, code_points.end(), kJungseongOYae);
-    constexpr auto kCompose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-    const auto count = utf8proc_normalize_utf32(&*begin, end - begin, kCompose);
-    std::for_each_n(begin, count, [&](int32_t code_point) {
-      std::array<uint8_t, 4> bytes{};
-      text.append(reinterpret_cast<const char*>(bytes.data()),
-                  utf8proc_encode_char(code_point, bytes.data()));
-    });
-    begin = end;
+void append_composed(std::string_view characters, std::string& text) {
+  std::vector<int32_t> code_points = decompose(characters);
+  constexpr auto kCompose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  code_points.resize(utf8proc_normalize_utf32(code_points.data(), std::ssize(code_points), kCompose));
+  for (const int32_t code_point : code_points) {
+    std::array<uint8_t, 4> bytes{};
+    text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code_point, bytes.data()));
   }
 }
 
-void rewrite(const Prepend& step, std::string& text, GrowthLimit limit) {
+// utf8proc sees only each run of characters that may change, and their base. Its Unicode is newer, but what
+// becomes of a character is fixed for good in the version that brings it.
+void rewrite(Nfc, std::string& text, GrowthLimit, Searcher&) {
+  static const CharClass unstable(*unicode_property("NFC_Unstable"));
+  static const CharClass bases(*unicode_property("NFC_Base"));
+  const std::string_view given = text;
+  const auto end_of_run = [&](size_t at, bool is_unstable) {
+    while (at < given.size()) {
+      const auto [code_point, num_bytes] = first_code_point(given.substr(at));
+      if (unstable.contains(code_point) != is_unstable) break;
+      at += num_bytes;
+    }
+    return at;
+  };
+  std::string result;
+  size_t done = 0;
+  for (size_t begin = 0; (begin = end_of_run(done, false)) < given.size();) {
+    const size_t end = end_of_run(begin, true);
+    const size_t before = begin == 0 ? 0 : previous_character(given, begin);
+    if (bases.contains(first_code_point(given.substr(before)).value)) begin = before;
+    result += given.substr(done, begin - done);
+    append_composed(given.substr(begin, end - begin), result);
+    done = end;
+  }
+  if (done > 0) text = std::move(result.append(given.substr(done)));
+}
+
+void rewrite(const Prepend& step, std::string& text, GrowthLimit limit, Searcher&) {
   if (!text.empty()) text.insert(0, step.prefix);
   limit.check(text.size());
 }
 
-void rewrite(const Replace& step, std::string& text, GrowthLimit limit) {
-  text = step.pattern.replace(text, step.content, limit);
+void rewrite(const Replace& step, std::string& text, GrowthLimit limit, Searcher& searcher) {
+  text = step.pattern.replace(text, step.content, limit, searcher);
 }
 
 }  // namespace
 
-std::string Normalizer::normalize(std::string_view text) const {
+std::string Normalizer::normalize(std::string_view text, Searcher& searcher) const {
   std::string result(text);
   const GrowthLimit limit(text.size());
   for (const auto& step : steps) {
-    std::visit([&](const auto& known) { rewrite(known, result, limit); }, step);
+    std::visit([&](const auto& known) { rewrite(known, result, limit, searcher); }, step);
   }
   return result;
 }

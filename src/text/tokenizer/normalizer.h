@@ -9,7 +9,7 @@
 
 namespace moraine::tokenization {
 
-// The tokenizers library has the tables of Unicode 9, so it does not reorder marks that are newer. This does.
+// Of Unicode 9, as in the tokenizers library: newer characters stay as they are.
 struct Nfc {};
 
 struct Prepend {
@@ -23,9 +23,11 @@ struct Replace {
 
 // Rewrites text before it is split.
 struct Normalizer {
-  std::vector<std::variant<Nfc, Prepend, Replace>> steps;
+  using Step = std::variant<Nfc, Prepend, Replace>;
 
-  std::string normalize(std::string_view text) const;
+  std::vector<Step> steps;
+
+  std::string normalize(std::string_view text, Searcher& searcher) const;
 };
 
 }  // namespace moraine::tokenization

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "text/tokenizer/limits.h"
+#include "text/tokenizer/regex/searcher.h"
 
 namespace moraine::tokenization {
 
@@ -18,21 +19,35 @@ class Pattern {
     bool matched;
   };
 
+  // All of a text, in order: the matches and what lies between them.
+  class Partition {
+   public:
+    Partition(const Pattern& pattern, std::string_view text, Searcher& searcher);
+
+    std::optional<Span> next();
+
+   private:
+    std::optional<Searcher::Match> find(size_t from);
+
+    const Pattern& pattern_;
+    std::string_view text_;
+    Searcher& searcher_;
+    size_t covered_ = 0;
+    std::optional<Searcher::Match> match_;  // the first that has not been given
+  };
+
   static Pattern literal(std::string_view text);
 
-  // In Oniguruma's syntax, which the tokenizers library uses. Throws on what would mean something else here.
-  // A character that is newer than PCRE2's tables (Unicode 14 in 10.42) is in no category.
+  // In Oniguruma's syntax, which the tokenizers library uses. Throws on what it does not implement.
   static Pattern regex(std::string_view source);
 
-  // All of `text`, in order: the matches and what lies between them.
-  std::vector<Span> partition(std::string_view text) const;
-
-  std::string replace(std::string_view text, std::string_view replacement, GrowthLimit limit) const;
+  std::string replace(std::string_view text, std::string_view replacement, GrowthLimit limit,
+                      Searcher& searcher) const;
 
  private:
-  class Program;
-  explicit Pattern(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+  Pattern(std::string_view source, Syntax (*parse)(std::string_view));
 
+  std::string source_;
   std::shared_ptr<const Program> program_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -8,25 +9,6 @@
 #include "text/tokenizer/pattern.h"
 
 namespace moraine::tokenization {
-
-// The parts of a text that no token reaches across. None is empty.
-class Words {
- public:
-  // `starts_text` says that nothing, not even an added token, came before the word.
-  void add(std::string_view word, bool starts_text);
-
-  size_t size() const { return bounds_.size() - 1; }
-  size_t num_bytes() const { return text_.size(); }
-  bool starts_text(size_t index) const { return index == 0 && starts_text_; }
-  std::string_view operator[](size_t index) const {
-    return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
-  }
-
- private:
-  std::string text_;
-  std::vector<size_t> bounds_ = {0};
-  bool starts_text_ = false;
-};
 
 struct Split {
   // What becomes of a match.
@@ -52,10 +34,16 @@ struct Metaspace {
   bool split = true;
 };
 
+// Cuts a text into words: the parts that no token reaches across.
 struct PreTokenizer {
-  std::vector<std::variant<Split, ByteLevel, Metaspace>> steps;
+  using Step = std::variant<Split, ByteLevel, Metaspace>;
+  using WordSink = std::function<void(std::string_view word)>;
 
-  Words split(std::string_view text, bool starts_text) const;
+  std::vector<Step> steps;
+
+  // Hands on each word as soon as it is found; none is empty. `starts_text` says that nothing, not even an
+  // added token, came before `text`.
+  void split(std::string_view text, bool starts_text, Searcher& searcher, const WordSink& sink) const;
 };
 
 }  // namespace moraine::tokenization

@@ -61,67 +61,61 @@ struct Settings {
   }
 };
 
-// As AutoTokenizer chooses, for the families that moraine runs.
-TokenizerClass choose_class(const Settings& settings, const Settings& model) {
-  const std::string model_type = model.text("model_type");
-  std::string name = settings.text("tokenizer_class");
-  if (name.empty()) name = model.text("tokenizer_class");
-  if (name.ends_with("Fast")) name.resize(name.size() - 4);
-
-  if (model_type.starts_with("qwen")) {
-    // Checkpoints of type qwen2 often name the wrong class, so it is not believed.
-    if (name.empty() || model_type == "qwen2") {
-      return model_type.starts_with("qwen3_5") ? TokenizerClass::qwen3_5 : TokenizerClass::qwen2;
-    }
-  } else if (!model_type.empty() && model_type != "llama") {
-    return TokenizerClass::generic;  // Mixtral, Granite, DeepSeek and GLM, whatever they name
+void refuse_other_rules(const Settings& settings) {
+  for (const std::string_view key :
+       {"split_special_tokens", "do_lower_case",
+        "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}) {
+    if (settings.flag(key).value_or(false)) throw Error("{}: {} is not supported", settings.source, key);
   }
-  if (name == "GPT2Tokenizer") return TokenizerClass::gpt2;
-  if (name == "LlamaTokenizer") return TokenizerClass::llama;
-  if (name == "Qwen2Tokenizer") return TokenizerClass::qwen2;
-  if (name == "Qwen3_5Tokenizer") return TokenizerClass::qwen3_5;
-  return TokenizerClass::generic;
+  for (const std::string_view key : {"fast_tokenizer_files", "post_processor"}) {
+    if (const Json* value = settings.find(key); value != nullptr && !value->empty()) {
+      throw Error("{}: {} is not supported; remove it to run tokenizer.json as it is", settings.source, key);
+    }
+  }
+  // A pair of classes: one in Python alone, and one that runs tokenizer.json.
+  const Json* classes = settings.find("auto_map");
+  if (classes != nullptr && classes->contains("AutoTokenizer")) classes = &classes->at("AutoTokenizer");
+  if (classes != nullptr && classes->is_array() && classes->size() == 2 && classes->front().is_string() &&
+      classes->back().is_null()) {
+    throw Error(
+        "{}: auto_map names a tokenizer in Python, {:.100}, which is not supported; if tokenizer.json "
+        "gives the same tokens, remove auto_map",
+        settings.source, to_text(classes->front()));
+  }
 }
 
-std::string_view default_token(TokenizerClass tokenizer_class, std::string_view name) {
-  switch (tokenizer_class) {
-    case TokenizerClass::generic: return "";
-    case TokenizerClass::llama:
-      if (name == "bos_token") return "<s>";
-      if (name == "eos_token") return "</s>";
-      return name == "unk_token" ? "<unk>" : "";
-    default:
-      const std::string_view third = tokenizer_class == TokenizerClass::gpt2 ? "bos_token" : "pad_token";
-      return name == "eos_token" || name == "unk_token" || name == third ? "<|endoftext|>" : "";
-  }
+// A warning of transformers has had the flag set for many other models, for which transformers disregards it.
+bool wants_mistral_regex(const Settings& settings, const std::filesystem::path& folder) {
+  if (!settings.flag("fix_mistral_regex").value_or(false)) return false;
+  constexpr auto kTypes =
+      std::to_array<std::string_view>({"", "mistral", "mistral3", "ministral", "pixtral", "voxtral"});
+  return std::ranges::count(kTypes, Settings::read(folder / "config.json").text("model_type")) > 0;
 }
 
 void read_standard_tokens(const Settings& settings, const Settings& overrides, TokenizerConfig& config) {
   for (const std::string_view name : kStandardNames) {
     const Settings& source = overrides.values.contains(std::string(name)) ? overrides : settings;
-    AddedToken token{.special = true};
-    if (const Json* value = source.find(name)) {
-      token = source.token(name, *value, true);
-    } else if (!source.values.contains(std::string(name))) {
-      token.content = default_token(config.tokenizer_class, name);
-    }
-    if (token.content.empty()) continue;
-    if (name == "eos_token") config.eos_token = token.content;
-    config.named_special_tokens.push_back(token);
+    if (!source.values.contains(std::string(name))) continue;
+    const Json* value = source.find(name);
+    const AddedToken token = value ? source.token(name, *value, true) : AddedToken();
+    if (name == "bos_token") config.bos.content = token.content;
+    if (name == "eos_token") config.eos.content = token.content;
+    if (!token.content.empty()) config.named_special_tokens.push_back(token);
   }
 }
 
 // Those that a model names for itself, such as image_token, and those without a name.
-void read_other_tokens(const Settings& settings, bool reads_additional, TokenizerConfig& config) {
+void read_other_tokens(const Settings& settings, TokenizerConfig& config) {
   for (const auto& [key, value] : settings.values.get_ref<const Json::object_t&>()) {
     const bool is_standard = std::ranges::find(kStandardNames, key) != kStandardNames.end();
     if (key.ends_with("_token") && !is_standard && (value.is_string() || value.contains("content"))) {
       config.named_special_tokens.push_back(settings.token(key, value, true));
     }
   }
-  const bool additional = reads_additional && !settings.values.contains("extra_special_tokens");
-  const std::string_view key = additional ? "additional_special_tokens" : "extra_special_tokens";
-  if (const Json* tokens = settings.find(key)) {
+  for (const std::string_view key :
+       {"model_specific_special_tokens", "extra_special_tokens", "additional_special_tokens"}) {
+    const Json* tokens = settings.find(key);
+    if (tokens == nullptr) continue;
     auto& list = tokens->is_object() ? config.named_special_tokens : config.extra_special_tokens;
     for (const Json& token : *tokens) list.push_back(settings.token(key, token, true));
   }
@@ -154,29 +148,20 @@ AddedTokens read_added_tokens_file(const Settings& file, const TokenizerConfig& 
 
 }  // namespace
 
-TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, bool byte_level) {
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder) {
   const Settings settings = Settings::read(folder / "tokenizer_config.json");
-  for (const std::string_view key :
-       {"split_special_tokens", "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}) {
-    if (settings.flag(key).value_or(false)) throw Error("{}: {} is not supported", settings.source, key);
-  }
-
-  TokenizerConfig config;
-  config.tokenizer_class = choose_class(settings, Settings::read(folder / "config.json"));
-  // A class made for the other kind of vocabulary would drop every space. transformers avoids that with a
-  // list of repository names, such as DeepSeek's Llama models, which a folder does not have.
-  if ((config.tokenizer_class == TokenizerClass::llama) == byte_level) {
-    config.tokenizer_class = TokenizerClass::generic;
-  }
-  config.add_prefix_space = settings.flag("add_prefix_space");
-  config.legacy = settings.flag("legacy").value_or(false);
+  refuse_other_rules(settings);
+  TokenizerConfig config{.bos = {.is_added = settings.flag("add_bos_token")},
+                         .eos = {.is_added = settings.flag("add_eos_token")},
+                         .add_prefix_space = settings.flag("add_prefix_space"),
+                         .fix_mistral_regex = wants_mistral_regex(settings, folder)};
 
   const Json* decoder = settings.find("added_tokens_decoder");
   const Settings map =
       decoder ? Settings{Json::object()} : Settings::read(folder / "special_tokens_map.json");
   read_standard_tokens(settings, map, config);
-  read_other_tokens(settings, true, config);
-  read_other_tokens(map, config.extra_special_tokens.empty(), config);
+  read_other_tokens(settings, config);
+  read_other_tokens(map, config);
   if (decoder) {
     config.added_tokens_decoder = read_added_tokens_decoder(settings, *decoder);
   } else {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,27 +9,29 @@
 
 namespace moraine::tokenization {
 
-// The classes of transformers that keep only the vocabulary, the merges and the post-processor of
-// tokenizer.json, and bring all other steps themselves. `generic` runs the file as it is.
-enum class TokenizerClass { generic, gpt2, llama, qwen2, qwen3_5 };
+// The token that may start a text, or the one that may end it.
+struct BoundaryToken {
+  std::optional<std::string> content;  // empty if the model is said to have none
+  std::optional<bool> is_added;
+};
 
-// What the files around tokenizer.json say. There is no add_bos_token, add_eos_token or
-// clean_up_tokenization_spaces here, since transformers 5 disregards them for a BPE tokenizer.json.
+// What the files around tokenizer.json set. The Python class that they name has no say, and nor do its
+// arguments (such as `legacy`) for converting a vocabulary: tokenizer.json is the result of that.
 struct TokenizerConfig {
-  TokenizerClass tokenizer_class = TokenizerClass::generic;
+  BoundaryToken bos;
+  BoundaryToken eos;
   std::optional<bool> add_prefix_space;
-  bool legacy = false;
+  bool fix_mistral_regex = false;
 
   std::optional<AddedTokens> added_tokens_decoder;
   AddedTokens added_tokens_file;  // of added_tokens.json, which only counts without the above
 
   std::vector<AddedToken> named_special_tokens;  // bos_token, eos_token and so on
   std::vector<AddedToken> extra_special_tokens;
-  std::optional<std::string> eos_token;
 };
 
 // Reads tokenizer_config.json, config.json, special_tokens_map.json and added_tokens.json, where they exist.
-// `byte_level` says which kind of vocabulary tokenizer.json has.
-TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, bool byte_level);
+// Throws on a setting that would change ids or text in any other way.
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
 
 }  // namespace moraine::tokenization

@@ -163,7 +163,13 @@ PreTokenizer read_pre_tokenizer(const Field& stage) {
     } else if (type == "Digits") {
       step.allow_only({"type", "individual_digits"});
       const bool individual = step["individual_digits"].flag();
-      pre_tokenizer.steps.emplace_back(Split{Pattern::regex(individual ? R"(\p{N})" : R"(\p{N}+)")});
+      pre_tokenizer.steps.emplace_back(
+          Split{Pattern::regex(individual ? R"(\p{Rust_Numeric})" : R"(\p{Rust_Numeric}+)")});
+    } else if (type == "Whitespace" || type == "WhitespaceSplit") {
+      step.allow_only({"type"});
+      // The \w of Rust's regex crate also has the two joiners.
+      const char* words = type == "Whitespace" ? R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)" : R"(\S+)";
+      pre_tokenizer.steps.emplace_back(Split{Pattern::regex(words), Split::Behavior::removed, true});
     } else if (type == "ByteLevel") {
       pre_tokenizer.steps.emplace_back(read_byte_level(step));
     } else if (type == "Metaspace") {
@@ -295,7 +301,7 @@ AddedToken read_added_token(const Field& field) {
 }
 
 Pipeline read_pipeline(const Field& root) {
-  // transformers switches truncation and padding off unless a call asks for them.
+  // Truncation and padding are left over from the batches of training. transformers switches them off too.
   root.allow_only({"version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer", "model",
                    "post_processor", "decoder"});
   if (root["version"] && root["version"].text() != "1.0") root["version"].refuse();

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/utf8.h"
-
 namespace moraine::tokenization {
 
 Utf8Character first_character(std::string_view bytes) {

@@ -9,14 +9,14 @@
 
 namespace moraine::tokenization {
 
-// What transformers' AutoTokenizer makes of a folder: tokenizer.json, as its configuration amends it.
-struct AutoTokenizer {
+// tokenizer.json, with what the files around it set.
+struct LoadedTokenizer {
   Pipeline pipeline;
   AddedTokens added_tokens;  // by their real ids, and normalized where they are to be
   std::vector<Token> special_tokens;
   std::optional<Token> eos_token;
 };
 
-AutoTokenizer load_auto_tokenizer(const std::filesystem::path& folder);
+LoadedTokenizer load_tokenizer(const std::filesystem::path& folder);
 
 }  // namespace moraine::tokenization
