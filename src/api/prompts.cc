@@ -1,35 +1,36 @@
 #include "api/prompts.h"
 
+#include <algorithm>
+
 #include "api/reply.h"
 #include "api/request_limits.h"
 #include "api/thinking.h"
 #include "api/tool_choice.h"
 #include "base/json.h"
-#include "base/utf8.h"
 
 namespace moraine {
 namespace {
 
-// Tokenises ever longer starts of a huge text, so that refusing it costs little more than serving a full one.
-void refuse_if_far_too_long(const ServedModel& model, std::string_view text) {
-  const size_t max_tokens = model.limits().max_model_len;
-  for (size_t size = 16 * max_tokens + 4096; size < text.size(); size *= 2) {
-    while (is_continuation(text[size])) --size;
-    // The rest of the text can change the last few of these tokens, but cannot halve their number.
-    if (model.tokenizer().encode(text.substr(0, size), false).size() > 2 * max_tokens) {
-      reject_length(model,
-                    fmt::format("the prompt has {} bytes, which is far more; shorten it", text.size()));
-    }
+// Stops well past the context, so that refusing a huge text costs little more than serving a full one.
+// Clients count to decide what to cut, so counting goes further in a text of moderate size.
+std::vector<Token> encode_bounded(const ServedModel& model, std::string_view text, bool add_special_tokens,
+                                  bool only_counts) {
+  const size_t length = model.limits().max_model_len;
+  const bool goes_further = only_counts && text.size() <= kModerateTextBytes;
+  const size_t excess = goes_further ? kMaxExcessTokens : std::min(3 * length + 4096, kMaxExcessTokens);
+  auto tokens = model.tokenizer().encode_at_most(text, add_special_tokens, length + excess);
+  if (!tokens) {
+    reject_length(model, fmt::format("the prompt has {} bytes, which is far more; shorten it", text.size()));
   }
+  return std::move(*tokens);
 }
 
 Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& given) {
   Prompt prompt;
   if (given.is_string()) {
     prompt.text = given.get<std::string>();
-    refuse_if_far_too_long(model, *prompt.text);
     prompt.tokens =
-        model.tokenizer().encode(*prompt.text, request.boolean("add_special_tokens").value_or(true));
+        encode_bounded(model, *prompt.text, request.boolean("add_special_tokens").value_or(true), false);
   } else {
     prompt.tokens = request.tokens_in(given, "prompt", model.limits().vocab_size);
   }
@@ -116,10 +117,11 @@ std::string render_chat(const ServedModel& model, const Fields& request, const J
 }
 
 // Never adds a BOS to the one that the template wrote.
-std::vector<Token> encode_chat(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {
-  std::vector<Token> tokens = tokenizer.encode(text, add_special_tokens);
+std::vector<Token> encode_chat(const ServedModel& model, std::string_view text, bool add_special_tokens,
+                               ChatPurpose purpose) {
+  std::vector<Token> tokens = encode_bounded(model, text, add_special_tokens, purpose == ChatPurpose::count);
   if (add_special_tokens && tokens.size() > 1 && tokens[0] == tokens[1]) {
-    const std::vector<Token> added = tokenizer.encode("", true);
+    const std::vector<Token> added = model.tokenizer().encode("", true);
     if (!added.empty() && added.front() == tokens.front()) tokens.erase(tokens.begin());
   }
   return tokens;
@@ -135,8 +137,7 @@ ChatDraft draft_chat(const ServedModel& model, const PictureReader& pictures, co
   std::string text;
   const auto encode = [&](const Json& messages) {
     text = render_chat(model, request, messages, purpose);
-    if (purpose == ChatPurpose::answer) refuse_if_far_too_long(model, text);
-    return encode_chat(model.tokenizer(), text, request.boolean("add_special_tokens").value_or(false));
+    return encode_chat(model, text, request.boolean("add_special_tokens").value_or(false), purpose);
   };
   const std::vector<PicturePart> parts = find_picture_parts(read_messages(request));
   if (parts.empty()) {
@@ -220,6 +221,10 @@ OutputRules read_output_rules(const ServedModel& model, const Fields& request, c
     rules.tools = DeclaredTools(*tools);
   }
   return rules;
+}
+
+std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens) {
+  return encode_bounded(model, text, add_special_tokens, true);
 }
 
 std::vector<Token> tokenize_chat(const ServedModel& model, const PictureReader& pictures,

@@ -22,7 +22,11 @@ std::string continued_text(const Fields& request);
 // How to read the answer to that prompt.
 OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt);
 
-// The tokens of that prompt, however many. Decodes no picture, and lets a template leave the tools out.
+// It may be longer than the context, as clients count to decide what to cut. Refuses a huge text part of the
+// way in.
+std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens);
+
+// The same for the prompt of a chat. Decodes no picture, and lets a template leave the tools out.
 std::vector<Token> tokenize_chat(const ServedModel& model, const PictureReader& pictures,
                                  const Fields& request);
 

@@ -9,6 +9,8 @@ namespace moraine {
 inline constexpr size_t kMaxBodyBytes = 32 << 20;
 inline constexpr size_t kMaxEchoedBytes = 32 << 20;  // by "echo" over all choices, or by /detokenize
 inline constexpr size_t kMaxListSize = 1 << 16;      // of objects, in messages and responses
+inline constexpr size_t kMaxExcessTokens = 1 << 20;  // past the context, in a text that is tokenised
+inline constexpr size_t kModerateTextBytes = 4 << 20;
 inline constexpr int kMaxChoicesPerPrompt = 256;
 inline constexpr size_t kMaxChoices = 1024;  // over all prompts
 inline constexpr size_t kMaxStopStrings = 256;

@@ -40,7 +40,7 @@ std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
   if (prompt.has_value() == request.has("messages")) {
     request.reject("prompt", "or \"messages\" is required, and only one of them");
   }
-  if (prompt) return model.tokenizer().encode(*prompt, request.boolean("add_special_tokens").value_or(true));
+  if (prompt) return tokenize_text(model, *prompt, request.boolean("add_special_tokens").value_or(true));
   return tokenize_chat(model, model.pictures(), request);
 }
 

@@ -34,6 +34,17 @@ TEST_F(LongTokenApi, AReplyRepeatsOnlySoMuchText) {
               fails_with("400", "would repeat more than 32"));
 }
 
+TEST_F(LongTokenApi, AHugeTextIsCountedOnlyAsFarAsItWouldBeForAnAnswer) {
+  const auto text_of = [](size_t num_tokens, size_t num_bytes) {
+    return Json{{"prompt",
+                 std::string(num_tokens, 'b') + std::string(num_bytes - num_tokens, '?')}};  // ? has no token
+  };
+  EXPECT_EQ(api.post("/tokenize", text_of(6000, kModerateTextBytes))["count"], 6000);
+  EXPECT_EQ(api.post("/tokenize", text_of(5000, kModerateTextBytes + 1))["count"], 5000);
+  EXPECT_THAT([&] { api.post("/tokenize", text_of(6000, kModerateTextBytes + 1)); },
+              fails_with("400", "far more"));
+}
+
 TEST_F(LongTokenApi, AChoiceThatTheEngineRefusesIsNoAbort) {
   struct AbortCounter : Observer {
     void on_output(const Timeline& /*timeline*/, int /*num_new_tokens*/) override {}
@@ -45,6 +56,26 @@ TEST_F(LongTokenApi, AChoiceThatTheEngineRefusesIsNoAbort) {
             {.wake = [] {}, .observer = &aborts});
   EXPECT_THAT(call.take_reply().body, says("outside the vocabulary"));
   EXPECT_EQ(aborts.count, 0);
+}
+
+TEST(Counting, GoesPastTheContextButNotThroughAHugeText) {
+  TinyApi api;
+  const auto counting = [&](const std::string& text) {
+    const Json messages = Json::array({{{"role", "user"}, {"content", text}}});
+    return std::vector<std::tuple<const char*, Json, const char*>>{
+        {"/tokenize", {{"prompt", text}}, "count"},
+        {"/tokenize", {{"messages", messages}}, "count"},
+        {"/v1/messages/count_tokens", {{"messages", messages}}, "input_tokens"},
+        {"/v1/responses/input_tokens", {{"input", text}}, "input_tokens"}};
+  };
+  for (const auto& [path, body, key] : counting(std::string(20'000, '-'))) {
+    EXPECT_GE(api.post(path, body).at(key).get<int>(), 20'000) << path;
+  }
+  for (const auto& [path, body, key] : counting(std::string(2 * kMaxExcessTokens, '-'))) {
+    const Reply reply = api.send("POST", path, to_text(body));
+    EXPECT_EQ(reply.status, 400) << path;
+    EXPECT_THAT(reply.body.substr(0, 1000), says("maximum context length is 256 tokens", "far more"));
+  }
 }
 
 }  // namespace
