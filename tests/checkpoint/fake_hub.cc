@@ -38,7 +38,10 @@ HubRequest receive(int connection) {
   lines >> request.method >> request.path;
   for (std::string line; std::getline(lines, line, '\r');) {
     if (line.starts_with("\nAuthorization: ")) request.authorization = line.substr(line.find(' ') + 1);
-    if (line.starts_with("\nRange: ")) request.range_start = std::stoul(line.substr(line.find('=') + 1));
+    if (!line.starts_with("\nRange: ")) continue;
+    request.range_start = std::stoul(line.substr(line.find('=') + 1));
+    if (!line.ends_with('-'))
+      request.range_size = std::stoul(line.substr(line.find('-') + 1)) + 1 - request.range_start;
   }
   return request;
 }
@@ -108,9 +111,9 @@ HubReply FakeHub::answer(const HubRequest& request) const {
                {"X-Linked-Size", std::to_string(contents.size())}},
               "Found. Redirecting"};
     }
-    return {request.range_start > 0 ? 206 : 200,
+    return {request.range_start > 0 || request.range_size != std::string::npos ? 206 : 200,
             {{"ETag", asks_hub ? "W/" + etag : "\"the-stores-own\""}},
-            contents.substr(request.range_start)};
+            contents.substr(request.range_start, request.range_size)};
   }
   return {401, {{"X-Error-Message", "Invalid username or password."}}, "an error page"};
 }

@@ -14,6 +14,7 @@ struct HubRequest {
   std::string path;
   std::string authorization;
   size_t range_start = 0;
+  size_t range_size = std::string::npos;
 };
 
 struct HubReply {

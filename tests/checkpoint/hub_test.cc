@@ -1,15 +1,30 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 
 #include "base/file.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/hub/http.h"
 #include "checkpoint/hub/snapshot.h"
 #include "fake_hub.h"
 #include "support/errors.h"
 #include "support/paths.h"
+
+namespace {
+std::atomic<int> flock_errno = 0;
+}
+
+// Stands in for the C library's, to play a file system without locks.
+extern "C" int flock(int descriptor, int operation) noexcept {
+  if (flock_errno == 0) return static_cast<int>(syscall(SYS_flock, descriptor, operation));
+  errno = flock_errno;
+  return -1;
+}
 
 namespace moraine::testing {
 namespace {
@@ -55,7 +70,10 @@ class Hub : public ::testing::Test {
              {"pytorch_model.bin", "b"},  {"consolidated.safetensors", "c"}, {"onnx/config.json", "d"}};
     server.publish(files);
     for (const char* name :
-         {"HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "XDG_CACHE_HOME"}) {
+         {"HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "XDG_CACHE_HOME",
+          "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_OFFLINE", "HUGGING_FACE_HUB_TOKEN",
+          "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_SYMLINKS", "HF_HUB_ETAG_TIMEOUT",
+          "HF_HUB_DOWNLOAD_TIMEOUT", "SSL_CERT_FILE", "SSL_CERT_DIR"}) {
       environment.set(name, nullptr);
     }
     environment.set("HOME", dir.path().c_str());
@@ -154,16 +172,146 @@ TEST_F(Hub, UsesACompleteSnapshotWithoutAskingAndUpdatesOnceTheRefIsGone) {
   EXPECT_THAT(weight_ranges(), IsEmpty());
 }
 
-TEST_F(Hub, CompletesASnapshotThatPythonLeftWithoutAnOptionalFile) {
-  const fs::path optional = fetch() / "generation_config.json";
-  fs::remove(optional);
+TEST_F(Hub, CompletesTheSnapshotThatTransformersLeft) {
+  files["preprocessor_config.json"] = "{   }";
+  server.publish(files);
+  const fs::path snapshot = fetch();
+  fs::remove(canonical(snapshot / "generation_config.json"));
+  for (const char* name : {"generation_config.json", "preprocessor_config.json"}) fs::remove(snapshot / name);
+  fs::remove_all(repo / ".no_exist");
+  dir.write("models--owner--name/.no_exist/" + server.commit() + "/added_tokens.json", "");
+  server.take_requests();
+
+  EXPECT_EQ(fetch(), snapshot);
+  EXPECT_EQ(read_text(snapshot / "generation_config.json"), files["generation_config.json"]);
+  EXPECT_EQ(read_text(snapshot / "preprocessor_config.json"), files["preprocessor_config.json"]);
+  EXPECT_THAT(weight_ranges(), IsEmpty());
+  EXPECT_THAT(
+      list_folder(repo / ".no_exist" / server.commit()),
+      ElementsAre("added_tokens.json", "chat_template.json", "processor_config.json",
+                  "quant_model_description.json", "special_tokens_map.json", "tokenizer_config.json"));
+  fetch();
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+}
+
+// Release 0.1.0 wrote no marks.
+TEST_F(Hub, OpensAWholeSnapshotWithoutMarksWhetherOrNotTheHubAnswers) {
+  files.erase("generation_config.json");
+  server.publish(files);
+  const fs::path snapshot = fetch();
+  fs::remove_all(repo / ".no_exist");
+  server.take_requests();
+  settings.is_offline = true;
+  EXPECT_EQ(fetch(), snapshot);
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+  settings.is_offline = false;
+  go_down();
+  EXPECT_EQ(fetch(), snapshot);
+  server.set_fault({});
+  server.take_requests();
+  EXPECT_EQ(fetch(), snapshot);
+  EXPECT_EQ(server.take_requests().size(), 1);  // the list of files
+}
+
+TEST_F(Hub, DoesNotRunWithoutDefaultsThatTheModelIsKnownToHave) {
+  const fs::path defaults = fetch() / "generation_config.json";
+  fs::remove(defaults);
+  const auto refused = fails_with("lacks the generation_config.json", defaults.parent_path().string());
+  server.set_fault(
+      [](const HubRequest& request, HubReply& reply) { reply.hangs_up = request.method == "HEAD"; });
+  EXPECT_THAT([&] { fetch(); }, refused);
+
   dir.write("models--owner--name/trees/" + server.commit() + ".json",
             R"({"format_version": 1, "files": {"config.json": {}, "generation_config.json": {}}})");
-  go_down();
-  EXPECT_EQ(fetch(), optional.parent_path());
+  settings.is_offline = true;
+  EXPECT_THAT([&] { fetch(); }, refused);
+  settings.is_offline = false;
   server.set_fault({});
   fetch();
-  EXPECT_TRUE(exists(optional));
+  EXPECT_TRUE(exists(defaults));
+}
+
+TEST(HubResponse, SaysHowLongToWait) {
+  const auto wait = [](long status, std::map<std::string, std::string> headers) {
+    return hub::Response{.status = status, .headers = std::move(headers)}
+        .asked_wait()
+        .value_or(std::chrono::seconds(-1))
+        .count();
+  };
+  EXPECT_EQ(wait(429, {{"retry-after", "10"}}), 10);
+  EXPECT_EQ(wait(503, {{"retry-after", "Wed, 21 Oct 2015 07:28:30 GMT"},
+                       {"date", "Wed, 21 Oct 2015 07:27:00 GMT"}}),
+            90);
+  EXPECT_EQ(wait(503, {{"retry-after", "Wed, 21 Oct 2015 07:28:30 GMT"}}), 0);
+  EXPECT_EQ(wait(429, {{"ratelimit", R"("api"; r=0; t=55)"}, {"retry-after", "1"}}), 55);
+  EXPECT_EQ(wait(429, {{"ratelimit", R"("api";r=7;t=55)"}}), -1);
+  EXPECT_EQ(wait(429, {{"retry-after", "soon"}}), -1);
+}
+
+TEST_F(Hub, WaitsAsLongAsTheHubAsks) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  server.set_fault([end](const HubRequest&, HubReply& reply) {
+    if (std::chrono::steady_clock::now() < end) reply = {429, {{"Retry-After", "1"}}};
+  });
+  EXPECT_EQ(fetch_weights(), weights);
+}
+
+TEST_F(Hub, WaitsOnlySoLongAndDoesNotBlameTheName) {
+  const auto answer_all = [&](const HubReply& busy) {
+    server.set_fault([busy](const HubRequest&, HubReply& reply) { reply = busy; });
+  };
+  const auto blames_name =
+      ::testing::ThrowsMessage<Error>(::testing::ContainsRegex("not a folder|the name|spelling"));
+  answer_all({429, {{"Retry-After", "86400"}}});
+  EXPECT_THAT([&] { fetch(); }, fails_with("limiting the rate", "in 86400 s", "HF_TOKEN"));
+  EXPECT_EQ(server.take_requests().size(), 1);
+  EXPECT_THAT([&] { fetch(); }, ::testing::Not(blames_name));
+  server.take_requests();
+  answer_all({503, {{"Retry-After", "0"}}});
+  EXPECT_THAT([&] { fetch(); }, fails_with("out of service", "HTTP 503"));
+  EXPECT_EQ(server.take_requests().size(), 10);
+}
+
+TEST_F(Hub, AsksForAHugeFileInParts) {
+  settings.max_range_bytes = 400;
+  fault_weights([](HubReply& reply) { reply = {400}; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("model.safetensors", "Xet", "hf download owner/name"));
+  server.take_requests();
+  fault_weights([](HubReply& reply) {
+    if (reply.body.size() > 400) reply = {400};
+  });
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(weight_ranges(), ElementsAre(0, 400, 800));
+}
+
+TEST_F(Hub, DownloadsWhereThereAreNoLocksEvenTwoAtATime) {
+  for (const int code : {ENOLCK, ENOSYS, EOPNOTSUPP}) {
+    flock_errno = code;
+    fs::remove_all(repo);
+    {
+      const std::jthread other([&] { EXPECT_EQ(fetch_weights(), weights); });
+      EXPECT_EQ(fetch_weights(), weights);
+    }
+    EXPECT_FALSE(exists(dir.path() / partial_weights()));
+  }
+  flock_errno = 0;
+}
+
+TEST_F(Hub, KeepsTheFilesThemselvesInASnapshotIfLinksAreForbidden) {
+  fs::remove(fetch({.weights = false}) / "tokenizer.json");
+  settings.uses_symlinks = false;
+  const fs::path snapshot = fetch();
+  for (const char* name : {"tokenizer.json", "model.safetensors"}) {
+    EXPECT_FALSE(is_symlink(snapshot / name));
+    EXPECT_EQ(read_text(snapshot / name), files[name]);
+  }
+  EXPECT_FALSE(exists(repo / "blobs" / server.etag("model.safetensors")));
+}
+
+TEST_F(Hub, TakesItsAuthoritiesFromTheFileThatIsNamed) {
+  settings.endpoint.replace(0, 4, "https");
+  settings.ca_file = dir.path() / "absent.pem";
+  EXPECT_THAT([&] { fetch(); }, fails_with("absent.pem", "SSL_CERT_FILE"));
 }
 
 TEST_F(Hub, StaysOffTheNetworkWhenOffline) {
@@ -345,18 +493,39 @@ TEST_F(Hub, ReadsItsSettingsAsHuggingfaceHubDoes) {
   EXPECT_EQ(current().cache, dir.path() / "xdg/huggingface/hub");
   environment.set("HF_HOME", "~/home");
   EXPECT_EQ(current().cache, dir.path() / "home/hub");
-  environment.set("HF_HUB_CACHE", "~/cache");
-  EXPECT_EQ(current().cache, dir.path() / "cache");
+  environment.set("HUGGINGFACE_HUB_CACHE", "~");
+  EXPECT_EQ(current().cache, dir.path());
+  environment.set("HF_HUB_CACHE", "$HOME/a b/$NOT_SET/$${HOME}x");
+  EXPECT_EQ(current().cache, dir.path() / ("a b/$NOT_SET/$" + dir.path().string() + "x"));
 
   dir.write("home/token", "hf_saved\r\n");
   EXPECT_EQ(current().token, "hf_saved");
+  environment.set("HUGGING_FACE_HUB_TOKEN", "hf_older");
+  EXPECT_EQ(current().token, "hf_older");
   environment.set("HF_TOKEN", "hf_given");
   EXPECT_EQ(current().token, "hf_given");
+  environment.set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "yes");
+  EXPECT_EQ(current().token, "");
 
+  environment.set("TRANSFORMERS_OFFLINE", "ON");
+  EXPECT_TRUE(current().is_offline);
   environment.set("HF_HUB_OFFLINE", "0");
   EXPECT_FALSE(current().is_offline);
   environment.set("HF_HUB_OFFLINE", "True");
   EXPECT_TRUE(current().is_offline);
+
+  environment.set("SSL_CERT_DIR", "authorities");
+  EXPECT_EQ(current().ca_folder, "authorities");
+  environment.set("SSL_CERT_FILE", "authority.pem");
+  EXPECT_EQ(current().ca_file, "authority.pem");
+  EXPECT_EQ(current().ca_folder, "");
+
+  environment.set("HF_HUB_DISABLE_SYMLINKS", "1");
+  EXPECT_FALSE(current().uses_symlinks);
+  environment.set("HF_HUB_DOWNLOAD_TIMEOUT", "90");
+  EXPECT_EQ(current().stall_timeout.count(), 90);
+  environment.set("HF_HUB_ETAG_TIMEOUT", "long");
+  EXPECT_THAT(current, fails_with("HF_HUB_ETAG_TIMEOUT", "seconds"));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -31,6 +32,8 @@ class WritableFile {
   WritableFile(const WritableFile&) = delete;
   WritableFile& operator=(const WritableFile&) = delete;
 
+  int64_t size() const { return lseek(descriptor_, 0, SEEK_END); }
+
   void write(int64_t position, std::string_view bytes) const {
     while (!bytes.empty()) {
       const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), position);
@@ -45,9 +48,11 @@ class WritableFile {
     if (fsync(descriptor_) != 0) fail();
   }
 
-  // Held until the file is closed or the process ends.
+  // Held until the file is closed or the process ends. Some network file systems have no locks. Two processes
+  // may then download a file at once, which is only wasteful: they write the same bytes to the same places.
   void lock(std::string_view guarded) const {
     if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+    if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) return;
     if (errno != EWOULDBLOCK) fail();
     log_info("waiting for another process that is downloading {}", guarded);
     if (flock(descriptor_, LOCK_EX) != 0) fail();
@@ -65,7 +70,9 @@ class WritableFile {
 fs::path partial(const fs::path& blob) { return blob.string() + ".incomplete"; }
 
 int64_t size_or_zero(const fs::path& path) {
-  return exists(path) ? static_cast<int64_t>(file_size(path)) : 0;
+  std::error_code error;
+  const uintmax_t size = file_size(path, error);
+  return error ? 0 : static_cast<int64_t>(size);
 }
 
 std::string hex_digest(const EVP_MD* algorithm, std::string_view preamble, const File& file) {
@@ -95,23 +102,36 @@ bool is_intact(const fs::path& path, const RemoteFile& expected) {
   }
 }
 
-void download_blob(const fs::path& blob, const RemoteFile& file, Repository& repository, Progress& progress) {
+// Renames the partial file if it is right, and else removes it.
+bool finish_blob(const fs::path& blob, const RemoteFile& file) {
   const fs::path path = partial(blob);
+  if (!is_intact(path, file)) {
+    fs::remove(path);
+    return false;
+  }
+  fs::rename(path, blob);
+  return true;
+}
+
+void download_blob(const fs::path& blob, const RemoteFile& file, Repository& repository, Progress& progress) {
   // If the check fails, the part left by an earlier run may be to blame: that earns one fresh start.
   for (bool is_resumed = true; is_resumed;) {
-    const int64_t start = size_or_zero(path);
+    const WritableFile out(partial(blob));
+    const int64_t start = out.size();
     is_resumed = start > 0;
-    const WritableFile out(path);
     repository.download(file, start, [&](int64_t position, std::string_view bytes) {
       out.write(position, bytes);
       progress.advance(std::ssize(bytes));
     });
-    if (is_intact(path, file)) {
-      out.sync();
-      fs::rename(path, blob);
-      return;
+    out.sync();
+    try {
+      if (finish_blob(blob, file)) return;
+    } catch (const std::runtime_error&) {
+      // Without locks, another process may have renamed it first.
+      if (exists(partial(blob)) || !exists(blob)) throw;
+      if (is_intact(blob, file)) return;
+      fs::remove(blob);
     }
-    fs::remove(path);
   }
   throw Error("{} arrived damaged: its checksum is not {}; run again, and check any proxy or mirror",
               file.name, file.etag);
@@ -119,10 +139,10 @@ void download_blob(const fs::path& blob, const RemoteFile& file, Repository& rep
 
 }  // namespace
 
-Cache::Cache(const fs::path& root, std::string id) {
+Cache::Cache(const Settings& settings, std::string id) : uses_symlinks_(settings.uses_symlinks) {
   const std::string name = "models--" + id.replace(id.find('/'), 1, "--");
-  folder_ = root / name;
-  locks_ = root / ".locks" / name;
+  folder_ = settings.cache / name;
+  locks_ = settings.cache / ".locks" / name;
 }
 
 std::optional<std::string> Cache::find_commit(const std::string& revision) const {
@@ -143,11 +163,22 @@ void Cache::set_commit(const std::string& revision, const std::string& commit) c
   fs::rename(draft, ref);
 }
 
-FileNames Cache::known_names(const std::string& commit) const {
+std::optional<FileNames> Cache::listed_names(const std::string& commit) const {
   const fs::path tree = folder_ / "trees" / (commit + ".json");
   // huggingface_hub makes it readable by its owner alone.
-  if (access(tree.c_str(), R_OK) != 0) return list_folder(snapshot(commit));
+  if (access(tree.c_str(), R_OK) != 0) return std::nullopt;
   return Config::read(tree).get<Config>("files").keys();
+}
+
+bool Cache::is_marked_absent(const std::string& commit, const std::string& name) const {
+  return access((folder_ / ".no_exist" / commit / name).c_str(), F_OK) == 0;
+}
+
+void Cache::mark_absent(const std::string& commit, const std::string& name) const {
+  // A cache that is read-only still serves; the hub is then asked at each start.
+  std::error_code ignored;
+  create_directories(folder_ / ".no_exist" / commit, ignored);
+  const std::ofstream mark(folder_ / ".no_exist" / commit / name);
 }
 
 int64_t Cache::missing_bytes(const RemoteFile& file) const {
@@ -159,14 +190,23 @@ void Cache::add(const std::string& commit, const RemoteFile& file, Repository& r
                 Progress& progress) const {
   const WritableFile lock_file(locks_ / (file.etag + ".lock"));
   lock_file.lock(file.name);
-  if (!exists(blob(file)) || size_or_zero(blob(file)) != file.size) {
-    download_blob(blob(file), file, repository, progress);
-  }
   const fs::path link = (snapshot(commit) / file.name).lexically_normal();
   if (exists(link)) return;
+  const bool is_new = !exists(blob(file)) || size_or_zero(blob(file)) != file.size;
+  if (is_new) download_blob(blob(file), file, repository, progress);
+
   create_directories(link.parent_path());
-  fs::remove(link);  // one that leads nowhere
-  create_symlink(blob(file).lexically_normal().lexically_relative(link.parent_path()), link);
+  // Made under another name, since there may be a link that leads nowhere, or another process at the same.
+  const fs::path draft = partial(fmt::format("{}.{}", blob(file).string(), gettid()));
+  fs::remove(draft);
+  if (uses_symlinks_) {
+    create_symlink(blob(file).lexically_normal().lexically_relative(link.parent_path()), draft);
+  } else if (is_new) {
+    fs::rename(blob(file), draft);
+  } else {
+    copy_file(blob(file), draft);  // other snapshots may link to it
+  }
+  fs::rename(draft, link);
 }
 
 }  // namespace moraine::hub

@@ -15,18 +15,23 @@ namespace moraine::hub {
 //                      /snapshots/COMMIT/FILE  links to a blob
 //                      /blobs/ETAG             is whole and checked; until then it is ETAG.incomplete
 //                      /trees/COMMIT.json      lists the commit's files, if huggingface_hub wrote it
+//                      /.no_exist/COMMIT/FILE  is empty, and says that the commit has no such file
 //   .locks/models--OWNER--NAME/ETAG.lock
 class Cache {
  public:
-  Cache(const std::filesystem::path& root, std::string id);
+  Cache(const Settings& settings, std::string id);
 
   std::optional<std::string> find_commit(const std::string& revision) const;
   void set_commit(const std::string& revision, const std::string& commit) const;
 
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
-  // The files that the commit is known to have, whether or not they are here.
-  FileNames known_names(const std::string& commit) const;
+  // All the files that the commit has, whether or not they are here, if the cache has a list of them.
+  std::optional<FileNames> listed_names(const std::string& commit) const;
+
+  // That a file is not in a snapshot says nothing: transformers fetches only those that it needs.
+  bool is_marked_absent(const std::string& commit, const std::string& name) const;
+  void mark_absent(const std::string& commit, const std::string& name) const;
 
   int64_t missing_bytes(const RemoteFile& file) const;
 
@@ -39,6 +44,7 @@ class Cache {
 
   std::filesystem::path folder_;
   std::filesystem::path locks_;
+  bool uses_symlinks_;
 };
 
 }  // namespace moraine::hub

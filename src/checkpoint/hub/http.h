@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,6 +23,14 @@ struct Response {
   bool may_pass() const { return !failure.empty() || status == 408 || status == 429 || status >= 500; }
   std::string header(const std::string& name) const;
   std::string reason() const;
+
+  // How long the server asks to be left alone, by Retry-After or the hub's RateLimit.
+  std::optional<std::chrono::seconds> asked_wait() const;
+};
+
+struct ByteRange {
+  int64_t begin = 0;
+  std::optional<int64_t> end;  // else the file's
 };
 
 // Takes the body piece by piece, each with its position in the whole file. It may throw.
@@ -36,14 +46,15 @@ class HttpClient {
 
   Response head(const std::string& path);
 
-  // Asks for the bytes from `position` on, though a server may send them all. Error pages are not passed on.
-  Response get(const std::string& path, int64_t position, const Sink& sink);
+  // Asks for some bytes, though a server may send them all. Error pages are not passed on.
+  Response get(const std::string& path, ByteRange range, const Sink& sink);
 
-  // Repeats an attempt, at growing intervals, while it fails for a reason that may pass.
+  // Repeats an attempt, at growing intervals or when the server says, while it fails for a reason that may
+  // pass.
   Response retry(const std::function<Response()>& attempt) const;
 
  private:
-  Response send(const std::string& path, int64_t position, const Sink* sink);
+  Response send(const std::string& path, ByteRange range, const Sink* sink);
 
   Settings settings_;
   std::unique_ptr<void, void (*)(void*)> curl_;

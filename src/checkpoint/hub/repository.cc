@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "checkpoint/config.h"
 
 namespace moraine::hub {
@@ -38,7 +39,7 @@ Listing Repository::list(const std::string& revision) {
   std::string body;
   const Response response = http_.retry([&] {
     body.clear();
-    return http_.get(path, 0, [&](int64_t position, std::string_view bytes) {
+    return http_.get(path, {}, [&](int64_t position, std::string_view bytes) {
       if (position > kMaxListingBytes) throw Error("{} is too long for a list of files", url);
       body += bytes;
     });
@@ -84,12 +85,23 @@ void Repository::download(const RemoteFile& file, int64_t position, const Sink& 
   };
   while (position < file.size) {
     const int64_t before = position;
+    ByteRange range{position};
+    if (const int64_t most = http_.settings().max_range_bytes; file.size > most) {
+      range.end = position + std::min(most, file.size - position);
+    }
     const Response response = http_.retry([&] {
-      Response attempt = http_.get(file.url_path, position, pass_new_bytes);
+      Response attempt = http_.get(file.url_path, range, pass_new_bytes);
       if (position > before) return Response{.status = 200};  // headway earns a fresh set of attempts
       if (attempt.is_ok()) attempt.failure = "the reply ends early";
       return attempt;
     });
+    if (range.end && (response.status == 400 || response.status == 413)) {
+      throw Error(
+          "{} will not send {} ({}) over plain HTTP, even in parts ({}); fetch it over Xet with `hf download "
+          "{}`, "
+          "and run again",
+          http_.settings().endpoint, file.name, format_bytes(file.size), response.reason(), id_);
+    }
     if (!response.is_ok()) refuse(response, "file " + file.name);
   }
 }
@@ -105,6 +117,14 @@ void Repository::refuse(const Response& response, std::string_view wanted) const
   }
   if (code == "RevisionNotFound" || code == "EntryNotFound") {
     throw Error("{0} has no {1}; see {2}/{0} for what it has", id_, wanted, settings.endpoint);
+  }
+  if (response.status == 429 || response.status >= 500) {
+    const std::optional<std::chrono::seconds> wait = response.asked_wait();
+    throw Error(
+        "{} {} ({}), and has not sent the {} of {}; run again {}: downloads resume{}", settings.endpoint,
+        response.status == 429 ? "is limiting the rate of requests" : "is out of service", response.reason(),
+        wanted, id_, wait ? fmt::format("in {} s, as it asks", wait->count()) : "later",
+        response.status == 429 && settings.token.empty() ? ". With HF_TOKEN set, the limit is higher" : "");
   }
   if (!response.may_pass() && response.status >= 401 && response.status <= 404) {
     throw Error(

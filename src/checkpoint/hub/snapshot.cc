@@ -21,14 +21,31 @@ bool contains(const FileNames& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+// The files of fixed names that a model may be without.
+FileNames optional_files(CheckpointParts parts) {
+  FileNames names = {"preprocessor_config.json", "processor_config.json", "generation_config.json",
+                     "quant_model_description.json"};
+  if (parts.tokenizer) {
+    names.insert(names.end(), {"added_tokens.json", "special_tokens_map.json", "chat_template.jinja",
+                               "chat_template.json", "tokenizer_config.json"});
+  }
+  return names;
+}
+
+// Without another file, what needs it fails. Without these, a model has other defaults and stop tokens.
+bool shapes_answers(const std::string& name) {
+  return name == "generation_config.json" || name == "tokenizer_config.json";
+}
+
 // The needed files among `names`, but for shards. Those that a model can do without come first, so that a
 // snapshot whose download was cut short never passes for a usable one.
 FileNames choose_files(const FileNames& names, CheckpointParts parts) {
-  FileNames chosen = {"preprocessor_config.json", "processor_config.json", "generation_config.json",
-                      find_description(names).value_or(""), "config.json"};
+  FileNames chosen = optional_files(parts);
+  if (const auto description = find_description(names); description && !contains(chosen, *description)) {
+    chosen.push_back(*description);
+  }
+  chosen.emplace_back("config.json");
   if (parts.tokenizer) {
-    chosen.insert(chosen.end(), {"added_tokens.json", "special_tokens_map.json", "chat_template.jinja",
-                                 "chat_template.json", "tokenizer_config.json"});
     for (const std::string& name : names) {
       if (name.starts_with("additional_chat_templates/")) chosen.push_back(name);
     }
@@ -67,8 +84,8 @@ class Download {
   Download(const std::string& id, const Cache& cache, const Settings& settings)
       : id_(id), root_(settings.cache), cache_(cache), repository_(id, settings) {}
 
-  fs::path run(const std::string& revision, CheckpointParts parts) {
-    const auto [commit, names] = repository_.list(revision);
+  void run(const Listing& listing, CheckpointParts parts) {
+    const auto& [commit, names] = listing;
     if (parts.weights && !find_weights(names)) throw Error("{}", explain_no_weights(names, id_));
     if (!contains(names, "config.json")) {
       throw Error("{} has no config.json; name a model in the transformers format", id_);
@@ -76,9 +93,9 @@ class Download {
     const FileNames chosen = choose_files(names, parts);
     fetch(commit, chosen);
     fetch(commit, shards_of(cache_.snapshot(commit), chosen));
-    // Last, so that an update which breaks off leaves the old snapshot in use.
-    cache_.set_commit(revision, commit);
-    return cache_.snapshot(commit);
+    for (const std::string& name : optional_files({})) {
+      if (!contains(names, name)) cache_.mark_absent(commit, name);
+    }
   }
 
  private:
@@ -108,25 +125,70 @@ class Download {
   Repository repository_;
 };
 
+// The files that a snapshot lacks, or may lack if the commit's `names` are not known.
+FileNames find_gaps(const Cache& cache, const std::string& commit, const std::optional<FileNames>& names,
+                    CheckpointParts parts) {
+  FileNames gaps =
+      absent_from(cache.snapshot(commit), names ? choose_files(*names, parts) : optional_files(parts));
+  if (!names)
+    std::erase_if(gaps, [&](const std::string& name) { return cache.is_marked_absent(commit, name); });
+  return gaps;
+}
+
+// Fetches the optional files of a snapshot that has the essential ones, or says what it is used without.
+void complete_snapshot(const std::string& id, const Cache& cache, const std::string& commit,
+                       CheckpointParts parts, const Settings& settings) {
+  std::optional<FileNames> names = cache.listed_names(commit);
+  FileNames gaps = find_gaps(cache, commit, names, parts);
+  if (gaps.empty()) return;
+  std::string cause = "the hub is not asked, as HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set";
+  try {
+    if (!settings.is_offline) {
+      Settings asking = settings;
+      // Most such snapshots lack nothing, and a machine without a network should not wait long to start.
+      if (std::ranges::none_of(gaps, shapes_answers)) asking.max_attempts = 1;
+      names = Repository(id, asking).list(commit).names;
+      Download(id, cache, settings).run({commit, *names}, parts);
+      return;
+    }
+  } catch (const std::runtime_error& error) {  // the hub's or the file system's
+    cause = error.what();
+  }
+  gaps = find_gaps(cache, commit, names, parts);
+  const auto vital = std::ranges::find_if(gaps, shapes_answers);
+  if (names && vital != gaps.end()) {
+    throw Error(
+        "the cache lacks the {} of {}, which sets defaults and stop tokens, and it cannot be fetched: {}. To "
+        "run without it, give the folder {}",
+        *vital, id, cause, cache.snapshot(commit).string());
+  }
+  if (gaps.empty()) return;
+  log_warning("going on without {}{}{}: {}", fmt::join(gaps, ", "),
+              names ? "" : ", which the model may or may not have",
+              vital == gaps.end() ? "" : ", so defaults and stop tokens may not be its own", cause);
+}
+
 fs::path find_or_download(const std::string& id, const std::string& revision, CheckpointParts parts,
                           const Settings& settings) {
-  const Cache cache(settings.cache, id);
+  const Cache cache(settings, id);
   const std::optional<std::string> commit = cache.find_commit(revision);
-  fs::path snapshot = cache.snapshot(commit.value_or(""));
-  FileNames absent = commit ? absent_essentials(snapshot, parts) : FileNames{"config.json"};
-  const bool is_usable = absent.empty();
-  if (is_usable) absent = absent_from(snapshot, choose_files(cache.known_names(*commit), parts));
-  if (absent.empty()) return snapshot;
-
-  try {
-    if (!settings.is_offline) return Download(id, cache, settings).run(is_usable ? *commit : revision, parts);
-    throw Error("{} is not a folder, and the cache in {} lacks its {}; unset HF_HUB_OFFLINE to download it",
-                id, settings.cache.string(), absent.front());
-  } catch (const Error& error) {
-    if (!is_usable) throw;
-    log_warning("going on without {}: {}", fmt::join(absent, ", "), error.what());
-    return snapshot;
+  const FileNames absent =
+      commit ? absent_essentials(cache.snapshot(*commit), parts) : FileNames{"config.json"};
+  if (absent.empty()) {
+    complete_snapshot(id, cache, *commit, parts, settings);
+    return cache.snapshot(*commit);
   }
+  if (settings.is_offline) {
+    throw Error(
+        "{} is not a folder, and the cache in {} lacks its {}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE "
+        "to download it",
+        id, settings.cache.string(), absent.front());
+  }
+  const Listing listing = Repository(id, settings).list(revision);
+  Download(id, cache, settings).run(listing, parts);
+  // Last, so that an update which breaks off leaves the old snapshot in use.
+  cache.set_commit(revision, listing.commit);
+  return cache.snapshot(listing.commit);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace moraine::hub {
 // Whether the text has the form OWNER/NAME.
 bool is_model_id(std::string_view text);
 
-// The folder in the cache that has the model's needed files. The network is used only if some are missing.
+// The folder in the cache that has the model's needed files. The network is used only if some may be missing.
 std::filesystem::path fetch_snapshot(const std::string& id, const std::string& revision,
                                      CheckpointParts parts, const Settings& settings);
 
