@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import Qwen2VLImageProcessor, smart_resize
 
 from tiny_models import FIXTURES
@@ -20,6 +20,9 @@ Array = np.ndarray[Any, Any]
 
 # The first column and row, and the steps, of each pass of an interlaced PNG.
 ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+
+# The grey level that a picture needs behind it, where that is not white.
+BACKGROUNDS = {"text-white": 0, "text-yellow": 0, "text-faint": 0, "text-both": 128, "text-caption": 128}
 
 
 def scene(width: int, height: int, channels: int = 3) -> Array:
@@ -57,6 +60,43 @@ def turned(orientation: int, byte_order: str = ">") -> bytes:
     exif.endian = byte_order
     exif[ExifTags.Base.Orientation] = orientation
     return exif.tobytes()
+
+
+def lettering(*inks: str, size: tuple[int, int] = (96, 48)) -> Image.Image:
+    """A word in each ink, on a clear ground."""
+    image = Image.new("RGBA", size)
+    for line, ink in enumerate(inks):
+        word = Image.new("L", size)
+        ImageDraw.Draw(word).text((3, 2 + 15 * line), "Moraine 42", fill=255)
+        layer = Image.new("RGBA", size, ink)
+        layer.putalpha(
+            word.point([round(level * layer.getchannel("A").tobytes()[0] / 255) for level in range(256)])
+        )
+        image.alpha_composite(layer)
+    return image
+
+
+def write_lettering() -> None:
+    def save(name: str, image: Image.Image, **options: Any) -> None:
+        image.save(PICTURES / f"text-{name}", **options)
+
+    white = lettering("white")
+    save("white.png", white)
+    save("white.webp", white)
+    save("white-grey.png", white.convert("LA"))
+    save("white-palette.png", white.quantize(8))
+    save(
+        "white-key.png",
+        white.getchannel("A").point([20] * 100 + [255] * 156).convert("RGB"),
+        transparency=(20, 20, 20),
+    )
+    save("yellow.png", lettering("yellow"))
+    save("faint.png", lettering("#ffffff40"))
+    save("black.png", lettering("black", "navy", "red"))
+    save("both.png", lettering("white", "black"))
+    caption = lettering("white", size=(400, 400))
+    ImageDraw.Draw(caption).ellipse((30, 30, 390, 390), fill="black")
+    save("caption.png", caption)
 
 
 def write_files() -> None:
@@ -98,15 +138,17 @@ def write_files() -> None:
     save("wide.png", picture(160, 128))
     save("tall.png", picture(64, 96))
     save("photo.jpg", picture(301, 203), quality=40)
+    save("12-megapixels.png", Image.new("1", (4000, 3000)))
 
 
 def load_picture(name: str) -> Image.Image:
-    """Upright, and on white where it is transparent."""
+    """Upright, and on its background where it is transparent."""
     image = ImageOps.exif_transpose(Image.open(PICTURES / name))
     if image.mode == "I;16":  # Pillow would clip it to white, though it scales colour of 16 bits
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     rgba = image.convert("RGBA")
-    canvas = Image.new("RGB", image.size, "white")
+    level = next((level for start, level in BACKGROUNDS.items() if name.startswith(start)), 255)
+    canvas = Image.new("RGB", image.size, (level, level, level))
     canvas.paste(rgba, mask=rgba.getchannel("A"))
     return canvas
 
@@ -171,6 +213,7 @@ def main() -> None:
     shutil.rmtree(PICTURES, ignore_errors=True)
     PICTURES.mkdir()
     write_files()
+    write_lettering()
     decoded = [decoded_case(path.name) for path in sorted(PICTURES.iterdir())]
     write_json_lines(
         PICTURES / "expected.json",

@@ -74,17 +74,6 @@ Bitmap turn_upright(const Bitmap& stored, int orientation) {
 
 }  // namespace
 
-Bitmap formats::on_white(const uint8_t* rgba, PixelSize size) {
-  Bitmap bitmap(size);
-  uint8_t* out = bitmap.rgb.data();
-  for (int64_t i = 0; i < size.area(); ++i, rgba += 4) {
-    for (int channel = 0; channel < kNumChannels; ++channel) {
-      *out++ = 255 - scaled(255 - rgba[channel], rgba[3]);
-    }
-  }
-  return bitmap;
-}
-
 PixelSize measure_picture(std::string_view file) {
   const PictureFormat format = format_of(file);
   const PixelSize size = read_as(format.name, format.measure, file);

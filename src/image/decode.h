@@ -11,7 +11,7 @@ namespace moraine {
 // Reads the header alone. The size is as stored, which EXIF may turn.
 PixelSize measure_picture(std::string_view file);
 
-// Upright, and on white where it is transparent. Of an animation, the first frame.
+// Upright, and on a background where it is transparent. Of an animation, the first frame.
 Bitmap decode_picture(std::string_view file);
 
 }  // namespace moraine

@@ -126,6 +126,10 @@ PixelSize PictureSettings::fit(PixelSize size) const {
 }
 
 PictureSettings read_picture_settings(const Config& processor) {
+  // Qwen's has no cropping or padding, so the keys that are not read here do nothing in transformers either.
+  if (!processor.get<std::string>("image_processor_type", "Qwen").starts_with("Qwen")) {
+    processor.reject("image_processor_type", "is not supported; it must be Qwen2VLImageProcessor");
+  }
   if (processor.get("resample", kBicubic) != kBicubic) processor.reject("resample", "must be 3, for bicubic");
   PictureSettings settings;
   settings.patch_size = processor.size("patch_size", settings.patch_size, kMaxPatchSide);

@@ -147,6 +147,21 @@ TEST(PicturePrompts, PixelRangeComesFromTheRequestThenTheFlag) {
               fails_with("mm_processor_kwargs", "do_resize"));
 }
 
+TEST(PicturePrompts, LowDetailIsAtMost512By512) {
+  const VisionPrompts prompts("qwen3-vl",
+                              {.media = {.pixel_range = {.min_pixels = 1024 * 1024, .max_pixels = 1 << 24}}});
+  const auto request_with = [](const char* detail) {
+    std::string jpeg = picture_bytes("rgb.jpg");
+    Json part =
+        part_of_bytes(jpeg.replace(jpeg.find("\xFF\xC0") + 5, 4, "\x08\x00\x08\x00"s));  // 2048 x 2048
+    part["image_url"]["detail"] = detail;
+    return asking({part});
+  };
+  EXPECT_EQ(prompts.count(request_with("high")).size() - prompts.count(request_with("low")).size(),
+            64 * 64 - 16 * 16);
+  EXPECT_THAT(prompts.reading(request_with("tiny")), fails_with("content[0]", "detail"));
+}
+
 TEST(PicturePrompts, NameTheBadPicture) {
   const VisionPrompts prompts;
   const auto reading = [&](const Json& part) {

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "image/background.h"
 #include "image/decode.h"
 #include "image/picture.h"
 #include "image/settings.h"
@@ -45,6 +46,23 @@ TEST(Decoding, GivesPillowsPixels) {
     EXPECT_EQ(measure_picture(file).area(), bitmap.size.area());
     EXPECT_EQ(sha256(bitmap.rgb), known["sha256"].get<std::string>());
   }
+}
+
+TEST(Decoding, ShowsTextOfAnyShadeOnAClearGround) {
+  for (const char* name :
+       {"white.png", "white.webp", "white-grey.png", "white-palette.png", "white-key.png", "black.png"}) {
+    const auto [darkest, lightest] =
+        std::ranges::minmax(decode_picture(picture_file(std::string("text-") + name)).rgb);
+    EXPECT_GT(lightest - darkest, 200) << name;
+  }
+}
+
+TEST(Decoding, ShowsAShapeWhoseOutlineLiesBetweenTiles) {
+  std::vector<uint8_t> rgba(32 * 32 * 4, 0);
+  std::fill_n(rgba.begin(), rgba.size() / 2, 255);
+  const Bitmap bitmap = on_background(rgba.data(), {32, 32});
+  EXPECT_EQ(bitmap.rgb.front(), 255);
+  EXPECT_EQ(bitmap.rgb.back(), 0);
 }
 
 // What follows a PNG's pixels: a checksum and the end chunk. Like Pillow, we do without them.
@@ -174,14 +192,16 @@ TEST(PictureSettings, ReadsEachFormOfThePixelRange) {
 }
 
 TEST(PictureSettings, NamesTheBadKey) {
-  for (const auto& [key, value] : std::map<std::string, std::string>{{"resample", "2"},
-                                                                     {"patch_size", "0"},
-                                                                     {"merge_size", "9999"},
-                                                                     {"min_pixels", "0"},
-                                                                     {"size", R"({"height": 9})"},
-                                                                     {"rescale_factor", "0"},
-                                                                     {"image_mean", "[1, 2]"},
-                                                                     {"image_std", "0"}}) {
+  for (const auto& [key, value] :
+       std::map<std::string, std::string>{{"resample", "2"},
+                                          {"image_processor_type", R"("CLIPImageProcessor")"},
+                                          {"patch_size", "0"},
+                                          {"merge_size", "9999"},
+                                          {"min_pixels", "0"},
+                                          {"size", R"({"height": 9})"},
+                                          {"rescale_factor", "0"},
+                                          {"image_mean", "[1, 2]"},
+                                          {"image_std", "0"}}) {
     const std::string json = fmt::format(R"({{"{}": {}}})", key, value);
     EXPECT_THAT([&] { settings_of(json); }, fails_with(key));
   }

@@ -30,6 +30,18 @@ const std::string* url_of_part(const Json& part) {
   return (image->contains("url") ? image->at("url") : *image).get_ptr<const std::string*>();
 }
 
+// The other levels ask for all that the model takes.
+bool is_low_detail(const Json& part, const PicturePart& place) {
+  const Json& holder = part.at("image_url").contains("detail") ? part.at("image_url") : part;
+  const auto detail = holder.find("detail");
+  if (detail == holder.end() || detail->is_null()) return false;
+  if (*detail != "low" && *detail != "auto" && *detail != "high" && *detail != "original") {
+    place.reject(fmt::format(R"("detail" must be "low", "high", "original" or "auto", not {:.100})",
+                             to_text(*detail)));
+  }
+  return *detail == "low";
+}
+
 }  // namespace
 
 void PicturePart::reject(std::string_view complaint) const {
@@ -55,7 +67,7 @@ std::vector<PicturePart> find_picture_parts(const Json& messages) {
       if (type != "image_url" && type != "input_image") continue;
       const std::string* url = url_of_part(part);
       if (url == nullptr) place.reject(R"(a picture needs "image_url": {"url": "..."})");
-      pictures.push_back({message, index, *url});
+      pictures.push_back({message, index, *url, is_low_detail(part, place)});
     }
   }
   return pictures;

@@ -13,6 +13,7 @@ struct PicturePart {
   size_t message = 0;
   size_t index = 0;
   std::string_view url;
+  bool is_low_detail = false;
 
   [[noreturn]] void reject(std::string_view complaint) const;
 };

@@ -22,6 +22,13 @@ auto blaming(const PicturePart& part, const Work& work) {
   }
 }
 
+PictureSettings settings_of_part(const PicturePart& part, const PictureSettings& settings) {
+  constexpr int kLowDetailPixels = 512 * 512;  // as OpenAI defines it
+  if (!part.is_low_detail) return settings;
+  return settings.with(
+      {std::min(settings.min_pixels, kLowDetailPixels), std::min(settings.max_pixels, kLowDetailPixels)});
+}
+
 }  // namespace
 
 PictureReader::PictureReader(const Checkpoint& checkpoint, MediaOptions options, bool has_encoder)
@@ -82,7 +89,8 @@ PromptDraft PictureReader::draft(const Fields& request, std::span<const PictureP
     const PicturePart& part = parts[draft.files.size()];
     std::string bytes = blaming(part, [&] { return fetcher.fetch(part.url); });
     const PixelSize stored = blaming(part, [&] { return measure_picture(bytes); });
-    const PixelSize fitted = blaming(part, [&] { return draft.settings.fit(stored); });
+    const PixelSize fitted =
+        blaming(part, [&] { return settings_of_part(part, draft.settings).fit(stored); });
     num_pixels += std::max(stored.area(), fitted.area());
     if (num_pixels > kMaxRequestPixels) {
       part.reject(
@@ -99,8 +107,9 @@ std::vector<PlacedPicture> PictureReader::decode(const PromptDraft& draft) const
   std::vector<PlacedPicture> pictures;
   for (const PromptDraft::PictureFile& file : draft.files) {
     const std::scoped_lock turn(decoders_[next_decoder_++ % decoders_.size()]);
-    Picture picture =
-        blaming(file.part, [&] { return make_picture(decode_picture(file.bytes), draft.settings); });
+    Picture picture = blaming(file.part, [&] {
+      return make_picture(decode_picture(file.bytes), settings_of_part(file.part, draft.settings));
+    });
     pictures.push_back({file.first_token, std::make_shared<const Picture>(std::move(picture))});
   }
   return pictures;

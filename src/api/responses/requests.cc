@@ -31,7 +31,7 @@ ContentPart read_part(const Fields& part) {
     if (!part.has("image_url") && part.has("file_id")) {
       part.reject("file_id", R"(is not supported, as this server stores nothing; send "image_url")");
     }
-    return {part.required_string("image_url"), part.path()};
+    return {part.required_string("image_url"), part.path(), part.string("detail").value_or("auto")};
   }
   if (type == "refusal") return {part.required_string("refusal")};
   if (type != "text" && !type.ends_with("_text")) {

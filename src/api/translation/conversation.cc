@@ -26,7 +26,8 @@ Json chat_content(const Content& content) {
   if (content.size() == 1 && !content.front().is_picture()) return content.front().text;
   Json parts = Json::array();
   for (const ContentPart& part : content) {
-    parts.push_back(part.is_picture() ? Json{{"type", "image_url"}, {"image_url", {{"url", part.text}}}}
+    parts.push_back(part.is_picture() ? Json{{"type", "image_url"},
+                                             {"image_url", {{"url", part.text}, {"detail", part.detail}}}}
                                       : Json{{"type", "text"}, {"text", part.text}});
   }
   return parts;

@@ -14,6 +14,7 @@ namespace moraine {
 struct ContentPart {
   std::string text;          // of a picture: its URL
   std::string picture_path;  // where the client put the picture
+  std::string detail = "auto";
 
   bool is_picture() const { return !picture_path.empty(); }
 };

@@ -28,9 +28,4 @@ inline const uint8_t* bytes_of(std::string_view file) {
   return reinterpret_cast<const uint8_t*>(file.data());
 }
 
-// value * share / 255, rounded.
-inline int scaled(int value, int share) { return (value * share + 127) / 255; }
-
-Bitmap on_white(const uint8_t* rgba, PixelSize size);
-
 }  // namespace moraine::formats

@@ -74,7 +74,7 @@ class JpegReader {
   static void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* out) {
     for (size_t i = 0; i < inks.size(); i += 4) {
       for (int channel = 0; channel < kNumChannels; ++channel) {
-        *out++ = scaled(inks[i + channel], inks[i + 3]);
+        *out++ = (inks[i + channel] * inks[i + 3] + 127) / 255;
       }
     }
   }

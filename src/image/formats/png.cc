@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "image/background.h"
 #include "image/formats/formats.h"
 
 namespace moraine::formats {
@@ -41,7 +42,7 @@ Bitmap png_pixels(const PngReader& reader) {
       spng_get_trns(reader.get(), &transparent_colours) == SPNG_OK) {
     std::vector<uint8_t> rgba(png_size(header).area() * 4);
     check_png(spng_decode_image(reader.get(), rgba.data(), rgba.size(), SPNG_FMT_RGBA8, SPNG_DECODE_TRNS));
-    return on_white(rgba.data(), png_size(header));
+    return on_background(rgba.data(), png_size(header));
   }
   Bitmap bitmap(png_size(header));
   check_png(spng_decode_image(reader.get(), bitmap.rgb.data(), bitmap.rgb.size(), SPNG_FMT_RGB8, 0));

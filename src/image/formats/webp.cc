@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "image/background.h"
 #include "image/formats/formats.h"
 
 namespace moraine::formats {
@@ -26,7 +27,7 @@ Decoded decode_webp(std::string_view file) {
   if (WebPAnimDecoderGetNext(decoder.get(), &rgba, &end_ms) == 0) throw Error("bad pixel data");
 
   Decoded decoded{
-      on_white(rgba, {static_cast<int>(info.canvas_width), static_cast<int>(info.canvas_height)})};
+      on_background(rgba, {static_cast<int>(info.canvas_width), static_cast<int>(info.canvas_height)})};
   WebPChunkIterator exif{};
   if (WebPDemuxGetChunk(WebPAnimDecoderGetDemuxer(decoder.get()), "EXIF", 1, &exif) != 0) {
     decoded.exif.assign(reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size);
