@@ -1,12 +1,14 @@
 #include "base/machine.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -57,6 +59,12 @@ int64_t quota_cores(const fs::path& cgroup) {
   return quota_us > 0 && period_us > 0 ? ceil_div(quota_us, period_us) : std::numeric_limits<int>::max();
 }
 
+std::optional<int64_t> address_space_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  return static_cast<int64_t>(limit.rlim_cur);
+}
+
 }  // namespace
 
 int usable_cores() {
@@ -83,12 +91,14 @@ int64_t available_memory_bytes() {
       bytes = std::min(bytes, limit - read_field(stat, "anon ") - read_field(stat, "total_rss "));
     }
   }
-  rlimit address_space{};
-  if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {
-    const int64_t mapped = read_field("/proc/self/status", "VmSize:") * 1024;
-    bytes = std::min(bytes, static_cast<int64_t>(address_space.rlim_cur) - mapped);
+  if (const std::optional<int64_t> limit = address_space_limit()) {
+    bytes = std::min(bytes, *limit - read_field("/proc/self/status", "VmSize:") * 1024);
   }
   return std::max<int64_t>(bytes, 0);
+}
+
+void spare_address_space() {
+  if (address_space_limit()) mallopt(M_ARENA_MAX, 1);
 }
 
 }  // namespace moraine

@@ -10,4 +10,8 @@ int usable_cores();
 
 int64_t available_memory_bytes();
 
+// Under `ulimit -v`, has threads share malloc's arenas, each of which reserves 64 MiB. Call it before any
+// starts.
+void spare_address_space();
+
 }  // namespace moraine

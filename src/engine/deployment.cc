@@ -108,9 +108,12 @@ int count_states(const Model& model, const EngineOptions& options, int64_t spare
   return static_cast<int>(std::clamp<int64_t>(bytes / slot_bytes, kLeastStates, wanted));
 }
 
-// The encoder's activations grow with a picture, and so do the rows that it leaves.
+// The encoder's activations grow with a picture, and so do the rows that it leaves. It reserves their address
+// space at once, so some is kept back for the picture itself: decoded, resized and cut into patches.
 int count_picture_tokens(const Model& model, int64_t spare_bytes) {
   if (!model.encoder) return 0;
+  constexpr int64_t kPixelBytes = int64_t{1} << 30;
+  spare_bytes -= std::min(spare_bytes / 3, kPixelBytes);
   const int patches_per_token = model.picture_merge_size * model.picture_merge_size;
   const int64_t token_bytes =
       activation_bytes(*model.encoder, {.num_tokens = patches_per_token, .num_outputs = 1}) +

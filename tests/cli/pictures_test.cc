@@ -5,6 +5,8 @@
 
 #include "base/json.h"
 #include "program.h"
+#include "support/http_client.h"
+#include "support/sanitizers.h"
 
 namespace moraine::testing {
 namespace {
@@ -52,6 +54,24 @@ TEST(Pictures, ChangeWhatChatAnswers) {
   const std::string model = fixture("vision/qwen3-vl");
   EXPECT_NE(answer_about(model, "tall.png").out, answer_about(model, "photo.jpg").out);
   EXPECT_THAT(answer_about(tiny_model(), "tall.png").err, ::testing::HasSubstr("text-only"));
+}
+
+TEST(Pictures, ALargeOneFitsUnderALimitOnAddressSpaceOnceEveryWorkerHasRun) {
+  if (kIsSanitized) GTEST_SKIP() << "a sanitizer reserves terabytes of address space";
+  const Program server({"serve", fixture("vision/qwen3-vl"), "--port", "0", "--threads", "1",
+                        "--allowed-local-media-path", fixture("pictures")},
+                       "", -1, {"/usr/bin/prlimit", "--as=2000000000"});
+  HttpClient client(port_of(server));
+  const auto ask_about = [&](const char* name) {
+    const Json part = {{"type", "image_url"},
+                       {"image_url", "file://" + (fixture("pictures") / name).string()}};
+    const Json message = {{"role", "user"}, {"content", Json::array({part})}};
+    const HttpResponse response = client.request(
+        "/v1/chat/completions", to_text({{"messages", Json::array({message})}, {"max_tokens", 1}}));
+    EXPECT_EQ(response.status, 200) << response.body;
+  };
+  for (int i = 0; i < 32; ++i) ask_about("rgb.png");
+  ask_about("12-megapixels.png");
 }
 
 }  // namespace
