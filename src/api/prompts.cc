@@ -60,21 +60,11 @@ bool forbids_calls(const Fields& request) {
   return request.has("tool_choice") && !request.differs("tool_choice", R"("none")");
 }
 
-enum class ChatPurpose { answer, count };
-
-// Null if no parser reads the model's calls. One that has no way to call is made to write plain JSON.
-const ToolFormat* tool_format(const ServedModel& model, const Fields& request, ChatPurpose purpose) {
-  const ShownFormats& shown = model.chat_template().formats(request.find("tools"));
-  const std::optional<const ToolFormat*>& named = model.options().tool_call_parser;
-  if (const ToolFormat* format = named.value_or(shown.output.tools)) return format;
-  const ToolChoice choice = read_tool_choice(request);
-  if (!named && shown.has_unread_calls && !choice.functions.empty() && purpose == ChatPurpose::answer) {
-    request.reject(
-        "tools",
-        "cannot be called, as no parser reads the format in which this model's chat template has calls; "
-        "send none, or serve with --tool-call-parser NAME, where none leaves calls in the content");
-  }
-  return choice.is_forced ? &plain_tool_format() : nullptr;
+// Null if the model has none that a parser reads, and is not made to call.
+const ToolFormat* tool_format(const ServedModel& model, const Fields& request) {
+  const ToolFormat* shown = model.chat_template().formats(request.find("tools")).output.tools;
+  const ToolFormat* format = model.options().tool_call_parser.value_or(shown);
+  return format == nullptr && read_tool_choice(request).is_forced ? &plain_tool_format() : format;
 }
 
 // Open models are not trained on OpenAI's setting, so they are told in words.
@@ -91,6 +81,8 @@ std::string_view verbosity_instruction(const Fields& request) {
   return "";
 }
 
+enum class ChatPurpose { answer, count };
+
 // A template with no place for tools is an error only where the model could be asked to call one.
 std::string render_chat(const ServedModel& model, const Fields& request, const Json& messages,
                         ChatPurpose purpose) {
@@ -103,7 +95,7 @@ std::string render_chat(const ServedModel& model, const Fields& request, const J
       .add_generation_prompt = request.boolean("add_generation_prompt").value_or(!continues),
       .continue_final_message = continues,
       .needs_tools = purpose == ChatPurpose::answer && !forbids_calls(request),
-      .calls = tool_format(model, request, purpose),
+      .calls = tool_format(model, request),
       .instruction = verbosity_instruction(request),
   };
   std::string prompt = model.chat_template().render(chat);
@@ -217,7 +209,13 @@ OutputRules read_output_rules(const ServedModel& model, const Fields& request, c
   rules.start = output_start(rules.format.reasoning, *prompt.text, continued_text(request));
   if (tools != nullptr && !tools->empty() && !forbids_calls(request) &&
       (!choice.is_narrowed || !choice.functions.empty())) {
-    rules.format.tools = tool_format(model, request, ChatPurpose::answer);
+    if (shown.has_unread_calls && !model.options().tool_call_parser) {
+      request.reject(
+          "tools",
+          "cannot be called, as no parser reads the format in which this model's chat template has calls; "
+          "send none, or serve with --tool-call-parser NAME, where none leaves calls in the content");
+    }
+    rules.format.tools = tool_format(model, request);
     rules.tools = DeclaredTools(*tools);
   }
   return rules;
