@@ -72,6 +72,11 @@ TEST(ApiKey, EachHasAPrefixCacheOfItsOwn) {
   EXPECT_EQ(cached_tokens("Authorization: Bearer first\r\n"), 0);
   EXPECT_EQ(cached_tokens("x-api-key: first\r\n"), 32);
   EXPECT_EQ(cached_tokens("x-api-key: first\r\nAuthorization: Bearer wrong\r\n"), 32);
+  for (const char* salt : {"first", "0,", "2:0,", "shared"}) {
+    EXPECT_EQ(cached_tokens("x-api-key: first\r\n", salt), 0) << salt;
+    EXPECT_EQ(cached_tokens("x-api-key: second\r\n", salt), 0) << salt;
+    EXPECT_EQ(cached_tokens("x-api-key: second\r\n", salt), 32) << salt;
+  }
   EXPECT_EQ(cached_tokens("x-api-key: second\r\nAuthorization: Bearer wrong\r\n"), 0);
   EXPECT_EQ(cached_tokens("x-api-key: second\r\nAuthorization: Bearer first\r\n"), 0);
   EXPECT_EQ(cached_tokens("x-api-key: second\r\n"), 32);
