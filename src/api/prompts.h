@@ -22,8 +22,7 @@ std::string continued_text(const Fields& request);
 // How to read the answer to that prompt.
 OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt);
 
-// It may be longer than the context, as clients count to decide what to cut. Refuses a huge text part of the
-// way in.
+// The tokens of a text, to count them. It may be longer than the context, but a huge one is refused.
 std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens);
 
 // The same for the prompt of a chat. Decodes no picture, and lets a template leave the tools out.

@@ -21,8 +21,9 @@ int blended(int value, int alpha, int background) {
 ByBackground tile_contrasts(const uint8_t* rgba, PixelSize size, int left, int top, int side) {
   const auto each_pixel = [&](const auto& visit) {
     for (int y = top; y <= std::min(top + side, size.height - 1); ++y) {
-      for (int x = left; x <= std::min(left + side, size.width - 1); ++x)
+      for (int x = left; x <= std::min(left + side, size.width - 1); ++x) {
         visit(rgba + (int64_t{y} * size.width + x) * 4);
+      }
     }
   };
   const int first_alpha = rgba[(int64_t{top} * size.width + left) * 4 + 3];
@@ -55,8 +56,9 @@ int choose_background(const uint8_t* rgba, PixelSize size) {
       const ByBackground contrasts = tile_contrasts(rgba, size, left, top, kTileSide);
       const int64_t wanted = std::max<int64_t>(std::ranges::max(contrasts) - kNoise, 0);
       total += wanted;
-      for (size_t i = 0; i < losses.size(); ++i)
+      for (size_t i = 0; i < losses.size(); ++i) {
         losses[i] += std::max<int64_t>(wanted - kVisibleShare * contrasts[i], 0);
+      }
     }
   }
   // Specks do not count: about a tile in a small picture, and more in a large one.
@@ -72,8 +74,9 @@ Bitmap on_background(const uint8_t* rgba, PixelSize size) {
   Bitmap bitmap(size);
   uint8_t* out = bitmap.rgb.data();
   for (int64_t i = 0; i < size.area(); ++i, rgba += 4) {
-    for (int channel = 0; channel < kNumChannels; ++channel)
+    for (int channel = 0; channel < kNumChannels; ++channel) {
       *out++ = blended(rgba[channel], rgba[3], background);
+    }
   }
   return bitmap;
 }

@@ -40,8 +40,9 @@ HubRequest receive(int connection) {
     if (line.starts_with("\nAuthorization: ")) request.authorization = line.substr(line.find(' ') + 1);
     if (!line.starts_with("\nRange: ")) continue;
     request.range_start = std::stoul(line.substr(line.find('=') + 1));
-    if (!line.ends_with('-'))
+    if (!line.ends_with('-')) {
       request.range_size = std::stoul(line.substr(line.find('-') + 1)) + 1 - request.range_start;
+    }
   }
   return request;
 }

@@ -164,8 +164,9 @@ Response HttpClient::retry(const std::function<Response()>& attempt) const {
     Response response = attempt();
     if (!response.may_pass()) return response;
     const std::optional<seconds> asked = response.asked_wait();
-    if (number >= (asked || response.status == 429 ? kMaxPatientAttempts : settings_.max_attempts))
+    if (number >= (asked || response.status == 429 ? kMaxPatientAttempts : settings_.max_attempts)) {
       return response;
+    }
     if (asked > std::chrono::floor<seconds>(patience)) return response;
 
     // Added to what is asked as well, since that is rounded to seconds.

@@ -130,8 +130,9 @@ FileNames find_gaps(const Cache& cache, const std::string& commit, const std::op
                     CheckpointParts parts) {
   FileNames gaps =
       absent_from(cache.snapshot(commit), names ? choose_files(*names, parts) : optional_files(parts));
-  if (!names)
+  if (!names) {
     std::erase_if(gaps, [&](const std::string& name) { return cache.is_marked_absent(commit, name); });
+  }
   return gaps;
 }
 

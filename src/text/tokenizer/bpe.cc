@@ -47,8 +47,9 @@ void Bpe::add_piece(std::string_view piece, Token token) {
   tables_->tokens.insert_or_assign(tables_->pieces[token], token);
   if (piece.empty()) return;
   const auto [code_point, num_bytes] = first_code_point(piece);
-  if (num_bytes == piece.size() && code_point < tables_->characters.size())
+  if (num_bytes == piece.size() && code_point < tables_->characters.size()) {
     tables_->characters[code_point] = token;
+  }
 }
 
 void Bpe::add_merge(std::string_view left, std::string_view right) {

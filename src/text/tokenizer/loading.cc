@@ -40,13 +40,15 @@ void set_prefix_space(bool is_wanted, Pipeline& pipeline) {
     return;
   }
   std::erase_if(pipeline.normalizer.steps, prepends);
-  if (steps.empty() && pipeline.model.find(Metaspace().replacement))
+  if (steps.empty() && pipeline.model.find(Metaspace().replacement)) {
     steps.emplace_back(Metaspace{.split = false});
+  }
   const auto scheme = is_wanted ? Metaspace::PrependScheme::first : Metaspace::PrependScheme::never;
   for (auto& step : steps) {
     // After another step it would go before every word. transformers leaves such a file as it is, too.
-    if (auto* bytes = std::get_if<ByteLevel>(&step))
+    if (auto* bytes = std::get_if<ByteLevel>(&step)) {
       bytes->add_prefix_space = is_wanted && &step == steps.data();
+    }
     if (auto* metaspace = std::get_if<Metaspace>(&step)) metaspace->prepend_scheme = scheme;
   }
   if (pipeline.decoding.metaspace) {

@@ -33,8 +33,9 @@ std::optional<Pattern::Span> Pattern::Partition::next() {
   covered_ = span.end;
   match_ = covered_ < text_.size() ? find(covered_) : std::nullopt;
   // An empty match does not count right after another match.
-  if (match_ && match_->end == covered_)
+  if (match_ && match_->end == covered_) {
     match_ = find(covered_ + first_code_point(text_.substr(covered_)).num_bytes);
+  }
   return span;
 }
 

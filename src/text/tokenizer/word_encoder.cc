@@ -77,8 +77,9 @@ void WordEncoder::encode(std::string_view word) {
   }
   const size_t begin = tokens_.size();
   encode_anew(word);
-  if (known_words_.size() < kMaxKnownWords)
+  if (known_words_.size() < kMaxKnownWords) {
     known_words_.emplace(std::move(key), Place{begin, tokens_.size()});
+  }
 }
 
 void WordEncoder::encode_anew(std::string_view word) {
@@ -106,8 +107,9 @@ bool WordEncoder::encode_in_windows(std::string_view word, size_t window_size) {
     if (shared_size > 0 && symbols_[0].next != shared_size) return false;
     const auto end = static_cast<int32_t>(speller.is_done() ? window_.size() : window_size / 8 * 7);
     int32_t at = 0;
-    for (; at < end && symbols_[at].next <= end; at = symbols_[at].next)
+    for (; at < end && symbols_[at].next <= end; at = symbols_[at].next) {
       tokens_.push_back(symbols_[at].token);
+    }
     if (speller.is_done()) break;
     if (at == 0) return false;
     shared_size = symbols_[at].next - at;

@@ -110,8 +110,9 @@ class PatternCompiler {
       const int fork = is_last ? 0 : emit({.op = Op::fork, .class_index = guard});
       if (looks_behind) {
         const Width width = width_of(alternative);
-        if (width.min != width.max)
+        if (width.min != width.max) {
           throw Error("it uses a lookbehind of no fixed length, which is not supported");
+        }
         emit({.op = Op::back, .min = static_cast<int>(width.min)});
       }
       compile(alternative);

@@ -9,10 +9,10 @@ namespace moraine::tokenization {
 
 struct Instruction {
   enum class Op : uint8_t {
-    run,   // takes `min` to `max` characters of a class, and gives them back one by one
-    fork,  // goes on, and to `target` if that fails, or at once if the next character is not of its class
-    jump,  // to `target`
-    back,  // by `min` characters
+    run,           // takes `min` to `max` characters of its class, and gives them back one by one
+    fork,          // goes on if the next character is of its class, and else, or later, to `target`
+    jump,          // to `target`
+    back,          // by `min` characters
     search_start,  // fails anywhere else
     // These three try what follows them, up to its own `accept`, and then go to `target`.
     atomic,

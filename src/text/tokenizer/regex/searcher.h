@@ -21,8 +21,7 @@ class Searcher {
 
   explicit Searcher(size_t text_bytes);
 
-  // The first match in `text`, which is UTF-8, that starts at `from` or later. Throws once the steps are
-  // spent.
+  // The first match in `text`, which is UTF-8, from `from` on. Throws once the steps are spent.
   std::optional<Match> find(const Program& program, std::string_view text, size_t from);
 
  private:

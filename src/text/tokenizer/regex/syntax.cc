@@ -251,8 +251,9 @@ class PatternParser {
   }
 
   std::optional<CharSet> take_class_escape() {
-    if (rest_.size() < 2 || rest_[0] != '\\' || rest_.find_first_of("sSdDhHwWpP", 1) != 1)
+    if (rest_.size() < 2 || rest_[0] != '\\' || rest_.find_first_of("sSdDhHwWpP", 1) != 1) {
       return std::nullopt;
+    }
     const char letter = rest_[1];
     rest_.remove_prefix(2);
     CharSet chars;
