@@ -117,7 +117,7 @@ TEST(KnownFaults, ATemplatesRefusalIsA400) {
   const TempDir folder;
   const BatchRun run =
       run_lines(tiny_model(), {history_line("{}")},
-                {"--chat-template",
+                {"--tool-call-parser", "none", "--chat-template",
                  folder.write("strict.jinja",
                               "{{ tools }}{% for m in messages %}{{ m }}"
                               "{{ raise_exception('No fog!') if m.content == 'fog' }}{% endfor %}")});
