@@ -1,6 +1,5 @@
 #include "base/machine.h"
 
-#include <fmt/core.h>
 #include <malloc.h>
 #include <sys/resource.h>
 
@@ -9,7 +8,6 @@
 #include <fstream>
 #include <limits>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -68,14 +66,7 @@ std::optional<int64_t> address_space_limit() {
 }  // namespace
 
 int usable_cores() {
-  std::set<int> cores;
-  for (const int cpu : allowed_cpus()) {
-    int first_sibling = cpu;
-    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
-        first_sibling;
-    cores.insert(first_sibling);
-  }
-  auto count = static_cast<int64_t>(cores.size());
+  int64_t count = CpuTopology::of_this_machine().count_cores(allowed_cpus());
   for (const fs::path& cgroup : cgroup_folders()) count = std::min(count, quota_cores(cgroup));
   return std::max<int>(count, 1);
 }

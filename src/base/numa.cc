@@ -1,28 +1,15 @@
 #include "base/numa.h"
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <map>
 #include <span>
-#include <string>
 
 #include "base/error.h"
 #include "base/machine.h"
 
 namespace moraine {
 namespace {
-
-// A kernel without NUMA names none.
-int node_of_cpu(const std::filesystem::path& cpu) {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(cpu, ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("node")) return std::stoi(name.substr(4));
-  }
-  return 0;
-}
 
 void keep_on(std::span<const Cpus> nodes) {
   cpu_set_t set;
@@ -48,16 +35,7 @@ Cpus allowed_cpus() {
   return cpus;
 }
 
-std::vector<Cpus> numa_nodes(const std::filesystem::path& devices) {
-  std::map<int, Cpus> by_number;
-  for (const int cpu : allowed_cpus()) {
-    by_number[node_of_cpu(devices / fmt::format("cpu/cpu{}", cpu))].push_back(cpu);
-  }
-  std::vector<Cpus> nodes;
-  nodes.reserve(by_number.size());
-  for (auto& [number, cpus] : by_number) nodes.push_back(std::move(cpus));
-  return nodes;
-}
+std::vector<Cpus> numa_nodes() { return CpuTopology::of_this_machine().split_by_node(allowed_cpus()); }
 
 std::optional<int> keep_on_one_node(const std::vector<Cpus>& nodes, int rank, int num_ranks,
                                     std::optional<int> wanted_threads) {

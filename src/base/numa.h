@@ -1,20 +1,19 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <vector>
+
+#include "base/cpu_topology.h"
 
 // Memory is slower from another NUMA node, and a page lies on the node of the thread that first touches it.
 // So a rank that keeps its threads on one node has its weights there too.
 namespace moraine {
 
-using Cpus = std::vector<int>;
-
 // The calling thread's affinity.
 Cpus allowed_cpus();
 
-// Those, by node, as the kernel describes them under `devices`.
-std::vector<Cpus> numa_nodes(const std::filesystem::path& devices = "/sys/devices/system");
+// Those, by node.
+std::vector<Cpus> numa_nodes();
 
 // Spreads a machine's ranks evenly over the nodes, and keeps the calling thread, with those that it starts
 // from now on, on its rank's node. Returns the rank's share of that node's cores. If it wants more threads

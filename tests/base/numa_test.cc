@@ -1,11 +1,11 @@
 #include "base/numa.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <thread>
 
 #include "base/machine.h"
-#include "support/paths.h"
 
 namespace moraine::testing {
 namespace {
@@ -31,13 +31,10 @@ class Numa : public ::testing::Test {
   const int last = allowed_cpus().back();
 };
 
-TEST_F(Numa, NodesAreReadFromTheKernelsFolders) {
-  const TempDir devices;
-  EXPECT_EQ(numa_nodes(devices.path()), std::vector<Cpus>{allowed_cpus()});
-  create_directories(devices.path() / "cpu" / ("cpu" + std::to_string(first)) / "node12");
-  const std::vector<Cpus> nodes = numa_nodes(devices.path());
-  ASSERT_EQ(nodes.size(), 2);
-  EXPECT_EQ(nodes[1], Cpus{first});
+TEST_F(Numa, EveryAllowedCpuIsOnOneNode) {
+  Cpus all;
+  for (const Cpus& node : numa_nodes()) all.insert(all.end(), node.begin(), node.end());
+  EXPECT_THAT(all, ::testing::UnorderedElementsAreArray(allowed_cpus()));
 }
 
 TEST_F(Numa, RanksAndTheirThreadsStayOnOneNodeEach) {
