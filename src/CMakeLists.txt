@@ -1,7 +1,7 @@
 # The layers, lowest first. Each may include only what it links, directly or not, which `make lint` checks.
 moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohmann_json OpenSSL::Crypto
   PkgConfig::hwloc)
-moraine_layer(checkpoint base CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 simdjson::simdjson)
+moraine_layer(checkpoint base CURL::libcurl PkgConfig::pcre2 simdjson::simdjson)
 moraine_layer(text base PkgConfig::utf8proc simdjson::simdjson Boost::headers)
 moraine_layer(image checkpoint PkgConfig::pictures)
 moraine_layer(platform checkpoint)

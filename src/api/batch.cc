@@ -1,7 +1,6 @@
 #include "api/batch.h"
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
@@ -17,6 +16,7 @@
 #include "api/routes.h"
 #include "base/json.h"
 #include "base/progress.h"
+#include "base/sha256.h"
 
 namespace moraine {
 namespace {
@@ -212,17 +212,9 @@ int next_line_number(std::string_view input, int num_requests) {
 }
 
 std::string batch_digest(std::string_view input) {
-  using Digest = std::array<unsigned char, SHA256_DIGEST_LENGTH>;
-  const auto digest_of = [](const void* bytes, size_t size) {
-    Digest digest{};
-    SHA256(static_cast<const unsigned char*>(bytes), size, digest.data());
-    return digest;
-  };
-  const std::vector<InputLine> lines = filled_lines(input);
-  std::vector<Digest> digests;
-  digests.reserve(lines.size());
-  for (const InputLine& line : lines) digests.push_back(digest_of(line.text.data(), line.text.size()));
-  return fmt::format("{:02x}", fmt::join(digest_of(digests.data(), digests.size() * sizeof(Digest)), ""));
+  Sha256 of_lines;
+  for (const InputLine& line : filled_lines(input)) of_lines.add(Sha256().add(line.text).finish());
+  return fmt::format("{:02x}", fmt::join(of_lines.finish(), ""));
 }
 
 }  // namespace moraine

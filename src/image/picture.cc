@@ -1,27 +1,17 @@
 #include "image/picture.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <memory>
 
 #include "base/error.h"
+#include "base/sha256.h"
 #include "image/resize.h"
 #include "image/settings.h"
 
 namespace moraine {
 namespace {
 
-std::array<uint8_t, 32> digest_of(const Bitmap& bitmap) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  std::array<uint8_t, 32> digest{};
-  if (!hash || EVP_DigestInit(hash.get(), EVP_sha256()) != 1 ||
-      EVP_DigestUpdate(hash.get(), &bitmap.size, sizeof(bitmap.size)) != 1 ||
-      EVP_DigestUpdate(hash.get(), bitmap.rgb.data(), bitmap.rgb.size()) != 1 ||
-      EVP_DigestFinal(hash.get(), digest.data(), nullptr) != 1) {
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  }
-  return digest;
+Digest digest_of(const Bitmap& bitmap) {
+  return Sha256().add(std::span(&bitmap.size, 1)).add(bitmap.rgb).finish();
 }
 
 // What each byte becomes, by channel.

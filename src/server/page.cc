@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 
 #include <array>
+
+#include "base/sha256.h"
 
 namespace moraine {
 namespace {
@@ -19,9 +20,8 @@ std::string policy_source(std::string_view tag) {
   const std::string opening = fmt::format("<{}>", tag);
   const size_t begin = kPage.find(opening) + opening.size();
   const std::string_view text = kPage.substr(begin, kPage.find(fmt::format("</{}>", tag)) - begin);
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
-  std::array<char, 2 * SHA256_DIGEST_LENGTH> base64{};
+  const Digest digest = Sha256().add(text).finish();
+  std::array<char, 2 * sizeof digest> base64{};
   EVP_EncodeBlock(reinterpret_cast<unsigned char*>(base64.data()), digest.data(), digest.size());
   return fmt::format("'sha256-{}'", base64.data());
 }

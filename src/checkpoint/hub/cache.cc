@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <openssl/evp.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/sha256.h"
 #include "checkpoint/config.h"
 
 namespace moraine::hub {
@@ -75,29 +75,23 @@ int64_t size_or_zero(const fs::path& path) {
   return error ? 0 : static_cast<int64_t>(size);
 }
 
-std::string hex_digest(const EVP_MD* algorithm, std::string_view preamble, const File& file) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  if (EVP_DigestInit(context.get(), algorithm) != 1) throw Error("OpenSSL lacks {}", EVP_MD_name(algorithm));
-  EVP_DigestUpdate(context.get(), preamble.data(), preamble.size());
+std::string hex_digest(auto hash, std::string_view preamble, const File& file) {
+  hash.add(preamble);
   std::vector<std::byte> buffer(1 << 20);
   for (int64_t position = 0; position < file.size(); position += std::ssize(buffer)) {
     buffer.resize(std::min(std::ssize(buffer), file.size() - position));
     file.read(position, buffer);
-    EVP_DigestUpdate(context.get(), buffer.data(), buffer.size());
+    hash.add(buffer);
   }
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  unsigned length = 0;
-  EVP_DigestFinal(context.get(), digest.data(), &length);
-  return fmt::format("{:02x}", fmt::join(std::span(digest).first(length), ""));
+  return fmt::format("{:02x}", fmt::join(hash.finish(), ""));
 }
 
 bool is_intact(const fs::path& path, const RemoteFile& expected) {
   const File file(path);
   if (file.size() != expected.size) return false;
   switch (expected.etag.size()) {
-    case 64: return hex_digest(EVP_sha256(), "", file) == expected.etag;
-    case 40:
-      return hex_digest(EVP_sha1(), fmt::format("blob {}{}", file.size(), '\0'), file) == expected.etag;
+    case 64: return hex_digest(Sha256(), "", file) == expected.etag;
+    case 40: return hex_digest(Sha1(), fmt::format("blob {}{}", file.size(), '\0'), file) == expected.etag;
     default: return true;  // a mirror's own etag says nothing of the contents
   }
 }
