@@ -67,19 +67,12 @@ void describe_cache(Sheet& sheet, const EngineLimits& limits, const EngineStats&
               {{"block_size", std::to_string(limits.block_size)},
                {"num_gpu_blocks", std::to_string(limits.num_blocks)}});
 
-  // Routers still read the older names, which start with "gpu_".
-  for (const char* name : {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}) {
-    sheet.gauge(name, "Share of the KV cache that requests hold, from 0 to 1.",
-                static_cast<double>(stats.num_used_blocks) / limits.num_blocks);
-  }
-  for (const char* name : {"vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"}) {
-    sheet.counter(name, "Tokens looked up in the prefix cache.").Increment(stats.num_prefix_queries);
-  }
-  for (const char* name : {"vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"}) {
-    sheet.counter(name, "Tokens found in the prefix cache.").Increment(stats.num_prefix_hits);
-  }
-  sheet.gauge("vllm:gpu_prefix_cache_hit_rate", "Hits over queries, since start-up.",
-              static_cast<double>(stats.num_prefix_hits) / std::max<int64_t>(stats.num_prefix_queries, 1));
+  sheet.gauge("vllm:kv_cache_usage_perc", "Share of the KV cache that requests hold, from 0 to 1.",
+              static_cast<double>(stats.num_used_blocks) / limits.num_blocks);
+  sheet.counter("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.")
+      .Increment(stats.num_prefix_queries);
+  sheet.counter("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.")
+      .Increment(stats.num_prefix_hits);
 }
 
 void describe_steps(Sheet& sheet, const EngineStats& stats) {

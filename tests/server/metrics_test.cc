@@ -40,8 +40,7 @@ TEST(Metrics, HaveEveryNameThatRoutersDashboardsAndBenchmarksRead) {
     }
   };
   expect_all(
-      "num_requests_running num_requests_waiting gpu_cache_usage_perc gpu_prefix_cache_hit_rate "
-      "gpu_prefix_cache_hits_total gpu_prefix_cache_queries_total kv_cache_usage_perc prompt_tokens_total "
+      "num_requests_running num_requests_waiting kv_cache_usage_perc prompt_tokens_total "
       "generation_tokens_total request_success_total cache_config_info prefix_cache_hits_total "
       "prefix_cache_queries_total spec_decode_num_drafts_total spec_decode_num_draft_tokens_total "
       "spec_decode_num_accepted_tokens_total spec_decode_num_accepted_tokens_per_pos_total "
