@@ -11,6 +11,7 @@
 #include "cli/output.h"
 #include "cli/rank.h"
 #include "cli/spelling.h"
+#include "comm/local_ranks.h"
 #include "comm/world.h"
 
 namespace moraine::cli {
@@ -58,6 +59,7 @@ void dispatch(const std::vector<std::string>& arguments, std::string& help_comma
   if (name == "--version" || name == "-v") return print(fmt::format("moraine {}\n", release()));
 
   if (name == kFollowerCommand) return follow_front();
+  if (name == kStandInCommand) return stand_in();
 
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
   if (command == kCommands.end()) refuse_command(name);

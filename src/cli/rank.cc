@@ -3,9 +3,22 @@
 #include <csignal>
 
 #include "base/log.h"
+#include "comm/local_ranks.h"
 #include "engine/ranks/follower.h"
 
 namespace moraine::cli {
+namespace {
+
+void begin_as_own_rank(std::string_view command, bool is_first) {
+  if (const std::optional<Launch> launch = find_launch(); !launch || (launch->rank == 0) != is_first) {
+    throw Error("`moraine {}` is how moraine starts its own ranks; give -tp or -dp to another command",
+                command);
+  }
+  // systemd and Slurm signal every process of a job, and the front needs its ranks while it drains.
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
+}
+
+}  // namespace
 
 RankRole::RankRole(const EngineOptions& options) {
   const std::optional<Launch> launch = find_launch();
@@ -21,13 +34,13 @@ RankRole::RankRole(const EngineOptions& options) {
   }
 }
 
+void stand_in() {
+  begin_as_own_rank(kStandInCommand, /*is_first=*/true);
+  stand_in_for_front();
+}
+
 void follow_front() {
-  if (const std::optional<Launch> launch = find_launch(); !launch || launch->rank == 0) {
-    throw Error("`moraine {}` is how moraine starts its own ranks; give -tp or -dp to another command",
-                kFollowerCommand);
-  }
-  // systemd and Slurm signal every process of a job, and the front needs its ranks while it drains.
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
+  begin_as_own_rank(kFollowerCommand, /*is_first=*/false);
   log_errors_only();  // the front has said the rest
   const std::shared_ptr<World> world = join_front();
   try {

@@ -26,4 +26,7 @@ class RankRole {
 
 void follow_front();
 
+// Holds the place of rank 0 among the ranks that moraine starts itself.
+void stand_in();
+
 }  // namespace moraine::cli

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <iostream>
 #include <memory>
 #include <optional>
 #include <string>
@@ -35,19 +36,16 @@ void keep_to_this_machine() {
   }
 }
 
-// The other variables may hold keys. Open MPI 5 passes on only whole lines.
-constexpr const char* kStandIn =
-    R"(trap '' INT TERM; env -0 | grep -azE '^(OMPI|PMIX|PRTE)_'; printf '\0\n'; read -r _ || kill -HUP $PPID)";
-
 std::vector<std::string> mpirun_command(int num_ranks) {
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   return {"mpirun", "--allow-run-as-root", "--oversubscribe",
           // Bound to a core, a rank would have all its threads there.
           "--bind-to", "none",
           // Otherwise one rank's end takes all with it, before the front has seen whose it was.
           "--enable-recovery",
           // The stand-in, and the rest.
-          "-n", "1", "/bin/sh", "-c", kStandIn, ":", "-n", std::to_string(num_ranks - 1),
-          std::filesystem::read_symlink("/proc/self/exe"), kFollowerCommand};
+          "-n", "1", program, kStandInCommand, ":", "-n", std::to_string(num_ranks - 1), program,
+          kFollowerCommand};
 }
 
 std::array<int, 2> make_pipe() {
@@ -87,8 +85,18 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
   throw Error("cannot start mpirun: {}; install Open MPI (Debian: openmpi-bin), or put it on PATH", failure);
 }
 
-// Entries end with a zero, and an empty one ends the list. If the input ends first it is mpirun that has
-// written, and this gives its words.
+// Entries end with a zero, and an empty one ends the list. Only MPI's are sent, as the others may hold keys.
+void hand_over_environment() {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("OMPI_") || text.starts_with("PMIX_") || text.starts_with("PRTE_")) {
+      std::cout << text << '\0';
+    }
+  }
+  std::cout << '\0' << '\n' << std::flush;  // Open MPI 5 passes on only whole lines
+}
+
+// If the input ends before the list does, it is mpirun that has written, and this gives its words.
 std::optional<std::string> adopt_environment(int input) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(fdopen(input, "r"), std::fclose);
   std::string entry;
@@ -143,5 +151,11 @@ LocalRanks::~LocalRanks() {
 }
 
 void LocalRanks::expect_ranks_to_leave() const { dprintf(stand_in_input_, "\n"); }
+
+void stand_in_for_front() {
+  const pid_t mpirun = getppid();
+  hand_over_environment();
+  if (std::getchar() == EOF) kill(mpirun, SIGHUP);
+}
 
 }  // namespace moraine

@@ -28,4 +28,8 @@ class LocalRanks {
   int stand_in_input_ = -1;
 };
 
+// The command that the stand-in is given, and all that it does.
+inline constexpr const char* kStandInCommand = "rank-stand-in";
+void stand_in_for_front();
+
 }  // namespace moraine

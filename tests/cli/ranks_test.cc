@@ -96,6 +96,12 @@ TEST(Mpirun, RanksLeaveWithAFrontThatRefusesTheModel) {
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("config.json"), ::testing::Not(HasSubstr("rank 1"))));
 }
 
+TEST(Mpirun, TheCommandsOfRanksAreNotForUsers) {
+  for (const char* command : {"rank", "rank-stand-in"}) {
+    expect_failure(run_program({command}), 1, "is how moraine starts its own ranks");
+  }
+}
+
 TEST(Mpirun, ALauncherThatFailsIsHeard) {
   const TempDir folder;
   const auto with_path = [&] {
