@@ -2,15 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "api/routes.h"
-
 namespace moraine {
 
 Call::Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-           Listener listener, std::string_view tenant)
+           Listener listener, std::string_view tenant, PicturePolicy pictures)
     : path_(path) {
   try {
-    Outcome answer = route(model, method, path, body);
+    Outcome answer = route(model, method, path, body, pictures);
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
       has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();
@@ -20,8 +18,10 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
       generation_.emplace(model, std::move(job->task), std::move(listener));
       writer_ = std::move(job->writer);
       streams_ = stream;
+    } else if (Reply* reply = std::get_if<Reply>(&answer)) {
+      reply_ = std::move(*reply);
     } else {
-      reply_ = std::get<Reply>(std::move(answer));
+      is_deferred_ = true;
     }
   } catch (const std::exception& exception) {
     reply_ = error_reply(failure_of(exception), path_);

@@ -8,6 +8,7 @@
 #include "api/generation.h"
 #include "api/job.h"
 #include "api/reply.h"
+#include "api/routes.h"
 
 namespace moraine {
 
@@ -18,7 +19,10 @@ class Call {
   // Parses, renders and tokenises, which takes time in proportion to the body, then starts the generation.
   // Calls share cached prefixes only if they have the same `tenant`.
   Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-       Listener listener, std::string_view tenant = {});
+       Listener listener, std::string_view tenant = {}, PicturePolicy pictures = PicturePolicy::read);
+
+  // If so, nothing has started, and the call is to be made again by a thread that may read pictures.
+  bool is_deferred() const { return is_deferred_; }
 
   // Whether the answer is a series of take_events(), and not one take_reply().
   bool streams() const { return streams_; }
@@ -40,6 +44,7 @@ class Call {
  private:
   std::string path_;
   Reply reply_;  // where there is no generation
+  bool is_deferred_ = false;
   bool streams_ = false;
   bool has_long_events_ = false;
   std::unique_ptr<ReplyWriter> writer_;

@@ -6,6 +6,7 @@
 
 #include "api/anthropic/requests.h"
 #include "api/fields.h"
+#include "api/media/parts.h"
 #include "api/openai/requests.h"
 #include "api/prompts.h"
 #include "api/request_limits.h"
@@ -132,12 +133,14 @@ void check_model_name(const ServedModel& model, const Fields& request) {
 
 }  // namespace
 
-Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body) {
+Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
+              PicturePolicy pictures) {
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
   const Fields request(json);
   check_model_name(model, request);
+  if (pictures == PicturePolicy::defer && has_picture_parts(json)) return Deferred();
   return found.answer(model, request);
 }
 

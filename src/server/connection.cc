@@ -1,7 +1,6 @@
 #include "server/connection.h"
 
 #include <algorithm>
-#include <array>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
@@ -17,13 +16,6 @@ namespace {
 namespace asio = boost::asio;
 using asio::awaitable;
 using Clock = Wire::Clock;
-
-// Never misses a part of any protocol, even where JSON escapes spell its type.
-bool may_have_pictures(std::string_view body) {
-  constexpr std::array kMarks = {R"("image_url")", R"("image")", R"("input_image")",
-                                 "\\u005",         "\\u006",     "\\u007"};
-  return std::ranges::any_of(kMarks, [body](const char* mark) { return body.find(mark) != body.npos; });
-}
 
 awaitable<void> as_coroutine(const std::function<void()>& work) { co_return work(); }
 
@@ -207,14 +199,18 @@ awaitable<void> Connection::start(std::optional<Call>& call) {
   // The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
   if (request().method == "POST") take_place_in_queue();
 
-  Listener listener{.wake = wire_->waker(), .observer = &site_.metrics};
+  const Listener listener{.wake = wire_->waker(), .observer = &site_.metrics};
+  PicturePolicy pictures = PicturePolicy::defer;
   const std::function<void()> parse = [&] {
     if (wire_->is_closed()) throw ClientGone();
     if (is_queued_) require_room_in_engine(site_);  // those before it may have filled that since
-    call.emplace(site_.model, request().method, request().path, body, std::move(listener), tenant().value());
+    call.emplace(site_.model, request().method, request().path, body, listener, tenant().value(), pictures);
   };
-  asio::thread_pool& pool = may_have_pictures(body) ? site_.picture_workers : site_.workers;
-  co_await run_on(pool, parse);
+  co_await run_on(site_.workers, parse);
+  if (!call->is_deferred()) co_return;
+  // It waits as text, which is counted. Parsed, it could be many times as large.
+  pictures = PicturePolicy::read;
+  co_await run_on(site_.picture_workers, parse);
 }
 
 awaitable<void> Connection::send_reply(Call& call) {

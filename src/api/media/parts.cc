@@ -73,4 +73,11 @@ std::vector<PicturePart> find_picture_parts(const Json& messages) {
   return pictures;
 }
 
+bool has_picture_parts(const Json& request) {
+  if (!request.is_structured()) return false;
+  const std::string_view type = request.is_object() ? type_of_part(request) : "";
+  return type == "image_url" || type == "input_image" || type == "image" ||
+         std::any_of(request.begin(), request.end(), has_picture_parts);
+}
+
 }  // namespace moraine

@@ -21,4 +21,7 @@ struct PicturePart {
 // In order. Refuses parts of any other medium.
 std::vector<PicturePart> find_picture_parts(const Json& messages);
 
+// Whether a request of any protocol has, anywhere, an object with the form of a picture part.
+bool has_picture_parts(const Json& request);
+
 }  // namespace moraine
