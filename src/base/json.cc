@@ -8,9 +8,9 @@
 namespace moraine {
 namespace {
 
-// The library's own builder searches an object's keys for each new one, which takes minutes on the 100,000 of
-// a shard index or a hostile request. This one is linear, and bounds the depth, since copying a value
-// recurses.
+// Json::parse searches an object's keys for each new one, which takes minutes on a large shard index or a
+// hostile request, and simdjson refuses the integers beyond 64 bits that transformers writes. This builder is
+// linear, and bounds the depth, since copying a value recurses.
 class Builder final : public Json::json_sax_t {
  public:
   explicit Builder(std::string_view source) : source_(source) {}

@@ -21,6 +21,18 @@ TEST(Json, ARepeatedKeyKeepsItsFirstPlaceAndItsLastValue) {
             R"({"b":{"c":true},"a":[{},[],-2,0.5,null]})");
 }
 
+TEST(Json, ReadsAnObjectOfVeryManyKeys) {
+  constexpr int kNumKeys = 500'000;
+  std::string text = "{";
+  for (int key = 0; key < kNumKeys; ++key) text += "\"" + std::to_string(key) + "\":0,";
+  text.back() = '}';
+  EXPECT_EQ(parse_json(text, "the body").size(), kNumKeys);
+}
+
+TEST(Json, ReadsTheHugeIntegerThatTransformersWritesForNoLimit) {
+  EXPECT_EQ(parse_json("1000000000000000019884624838656", "the body").get<double>(), 1e30);
+}
+
 TEST(Json, ReadsAFileAsWindowsSavesIt) {
   const TempDir dir;
   EXPECT_EQ(to_text(read_json(dir.write("a.json", "\xEF\xBB\xBF{\r\n\"b\": 1, \"a\": 2}\r\n"))),
