@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(moraine VERSION 0.1.0 LANGUAGES CXX)
+project(moraine VERSION 0.2.0 LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -30,7 +30,7 @@ add_executable(dispatch_bench EXCLUDE_FROM_ALL bench/dispatch.cc)
 target_link_libraries(dispatch_bench PRIVATE moe)
 
 add_executable(encoder_bench EXCLUDE_FROM_ALL bench/encoder.cc)
-target_link_libraries(encoder_bench PRIVATE models device_cpu)
+target_link_libraries(encoder_bench PRIVATE engine)
 
 add_executable(limits_bench EXCLUDE_FROM_ALL bench/limits.cc)
 target_link_libraries(limits_bench PRIVATE base)

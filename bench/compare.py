@@ -144,7 +144,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--workloads", nargs="+", choices=TURNS, default=list(TURNS), help="what to time")
     add("--rounds", type=positive, default=3, help="turns that each program gets")
     add("--threads", type=positive, default=num_physical_cores(), help="for every program")
-    add("--chart", type=Path, help="a picture of the ratios to write")
+    add("--chart", type=Path, help="an image of the ratios to write")
     add("--cache", type=Path, default=Path.home() / ".cache/moraine/gguf", help="for the peers' weights")
     args = parser.parse_args()
     if not args.shapes and not args.real:

@@ -60,7 +60,7 @@ Measurement measure(Dispatcher& dispatcher, const Ranks& ranks, int num_tokens, 
           {after.intra_node - before.intra_node, after.inter_node - before.inter_node}};
 }
 
-// On the front: the slowest rank's time, and the bytes of all.
+// On rank 0: the slowest rank's time, and the bytes of all.
 Measurement over_all_ranks(Communicator& communicator, Measurement own) {
   if (communicator.rank() != 0) {
     communicator.send_message(std::array{0}, std::as_bytes(std::span(&own, 1)));
@@ -79,7 +79,8 @@ Measurement over_all_ranks(Communicator& communicator, Measurement own) {
 void run(const std::vector<std::string>& arguments) {
   const std::optional<Launch> launch = find_launch();
   if (!launch || arguments.size() != 4) throw Error("run bench/dispatch.py");
-  const auto world = launch->rank == 0 ? lead_ranks(launch->size, std::chrono::seconds(60)) : join_front();
+  const auto world =
+      launch->rank == 0 ? lead_ranks(launch->size, std::chrono::seconds(60)) : join_rank_zero();
   Communicator& communicator = world->communicator();
   const Ranks ranks{
       communicator, {1, launch->size, true}, Topology::in_runs(launch->size, std::stoi(arguments[0]))};

@@ -119,7 +119,7 @@ def main() -> None:
     parser.add_argument("--tokens", default="1,4,16,64,256,512")
     parser.add_argument("--repeats", type=int, default=31)
     parser.add_argument("--wire", metavar="TOKENS", help="count the bytes on the wire at this size instead")
-    parser.add_argument("--chart", type=Path, help="a picture to write")
+    parser.add_argument("--chart", type=Path, help="an image to write")
     args = parser.parse_args()
     if not args.two_nodes and (args.wire or args.chart):
         parser.error("--wire and --chart need --two-nodes")

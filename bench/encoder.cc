@@ -1,4 +1,4 @@
-// Times a vision encoder with made-up weights on one picture, and prints a line of JSON.
+// Times a vision encoder with made-up weights on one image, and prints a line of JSON.
 // bench/encoder.py starts it:  encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS DTYPE
 #include <fmt/core.h>
 
@@ -6,8 +6,9 @@
 #include <random>
 
 #include "checkpoint/checkpoint.h"
-#include "device/cpu/cpu_device.h"
-#include "models/picture_encoder.h"
+#include "device/table/devices.h"
+#include "engine/open_model.h"
+#include "models/image_encoder.h"
 
 namespace moraine {
 namespace {
@@ -20,20 +21,23 @@ void run(const std::vector<std::string>& arguments) {
   const int rows = std::stoi(arguments[1]);
   const int columns = std::stoi(arguments[2]);
   ThreadPool pool(std::stoi(arguments[3]));
-  CpuDevice device(pool, cpu::kernels_named("auto"), /*profile=*/true);
-  const Recipe recipe = arguments[4] == "float32" ? as_stored : with_int16_encoder(as_stored);
-  PictureEncoder encoder(device, build_model(checkpoint.config, *dummy_weights(checkpoint), recipe),
-                         rows * columns);
+  const EngineOptions options{.device = {.profile = true},
+                              .model = {.dtype = arguments[4], .dummy_weights = true}};
+  const Model model = runnable_model(checkpoint, options);
+  const std::unique_ptr<Device> device = find_device(options.device.name).open({pool, options.device});
+  ImageEncoder encoder(*device, model.encoder.value(), rows * columns);
 
   std::mt19937 random(0);
-  std::vector<float> patches(int64_t{rows} * columns * encoder.patch_values());
+  std::vector<float> patches(int64_t{rows} * columns * model.encoder->patch_values());
   std::ranges::generate(patches, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
   const auto began = std::chrono::steady_clock::now();
   encoder.encode(patches, rows, columns);
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
 
   fmt::print(R"({{"seconds": {:.3f})", seconds.count());
-  for (const auto& [op, spent] : encoder.program().op_seconds()) fmt::print(R"(, "{}": {:.3f})", op, spent);
+  for (const auto& [op, spent] : encoder.program().counters().op_seconds) {
+    fmt::print(R"(, "{}": {:.3f})", op, spent);
+  }
   fmt::print("}}\n");
 }
 

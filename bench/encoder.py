@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the vision encoder on one picture, against that of transformers on as many threads.
+"""Time the vision encoder on one image, against that of transformers on as many threads.
 
 Both have random weights, and take turns. transformers runs in the faster of fp32 and bf16, as judged on one
 block, because bf16 takes many minutes on a CPU without instructions for it.
@@ -42,7 +42,7 @@ def faster_dtype(config: Any) -> torch.dtype:
     for dtype in (torch.float32, torch.bfloat16):
         model = build(short, dtype)
         seconds[dtype] = min(time_transformers(model, PROBE_GRID) for _ in range(2))
-        print(f"transformers, one block of a small picture in {dtype}: {seconds[dtype]:.2f} s", flush=True)
+        print(f"transformers, one block of a small image in {dtype}: {seconds[dtype]:.2f} s", flush=True)
     return min(seconds, key=lambda dtype: seconds[dtype])
 
 

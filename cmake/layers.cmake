@@ -7,6 +7,26 @@ function(moraine_layer folder)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+# moraine_devices(FOLDER DEPENDENCY...) makes the files of src/FOLDER the interface, and each folder in it a device.
+# One that needs more than the compiler has a CMakeLists.txt, which makes the library device_NAME. The library
+# device_table links them all, and shows none of them.
+function(moraine_devices folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_library(device STATIC ${sources})
+  target_link_libraries(device PUBLIC ${ARGN})
+  moraine_layer(${folder}/table device)
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${folder}/*)
+  list(FILTER entries EXCLUDE REGEX "\\.|^table$")
+  foreach(name ${entries})
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/${name}/CMakeLists.txt)
+      include(${folder}/${name}/CMakeLists.txt)
+    else()
+      moraine_layer(${folder}/${name} device)
+    endif()
+    target_link_libraries(device_table PRIVATE device_${name})
+  endforeach()
+endfunction()
+
 # moraine_run_tests(PROGRAM) makes its tests part of `make test`.
 function(moraine_run_tests name)
   set(seconds 300)

@@ -21,6 +21,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CODE_FOLDERS = ("src", "tests", "scripts", "bench")
+DEVICE_TABLE = Path("src/device/table/devices.cc")  # the one file that knows them all
 CACHE = Path.home() / ".cache" / "moraine"
 CLANG_FORMAT = ("clang-format-19",)
 CLANG_TIDY = ("clang-tidy-19", "-p", "build-dev", "--quiet")
@@ -44,15 +45,20 @@ def read_layers() -> dict[str, set[str]]:
     """For the folder of each layer, those that it may include: itself, and all that it links."""
     layers: dict[str, set[str]] = {}
     table = (ROOT / "src/CMakeLists.txt").read_text()
-    for folder, links in re.findall(r"^moraine_\w*layer\(([\w/]+)(.*?)\)", table, re.MULTILINE | re.DOTALL):
+    for kind, folder, links in re.findall(
+        r"^moraine_(layer|devices)\((\w+)(.*?)\)", table, re.MULTILINE | re.DOTALL
+    ):
         linked = [usable for lower, usable in layers.items() if lower.replace("/", "_") in links.split()]
         layers[folder] = {folder}.union(*linked)
+        if kind == "devices":
+            parts = [f"{folder}/{part.name}" for part in (ROOT / "src" / folder).iterdir() if part.is_dir()]
+            layers |= {part: {part} | layers[folder] for part in parts}
     return layers
 
 
 def layer_problems(file: Path, layers: Mapping[str, set[str]]) -> Iterator[str]:
     def layer_of(path: Path) -> str | None:
-        return next((layer for layer in layers if path.is_relative_to(layer)), None)
+        return max((layer for layer in layers if path.is_relative_to(layer)), key=len, default=None)
 
     own = layer_of(file.relative_to("src"))
     if own is None:
@@ -64,7 +70,7 @@ def layer_problems(file: Path, layers: Mapping[str, set[str]]) -> Iterator[str]:
         used = layer_of(Path(os.path.normpath(include[2])))
         if used is None and include[1] == '"':
             yield f'{file}:{number}: name "{include[2]}" by its path from src/'
-        elif used is not None and used not in layers[own]:
+        elif used is not None and used not in layers[own] and file != DEVICE_TABLE:
             yield f"{file}:{number}: {own} may not use {used}, since src/CMakeLists.txt does not put it on top of that"
 
 

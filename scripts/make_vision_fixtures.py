@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Write the tiny checkpoints in tests/fixtures/vision, each with the values that transformers gives.
 
-The pictures are those of make_picture_fixtures.py. Each expected.json has these lists:
+The images are those of make_image_fixtures.py. Each expected.json has these lists:
 
 cases          Text alone, as in tests/fixtures/models.
-picture_cases  The same for "messages" whose URLs are the names in "pictures". "tokens" has the placeholders
-               expanded; "grids" has each picture's rows and columns of patches; "positions" has the three
+image_cases  The same for "messages" whose URLs are the names in "images". "tokens" has the placeholders
+               expanded; "grids" has each image's rows and columns of patches; "positions" has the three
                rotary positions (time, row, column) of each token.
-encoder_cases  The rows that stand in for one picture's tokens, and those that deepstack adds to them.
+encoder_cases  The rows that stand in for one image's tokens, and those that deepstack adds to them.
 draft_cases    Qwen3.5's MTP head. "drafts"[i] is its likeliest token for place i + 2, given "tokens" up to
                place i + 1. "last_logits" are those of the last draft, and "next_logits" those of the
                draft after it, for which the head is fed its own output.
@@ -29,8 +29,8 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
+from make_image_fixtures import load_image, write_json_lines
 from make_model_fixtures import CORPUS, save_tokenizer, write_byte_level_tokenizer
-from make_picture_fixtures import load_picture, write_json_lines
 from tiny_models import (
     FIXTURES,
     MIN_GREEDY_GAP,
@@ -55,8 +55,8 @@ VISION_TOKENS = {
     "video_token_id": "<|video_pad|>",
 }
 VISION_IDS = {key: NUM_TEXT_TOKENS + index for index, key in enumerate(VISION_TOKENS)}
-# A picture's tokens cannot be drawn one by one, so this is only wide enough for fp32.
-MIN_PICTURE_ROUTING_GAP = 5e-4
+# An image's tokens cannot be drawn one by one, so this is only wide enough for fp32.
+MIN_IMAGE_ROUTING_GAP = 5e-4
 # Every chat ends in the same token, so what comes before it must outweigh that token's own embedding.
 EMBEDDING_SCALE = 0.25
 
@@ -76,7 +76,7 @@ TEMPLATE = """\
 {{- '<|im_start|>assistant\\n' }}
 {%- endif %}"""
 
-# Turns of user and assistant. A part with a dot in it is a picture.
+# Turns of user and assistant. A part with a dot in it is an image.
 CONVERSATIONS = {
     "exact": [["wide.png", "What is this?"]],
     "resized": [["photo.jpg", "Where is the fox?"]],
@@ -361,16 +361,16 @@ def clear_greedy_tokens(model: Model, inputs: Any) -> list[int] | None:
     best = torch.cat(output.logits).topk(2).values
     is_clear = (best[:, 0] - best[:, 1]).min() >= MIN_GREEDY_GAP
     is_varied = len(greedy) == NUM_GREEDY_TOKENS and len(set(greedy)) >= NUM_GREEDY_TOKENS // 2
-    return greedy if is_clear and is_varied and all(gap >= MIN_PICTURE_ROUTING_GAP for gap in gaps) else None
+    return greedy if is_clear and is_varied and all(gap >= MIN_IMAGE_ROUTING_GAP for gap in gaps) else None
 
 
-def picture_case(model: Model, processor: Any, name: str) -> dict[str, Any]:
+def image_case(model: Model, processor: Any, name: str) -> dict[str, Any]:
     turns = CONVERSATIONS[name]
-    pictures = [part for turn in turns for part in turn if "." in part]
+    images = [part for turn in turns for part in turn if "." in part]
     for opening in dict.fromkeys(CORPUS.split()):
         messages = messages_of(turns, opening, for_api=False)
         text = processor.apply_chat_template(messages, add_generation_prompt=True)
-        inputs = processor(text=[text], images=[load_picture(file) for file in pictures], return_tensors="pt")
+        inputs = processor(text=[text], images=[load_image(file) for file in images], return_tensors="pt")
         if greedy := clear_greedy_tokens(model, inputs):
             break
     else:
@@ -380,7 +380,7 @@ def picture_case(model: Model, processor: Any, name: str) -> dict[str, Any]:
     positions, _ = model.model.get_rope_index(tokens, inputs["mm_token_type_ids"], image_grid_thw=grids)
     return {
         "name": name,
-        "pictures": pictures,
+        "images": images,
         "messages": messages_of(turns, opening, for_api=True),
         "grids": grids[:, 1:].tolist(),
         "tokens": tokens[0].tolist(),
@@ -391,11 +391,11 @@ def picture_case(model: Model, processor: Any, name: str) -> dict[str, Any]:
     }
 
 
-def encoder_case(model: Model, processor: Any, picture: str) -> dict[str, Any]:
-    inputs = processor.image_processor(load_picture(picture), return_tensors="pt")
+def encoder_case(model: Model, processor: Any, image: str) -> dict[str, Any]:
+    inputs = processor.image_processor(load_image(image), return_tensors="pt")
     output = model.model.visual(inputs["pixel_values"], grid_thw=inputs["image_grid_thw"])
     return {
-        "picture": picture,
+        "image": image,
         "grid": inputs["image_grid_thw"][0, 1:].tolist(),
         "output": [rounded(row) for row in output.pooler_output],
         "deepstack": [[rounded(row) for row in rows] for rows in output.get("deepstack_features", [])],
@@ -433,11 +433,11 @@ def write_fixture(name: str, folder: Path) -> None:
 
     exact, bf16 = load_vision_model(folder, torch.float32), load_vision_model(folder, torch.bfloat16)
     processor = load_processor(folder)
-    # Text comes first, since a model remembers how far the last picture shifted its positions.
+    # Text comes first, since a model remembers how far the last image shifted its positions.
     cases = expected_cases(exact, bf16, (5, 70, 300))
     expected = {
         "cases": cases,
-        "picture_cases": [picture_case(exact, processor, conversation) for conversation in CONVERSATIONS],
+        "image_cases": [image_case(exact, processor, conversation) for conversation in CONVERSATIONS],
         "encoder_cases": [encoder_case(exact, processor, "tall.png")],
     }
     if fixture.is_hybrid:

@@ -3,16 +3,15 @@ moraine_layer(base Threads::Threads fmt::fmt spdlog::spdlog nlohmann_json::nlohm
   PkgConfig::hwloc)
 moraine_layer(checkpoint base CURL::libcurl PkgConfig::pcre2 simdjson::simdjson)
 moraine_layer(text base PkgConfig::utf8proc simdjson::simdjson Boost::headers)
-moraine_layer(image checkpoint PkgConfig::pictures)
+moraine_layer(image checkpoint PkgConfig::images)
 moraine_layer(platform checkpoint)
 moraine_layer(comm platform PkgConfig::mpi)
 moraine_layer(moe comm)
 moraine_layer(graph comm)
-moraine_layer(device/cpu graph moe)
-moraine_cuda_layer(device/cuda graph moe)
+moraine_devices(device graph moe)
 moraine_layer(layers graph moe)
-moraine_layer(models layers)
-moraine_layer(engine image models device_cpu device_cuda Boost::headers)
+moraine_layer(models layers device)
+moraine_layer(engine image models device_table Boost::headers)
 moraine_layer(quantize engine text)
 moraine_layer(api engine text)
 moraine_layer(server api Boost::headers OpenSSL::Crypto PkgConfig::prometheus)
@@ -29,10 +28,6 @@ set_source_files_properties(text/tokenizer/regex/searcher.cc text/tokenizer/word
   PROPERTIES COMPILE_OPTIONS -O3)
 
 set_source_files_properties(comm/tree_sum.cc PROPERTIES COMPILE_OPTIONS -O3)
-
-# Each compiles the kernels anew, for its own instruction set.
-file(GLOB instruction_sets device/cpu/isa/*.cc)
-set_source_files_properties(${instruction_sets} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # These are slow to compile with a sanitizer, and little of a test's time is spent in them.
 if(sanitized)

@@ -27,8 +27,9 @@ void read_typed_format(const Fields& format, Formats& formats) {
   }
   const size_t num_before = formats.size();
   for (const std::optional<Fields>& holder : {format.object("json_schema"), std::optional(format)}) {
-    if (holder && holder->has("schema"))
+    if (holder && holder->has("schema")) {
       formats.push_back(format_in(*holder, "schema", AnswerFormat::Kind::json));
+    }
   }
   if (formats.size() > num_before) return;
   if (type == "json_schema") {
@@ -59,7 +60,7 @@ void read_vllm_formats(const Fields& fields, const std::string& prefix, Formats&
 
 void read_ollama_format(const Fields& request, Formats& formats) {
   const Json* format = request.find("format");
-  if (format == nullptr || *format == std::string_view()) return;
+  if (format == nullptr || (format->is_string() && format->get<std::string>().empty())) return;
   if (!format->is_object() && *format != "json") request.reject("format", R"("json" or a schema)", *format);
   formats.push_back(format->is_object() ? format_in(request, "format", AnswerFormat::Kind::json)
                                         : any_json_object("format"));

@@ -5,10 +5,10 @@
 namespace moraine {
 
 Call::Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-           Listener listener, std::string_view tenant, PicturePolicy pictures)
+           Listener listener, std::string_view tenant, ImagePolicy images)
     : path_(path) {
   try {
-    Outcome answer = route(model, method, path, body, pictures);
+    Outcome answer = route(model, method, path, body, images);
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
       has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();

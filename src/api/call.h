@@ -19,9 +19,9 @@ class Call {
   // Parses, renders and tokenises, which takes time in proportion to the body, then starts the generation.
   // Calls share cached prefixes only if they have the same `tenant`.
   Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-       Listener listener, std::string_view tenant = {}, PicturePolicy pictures = PicturePolicy::read);
+       Listener listener, std::string_view tenant = {}, ImagePolicy images = ImagePolicy::read);
 
-  // If so, nothing has started, and the call is to be made again by a thread that may read pictures.
+  // If so, nothing has started, and the call is to be made again by a thread that may read images.
   bool is_deferred() const { return is_deferred_; }
 
   // Whether the answer is a series of take_events(), and not one take_reply().

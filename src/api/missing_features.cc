@@ -160,8 +160,9 @@ constexpr auto kMissingInCompletions = std::to_array<MissingFeature>({
 void refuse_feature(const Fields& holder, MissingFeature feature) {
   const size_t dot = feature.field.find('.');
   if (dot == std::string_view::npos) {
-    if (holder.differs(feature.field, feature.also_neutral))
+    if (holder.differs(feature.field, feature.also_neutral)) {
       require_neutral(holder, feature.field, feature.neutral);
+    }
     return;
   }
   const std::string_view key = feature.field.substr(0, dot);
@@ -185,11 +186,13 @@ void refuse_what_completions_lack(const Fields& request) { refuse_features(reque
 void refuse_what_chats_lack(const Fields& request) { refuse_features(request, kMissingInChats); }
 
 void refuse_partial_penalties(const Fields& request, const SamplingParams& sampling, int max_model_len) {
-  if (sampling.repetition_penalty == 1 && sampling.frequency_penalty == 0 && sampling.presence_penalty == 0)
+  if (sampling.repetition_penalty == 1 && sampling.frequency_penalty == 0 && sampling.presence_penalty == 0) {
     return;
+  }
   for (const Fields& holder : holders_of_settings(request)) {
-    if (holder.integer("repeat_last_n", -1).value_or(-1) < max_model_len)
+    if (holder.integer("repeat_last_n", -1).value_or(-1) < max_model_len) {
       require_neutral(holder, "repeat_last_n", "-1");
+    }
     for (const char* field : {"penalize_nl", "penalize_newline"}) require_neutral(holder, field, "true");
   }
 }

@@ -34,7 +34,7 @@ Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& 
   } else {
     prompt.tokens = request.tokens_in(given, "prompt", model.limits().vocab_size);
   }
-  model.pictures().refuse_placeholders(request, "prompt", prompt.tokens);
+  model.images().refuse_placeholders(request, "prompt", prompt.tokens);
   return prompt;
 }
 
@@ -124,29 +124,29 @@ struct ChatDraft {
   std::string text;
 };
 
-ChatDraft draft_chat(const ServedModel& model, const PictureReader& pictures, const Fields& request,
+ChatDraft draft_chat(const ServedModel& model, const ImageReader& images, const Fields& request,
                      ChatPurpose purpose) {
   std::string text;
   const auto encode = [&](const Json& messages) {
     text = render_chat(model, request, messages, purpose);
     return encode_chat(model, text, request.boolean("add_special_tokens").value_or(false), purpose);
   };
-  const std::vector<PicturePart> parts = find_picture_parts(read_messages(request));
+  const std::vector<ImagePart> parts = find_image_parts(read_messages(request));
   if (parts.empty()) {
     PromptDraft draft{encode(read_messages(request))};
-    pictures.refuse_placeholders(request, "messages", draft.tokens);
+    images.refuse_placeholders(request, "messages", draft.tokens);
     return {std::move(draft), std::move(text)};
   }
-  pictures.admit(request, parts.size());
+  images.admit(request, parts.size());
 
   Json messages = read_messages(request);
   const auto encode_with = [&](const Json& stand_in) {
-    for (const PicturePart& part : parts) messages[part.message]["content"][part.index] = stand_in;
+    for (const ImagePart& part : parts) messages[part.message]["content"][part.index] = stand_in;
     return encode(messages);
   };
-  // With text in the place of each picture, any placeholder is one that the client wrote.
-  pictures.refuse_placeholders(request, "messages", encode_with({{"type", "text"}, {"text", "picture"}}));
-  PromptDraft draft = pictures.draft(request, parts, encode_with({{"type", "image"}}));
+  // With text in the place of each image, any placeholder is one that the client wrote.
+  images.refuse_placeholders(request, "messages", encode_with({{"type", "text"}, {"text", "image"}}));
+  PromptDraft draft = images.draft(request, parts, encode_with({{"type", "image"}}));
   return {std::move(draft), std::move(text)};
 }
 
@@ -169,15 +169,15 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request
   return prompts;
 }
 
-Prompt read_chat_prompt(const ServedModel& model, const PictureReader& pictures, const Fields& request) {
-  auto [draft, text] = draft_chat(model, pictures, request, ChatPurpose::answer);
+Prompt read_chat_prompt(const ServedModel& model, const ImageReader& images, const Fields& request) {
+  auto [draft, text] = draft_chat(model, images, request, ChatPurpose::answer);
   if (!draft.files.empty() && std::ssize(draft.tokens) > model.limits().max_model_len) {
     reject_length(model,
-                  fmt::format("the prompt has {} with its pictures; send fewer or smaller ones, or lower "
+                  fmt::format("the prompt has {} with its images; send fewer or smaller ones, or lower "
                               "max_pixels in \"mm_processor_kwargs\"",
                               draft.tokens.size()));
   }
-  Prompt prompt{.text = std::move(text), .pictures = pictures.decode(draft)};
+  Prompt prompt{.text = std::move(text), .images = images.decode(draft)};
   prompt.tokens = std::move(draft.tokens);
   return prompt;
 }
@@ -225,9 +225,8 @@ std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text
   return encode_bounded(model, text, add_special_tokens, true);
 }
 
-std::vector<Token> tokenize_chat(const ServedModel& model, const PictureReader& pictures,
-                                 const Fields& request) {
-  return draft_chat(model, pictures, request, ChatPurpose::count).prompt.tokens;
+std::vector<Token> tokenize_chat(const ServedModel& model, const ImageReader& images, const Fields& request) {
+  return draft_chat(model, images, request, ChatPurpose::count).prompt.tokens;
 }
 
 void reject_length(const ServedModel& model, std::string_view complaint) {

@@ -20,7 +20,7 @@ inline constexpr size_t kMaxCacheSaltBytes = 1024;
 inline constexpr size_t kMaxPatternBytes = 1 << 20;  // that the grammars of custom tools amount to
 inline constexpr size_t kMaxBiasedTokens = 4096;
 inline constexpr size_t kMaxPromptLogprobs = 1 << 22;  // over all choices, with the alternatives
-inline constexpr size_t kMaxFetchedBytes = 64 << 20;   // over all pictures that are not in the body
-inline constexpr int64_t kMaxRequestPixels = 1 << 29;  // over all pictures
+inline constexpr size_t kMaxFetchedBytes = 64 << 20;   // over all images that are not in the body
+inline constexpr int64_t kMaxRequestPixels = 1 << 29;  // over all images
 
 }  // namespace moraine

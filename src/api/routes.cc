@@ -42,7 +42,7 @@ std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
     request.reject("prompt", "or \"messages\" is required, and only one of them");
   }
   if (prompt) return tokenize_text(model, *prompt, request.boolean("add_special_tokens").value_or(true));
-  return tokenize_chat(model, model.pictures(), request);
+  return tokenize_chat(model, model.images(), request);
 }
 
 Reply tokenize(ServedModel& model, const Fields& request) {
@@ -134,13 +134,13 @@ void check_model_name(const ServedModel& model, const Fields& request) {
 }  // namespace
 
 Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-              PicturePolicy pictures) {
+              ImagePolicy images) {
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
   const Fields request(json);
   check_model_name(model, request);
-  if (pictures == PicturePolicy::defer && has_picture_parts(json)) return Deferred();
+  if (images == ImagePolicy::defer && has_image_parts(json)) return Deferred();
   return found.answer(model, request);
 }
 

@@ -9,15 +9,15 @@
 
 namespace moraine {
 
-// Pictures may wait for a download, so a thread that others need leaves a request with any to another.
-enum class PicturePolicy { read, defer };
+// Images may wait for a download, so a thread that others need leaves a request with any to another.
+enum class ImagePolicy { read, defer };
 struct Deferred {};
 
 using Outcome = std::variant<Reply, Job, Deferred>;
 
 // Reads a request to any route of the API. Throws an Error for a bad one.
 Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-              PicturePolicy pictures = PicturePolicy::read);
+              ImagePolicy images = ImagePolicy::read);
 
 // The 405 of a route that only takes `allowed`.
 Failure wrong_method(std::string_view path, std::string_view allowed);

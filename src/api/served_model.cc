@@ -14,7 +14,7 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
       seeds_(options_.seed.value_or(std::random_device()())),
       text_(load_text(folder_, options_)),
       engine_(checkpoint, engine_options),
-      pictures_(checkpoint, options_.media, limits().reads_pictures) {
+      images_(checkpoint, options_.media, limits().reads_images) {
   if (options_.names.empty()) options_.names.push_back(checkpoint.name);
   if (!options_.use_generation_config) defaults_ = {.eos_tokens = checkpoint.generation.eos_tokens};
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "api/media/picture_reader.h"
+#include "api/media/image_reader.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
@@ -47,7 +47,7 @@ class ServedModel {
   const ServingOptions& options() const { return options_; }
   const GenerationDefaults& defaults() const { return defaults_; }
   const EngineLimits& limits() const { return engine_.limits(); }
-  const PictureReader& pictures() const { return pictures_; }
+  const ImageReader& images() const { return images_; }
   Engine& engine() { return engine_; }
 
   // Without a tokenizer, the other two throw an Error that says to send token ids.
@@ -79,7 +79,7 @@ class ServedModel {
   mutable std::once_flag token_index_made_;
   mutable std::shared_ptr<const grammar::TokenIndex> token_index_;
   Engine engine_;  // after the text, because its thread decodes with the tokenizer until it stops
-  PictureReader pictures_;
+  ImageReader images_;
 };
 
 }  // namespace moraine

@@ -53,8 +53,9 @@ void add_spelling(Fields::Aliases& aliases, std::string_view field, const Fields
                   std::string_view key) {
   const Json* value = holder.find(key);
   if (value == nullptr || (value->is_array() && value->empty() && field == "stop") ||
-      is_no_limit(holder, key))
+      is_no_limit(holder, key)) {
     return;
+  }
   const auto [earlier, is_first] = aliases.emplace(field, Fields::Alias{value, holder.path_of(key)});
   if (is_first || says_the_same(*earlier->second.value, *value)) return;
   holder.reject(key, fmt::format(R"(means the same as "{}", and has another value; send one of them)",

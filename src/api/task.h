@@ -13,7 +13,7 @@ namespace moraine {
 struct Prompt {
   std::vector<Token> tokens;
   std::optional<std::string> text;  // as the client or the chat template wrote it, unless ids were sent
-  std::vector<PlacedPicture> pictures;
+  std::vector<PlacedImage> images;
 };
 
 // What a request asks the model for, whichever protocol it came in.

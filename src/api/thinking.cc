@@ -10,8 +10,9 @@ template <typename T>
 struct Agreed {
   void add(const Fields& holder, std::string_view key, std::optional<T> more) {
     if (!more) return;
-    if (value && value != more)
+    if (value && value != more) {
       holder.reject(key, fmt::format(R"(contradicts "{}"; send one of them)", field));
+    }
     value = std::move(more);
     field = holder.path_of(key);
   }
@@ -105,8 +106,9 @@ class ThinkingReader {
   }
 
   void read_budget(const Fields& holder, std::string_view key) {
-    if (const std::optional<int> budget = holder.integer(key, -1); budget != -1)
+    if (const std::optional<int> budget = holder.integer(key, -1); budget != -1) {
       budget_.add(holder, key, budget);
+    }
   }
 
   Agreed<bool> is_on_;

@@ -77,8 +77,9 @@ class ThinkingBudget final : public Constraint {
     if (phase_ == Phase::reasoning && num_left_ > 0) --num_left_;
     const std::string_view text = rules_->tokenizer.bytes(token);
     const auto is_in = [&](std::string_view marker) { return marker.find(text) != std::string_view::npos; };
-    if (rules_->tokenizer.is_special(token) && !is_in(rules_->format.open) && !is_in(rules_->format.close))
+    if (rules_->tokenizer.is_special(token) && !is_in(rules_->format.open) && !is_in(rules_->format.close)) {
       return;
+    }
     for (const char byte : text) {
       if (phase_ == Phase::opening) {
         read_opening(byte);
@@ -130,8 +131,9 @@ void limit_thinking(Task& task, const ServedModel& model, const Fields& request,
 
   const auto rules = std::make_shared<BudgetRules>(BudgetRules{
       model.tokenizer(), *format, model.limits().vocab_size, closing_tokens(model, format->close)});
-  if (rules->closing.empty())
+  if (rules->closing.empty()) {
     throw Error("thinking cannot be ended, as the vocabulary cannot spell {}", format->close);
+  }
   using Phase = ThinkingBudget::Phase;
   const auto budget = std::make_shared<ThinkingBudget>(
       rules, first.constraint, start == OutputStart::in_reasoning ? Phase::reasoning : Phase::opening,

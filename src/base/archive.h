@@ -45,6 +45,8 @@ void write(const T& value, std::vector<std::byte>& bytes) {
   } else if constexpr (Variant<T>) {
     write(value.index(), bytes);
     std::visit([&](const auto& held) { write(held, bytes); }, value);
+  } else if constexpr (requires { typename T::mapped_type; }) {
+    write(std::vector(value.begin(), value.end()), bytes);
   } else if constexpr (requires { typename T::first_type; }) {
     write(value.first, bytes);
     write(value.second, bytes);
@@ -80,6 +82,9 @@ void read(std::span<const std::byte>& bytes, T& value) {
     [&]<size_t... kIndex>(std::index_sequence<kIndex...>, size_t index) {
       ((index == kIndex ? read(bytes, value.template emplace<kIndex>()) : void()), ...);
     }(std::make_index_sequence<std::variant_size_v<T>>(), next(size_t()));
+  } else if constexpr (requires { typename T::mapped_type; }) {
+    const auto entries = next(std::vector<std::pair<typename T::key_type, typename T::mapped_type>>());
+    value = T(entries.begin(), entries.end());
   } else if constexpr (requires { typename T::first_type; }) {
     read(bytes, value.first);
     read(bytes, value.second);

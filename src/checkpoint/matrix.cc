@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/rotation.h"
 #include "checkpoint/tensor.h"
 
 namespace moraine {
@@ -74,6 +75,16 @@ MatrixRows read_across(const std::vector<Matrix>& parts, Range rows) {
   return all;
 }
 
+// Of a table with `num_rows`, in which a column is `unit` entries wide.
+template <typename T>
+std::vector<T> columns_in(const std::vector<T>& table, int num_rows, Range columns, int unit = 1) {
+  std::vector<T> kept;
+  for (auto row = table.begin(); row != table.end(); row += std::ssize(table) / num_rows) {
+    kept.insert(kept.end(), row + columns.begin * unit, row + columns.end * unit);
+  }
+  return kept;
+}
+
 }  // namespace
 
 Vector slice(Vector vector, Range entries) {
@@ -130,6 +141,27 @@ Matrix select_outputs(Matrix matrix, const std::vector<Range>& ranges) {
   for (const Range range : ranges) slices.push_back(slice_outputs(matrix, range));
   matrix.outputs = outputs;
   matrix.read = [slices = std::move(slices)](Range rows) { return read_across(slices, rows); };
+  return matrix;
+}
+
+bool can_slice_inputs(const MatrixFormat& format, int first) {
+  return (format.group_size == 0 || first % format.group_size == 0) &&
+         (!format.input.rotate || first % kRotationBlock == 0);
+}
+
+Matrix slice_inputs(Matrix matrix, Range columns) {
+  matrix.inputs = columns.size();
+  if (matrix.input_multipliers) matrix.input_multipliers = slice(*matrix.input_multipliers, columns);
+  matrix.read = [read = std::move(matrix.read), format = matrix.format, columns](Range range) {
+    const int size = format.group_size;
+    const Range groups = size == 0 ? Range{0, 1} : Range{columns.begin / size, ceil_div(columns.end, size)};
+    MatrixRows rows = read(range);
+    rows.values = columns_in(rows.values, range.size(), columns, element_bytes(format.element));
+    rows.scales = columns_in(rows.scales, range.size(), groups);
+    rows.offsets = columns_in(rows.offsets, range.size(), groups);
+    if (columns.begin == 0) return rows;
+    return MatrixRows{std::move(rows.values), std::move(rows.scales), std::move(rows.offsets)};
+  };
   return matrix;
 }
 

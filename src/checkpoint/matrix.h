@@ -103,6 +103,12 @@ Matrix slice_outputs(Matrix matrix, Range rows);
 // The matrix of the outputs in `ranges`, which ascend.
 Matrix select_outputs(Matrix matrix, const std::vector<Range>& ranges);
 
+// Whether inputs can be cut off before `first`: not within a group or a rotated block.
+bool can_slice_inputs(const MatrixFormat& format, int first);
+
+// The matrix of these inputs alone. The biases go with the first input, so that they count once in a sum.
+Matrix slice_inputs(Matrix matrix, Range columns);
+
 // The weights as floats, [rows, inputs], with offsets and scales applied.
 std::vector<float> dequantize(const MatrixRows& rows, const MatrixFormat& format, int inputs);
 

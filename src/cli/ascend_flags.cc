@@ -55,29 +55,29 @@ struct Mc2Keys {
 
 void choose_hierarchy(bool is_hierarchical, EngineOptions& options) {
   constexpr const char* kKey = "--additional-config.enable_mc2_hierarchy_comm";
-  if (options.moe_dispatcher) {
-    if (is_hierarchical == (options.moe_dispatcher == DispatchMethod::mc2_hierarchical)) return;
+  if (options.parallel.moe_dispatcher) {
+    if (is_hierarchical == (options.parallel.moe_dispatcher == DispatchMethod::mc2_hierarchical)) return;
     throw UsageError("{} contradicts --moe-dispatcher; give only one", kKey);
   }
-  const Platform platform = parse_platform(options.platform);
+  const Platform platform = parse_platform(options.parallel.platform);
   if (platform == Platform::a2) {  // whose MC2 is hierarchical anyway
     if (is_hierarchical) return;
     throw Error("{} is false, but the rule of a2 has only hierarchical MC2; use --moe-dispatcher mc2", kKey);
   }
   if (!is_hierarchical) return;
   if (is_ascend(platform) && platform != Platform::a3) throw Error("{} is for a2 and a3; leave it out", kKey);
-  options.moe_dispatcher = DispatchMethod::mc2_hierarchical;
+  options.parallel.moe_dispatcher = DispatchMethod::mc2_hierarchical;
 }
 
 void make_room_for_prefill(EngineOptions& options) {
   constexpr int64_t kMaxTokensPerRank = 512;  // as vllm-ascend has it
-  if (options.mc2_capacity) {
+  if (options.parallel.mc2_capacity) {
     throw UsageError(
         "--additional-config.enable_prefill_mc2 and --mc2-capacity both set the capacity; give only one");
   }
-  const int64_t ranks = std::min(options.layout.tensor, kMaxRanks);
-  options.mc2_capacity =
-      ranks * std::min(ceil_div(int64_t{options.max_num_batched_tokens}, ranks), kMaxTokensPerRank);
+  const int64_t ranks = std::min(options.parallel.layout.tensor, kMaxRanks);
+  options.parallel.mc2_capacity =
+      ranks * std::min(ceil_div(int64_t{options.scheduler.max_num_batched_tokens}, ranks), kMaxTokensPerRank);
 }
 
 }  // namespace
@@ -92,8 +92,8 @@ void add_ascend_flags(CommandLine& line, EngineOptions& options) {
       if (path == "torchair_graph_config.graph_batch_sizes") {
         const auto sizes =
             config.get<Config>("torchair_graph_config").get<std::vector<int>>("graph_batch_sizes");
-        if (!options.graph_batch_sizes) options.graph_batch_sizes.emplace();
-        std::ranges::copy(sizes, std::back_inserter(*options.graph_batch_sizes));
+        if (!options.graphs.graph_batch_sizes) options.graphs.graph_batch_sizes.emplace();
+        std::ranges::copy(sizes, std::back_inserter(*options.graphs.graph_batch_sizes));
       } else if (path == "enable_mc2_hierarchy_comm") {
         mc2->is_hierarchical = is_on(value);
       } else if (path == "enable_prefill_mc2") {

@@ -94,8 +94,9 @@ void BatchOutput::examine() {
 }
 
 void BatchOutput::require_same_run(const ResumeNote& run) const {
-  if (const auto conflict = interrupted_ ? interrupted_->conflict_with(run) : std::nullopt)
+  if (const auto conflict = interrupted_ ? interrupted_->conflict_with(run) : std::nullopt) {
     refuse_to_resume(*conflict);
+  }
 }
 
 void BatchOutput::refuse_to_resume(std::string_view reason) const {

@@ -58,21 +58,22 @@ void bench(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   ModelFlags model(line);
   EngineFlags flags(line);
-  line.without_effect({"Pictures", "--skip-tokenizer-init"}, {"--language-model-only"});
+  line.without_effect({"Images", "--skip-tokenizer-init"}, {"--language-model-only"});
   line.parse();
   const RankRole role(flags.options);
-  if (role.is_follower()) return follow_front();
+  if (role.is_worker()) return run_as_worker();
 
   EngineOptions& options = flags.options;
-  if (workload.depth > 0 && !options.enable_prefix_caching) {
+  if (workload.depth > 0 && !options.cache.enable_prefix_caching) {
     throw UsageError("--depth works through the prefix cache: drop --no-enable-prefix-caching");
   }
   workload.seed = flags.seed.value_or(0);
-  options.profile = profile;
-  options.max_num_seqs = std::max(options.max_num_seqs, workload.concurrency);
-  options.max_num_batched_tokens = std::max(options.max_num_batched_tokens, workload.concurrency);
+  options.device.profile = profile;
+  options.scheduler.max_num_seqs = std::max(options.scheduler.max_num_seqs, workload.concurrency);
+  options.scheduler.max_num_batched_tokens =
+      std::max(options.scheduler.max_num_batched_tokens, workload.concurrency);
 
-  const Checkpoint checkpoint = model.open({.tokenizer = false, .weights = !options.dummy_weights});
+  const Checkpoint checkpoint = model.open({.tokenizer = false, .weights = !options.model.dummy_weights});
   Engine engine(checkpoint, options);
   const Measurements measured = measure(engine, workload);
   const EngineLimits& limits = engine.limits();

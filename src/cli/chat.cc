@@ -48,11 +48,11 @@ class Conversation {
     request_["messages"].push_back({{"role", role}, {"content", std::move(content)}});
   }
 
-  // The picture goes with the next question. A bad one is refused here, before the model loads.
+  // The image goes with the next question. A bad one is refused here, before the model loads.
   void attach(const std::string& path) {
     const std::string file = read_text(path);
     try {
-      decode_picture(file);
+      decode_image(file);
     } catch (const Error& error) {
       throw Error("{}: {}", path, error.what());
     }
@@ -108,7 +108,7 @@ void chat(CommandLine& line) {
   std::optional<std::string> only_question;
   line.value("-q,--quick", "TEXT", "Answer this and exit",
              [&](const std::string& text) { only_question = text; });
-  line.values("--image", "FILE", "Pictures that go with the first question",
+  line.values("--image", "FILE", "Images that go with the first question",
               [&](const std::string& path) { conversation.attach(path); });
   line.value("--system-prompt", "TEXT", "The system message",
              [&](const std::string& text) { conversation.add("system", text); });
@@ -127,7 +127,7 @@ void chat(CommandLine& line) {
   });
   line.parse();
   const RankRole role(flags.engine().options);
-  if (role.is_follower()) return follow_front();
+  if (role.is_worker()) return run_as_worker();
 
   ServedModel model = flags.load();
   if (only_question) return conversation.ask(model, *only_question);

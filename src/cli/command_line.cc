@@ -155,8 +155,9 @@ struct CommandLine::Parser {
   bool is_value(size_t at) const {
     if (at == arguments.size()) return false;
     const std::string& word = arguments[at];
-    return !recognize(word) &&
-           !(word.starts_with("--") && looks_like_flag(word) && word.find_first_of(" \n") == word.npos);
+    const bool is_unknown_flag =
+        word.starts_with("--") && looks_like_flag(word) && word.find_first_of(" \n") == word.npos;
+    return !recognize(word) && !is_unknown_flag;
   }
 
   bool is_plain(size_t at) const {

@@ -58,7 +58,7 @@ void dispatch(const std::vector<std::string>& arguments, std::string& help_comma
   if (name == "--help" || name == "-h" || name == "help") return print(overview());
   if (name == "--version" || name == "-v") return print(fmt::format("moraine {}\n", release()));
 
-  if (name == kFollowerCommand) return follow_front();
+  if (name == kWorkerCommand) return run_as_worker();
   if (name == kStandInCommand) return stand_in();
 
   const auto* command = std::ranges::find(kCommands, name, &Command::name);

@@ -8,6 +8,7 @@
 #include "cli/media_flags.h"
 #include "cli/speculation_flags.h"
 #include "cli/vllm_flags.h"
+#include "device/table/devices.h"
 
 namespace moraine::cli {
 namespace {
@@ -30,54 +31,65 @@ std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
 
 void add_parallel_flags(CommandLine& line, EngineOptions& options) {
   line.section("Ranks");
-  Layout& layout = options.layout;
+  Layout& layout = options.parallel.layout;
   line.add("-tp,--tensor-parallel-size", "Or -tp: ranks that run one batch together", layout.tensor);
-  line.add("-dp,--data-parallel-size", "Or -dp: groups of them, each with its own requests", layout.data);
-  line.add("-ep,--enable-expert-parallel", "Or -ep: deal whole experts to all ranks", layout.expert_parallel);
+  line.add("-dp,--data-parallel-size", "Or -dp: replicas of those, each with its own requests", layout.data);
+  line.add("-ep,--enable-expert-parallel", "Or -ep: shard whole experts over all ranks",
+           layout.expert_parallel);
   line.toggle("--no-enable-expert-parallel", "", [&layout] { layout.expert_parallel = false; });
   line.value("--platform", "NAME", "Whose rules apply: cpu, cuda, a2, a3, a5 or 310p (the device's)",
              [&options](const std::string& name) {
-               if (name != "auto") options.platform = name;
+               if (name != "auto") options.parallel.platform = name;
              });
-  line.value("--moe-dispatcher", "NAME", "auto, allgather, all2allv, mc2 or mc2-hierarchical",
-             [&options](const std::string& name) { options.moe_dispatcher = parse_dispatcher(name); });
-  line.add("--mc2-capacity", "Most tokens of a group that MC2 takes (a full decode step)",
-           options.mc2_capacity);
-  line.add("--ranks-per-node", "Ranks that count as one node (as detected)", options.ranks_per_node);
-  line.add("--rank-timeout", "Seconds of silence after which a rank is lost", options.rank_timeout_s);
+  line.value(
+      "--moe-dispatcher", "NAME", "auto, allgather, all2allv, mc2 or mc2-hierarchical",
+      [&options](const std::string& name) { options.parallel.moe_dispatcher = parse_dispatcher(name); });
+  line.add("--mc2-capacity", "Most tokens of a replica that MC2 takes (a full decode step)",
+           options.parallel.mc2_capacity);
+  line.add("--ranks-per-node", "Ranks that count as one node (as detected)", options.parallel.ranks_per_node);
+  line.add("--rank-timeout", "Seconds of silence after which a rank is lost",
+           options.parallel.rank_timeout_s);
+}
+
+std::string describe_devices() {
+  std::vector<std::string> names;
+  for (const DeviceType* type : device_types()) {
+    names.push_back(fmt::format("{}{}", type->name, type->caveat.empty() ? "" : ", which is experimental"));
+  }
+  return fmt::format("{} ({})", fmt::join(names, ", or "), DeviceOptions().name);
 }
 
 // Before --platform, which overrides the device's.
 void add_device_flags(CommandLine& line, EngineOptions& options) {
-  line.value("--device", "NAME", "cpu, or cuda, which has not been tried on a GPU (cpu)",
-             [&options](const std::string& name) {
-               if (name != "auto" && name != "cpu" && name != "cuda") {
-                 throw Error("--device {} is not supported; use --device cpu or --device cuda", name);
-               }
-               options.on_gpu = name == "cuda";
-               if (options.on_gpu) options.platform = name;
-             });
+  line.value("--device", "NAME", describe_devices(), [&options](const std::string& name) {
+    if (name == "auto") return;
+    options.parallel.platform = find_device(name).platform;
+    options.device.name = name;
+  });
   line.value("--gpu-memory-utilization", "SHARE", "Of each GPU's memory, for weights and cache (0.9)",
              [&line, &options](const std::string& text) {
-               if (!options.on_gpu) return line.ignore("--gpu-memory-utilization");
-               options.gpu_memory_utilization = parse_number(text, 0);
+               if (!find_device(options.device.name).has_own_memory) {
+                 return line.ignore("--gpu-memory-utilization");
+               }
+               options.device.memory_utilization = parse_number(text, 0);
              });
   // On the CPU, the thread that would schedule is busy with the step.
   line.toggle("--async-scheduling", "", [&line, &options] {
-    if (!options.on_gpu) line.ignore("--async-scheduling");
+    if (!find_device(options.device.name).is_asynchronous) line.ignore("--async-scheduling");
   });
   line.toggle("--no-async-scheduling", "On a GPU, schedule a step only after the one before",
-              [&options] { options.async_scheduling = false; });
+              [&options] { options.scheduler.async_scheduling = false; });
 }
 
 void add_weight_flags(CommandLine& line, EngineOptions& options) {
   line.section("Weights");
   line.value("--dtype", "TYPE", "auto, bfloat16, float16 or float32",
-             [&options](const std::string& name) { options.dtype = parse_dtype(name); });
-  line.add("--quantization", "NAME", "Quantise while loading, such as w8a8-dynamic", options.quantization);
+             [&options](const std::string& name) { options.model.dtype = parse_dtype(name); });
+  line.add("--quantization", "NAME", "Quantise while loading, such as w8a8-dynamic",
+           options.model.quantization);
   line.value("--load-format", "NAME", "dummy makes up the weights, for benchmarks",
              [&options](const std::string& name) {
-               options.dummy_weights = one_of(name, {"auto", "safetensors", "hf", "dummy"}) == "dummy";
+               options.model.dummy_weights = one_of(name, {"auto", "safetensors", "hf", "dummy"}) == "dummy";
              });
 }
 
@@ -85,23 +97,24 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
   line.section("Batch and cache");
   line.value("--max-model-len", "N", "Tokens of prompt and output together (what the model and memory allow)",
              [&options](const std::string& text) {
-               if (text != "auto" && text != "-1") options.max_model_len = parse_integer(text, 1);
+               if (text != "auto" && text != "-1") options.model.max_model_len = parse_integer(text, 1);
              });
-  line.add("--max-num-seqs", "Requests in one step", options.max_num_seqs);
-  line.add("--max-num-batched-tokens", "Tokens in one step", options.max_num_batched_tokens);
+  line.add("--max-num-seqs", "Requests in one step", options.scheduler.max_num_seqs);
+  line.add("--max-num-batched-tokens", "Tokens in one step", options.scheduler.max_num_batched_tokens);
   line.add("--long-prefill-token-threshold", "Tokens of one prompt in a step; 0 sets no limit",
-           options.long_prefill_token_threshold, 0);
-  line.add("--block-size", "Tokens in a block of the KV cache", options.block_size);
+           options.scheduler.long_prefill_token_threshold, 0);
+  line.add("--block-size", "Tokens in a block of the KV cache", options.cache.block_size);
   line.value("--kv-cache-memory-bytes", "BYTES", "Size of the KV cache, such as 4G",
              [&options](const std::string& text) {
-               options.kv_cache_memory_bytes = parse_integer(text, 1, std::numeric_limits<int64_t>::max());
+               options.cache.kv_cache_memory_bytes =
+                   parse_integer(text, 1, std::numeric_limits<int64_t>::max());
              });
-  line.add("--num-gpu-blocks-override", "Size of the KV cache, in blocks", options.num_blocks);
+  line.add("--num-gpu-blocks-override", "Size of the KV cache, in blocks", options.cache.num_blocks);
   line.value("--kv-cache-dtype", "TYPE", "As --dtype, for the KV cache",
-             [&options](const std::string& name) { options.kv_cache_dtype = parse_dtype(name); });
-  line.add("--enable-prefix-caching", "", options.enable_prefix_caching);
+             [&options](const std::string& name) { options.cache.kv_cache_dtype = parse_dtype(name); });
+  line.add("--enable-prefix-caching", "", options.cache.enable_prefix_caching);
   line.toggle("--no-enable-prefix-caching", "Compute every prompt afresh",
-              [&options] { options.enable_prefix_caching = false; });
+              [&options] { options.cache.enable_prefix_caching = false; });
 }
 
 }  // namespace
@@ -127,8 +140,9 @@ ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
 EngineFlags::EngineFlags(CommandLine& line) {
   line.section("Engine");
   add_device_flags(line, options);
-  line.add("--threads", "Compute threads (the physical cores that the process may use)", options.threads);
-  line.add("--instruction-set", "NAME", "The CPU kernels to use", options.instruction_set);
+  line.add("--threads", "Compute threads (the physical cores that the process may use)",
+           options.device.threads);
+  line.add("--instruction-set", "NAME", "The CPU kernels to use", options.device.instruction_set);
   line.add("--skip-tokenizer-init", "Load no tokenizer, and take token ids only", skip_tokenizer_init);
   line.value("--seed", "N", "Make what is random repeat from run to run", [this](const std::string& text) {
     seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
@@ -139,8 +153,8 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_graph_flags(line, options);
   add_speculation_flags(line, options);
   add_media_flags(line, media);
-  line.check([this] { options.language_model_only = media.language_model_only; });
-  add_vllm_flags(line, options.layout);
+  line.check([this] { options.model.language_model_only = media.language_model_only; });
+  add_vllm_flags(line, options.parallel.layout);
   line.check([this] { check_options(options); });
 }
 
@@ -172,7 +186,7 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
 }
 
 CheckpointParts ServingFlags::parts() const {
-  return {.tokenizer = !engine_.skip_tokenizer_init, .weights = !engine_.options.dummy_weights};
+  return {.tokenizer = !engine_.skip_tokenizer_init, .weights = !engine_.options.model.dummy_weights};
 }
 
 ServedModel ServingFlags::load(const Checkpoint& checkpoint) const {

@@ -34,10 +34,10 @@ void read_compilation_config(CommandLine& line, const Config& config, EngineOpti
                              GraphWishes& wishes) {
   for_each_key(config.json(), [&](const std::string& path, const Json& value) {
     if (path == "cudagraph_capture_sizes") {
-      std::ranges::copy(config.get<std::vector<int>>(path), std::back_inserter(options.capture_sizes));
+      std::ranges::copy(config.get<std::vector<int>>(path), std::back_inserter(options.graphs.capture_sizes));
       if (value.empty()) wishes.wants_graphs = false;
     } else if (path == "max_cudagraph_capture_size") {
-      options.max_capture_size = parse_integer(to_text(value), 0);
+      options.graphs.max_capture_size = parse_integer(to_text(value), 0);
     } else if (path == "cudagraph_mode" || path == "use_cudagraph") {
       wishes.wants_graphs = is_on(value) && value != "NONE" && value != "none";
       if (*wishes.wants_graphs) line.ignore("--compilation-config." + path);
@@ -48,9 +48,9 @@ void read_compilation_config(CommandLine& line, const Config& config, EngineOpti
 }
 
 void settle_graphs(const GraphWishes& wishes, EngineOptions& options) {
-  if (!wishes.wants_graphs.value_or(!wishes.is_level_zero)) options.enforce_eager = true;
-  std::vector<int>& sizes = options.capture_sizes;
-  std::optional<int>& max_size = options.max_capture_size;
+  if (!wishes.wants_graphs.value_or(!wishes.is_level_zero)) options.graphs.enforce_eager = true;
+  std::vector<int>& sizes = options.graphs.capture_sizes;
+  std::optional<int>& max_size = options.graphs.max_capture_size;
   if (wishes.older_sizes.size() == 1 && sizes.empty() && !max_size) {
     max_size = wishes.older_sizes.front();
   } else {
@@ -68,16 +68,16 @@ void settle_graphs(const GraphWishes& wishes, EngineOptions& options) {
 void add_graph_flags(CommandLine& line, EngineOptions& options) {
   const auto wishes = std::make_shared<GraphWishes>();
   line.section("Graphs");
-  line.add("--enforce-eager", "Capture no graphs", options.enforce_eager);
+  line.add("--enforce-eager", "Capture no graphs", options.graphs.enforce_eager);
   line.values("--cudagraph-capture-sizes", "N,N", "Graph sizes, in tokens",
-              [&options](const std::string& list) { add_sizes(list, options.capture_sizes); });
-  line.add("--max-cudagraph-capture-size", "Where the default list of those ends", options.max_capture_size,
-           0);
+              [&options](const std::string& list) { add_sizes(list, options.graphs.capture_sizes); });
+  line.add("--max-cudagraph-capture-size", "Where the default list of those ends",
+           options.graphs.max_capture_size, 0);
   line.values("--cuda-graph-sizes", "", "",
               [wishes](const std::string& list) { add_sizes(list, wishes->older_sizes); });
   line.values("--graph-batch-sizes", "N,N", "Graph sizes, in requests", [&options](const std::string& list) {
-    if (!options.graph_batch_sizes) options.graph_batch_sizes.emplace();
-    add_sizes(list, *options.graph_batch_sizes);
+    if (!options.graphs.graph_batch_sizes) options.graphs.graph_batch_sizes.emplace();
+    add_sizes(list, *options.graphs.graph_batch_sizes);
   });
 
   const auto read_config = json_reader([&line, &options, wishes](const Config& config) {
@@ -91,16 +91,18 @@ void add_graph_flags(CommandLine& line, EngineOptions& options) {
   line.value("--optimization-level", "", "", [&line, wishes](const std::string& level) {
     read_level(line, "--optimization-level", level, *wishes);
   });
-  for (const int level : {0, 1, 2, 3})
+  for (const int level : {0, 1, 2, 3}) {
     line.alias(fmt::format("-O{}", level), fmt::format("--optimization-level={}", level));
+  }
   line.check([wishes, &options] { settle_graphs(*wishes, options); });
 
   add_ascend_flags(line, options);
-  line.add("--max-graphs", "Most graph sizes (what the platform's streams allow)", options.max_graphs);
+  line.add("--max-graphs", "Most graph sizes (what the platform's streams allow)", options.graphs.max_graphs);
   line.value("--hccl-op-expansion-mode", "MODE", "default or aiv, for Ascend's stream budget",
              [&options](const std::string& name) {
                const bool is_aiv = name == "AIV" || one_of(name, {"default", "aiv"}) == "aiv";
-               options.hccl_op_expansion_mode = is_aiv ? HcclExpansionMode::aiv : HcclExpansionMode::standard;
+               options.graphs.hccl_op_expansion_mode =
+                   is_aiv ? HcclExpansionMode::aiv : HcclExpansionMode::standard;
              });
 }
 

@@ -36,11 +36,11 @@ struct Inspection {
 Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags) {
   Inspection found;
   EngineOptions options = flags.options;
-  if (!options.dummy_weights && !has_weight_files(checkpoint)) {
-    options.dummy_weights = true;
+  if (!options.model.dummy_weights && !has_weight_files(checkpoint)) {
+    options.model.dummy_weights = true;
     found.notes.emplace_back("there are no weight files here, so the sizes are from the config alone");
   }
-  if (options.layout.num_ranks() > 1) found.notes.emplace_back("the sizes are those of rank 0");
+  if (options.parallel.layout.num_ranks() > 1) found.notes.emplace_back("the sizes are those of rank 0");
   found.attempt([&] {
     found.model = open_model(checkpoint, options);
     found.problems = found.model->problems;
@@ -61,9 +61,11 @@ constexpr std::array kSizeKeys = {"num_hidden_layers",   "hidden_size", "num_att
                                   "num_key_value_heads", "num_experts", "num_local_experts",
                                   "num_experts_per_tok", "vocab_size"};
 
+int64_t state_bytes(const Graph& graph) { return block_bytes(graph, kRecurrent, 1, Element::f32); }
+
 std::vector<Matrix> matrices_of(const Model& model) {
   std::vector<Matrix> matrices = model.graph.matrices;
-  if (model.encoder) std::ranges::copy(model.encoder->matrices, std::back_inserter(matrices));
+  if (model.encoder) std::ranges::copy(model.encoder->graph.matrices, std::back_inserter(matrices));
   return matrices;
 }
 
@@ -174,7 +176,7 @@ void inspect(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   ModelFlags model(line);
   EngineFlags flags(line);
-  line.without_effect({"Engine", "Batch and cache", "Ranks", "Graphs", "Pictures"},
+  line.without_effect({"Engine", "Batch and cache", "Ranks", "Graphs", "Images"},
                       {"--device", "--skip-tokenizer-init", "--kv-cache-dtype", "--tensor-parallel-size",
                        "--data-parallel-size", "--enable-expert-parallel", "--no-enable-expert-parallel",
                        "--language-model-only"});

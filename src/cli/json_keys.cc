@@ -17,8 +17,10 @@ void for_each_key(const Json& object, const std::function<void(const std::string
 }
 
 bool is_on(const Json& value) {
-  if (value.is_string())
-    return value != "" && value != "0" && value != "false" && value != "False" && value != "None";
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    return !text.empty() && text != "0" && text != "false" && text != "False" && text != "None";
+  }
   return !value.empty() && value != false && value != 0;
 }
 

@@ -18,7 +18,7 @@ void set_limit(CommandLine& line, const std::string& medium, const std::string& 
   }
   const int limit = parse_integer(count, 0);
   if (medium == "image") {
-    options.max_pictures = limit;
+    options.max_images = limit;
   } else if (limit > 0) {
     line.ignore(fmt::format("{}.{}", kLimitFlag, medium));
   }
@@ -32,7 +32,7 @@ void add_limit_flags(CommandLine& line, MediaOptions& options) {
       set_limit(line, medium, to_text(limit.is_object() ? limit["count"] : limit), options);
     }
   });
-  line.json(kLimitFlag, fmt::format(R"(Pictures in a request ({{"image": {}}}))", options.max_pictures),
+  line.json(kLimitFlag, fmt::format(R"(Images in a request ({{"image": {}}}))", options.max_images),
             [&line, &options, read_object](const std::string& text) {
               if (text.find('=') == std::string::npos) return read_object(text);
               std::istringstream pairs(text);
@@ -65,13 +65,13 @@ std::filesystem::path parse_folder(const std::string& text) {
 }  // namespace
 
 void add_media_flags(CommandLine& line, MediaOptions& options) {
-  line.section("Pictures");
-  line.add("--language-model-only", "Refuse all pictures", options.language_model_only);
+  line.section("Images");
+  line.add("--language-model-only", "Refuse all images", options.language_model_only);
   add_limit_flags(line, options);
   line.json("--mm-processor-kwargs", "min_pixels and max_pixels, in place of the model's",
             merging_json_reader(
                 [&options](const Config& kwargs) { options.pixel_range = read_processor_kwargs(kwargs); }));
-  line.values("--allowed-media-domains", "HOST", "Hosts that pictures may be fetched from",
+  line.values("--allowed-media-domains", "HOST", "Hosts that images may be fetched from",
               [&options](const std::string& host) { options.allowed_domains.push_back(parse_host(host)); });
   line.value("--allowed-local-media-path", "FOLDER", "Where file: URLs may point",
              [&options](const std::string& folder) { options.allowed_folder = parse_folder(folder); });

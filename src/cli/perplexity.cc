@@ -43,18 +43,18 @@ void perplexity(CommandLine& line) {
   line.add("--json", "Print JSON", wants_json);
   ModelFlags model(line);
   EngineFlags flags(line);
-  line.without_effect({"Graphs", "Speculation", "Pictures", "--skip-tokenizer-init", "--seed",
-                       "--no-async-scheduling", "--max-num-seqs", "--max-num-batched-tokens",
-                       "--long-prefill-token-threshold", "--no-enable-prefix-caching"});
+  line.without_effect({"Graphs", "Speculation", "Images", "--skip-tokenizer-init", "--seed",
+                       "--no-async-scheduling", "--max-num-seqs", "--long-prefill-token-threshold",
+                       "--no-enable-prefix-caching"});
   line.check([&flags] {
     if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
   });
   line.parse();
   const RankRole role(flags.options);
-  if (role.is_follower()) return follow_front();
+  if (role.is_worker()) return run_as_worker();
   if (text.empty()) throw UsageError("a text is needed: give --text FILE");
 
-  const CheckpointParts parts{.weights = !flags.options.dummy_weights};
+  const CheckpointParts parts{.weights = !flags.options.model.dummy_weights};
   const Checkpoint checkpoint = model.open(parts);
   std::optional<Checkpoint> baseline;
   if (baseline_name) baseline = model.open_other(*baseline_name, parts);

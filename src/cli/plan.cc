@@ -9,7 +9,7 @@
 #include "cli/output.h"
 #include "cli/plan_memory.h"
 #include "cli/server_flags.h"
-#include "engine/step_rules.h"
+#include "engine/options.h"
 #include "platform/graph_sizes.h"
 #include "platform/mc2_limits.h"
 
@@ -116,7 +116,7 @@ std::string deployment_rows(const Forecast& plan) {
   return text + table_row("experts", layout.expert_parallel
                                          ? fmt::format("whole, up to {} on each rank",
                                                        ceil_div(model.num_experts, layout.num_ranks()))
-                                         : "all in every group, sliced over its tensor ranks");
+                                         : "all in every replica, sliced over its tensor ranks");
 }
 
 std::string memory_rows(const std::optional<RankMemory>& memory) {
@@ -134,13 +134,13 @@ std::string dispatch_rows(const Forecast& plan) {
   if (!uses_mc2(rules)) return text;
   const StepShape& shape = rules.shape;
   const std::string origin =
-      plan.options.mc2_capacity
+      plan.options.parallel.mc2_capacity
           ? "--mc2-capacity"
           : fmt::format("{} x {}, in multiples of {}{}", counted(shape.max_num_seqs, "request"),
                         counted(shape.tokens_per_request, "token"), shape.alignment(),
                         rules.mc2_capacity < shape.full_decode_size() ? ", lowered" : "");
   text += table_row("MC2 capacity",
-                    fmt::format("{} a group, {} a rank ({})", counted(rules.mc2_capacity, "token"),
+                    fmt::format("{} a replica, {} a rank ({})", counted(rules.mc2_capacity, "token"),
                                 ceil_div(rules.mc2_capacity, shape.tensor_ranks), origin));
   if (!is_ascend(rules.dispatch.platform)) return text;
   const std::optional<int64_t> window = hccl_buffsize_mb(rules.dispatch, rules.model);
@@ -211,7 +211,7 @@ void plan(CommandLine& line) {
   bool as_json = false;
   std::vector<int> tokens;
   line.add("--json", "Print JSON", as_json);
-  line.value("--tokens", "N,N", "Steps to show, in tokens of the busiest group (around the capacity)",
+  line.value("--tokens", "N,N", "Steps to show, in tokens of the busiest replica (around the capacity)",
              [&tokens](const std::string& list) { tokens = parse_integers(list, 0); });
 
   // Whatever `serve` takes, so that a command line can be planned as it stands.
@@ -220,13 +220,13 @@ void plan(CommandLine& line) {
   ServerOptions unused;
   add_server_flags(line, unused);
   line.toggle("--profile", "", [] {});
-  line.without_effect({"Engine", "Pictures", "Requests", "Server", "--load-format", "--rank-timeout"},
+  line.without_effect({"Engine", "Images", "Requests", "Server", "--load-format", "--rank-timeout"},
                       {"--device", "--language-model-only"});
   line.parse();
 
   const EngineFlags& flags = serving.engine();
   const Checkpoint checkpoint = open_for_planning(serving.model());
-  Forecast forecast{checkpoint.name, flags.options, step_rules(checkpoint.config, flags.options)};
+  Forecast forecast{checkpoint.name, flags.options, step_rules(model_shape(checkpoint), flags.options)};
   forecast.memory = rank_memory(checkpoint, flags.options, forecast.rules);
   warn_of_fp8(checkpoint.config, forecast.rules);
   forecast.tokens = tokens.empty() ? telling_token_counts(forecast.rules) : tokens;

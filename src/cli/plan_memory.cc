@@ -24,7 +24,7 @@ struct OpenedShard {
 // share() gives the last rank the longest part of whatever does not divide.
 OpenedShard open_last_shard(const Checkpoint& checkpoint, const EngineOptions& options) {
   try {
-    return {.model = open_model(checkpoint, options, options.layout.num_ranks() - 1)};
+    return {.model = open_model(checkpoint, options, options.parallel.layout.num_ranks() - 1)};
   } catch (const Error& error) {
     return {.failure = error.what()};
   }
@@ -32,11 +32,11 @@ OpenedShard open_last_shard(const Checkpoint& checkpoint, const EngineOptions& o
 
 // The layout, the config or another option is at fault. Taking them away in turn shows which.
 std::string explain_failure(const std::string& failure, const Checkpoint& checkpoint, EngineOptions options) {
-  options.layout = {};
+  options.parallel.layout = {};
   const OpenedShard whole = open_last_shard(checkpoint, options);
   if (whole.model) return fmt::format("this layout cannot work: {}", failure);
-  EngineOptions plain{.dummy_weights = true};
-  if (read_model_shape(checkpoint.config).num_mtp_layers > 0) plain.speculation = options.speculation;
+  EngineOptions plain{.model = {.dummy_weights = true}};
+  if (guess_model_shape(checkpoint.config).num_mtp_layers > 0) plain.speculation = options.speculation;
   if (open_last_shard(checkpoint, plain).failure != whole.failure) {
     throw Error("{}", whole.failure);
   }
@@ -51,7 +51,7 @@ std::optional<int> bits_in_name(std::string_view scheme) {
 }
 
 std::optional<int> quantized_bits(const Checkpoint& checkpoint, const EngineOptions& options) {
-  if (const auto bits = bits_in_name(options.quantization)) return bits;
+  if (const auto bits = bits_in_name(options.model.quantization)) return bits;
   if (const auto name = find_description(list_folder(checkpoint.folder))) {
     return bits_in_name(Config::read(checkpoint.folder / *name).get<std::string>("model_quant_type", "W8A8"));
   }
@@ -69,11 +69,13 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
   const auto bytes_of = [&](const std::string& dtype) {
     return (dtype == "auto" ? stored : dtype) == "float32" ? 4 : 2;
   };
-  const int float_bytes = std::min(bytes_of("auto"), bytes_of(options.dtype));  // --dtype widens no weight
-  const int cache_bytes = bytes_of(options.kv_cache_dtype == "auto" ? options.dtype : options.kv_cache_dtype);
+  const int float_bytes =
+      std::min(bytes_of("auto"), bytes_of(options.model.dtype));  // --dtype widens no weight
+  const int cache_bytes =
+      bytes_of(options.cache.kv_cache_dtype == "auto" ? options.model.dtype : options.cache.kv_cache_dtype);
   const int bits = quantized_bits(checkpoint, options).value_or(8 * float_bytes);
 
-  const SizeEstimate sizes = estimate_sizes(checkpoint.config, options.layout);
+  const SizeEstimate sizes = estimate_sizes(checkpoint.config, options.parallel.layout);
   remarks.notes.push_back(
       fmt::format("weights and cache are estimates from the config's sizes, of the language model alone at "
                   "{} bits a weight",
@@ -93,17 +95,25 @@ RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const 
   }
   int64_t weights = weight_bytes(model);
   // Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
-  if (options.layout.tensor > 1) weights = std::max(weights, weight_bytes(open_model(checkpoint, options)));
+  if (options.parallel.layout.tensor > 1) {
+    weights = std::max(weights, weight_bytes(open_model(checkpoint, options)));
+  }
   return {.weight_bytes = weights, .kv_bytes_per_token = cache_bytes_per_token(model, options)};
 }
 
 }  // namespace
 
+ModelShape model_shape(const Checkpoint& checkpoint) {
+  const OpenedShard whole =
+      open_last_shard(checkpoint, {.model = {.dummy_weights = true, .language_model_only = true}});
+  return whole.model ? whole.model->shape : guess_model_shape(checkpoint.config);
+}
+
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
-  options.dummy_weights = true;
-  if (options.quantization == "ascend" && !quantized_bits(checkpoint, options)) {
+  options.model.dummy_weights = true;
+  if (options.model.quantization == "ascend" && !quantized_bits(checkpoint, options)) {
     remarks.notes.emplace_back("there is no ModelSlim description here, so the weights are counted as W8A8");
-    options.quantization = "w8a8-dynamic";
+    options.model.quantization = "w8a8-dynamic";
   }
   const OpenedShard shard = open_last_shard(checkpoint, options);
   if (shard.model && shard.model->problems.empty()) {

@@ -20,4 +20,7 @@ struct RankMemory {
 // would make right throws an Error. Gives nothing if the config is too strange even for an estimate.
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks);
 
+// That which the engine would go by, or a guess for a model that it cannot build.
+ModelShape model_shape(const Checkpoint& checkpoint);
+
 }  // namespace moraine::cli

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
-#include "engine/deployment.h"
 #include "quantize/calibration.h"
 #include "quantize/modelslim_checkpoint.h"
 
@@ -52,16 +51,19 @@ void quantize(CommandLine& line) {
   ModelFlags model(line, &destination);
   line.positional("OUT", "The folder to create", destination);
   EngineFlags flags(line);
-  line.without_effect({"Engine", "Weights", "Batch and cache", "Ranks", "Graphs", "Speculation", "Pictures"},
+  line.without_effect({"Engine", "Weights", "Batch and cache", "Ranks", "Graphs", "Speculation", "Images"},
                       {"--threads", "--instruction-set", "--dtype"});
   line.check([&line, &flags] {
-    if (!flags.options.quantization.empty() || flags.options.dummy_weights) {
+    if (!flags.options.model.quantization.empty() || flags.options.model.dummy_weights) {
       throw UsageError(
           "--quantization and --load-format dummy are for running a model; quantize takes --scheme");
     }
-    if (flags.options.on_gpu) line.refuse("--device cuda", "calibrating on a GPU");
-    if (flags.media.language_model_only)
+    if (const std::string& name = flags.options.device.name; name != DeviceOptions().name) {
+      line.refuse("--device " + name, "calibrating on an accelerator");
+    }
+    if (flags.media.language_model_only) {
       line.refuse("--language-model-only", "a copy without the vision encoder");
+    }
   });
   line.parse();
   if (destination.empty()) {
@@ -73,8 +75,8 @@ void quantize(CommandLine& line) {
   }
 
   const Checkpoint source = model.open();
-  require_stored_dtype(source.config, flags.options.dtype);
-  QuantizeOptions options{.scheme = *scheme, .instruction_set = flags.options.instruction_set};
+  require_stored_dtype(source.config, flags.options.model.dtype);
+  QuantizeOptions options{.scheme = *scheme, .device = flags.options.device};
   if (calibration) {
     options.text = read_windows(*calibration, Tokenizer(source.folder), kCalibrationLength);
     if (const int num_tokens = longest(*options.text); num_tokens < kCalibrationLength) {
@@ -82,7 +84,7 @@ void quantize(CommandLine& line) {
                   num_tokens);
     }
   }
-  ThreadPool pool(thread_count(flags.options));
+  ThreadPool pool(thread_count(flags.options.device));
   options.on_step = defer_signals();
   write_modelslim(source, destination, options, pool);
 }

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "comm/local_ranks.h"
-#include "engine/ranks/follower.h"
+#include "engine/execution/worker_loop.h"
 
 namespace moraine::cli {
 namespace {
@@ -14,7 +14,7 @@ void begin_as_own_rank(std::string_view command, bool is_first) {
     throw Error("`moraine {}` is how moraine starts its own ranks; give -tp or -dp to another command",
                 command);
   }
-  // systemd and Slurm signal every process of a job, and the front needs its ranks while it drains.
+  // systemd and Slurm signal every process of a job, and rank 0 needs its ranks while it drains.
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
 }
 
@@ -23,10 +23,11 @@ void begin_as_own_rank(std::string_view command, bool is_first) {
 RankRole::RankRole(const EngineOptions& options) {
   const std::optional<Launch> launch = find_launch();
   if (!launch) return;
-  if (options.layout.num_ranks() > 1) {
-    is_follower_ = launch->rank > 0;
-    if (!is_follower_) {
-      world_ = lead_ranks(options.layout.num_ranks(), std::chrono::seconds(options.rank_timeout_s));
+  if (options.parallel.layout.num_ranks() > 1) {
+    is_worker_ = launch->rank > 0;
+    if (!is_worker_) {
+      world_ = lead_ranks(options.parallel.layout.num_ranks(),
+                          std::chrono::seconds(options.parallel.rank_timeout_s));
     }
   } else if (launch->rank == 1) {
     log_warning("each of the {} launched processes runs by itself; to make them one, give -tp or -dp",
@@ -36,15 +37,15 @@ RankRole::RankRole(const EngineOptions& options) {
 
 void stand_in() {
   begin_as_own_rank(kStandInCommand, /*is_first=*/true);
-  stand_in_for_front();
+  stand_in_for_rank_zero();
 }
 
-void follow_front() {
-  begin_as_own_rank(kFollowerCommand, /*is_first=*/false);
-  log_errors_only();  // the front has said the rest
-  const std::shared_ptr<World> world = join_front();
+void run_as_worker() {
+  begin_as_own_rank(kWorkerCommand, /*is_first=*/false);
+  log_errors_only();  // rank 0 has said the rest
+  const std::shared_ptr<World> world = join_rank_zero();
   try {
-    follow_orders(*world);
+    run_workers(*world);
   } catch (const std::exception& error) {
     throw Error("rank {} stops: {}", world->communicator().rank(), error.what());
   }

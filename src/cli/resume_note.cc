@@ -95,8 +95,9 @@ std::optional<std::string> ResumeNote::conflict_with(const ResumeNote& later) co
                        version < later.version ? "an older" : "a newer");
   }
   std::vector<std::string> changes;
-  if (release != later.release)
+  if (release != later.release) {
     changes.push_back(fmt::format("moraine was version {}, and now is {}", release, later.release));
+  }
   compare_flags(flags, later.flags, changes);
   compare_files(files, later.files, changes);
   if (changes.empty()) return std::nullopt;

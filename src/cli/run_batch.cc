@@ -17,9 +17,9 @@ namespace fs = std::filesystem;
 // Threads, ranks and the sizes of batch and cache may differ in a resumed run.
 ResumeNote describe_run(const CommandLine& line, const ServingFlags& flags, const Checkpoint& checkpoint) {
   ResumeNote run{.release = release(),
-                 .flags = line.given({"Weights", "Pictures", "Requests", "--device", "--instruction-set",
+                 .flags = line.given({"Weights", "Images", "Requests", "--device", "--instruction-set",
                                       "--seed", "--kv-cache-dtype", "--skip-tokenizer-init"})};
-  ThreadPool pool(thread_count(flags.engine().options));
+  ThreadPool pool(thread_count(flags.engine().options.device));
   for (auto& [name, sum] : fingerprints(checkpoint, flags.parts(), pool)) {
     run.files[fmt::format("the model's {}{}", is_weight_file(name) ? "weights file " : "", name)] =
         std::move(sum);
@@ -43,7 +43,7 @@ void run_batch(CommandLine& line) {
   ServingFlags flags(line);
   line.parse();
   const RankRole role(flags.engine().options);
-  if (role.is_follower()) return follow_front();
+  if (role.is_worker()) return run_as_worker();
   if (input_path.empty()) throw UsageError("the requests are needed: give -i FILE");
   if (input_path == "-") input_path = "/dev/stdin";
 
@@ -60,7 +60,7 @@ void run_batch(CommandLine& line) {
   output.start(std::move(run));
 
   // As many again wait in the engine's queue, so that no slot is idle while the next line is tokenised.
-  const int concurrency = 2 * std::min(flags.engine().options.max_num_seqs, 1 << 16);
+  const int concurrency = 2 * std::min(flags.engine().options.scheduler.max_num_seqs, 1 << 16);
   const auto write = [&](std::string_view reply, bool failed) {
     model.engine().throw_if_failed();  // what fails with a lost rank is left for the next run
     output.write(reply, failed);

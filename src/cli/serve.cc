@@ -35,7 +35,7 @@ void serve(CommandLine& line) {
   add_server_flags(line, options);
   ServingFlags flags(line);
   line.section("Server");
-  line.add("--profile", "Add the time of each op to /metrics", flags.engine().options.profile);
+  line.add("--profile", "Add the time of each op to /metrics", flags.engine().options.device.profile);
   line.alias("-q", "--quantization");
   line.check([&options, &flags] {
     take_key_from_environment(options);
@@ -45,7 +45,7 @@ void serve(CommandLine& line) {
   });
   line.parse();
   const RankRole role(flags.engine().options);
-  if (role.is_follower()) return follow_front();
+  if (role.is_worker()) return run_as_worker();
 
   exit_on_signals();  // until the server takes them over there is nothing to put in order: a download resumes
   allow_many_connections();

@@ -49,8 +49,9 @@ std::string parse_allowed_host(const std::string& text) {
 // An empty one is what an unset variable leaves, and HTTP drops the blanks around a header's value.
 std::string checked_key(const std::string& key, const char* source) {
   const auto is_blank = [](unsigned char c) { return c <= ' '; };
-  if (std::ranges::all_of(key, is_blank))
+  if (std::ranges::all_of(key, is_blank)) {
     throw UsageError("{} is empty; give a key, or leave it out to serve without one", source);
+  }
   if (is_blank(key.front()) || is_blank(key.back())) {
     throw UsageError("{} starts or ends with a blank or a line break, which no client can send", source);
   }
@@ -86,8 +87,9 @@ void add_seconds(CommandLine& line, const char* name, const char* help, ServerOp
 
 void take_key_from_environment(ServerOptions& options) {
   const char* key = std::getenv("VLLM_API_KEY");
-  if (key != nullptr && options.api_keys.empty())
+  if (key != nullptr && options.api_keys.empty()) {
     options.api_keys.push_back(checked_key(key, "VLLM_API_KEY"));
+  }
 }
 
 void add_server_flags(CommandLine& line, ServerOptions& options) {
@@ -100,8 +102,9 @@ void add_server_flags(CommandLine& line, ServerOptions& options) {
       [&options](const std::string& key) { options.api_keys.push_back(checked_key(key, "the key")); });
   line.values("--allowed-hosts", "LIST", "Other names of this server, as a proxy passes them on in Host",
               [&options](const std::string& text) {
-                for (const std::string& host : parse_words(text))
+                for (const std::string& host : parse_words(text)) {
                   options.allowed_hosts.push_back(parse_allowed_host(host));
+                }
               });
   add_cors_flags(line, options.cors);
   line.add("--max-num-queued-reqs", "Requests that may wait or run; more get a 429",

@@ -75,11 +75,13 @@ std::string describe_unknown_flag(std::string_view word, size_t place, std::span
     }
   }
   const std::optional<std::string> closest = closest_name(name, flags);
-  if (closest == name)
+  if (closest == name) {
     return fmt::format("argument {} has more than {}; make its value an argument of its own", place, name);
+  }
   if (closest) return fmt::format("unknown flag {} (did you mean {}?)", name, *closest);
-  if (name.starts_with("--") || (!name.empty() && name.size() <= kLongestShortFlag))
+  if (name.starts_with("--") || (!name.empty() && name.size() <= kLongestShortFlag)) {
     return "unknown flag " + name;
+  }
   return fmt::format("argument {} is an unknown flag", place);
 }
 

@@ -153,8 +153,9 @@ void add_flags_with_limits(CommandLine& line, const Layout& layout) {
     line.refuse("--distributed-executor-backend " + name, "ranks that another program places", kUseMpirun);
   });
   line.value("--cpu-offload-gb", "", "", [&line](const std::string& size) {
-    if (parse_number(size, 0) > 0)
+    if (parse_number(size, 0) > 0) {
       line.refuse("--cpu-offload-gb " + size, "weights outside the device's memory");
+    }
   });
   line.value("--guided-decoding-backend", "", "", [&line](const std::string& name) {
     if (name.find(':') == name.npos) return line.ignore("--guided-decoding-backend");

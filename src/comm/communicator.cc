@@ -40,8 +40,8 @@ void Communicator::send_message(std::span<const int> peers, Bytes message) {
   const size_t length = message.size();
   std::vector<Transfer> transfers;
   for (const int peer : peers) {
-    transfers.push_back(send(peer, Channel::orders, std::as_bytes(std::span(&length, 1))));
-    transfers.push_back(send(peer, Channel::orders, message));
+    transfers.push_back(send(peer, Channel::calls, std::as_bytes(std::span(&length, 1))));
+    transfers.push_back(send(peer, Channel::calls, message));
   }
   for (const Transfer transfer : transfers) wait(transfer, "the delivery of a message");
 }
@@ -49,9 +49,9 @@ void Communicator::send_message(std::span<const int> peers, Bytes message) {
 void Communicator::receive_message(int peer, std::vector<std::byte>& message,
                                    std::chrono::milliseconds patience) {
   size_t length = 0;
-  wait(receive(peer, Channel::orders, std::as_writable_bytes(std::span(&length, 1))), "a message", patience);
+  wait(receive(peer, Channel::calls, std::as_writable_bytes(std::span(&length, 1))), "a message", patience);
   message.resize(length);
-  wait(receive(peer, Channel::orders, message), "the rest of a message");
+  wait(receive(peer, Channel::calls, message), "the rest of a message");
 }
 
 void Communicator::fail(const std::string& reason) {

@@ -18,7 +18,7 @@ namespace moraine {
 using Bytes = std::span<const std::byte>;
 
 // Messages on one channel, from one rank to another, arrive in the order that they were sent.
-enum class Channel : int { orders, heartbeats, first_free };
+enum class Channel : int { calls, heartbeats, first_free };
 
 // The ranks can no longer work together. Nothing recovers from this.
 class RankFailure : public Error {
@@ -57,7 +57,7 @@ class Communicator {
   // Time does not count against the patience of a wait meanwhile, nor while this process is itself stopped.
   void suspend_deadlines(bool are_suspended) { are_deadlines_suspended_ = are_suspended; }
 
-  // Messages of any length on the channel for orders, waited for.
+  // Messages of any length on the channel for calls, waited for.
   void send_message(std::span<const int> peers, Bytes message);
   void receive_message(int peer, std::vector<std::byte>& message,
                        std::chrono::milliseconds patience = kDefaultPatience);

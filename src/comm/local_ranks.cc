@@ -41,11 +41,11 @@ std::vector<std::string> mpirun_command(int num_ranks) {
   return {"mpirun", "--allow-run-as-root", "--oversubscribe",
           // Bound to a core, a rank would have all its threads there.
           "--bind-to", "none",
-          // Otherwise one rank's end takes all with it, before the front has seen whose it was.
+          // Otherwise one rank's end takes all with it, before rank 0 has seen whose it was.
           "--enable-recovery",
           // The stand-in, and the rest.
           "-n", "1", program, kStandInCommand, ":", "-n", std::to_string(num_ranks - 1), program,
-          kFollowerCommand};
+          kWorkerCommand};
 }
 
 std::array<int, 2> make_pipe() {
@@ -60,14 +60,14 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
   for (std::string& argument : command) arguments.push_back(argument.data());
   arguments.push_back(nullptr);
 
-  // Ctrl-C is for the front alone, and so is the SIGTERM that systemd sends to every process. mpirun would
+  // Ctrl-C is for rank 0 alone, and so is the SIGTERM that systemd sends to every process. mpirun would
   // replace a handler, but it leaves the mask alone. SIGHUP still ends it.
-  sigset_t for_the_front;
-  sigemptyset(&for_the_front);
-  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&for_the_front, signal);
+  sigset_t for_rank_zero;
+  sigemptyset(&for_rank_zero);
+  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&for_rank_zero, signal);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &for_the_front);
+  posix_spawnattr_setsigmask(&attributes, &for_rank_zero);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
   posix_spawn_file_actions_t actions;
@@ -137,7 +137,7 @@ LocalRanks::LocalRanks(int num_ranks) {
         num_ranks, WIFEXITED(status) ? "status" : "signal",
         WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
   }
-  // PMIx ends a process this many seconds after its mpirun has gone, and the front has last words to say.
+  // PMIx ends a process this many seconds after its mpirun has gone, and rank 0 has last words to say.
   setenv("PMIX_MCA_pmix_event_caching_window", "60", 1);
 }
 
@@ -152,7 +152,7 @@ LocalRanks::~LocalRanks() {
 
 void LocalRanks::expect_ranks_to_leave() const { dprintf(stand_in_input_, "\n"); }
 
-void stand_in_for_front() {
+void stand_in_for_rank_zero() {
   const pid_t mpirun = getppid();
   hand_over_environment();
   if (std::getchar() == EOF) kill(mpirun, SIGHUP);

@@ -8,8 +8,8 @@ namespace moraine {
 //
 // mpirun starts a stand-in as rank 0, which hands over its environment and then only waits. So the process
 // that the user started keeps its terminal, files, signals and exit status, and yet is in one job with the
-// others, which Open MPI's shared memory needs. The stand-in waits for a line from the front; if its input
-// ends instead, however the front has gone, it has mpirun end the ranks.
+// others, which Open MPI's shared memory needs. The stand-in waits for a line from rank 0; if its input
+// ends instead, however rank 0 has gone, it has mpirun end the ranks.
 class LocalRanks {
  public:
   // Call before MPI_Init.
@@ -30,6 +30,6 @@ class LocalRanks {
 
 // The command that the stand-in is given, and all that it does.
 inline constexpr const char* kStandInCommand = "rank-stand-in";
-void stand_in_for_front();
+void stand_in_for_rank_zero();
 
 }  // namespace moraine

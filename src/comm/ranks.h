@@ -39,8 +39,8 @@ struct Ranks {
   Topology topology;
 
   int rank() const { return communicator.rank(); }
-  int group() const { return layout.group_of(rank()); }
-  int index_in_group() const { return layout.index_in_group(rank()); }
+  int replica() const { return layout.replica_of(rank()); }
+  int tensor_rank() const { return layout.tensor_rank_of(rank()); }
 
   void count_sent(int peer, int64_t bytes, Traffic& traffic) const {
     if (peer == rank()) return;

@@ -25,7 +25,7 @@ struct Introduction {
   ino_t pid_namespace = 0;
   pid_t pid = 0;
   cpu_set_t cores{};
-  seconds timeout{};  // the front's counts
+  seconds timeout{};  // rank 0's counts
 
   std::string name(int rank) const { return fmt::format("rank {} (pid {} on {})", rank, pid, host.data()); }
 };
@@ -64,7 +64,7 @@ class MpiWorld final : public World {
   }
 
   ~MpiWorld() override {
-    if (communicator_->rank() == 0) dismiss_followers(*communicator_);
+    if (communicator_->rank() == 0) dismiss_workers(*communicator_);
     watchdog_.reset();
     if (communicator_->has_failed()) return;
     const Deadline deadline(2 * timeout_, "a rank was lost while the ranks were leaving");
@@ -84,7 +84,7 @@ class MpiWorld final : public World {
  private:
   const Introduction& own() const { return ranks_[communicator_->rank()]; }
 
-  // The front watches all, and all watch the front. Ctrl-Z stops the front alone.
+  // Rank 0 watches all, and all watch rank 0. Ctrl-Z stops rank 0 alone.
   std::vector<Watchdog::Peer> watched_peers() const {
     std::vector<Watchdog::Peer> peers;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
@@ -124,11 +124,11 @@ std::optional<int> number_in_environment(const char* name) {
 
 }  // namespace
 
-void dismiss_followers(Communicator& front) {
-  std::vector<int> followers(front.size() - 1);
-  std::iota(followers.begin(), followers.end(), 1);
+void dismiss_workers(Communicator& communicator) {
+  std::vector<int> workers(communicator.size() - 1);
+  std::iota(workers.begin(), workers.end(), 1);
   try {
-    front.send_message(followers, {});
+    communicator.send_message(workers, {});
   } catch (const RankFailure&) {  // NOLINT(bugprone-empty-catch): they fail too, or their launcher ends them
   }
 }
@@ -152,7 +152,7 @@ std::shared_ptr<World> lead_ranks(int num_ranks, seconds timeout) {
   return world;
 }
 
-std::shared_ptr<World> join_front() {
+std::shared_ptr<World> join_rank_zero() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // for a launcher that is killed outright
   return meet(0, seconds());
 }

@@ -8,8 +8,8 @@
 
 namespace moraine {
 
-// The ranks of a deployment, as one of them sees them. Rank 0 is the front, which decides everything; the
-// others follow its orders until its world ends, which dismisses them with an empty one.
+// The ranks of a deployment, as one of them sees them. Rank 0 decides everything; the
+// others answer its calls until its world ends, which dismisses them with an empty one.
 class World {
  public:
   virtual ~World() = default;
@@ -23,7 +23,7 @@ class World {
   virtual int num_sharing_cores() const = 0;
 };
 
-void dismiss_followers(Communicator& front);
+void dismiss_workers(Communicator& communicator);
 
 // A process's place among those that mpirun or srun started.
 struct Launch {
@@ -32,14 +32,14 @@ struct Launch {
 };
 std::optional<Launch> find_launch();
 
-// The command that a rank which the front starts is given.
-inline constexpr const char* kFollowerCommand = "rank";
+// The command that a rank which rank 0 starts is given.
+inline constexpr const char* kWorkerCommand = "rank";
 
 // Joins the ranks that this process was launched with, or else starts the others on this machine. A rank that
 // ends, or is silent for `timeout`, fails the communicator; a process that has not put its affairs in order
 // after as long again is ended. A process has one such world in its life, which a second call shares.
 std::shared_ptr<World> lead_ranks(int num_ranks, std::chrono::seconds timeout);
 
-std::shared_ptr<World> join_front();
+std::shared_ptr<World> join_rank_zero();
 
 }  // namespace moraine

@@ -2,149 +2,216 @@
 
 #include <algorithm>
 #include <climits>
+#include <functional>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/machine.h"
-#include "device/cuda/gpu.h"
-#include "graph/passes.h"
+#include "device/table/devices.h"
 
 namespace moraine {
 namespace {
 
-// For the tokenizer, requests and the program itself.
-constexpr int64_t kWorkingBytes = int64_t{200} << 20;
-
 // A prompt that is being scored needs a row of logits for each token, so it goes this many at a time or more.
 constexpr int kMinOutputsPerStep = 64;
 
-int outputs_per_step(const EngineOptions& options) {
-  return std::min(options.max_num_batched_tokens,
-                  std::max(options.max_num_seqs * options.tokens_per_request(), kMinOutputsPerStep));
+Capacity capacity_for(const Model& model, const EngineOptions& options, std::vector<CacheGroup> groups) {
+  const SchedulerOptions& steps = options.scheduler;
+  const int num_outputs = std::max(steps.max_num_seqs * options.tokens_per_request(), kMinOutputsPerStep);
+  return {.num_tokens = steps.max_num_batched_tokens,
+          .num_outputs = std::min(steps.max_num_batched_tokens, num_outputs),
+          .block_size = options.cache.block_size,
+          .cache_groups = std::move(groups),
+          .cache_element = cache_element(model, options),
+          .num_replicas = options.parallel.layout.data};
 }
 
-Capacity step_capacity(const EngineOptions& options) {
-  return {.num_tokens = options.max_num_batched_tokens,
-          .num_outputs = outputs_per_step(options),
-          .block_size = options.block_size,
-          .num_groups = options.layout.data};
-}
-
-// An estimate: an arena holds a few values as large as the largest. Of the room for rows that other ranks
-// might send, about a group's worth is used.
-int64_t activation_bytes(const Graph& graph, const Capacity& capacity) {
-  constexpr int kValuesAlive = 3;
-  int64_t largest = 0;
-  for (const ValueType& type : graph.values) {
-    const int64_t rows = std::min(capacity.num_rows(type.rows), capacity.num_tokens);
-    largest = std::max(largest, rows * type.copies * type.width);
+// Without blocks yet.
+std::vector<CacheGroup> cache_groups_of(const Model& model) {
+  std::set<Retention> retentions;
+  for (const Graph* graph : model.graphs()) {
+    for (const Retention retention : retentions_of(*graph)) retentions.insert(retention);
   }
-  return kValuesAlive * largest * static_cast<int64_t>(sizeof(float));
+  if (retentions.empty() || !retentions.begin()->is_paged()) retentions.emplace();
+  return {retentions.begin(), retentions.end()};
 }
 
-int64_t spare_memory(const Model& model, const EngineOptions& options, int64_t memory_bytes,
-                     int64_t activations) {
-  const int64_t weights = weight_bytes(model);
-  const int64_t after_weights = memory_bytes - weights - (options.on_gpu ? 0 : kWorkingBytes);
-  if (after_weights > activations) return after_weights - activations;
-  if (after_weights > 0) {
-    throw Error(
-        "a step's activations take about {}, and the weights leave {} of memory; lower "
-        "--max-num-batched-tokens and --max-num-seqs",
-        format_bytes(activations), format_bytes(after_weights));
+class MemoryPlanner {
+ public:
+  using WorkingBytes = std::function<int64_t(const Graph&, const Capacity&)>;
+
+  MemoryPlanner(const Model& model, const EngineOptions& options, WorkingBytes working_bytes)
+      : model_(model),
+        options_(options),
+        device_(find_device(options.device.name)),
+        working_bytes_(std::move(working_bytes)),
+        room_{cache_groups_of(model)} {}
+
+  // A device's own memory is taken whole, and the paged cache has what the rest leaves. In the host's only
+  // what is used becomes resident, and the paged cache comes first.
+  CacheRoom plan(int64_t usable_bytes) && {
+    take_weights_and_activations(usable_bytes);
+    if (!device_.has_own_memory) take_paged_blocks();
+    take_recurrent_blocks();
+    if (model_.encoder) {
+      room_.num_image_tokens = device_.has_own_memory ? take_image_tokens() : spare_image_tokens();
+    }
+    if (device_.has_own_memory) take_paged_blocks();
+    return std::move(room_);
   }
-  throw Error("the model is too large for {} memory: its weights take {} and {} is available{}; {}{}",
-              options.on_gpu ? "the GPU's" : "this machine's", format_bytes(weights),
-              format_bytes(memory_bytes), options.layout.num_ranks() > 1 ? ", for each rank" : "",
-              options.on_gpu ? "raise --gpu-memory-utilization or --tensor-parallel-size, or " : "",
-              options.quantization == "w4a8" ? "choose a smaller model"
-                                             : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
-}
 
-int64_t bytes_of_block(const Model& model, const EngineOptions& options) {
-  return cache_bytes_per_token(model, options) * options.block_size;
-}
-
-// Left to itself the cache takes half of a machine's spare memory, or what one request of --max-model-len
-// needs. Only blocks that are used ever become resident.
-int64_t wanted_blocks(const Model& model, const EngineOptions& options, int64_t spare_bytes) {
-  const int64_t block_bytes = std::max<int64_t>(bytes_of_block(model, options), 1);
-  const int64_t blocks_per_request =
-      ceil_div(options.max_model_len.value_or(model.max_positions), options.block_size);
-  if (options.num_blocks || options.kv_cache_memory_bytes) {
-    const int64_t blocks =
-        options.num_blocks ? *options.num_blocks : *options.kv_cache_memory_bytes / block_bytes;
-    if (blocks <= spare_bytes / block_bytes) return blocks;
-    throw Error("a cache of {} does not fit the {} of memory that the weights leave; lower {}",
-                format_bytes(blocks * block_bytes), format_bytes(spare_bytes),
-                options.num_blocks ? "--num-gpu-blocks-override" : "--kv-cache-memory-bytes");
+ private:
+  int64_t step_bytes() const {
+    const Capacity capacity = capacity_for(model_, options_, room_.groups);
+    return working_bytes_(model_.graph, capacity) +
+           (model_.draft ? working_bytes_(*model_.draft, capacity) : 0);
   }
-  if (options.on_gpu) return spare_bytes / block_bytes;
-  const int64_t needed = options.max_model_len ? std::min(blocks_per_request, spare_bytes / block_bytes) : 0;
-  return std::max(spare_bytes / 2 / block_bytes, needed);
-}
 
-int count_blocks(const Model& model, const EngineOptions& options, int64_t spare_bytes) {
-  return static_cast<int>(
-      std::min<int64_t>(wanted_blocks(model, options, spare_bytes), INT_MAX / options.block_size));
-}
-
-// Each request has a slot, one for each draft, and one that it may start from; the rest keep snapshots. They
-// take up to half of what the paged cache leaves.
-int count_states(const Model& model, const EngineOptions& options, int64_t spare_bytes) {
-  constexpr int kLeastStates = 2;
-  constexpr int kSnapshots = 256;
-  const int64_t slot_bytes = state_bytes(model.graph);
-  if (slot_bytes == 0) return 0;
-  if (spare_bytes < kLeastStates * slot_bytes) {
-    throw Error(
-        "recurrent states take {} each, and the weights and the cache leave {}; lower --max-model-len or "
-        "--kv-cache-memory-bytes",
-        format_bytes(slot_bytes), format_bytes(spare_bytes));
+  int64_t bytes_of(const CacheGroup& group) const {
+    return std::max<int64_t>(block_bytes(model_, options_, group.retention), 1);
   }
-  const int wanted = options.max_num_seqs * (options.tokens_per_request() + 1) +
-                     (options.enable_prefix_caching ? kSnapshots : 0);
-  const int64_t bytes = std::min(spare_bytes / 2, options.kv_cache_memory_bytes.value_or(spare_bytes));
-  return static_cast<int>(std::clamp<int64_t>(bytes / slot_bytes, kLeastStates, wanted));
+
+  void take_weights_and_activations(int64_t usable_bytes) {
+    const int64_t weights = weight_bytes(model_);
+    const int64_t activations = step_bytes();
+    spare_ = usable_bytes - weights - activations;
+    if (spare_ > 0) return;
+    if (usable_bytes > weights) {
+      throw Error(
+          "a step's activations take about {}, and the weights leave {} of memory; lower "
+          "--max-num-batched-tokens and --max-num-seqs",
+          format_bytes(activations), format_bytes(usable_bytes - weights));
+    }
+    throw Error("the model is too large for {} memory: its weights take {} and {} is available{}; {}{}",
+                device_.memory_owner, format_bytes(weights), format_bytes(usable_bytes),
+                options_.parallel.layout.num_ranks() > 1 ? ", for each rank" : "",
+                device_.has_own_memory ? "raise --gpu-memory-utilization or --tensor-parallel-size, or " : "",
+                options_.model.quantization == "w4a8"
+                    ? "choose a smaller model"
+                    : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
+  }
+
+  // In blocks of all paged layers. Left to itself the cache takes half of the host's spare memory, or what
+  // one request of --max-model-len needs.
+  int64_t paged_budget(int64_t bytes_each) const {
+    const CacheOptions& cache = options_.cache;
+    const int64_t most = std::max<int64_t>(spare_, 0) / bytes_each;
+    if (cache.num_blocks || cache.kv_cache_memory_bytes) {
+      const int64_t blocks = cache.num_blocks ? *cache.num_blocks : *cache.kv_cache_memory_bytes / bytes_each;
+      if (blocks <= most) return blocks;
+      throw Error("a cache of {} does not fit the {} of memory that the weights leave; lower {}",
+                  format_bytes(blocks * bytes_each), format_bytes(std::max<int64_t>(spare_, 0)),
+                  cache.num_blocks ? "--num-gpu-blocks-override" : "--kv-cache-memory-bytes");
+    }
+    if (device_.has_own_memory) return most;
+    const int64_t needed = ceil_div(options_.model.max_model_len.value_or(0), cache.block_size);
+    return std::clamp(needed, most / 2, most);
+  }
+
+  // A sliding group needs a step, and a window for each request and for some cached prefixes. It makes do
+  // with less if the first group needs the memory for one request of --max-model-len.
+  int64_t sliding_blocks(Retention retention, int64_t budget, int64_t bytes_each) const {
+    constexpr int kCachedWindows = 64;
+    const int block_size = options_.cache.block_size;
+    const int64_t window = retention.blocks_in_window(block_size);
+    const int num_windows =
+        options_.scheduler.max_num_seqs + (options_.cache.enable_prefix_caching ? kCachedWindows : 0);
+    const int64_t wanted =
+        num_windows * window + ceil_div(options_.scheduler.max_num_batched_tokens, block_size);
+    const int64_t first_bytes = bytes_of(room_.groups[0]);
+    const int64_t request_bytes =
+        ceil_div(options_.model.max_model_len.value_or(0), block_size) * first_bytes;
+    const int64_t left =
+        (budget * bytes_each - request_bytes) / std::max<int64_t>(bytes_each - first_bytes, 1);
+    return std::min(std::clamp(left, window, wanted), budget);
+  }
+
+  // The first group gets what the others leave.
+  void take_paged_blocks() {
+    const int block_size = options_.cache.block_size;
+    const int64_t bytes_each = std::max<int64_t>(cache_bytes_per_token(model_, options_) * block_size, 1);
+    const int64_t budget = std::min<int64_t>(paged_budget(bytes_each), INT_MAX / block_size);
+    int64_t bytes = budget * bytes_each;
+    spare_ -= bytes;
+    CacheGroup& first = room_.groups[0];
+    for (CacheGroup& group : std::span(room_.groups).subspan(1)) {
+      if (!group.retention.is_paged()) continue;
+      group.num_blocks = static_cast<int>(sliding_blocks(group.retention, budget, bytes_each));
+      bytes -= group.num_blocks * bytes_of(group);
+    }
+    first.num_blocks = static_cast<int>(std::min<int64_t>(bytes / bytes_of(first), INT_MAX / block_size));
+  }
+
+  // Each request has a state, one for each draft, and one that it may start from; the rest keep snapshots.
+  // They take up to half of what is spare.
+  void take_recurrent_blocks() {
+    constexpr int kLeastStates = 2;
+    constexpr int kSnapshots = 256;
+    CacheGroup& group = room_.groups.back();
+    if (group.retention != kRecurrent) return;
+    if (spare_ < kLeastStates * bytes_of(group)) {
+      throw Error(
+          "recurrent states take {} each, and the weights and the cache leave {}; lower --max-model-len or "
+          "--kv-cache-memory-bytes",
+          format_bytes(bytes_of(group)), format_bytes(spare_));
+    }
+    const int wanted = options_.scheduler.max_num_seqs * (options_.tokens_per_request() + 1) +
+                       (options_.cache.enable_prefix_caching ? kSnapshots : 0);
+    const int64_t bytes = std::min(spare_ / 2, options_.cache.kv_cache_memory_bytes.value_or(spare_));
+    spare_ += step_bytes();
+    group.num_blocks = static_cast<int>(std::clamp<int64_t>(bytes / bytes_of(group), kLeastStates, wanted));
+    spare_ -= step_bytes() + group.num_blocks * bytes_of(group);
+  }
+
+  int64_t encoder_bytes(int num_tokens) const {
+    return working_bytes_(model_.encoder->graph,
+                          {num_tokens * model_.encoder->patches_per_token(), num_tokens});
+  }
+
+  // The encoder's activations grow with an image, and so do the rows that it leaves. It reserves their
+  // address space at once, so some is kept back for the image itself: decoded, resized and cut into patches.
+  int spare_image_tokens() const {
+    constexpr int64_t kPixelBytes = int64_t{1} << 30;
+    const int64_t token_bytes = encoder_bytes(1) + model_.encoder->row_width() * int64_t{sizeof(float)};
+    return static_cast<int>(
+        std::min<int64_t>((spare_ - std::min(spare_ / 3, kPixelBytes)) / token_bytes, INT_MAX));
+  }
+
+  // A quarter of what is spare, at most.
+  int take_image_tokens() {
+    constexpr int kLargestImageTokens = 16384;  // by Qwen's settings
+    int tokens = std::min(kLargestImageTokens, options_.model.max_model_len.value_or(model_.max_positions));
+    while (tokens > 1 && encoder_bytes(tokens) > spare_ / 4) tokens /= 2;
+    spare_ -= encoder_bytes(tokens);
+    return tokens;
+  }
+
+  const Model& model_;
+  const EngineOptions& options_;
+  const DeviceType& device_;
+  WorkingBytes working_bytes_;
+  CacheRoom room_;
+  int64_t spare_ = 0;
+};
+
+// The longest sequence that the cache holds alone.
+int longest_sequence(const Capacity& capacity) {
+  int length = INT_MAX;
+  for (const auto [retention, num_blocks] : capacity.cache_groups) {
+    const bool holds_window = retention.kind == Retention::Kind::sliding &&
+                              num_blocks >= retention.blocks_in_window(capacity.block_size);
+    if (retention.is_paged() && !holds_window) length = std::min(length, num_blocks * capacity.block_size);
+  }
+  return length;
 }
 
-// The encoder's activations grow with a picture, and so do the rows that it leaves. It reserves their address
-// space at once, so some is kept back for the picture itself: decoded, resized and cut into patches.
-int count_picture_tokens(const Model& model, int64_t spare_bytes) {
-  if (!model.encoder) return 0;
-  constexpr int64_t kPixelBytes = int64_t{1} << 30;
-  spare_bytes -= std::min(spare_bytes / 3, kPixelBytes);
-  const int patches_per_token = model.picture_merge_size * model.picture_merge_size;
-  const int64_t token_bytes =
-      activation_bytes(*model.encoder, {.num_tokens = patches_per_token, .num_outputs = 1}) +
-      int64_t{model.picture_row_width} * 4;
-  return static_cast<int>(std::min<int64_t>(spare_bytes / token_bytes, INT_MAX));
-}
-
-// Takes the encoder's activations out of `spare_bytes`, a quarter at most.
-int set_picture_tokens_aside(const Model& model, const EngineOptions& options, const cuda::Gpu& gpu,
-                             int64_t& spare_bytes) {
-  constexpr int kLargestPictureTokens = 16384;  // by Qwen's settings
-  if (!model.encoder) return 0;
-  Graph encoder = *model.encoder;
-  quantize_inputs(encoder);
-  gpu.require_kernels(encoder);
-  const auto bytes_for = [&](int tokens) {
-    return gpu.working_bytes(encoder, {tokens * model.picture_merge_size * model.picture_merge_size, tokens});
-  };
-  int tokens = std::min(kLargestPictureTokens, options.max_model_len.value_or(model.max_positions));
-  while (tokens > 1 && bytes_for(tokens) > spare_bytes / 4) tokens /= 2;
-  spare_bytes = std::max<int64_t>(spare_bytes - bytes_for(tokens), 0);
-  return tokens;
-}
-
-int fit_length(const Model& model, const EngineOptions& options, int cache_tokens) {
-  const int wanted = options.max_model_len.value_or(model.max_positions);
+int fit_length(const Model& model, std::optional<int> max_model_len, int cache_tokens) {
+  const int wanted = max_model_len.value_or(model.max_positions);
   if (wanted > model.max_positions) {
     throw Error("--max-model-len {} is more than the model's {} positions", wanted, model.max_positions);
   }
   if (wanted <= cache_tokens) return wanted;
-  if (options.max_model_len || cache_tokens < 2) {
+  if (max_model_len || cache_tokens < 2) {
     throw Error(
         "the cache holds {} tokens, too few for one request of {}; lower --max-model-len, or give the cache "
         "more with --kv-cache-memory-bytes or --num-gpu-blocks-override",
@@ -156,52 +223,40 @@ int fit_length(const Model& model, const EngineOptions& options, int cache_token
 
 }  // namespace
 
-int thread_count(const EngineOptions& options, int num_sharing_cores) {
-  constexpr int kMaxThreads = 1024;
-  const int threads = options.threads ? *options.threads : std::max(usable_cores() / num_sharing_cores, 1);
-  if (threads < 1 || threads > kMaxThreads) {
-    throw Error("--threads is {}, but must be from 1 to {}", threads, kMaxThreads);
+void CacheRoom::share_with(const CacheRoom& other) {
+  for (size_t group = 0; group < groups.size(); ++group) {
+    groups[group].num_blocks = std::min(groups[group].num_blocks, other.groups[group].num_blocks);
   }
-  return threads;
+  num_image_tokens = std::min(num_image_tokens, other.num_image_tokens);
 }
 
-CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes) {
-  const int64_t spare_bytes =
-      spare_memory(model, options, memory_bytes, activation_bytes(model.graph, step_capacity(options)));
-  const int num_blocks = count_blocks(model, options, spare_bytes);
-  const int64_t left = spare_bytes - num_blocks * bytes_of_block(model, options);
-  const int num_states = count_states(model, options, left);
-  return {num_blocks, num_states, count_picture_tokens(model, left - num_states * state_bytes(model.graph))};
+CacheRoom cache_room(const Model& model, const EngineOptions& options, const Device& device) {
+  for (const Graph* graph : model.graphs()) device.require_kernels(*graph);
+  return MemoryPlanner(model, options, std::bind_front(&Device::working_bytes, &device))
+      .plan(device.usable_bytes());
 }
 
-CacheRoom cache_room(const Model& model, const EngineOptions& options, const cuda::Gpu& gpu) {
-  gpu.require_kernels(model.graph);
-  if (model.draft) gpu.require_kernels(*model.draft);
-  const auto working_bytes = [&](int num_states) {
-    Capacity capacity = step_capacity(options);
-    capacity.num_states = num_states;
-    return gpu.working_bytes(model.graph, capacity) +
-           (model.draft ? gpu.working_bytes(*model.draft, capacity) : 0);
-  };
-  int64_t left =
-      spare_memory(model, options, gpu.usable_bytes(options.gpu_memory_utilization), working_bytes(0));
-  const int num_picture_tokens = set_picture_tokens_aside(model, options, gpu, left);
-  const int num_states = count_states(model, options, left);
-  left -= num_states * state_bytes(model.graph) + working_bytes(num_states) - working_bytes(0);
-  return {count_blocks(model, options, std::max<int64_t>(left, 0)), num_states, num_picture_tokens};
+CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
+  return MemoryPlanner(model, options, estimate_activation_bytes).plan(usable_bytes);
 }
 
-Deployment plan_deployment(const Model& model, const EngineOptions& options, CacheRoom room) {
-  Capacity capacity = step_capacity(options);
-  capacity.num_blocks = room.num_blocks;
-  capacity.num_states = room.num_states;
-  capacity.cache_element = cache_element(model, options);
-  const int cache_tokens = room.num_blocks * options.block_size;
-  const int max_model_len = fit_length(model, options, cache_tokens);
-  return {.capacity = capacity,
-          .max_model_len = max_model_len,
-          .max_picture_tokens = std::min(room.num_picture_tokens, max_model_len),
-          .cache_bytes = cache_tokens * cache_bytes_per_token(model, options)};
+Deployment plan_deployment(const Model& model, const EngineOptions& options, const CacheRoom& room) {
+  Deployment deployment{capacity_for(model, options, room.groups)};
+  deployment.max_model_len =
+      fit_length(model, options.model.max_model_len, longest_sequence(deployment.capacity));
+  deployment.max_image_tokens = std::min(room.num_image_tokens, deployment.max_model_len);
+  for (const auto [retention, num_blocks] : room.groups) {
+    if (retention.is_paged()) deployment.cache_bytes += num_blocks * block_bytes(model, options, retention);
+  }
+  return deployment;
+}
+
+int64_t block_bytes(const Model& model, const EngineOptions& options, Retention group) {
+  int64_t bytes = 0;
+  for (const Graph* graph : model.graphs()) {
+    bytes += block_bytes(*graph, group, options.cache.block_size, cache_element(model, options));
+  }
+  return bytes;
 }
 
 }  // namespace moraine

@@ -1,46 +1,39 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <vector>
 
+#include "device/device.h"
 #include "engine/open_model.h"
-#include "graph/device.h"
 
-// How a model's share of a machine is spent: threads, activations, the cache and recurrent states.
+// How a rank's memory is spent beside the weights: on activations, the cache's groups, and encoding images.
 namespace moraine {
 
-namespace cuda {
-class Gpu;
-}
+struct CacheRoom {
+  std::vector<CacheGroup> groups;  // the first is paged
+  int num_image_tokens = 0;        // of one image that is being encoded
 
-int thread_count(const EngineOptions& options, int num_sharing_cores = 1);
+  // Keeps what another rank has room for too.
+  void share_with(const CacheRoom& other);
+};
+
+// For one rank. Throws an Error, with the way out, for a model or options that cannot work on the device.
+CacheRoom cache_room(const Model& model, const EngineOptions& options, const Device& device);
+
+// An estimate of the same, for a device that is not at hand.
+CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t usable_bytes);
 
 struct Deployment {
   Capacity capacity;
   int max_model_len = 0;
-  int max_picture_tokens = 0;
-  int64_t cache_bytes = 0;
+  int max_image_tokens = 0;
+  int64_t cache_bytes = 0;  // of the paged groups
 };
-
-struct CacheRoom {
-  int num_blocks = 0;
-  int num_states = 0;          // recurrent ones
-  int num_picture_tokens = 0;  // of one picture that is being encoded
-
-  CacheRoom shared_with(const CacheRoom& other) const {
-    return {std::min(num_blocks, other.num_blocks), std::min(num_states, other.num_states),
-            std::min(num_picture_tokens, other.num_picture_tokens)};
-  }
-};
-
-// For one rank. Throws an Error, with the way out, for options that cannot work in `memory_bytes`.
-CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t memory_bytes);
-
-// The same on a GPU, where all is allocated at once, and the cache takes whatever is left. Throws an Error
-// too if the model has something that no kernel can run.
-CacheRoom cache_room(const Model& model, const EngineOptions& options, const cuda::Gpu& gpu);
 
 // With the room that every rank has. Throws an Error if it cannot hold one request.
-Deployment plan_deployment(const Model& model, const EngineOptions& options, CacheRoom room);
+Deployment plan_deployment(const Model& model, const EngineOptions& options, const CacheRoom& room);
+
+// Of one cache group, with the draft head's layers.
+int64_t block_bytes(const Model& model, const EngineOptions& options, Retention group);
 
 }  // namespace moraine

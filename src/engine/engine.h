@@ -1,10 +1,18 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <string>
+#include <thread>
+#include <unordered_map>
 
+#include "base/sha256.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/options.h"
 #include "engine/request.h"
@@ -12,30 +20,44 @@
 
 namespace moraine {
 
+class Communicator;
+class Drafter;
+class Executor;
+class Scheduler;
+class Sequence;
 class World;
+struct Chunk;
+struct ScheduledStep;
 
 // What was settled at start-up.
 struct EngineLimits {
   int vocab_size = 0;
   int max_model_len = 0;  // prompt and output together; the cache always holds one request this long
   int block_size = 0;
-  int num_blocks = 0;           // of all data-parallel groups
+  int num_blocks = 0;           // of the first cache group, in all replicas
   int num_threads = 0;          // of a rank
   std::string instruction_set;  // or the name of the GPU
-  bool reads_pictures = false;
+  bool reads_images = false;
+};
+
+// A block of the prefix cache, outside any engine.
+struct ExportedBlock {
+  int group = 0;
+  Digest digest{};
+  std::vector<std::vector<std::byte>> shards;  // by tensor rank
 };
 
 // Runs requests on a model, in a thread of its own. Every method may be called from any thread.
 class Engine {
  public:
   // Loads the model, or throws an Error with every problem found. A layout of several ranks starts or joins
-  // them, unless it is given a `world` whose other ranks follow orders already.
+  // them, unless it is given a `world` whose other ranks run workers already.
   Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world = nullptr);
 
   // Requests that are still open end with FinishReason::error.
   ~Engine();
 
-  const EngineLimits& limits() const;
+  const EngineLimits& limits() const { return limits_; }
 
   // Throws an Error for a request that cannot run: an empty prompt, a token outside the vocabulary, or a
   // prompt that leaves no room for an output. max_tokens beyond the model's length just ends there.
@@ -51,19 +73,72 @@ class Engine {
   // Ends every open request with this error, before the next step.
   void fail_all(std::string reason);
 
+  // The blocks that would spare the request some of its prompt, and their way into an engine with the same
+  // model and options. Both wait for the end of the step under way, so no sink may call them.
+  std::vector<ExportedBlock> export_prefix(Request request);
+  void import_blocks(std::span<const ExportedBlock> blocks);
+
   // Up to date by the time that a sink hears of a step.
   EngineStats stats() const;
   int num_open_requests() const;  // running and waiting, without the cost of the rest
 
-  // Only a lost rank or GPU ends an engine. Every request, open or later, then gets that error. The listener,
-  // which replaces the one before, is called after those that were open have, or at once if that is past.
+  // Only a lost rank or device ends an engine. Every request, open or later, then gets that error. The
+  // listener, which replaces the one before, is called after those that were open have, or at once if that is
+  // past.
   void on_failure(std::function<void()> listener);
   bool has_failed() const;
   void throw_if_failed() const;
 
  private:
-  class Loop;
-  std::unique_ptr<Loop> loop_;
+  using Task = std::function<void()>;
+
+  Communicator* communicator() const;
+  std::shared_ptr<Sequence> make_sequence(Request request, OutputSink sink);
+  void post(Task task);
+  void run_between_steps(const Task& task);
+
+  // On the engine's thread, in engine_loop.cc.
+  void run();
+  bool is_idle() const;
+  void take_mail();
+  int choose_replica(const Sequence& sequence);
+  void step();
+  void schedule();
+  void launch_next();
+  void remove(RequestId id);
+  void end_all(const std::string& reason);
+  void break_down(const std::string& reason);
+  void publish_stats();
+
+  EngineOptions options_;
+  std::unique_ptr<Executor> executor_;
+  EngineLimits limits_;
+  bool schedules_ahead_;
+
+  // Only the engine's thread touches these.
+  std::vector<Scheduler> schedulers_;  // by replica
+  int last_replica_;
+  std::unique_ptr<Drafter> drafter_;
+  std::unordered_map<RequestId, std::vector<Token>> drafts_;
+  std::deque<std::vector<ScheduledStep>> queue_;  // of steps to launch, by replica
+  std::vector<std::vector<Chunk>> running_;       // by replica, or empty
+  std::vector<Task> chores_;                      // for when no step runs
+  bool is_stopping_ = false;
+
+  std::string failure_;  // set once, before is_broken_
+  std::atomic<bool> is_broken_ = false;
+  std::atomic<RequestId> last_id_ = 0;
+
+  mutable std::mutex mutex_;
+  std::condition_variable has_mail_;
+  std::vector<Task> mail_;
+  int num_arriving_ = 0;  // in the mail
+  SchedulerStats stats_;
+  bool is_announced_ = false;
+  std::function<void()> failure_listener_;
+
+  std::thread thread_;
+  clockid_t thread_clock_{};
 };
 
 }  // namespace moraine

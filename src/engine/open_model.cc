@@ -7,8 +7,7 @@
 #include <climits>
 
 #include "base/error.h"
-#include "base/vectors.h"
-#include "graph/passes.h"
+#include "device/table/devices.h"
 
 namespace moraine {
 namespace {
@@ -24,11 +23,11 @@ std::optional<Element> float_element(std::string_view flag, const std::string& n
   throw Error("{} {} is not supported; choose from auto, bfloat16, float16, float32", flag, name);
 }
 
-bool names_stored_format(const EngineOptions& options) {
+bool names_stored_format(const ModelOptions& options) {
   return std::ranges::count(kStoredFormats, options.quantization) > 0;
 }
 
-Recipe recipe_for(const EngineOptions& options) {
+Recipe recipe_for(const ModelOptions& options) {
   const std::optional<Element> dtype = float_element("--dtype", options.dtype);
   if (options.quantization.empty() || names_stored_format(options)) {
     return dtype && dtype != Element::f32 ? narrowed_to(*dtype) : as_stored;
@@ -36,29 +35,6 @@ Recipe recipe_for(const EngineOptions& options) {
   if (Recipe recipe = find_recipe(options.quantization)) return recipe;
   throw Error("--quantization {} is not supported; choose from {}, or for a checkpoint that is quantised, {}",
               options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
-}
-
-// A CPU widens 16-bit weights as it multiplies, and cuBLASLt cannot.
-Recipe with_wide_floats(Recipe recipe) {
-  return [recipe = std::move(recipe)](std::vector<Matrix> parts, MatrixRole role) {
-    parts = recipe(std::move(parts), role);
-    for (Matrix& part : parts) {
-      if (part.format.has_scales()) continue;
-      part.read = [narrow = part](Range range) {
-        MatrixRows rows = narrow.read(range);
-        rows.values = to_bytes(dequantize(rows, narrow.format, narrow.inputs));
-        return rows;
-      };
-      part.format.element = Element::f32;
-    }
-    return parts;
-  };
-}
-
-Recipe recipe_on_device(const EngineOptions& options) {
-  const Recipe recipe = recipe_for(options);
-  if (options.dtype == "float32") return options.on_gpu ? with_wide_floats(recipe) : recipe;
-  return options.on_gpu ? recipe : with_int16_encoder(recipe);
 }
 
 // One limit may hide another, so the layout shrinks until it works, and the advice is known to hold.
@@ -87,31 +63,33 @@ Recipe recipe_on_device(const EngineOptions& options) {
 }  // namespace
 
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
-  const Recipe recipe = recipe_on_device(options);
+  const DeviceType& device = find_device(options.device.name);
+  const Recipe recipe = device.adapt_recipe(recipe_for(options.model), options.model.is_exact());
   const std::unique_ptr<Weights> weights =
-      options.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
+      options.model.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {
     return build_model(checkpoint.config, *weights, recipe,
                        {.shard = {layout, index},
                         .with_draft = options.has_draft_head(),
-                        .with_encoder = !options.language_model_only});
+                        .with_encoder = !options.model.language_model_only,
+                        .lowering = device.lowering(options.model.is_exact())});
   };
   Model model;
   try {
-    model = build(options.layout, rank);
+    model = build(options.parallel.layout, rank);
   } catch (const LayoutError&) {
-    refuse_layout(options.layout, [&](const Layout& layout) { build(layout, 0); });
+    refuse_layout(options.parallel.layout, [&](const Layout& layout) { build(layout, 0); });
   }
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
   const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
-  if (names_stored_format(options) && model.problems.empty() &&
+  if (names_stored_format(options.model) && model.problems.empty() &&
       std::ranges::none_of(model.graph.matrices, is_quantized) &&
       std::ranges::none_of(model.graph.caches, is_int8)) {
     model.problems.push_back(
         fmt::format("--quantization {} is for quantised checkpoints, and this one is not; choose from {}",
-                    options.quantization, fmt::join(recipe_names(), ", ")));
+                    options.model.quantization, fmt::join(recipe_names(), ", ")));
   }
-  if (options.kv_cache_dtype != "auto") {
+  if (options.cache.kv_cache_dtype != "auto") {
     for (CacheSpec& cache : model.graph.caches) cache.int8.reset();
   }
   return model;
@@ -120,18 +98,15 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   Model model = open_model(checkpoint, options, rank);
   model.require_no_problems(checkpoint.name);
-  quantize_inputs(model.graph);
-  drop_unwanted_rows(model.graph);
-  if (model.draft) {
-    quantize_inputs(*model.draft);
-    drop_unwanted_rows(*model.draft);
-  }
+  model.for_each_graph(quantize_inputs);
+  model.for_each_graph(drop_unwanted_rows);
   return model;
 }
 
 int64_t weight_bytes(const Model& model) {
-  return weight_bytes(model.graph) + (model.draft ? weight_bytes(*model.draft) : 0) +
-         (model.encoder ? weight_bytes(*model.encoder) : 0);
+  int64_t bytes = 0;
+  for (const Graph* graph : model.graphs()) bytes += weight_bytes(*graph);
+  return bytes;
 }
 
 int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) {
@@ -142,8 +117,8 @@ int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) 
 
 // fp16 has three more bits than bf16, and layers/cache_scales.h makes up for its range.
 Element cache_element(const Model& model, const EngineOptions& options) {
-  if (const auto element = float_element("--kv-cache-dtype", options.kv_cache_dtype)) return *element;
-  if (const auto element = float_element("--dtype", options.dtype)) return *element;
+  if (const auto element = float_element("--kv-cache-dtype", options.cache.kv_cache_dtype)) return *element;
+  if (const auto element = float_element("--dtype", options.model.dtype)) return *element;
   const auto is_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };
   return std::ranges::all_of(model.graph.matrices, is_fp32) ? Element::f32 : Element::f16;
 }

@@ -1,15 +1,18 @@
 #include "engine/options.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "platform/platform.h"
 
 namespace moraine {
 namespace {
 
 constexpr int kMaxTokenCount = 1 << 24;
+constexpr int kMaxThreads = 1024;
 
 void require_within(std::string_view what, std::optional<int64_t> value, int64_t most) {
   if (value && (*value < 1 || *value > most)) {
@@ -17,24 +20,30 @@ void require_within(std::string_view what, std::optional<int64_t> value, int64_t
   }
 }
 
-void check_batch_and_cache(const EngineOptions& options) {
-  require_within("--max-model-len", options.max_model_len, kMaxTokenCount);
+void check(const SchedulerOptions& options) {
   require_within("--max-num-seqs", options.max_num_seqs, 1 << 16);
   require_within("--max-num-batched-tokens", options.max_num_batched_tokens, 1 << 20);
   if (options.long_prefill_token_threshold != 0) {
     require_within("--long-prefill-token-threshold", options.long_prefill_token_threshold, kMaxTokenCount);
   }
+}
+
+void check(const CacheOptions& options) {
   require_within("--block-size", options.block_size, 4096);
   require_within("--num-gpu-blocks-override", options.num_blocks,
                  std::numeric_limits<int>::max() / options.block_size);
   require_within("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
                  std::numeric_limits<int64_t>::max());
-  if (const double share = options.gpu_memory_utilization; std::isnan(share) || share <= 0 || share > 1) {
+}
+
+void check(const DeviceOptions& options) {
+  require_within("--threads", options.threads, kMaxThreads);
+  if (const double share = options.memory_utilization; std::isnan(share) || share <= 0 || share > 1) {
     throw Error("--gpu-memory-utilization is {}, but must be above 0 and at most 1", share);
   }
 }
 
-void check_ranks(const EngineOptions& options) {
+void check(const ParallelOptions& options) {
   constexpr int kSecondsInADay = 86400;
   const Layout& layout = options.layout;
   parse_platform(options.platform);
@@ -49,7 +58,7 @@ void check_ranks(const EngineOptions& options) {
   require_within("--rank-timeout", options.rank_timeout_s, kSecondsInADay);
 }
 
-void check_graphs(const EngineOptions& options) {
+void check(const GraphOptions& options) {
   for (const int size : options.capture_sizes) require_within("a graph size", size, kMaxTokenCount);
   for (const int size : options.graph_batch_sizes.value_or(std::vector<int>())) {
     require_within("a graph batch size", size, kMaxTokenCount);
@@ -57,7 +66,7 @@ void check_graphs(const EngineOptions& options) {
   require_within("--max-graphs", options.max_graphs, std::numeric_limits<int>::max());
 }
 
-void check_drafts(const Speculation& speculation) {
+void check(const Speculation& speculation) {
   require_within("num_speculative_tokens in --speculative-config", speculation.num_tokens,
                  Speculation::kMaxTokens);
   require_within("prompt_lookup_max in --speculative-config", speculation.max_ngram, Speculation::kMaxNgram);
@@ -67,10 +76,26 @@ void check_drafts(const Speculation& speculation) {
 }  // namespace
 
 void check_options(const EngineOptions& options) {
-  check_batch_and_cache(options);
-  check_ranks(options);
-  check_graphs(options);
-  if (options.speculation) check_drafts(*options.speculation);
+  require_within("--max-model-len", options.model.max_model_len, kMaxTokenCount);
+  check(options.scheduler);
+  check(options.cache);
+  check(options.device);
+  check(options.parallel);
+  check(options.graphs);
+  if (options.speculation) check(*options.speculation);
+}
+
+int thread_count(const DeviceOptions& options, int num_sharing_cores) {
+  return options.threads ? *options.threads : std::max(usable_cores() / num_sharing_cores, 1);
+}
+
+StepRules step_rules(ModelShape model, const EngineOptions& options) {
+  check_options(options);
+  // Qwen3-Next has a head of one layer, which its config does not mention.
+  model.num_mtp_layers = options.has_draft_head() ? std::max(model.num_mtp_layers, 1) : 0;
+  const StepShape shape{options.parallel.layout.tensor, options.tokens_per_request(),
+                        options.scheduler.max_num_seqs, options.scheduler.max_num_batched_tokens};
+  return step_rules(model, shape, options.parallel, options.graphs);
 }
 
 }  // namespace moraine

@@ -11,7 +11,7 @@
 
 #include "base/token.h"
 #include "engine/constraint.h"
-#include "image/picture.h"
+#include "image/image.h"
 
 namespace moraine {
 
@@ -31,10 +31,10 @@ struct SamplingParams {
   int choice = 0;
 };
 
-// A picture whose placeholders are the picture->num_tokens tokens of a prompt from `first_token` on.
-struct PlacedPicture {
+// An image whose placeholders are the image->num_tokens tokens of a prompt from `first_token` on.
+struct PlacedImage {
   int first_token = 0;
-  std::shared_ptr<const Picture> picture;
+  std::shared_ptr<const Image> image;
 };
 
 struct Request {
@@ -48,9 +48,9 @@ struct Request {
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
 
-  std::vector<PlacedPicture> pictures;  // in the order of the prompt
+  std::vector<PlacedImage> images;  // in the order of the prompt
 
-  std::string cache_salt;  // only requests with the same one share cached prefixes and pictures
+  std::string cache_salt;  // only requests with the same one share cached prefixes and images
 
   // On the output, if any. Where it allows only stop tokens, min_tokens gives way.
   std::shared_ptr<const Constraint> constraint;

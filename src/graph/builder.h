@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -7,69 +8,45 @@
 
 namespace moraine {
 
-// Appends ops to a graph. Shapes are checked here, once, so that kernels can trust their arguments.
+// Appends ops to a graph. Each checks the types of its inputs here, once.
 class GraphBuilder {
  public:
-  struct NormedSum {
-    Value normed;
-    Value sum;
-  };
-
-  struct Received {
-    Value rows;
-    Value routes;
-  };
+  explicit GraphBuilder(Graph graph = {}) : graph_(std::move(graph)) {}
 
   MatrixId add_matrix(Matrix matrix);
   MatrixId borrow_matrix(const GraphBuilder& lender, MatrixId id);
   CacheId add_cache(CacheSpec cache);
   StateId add_state(StateSpec state);
+
+  // Ops that declare the same name read the same input.
+  InputId declare_input(const InputSpec& input);
+
+  // Returns the op's outputs, or its first.
+  std::vector<Value> append(Op op, std::vector<Value> inputs);
+  Value apply(Op op, std::same_as<Value> auto... inputs) { return append(std::move(op), {inputs...})[0]; }
+
+  Value input(std::string name, int width) {
+    return apply(op::Input{declare_input({std::move(name), width})});
+  }
+
+  // These add no op where it would change nothing.
+  Value scale(Value x, float factor) { return factor == 1 ? x : apply(op::Scale{factor}, x); }
+  Value cast(Value x, DType element) {
+    return graph_.type(x).element == element ? x : apply(op::Cast{element}, x);
+  }
+  Value concat(std::vector<Value> parts) {
+    return parts.size() == 1 ? parts[0] : append(op::Concat{}, std::move(parts))[0];
+  }
+
+  // As far as it has come.
+  Graph& graph() { return graph_; }
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }
   const Norm& norm_that_made(Value normed) const;
 
-  Value input(int width);
-  Value embed(MatrixId table, int first_token = 0);
-  Value add_grid_embedding(Value x, op::AddGridEmbedding op);
-  Value picture_rows(Value x, op::PictureRows op = {});
-  Value scale(Value x, float factor);
-  Value add(Value x, Value y);
-  Value norm(Value x, Norm norm);
-  NormedSum add_norm(Value x, Value update, Norm norm);
-  Value linear(Value x, MatrixId matrix);
-  Value head_linear(Value heads, std::vector<MatrixId> matrices);
-  Value concat(std::vector<Value> parts);
-  Value pick_columns(Value x, std::vector<Range> columns);
-  Value merge_rows(Value x, int count);
-  Value silu_mul(Value gate_up);
-  Value sigmoid_mul(Value x, Value gates);
-  Value gelu(Value x, op::Gelu op);
-
-  Value rope_angles(op::RopeAngles op);
-  Value rope_cache(Value qkv, Value angles, op::RopeCache op);
-  Value attention(Value queries, op::Attention op);
-  Value latent_cache(Value queries, Value compressed, Value angles, op::LatentCache op);
-  Value latent_attention(Value queries, Value rotary_queries, op::LatentAttention op);
-  Value encoder_attention(Value qkv, Value angles, op::EncoderAttention op);
-  Value gated_delta(Value projected, Value head_gates, op::GatedDelta op);
-
-  Value route(Value logits, op::Route op);
-  Value dispatch(Value routes, op::Dispatch op = {});
-  Value grouped_linear(Value x, Value groups, std::vector<MatrixId> matrices);
-  Value combine(Value copies, Value routes);
-
-  Value gather_columns(Value own_columns, op::GatherColumns op);
-  Value gather_embeddings(Value own_rows, op::GatherEmbeddings op);
-  Value round_rows(Value x, InputQuantization rounding);
-  Received send_to_experts(Value x, Value routes, Range own_experts);
-  Value collect_from_experts(Value sums);
-
-  Graph finish(std::vector<Value> results) &&;
+  Graph finish(std::vector<Result> results) &&;
 
  private:
-  Value append(Op op, std::vector<Value> inputs, const ValueType& output);
-  ValueType typed(const char* op, Value value, ValueType::Kind kind = ValueType::Kind::floats) const;
-
   Graph graph_;
 };
 

@@ -1,13 +1,29 @@
 #include "graph/graph.h"
 
-namespace moraine {
+#include <algorithm>
+#include <set>
 
-std::vector<MatrixId> matrices_multiplied(const Node& node) {
-  if (const auto* linear = std::get_if<op::Linear>(&node.op)) return {linear->matrix};
-  if (const auto* grouped = std::get_if<op::GroupedLinear>(&node.op)) return grouped->matrices;
-  if (const auto* heads = std::get_if<op::HeadLinear>(&node.op)) return heads->matrices;
-  return {};
+#include "base/error.h"
+
+namespace moraine {
+namespace {
+
+template <typename Port>
+int find_port(const std::vector<Port>& ports, std::string_view name, const char* kind) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found == ports.end()) throw Error("the graph has no {} \"{}\"", kind, name);
+  return static_cast<int>(found - ports.begin());
 }
+
+int64_t token_bytes(const CacheSpec& cache, Element usual) {
+  return int64_t{cache.values_per_token()} * element_bytes(cache.element(usual));
+}
+
+}  // namespace
+
+InputId Graph::find_input(std::string_view name) const { return find_port(inputs, name, "input"); }
+
+int Graph::find_result(std::string_view name) const { return find_port(results, name, "result"); }
 
 int64_t weight_bytes(const Graph& graph) {
   int64_t bytes = 0;
@@ -17,21 +33,28 @@ int64_t weight_bytes(const Graph& graph) {
   return bytes;
 }
 
-int64_t cache_bytes_per_token(const Graph& graph, Element element) {
+std::vector<Retention> retentions_of(const Graph& graph) {
+  std::set<Retention> groups;
+  for (const CacheSpec& cache : graph.caches) groups.insert(cache.retention());
+  if (!graph.states.empty()) groups.insert(kRecurrent);
+  return {groups.begin(), groups.end()};
+}
+
+int64_t block_bytes(const Graph& graph, Retention group, int block_size, Element element) {
   int64_t bytes = 0;
   for (const CacheSpec& cache : graph.caches) {
-    const int64_t num_tensors = cache.latent_rank ? 1 : 2;
-    bytes += num_tensors * cache.width() * element_bytes(cache.element(element));
+    if (cache.retention() == group) bytes += block_size * token_bytes(cache, element);
+  }
+  for (const StateSpec& state : graph.states) {
+    if (group == kRecurrent) bytes += state.floats() * element_bytes(Element::f32);
   }
   return bytes;
 }
 
-int64_t state_bytes(const Graph& graph) {
-  int64_t floats = 0;
-  for (const StateSpec& state : graph.states) {
-    floats += state.num_heads * (int64_t{state.key_dim} * state.value_dim + state.history_floats());
-  }
-  return floats * element_bytes(Element::f32);
+int64_t cache_bytes_per_token(const Graph& graph, Element element) {
+  int64_t bytes = 0;
+  for (const CacheSpec& cache : graph.caches) bytes += token_bytes(cache, element);
+  return bytes;
 }
 
 }  // namespace moraine

@@ -2,30 +2,23 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "checkpoint/weights.h"
+#include "graph/cache_spec.h"
 #include "graph/ops.h"
 
 namespace moraine {
 
-// An activation: an index into Graph::values.
-enum class Value : int {};
-
-// Which tokens of a step a value has rows for. Those received are the ones that came to this rank's experts.
-enum class Rows { tokens, outputs, received };
-
-struct ValueType {
-  enum class Kind { floats, codes, quantized, routes, groups };
-
-  Kind kind = Kind::floats;
-  int width = 0;   // of routes and groups: the number of experts
-  int copies = 1;  // rows for each token: top_k from routing to combining
-  Rows rows = Rows::tokens;
-
-  bool operator==(const ValueType&) const = default;
-};
+// The names of the inputs and results that the engine knows.
+namespace ports {
+inline constexpr const char* kLogits = "logits";
+inline constexpr const char* kHiddenStates = "hidden_states";  // a result, and the input of a draft head
+inline constexpr const char* kMropePositions = "mrope_positions";
+inline constexpr const char* kPixelValues = "pixel_values";
+inline constexpr const char* kImageEmbeds = "image_embeds";  // an encoder's result, and a decoder's input
+}  // namespace ports
 
 struct Node {
   Op op;
@@ -33,55 +26,33 @@ struct Node {
   std::vector<Value> outputs;
 };
 
-// The paged state of one attention layer: keys and values for each head, or one latent for all of them.
-struct CacheSpec {
-  struct Scales {
-    CacheQuantization keys;
-    CacheQuantization values;
-  };
+inline constexpr int kMaxInputs = 8;
 
-  int num_heads = 0;
-  int head_dim = 0;
-  std::optional<Scales> int8;  // if the checkpoint asks for that, whatever the other layers hold
-
-  // If set, there is one head and no values: a key is a latent of this size, then its rotary part.
-  std::optional<int> latent_rank;
-
-  std::optional<Scales> fp16;  // what keeps each channel within that type's narrow range
-
-  int width() const { return num_heads * head_dim; }
-
-  // In a model whose caches are of the type `usual`.
-  Element element(Element usual) const { return int8 ? Element::int8 : usual; }
-  const Scales* scales(Element usual) const {
-    if (int8) return &*int8;
-    return usual == Element::f16 && fp16 ? &*fp16 : nullptr;
-  }
+// What a step may bring for each token, beside its id and position.
+struct InputSpec {
+  std::string name;
+  int width = 0;
+  DType element = DType::f32;  // or i32
+  bool is_optional = false;    // a step, or a token, may have no row
 };
 
-// What one layer of the gated delta rule remembers of a sequence. Each value head has a matrix, and its own
-// copy of the last inputs of its convolution, so that heads depend on nothing but themselves.
-struct StateSpec {
-  int num_heads = 0;
-  int key_dim = 0;
-  int value_dim = 0;
-  int num_taps = 1;
-
-  int channels_per_head() const { return 2 * key_dim + value_dim; }
-  int history_floats() const { return (num_taps - 1) * channels_per_head(); }
+struct Result {
+  std::string name;
+  Value value{};
+  bool is_for_every_token = false;  // and not just for the step's outputs
 };
 
 // A model, or one rank's shard of it, as ops in the order they run. It holds no weights, only the means to
 // read them.
 struct Graph {
+  std::vector<InputSpec> inputs;
   std::vector<Node> nodes;
-  std::vector<ValueType> values;
-  std::vector<Value> results;
-  std::vector<Matrix> matrices;
-  std::vector<CacheSpec> caches;
+  std::vector<Result> results;
 
-  std::optional<Value> kept_whole;        // a result that is wanted for every token, not just the outputs
+  std::vector<ValueType> values;
+  std::vector<Matrix> matrices;
   std::map<MatrixId, MatrixId> borrowed;  // matrices that another graph holds, with their ids there
+  std::vector<CacheSpec> caches;
   std::vector<StateSpec> states;
 
   const ValueType& type(Value value) const { return values[static_cast<int>(value)]; }
@@ -90,18 +61,23 @@ struct Graph {
     values.push_back(type);
     return Value{static_cast<int>(values.size()) - 1};
   }
-};
 
-// The matrices that a node multiplies by.
-std::vector<MatrixId> matrices_multiplied(const Node& node);
+  // Their indices. These throw an Error if there is none by that name.
+  InputId find_input(std::string_view name) const;
+  int find_result(std::string_view name) const;
+};
 
 // Without what is borrowed.
 int64_t weight_bytes(const Graph& graph);
 
-// For a cache of `element` wherever the checkpoint does not ask for int8.
-int64_t cache_bytes_per_token(const Graph& graph, Element element);
+// The cache groups of its layers, in the order of Retention.
+std::vector<Retention> retentions_of(const Graph& graph);
 
-// Of one slot, which holds the recurrent states of all layers.
-int64_t state_bytes(const Graph& graph);
+// What the layers of one cache group hold in a block. Paged ones hold `element`, unless the checkpoint asks
+// for int8.
+int64_t block_bytes(const Graph& graph, Retention group, int block_size, Element element);
+
+// Of all paged layers.
+int64_t cache_bytes_per_token(const Graph& graph, Element element);
 
 }  // namespace moraine

@@ -1,16 +1,26 @@
 #pragma once
 
+#include <optional>
+
 #include "graph/graph.h"
 
-// Rewrites that keep models free of what is the same for all of them.
+// Rewrites of a finished graph, in the order in which they apply.
 namespace moraine {
 
-// Puts a Quantize before each product whose matrices take int8 inputs. A device needs this done.
+// What a device wants made of compound ops. Left as it is, it keeps the bits of a lone rank.
+struct Lowering {
+  bool (*keeps_whole)(const Op& op) = nullptr;
+  std::optional<DType> all_reduce;  // the type in which ranks add up partial sums, if they are to
+};
+
+// Cuts row-parallel matrices down to this rank's share, and expands the compound ops that are not kept.
+void lower(Graph& graph, const Lowering& lowering = {});
+
+// Puts a Quantize before each product with integer inputs.
 void quantize_inputs(Graph& graph);
 
-// Gives the results a row for each output of a step instead of each token. After the last attention no row
-// depends on another, so the rest of a prompt skips the last MLP as well as the head. A result that is kept
-// whole, and all that comes before it, stays as it is.
+// After the last op that needs every token, computes only the rows that a step wants outputs for. That spares
+// most of a prompt the last MLP and the head.
 void drop_unwanted_rows(Graph& graph);
 
 }  // namespace moraine

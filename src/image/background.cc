@@ -61,7 +61,7 @@ int choose_background(const uint8_t* rgba, PixelSize size) {
       }
     }
   }
-  // Specks do not count: about a tile in a small picture, and more in a large one.
+  // Specks do not count: about a tile in a small image, and more in a large one.
   const int64_t bearable = std::ranges::min(losses) + std::clamp<int64_t>(255, total / 500, total / 16);
   return kBackgrounds[std::ranges::find_if(losses, [&](int64_t loss) { return loss <= bearable; }) -
                       losses.begin()];

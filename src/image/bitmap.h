@@ -10,7 +10,7 @@ namespace moraine {
 inline constexpr int kNumChannels = 3;
 
 // Before resizing and after. It admits the 64 megapixels of a phone's camera.
-inline constexpr int64_t kMaxPicturePixels = 1 << 26;
+inline constexpr int64_t kMaxImagePixels = 1 << 26;
 
 struct PixelSize {
   int width = 0;

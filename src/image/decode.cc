@@ -11,20 +11,20 @@
 namespace moraine {
 namespace {
 
-struct PictureFormat {
+struct ImageFormat {
   const char* name;
   PixelSize (*measure)(std::string_view file);
   formats::Decoded (*decode)(std::string_view file);
 };
 
-PictureFormat format_of(std::string_view file) {
+ImageFormat format_of(std::string_view file) {
   if (file.starts_with("\x89PNG")) return {"PNG", formats::measure_png, formats::decode_png};
   if (file.starts_with("\xFF\xD8\xFF")) return {"JPEG", formats::measure_jpeg, formats::decode_jpeg};
   if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP") {
     return {"WebP", formats::measure_webp, formats::decode_webp};
   }
-  if (file.empty()) throw Error("the picture is empty");
-  throw Error("the picture is corrupt, or is not a PNG, JPEG or WebP image; convert it to one of those");
+  if (file.empty()) throw Error("the image is empty");
+  throw Error("the image is corrupt, or is not a PNG, JPEG or WebP image; convert it to one of those");
 }
 
 template <typename Result>
@@ -32,7 +32,7 @@ Result read_as(const char* format, Result (*read)(std::string_view), std::string
   try {
     return read(file);
   } catch (const Error& error) {
-    throw Error("the picture is a corrupt or truncated {} image, and cannot be decoded: {}", format,
+    throw Error("the image is a corrupt or truncated {} image, and cannot be decoded: {}", format,
                 error.what());
   }
 }
@@ -74,19 +74,19 @@ Bitmap turn_upright(const Bitmap& stored, int orientation) {
 
 }  // namespace
 
-PixelSize measure_picture(std::string_view file) {
-  const PictureFormat format = format_of(file);
+PixelSize measure_image(std::string_view file) {
+  const ImageFormat format = format_of(file);
   const PixelSize size = read_as(format.name, format.measure, file);
-  if (size.area() > kMaxPicturePixels) {
-    throw Error("the picture is too large: it has {} x {} pixels, and the limit is {}; scale it down",
-                size.width, size.height, kMaxPicturePixels);
+  if (size.area() > kMaxImagePixels) {
+    throw Error("the image is too large: it has {} x {} pixels, and the limit is {}; scale it down",
+                size.width, size.height, kMaxImagePixels);
   }
   return size;
 }
 
-Bitmap decode_picture(std::string_view file) {
-  measure_picture(file);
-  const PictureFormat format = format_of(file);
+Bitmap decode_image(std::string_view file) {
+  measure_image(file);
+  const ImageFormat format = format_of(file);
   formats::Decoded decoded = read_as(format.name, format.decode, file);
   const int orientation = orientation_of(std::move(decoded.exif));
   return orientation == 1 ? std::move(decoded.bitmap) : turn_upright(decoded.bitmap, orientation);

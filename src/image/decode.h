@@ -5,13 +5,13 @@
 #include "image/bitmap.h"
 
 // PNG, JPEG and WebP files, known by their contents. A file of another kind, a corrupt one, or one with more
-// than kMaxPicturePixels is an Error.
+// than kMaxImagePixels is an Error.
 namespace moraine {
 
 // Reads the header alone. The size is as stored, which EXIF may turn.
-PixelSize measure_picture(std::string_view file);
+PixelSize measure_image(std::string_view file);
 
 // Upright, and on a background where it is transparent. Of an animation, the first frame.
-Bitmap decode_picture(std::string_view file);
+Bitmap decode_image(std::string_view file);
 
 }  // namespace moraine

@@ -79,7 +79,7 @@ class AxisFilter {
   int fraction_bits_ = 0;
 };
 
-// Works on strips of rows, turned so that the pixels of a column lie side by side.
+// Works on strips of rows, transposed so that the pixels of a column lie side by side.
 Bitmap resize_width(const Bitmap& source, int width) {
   const AxisFilter filter(source.size.width, width);
   Bitmap result({width, source.size.height});

@@ -50,7 +50,7 @@ Colour read_colour(const Config& config, const char* key, Colour colour) {
 }
 
 // transformers scales the mean and the deviation in place of the pixels, and so rounds as this does.
-void read_normalisation(const Config& config, PictureSettings& settings) {
+void read_normalisation(const Config& config, ImageSettings& settings) {
   const double factor = config.get("do_rescale", true) ? config.get("rescale_factor", 1.0 / 255) : 1.0;
   if (factor <= 0) config.reject("rescale_factor", "must be greater than 0");
   if (!config.get("do_normalize", true)) {
@@ -78,7 +78,7 @@ Config read_processor_config(const Checkpoint& checkpoint) {
 }
 
 // transformers' smart_resize, with its order of operations, since the roundings are sharp.
-PixelSize smart_resize(PixelSize size, const PictureSettings& settings) {
+PixelSize smart_resize(PixelSize size, const ImageSettings& settings) {
   const double block = settings.block_side();
   const auto each_side = [size, block](auto num_blocks) {
     return PixelSize{static_cast<int>(num_blocks(size.width) * block),
@@ -99,39 +99,39 @@ PixelSize smart_resize(PixelSize size, const PictureSettings& settings) {
 
 }  // namespace
 
-PictureSettings PictureSettings::with(const PixelRange& range) const {
-  PictureSettings changed = *this;
+ImageSettings ImageSettings::with(const PixelRange& range) const {
+  ImageSettings changed = *this;
   changed.min_pixels = range.min_pixels.value_or(min_pixels);
   changed.max_pixels = range.max_pixels.value_or(max_pixels);
   return changed;
 }
 
-PixelSize PictureSettings::fit(PixelSize size) const {
+PixelSize ImageSettings::fit(PixelSize size) const {
   if (!resizes) {
     if (size.width % block_side() == 0 && size.height % block_side() == 0) return size;
     throw Error(
-        "the picture is {} x {} pixels, and this model does not resize; make each side a multiple of {}",
+        "the image is {} x {} pixels, and this model does not resize; make each side a multiple of {}",
         size.width, size.height, block_side());
   }
   if (std::max(size.width, size.height) > int64_t{kMaxAspectRatio} * std::min(size.width, size.height)) {
-    throw Error("the picture is {} x {} pixels, and its aspect ratio may be at most {}; crop or pad it",
+    throw Error("the image is {} x {} pixels, and its aspect ratio may be at most {}; crop or pad it",
                 size.width, size.height, kMaxAspectRatio);
   }
   const PixelSize fitted = smart_resize(size, *this);
-  if (fitted.area() > kMaxPicturePixels) {
-    throw Error("the picture would be resized to {} x {} pixels, and the limit is {}; lower {}", fitted.width,
-                fitted.height, kMaxPicturePixels, size.area() < min_pixels ? "min_pixels" : "max_pixels");
+  if (fitted.area() > kMaxImagePixels) {
+    throw Error("the image would be resized to {} x {} pixels, and the limit is {}; lower {}", fitted.width,
+                fitted.height, kMaxImagePixels, size.area() < min_pixels ? "min_pixels" : "max_pixels");
   }
   return fitted;
 }
 
-PictureSettings read_picture_settings(const Config& processor) {
+ImageSettings read_image_settings(const Config& processor) {
   // Qwen's has no cropping or padding, so the keys that are not read here do nothing in transformers either.
   if (!processor.get<std::string>("image_processor_type", "Qwen").starts_with("Qwen")) {
     processor.reject("image_processor_type", "is not supported; it must be Qwen2VLImageProcessor");
   }
   if (processor.get("resample", kBicubic) != kBicubic) processor.reject("resample", "must be 3, for bicubic");
-  PictureSettings settings;
+  ImageSettings settings;
   settings.patch_size = processor.size("patch_size", settings.patch_size, kMaxPatchSide);
   settings.merge_size = processor.size("merge_size", settings.merge_size, kMaxPatchSide);
   settings.temporal_patch_size =
@@ -141,9 +141,9 @@ PictureSettings read_picture_settings(const Config& processor) {
   return settings.with(read_pixel_range(processor));
 }
 
-PictureSettings read_picture_settings(const Checkpoint& checkpoint) {
+ImageSettings read_image_settings(const Checkpoint& checkpoint) {
   const Config processor = read_processor_config(checkpoint);
-  const PictureSettings settings = read_picture_settings(processor);
+  const ImageSettings settings = read_image_settings(processor);
   const auto encoder = checkpoint.config.get<Config>("vision_config");
   const auto require_same = [&](const char* key, int value, const char* encoder_key) {
     if (const int wanted = encoder.get(encoder_key, value); wanted != value) {

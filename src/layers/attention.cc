@@ -43,7 +43,8 @@ CacheId add_cache(const Scope& scope, Value x, Value angles, const AttentionSpec
        .head_dim = spec.head_dim,
        .int8 = int8_scales(scope, spec, own),
        .fp16 = {{fp16_scales(rotated_bounds(keys, spec.head_dim, scope.graph.width(angles))),
-                 fp16_scales(bounds_of_projection("v_proj"))}}});
+                 fp16_scales(bounds_of_projection("v_proj"))}},
+       .window = spec.window});
 }
 
 // Each head's gates follow its queries. Returns queries, keys and values, and the gates.
@@ -55,7 +56,8 @@ std::pair<Value, Value> take_gates_out(GraphBuilder& graph, Value projected, int
     gates.push_back(qkv.back() + head_dim);
   }
   qkv.push_back({gates.back().end, graph.width(projected)});
-  return {graph.pick_columns(projected, std::move(qkv)), graph.pick_columns(projected, std::move(gates))};
+  return {graph.apply(op::PickColumns{std::move(qkv)}, projected),
+          graph.apply(op::PickColumns{std::move(gates)}, projected)};
 }
 
 }  // namespace
@@ -108,12 +110,11 @@ Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionS
     rope_cache.key_norm = read_norm(scope / "k_norm", spec.head_dim, *spec.head_norm);
   }
   rope_cache.cache = add_cache(scope, x, rope_angles, spec, rope_cache.key_norm, own_keys);
-  const Value queries = graph.rope_cache(qkv, rope_angles, rope_cache);
-  Value heads =
-      graph.attention(queries, {.cache = rope_cache.cache, .scale = spec.scale, .window = spec.window});
-  if (gates) heads = graph.sigmoid_mul(heads, *gates);
-  return shared_linear(scope, gather(scope, heads, in_columns(split.heads, spec.head_dim)),
-                       MatrixRole::attention_output, {"o_proj", graph.width(x), spec.has_output_bias});
+  const Value queries = graph.apply(rope_cache, qkv, rope_angles);
+  Value heads = graph.apply(op::Attention{rope_cache.cache, spec.scale}, queries);
+  if (gates) heads = graph.apply(op::SigmoidMul{}, heads, *gates);
+  return row_parallel_linear(scope, heads, in_columns(split.heads, spec.head_dim),
+                             MatrixRole::attention_output, {"o_proj", graph.width(x), spec.has_output_bias});
 }
 
 }  // namespace moraine

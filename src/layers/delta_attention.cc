@@ -62,16 +62,17 @@ Value delta_attention(const Scope& scope, Value x, const DeltaAttentionSpec& spe
   };
   const Matrix convolution =
       scope.weights.filters(scope.name("conv1d"), spec.num_channels(), {1, spec.num_taps}, false);
-  const Value heads = scope.graph.gated_delta(
-      projected, head_gates,
-      {.state = scope.graph.add_state({own_heads.size(), spec.key_dim, spec.value_dim, spec.num_taps}),
-       .num_key_heads = own_keys.size(),
-       .taps = taps_of(convolution, {queries, keys, values}),
-       .log_rates = for_own_heads("A_log"),
-       .step_biases = for_own_heads("dt_bias"),
-       .norm = read_norm(scope / "norm", spec.value_dim, {spec.norm_epsilon})});
-  return shared_linear(scope, gather(scope, heads, in_columns(split.heads, spec.value_dim)),
-                       MatrixRole::attention_output, {"out_proj", scope.graph.width(x)});
+  const Value heads = scope.graph.apply(
+      op::GatedDelta{
+          .state = scope.graph.add_state({own_heads.size(), spec.key_dim, spec.value_dim, spec.num_taps}),
+          .num_key_heads = own_keys.size(),
+          .taps = taps_of(convolution, {queries, keys, values}),
+          .log_rates = for_own_heads("A_log"),
+          .step_biases = for_own_heads("dt_bias"),
+          .norm = read_norm(scope / "norm", spec.value_dim, {spec.norm_epsilon})},
+      projected, head_gates);
+  return row_parallel_linear(scope, heads, in_columns(split.heads, spec.value_dim),
+                             MatrixRole::attention_output, {"out_proj", scope.graph.width(x)});
 }
 
 }  // namespace moraine

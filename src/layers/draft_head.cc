@@ -66,18 +66,17 @@ Scope mtp_scope(const Scope& root, const Config& config) {
   return head;
 }
 
-Value draft_input(const Scope& root, const Scope& head, Value embeddings, const NormSpec& norm,
+Value draft_input(const Scope& root, const Scope& head, Value embeddings, const NormSpec& norms,
                   const DraftInputNames& names) {
   GraphBuilder& graph = root.graph;
   const int width = graph.width(embeddings);
-  Value hidden = graph.input(width);
+  Value hidden = graph.input(ports::kHiddenStates, width);
   if (root.contains(kDraftRotation)) {
-    hidden = shared_linear(root, hidden, MatrixRole::draft_input, {"rot", width});
+    hidden = column_parallel_linear(root, hidden, MatrixRole::draft_input, {"rot", width});
   }
-  const Value joined =
-      graph.concat({graph.norm(embeddings, read_norm(head / names.embedding_norm, width, norm)),
-                    graph.norm(hidden, read_norm(head / names.hidden_norm, width, norm))});
-  return shared_linear(head, joined, MatrixRole::draft_input, {names.projection, width});
+  const Value joined = graph.concat(
+      {norm(head / names.embedding_norm, embeddings, norms), norm(head / names.hidden_norm, hidden, norms)});
+  return column_parallel_linear(head, joined, MatrixRole::draft_input, {names.projection, width});
 }
 
 }  // namespace moraine

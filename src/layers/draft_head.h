@@ -30,8 +30,8 @@ struct DraftInputNames {
   std::string_view projection = "eh_proj";
 };
 
-// What the layer starts from: the step's input rows, joined with the embeddings of its tokens.
-Value draft_input(const Scope& root, const Scope& head, Value embeddings, const NormSpec& norm,
+// What the layer starts from: the input hidden states, joined with the embeddings of its tokens.
+Value draft_input(const Scope& root, const Scope& head, Value embeddings, const NormSpec& norms,
                   const DraftInputNames& names = {});
 
 }  // namespace moraine

@@ -35,48 +35,45 @@ std::optional<InputQuantization> common_rounding(const Pieces& experts) {
 }
 
 // Each rank has some experts whole, and tokens travel to them.
-Value dealt_experts(const Scope& scope, Value x, Value routes, const Experts& experts) {
-  GraphBuilder& graph = scope.graph;
-  const Range own = scope.shard.own_experts(graph.width(routes));
-  const auto own_of = [own](const Pieces& all) {
-    return Pieces(all.begin() + own.begin, all.begin() + own.end);
-  };
-  if (const auto rounding = common_rounding(experts.gate_up)) x = graph.round_rows(x, *rounding);
-
-  const auto [rows, own_routes] = graph.send_to_experts(x, routes, own);
-  const Value groups = graph.dispatch(own_routes, {scope.layer.value_or(0), own.begin});
-  const Value gate_up = expert_linear(scope, rows, groups, own_of(experts.gate_up));
-  const Value outputs = expert_linear(scope, graph.silu_mul(gate_up), groups, own_of(experts.down));
-  return graph.collect_from_experts(graph.combine(outputs, own_routes));
+op::Experts keep_own_experts(const Shard& shard, ExpertWeights& experts) {
+  const Range own = shard.own_experts(static_cast<int>(experts.down.size()));
+  const Matrix& down = experts.down[0][0];
+  op::Experts op{.own_experts = own,
+                 .rounding = common_rounding(experts.gate_up),
+                 .split = row_split(Shard(), {{0, down.inputs}}, down.outputs)};
+  for (Pieces* all : {&experts.gate_up, &experts.down}) {
+    *all = Pieces(all->begin() + own.begin, all->begin() + own.end);
+  }
+  return op;
 }
 
-// Each rank of a group has a slice of every expert.
-Value sliced_experts(const Scope& scope, Value x, Value routes, Experts experts) {
-  GraphBuilder& graph = scope.graph;
-  const int size = experts.down[0][0].inputs;
-  const Split channels = scope.shard.split(size, "channels in an expert");
-  const Split columns = scope.shard.split(graph.width(x), "channels in a layer");
+// Each rank of a replica has a slice of every expert.
+op::Experts keep_own_channels(const Shard& shard, ExpertWeights& experts) {
+  const Matrix& down = experts.down[0][0];
+  const Split channels = shard.split(down.inputs, "channels in an expert");
   for (std::vector<Matrix>& pieces : experts.gate_up) {
-    pieces = keep_outputs(std::move(pieces), {scope.shard.own(channels), scope.shard.own(channels) + size});
+    pieces = keep_outputs(std::move(pieces), {shard.own(channels), shard.own(channels) + down.inputs});
   }
-  for (std::vector<Matrix>& pieces : experts.down) {
-    pieces = keep_outputs(std::move(pieces), {scope.shard.own(columns)});
-  }
-
-  const Value groups = graph.dispatch(routes, {scope.layer.value_or(0)});
-  const Value gate_up = expert_linear(scope, x, groups, std::move(experts.gate_up));
-  const Value activations = gather(scope, graph.silu_mul(gate_up), channels);
-  const Value outputs = expert_linear(scope, activations, groups, std::move(experts.down));
-  return gather(scope, graph.combine(outputs, routes), columns);
+  return {.split = row_split(shard, channels, down.outputs)};
 }
 
 }  // namespace
 
-Value routed_experts(const Scope& scope, Value x, Value routes, Experts experts) {
+Value routed_experts(const Scope& scope, Value x, Value routes, ExpertWeights experts) {
   apply_recipe(scope, experts.gate_up, MatrixRole::expert_input);
   apply_recipe(scope, experts.down, MatrixRole::expert_output);
-  if (scope.shard.layout.num_expert_ranks() > 1) return dealt_experts(scope, x, routes, experts);
-  return sliced_experts(scope, x, routes, std::move(experts));
+  op::Experts op = scope.shard.layout.num_expert_ranks() > 1 ? keep_own_experts(scope.shard, experts)
+                                                             : keep_own_channels(scope.shard, experts);
+  op.layer = scope.layer.value_or(0);
+  op.num_matrices_each = static_cast<int>(experts.gate_up[0].size()) + 1;
+  for (Pieces* all : {&experts.gate_up, &experts.down}) {
+    for (size_t piece = 0; piece < all->front().size(); ++piece) {
+      for (std::vector<Matrix>& pieces : *all) {
+        op.matrices.push_back(scope.graph.add_matrix(std::move(pieces[piece])));
+      }
+    }
+  }
+  return scope.graph.apply(std::move(op), x, routes);
 }
 
 }  // namespace moraine

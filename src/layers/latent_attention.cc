@@ -22,33 +22,29 @@ Value own_queries(const Scope& scope, Value x, const LatentAttentionSpec& spec, 
   const int dim = spec.plain_dim + spec.rotary_dim;
   if (spec.query_rank) {
     x = linear(scope, x, MatrixRole::attention_input, {{"q_a_proj", *spec.query_rank, spec.has_bias}});
-    x = scope.graph.norm(x, read_norm(scope / "q_a_layernorm", *spec.query_rank, {kLatentNormEpsilon}));
+    x = norm(scope / "q_a_layernorm", x, {kLatentNormEpsilon});
   }
   return linear(scope, x, MatrixRole::attention_input,
                 {{spec.query_rank ? "q_b_proj" : "q_proj", spec.num_heads * dim, false, heads * dim}});
 }
 
-struct HeadMatrices {
-  std::vector<MatrixId> keys;  // transposed: from a query to the latent
-  std::vector<MatrixId> values;
-};
-
 // kv_b_proj has each head's rows for keys, then for values. A bias on keys, which smoothing may have added,
 // shifts all of a query's scores alike, and so is not missed.
-HeadMatrices take_expansion_apart(const Scope& scope, const LatentAttentionSpec& spec, Range heads) {
+std::vector<MatrixId> take_expansion_apart(const Scope& scope, const LatentAttentionSpec& spec, Range heads) {
   const int dim = spec.plain_dim + spec.value_dim;
   const Matrix stored =
       scope.weights.matrix(scope.name("kv_b_proj"), {spec.num_heads * dim, spec.latent_rank});
   const Matrix whole = with_float_inputs(scope.recipe({stored}, MatrixRole::latent_expansion).front());
-  HeadMatrices matrices;
+  std::vector<MatrixId> matrices(2 * static_cast<size_t>(heads.size()));
   for (int head = heads.begin; head < heads.end; ++head) {
     const auto add = [&](std::string_view part, Matrix matrix) {
       matrix.name = fmt::format("{}.{}.{}", stored.name, part, head);
       return scope.graph.add_matrix(std::move(matrix));
     };
-    matrices.keys.push_back(
-        add("keys", transposed(slice_outputs(whole, Range{0, spec.plain_dim} + head * dim))));
-    matrices.values.push_back(add("values", slice_outputs(whole, Range{spec.plain_dim, dim} + head * dim)));
+    matrices[head - heads.begin] =
+        add("keys", transposed(slice_outputs(whole, Range{0, spec.plain_dim} + head * dim)));
+    matrices[heads.size() + head - heads.begin] =
+        add("values", slice_outputs(whole, Range{spec.plain_dim, dim} + head * dim));
   }
   return matrices;
 }
@@ -94,20 +90,19 @@ Value latent_attention(const Scope& scope, Value x, Value rope_angles, const Lat
   const int cached_dim = spec.latent_rank + spec.rotary_dim;
   const Norm latent_norm = read_norm(scope / "kv_a_layernorm", spec.latent_rank, {kLatentNormEpsilon});
   const CacheId cache = add_latent_cache(scope, x, spec, latent_norm);
-  const HeadMatrices expansion = take_expansion_apart(scope, spec, heads);
+  op::MultiHeadLatentAttention attend{.write = {.cache = cache,
+                                                .num_heads = heads.size(),
+                                                .norm = latent_norm,
+                                                .interleaved = spec.interleaved},
+                                      .scale = spec.scale,
+                                      .matrices = take_expansion_apart(scope, spec, heads)};
 
   const Value compressed =
       linear(scope, x, MatrixRole::attention_input, {{"kv_a_proj_with_mqa", cached_dim, spec.has_bias}});
   const Value queries = own_queries(scope, x, spec, heads);
-  const Value rotary_queries = graph.latent_cache(
-      queries, compressed, rope_angles,
-      {.cache = cache, .num_heads = heads.size(), .norm = latent_norm, .interleaved = spec.interleaved});
-  const Value latents =
-      graph.latent_attention(graph.head_linear(queries, expansion.keys), rotary_queries, {cache, spec.scale});
-  const Value values = gather(scope, graph.head_linear(latents, expansion.values),
-                              scope.shard.split(spec.num_heads, "attention heads", spec.value_dim));
-  return shared_linear(scope, values, MatrixRole::attention_output,
-                       {"o_proj", graph.width(x), spec.has_bias});
+  return row_parallel_linear(scope, graph.apply(std::move(attend), queries, compressed, rope_angles),
+                             scope.shard.split(spec.num_heads, "attention heads", spec.value_dim),
+                             MatrixRole::attention_output, {"o_proj", graph.width(x), spec.has_bias});
 }
 
 }  // namespace moraine

@@ -21,9 +21,8 @@ struct LatentAttentionSpec {
   bool interleaved = true;
 };
 
-// DeepSeek's attention, in which all heads make their keys and values from one latent. Only that is cached,
-// and no key or value is ever made: a head's key matrix is applied to its query, and its value matrix to its
-// weighted sum of latents. Ranks split the heads, and each keeps the whole cache.
+// DeepSeek's attention, in which all heads make their keys and values from one latent. Only that is cached.
+// Ranks split the heads, and each keeps the whole cache.
 Value latent_attention(const Scope& scope, Value x, Value rope_angles, const LatentAttentionSpec& spec);
 
 }  // namespace moraine

@@ -30,21 +30,28 @@ Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices) {
   std::vector<Value> outputs;
   outputs.reserve(matrices.size());
-  for (const MatrixId matrix : matrices) outputs.push_back(graph.linear(x, matrix));
+  for (const MatrixId matrix : matrices) outputs.push_back(graph.apply(op::Linear{matrix}, x));
   return graph.concat(outputs);
 }
 
-Value shared_linear(const Scope& scope, Value x, MatrixRole role, Projection projection) {
+Value column_parallel_linear(const Scope& scope, Value x, MatrixRole role, Projection projection) {
   const Split outputs = scope.shard.split(projection.outputs, "channels in a layer");
   projection.own = scope.shard.own(outputs);
-  return gather(scope, linear(scope, x, role, {projection}), outputs);
+  return op::gather_columns(scope.graph, linear(scope, x, role, {projection}), outputs);
 }
 
-Value gather(const Scope& scope, Value own_columns, const Split& split, bool to_leader_only) {
-  if (scope.shard.is_whole()) return own_columns;
-  op::GatherColumns op{.to_leader_only = to_leader_only};
-  for (const Range columns : split) op.widths.push_back(columns.size());
-  return scope.graph.gather_columns(own_columns, std::move(op));
+Value row_parallel_linear(const Scope& scope, Value x, const Split& columns, MatrixRole role,
+                          Projection projection) {
+  if (scope.shard.is_whole()) return linear(scope, x, role, {projection});
+  const Matrix stored = scope.weights.matrix(scope.name(projection.name),
+                                             {projection.outputs, columns.back().end, projection.has_bias});
+  const MatrixId matrix = scope.graph.add_matrix(scope.recipe({stored}, role).front());
+  return scope.graph.apply(op::RowParallelLinear{matrix, row_split(scope.shard, columns, projection.outputs)},
+                           x);
+}
+
+op::RowSplit row_split(const Shard& shard, Split inputs, int outputs) {
+  return {shard.tensor_rank(), std::move(inputs), shard.split(outputs, "channels in a layer")};
 }
 
 std::vector<Matrix> keep_outputs(std::vector<Matrix> pieces, const std::vector<Range>& kept) {
@@ -60,19 +67,6 @@ std::vector<Matrix> keep_outputs(std::vector<Matrix> pieces, const std::vector<R
     if (!rows.empty()) own.push_back(select_outputs(std::move(matrix), rows));
   }
   return own;
-}
-
-Value expert_linear(const Scope& scope, Value x, Value groups, std::vector<std::vector<Matrix>> experts) {
-  std::vector<Value> outputs;
-  for (size_t piece = 0; piece < experts.front().size(); ++piece) {
-    std::vector<MatrixId> matrices;
-    matrices.reserve(experts.size());
-    for (std::vector<Matrix>& pieces : experts) {
-      matrices.push_back(scope.graph.add_matrix(std::move(pieces[piece])));
-    }
-    outputs.push_back(scope.graph.grouped_linear(x, groups, std::move(matrices)));
-  }
-  return scope.graph.concat(outputs);
 }
 
 }  // namespace moraine

@@ -28,16 +28,16 @@ Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices);
 
 // All the outputs of a projection, of which each rank computes a share.
-Value shared_linear(const Scope& scope, Value x, MatrixRole role, Projection projection);
+Value column_parallel_linear(const Scope& scope, Value x, MatrixRole role, Projection projection);
 
-// Whole rows, from each rank's columns.
-Value gather(const Scope& scope, Value own_columns, const Split& split, bool to_leader_only = false);
+// The same, from an input of which each rank has its own `columns`.
+Value row_parallel_linear(const Scope& scope, Value x, const Split& columns, MatrixRole role,
+                          Projection projection);
+
+op::RowSplit row_split(const Shard& shard, Split inputs, int outputs);
 
 // The outputs in `kept`, which count through all the pieces. Layers are cut after the recipe has seen them
 // whole, so that a rank's weights are those of a lone rank.
 std::vector<Matrix> keep_outputs(std::vector<Matrix> pieces, const std::vector<Range>& kept);
-
-// As linear(), with the parts of each copy's own expert.
-Value expert_linear(const Scope& scope, Value x, Value groups, std::vector<std::vector<Matrix>> experts);
 
 }  // namespace moraine

@@ -10,8 +10,8 @@ Value mlp(const Scope& scope, Value x, int intermediate_size, bool has_bias) {
   const Value gate_up = linear(
       scope, x, MatrixRole::mlp_input,
       {{"gate_proj", intermediate_size, has_bias, own}, {"up_proj", intermediate_size, has_bias, own}});
-  return shared_linear(scope, gather(scope, scope.graph.silu_mul(gate_up), channels), MatrixRole::mlp_output,
-                       {"down_proj", scope.graph.width(x), has_bias});
+  return row_parallel_linear(scope, scope.graph.apply(op::SiluMul{}, gate_up), channels,
+                             MatrixRole::mlp_output, {"down_proj", scope.graph.width(x), has_bias});
 }
 
 void accept_empty_mlp(const Scope& scope, int width) {

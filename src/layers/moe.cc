@@ -21,22 +21,22 @@ constexpr ExpertNames kNumbered = {"w1", "w3", "w2"};
 
 // All experts in two tensors, each expert's gate rows before its up rows. The matrices get the `names` that
 // they have in quantised checkpoints, which never stack them.
-Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down, ExpertNames names,
-                     const MoeSpec& spec, int width) {
+ExpertWeights read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down,
+                           ExpertNames names, const MoeSpec& spec, int width) {
   const int size = spec.intermediate_size;
   // Qwen3-VL is published with inputs before outputs. Either tensor may be square, but never both.
-  const auto is_turned = [&](std::string_view tensor, MatrixShape shape) {
+  const auto is_transposed = [&](std::string_view tensor, MatrixShape shape) {
     return shape.outputs != shape.inputs &&
            scope.weights.has_shape(scope.name(tensor), {spec.num_experts, shape.inputs, shape.outputs});
   };
-  const bool are_turned = is_turned(gate_up, {2 * size, width}) || is_turned(down, {width, size});
+  const bool are_transposed = is_transposed(gate_up, {2 * size, width}) || is_transposed(down, {width, size});
   const auto entry = [&](std::string_view tensor, int index, MatrixShape shape) {
-    if (are_turned) std::swap(shape.outputs, shape.inputs);
+    if (are_transposed) std::swap(shape.outputs, shape.inputs);
     Matrix stored = scope.weights.stacked_matrix(scope.name(tensor), index, spec.num_experts, shape);
-    if (!are_turned) return stored;
+    if (!are_transposed) return stored;
     return stored.format.element == Element::fp8 ? transposed_blocks(stored) : transposed(stored);
   };
-  Experts experts;
+  ExpertWeights experts;
   for (int e = 0; e < spec.num_experts; ++e) {
     const auto named = [expert = scope / "experts" / e](std::string_view name, Matrix matrix) {
       matrix.name = expert.name(name);
@@ -50,9 +50,9 @@ Experts read_stacked(const Scope& scope, std::string_view gate_up, std::string_v
   return experts;
 }
 
-Experts read_one_by_one(const Scope& scope, ExpertNames names, const MoeSpec& spec, int width) {
+ExpertWeights read_one_by_one(const Scope& scope, ExpertNames names, const MoeSpec& spec, int width) {
   const int size = spec.intermediate_size;
-  Experts experts;
+  ExpertWeights experts;
   for (int e = 0; e < spec.num_experts; ++e) {
     const Scope expert = scope / "experts" / e;
     experts.gate_up.push_back({scope.weights.matrix(expert.name(names.gate), {size, width}),
@@ -63,7 +63,7 @@ Experts read_one_by_one(const Scope& scope, ExpertNames names, const MoeSpec& sp
 }
 
 // The names depend on who wrote the checkpoint as much as on its family.
-Experts read_experts(const Scope& scope, const MoeSpec& spec, int width) {
+ExpertWeights read_experts(const Scope& scope, const MoeSpec& spec, int width) {
   if (scope.contains("experts.gate_up_proj") || scope.contains("experts.down_proj")) {
     return read_stacked(scope, "experts.gate_up_proj", "experts.down_proj", kProjections, spec, width);
   }
@@ -115,7 +115,7 @@ Value moe(const Scope& scope, Value x, const MoeSpec& spec) {
     route.bias =
         scope.weights.vector((scope / spec.router).name("e_score_correction_bias"), spec.num_experts);
   }
-  const Value routes = scope.graph.route(scores, std::move(route));
+  const Value routes = scope.graph.apply(std::move(route), scores);
   return routed_experts(scope, x, routes, read_experts(scope, spec, scope.graph.width(x)));
 }
 

@@ -17,19 +17,23 @@ Norm read_norm(const Scope& scope, int width, const NormSpec& spec) {
   return norm;
 }
 
+Value norm(const Scope& scope, Value x, const NormSpec& spec) {
+  return scope.graph.apply(op::AddNorm{read_norm(scope, scope.graph.width(x), spec)}, x);
+}
+
 Value ResidualStream::sum(GraphBuilder& graph) {
-  if (update_) state_ = graph.add(state_, *update_);
+  if (update_) state_ = graph.apply(op::Add{}, state_, *update_);
   update_.reset();
   return state_;
 }
 
 Value ResidualStream::norm(const Scope& scope) {
-  Norm norm = read_norm(scope, scope.graph.width(state_), norm_);
-  if (!update_) return scope.graph.norm(state_, std::move(norm));
-  const auto [normed, sum] = scope.graph.add_norm(state_, *update_, std::move(norm));
-  state_ = sum;
+  if (!update_) return moraine::norm(scope, state_, norm_);
+  const std::vector<Value> normed_and_sum =
+      scope.graph.append(op::AddNorm{read_norm(scope, scope.graph.width(state_), norm_)}, {state_, *update_});
+  state_ = normed_and_sum[1];
   update_.reset();
-  return normed;
+  return normed_and_sum[0];
 }
 
 }  // namespace moraine

@@ -24,6 +24,7 @@ struct NormSpec {
 
 // Any kind has a bias where the checkpoint has one, as asymmetric smoothing leaves behind.
 Norm read_norm(const Scope& scope, int width, const NormSpec& spec);
+Value norm(const Scope& scope, Value x, const NormSpec& spec);
 
 // The hidden state that runs through a decoder. Each addition waits for the next norm, to be fused with it.
 class ResidualStream {

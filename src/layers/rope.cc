@@ -97,8 +97,9 @@ op::RopeAngles angles_for(const Config& config, const RopeSettings& rope, int ro
   }
   if (rope.type() == "llama3") apply_llama3(config, rope, angles);
   if (rope.type() == "yarn") apply_yarn(config, rope, base, angles);
-  if (rope.type() == "axial")
+  if (rope.type() == "axial") {
     rope.place_of("rope_type").reject("rope_type", "is \"axial\", which is for encoders");
+  }
   return angles;
 }
 
@@ -143,6 +144,15 @@ op::RopeAngles on_three_axes(op::RopeAngles angles, const Config& config,
     angles.axes.push_back(i / 3 < sections[i % 3] ? i % 3 : 0);
   }
   return angles;
+}
+
+Value add_angles(GraphBuilder& graph, op::RopeAngles angles) {
+  if (!angles.axes.empty()) angles.positions = mrope_positions(graph);
+  return graph.apply(std::move(angles));
+}
+
+InputId mrope_positions(GraphBuilder& graph) {
+  return graph.declare_input({ports::kMropePositions, 3, DType::i32, /*is_optional=*/true});
 }
 
 float axial_rope_base(const Config& config) {

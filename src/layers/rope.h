@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
-#include "graph/ops.h"
+#include "graph/builder.h"
 
 namespace moraine {
 
@@ -13,10 +13,16 @@ op::RopeAngles rope_angles(const Config& config, int head_dim, double default_ba
 // The same for a family that rotates only the first part of each head.
 op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part);
 
-// Deals the frequencies in turn to time, row and column, as interleaved M-RoPE does. `default_sections` says
+// Gives the frequencies in turn to time, row and column, as interleaved M-RoPE does. `default_sections` says
 // how many each gets.
 op::RopeAngles on_three_axes(op::RopeAngles angles, const Config& config,
                              const std::vector<int>& default_sections);
+
+// Puts the angles of a step's tokens into a graph.
+Value add_angles(GraphBuilder& graph, op::RopeAngles angles);
+
+// The input that has each token's time, row and column.
+InputId mrope_positions(GraphBuilder& graph);
 
 // Of a vision encoder, from its own config.
 float axial_rope_base(const Config& config);

@@ -41,8 +41,9 @@ const RopeKeys& keys_of_any_rope() {
 
 RopeSettings::RopeSettings(const Config& config) : config_(config) {
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (const auto place = config.find<Config>(key); place && !place->keys().empty())
+    if (const auto place = config.find<Config>(key); place && !place->keys().empty()) {
       places_.push_back(*place);
+    }
   }
   for (const Config& place : places_ | std::views::reverse) {
     const char* key = place.has("rope_type") ? "rope_type" : "type";
@@ -67,8 +68,9 @@ void RopeSettings::refuse_unused_keys(const Config& place) const {
       continue;
     }
     if (key == "factor" && place.get<double>(key) == 1) continue;
-    if (key.ends_with("_attention"))
+    if (key.ends_with("_attention")) {
       place.reject(key, "gives a rope for each kind of layer, which is not supported");
+    }
     place.reject(key,
                  fmt::format(R"(has no meaning here in a rope of the type "{}", and passing over it could )"
                              "change the results; correct the type, or remove the key",

@@ -36,8 +36,7 @@ HeadSplit Shard::split_heads(int num_heads, int num_key_heads, const char* what)
 
 Range Shard::own_experts(int num_experts) const {
   if (num_experts < layout.num_ranks()) {
-    throw LayoutError(fmt::format("it has only {} experts to deal out", num_experts), num_experts,
-                      num_experts);
+    throw LayoutError(fmt::format("it has only {} experts to shard", num_experts), num_experts, num_experts);
   }
   return experts_of(rank, layout.num_ranks(), num_experts);
 }

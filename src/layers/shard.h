@@ -33,17 +33,13 @@ struct HeadSplit {
 };
 
 // The part of a model that one rank holds.
-//
-// Matrices are only ever split by outputs, and where a layer needs a whole row the ranks gather it first.
-// Splitting inputs would move less in an MLP, but it cuts sums, quantisation groups and rotation blocks, and
-// gives each rank an activation scale of its own. This way every scheme shards, a rank reads only its own
-// rows of a file, and the number of ranks changes no bit.
 struct Shard {
   Layout layout;
   int rank = 0;
 
   bool is_whole() const { return layout.tensor == 1; }
-  Range own(const Split& split) const { return split[layout.index_in_group(rank)]; }
+  int tensor_rank() const { return layout.tensor_rank_of(rank); }
+  Range own(const Split& split) const { return split[tensor_rank()]; }
 
   // `count` things of `width` columns each, as evenly as they go. `what` names them if there are too few.
   Split split(int count, const char* what, int width = 1) const;

@@ -16,6 +16,12 @@ namespace {
 constexpr int kNumColors = 3;
 constexpr NormSpec kLayerNorm{1e-6F, NormSpec::Kind::layer};
 
+int encoder_depth(const Config& config) { return config.size("depth", 27, 1024); }
+
+std::vector<int> listed_deepstack_blocks(const Config& config) {
+  return config.get("deepstack_visual_indexes", std::vector{8, 16, 24});
+}
+
 op::Gelu encoder_activation(const Config& config) {
   const auto name = config.get<std::string>("hidden_act", "gelu_pytorch_tanh");
   if (name != "gelu_pytorch_tanh" && name != "gelu") {
@@ -46,8 +52,9 @@ Value embed_patches(const Scope& scope, const EncoderSpec& spec) {
   const MatrixId filters = graph.add_matrix(scope.recipe({stored}, MatrixRole::encoder)[0]);
   const MatrixId grid = graph.add_matrix(
       scope.weights.filters(scope.name("pos_embed"), spec.num_grid_embeddings, {spec.width}, false));
-  const Value patches = graph.linear(graph.input(stored.inputs), filters);
-  return graph.add_grid_embedding(patches, {grid, static_cast<int>(std::sqrt(spec.num_grid_embeddings))});
+  const Value patches = graph.apply(op::Linear{filters}, graph.input(ports::kPixelValues, stored.inputs));
+  const auto side = static_cast<int>(std::sqrt(spec.num_grid_embeddings));
+  return graph.apply(op::AddGridEmbedding{grid, side, mrope_positions(graph)}, patches);
 }
 
 Value attention_among_patches(const Scope& scope, Value x, Value angles, const EncoderSpec& spec) {
@@ -57,16 +64,16 @@ Value attention_among_patches(const Scope& scope, Value x, Value angles, const E
   const Value qkv = linear(scope, x, MatrixRole::encoder, {{"qkv", 3 * spec.width, true}},
                            {own, own + spec.width, own + 2 * spec.width});
   const Value heads =
-      scope.graph.encoder_attention(qkv, angles, {static_cast<float>(1 / std::sqrt(head_dim))});
-  return shared_linear(scope, gather(scope, heads, columns), MatrixRole::encoder, {"proj", spec.width, true});
+      scope.graph.apply(op::EncoderAttention{static_cast<float>(1 / std::sqrt(head_dim))}, qkv, angles);
+  return row_parallel_linear(scope, heads, columns, MatrixRole::encoder, {"proj", spec.width, true});
 }
 
 Value gelu_mlp(const Scope& scope, Value x, int intermediate_size, op::Gelu activation, int outputs) {
   const Split channels = scope.shard.split(intermediate_size, "channels in the encoder");
   const Value up = linear(scope, x, MatrixRole::encoder,
                           {{"linear_fc1", intermediate_size, true, scope.shard.own(channels)}});
-  return shared_linear(scope, gather(scope, scope.graph.gelu(up, activation), channels), MatrixRole::encoder,
-                       {"linear_fc2", outputs, true});
+  return row_parallel_linear(scope, scope.graph.apply(activation, up), channels, MatrixRole::encoder,
+                             {"linear_fc2", outputs, true});
 }
 
 // From the patches of a token, side by side and normed.
@@ -74,10 +81,10 @@ Value merger(const Scope& scope, Value merged, const EncoderSpec& spec) {
   return gelu_mlp(scope, merged, scope.graph.width(merged), {.by_tanh = false}, spec.output_width);
 }
 
-std::vector<Value> encoder_on(const Scope& scope, const EncoderSpec& spec) {
+Value encoder_on(const Scope& scope, const EncoderSpec& spec) {
   GraphBuilder& graph = scope.graph;
-  const int patches_per_token = spec.merge_size * spec.merge_size;
-  const Value angles = graph.rope_angles(grid_angles(spec));
+  const op::MergeRows merge{spec.merge_size * spec.merge_size};
+  const Value angles = add_angles(graph, grid_angles(spec));
   ResidualStream hidden(embed_patches(scope, spec), kLayerNorm);
   std::vector<Value> results(1);
   for (int i = 0; i < spec.depth; ++i) {
@@ -90,18 +97,16 @@ std::vector<Value> encoder_on(const Scope& scope, const EncoderSpec& spec) {
     if (listed == spec.deepstack_blocks.end()) continue;
     const Scope deepstack =
         scope / "deepstack_merger_list" / static_cast<int>(listed - spec.deepstack_blocks.begin());
-    const Value merged = graph.merge_rows(hidden.sum(graph), patches_per_token);
-    const Norm norm = read_norm(deepstack / "norm", graph.width(merged), kLayerNorm);
-    results.push_back(merger(deepstack, graph.norm(merged, norm), spec));
+    const Value merged = graph.apply(merge, hidden.sum(graph));
+    results.push_back(merger(deepstack, norm(deepstack / "norm", merged, kLayerNorm), spec));
   }
   for (int i = 0; i < std::ssize(spec.deepstack_blocks); ++i) {
     if (spec.deepstack_blocks[i] >= spec.depth) {
       scope.weights.skip((scope / "deepstack_merger_list" / i).name(""));
     }
   }
-  results[0] =
-      merger(scope / "merger", graph.merge_rows(hidden.norm(scope / "merger.norm"), patches_per_token), spec);
-  return results;
+  results[0] = merger(scope / "merger", graph.apply(merge, hidden.norm(scope / "merger.norm")), spec);
+  return graph.concat(results);
 }
 
 }  // namespace
@@ -109,7 +114,7 @@ std::vector<Value> encoder_on(const Scope& scope, const EncoderSpec& spec) {
 EncoderSpec::EncoderSpec(const Config& config, int text_width, bool has_deepstack)
     : width(config.size("hidden_size", 1152, 1 << 16)),
       num_heads(config.size("num_heads", 16)),
-      depth(config.size("depth", 27, 1024)),
+      depth(encoder_depth(config)),
       intermediate_size(config.size("intermediate_size", 4304)),
       output_width(config.size("out_hidden_size", 3584)),
       patch_size(config.size("patch_size", 16, 256)),
@@ -118,12 +123,12 @@ EncoderSpec::EncoderSpec(const Config& config, int text_width, bool has_deepstac
       num_grid_embeddings(config.size("num_position_embeddings", 2304)),
       rope_base(axial_rope_base(config)),
       activation(encoder_activation(config)) {
-  if (has_deepstack) deepstack_blocks = config.get("deepstack_visual_indexes", std::vector{8, 16, 24});
+  if (has_deepstack) deepstack_blocks = listed_deepstack_blocks(config);
   if (std::ranges::any_of(deepstack_blocks, [](int block) { return block < 0; })) {
     config.reject("deepstack_visual_indexes", "has a negative entry");
   }
   if (const int channels = config.size("in_channels", kNumColors); channels != kNumColors) {
-    config.reject("in_channels", fmt::format("is {}, but pictures have {}", channels, kNumColors));
+    config.reject("in_channels", fmt::format("is {}, but images have {}", channels, kNumColors));
   }
   if (width % (4 * num_heads) != 0) {
     config.reject("num_heads", fmt::format("is {}, but must cut the hidden size of {} into multiples of 4",
@@ -135,14 +140,15 @@ EncoderSpec::EncoderSpec(const Config& config, int text_width, bool has_deepstac
   }
 }
 
-int EncoderSpec::num_deepstack_features() const {
-  const std::set blocks(deepstack_blocks.begin(), deepstack_blocks.end());
-  return static_cast<int>(std::distance(blocks.begin(), blocks.lower_bound(depth)));
+int num_deepstack_features(const Config& config) {
+  const std::vector<int> listed = listed_deepstack_blocks(config);
+  const std::set blocks(listed.begin(), listed.end());
+  return static_cast<int>(std::distance(blocks.begin(), blocks.lower_bound(encoder_depth(config))));
 }
 
 // An encoder with too few heads must not limit the ranks of its language model, so then each rank runs it
 // whole.
-std::vector<Value> vision_encoder(const Scope& scope, const EncoderSpec& spec) {
+Value vision_encoder(const Scope& scope, const EncoderSpec& spec) {
   Scope own = scope;
   if (spec.num_heads < scope.shard.layout.tensor) own.shard = {};
   return encoder_on(own, spec);

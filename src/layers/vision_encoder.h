@@ -23,13 +23,13 @@ struct EncoderSpec {
   float rope_base;
   op::Gelu activation;
   std::vector<int> deepstack_blocks;  // as listed: there is a merger for each
-
-  // Some of those listed may be beyond the last block.
-  int num_deepstack_features() const;
 };
 
-// Qwen's vision transformer, from a row for each patch to rows for each token: its embedding, then its
-// deepstack features. A step has a sequence for each picture, and an output at the first patch of each token.
-std::vector<Value> vision_encoder(const Scope& scope, const EncoderSpec& spec);
+// From a `vision_config`. Some of the blocks that it lists may be beyond the last.
+int num_deepstack_features(const Config& config);
+
+// Qwen's vision transformer, from a row for each patch to a row for each token: its embedding, then its
+// deepstack features. A step has a sequence for each image, and an output at the first patch of each token.
+Value vision_encoder(const Scope& scope, const EncoderSpec& spec);
 
 }  // namespace moraine

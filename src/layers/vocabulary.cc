@@ -69,15 +69,16 @@ std::vector<MatrixId> Vocabulary::add_own_rows(std::vector<Matrix> pieces) {
 }
 
 Value Vocabulary::embed() {
-  const Value own_rows = root_.graph.embed(table_, root_.shard.own(tokens_).begin);
+  const Value own_rows = root_.graph.apply(op::Embed{table_, root_.shard.own(tokens_).begin});
   if (root_.shard.is_whole()) return own_rows;
   op::GatherEmbeddings op;
   for (const Range tokens : tokens_) op.token_ends.push_back(tokens.end);
-  return root_.graph.gather_embeddings(own_rows, std::move(op));
+  return root_.graph.apply(std::move(op), own_rows);
 }
 
 Value Vocabulary::logits(Value hidden) {
-  return gather(root_, linear(root_.graph, hidden, head_), tokens_, /*to_leader_only=*/true);
+  return op::gather_columns(root_.graph, linear(root_.graph, hidden, head_), tokens_,
+                            /*to_leader_only=*/true);
 }
 
 }  // namespace moraine

@@ -20,7 +20,7 @@ class Vocabulary {
 
   Value embed();
 
-  // Only the first rank of a group gets them.
+  // Only the first rank of a replica gets them.
   Value logits(Value hidden);
 
  private:

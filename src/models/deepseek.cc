@@ -39,7 +39,8 @@ Value routed_and_shared(const Scope& scope, Value x, const SharedExpertsVariant&
   const Value routed = moe(scope, x, variant.experts);
   const int shared_size = variant.num_shared_experts * variant.experts.intermediate_size;
   if (shared_size > 0) {
-    return scope.graph.add(routed, mlp(scope / "shared_experts", x, shared_size, variant.mlp_bias));
+    return scope.graph.apply(op::Add{}, routed,
+                             mlp(scope / "shared_experts", x, shared_size, variant.mlp_bias));
   }
   accept_empty_mlp(scope / "shared_experts", scope.graph.width(x));
   return routed;
@@ -50,7 +51,7 @@ Outputs draft_head(const Scope& root, const Config& config, const Vocabulary& ta
                    const SharedExpertsVariant& variant) {
   const Scope layer = draft_layer(root, config);
   Vocabulary vocabulary(target, layer);
-  const Value angles = root.graph.rope_angles(variant.rope);
+  const Value angles = add_angles(root.graph, variant.rope);
   ResidualStream hidden(draft_input(root, layer, vocabulary.embed(), variant.norm), variant.norm);
   hidden += variant.attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles);
   hidden += routed_and_shared(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), variant);
@@ -64,7 +65,7 @@ Outputs decoder(const Scope& root, const Config& config, const SharedExpertsVari
   }
 
   Vocabulary vocabulary(root, config);
-  const Value angles = root.graph.rope_angles(variant.rope);
+  const Value angles = add_angles(root.graph, variant.rope);
   ResidualStream hidden(vocabulary.embed(), variant.norm);
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;

@@ -14,6 +14,11 @@
 // Each family builds its graph from tokens to logits. model.cc has the table of them.
 namespace moraine::families {
 
+struct Encoder {
+  Value image_embeds;
+  int merge_size = 1;  // a token stands for a square of patches with this side
+};
+
 struct Outputs {
   Value logits;
 
@@ -21,16 +26,11 @@ struct Outputs {
   // own.
   std::optional<Value> hidden;
   std::function<Outputs(const Scope& root)> draft;
-
   std::vector<std::string> draft_tensor_prefixes;  // unless heads are stored as layers after the last
-};
 
-// The language model of a checkpoint that may have a vision encoder too.
-struct LanguageModel {
-  Config config;
-  Scope body;  // where its embedding, layers and last norm are
-  bool is_tied = false;
-  int num_deepstack_features = 0;
+  // In a family that reads images: what builds the checkpoint's encoder in a graph of its own, if it has one.
+  std::function<Encoder(const Scope& root)> encoder;
+  std::string encoder_tensor_prefix;
 };
 
 Outputs llama(const Scope& root, const Config& config);
@@ -42,10 +42,9 @@ Outputs granite_moe(const Scope& root, const Config& config);
 Outputs deepseek_v2(const Scope& root, const Config& config);
 Outputs deepseek_v3(const Scope& root, const Config& config);
 Outputs glm4_moe(const Scope& root, const Config& config);
-
-Outputs qwen3_vl(const Scope& root, const LanguageModel& model);
-Outputs qwen3_vl_moe(const Scope& root, const LanguageModel& model);
-Outputs qwen3_5(const Scope& root, const LanguageModel& model);
-Outputs qwen3_5_moe(const Scope& root, const LanguageModel& model);
+Outputs qwen3_vl(const Scope& root, const Config& config);
+Outputs qwen3_vl_moe(const Scope& root, const Config& config);
+Outputs qwen3_5(const Scope& root, const Config& config);
+Outputs qwen3_5_moe(const Scope& root, const Config& config);
 
 }  // namespace moraine::families

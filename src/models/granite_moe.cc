@@ -15,7 +15,7 @@ Outputs granite_moe(const Scope& root, const Config& config) {
   };
 
   Vocabulary vocabulary(root, config);
-  const Value angles = graph.rope_angles(rope_angles(config, heads.head_dim));
+  const Value angles = add_angles(graph, rope_angles(config, heads.head_dim));
   const Value embeddings = graph.scale(vocabulary.embed(), config.get("embedding_multiplier", 1.0));
   ResidualStream hidden(embeddings, NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {

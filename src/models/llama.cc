@@ -8,7 +8,7 @@ Outputs llama(const Scope& root, const Config& config) {
   const bool mlp_bias = config.get("mlp_bias", false);
 
   Vocabulary vocabulary(root, config);
-  const Value angles = root.graph.rope_angles(rope_angles(config, heads.head_dim));
+  const Value angles = add_angles(root.graph, rope_angles(config, heads.head_dim));
   ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;

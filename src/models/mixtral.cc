@@ -11,7 +11,7 @@ Outputs mixtral(const Scope& root, const Config& config) {
   const auto* block = root.contains("model.layers.0.mlp.gate.weight") ? "mlp" : "block_sparse_moe";
 
   Vocabulary vocabulary(root, config);
-  const Value angles = root.graph.rope_angles(rope_angles(config, heads.head_dim, 1e6));
+  const Value angles = add_angles(root.graph, rope_angles(config, heads.head_dim, 1e6));
   ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config, 1e-5));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;

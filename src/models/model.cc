@@ -6,32 +6,25 @@
 
 #include "base/error.h"
 #include "layers/draft_head.h"
-#include "layers/vision_encoder.h"
 #include "models/families.h"
 
 namespace moraine {
 namespace {
 
-enum class Encoder { none, plain, with_deepstack };
-
 struct Family {
   std::string_view name;
   std::string_view architecture;  // without "ForCausalLM" or "ForConditionalGeneration"
   std::string_view model_type;    // without "_text"
-
-  // It has one of these. The second is for a language model that may come with a vision encoder.
   families::Outputs (*build)(const Scope& root, const Config& config);
-  families::Outputs (*build_language_model)(const Scope& root,
-                                            const families::LanguageModel& model) = nullptr;
-  Encoder encoder = Encoder::none;
+  bool is_multimodal = false;  // its config may keep the language model's under "text_config"
 
   // People cut the language model out of a checkpoint, and rename one key or both or neither.
   bool has_architecture(const std::string& given) const {
     const auto is = [&](std::string_view task) { return given == fmt::format("{}{}", architecture, task); };
-    return is("ForCausalLM") || (encoder != Encoder::none && is("ForConditionalGeneration"));
+    return is("ForCausalLM") || (is_multimodal && is("ForConditionalGeneration"));
   }
   bool has_model_type(const std::string& given) const {
-    return given == model_type || (encoder != Encoder::none && given == fmt::format("{}_text", model_type));
+    return given == model_type || (is_multimodal && given == fmt::format("{}_text", model_type));
   }
 };
 
@@ -46,11 +39,10 @@ constexpr std::array kFamilies = {
     Family{"Kimi-K2", "DeepseekV3", "kimi_k2", families::deepseek_v3},
     Family{"DeepSeek-V2", "DeepseekV2", "deepseek_v2", families::deepseek_v2},
     Family{"GLM-4.5", "Glm4Moe", "glm4_moe", families::glm4_moe},
-    Family{"Qwen3-VL", "Qwen3VL", "qwen3_vl", nullptr, families::qwen3_vl, Encoder::with_deepstack},
-    Family{"Qwen3-VL-MoE", "Qwen3VLMoe", "qwen3_vl_moe", nullptr, families::qwen3_vl_moe,
-           Encoder::with_deepstack},
-    Family{"Qwen3.5", "Qwen3_5", "qwen3_5", nullptr, families::qwen3_5, Encoder::plain},
-    Family{"Qwen3.5-MoE", "Qwen3_5Moe", "qwen3_5_moe", nullptr, families::qwen3_5_moe, Encoder::plain},
+    Family{"Qwen3-VL", "Qwen3VL", "qwen3_vl", families::qwen3_vl, true},
+    Family{"Qwen3-VL-MoE", "Qwen3VLMoe", "qwen3_vl_moe", families::qwen3_vl_moe, true},
+    Family{"Qwen3.5", "Qwen3_5", "qwen3_5", families::qwen3_5, true},
+    Family{"Qwen3.5-MoE", "Qwen3_5Moe", "qwen3_5_moe", families::qwen3_5_moe, true},
 };
 
 constexpr int kMaxLayers = 1024;
@@ -76,9 +68,8 @@ const Family& family_of(const Config& config) {
   std::string known;
   for (const Family& family : kFamilies) {
     if (fits_architecture(family) && fits_model_type(family)) return family;
-    const std::string architecture =
-        fmt::format("{}{}", family.architecture,
-                    family.encoder == Encoder::none ? "ForCausalLM" : "ForConditionalGeneration");
+    const std::string architecture = fmt::format(
+        "{}{}", family.architecture, family.is_multimodal ? "ForConditionalGeneration" : "ForCausalLM");
     if (!known.ends_with(architecture)) known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture);
   }
   if (const auto* named = std::ranges::find_if(kFamilies, fits_architecture);
@@ -101,37 +92,10 @@ void check_common_settings(const Config& config) {
   }
 }
 
-// transformers has moved both halves of such a model between releases, and keeps the names that it loaded.
-Scope language_model_in(const Scope& root, const Config& config) {
-  const Scope nested = root / "model.language_model";
-  const bool is_nested =
-      config.has("vision_config") ? !root.contains("model.norm.weight") : nested.contains("norm.weight");
-  return is_nested ? nested : root / "model";
-}
-
-std::string encoder_prefix(const Weights& weights) {
-  return weights.contains("visual.pos_embed.weight") ? "visual" : "model.visual";
-}
-
-// A checkpoint whose encoder has been taken out whole is a language model. One that lacks a part is damaged.
-bool has_encoder(const Family& family, const Config& config, const Weights& weights) {
-  return family.encoder != Encoder::none && config.has("vision_config") &&
-         !(weights.lacks_prefix("visual.") && weights.lacks_prefix("model.visual."));
-}
-
-// It is the outer config that ties, but some checkpoints say so in the inner one alone.
-bool has_tied_head(const Config& config, const Config& text, const Weights& weights) {
-  return config.get("tie_word_embeddings", false) ||
-         (text.get("tie_word_embeddings", false) && weights.lacks("lm_head.weight"));
-}
-
-void add_encoder(Model& model, const EncoderSpec& spec, const Scope& root) {
+VisionEncoder build_encoder(const families::Outputs& target, const Scope& root) {
   GraphBuilder graph;
-  std::vector<Value> results =
-      vision_encoder({graph, root.weights, root.recipe, root.shard, encoder_prefix(root.weights)}, spec);
-  model.picture_row_width = spec.output_width * static_cast<int>(results.size());
-  model.picture_merge_size = spec.merge_size;
-  model.encoder = std::move(graph).finish(std::move(results));
+  const auto [image_embeds, merge_size] = target.encoder({graph, root.weights, root.recipe, root.shard});
+  return {std::move(graph).finish({{ports::kImageEmbeds, image_embeds}}), merge_size};
 }
 
 Graph build_draft(const Family& family, const families::Outputs& target, const Scope& root) {
@@ -141,21 +105,30 @@ Graph build_draft(const Family& family, const families::Outputs& target, const S
   }
   GraphBuilder graph;
   const families::Outputs outputs = target.draft({graph, root.weights, root.recipe, root.shard});
-  return std::move(graph).finish({outputs.logits, *outputs.hidden});
+  return std::move(graph).finish({{ports::kLogits, outputs.logits}, {ports::kHiddenStates, *outputs.hidden}});
+}
+
+// One expert alone is an MLP. Each draft layer has a prefix, and so has their rotation.
+ModelShape shape_of(const Model& model, const Config& text) {
+  ModelShape shape{.num_layers = text.size("num_hidden_layers"),
+                   .num_mtp_layers = std::max(static_cast<int>(model.draft_tensor_prefixes.size()) - 1, 0),
+                   .hidden_size = text.size("hidden_size")};
+  for (const Node& node : model.graph.nodes) {
+    const ValueType& type = model.graph.type(node.outputs[0]);
+    if (type.kind != ValueType::Kind::routes || type.width < 2) continue;
+    shape.num_experts = type.width;
+    shape.top_k = type.copies;
+  }
+  return shape;
 }
 
 }  // namespace
 
-Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const ModelOptions& options) {
+Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const BuildOptions& options) {
   const Family& family = family_of(config);
-  const Config text = family.encoder == Encoder::none ? config : config.get("text_config", config);
+  const Config text = family.is_multimodal ? config.get("text_config", config) : config;
   check_common_settings(text);
   refuse_outer_rope(config, text);
-  std::optional<EncoderSpec> encoder;
-  if (options.with_encoder && has_encoder(family, config, weights)) {
-    encoder.emplace(config.get<Config>("vision_config"), text.size("hidden_size"),
-                    family.encoder == Encoder::with_deepstack);
-  }
 
   std::map<std::string, int64_t> stored_sizes;  // by name, since a tied matrix may run in two forms
   const Recipe counting = [&](std::vector<Matrix> parts, MatrixRole role) {
@@ -164,12 +137,7 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
   };
   GraphBuilder graph;
   const Scope root{.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard};
-  const families::Outputs outputs =
-      family.build != nullptr
-          ? family.build(root, config)
-          : family.build_language_model(
-                root, {text, language_model_in(root, config), has_tied_head(config, text, weights),
-                       encoder ? encoder->num_deepstack_features() : 0});
+  const families::Outputs outputs = family.build(root, config);
 
   Model model{.family = std::string(family.name),
               .vocab_size = text.size("vocab_size"),
@@ -177,19 +145,20 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
               .draft_tensor_prefixes = outputs.draft_tensor_prefixes.empty()
                                            ? draft_tensor_prefixes(text, weights)
                                            : outputs.draft_tensor_prefixes};
-  if (encoder) {
-    add_encoder(model, *encoder, root);
-  } else if (family.build_language_model != nullptr) {
-    weights.skip(encoder_prefix(weights) + ".");
+  if (outputs.encoder && options.with_encoder) {
+    model.encoder = build_encoder(outputs, root);
+  } else if (!outputs.encoder_tensor_prefix.empty()) {
+    weights.skip(outputs.encoder_tensor_prefix);
   }
   for (const auto& [name, size] : stored_sizes) model.num_parameters += size;
+  std::vector<Result> results = {{ports::kLogits, outputs.logits}};
   if (options.with_draft) {
     model.draft = build_draft(family, outputs, root);
-    model.graph = std::move(graph).finish({outputs.logits, *outputs.hidden});
-    model.graph.kept_whole = outputs.hidden;
-  } else {
-    model.graph = std::move(graph).finish({outputs.logits});
+    results.push_back({ports::kHiddenStates, *outputs.hidden, /*is_for_every_token=*/true});
   }
+  model.graph = std::move(graph).finish(std::move(results));
+  model.shape = shape_of(model, text);
+  model.for_each_graph([&](Graph& part) { lower(part, options.lowering); });
   // A head changes no answer, so it may go unused. Of several, the first does for every draft.
   for (const std::string& prefix :
        std::span(model.draft_tensor_prefixes).subspan(options.with_draft ? 1 : 0)) {
@@ -197,6 +166,19 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
   }
   model.problems = weights.problems();
   return model;
+}
+
+std::vector<const Graph*> Model::graphs() const {
+  std::vector<const Graph*> all = {&graph};
+  if (draft) all.push_back(&*draft);
+  if (encoder) all.push_back(&encoder->graph);
+  return all;
+}
+
+void Model::for_each_graph(const std::function<void(Graph&)>& pass) {
+  pass(graph);
+  if (draft) pass(*draft);
+  if (encoder) pass(encoder->graph);
 }
 
 void Model::require_no_problems(const std::string& name) const {

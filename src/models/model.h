@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,21 +9,34 @@
 #include "checkpoint/config.h"
 #include "checkpoint/recipes/recipe.h"
 #include "checkpoint/weights.h"
-#include "graph/graph.h"
+#include "graph/passes.h"
 #include "layers/shard.h"
+#include "platform/model_shape.h"
 
 namespace moraine {
 
+// From pixel values and their positions to image embeddings.
+struct VisionEncoder {
+  Graph graph;
+  int merge_size = 1;  // a token stands for a square of patches with this side
+
+  int patches_per_token() const { return merge_size * merge_size; }
+  int patch_values() const { return graph.inputs[graph.find_input(ports::kPixelValues)].width; }
+  int row_width() const { return graph.type(graph.results[0].value).width; }
+};
+
 struct Model {
   std::string family;
-  Graph graph;  // from tokens to logits, as the family wrote it
+  Graph graph;  // from tokens to logits
 
-  // If it was asked for. `graph` then has a second result, its hidden state h after the last norm, for every
-  // token. The draft takes h[i] as its input and t[i + 1] as its token, at position i. Its results are the
-  // logits of t[i + 2] and the input for a further draft. It borrows from `graph`: see
-  // Program::load_beside().
+  // If it was asked for. `graph` then gives its hidden states h too, after the last norm, for every token.
+  // The draft takes h[i] as its input and t[i + 1] as its token, at position i. It gives the logits of t[i +
+  // 2], and the hidden states for a further draft. It borrows from `graph`.
   std::optional<Graph> draft;
 
+  std::optional<VisionEncoder> encoder;  // if the checkpoint reads images, and that is wanted
+
+  ModelShape shape;
   int vocab_size = 0;
   int max_positions = 0;
   int64_t num_parameters = 0;                      // of its matrices, without the draft's
@@ -31,24 +45,23 @@ struct Model {
   // With the weights. If there are any, the graph has stand-ins and cannot run.
   std::vector<std::string> problems;
 
-  // If the checkpoint reads pictures, and that is wanted. PictureEncoder runs it.
-  std::optional<Graph> encoder;
-  int picture_row_width = 0;   // for each token: its embedding, then its deepstack features
-  int picture_merge_size = 0;  // a token stands for a square of patches with this side
+  std::vector<const Graph*> graphs() const;
+  void for_each_graph(const std::function<void(Graph&)>& pass);
 
   // Throws an Error that lists them, if there are any.
   void require_no_problems(const std::string& name) const;
 };
 
-struct ModelOptions {
+struct BuildOptions {
   Shard shard;
   bool with_draft = false;
   bool with_encoder = true;
+  Lowering lowering;
 };
 
 // Reads no weight but a few rows. Throws an Error for a config that describes no model that we know, for a
 // layout that the model cannot be cut into, and for a draft head that it does not have.
 Model build_model(const Config& config, Weights& weights, const Recipe& recipe = as_stored,
-                  const ModelOptions& options = {});
+                  const BuildOptions& options = {});
 
 }  // namespace moraine

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <functional>
 
-#include "models/families.h"
+#include "models/qwen_vision.h"
 
 // Qwen2 is Llama with biases on queries, keys and values. Qwen3 trades them for a norm on each head.
-// Qwen3-MoE has experts in place of most MLPs. Qwen3-VL is either of those with pictures among its tokens.
+// Qwen3-MoE has experts in place of most MLPs. Qwen3-VL is either of those with images among its tokens.
 namespace moraine::families {
 namespace {
 
@@ -23,7 +23,7 @@ Outputs qwen(const Scope& root, const Config& config, Variant variant) {
   }
 
   Vocabulary vocabulary(root, config);
-  const Value angles = root.graph.rope_angles(rope_angles(config, variant.heads.head_dim));
+  const Value angles = add_angles(root.graph, rope_angles(config, variant.heads.head_dim));
   ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = root / "model.layers" / i;
@@ -39,24 +39,20 @@ bool is_sliding_layer(const Config& config, int layer) {
   return layer >= config.get("max_window_layers", 28);
 }
 
-// A picture's row has its embedding, then a deepstack feature to add after each of the first layers.
-Outputs with_pictures(const Scope& root, const LanguageModel& model, const AttentionSpec& heads,
-                      const FeedForward& feed_forward) {
-  const Config& config = model.config;
-  GraphBuilder& graph = root.graph;
-  Vocabulary vocabulary(root, model.body, config, model.is_tied);
+Outputs with_images(const QwenVision& model, const AttentionSpec& heads, const FeedForward& feed_forward) {
+  const Config& config = model.text;
+  GraphBuilder& graph = model.body.graph;
+  Vocabulary vocabulary = model.vocabulary();
   const Value angles =
-      graph.rope_angles(on_three_axes(rope_angles(config, heads.head_dim, 500'000), config, {24, 20, 20}));
-  ResidualStream hidden(graph.picture_rows(vocabulary.embed()), NormSpec::rms(config));
+      add_angles(graph, on_three_axes(rope_angles(config, heads.head_dim, 500'000), config, {24, 20, 20}));
+  ResidualStream hidden(model.with_image_embeddings(graph, vocabulary.embed()), NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = model.body / "layers" / i;
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);
     const Value update = feed_forward(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), i);
-    hidden += i < model.num_deepstack_features
-                  ? graph.picture_rows(update, {.first_column = (i + 1) * graph.width(update), .adds = true})
-                  : update;
+    hidden += model.with_deepstack_feature(update, i);
   }
-  return {vocabulary.logits(hidden.norm(model.body / "norm"))};
+  return model.finish({vocabulary.logits(hidden.norm(model.body / "norm"))});
 }
 
 AttentionSpec normed_heads(const Config& config, std::optional<int> default_head_dim = std::nullopt) {
@@ -106,14 +102,15 @@ Outputs qwen3_moe(const Scope& root, const Config& config) {
                .feed_forward = mostly_experts(config, config.get("norm_topk_prob", false))});
 }
 
-Outputs qwen3_vl(const Scope& root, const LanguageModel& model) {
-  return with_pictures(root, model, normed_heads(model.config, 128), only_mlps(model.config));
+Outputs qwen3_vl(const Scope& root, const Config& config) {
+  const QwenVision model(root, config, /*has_deepstack=*/true);
+  return with_images(model, normed_heads(model.text, 128), only_mlps(model.text));
 }
 
 // transformers renormalises here whatever norm_topk_prob says.
-Outputs qwen3_vl_moe(const Scope& root, const LanguageModel& model) {
-  return with_pictures(root, model, normed_heads(model.config),
-                       mostly_experts(model.config, /*renormalize=*/true));
+Outputs qwen3_vl_moe(const Scope& root, const Config& config) {
+  const QwenVision model(root, config, /*has_deepstack=*/true);
+  return with_images(model, normed_heads(model.text), mostly_experts(model.text, /*renormalize=*/true));
 }
 
 }  // namespace moraine::families

@@ -1,7 +1,7 @@
 #include "layers/delta_attention.h"
 #include "layers/draft_head.h"
 #include "layers/linear.h"
-#include "models/families.h"
+#include "models/qwen_vision.h"
 
 // Most of Qwen3.5's layers have linear attention. The others have Qwen3's, with a gate on its outputs.
 namespace moraine::families {
@@ -32,12 +32,12 @@ bool is_linear_layer(const Config& config, int layer) {
 }
 
 // `root` has the graph of the draft head.
-Outputs mtp_head(const Scope& root, const Config& config, const Vocabulary& target, const Hybrid& hybrid) {
-  const Scope head = mtp_scope(root, config);
+Outputs mtp_head(const Scope& root, const QwenVision& model, const Vocabulary& target, const Hybrid& hybrid) {
+  const Scope head = mtp_scope(root, model.text);
   const Scope layer = head / "layers" / 0;
   Vocabulary vocabulary(target, head);
-  const Value angles = root.graph.rope_angles(hybrid.rope);
-  const Value embeddings = root.graph.picture_rows(vocabulary.embed());
+  const Value angles = add_angles(root.graph, hybrid.rope);
+  const Value embeddings = model.with_image_embeddings(root.graph, vocabulary.embed());
   ResidualStream hidden(
       draft_input(root, head, embeddings, hybrid.norm, {"pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc"}),
       hybrid.norm);
@@ -47,14 +47,15 @@ Outputs mtp_head(const Scope& root, const Config& config, const Vocabulary& targ
   return {vocabulary.logits(normed), normed};
 }
 
-Outputs hybrid_decoder(const Scope& root, const LanguageModel& model, HybridMlp feed_forward) {
-  const Config& config = model.config;
+Outputs hybrid_decoder(const QwenVision& model, HybridMlp feed_forward) {
+  const Config& config = model.text;
+  GraphBuilder& graph = model.body.graph;
   const Hybrid hybrid = read_hybrid(config, std::move(feed_forward));
   const DeltaAttentionSpec linear_heads(config, hybrid.norm.epsilon);
 
-  Vocabulary vocabulary(root, model.body, config, model.is_tied);
-  const Value angles = root.graph.rope_angles(hybrid.rope);
-  ResidualStream hidden(root.graph.picture_rows(vocabulary.embed()), hybrid.norm);
+  Vocabulary vocabulary = model.vocabulary();
+  const Value angles = add_angles(graph, hybrid.rope);
+  ResidualStream hidden(model.with_image_embeddings(graph, vocabulary.embed()), hybrid.norm);
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
     const Scope layer = model.body / "layers" / i;
     const Value x = hidden.norm(layer / "input_layernorm");
@@ -63,27 +64,30 @@ Outputs hybrid_decoder(const Scope& root, const LanguageModel& model, HybridMlp 
     hidden += hybrid.feed_forward(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"));
   }
   const Value normed = hidden.norm(model.body / "norm");
-  return {.logits = vocabulary.logits(normed),
-          .hidden = normed,
-          .draft = [=](const Scope& draft_root) { return mtp_head(draft_root, config, vocabulary, hybrid); },
-          .draft_tensor_prefixes = mtp_tensor_prefixes(config)};
+  return model.finish(
+      {.logits = vocabulary.logits(normed),
+       .hidden = normed,
+       .draft = [=](const Scope& draft_root) { return mtp_head(draft_root, model, vocabulary, hybrid); },
+       .draft_tensor_prefixes = mtp_tensor_prefixes(config)});
 }
 
 }  // namespace
 
-Outputs qwen3_5(const Scope& root, const LanguageModel& model) {
-  const int size = model.config.size("intermediate_size");
-  return hybrid_decoder(root, model, [size](const Scope& scope, Value x) { return mlp(scope, x, size); });
+Outputs qwen3_5(const Scope& root, const Config& config) {
+  const QwenVision model(root, config, /*has_deepstack=*/false);
+  const int size = model.text.size("intermediate_size");
+  return hybrid_decoder(model, [size](const Scope& scope, Value x) { return mlp(scope, x, size); });
 }
 
-Outputs qwen3_5_moe(const Scope& root, const LanguageModel& model) {
-  const MoeSpec experts(model.config, "moe_intermediate_size");
-  const int shared_size = model.config.size("shared_expert_intermediate_size");
-  return hybrid_decoder(root, model, [=](const Scope& scope, Value x) {
+Outputs qwen3_5_moe(const Scope& root, const Config& config) {
+  const QwenVision model(root, config, /*has_deepstack=*/false);
+  const MoeSpec experts(model.text, "moe_intermediate_size");
+  const int shared_size = model.text.size("shared_expert_intermediate_size");
+  return hybrid_decoder(model, [=](const Scope& scope, Value x) {
     const Value routed = moe(scope, x, experts);
     const Value gate = linear(scope, x, MatrixRole::gate, {{"shared_expert_gate", 1}});
     const Value shared = mlp(scope / "shared_expert", x, shared_size);
-    return scope.graph.add(routed, scope.graph.sigmoid_mul(shared, gate));
+    return scope.graph.apply(op::Add{}, routed, scope.graph.apply(op::SigmoidMul{}, shared, gate));
   });
 }
 

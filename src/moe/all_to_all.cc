@@ -1,7 +1,7 @@
 #include "moe/itinerary.h"
 
-// The dispatchers that send a token only where it is needed. Each rank of a group sends its slice of the
-// group's tokens.
+// The dispatchers that send a token only where it is needed. Each rank of a replica sends its slice of the
+// replica's tokens.
 namespace moraine {
 namespace {
 
@@ -14,13 +14,13 @@ class OwnSlice {
   int max_size() const { return ceil_div(capacity_, ranks_.layout.tensor); }
   Range of(int num_tokens) const { return slice_of(num_tokens, ranks_.rank(), ranks_.layout); }
 
-  std::span<const RoutedToken> take(const GroupTokens& group) {
-    if (group.count > capacity_) {
-      throw Error("a dispatcher for {} tokens was given {}", capacity_, group.count);
+  std::span<const RoutedToken> take(const ReplicaTokens& replica) {
+    if (replica.count > capacity_) {
+      throw Error("a dispatcher for {} tokens was given {}", capacity_, replica.count);
     }
     tokens_.clear();
-    for (int token = of(group.count).begin; token < of(group.count).end; ++token) {
-      tokens_.push_back({group.routes[token], group.rows[token]});
+    for (int token = of(replica.count).begin; token < of(replica.count).end; ++token) {
+      tokens_.push_back({replica.routes[token], replica.rows[token]});
     }
     return tokens_;
   }
@@ -37,12 +37,12 @@ class FullMesh final : public Dispatcher {
       : slice_(ranks, shape),
         hop_(ranks, shape, hop_to_all(ranks, shape.num_experts, slice_.max_size()), receipt) {}
 
-  Handle dispatch(const GroupTokens& tokens) override {
+  Handle dispatch(const ReplicaTokens& tokens) override {
     return {hop_.forward(slice_.take(tokens), tokens.row_bytes), tokens.count};
   }
 
   void combine(Handle handle, Strided<const float> partials, Strided<float> sums) override {
-    hop_.backward(partials, sums.from(slice_.of(handle.num_group_tokens).begin));
+    hop_.backward(partials, sums.from(slice_.of(handle.num_replica_tokens).begin));
   }
 
   Traffic traffic() const override { return hop_.traffic(); }
@@ -64,7 +64,7 @@ class Hierarchy final : public Dispatcher {
                      Hop::Receipt::posted),
         node_sums_(int64_t{between_nodes_.max_arrivals()} * width_ * 4, "a combine") {}
 
-  Handle dispatch(const GroupTokens& tokens) override {
+  Handle dispatch(const ReplicaTokens& tokens) override {
     const std::span<const RoutedToken> in_node =
         between_nodes_.forward(slice_.take(tokens), tokens.row_bytes);
     return {within_node_.forward(in_node, tokens.row_bytes), tokens.count};
@@ -73,7 +73,7 @@ class Hierarchy final : public Dispatcher {
   void combine(Handle handle, Strided<const float> partials, Strided<float> sums) override {
     const Strided<float> node_sums{reinterpret_cast<float*>(node_sums_.data()), width_};
     within_node_.backward(partials, node_sums);
-    between_nodes_.backward(node_sums, sums.from(slice_.of(handle.num_group_tokens).begin));
+    between_nodes_.backward(node_sums, sums.from(slice_.of(handle.num_replica_tokens).begin));
   }
 
   Traffic traffic() const override {

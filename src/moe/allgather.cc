@@ -6,8 +6,8 @@
 namespace moraine {
 namespace {
 
-Round::Shape across_groups(const Ranks& ranks, const DispatchShape& shape) {
-  const std::vector<int> peers = peers_in_other_groups(ranks);
+Round::Shape across_replicas(const Ranks& ranks, const DispatchShape& shape) {
+  const std::vector<int> peers = peers_in_other_replicas(ranks);
   return {"a dispatch", peers, peers, shape.max_tokens * widest_format(shape).token_bytes()};
 }
 
@@ -24,18 +24,18 @@ class AllGather final : public Dispatcher {
       : ranks_(ranks),
         shape_(shape),
         own_experts_(experts_of(ranks.rank(), ranks.layout.num_ranks(), shape.num_experts)),
-        gather_(ranks, across_groups(ranks, shape)),
+        gather_(ranks, across_replicas(ranks, shape)),
         reduce_(ranks, among_all(ranks, shape)),
         packed_(int64_t{ranks.layout.data} * shape.max_tokens * widest_format(shape).token_bytes(),
                 "a dispatch"),
         sum_(shape.width),
-        first_of_group_(ranks.layout.data + 1) {
+        first_of_replica_(ranks.layout.data + 1) {
     messages_.reserve(ranks.layout.num_ranks());
     arrivals_.reserve(ranks.layout.data * shape.max_tokens);
     is_arrival_.reserve(arrivals_.capacity());
   }
 
-  Handle dispatch(const GroupTokens& tokens) override {
+  Handle dispatch(const ReplicaTokens& tokens) override {
     const WireFormat format{shape_.top_k, tokens.row_bytes};
     std::byte* end = packed_.data();
     for (int token = 0; token < tokens.count; ++token) {
@@ -47,10 +47,10 @@ class AllGather final : public Dispatcher {
 
     arrivals_.clear();
     is_arrival_.clear();
-    for (int group = 0, other = 0; group < ranks_.layout.data; ++group) {
-      const Bytes message = group == ranks_.group() ? own : others[other++];
+    for (int replica = 0, other = 0; replica < ranks_.layout.data; ++replica) {
+      const Bytes message = replica == ranks_.replica() ? own : others[other++];
       for (int i = 0; i < format.count(message); ++i) consider(format.read(message, i));
-      first_of_group_[group + 1] = static_cast<int>(is_arrival_.size());
+      first_of_replica_[replica + 1] = static_cast<int>(is_arrival_.size());
     }
     return {arrivals_, tokens.count};
   }
@@ -65,14 +65,14 @@ class AllGather final : public Dispatcher {
     const std::vector<int>& peers = reduce_.shape().targets;
     messages_.clear();
     for (const int peer : peers) {
-      const int group = ranks_.layout.group_of(peer);
-      const int first = first_of_group_[group];
-      const Range slice = slice_of(first_of_group_[group + 1] - first, peer, ranks_.layout);
+      const int replica = ranks_.layout.replica_of(peer);
+      const int first = first_of_replica_[replica];
+      const Range slice = slice_of(first_of_replica_[replica + 1] - first, peer, ranks_.layout);
       messages_.push_back(std::as_bytes(std::span(dense[first + slice.begin], dense[first + slice.end])));
     }
 
     const std::span<const Bytes> replies = reduce_.exchange(messages_);
-    const Range slice = slice_of(handle.num_group_tokens, ranks_.rank(), ranks_.layout);
+    const Range slice = slice_of(handle.num_replica_tokens, ranks_.rank(), ranks_.layout);
     for (int row = 0; row < slice.size(); ++row) {
       sum_.start(sums[slice.begin + row]);
       for (size_t peer = 0; peer < peers.size(); ++peer) {
@@ -108,8 +108,8 @@ class AllGather final : public Dispatcher {
   // Of the exchange under way.
   std::vector<Bytes> messages_;
   std::vector<RoutedToken> arrivals_;
-  std::vector<bool> is_arrival_;     // for the tokens of all groups
-  std::vector<int> first_of_group_;  // among those, and the total
+  std::vector<bool> is_arrival_;       // for the tokens of all replicas
+  std::vector<int> first_of_replica_;  // among those, and the total
 };
 
 }  // namespace

@@ -23,19 +23,19 @@ struct RoutedToken {
   const std::byte* row;
 };
 
-// The tokens of one data-parallel group, which all its ranks have.
-struct GroupTokens {
+// The tokens of one replica, which all its ranks have.
+struct ReplicaTokens {
   int count = 0;
   Strided<const Choice> routes;
   Strided<const std::byte> rows;
-  int row_bytes = 0;  // a multiple of 4, and the same in every group
+  int row_bytes = 0;  // a multiple of 4, and the same in every replica
 };
 
 struct DispatchShape {
   int num_experts = 0;
   int top_k = 0;
   int width = 0;       // floats in an expert's output. A row that is sent is one float longer at most.
-  int max_tokens = 0;  // of a group
+  int max_tokens = 0;  // of a replica
 
   auto operator<=>(const DispatchShape&) const = default;
 
@@ -46,9 +46,9 @@ inline Range experts_of(int rank, int num_ranks, int num_experts) {
   return share({0, num_experts}, rank, num_ranks);
 }
 
-// The tokens of its group that a rank gets the sums for.
+// The tokens of its replica that a rank gets the sums for.
 inline Range slice_of(int num_tokens, int rank, const Layout& layout) {
-  return share({0, num_tokens}, layout.index_in_group(rank), layout.tensor);
+  return share({0, num_tokens}, layout.tensor_rank_of(rank), layout.tensor);
 }
 
 // Takes tokens to the ranks that have their experts, and the results back. A token goes to a rank once, with
@@ -58,12 +58,12 @@ class Dispatcher {
   // The tokens that have an expert on this rank. Valid until it is given to combine().
   struct [[nodiscard]] Handle {
     std::span<const RoutedToken> arrivals;
-    int num_group_tokens = 0;
+    int num_replica_tokens = 0;
   };
 
   virtual ~Dispatcher() = default;
 
-  virtual Handle dispatch(const GroupTokens& tokens) = 0;
+  virtual Handle dispatch(const ReplicaTokens& tokens) = 0;
 
   // `partials` has, for each arrival, the weighted sum of its experts here. Writes this rank's slice of
   // `sums`, in the order of TreeSum.

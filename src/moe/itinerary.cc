@@ -56,10 +56,10 @@ Hop::Routing hop_within_node(const Ranks& ranks, int num_experts, int max_slice)
   return straight_to(node, ranks, num_experts, num_clients * max_slice);
 }
 
-std::vector<int> peers_in_other_groups(const Ranks& ranks) {
+std::vector<int> peers_in_other_replicas(const Ranks& ranks) {
   std::vector<int> peers;
-  for (int group = 0; group < ranks.layout.data; ++group) {
-    if (group != ranks.group()) peers.push_back(ranks.layout.leader_of(group) + ranks.index_in_group());
+  for (int replica = 0; replica < ranks.layout.data; ++replica) {
+    if (replica != ranks.replica()) peers.push_back(ranks.layout.leader_of(replica) + ranks.tensor_rank());
   }
   return peers;
 }

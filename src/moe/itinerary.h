@@ -15,7 +15,7 @@ Hop::Routing hop_to_all(const Ranks& ranks, int num_experts, int max_slice);
 Hop::Routing hop_to_nodes(const Ranks& ranks, int num_experts, int max_slice);
 Hop::Routing hop_within_node(const Ranks& ranks, int num_experts, int max_slice);
 
-// AllGather: the ranks of a group have its tokens already, so a rank needs those of one rank in each other.
-std::vector<int> peers_in_other_groups(const Ranks& ranks);
+// AllGather: the ranks of a replica have its tokens already, so a rank needs those of one rank in each other.
+std::vector<int> peers_in_other_replicas(const Ranks& ranks);
 
 }  // namespace moraine

@@ -18,7 +18,7 @@ DispatchChoice choose_as_forced(DispatchMethod method, bool fits) {
 }
 
 DispatchChoice choose_on_cpu_or_cuda(const DispatchRule& rule, bool fits) {
-  if (rule.layout.data == 1) return {allgather, "with one data-parallel group, every rank has every token"};
+  if (rule.layout.data == 1) return {allgather, "with one replica, every rank has every token"};
   if (!fits) return kAboveCapacity;
   if (rule.spans_nodes) {
     return {mc2_hierarchical, "the batch fits the MC2 capacity, and the ranks span nodes"};

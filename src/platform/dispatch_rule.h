@@ -14,7 +14,7 @@ namespace moraine {
 struct DispatchRule {
   Platform platform = Platform::cpu;
   Layout layout;
-  int capacity = 0;  // of MC2, in tokens for each data-parallel group
+  int capacity = 0;  // of MC2, in tokens for each replica
   int top_k = 0;
   bool spans_nodes = false;
   std::optional<DispatchMethod> forced;
@@ -25,7 +25,7 @@ struct DispatchChoice {
   std::string_view reason;  // a literal
 };
 
-// `max_tokens` is the largest token count of any group in the step, so that all ranks choose alike.
+// `max_tokens` is the largest token count of any replica in the step, so that all ranks choose alike.
 DispatchChoice choose_dispatch(const DispatchRule& rule, int max_tokens);
 
 // "mc2-hierarchical up to 96 tokens, then allgather"

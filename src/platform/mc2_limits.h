@@ -12,7 +12,7 @@
 // None of it was measured on a device.
 namespace moraine {
 
-// The capacity in tokens for each data-parallel group: a full decode step, or as much of one as the
+// The capacity in tokens for each replica: a full decode step, or as much of one as the
 // platform's operator takes. One that is `given` stands as it is. `rule.capacity` is not read.
 int mc2_capacity(const DispatchRule& rule, const StepShape& shape, std::optional<int> given,
                  Remarks& remarks);

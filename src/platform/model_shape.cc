@@ -47,7 +47,7 @@ Config text_config(const Config& config) {
   return config;
 }
 
-ModelShape read_model_shape(const Config& config) {
+ModelShape guess_model_shape(const Config& config) {
   const Config text = text_config(config);
   ModelShape shape{.num_layers = count_layers(config),
                    .num_mtp_layers = first_size(text, {"num_nextn_predict_layers", "mtp_num_hidden_layers"}),

@@ -4,8 +4,7 @@
 
 namespace moraine {
 
-// The sizes that the rules ask about, from the config.json of any family, whether moraine runs it or not.
-// A size that the config does not give is 0.
+// The sizes that the rules ask about.
 struct ModelShape {
   int num_layers = 0;
   int num_mtp_layers = 0;
@@ -19,6 +18,8 @@ struct ModelShape {
 // The part of a config that describes the language model: all of it, unless the model also sees or hears.
 Config text_config(const Config& config);
 
-ModelShape read_model_shape(const Config& config);
+// For planning a family that moraine cannot build; one that it can has Model::shape. A size that the config
+// does not give is 0.
+ModelShape guess_model_shape(const Config& config);
 
 }  // namespace moraine

@@ -70,7 +70,7 @@ double expert_weights(const Config& text, const ModelShape& model, const Layout&
 
 SizeEstimate estimate_sizes(const Config& config, const Layout& layout) {
   const Config text = text_config(config);
-  const ModelShape model = read_model_shape(text);
+  const ModelShape model = guess_model_shape(text);
   const int layers = text.size("num_hidden_layers");
   const double hidden = text.size("hidden_size");
 

@@ -6,7 +6,7 @@
 
 namespace moraine {
 
-// How large the steps of one data-parallel group get. Graph sizes and the MC2 capacity both come from
+// How large the steps of one replica get. Graph sizes and the MC2 capacity both come from
 // aligned(), so the two cannot disagree.
 struct StepShape {
   int tensor_ranks = 1;

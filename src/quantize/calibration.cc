@@ -7,15 +7,16 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "graph/producer.h"
-#include "quantize/sequence_steps.h"
 
 namespace moraine {
 namespace {
 
 constexpr size_t kNumTextWindows = 16;
 constexpr size_t kNumRandomWindows = 4;
+constexpr const char* kResidual = "residual";
 
 Value residual_at(const Node& norm) { return norm.outputs[1]; }
+std::string result_name(Value observed) { return std::to_string(static_cast<int>(observed)); }
 
 // The ops from one norm of the residual stream to the next, as a graph. It takes the stream as its input, and
 // its results are the observed values and then the new stream.
@@ -23,14 +24,18 @@ class Section {
  public:
   // The section without an `opening` norm starts from the tokens.
   Section(const Graph& whole, std::optional<int> opening, int closing) : whole_(whole) {
+    graph_.inputs = whole.inputs;
     if (opening) {
       const Node& norm = whole.nodes[*opening];
-      append({op::Input{}, {}, {residual_at(norm)}});
+      graph_.inputs.push_back({kResidual, whole.type(residual_at(norm)).width});
+      append({op::Input{graph_.find_input(kResidual)}, {}, {residual_at(norm)}});
       append({norm.op, {residual_at(norm)}, {norm.outputs[0]}});
     }
     for (int node = opening ? *opening + 1 : 0; node <= closing; ++node) append(whole.nodes[node]);
-    for (const auto& [value, layer] : observed_) graph_.results.push_back(own(value));
-    graph_.results.push_back(own(residual_at(whole.nodes[closing])));
+    for (const auto& [value, layer] : observed_) {
+      graph_.results.push_back({result_name(value), own(value), true});
+    }
+    graph_.results.push_back({kResidual, own(residual_at(whole.nodes[closing])), true});
   }
 
   const Graph& graph() const { return graph_; }
@@ -40,13 +45,17 @@ class Section {
 
  private:
   void append(Node node) {
-    const std::vector<MatrixId> matrices = matrices_multiplied(node);
+    const std::span matrices = matrices_multiplied(node.op);
     if (!matrices.empty() && !is_inside_experts(node) && !std::holds_alternative<op::HeadLinear>(node.op)) {
       observed_.try_emplace(node.inputs[0], whole_.matrices[matrices[0]].name);
     }
     for (Value& input : node.inputs) input = own(input);
     for (Value& output : node.outputs) output = values_[output] = graph_.add_value(whole_.type(output));
-    std::visit([this](auto& op) { adopt_state(op); }, node.op);
+    for (MatrixId& id : matrices_read(node.op)) {
+      graph_.matrices.push_back(whole_.matrices[id]);
+      id = static_cast<MatrixId>(graph_.matrices.size()) - 1;
+    }
+    std::visit([this](auto& op) { adopt_cache(op); }, node.op);
     graph_.nodes.push_back(std::move(node));
   }
 
@@ -63,14 +72,7 @@ class Section {
   }
 
   template <typename AnyOp>
-  void adopt_state(AnyOp& op) {
-    const auto adopt = [this](MatrixId& id) {
-      graph_.matrices.push_back(whole_.matrices[id]);
-      id = static_cast<MatrixId>(graph_.matrices.size()) - 1;
-    };
-    if constexpr (requires { op.table; }) adopt(op.table);
-    if constexpr (requires { op.matrix; }) adopt(op.matrix);
-    if constexpr (requires { op.matrices; }) std::ranges::for_each(op.matrices, adopt);
+  void adopt_cache(AnyOp& op) {
     if constexpr (requires { op.cache; }) {
       const auto [entry, is_new] = caches_.try_emplace(op.cache, graph_.caches.size());
       if (is_new) graph_.caches.push_back(whole_.caches[op.cache]);
@@ -100,20 +102,27 @@ void observe(std::span<const float> row, float share, ChannelStatistics& channel
 class Observer {
  public:
   Observer(const Windows& windows, Device& device)
-      : windows_(windows),
-        device_(device),
-        steps_(longest(windows), longest(windows)),
-        streams_(windows.size()) {
+      : windows_(windows), device_(device), streams_(windows.size()) {
     for (const std::vector<Token>& window : windows) num_tokens_ += static_cast<int>(window.size());
   }
 
   void run(const Section& section, const std::function<void()>& on_step) {
-    const std::unique_ptr<Program> program = device_.load(section.graph(), steps_.capacity(Element::f32));
+    constexpr int kBlockSize = 16;
+    const int length = longest(windows_);
+    Capacity capacity{.num_tokens = length, .num_outputs = length, .block_size = kBlockSize};
+    for (const Retention retention : retentions_of(section.graph())) {
+      capacity.cache_groups.push_back({retention, ceil_div(length, kBlockSize)});
+    }
+    const std::unique_ptr<Program> program = device_.load(section.graph(), capacity, nullptr);
     for (size_t window = 0; window < windows_.size(); ++window) {
       on_step();
-      Step step = steps_.step(windows_[window], {0, static_cast<int>(windows_[window].size())});
-      step.input = streams_[window];
-      take(section, program->eager().run(step), step.num_rows(Rows::tokens), streams_[window]);
+      const Step step = lone_step(capacity, windows_[window], {0, static_cast<int>(windows_[window].size())});
+      std::vector<Binding> inputs;
+      if (const std::vector<float>& stream = streams_[window]; !stream.empty()) {
+        inputs.push_back({kResidual, RowsView::of(stream, section.graph().inputs.back().width)});
+      }
+      program->eager().run(step, inputs);
+      take(section, program->eager(), step.num_tokens(), streams_[window]);
     }
     for (const auto& [value, layer] : section.observed()) {
       if (!std::ranges::all_of(statistics_[value].mean_square, [](float x) { return std::isfinite(x); })) {
@@ -126,24 +135,18 @@ class Observer {
   const Statistics& statistics() const { return statistics_; }
 
  private:
-  void take(const Section& section, std::span<const ResultRows> results, int num_rows,
-            std::vector<float>& stream) {
-    const ResultRows* result = results.data();
+  void take(const Section& section, Plan& plan, int num_rows, std::vector<float>& stream) {
     for (const auto& [value, layer] : section.observed()) {
-      for (int row = 0; row < num_rows; ++row) {
-        observe((*result)[row], 1.0F / num_tokens_, statistics_[value]);
-      }
-      ++result;
+      const ResultRows rows = plan.fetch_all(result_name(value));
+      for (int row = 0; row < num_rows; ++row) observe(rows[row], 1.0F / num_tokens_, statistics_[value]);
     }
+    const ResultRows rows = plan.fetch_all(kResidual);
     stream.clear();
-    for (int row = 0; row < num_rows; ++row) {
-      stream.insert(stream.end(), (*result)[row].begin(), (*result)[row].end());
-    }
+    for (int row = 0; row < num_rows; ++row) stream.insert(stream.end(), rows[row].begin(), rows[row].end());
   }
 
   const Windows& windows_;
   Device& device_;
-  SequenceSteps steps_;
   int num_tokens_ = 0;
   std::vector<std::vector<float>> streams_;  // the residual stream of each window, [tokens, hidden]
   Statistics statistics_;

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "graph/device.h"
+#include "device/device.h"
 #include "quantize/windows.h"
 
 namespace moraine {

@@ -27,7 +27,7 @@ std::vector<Block> blocks_of(const Graph& graph, const Roles& roles, int group_s
   for (const Node& node : graph.nodes) {
     if (closes_block(node)) blocks.emplace_back();
     if (std::holds_alternative<op::HeadLinear>(node.op)) continue;
-    for (const MatrixId id : matrices_multiplied(node)) {
+    for (const MatrixId id : matrices_multiplied(node.op)) {
       const Matrix& matrix = graph.matrices[id];
       const MatrixRole role = roles.at(matrix.name);
       if (stays_float(role) || role == MatrixRole::head || role == MatrixRole::embedding) continue;

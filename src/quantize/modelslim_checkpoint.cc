@@ -10,7 +10,7 @@
 #include "base/vectors.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/tensor_table.h"
-#include "device/cpu/cpu_device.h"
+#include "device/table/devices.h"
 #include "models/model.h"
 #include "quantize/modelslim_layer.h"
 #include "quantize/new_folder.h"
@@ -73,7 +73,7 @@ std::vector<ModelSlimLayer> layers_of(const Graph& graph, const Roles& roles,
   const int group_size = int4_group_size(graph, roles);
   std::map<MatrixId, const ChannelStatistics*> inputs;
   for (const Node& node : graph.nodes) {
-    for (const MatrixId id : matrices_multiplied(node)) {
+    for (const MatrixId id : matrices_multiplied(node.op)) {
       if (statistics.contains(node.inputs[0])) inputs[id] = &statistics.at(node.inputs[0]);
     }
   }
@@ -192,8 +192,8 @@ void write_modelslim(const Checkpoint& source, const fs::path& destination, cons
   NewFolder folder(destination);
   copy_other_files(source.folder, folder.path());
 
-  CpuDevice device(pool, cpu::kernels_named(options.instruction_set));
-  Statistics statistics = observe_inputs(graph, windows, device, options.on_step);
+  const std::unique_ptr<Device> device = find_device(options.device.name).open({pool, options.device});
+  Statistics statistics = observe_inputs(graph, windows, *device, options.on_step);
   smooth(graph, types, statistics);
 
   std::vector<ModelSlimLayer> layers = layers_of(graph, roles, types, statistics, source.config);

@@ -8,6 +8,7 @@
 
 #include "base/thread_pool.h"
 #include "checkpoint/checkpoint.h"
+#include "device/options.h"
 #include "quantize/layer_types.h"
 #include "quantize/windows.h"
 
@@ -17,7 +18,7 @@ struct QuantizeOptions {
   LayerType scheme = LayerType::w8a8_dynamic;
   std::optional<Windows> text;  // to calibrate on; static W8A8 is of little use without
   int64_t max_shard_bytes = 4'000'000'000;
-  std::string instruction_set = "auto";  // of the kernels that calibrate
+  DeviceOptions device;  // that calibrates
 
   // Called often, from any thread. Throwing stops the work.
   std::function<void()> on_step = [] {};

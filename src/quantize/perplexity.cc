@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
-#include "engine/ranks/crew.h"
+#include "engine/execution/executor.h"
 #include "quantize/windows.h"
 
 namespace moraine {
@@ -58,40 +58,50 @@ struct Score {
   }
 };
 
-Score score_row(const ResultRows& logits, const ResultRows* baseline_logits, int row, Token next) {
+Score score_row(const ResultRows& logits, const std::optional<ResultRows>& baseline_logits, int row,
+                Token next) {
   const Prediction model(logits[row]);
-  if (baseline_logits == nullptr) return {.loss = -model.logprob(next)};
+  if (!baseline_logits) return {.loss = -model.logprob(next)};
   const Prediction baseline((*baseline_logits)[row]);
   return {-model.logprob(next), -baseline.logprob(next), model.divergence_from(baseline),
           model.top() == baseline.top()};
 }
 
-// One sequence at a time has the cache to itself. It runs on the first group, whose logits reach the front.
-const ResultRows& logits_of(Crew& crew, std::span<const Token> window, Range positions) {
-  const Capacity& capacity = crew.deployment().capacity;
-  std::vector<int> blocks(ceil_div(positions.end, capacity.block_size));
-  std::iota(blocks.begin(), blocks.end(), 0);
-  std::vector<Batch> batches(capacity.num_groups);
-  batches[0].add(window.subspan(positions.begin, positions.size()), positions.begin, blocks,
-                 positions.size());
-  if (capacity.num_states > 0) {
-    batches[0].runs[0].state = positions.begin == 0 ? -1 : 0;
-    batches[0].state_saves.back() = 0;
-  }
-  crew.run(Pass::target, std::move(batches));
-  return crew.own_worker().logits();
+// One sequence at a time has the cache to itself. It runs on the first replica, whose logits reach rank 0.
+ResultRows logits_of(Executor& executor, std::span<const Token> window, Range positions) {
+  const Capacity& capacity = executor.deployment().capacity;
+  std::vector<WorkerInput> inputs(capacity.num_replicas);
+  inputs[0].step = lone_step(capacity, window, positions);
+  executor.start(Pass::target, std::move(inputs));
+  executor.finish();
+  return executor.own_worker().logits();
 }
 
-Score score_windows(Crew& model, Crew* baseline, const Windows& windows, Progress& progress) {
+// A sliding group's blocks must hold a step beside its window.
+int step_tokens(const Executor& executor) {
+  const Capacity& capacity = executor.deployment().capacity;
+  int most = capacity.num_tokens;
+  for (const auto [retention, num_blocks] : capacity.cache_groups) {
+    if (!retention.is_paged() || num_blocks * capacity.block_size >= executor.deployment().max_model_len) {
+      continue;
+    }
+    most = std::min(most,
+                    (num_blocks - retention.blocks_in_window(capacity.block_size)) * capacity.block_size + 1);
+  }
+  return most;
+}
+
+Score score_windows(Executor& model, Executor* baseline, const Windows& windows, Progress& progress) {
   ThreadPool& pool = model.own_worker().pool();
+  const int step = std::min(step_tokens(model), step_tokens(baseline != nullptr ? *baseline : model));
   Score total;
   for (const std::vector<Token>& window : windows) {
     const int num_inputs = static_cast<int>(window.size()) - 1;
-    for (int first = 0; first < num_inputs; first += kStepTokens) {
-      const Range positions{first, std::min(first + kStepTokens, num_inputs)};
-      const ResultRows& logits = logits_of(model, window, positions);
-      const ResultRows* baseline_logits =
-          baseline != nullptr ? &logits_of(*baseline, window, positions) : nullptr;
+    for (int first = 0; first < num_inputs; first += step) {
+      const Range positions{first, std::min(first + step, num_inputs)};
+      const ResultRows logits = logits_of(model, window, positions);
+      const auto baseline_logits =
+          baseline != nullptr ? std::optional(logits_of(*baseline, window, positions)) : std::nullopt;
       std::vector<Score> scores(positions.size());
       pool.for_each(static_cast<int>(scores.size()), [&](int row, int /*thread*/) {
         scores[row] = score_row(logits, baseline_logits, row, window[first + row + 1]);
@@ -107,11 +117,12 @@ Score score_windows(Crew& model, Crew* baseline, const Windows& windows, Progres
 }
 
 EngineOptions for_scoring(EngineOptions options, int window) {
-  options.max_model_len = window;
-  options.max_num_seqs = options.max_num_batched_tokens = kStepTokens;
+  options.model.max_model_len = window;
+  options.scheduler.max_num_batched_tokens = std::min(options.scheduler.max_num_batched_tokens, kStepTokens);
+  options.scheduler.max_num_seqs = options.scheduler.max_num_batched_tokens;
   options.speculation.reset();
-  options.language_model_only = true;
-  options.enforce_eager = true;
+  options.model.language_model_only = true;
+  options.graphs.enforce_eager = true;
   return options;
 }
 
@@ -120,14 +131,14 @@ EngineOptions for_scoring(EngineOptions options, int window) {
 Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<Checkpoint>& baseline,
                               const std::filesystem::path& text, const EngineOptions& options) {
   EngineOptions baseline_options = options;
-  baseline_options.quantization.clear();
+  baseline_options.model.quantization.clear();
   const Model model = runnable_model(checkpoint, options);
   const std::optional<Model> baseline_model =
       baseline ? std::optional(runnable_model(*baseline, baseline_options)) : std::nullopt;
 
   const int max_positions =
       std::min(model.max_positions, baseline ? baseline_model->max_positions : kDefaultWindow);
-  const int window = options.max_model_len.value_or(std::min(max_positions, kDefaultWindow));
+  const int window = options.model.max_model_len.value_or(std::min(max_positions, kDefaultWindow));
   if (window < 2) throw Error("--max-model-len is {}, but a prediction takes two tokens", window);
   const Windows windows = read_windows(text, Tokenizer(checkpoint.folder), window);
   require_in_vocabulary(windows, model.vocab_size);
@@ -139,15 +150,16 @@ Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<
         checkpoint.name, baseline->name);
   }
 
-  Crew crew(checkpoint, for_scoring(options, window));
-  const std::unique_ptr<Crew> baseline_crew =
-      baseline ? std::make_unique<Crew>(*baseline, for_scoring(baseline_options, window), crew.world(), 1)
-               : nullptr;
+  Executor executor(checkpoint, for_scoring(options, window));
+  const std::unique_ptr<Executor> baseline_executor =
+      baseline
+          ? std::make_unique<Executor>(*baseline, for_scoring(baseline_options, window), executor.world(), 1)
+          : nullptr;
 
   int64_t num_tokens = 0;
   for (const std::vector<Token>& tokens : windows) num_tokens += std::ssize(tokens) - 1;
   Progress progress("scoring tokens", num_tokens);
-  const Score total = score_windows(crew, baseline_crew.get(), windows, progress);
+  const Score total = score_windows(executor, baseline_executor.get(), windows, progress);
 
   const auto mean = [num_tokens](double sum) { return sum / static_cast<double>(num_tokens); };
   Perplexity result{.perplexity = std::exp(mean(total.loss)), .num_tokens = num_tokens};

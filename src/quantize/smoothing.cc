@@ -128,7 +128,7 @@ Factors scale_source(const Source& source, ChannelStatistics& channels, float st
 void smooth(Graph& graph, std::span<const LayerType> types, Statistics& statistics) {
   std::map<Value, std::vector<MatrixId>> readers;
   for (const Node& node : graph.nodes) {
-    for (const MatrixId id : matrices_multiplied(node)) readers[node.inputs[0]].push_back(id);
+    for (const MatrixId id : matrices_multiplied(node.op)) readers[node.inputs[0]].push_back(id);
   }
   for (auto& [value, channels] : statistics) {
     const std::optional<Source> source = source_of(graph, value);

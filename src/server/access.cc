@@ -63,8 +63,9 @@ std::string_view host_name(std::string_view host_and_port) {
 void refuse_foreign_host(const HttpRequest& request, std::span<const std::string> allowed) {
   if (allowed.empty() || !request.headers.contains("host")) return;  // a browser always sends one
   const std::string_view name = host_name(request.header("host"));
-  if (!names_this_machine(name))
+  if (!names_this_machine(name)) {
     require_listed(name, allowed, "--allowed-hosts, the names that the Host header may have");
+  }
 }
 
 HttpHeaders cors_headers(const HttpRequest& request, const CorsOptions& cors) {

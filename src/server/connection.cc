@@ -200,17 +200,17 @@ awaitable<void> Connection::start(std::optional<Call>& call) {
   if (request().method == "POST") take_place_in_queue();
 
   const Listener listener{.wake = wire_->waker(), .observer = &site_.metrics};
-  PicturePolicy pictures = PicturePolicy::defer;
+  ImagePolicy images = ImagePolicy::defer;
   const std::function<void()> parse = [&] {
     if (wire_->is_closed()) throw ClientGone();
     if (is_queued_) require_room_in_engine(site_);  // those before it may have filled that since
-    call.emplace(site_.model, request().method, request().path, body, listener, tenant().value(), pictures);
+    call.emplace(site_.model, request().method, request().path, body, listener, tenant().value(), images);
   };
   co_await run_on(site_.workers, parse);
   if (!call->is_deferred()) co_return;
   // It waits as text, which is counted. Parsed, it could be many times as large.
-  pictures = PicturePolicy::read;
-  co_await run_on(site_.picture_workers, parse);
+  images = ImagePolicy::read;
+  co_await run_on(site_.image_workers, parse);
 }
 
 awaitable<void> Connection::send_reply(Call& call) {

@@ -85,8 +85,8 @@ void describe_steps(Sheet& sheet, const EngineStats& stats) {
 
   sheet.counter("moraine:eager_steps_total", "Steps that ran without a captured graph.")
       .Increment(stats.num_eager_steps);
-  sheet.counter("moraine:encoded_pictures_total", "Pictures that the vision encoder has run on.")
-      .Increment(stats.num_encoded_pictures);
+  sheet.counter("moraine:encoded_pictures_total", "Images that the vision encoder has run on.")
+      .Increment(stats.num_encoded_images);
   auto& replays = sheet.counters("moraine:graph_replays_total", "Steps that replayed a graph, by its size.");
   for (const auto& [size, count] : stats.num_replays) {
     replays.Add({{"size", std::to_string(size)}}).Increment(count);

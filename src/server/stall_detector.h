@@ -11,8 +11,8 @@ namespace moraine {
 // counted in beats, so that a process which was held up as a whole raises no alarm.
 //
 // An engine with work is stuck if its thread has not run for the timeout. A thread may also spin for ever, so
-// a step gets the timeout and as much again for every 16 tokens. One that encodes a picture has no such
-// bound: its cost grows with the square of the picture's area.
+// a step gets the timeout and as much again for every 16 tokens. One that encodes an image has no such
+// bound: its cost grows with the square of the image's area.
 class StallDetector {
  public:
   explicit StallDetector(std::chrono::milliseconds timeout) : timeout_(timeout) {}
@@ -29,7 +29,7 @@ class StallDetector {
   std::chrono::milliseconds timeout_;
   EngineStats last_;
   int64_t num_step_tokens_ = 0;  // at most: all that were scheduled in the beat when the step began
-  bool encodes_picture_ = false;
+  bool encodes_image_ = false;
   int64_t num_beats_in_step_ = 0;
   int64_t num_beats_asleep_ = 0;
 };

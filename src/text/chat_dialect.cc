@@ -25,7 +25,7 @@ bool is_instruction(const Json& message) {
   return role_of(message) == "system" || role_of(message) == "developer";
 }
 
-bool is_picture(const Json& part) { return has_string(part, "type") && text_of(part["type"]) == "image"; }
+bool is_image(const Json& part) { return has_string(part, "type") && text_of(part["type"]) == "image"; }
 
 const std::string& text_of_part(const Json& content, size_t index) {
   const Json& part = content[index];
@@ -52,13 +52,13 @@ std::string flat_text(const Json& message) {
 void translate_content(Json& message, const ChatDialect& dialect) {
   Json& content = message["content"];
   if (!content.is_array() || !dialect.content_forms_of(role_of(message)).parts) {
-    if (content.is_array() && std::any_of(content.begin(), content.end(), is_picture)) {
-      throw Error("the chat template has no place for a picture in this message");
+    if (content.is_array() && std::any_of(content.begin(), content.end(), is_image)) {
+      throw Error("the chat template has no place for an image in this message");
     }
     return set_content(message, flat_text(message), dialect);
   }
   for (size_t i = 0; i < content.size(); ++i) {
-    if (is_picture(content[i])) continue;
+    if (is_image(content[i])) continue;
     text_of_part(content, i);
     // Some clients write every field of every kind of part, and templates ask only which are there.
     for (const char* key : {"image", "image_url", "video"}) content[i].erase(key);
@@ -140,13 +140,14 @@ void erase_unused_fields(Json& message) {
   }
 }
 
-// No template reads Ollama's pictures, or OpenAI's older calls and its sound.
+// No template reads Ollama's images, or OpenAI's older calls and its sound.
 void refuse_unread_fields(const Json& message) {
   for (const auto& [key, instead] : {std::pair("images", R"(parts of type "image_url")"),
                                      {"function_call", R"("tool_calls")"},
                                      {"audio", "text"}}) {
-    if (message.contains(key) && !message[key].empty())
+    if (message.contains(key) && !message[key].empty()) {
       throw Error(R"("{}" is not supported; send {})", key, instead);
+    }
   }
 }
 

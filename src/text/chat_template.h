@@ -10,7 +10,7 @@
 
 namespace moraine {
 
-// What a prompt is made from. It borrows the Json for the length of one call. A picture is the part
+// What a prompt is made from. It borrows the Json for the length of one call. An image is the part
 // {"type": "image"}, for which the template writes its placeholder.
 struct Chat {
   const Json& messages;             // a list of objects with a role, in OpenAI's form

@@ -136,9 +136,10 @@ class FormatProber {
       return after_word(text, kThought).starts_with(one.close) || trim_end(opening).ends_with(one.open);
     });
     if (format == nullptr) format = (shown_.own_reasoning = own_markers(text)).get();
-    if (format == nullptr)
+    if (format == nullptr) {
       format = first_of(reasoning_formats(),
                         [&](const ReasoningFormat& one) { return holds(source_, one.close); });
+    }
     shown_.has_unread_reasoning =
         format == nullptr && (!text.empty() || shown_.has_thinking_switch || reads_effort());
   }

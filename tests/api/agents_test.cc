@@ -124,9 +124,9 @@ INSTANTIATE_TEST_SUITE_P(Published, AgentTemplates,
                                            "GLM-4.5", "Kimi-K2-Instruct", "Llama-3.1-Instruct",
                                            "Mistral-Nemo-Instruct-2407", "granite-3.1-1b-a400m-instruct"));
 
-TEST(Agents, PicturesReachTheModelAndABadOneIsNamed) {
+TEST(Agents, ImagesReachTheModelAndABadOneIsNamed) {
   ScriptedApi scripted({}, fixture("vision/qwen3-vl"));
-  const std::string url = to_data_url(read_text(fixture("pictures/tall.png")));
+  const std::string url = to_data_url(read_text(fixture("images/tall.png")));
   const auto asking_about = [](const char* history, const Json& part) {
     const Json content = {{{"type", "text"}, {"text", "What?"}}, part};
     return Json{{"max_tokens", 1}, {history, {{{"role", "user"}, {"content", content}}}}};
@@ -149,8 +149,8 @@ TEST(Agents, PicturesReachTheModelAndABadOneIsNamed) {
             "input[0].output[0]");
   result["input"][0]["output"][0]["image_url"] = url;
   const Request choice = scripted.job(kResponses, result).task.choices.at(0);
-  ASSERT_EQ(choice.pictures.size(), 1);
-  const std::span before(choice.prompt.data(), choice.pictures[0].first_token);
+  ASSERT_EQ(choice.images.size(), 1);
+  const std::span before(choice.prompt.data(), choice.images[0].first_token);
   EXPECT_THAT(scripted.api.model.tokenizer().decode(before, false), says("None."));
 }
 

@@ -61,8 +61,9 @@ TEST(Thinking, EveryWayToSwitchItReachesEveryVariable) {
     Thinker thinker(fmt::format("<think>{{% if {} %}}</think>{{% endif %}}", is_off));
     for (const char* path : {kChat, kMessages, kResponses}) {
       EXPECT_EQ(thinker.prompt("{}", path), "Hi<think>");
-      for (const char* way : kWaysToTurnOff)
+      for (const char* way : kWaysToTurnOff) {
         EXPECT_EQ(thinker.prompt(way, path), "Hi<think></think>") << is_off << way;
+      }
     }
   }
   Thinker reluctant("{{ 'on' if thinking and thinking_budget != 0 }}",
@@ -140,9 +141,10 @@ TEST(Thinking, OnlyTheTokensOfReasoningCountAndOnlyTheMarkerIsMasked) {
 
 TEST(Thinking, DraftsDoNotPassTheBudget) {
   Thinker thinker("1111111111[THINK]");
-  Engine drafting(
-      open_checkpoint(fixture("models/qwen3")),
-      {.threads = 1, .dtype = "float32", .speculation = Speculation{Speculation::Method::ngram, 3, 2, 4}});
+  Engine drafting(open_checkpoint(fixture("models/qwen3")),
+                  {.device = {.threads = 1},
+                   .model = {.dtype = "float32"},
+                   .speculation = Speculation{Speculation::Method::ngram, 3, 2, 4}});
   for (int budget = 8; budget < 12; ++budget) {
     const Json fields = {{"thinking_token_budget", budget},
                          {"logit_bias", {{std::to_string(thinker.scripted.byte_token('1')), 100}}}};

@@ -25,7 +25,8 @@ class TinyApi {
       : TinyApi(open_checkpoint(fixture("models/" + name)), std::move(options)) {}
 
   TinyApi(const Checkpoint& checkpoint, ServingOptions options, int max_model_len = kMaxModelLen)
-      : model(checkpoint, {.threads = 1, .dtype = "float32", .max_model_len = max_model_len},
+      : model(checkpoint,
+              {.device = {.threads = 1}, .model = {.dtype = "float32", .max_model_len = max_model_len}},
               std::move(options)) {}
 
   Reply send(std::string_view method, std::string_view path, std::string_view body) {

@@ -339,8 +339,8 @@ TEST(BlockFp8, ReadsAStackEitherWayRound) {
   ASSERT_THAT(weights->problems(), IsEmpty());
   EXPECT_THAT(dequantize(stored.read({1, 3}), stored.format, 5),
               ElementsAre(6, 6, 7, 7, 8, 9, 9, 10, 10, 22));
-  const Matrix turned = transposed_blocks(stored);
-  EXPECT_THAT(dequantize(turned.read({1, 5}), turned.format, 3),
+  const Matrix swapped = transposed_blocks(stored);
+  EXPECT_THAT(dequantize(swapped.read({1, 5}), swapped.format, 3),
               ElementsAre(6, 6, 9, 7, 7, 10, 7, 7, 10, 8, 8, 22));
 }
 

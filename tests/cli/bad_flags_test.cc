@@ -17,8 +17,9 @@ using ::testing::Not;
 Outcome run_words(const std::string& line, const std::vector<std::string>& launcher = {}) {
   std::vector<std::string> arguments;
   std::istringstream words(line);
-  for (std::string word; words >> word;)
+  for (std::string word; words >> word;) {
     arguments.push_back(word == "MODEL" ? tiny_model() : word == "''" ? "" : word);
+  }
   return Program(arguments, "", -1, launcher).wait();
 }
 
@@ -130,8 +131,9 @@ TEST(VllmFlags, ChooseGraphSizesAsInVllm) {
       {"--enforce-eager --no-enforce-eager --max-num-seqs 1", {1, 2}},
       {"--no-enforce-eager --enforce-eager", {}},
   };
-  for (const auto& [flags, sizes] : cases)
+  for (const auto& [flags, sizes] : cases) {
     EXPECT_EQ(planned("MODEL " + flags).at("graph_sizes"), Json(sizes)) << flags;
+  }
   expect_failure(run_words("plan MODEL --max-cudagraph-capture-size 8 --cudagraph-capture-sizes 1 16"), 2,
                  "ends at 16");
 }

@@ -59,16 +59,16 @@ TEST(Flags, EverySpellingReachesTheEngine) {
                                                 "--quantization=w8a8_x",
                                                 "--long-prefill-token-threshold",
                                                 "64"});
-  EXPECT_EQ(options.long_prefill_token_threshold, 64);
-  EXPECT_EQ(options.max_model_len, 2048);
-  EXPECT_EQ(options.dtype, "float16");
-  EXPECT_EQ(options.kv_cache_memory_bytes, int64_t{4} << 30);
-  EXPECT_EQ(options.block_size, 4);
-  EXPECT_EQ(options.quantization, "w8a8_x");
-  EXPECT_FALSE(options.enable_prefix_caching);
-  EXPECT_TRUE(options.dummy_weights);
-  EXPECT_TRUE(options.enforce_eager);
-  EXPECT_EQ(engine_options({"--max-model-len", "-1"}).max_model_len, std::nullopt);
+  EXPECT_EQ(options.scheduler.long_prefill_token_threshold, 64);
+  EXPECT_EQ(options.model.max_model_len, 2048);
+  EXPECT_EQ(options.model.dtype, "float16");
+  EXPECT_EQ(options.cache.kv_cache_memory_bytes, int64_t{4} << 30);
+  EXPECT_EQ(options.cache.block_size, 4);
+  EXPECT_EQ(options.model.quantization, "w8a8_x");
+  EXPECT_FALSE(options.cache.enable_prefix_caching);
+  EXPECT_TRUE(options.model.dummy_weights);
+  EXPECT_TRUE(options.graphs.enforce_eager);
+  EXPECT_EQ(engine_options({"--max-model-len", "-1"}).model.max_model_len, std::nullopt);
 }
 
 TEST(Flags, GraphSizesComeInEveryForm) {
@@ -78,15 +78,15 @@ TEST(Flags, GraphSizesComeInEveryForm) {
                               {"-cc.cudagraph_capture_sizes=[1, 4, 8]", "-cc.pass_config.fuse", "True"},
                               {"-O", "3", "--compilation-config.cudagraph-capture-sizes", "[1, 4, 8]"},
                               {"--compilation-config", R"({"cudagraph_capture_sizes": [1, 4, 8]})"}}) {
-    EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre(1, 4, 8)) << form[0];
-    EXPECT_EQ(engine_options(form).graph_batch_sizes, std::nullopt) << form[0];
+    EXPECT_THAT(engine_options(form).graphs.capture_sizes, ElementsAre(1, 4, 8)) << form[0];
+    EXPECT_EQ(engine_options(form).graphs.graph_batch_sizes, std::nullopt) << form[0];
   }
   for (const Arguments& form : std::vector<Arguments>{
            {"--graph-batch-sizes=1,4,8"},
            {"--additional-config.torchair_graph_config.graph_batch_sizes", "[1,4,8]"},
            {"--additional_config", R"({"torchair_graph_config": {"graph_batch_sizes": [1, 4, 8]}})"}}) {
-    EXPECT_THAT(engine_options(form).graph_batch_sizes, Optional(ElementsAre(1, 4, 8))) << form[0];
-    EXPECT_THAT(engine_options(form).capture_sizes, ElementsAre()) << form[0];
+    EXPECT_THAT(engine_options(form).graphs.graph_batch_sizes, Optional(ElementsAre(1, 4, 8))) << form[0];
+    EXPECT_THAT(engine_options(form).graphs.capture_sizes, ElementsAre()) << form[0];
   }
 }
 
@@ -95,17 +95,17 @@ TEST(Flags, TheLayoutAndTheRulesReachTheEngine) {
       {"--data-parallel-size-local", "2", "-tp", "4", "--data_parallel_size=2", "--enable-expert-parallel",
        "--platform", "A2", "--moe-dispatcher", "mc2-hierarchical", "--mc2-capacity", "25",
        "--ranks-per-node=3", "--rank-timeout", "7", "--max-graphs", "5", "--hccl-op-expansion-mode", "AIV"});
-  EXPECT_THAT(options.layout, FieldsAre(4, 2, true));
-  EXPECT_EQ(options.platform, "A2");
-  EXPECT_EQ(options.moe_dispatcher, DispatchMethod::mc2_hierarchical);
-  EXPECT_EQ(options.mc2_capacity, 25);
-  EXPECT_EQ(options.ranks_per_node, 3);
-  EXPECT_EQ(options.rank_timeout_s, 7);
-  EXPECT_EQ(options.max_graphs, 5);
-  EXPECT_EQ(options.hccl_op_expansion_mode, HcclExpansionMode::aiv);
-  EXPECT_TRUE(engine_options({"-ep"}).layout.expert_parallel);
-  EXPECT_FALSE(engine_options({"-ep", "--no-enable-expert-parallel"}).layout.expert_parallel);
-  EXPECT_EQ(engine_options({"--moe-dispatcher", "auto"}).moe_dispatcher, std::nullopt);
+  EXPECT_THAT(options.parallel.layout, FieldsAre(4, 2, true));
+  EXPECT_EQ(options.parallel.platform, "A2");
+  EXPECT_EQ(options.parallel.moe_dispatcher, DispatchMethod::mc2_hierarchical);
+  EXPECT_EQ(options.parallel.mc2_capacity, 25);
+  EXPECT_EQ(options.parallel.ranks_per_node, 3);
+  EXPECT_EQ(options.parallel.rank_timeout_s, 7);
+  EXPECT_EQ(options.graphs.max_graphs, 5);
+  EXPECT_EQ(options.graphs.hccl_op_expansion_mode, HcclExpansionMode::aiv);
+  EXPECT_TRUE(engine_options({"-ep"}).parallel.layout.expert_parallel);
+  EXPECT_FALSE(engine_options({"-ep", "--no-enable-expert-parallel"}).parallel.layout.expert_parallel);
+  EXPECT_EQ(engine_options({"--moe-dispatcher", "auto"}).parallel.moe_dispatcher, std::nullopt);
 }
 
 TEST(Flags, SpeculationComesInVllmsForms) {

@@ -17,9 +17,9 @@ MediaOptions media_options(std::vector<std::string> arguments) {
 TEST(MediaFlags, TakeEachOfVllmsFormsOfTheLimit) {
   for (const char* limit :
        {R"({"image": 3, "video": 0})", R"({"image": {"count": 3, "width": 512}})", "video=1, image=3"}) {
-    EXPECT_EQ(media_options({"--limit-mm-per-prompt", limit}).max_pictures, 3) << limit;
+    EXPECT_EQ(media_options({"--limit-mm-per-prompt", limit}).max_images, 3) << limit;
   }
-  EXPECT_EQ(media_options({"--limit-mm-per-prompt.video", "0", "--limit-mm-per-prompt.image=0"}).max_pictures,
+  EXPECT_EQ(media_options({"--limit-mm-per-prompt.video", "0", "--limit-mm-per-prompt.image=0"}).max_images,
             0);
 }
 
@@ -51,16 +51,16 @@ TEST(MediaFlags, NameWhatIsWrong) {
   EXPECT_THAT(giving("--allowed-local-media-path", "/absent"), fails_with("/absent is not a folder"));
 }
 
-TEST(ChatImage, SaysWhyAPictureIsRefused) {
+TEST(ChatImage, SaysWhyAnImageIsRefused) {
   const auto refusal = [](const std::string& file, const char* flag) {
     const Outcome outcome = run_program({"chat", tiny_model(), "-q", "What?", "--image", file, flag});
     EXPECT_EQ(outcome.status, 1);
     return outcome.err;
   };
-  EXPECT_THAT(refusal(fixture("pictures/expected.json"), "--threads=1"),
+  EXPECT_THAT(refusal(fixture("images/expected.json"), "--threads=1"),
               says("expected.json", "PNG, JPEG or WebP"));
-  EXPECT_THAT(refusal(fixture("pictures/rgb.png"), "--threads=1"), says("text-only model"));
-  EXPECT_THAT(refusal(fixture("pictures/rgb.png"), "--language-model-only"),
+  EXPECT_THAT(refusal(fixture("images/rgb.png"), "--threads=1"), says("text-only model"));
+  EXPECT_THAT(refusal(fixture("images/rgb.png"), "--language-model-only"),
               says("with --language-model-only"));
 }
 

@@ -89,7 +89,7 @@ TEST_F(MpiLayouts, JoinTheRanksThatMpirunStarted) {
   EXPECT_THAT(mismatch.err, HasSubstr("started 2 ranks, but -tp times -dp is 3"));
 }
 
-TEST(Mpirun, RanksLeaveWithAFrontThatRefusesTheModel) {
+TEST(Mpirun, RanksLeaveWithARankZeroThatRefusesTheModel) {
   const TempDir no_model;
   const Outcome outcome =
       Program({"bench", no_model.path(), "-tp", "2"}, "", -1, mpirun({"--enable-recovery"})).wait();
@@ -224,7 +224,7 @@ TEST_F(ServingRanks, AKilledOneEndsTheServerByName) { expect_loss_of_rank_2(SIGK
 
 TEST_F(ServingRanks, AStoppedOneEndsTheServerByName) { expect_loss_of_rank_2(SIGSTOP, "has been silent"); }
 
-TEST_F(ServingRanks, GoOnAfterAStopOfTheFrontOrOfAll) {
+TEST_F(ServingRanks, GoOnAfterAStopOfRankZeroOrOfAll) {
   for (std::vector<pid_t> stopped : {std::vector<pid_t>(), others}) {
     HttpClient open(port);
     open.send_request("/v1/completions",
@@ -239,7 +239,7 @@ TEST_F(ServingRanks, GoOnAfterAStopOfTheFrontOrOfAll) {
   expect_loss_of_rank_2(SIGSTOP, "has been silent");
 }
 
-TEST_F(ServingRanks, AFrontThatIsKilledWhileStoppedLeavesNobodyBehind) {
+TEST_F(ServingRanks, ARankZeroThatIsKilledWhileStoppedLeavesNobodyBehind) {
   server.signal(SIGSTOP);
   std::this_thread::sleep_for(1s);
   server.signal(SIGKILL);
@@ -247,7 +247,7 @@ TEST_F(ServingRanks, AFrontThatIsKilledWhileStoppedLeavesNobodyBehind) {
   expect_none_left();
 }
 
-TEST_F(ServingRanks, AKilledFrontLeavesNobodyBehind) {
+TEST_F(ServingRanks, AKilledRankZeroLeavesNobodyBehind) {
   kill(pid_of_rank(3), SIGSTOP);
   server.signal(SIGKILL);
   server.wait();

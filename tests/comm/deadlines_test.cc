@@ -18,7 +18,7 @@ std::vector<Watchdog::Peer> peers(std::initializer_list<int> ranks) {
 TEST(Wait, SaysWhoWaitedForWhomAndFailsEveryLaterOne) {
   const auto ranks = thread_communicators(3);
   const auto wait = [&](int peer) {
-    ranks[1]->wait(ranks[1]->receive(peer, Channel::orders, {}), "a combine", 1ms);
+    ranks[1]->wait(ranks[1]->receive(peer, Channel::calls, {}), "a combine", 1ms);
   };
   EXPECT_THAT([&] { wait(2); }, fails_with("rank 1 waited", "for rank 2 in a combine"));
   EXPECT_THAT([&] { wait(0); }, fails_with("for rank 2"));
@@ -29,16 +29,16 @@ TEST(Wait, OutlastsItsPatienceWhileDeadlinesAreSuspended) {
   ranks[1]->suspend_deadlines(true);
   const std::jthread late([&] {
     std::this_thread::sleep_for(50ms);
-    ranks[0]->send(1, Channel::orders, {});
+    ranks[0]->send(1, Channel::calls, {});
   });
-  EXPECT_EQ(ranks[1]->wait(ranks[1]->receive(0, Channel::orders, {}), "a combine", 1ms), 0);
+  EXPECT_EQ(ranks[1]->wait(ranks[1]->receive(0, Channel::calls, {}), "a combine", 1ms), 0);
 }
 
 TEST(Watchdog, NamesTheSilentRankNotTheOneThatIsWaitedFor) {
   const auto ranks = thread_communicators(3);
   const Watchdog alive(*ranks[1], peers({0}), 1h, [] {});
-  const Watchdog front(*ranks[0], peers({1, 2}), 1s, [] {});
-  EXPECT_THAT([&] { ranks[0]->wait(ranks[0]->receive(1, Channel::orders, {}), "a dispatch"); },
+  const Watchdog rank_zero(*ranks[0], peers({1, 2}), 1s, [] {});
+  EXPECT_THAT([&] { ranks[0]->wait(ranks[0]->receive(1, Channel::calls, {}), "a dispatch"); },
               fails_with("rank 2 has been silent"));
 }
 

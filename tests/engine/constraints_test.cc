@@ -60,14 +60,14 @@ class Constraints : public ::testing::Test {
 
 TEST_F(Constraints, DraftsPreemptionAndRanksChangeNoBit) {
   const Speculation ngram{Speculation::Method::ngram, 4, 1, 4};
-  Engine plain(checkpoint, {.max_model_len = 64});
+  Engine plain(checkpoint, {.model = {.max_model_len = 64}});
   int64_t num_drafted = 0;
   int64_t num_preemptions = 0;
   for (const EngineOptions& options :
-       {EngineOptions{.max_model_len = 64, .speculation = ngram},
-        {.max_model_len = 64, .speculation = Speculation{Speculation::Method::mtp, 2}},
-        {.max_model_len = 64, .block_size = 8, .num_blocks = 10},
-        {.max_model_len = 64, .layout = {1, 2, false}, .speculation = ngram}}) {
+       {EngineOptions{.model = {.max_model_len = 64}, .speculation = ngram},
+        {.model = {.max_model_len = 64}, .speculation = Speculation{Speculation::Method::mtp, 2}},
+        {.model = {.max_model_len = 64}, .cache = {.block_size = 8, .num_blocks = 10}},
+        {.model = {.max_model_len = 64}, .parallel = {.layout = {1, 2, false}}, .speculation = ngram}}) {
     Engine engine = engine_on_threads(checkpoint, options);
     auto futures = start_together(engine, {chained(engine, 0), chained(engine, 1), chained(engine, 2)});
     for (int choice = 0; choice < 3; ++choice) {
@@ -85,7 +85,7 @@ TEST_F(Constraints, DraftsPreemptionAndRanksChangeNoBit) {
 }
 
 TEST_F(Constraints, NoSamplingSettingGetsPastOneAndABrokenOneFailsAlone) {
-  Engine engine(checkpoint, {.max_model_len = 64});
+  Engine engine(checkpoint, {.model = {.max_model_len = 64}});
   Request pushy = chained(engine, 1);
   pushy.sampling = {.logit_bias = {{0, 100}, {10, 100}}, .temperature = 1e37F};
   pushy.min_tokens = pushy.max_tokens;

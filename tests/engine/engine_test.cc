@@ -35,7 +35,7 @@ class Running : public ::testing::Test {
 };
 
 TEST_F(Running, EndsAtAStopTokenTheLimitOrTheModelsLength) {
-  Engine engine(checkpoint, {.max_model_len = 32});
+  Engine engine(checkpoint, {.model = {.max_model_len = 32}});
   Request request = greedy(5, 4);
   request.sampling.logit_bias = {{9, 100}};
   EXPECT_THAT(generate(engine, request).tokens, ElementsAre(9, 9, 9, 9));
@@ -51,7 +51,7 @@ TEST_F(Running, EndsAtAStopTokenTheLimitOrTheModelsLength) {
 }
 
 TEST_F(Running, ScoresAWholePromptThoughItIsCached) {
-  Engine engine(checkpoint, {.max_model_len = 100});
+  Engine engine(checkpoint, {.model = {.max_model_len = 100}});
   Request request = greedy(100, 0);
   request.prompt_logprobs = 2;
   const Output cold = generate(engine, request);
@@ -74,7 +74,7 @@ TEST_F(Running, AWarmPrefixGivesTheBitsOfAColdOne) {
 }
 
 TEST_F(Running, CancellingFreesTheSlotForTheNextRequest) {
-  Engine engine(checkpoint, {.max_num_seqs = 1});
+  Engine engine(checkpoint, {.scheduler = {.max_num_seqs = 1}});
   std::promise<void> started;
   std::promise<void> cancelled;
   int num_outputs = 0;
@@ -94,7 +94,7 @@ TEST_F(Running, CancellingFreesTheSlotForTheNextRequest) {
 }
 
 TEST_F(Running, AStepReplaysTheSmallestPlanThatHoldsIt) {
-  Engine engine(checkpoint, {.capture_sizes = {8, 2, 2}});
+  Engine engine(checkpoint, {.graphs = {.capture_sizes = {8, 2, 2}}});
   generate(engine, greedy(3, 4));
   generate(engine, greedy(9, 1));
   EXPECT_THAT(engine.stats().num_replays, ElementsAre(Pair(2, 3), Pair(8, 1)));
@@ -102,7 +102,7 @@ TEST_F(Running, AStepReplaysTheSmallestPlanThatHoldsIt) {
 }
 
 TEST_F(Running, RefusesARequestThatCannotRunAndServesTheNext) {
-  Engine engine(checkpoint, {.num_blocks = 8});
+  Engine engine(checkpoint, {.cache = {.num_blocks = 8}});
   EXPECT_EQ(engine.limits().max_model_len, 128);
   EXPECT_THAT([&] { generate(engine, greedy(200, 1)); }, fails_with("200 tokens", "128"));
   EXPECT_THAT([&] { generate(engine, greedy(0, 1)); }, fails_with("empty"));
@@ -113,21 +113,23 @@ TEST_F(Running, RefusesARequestThatCannotRunAndServesTheNext) {
 }
 
 TEST_F(Running, RefusesOptionsThatCannotWork) {
-  EXPECT_THAT(([&] { plan({.max_model_len = 512, .num_blocks = 8}); }),
+  EXPECT_THAT(([&] { plan({.model = {.max_model_len = 512}, .cache = {.num_blocks = 8}}); }),
               fails_with("128 tokens", "--max-model-len"));
-  EXPECT_THAT([&] { plan({.max_model_len = 1 << 22}); }, fails_with("--max-model-len", "positions"));
+  EXPECT_THAT([&] { plan({.model = {.max_model_len = 1 << 22}}); },
+              fails_with("--max-model-len", "positions"));
   EXPECT_THAT([&] { plan({}, 100'000); }, fails_with("too large", "--quantization"));
-  EXPECT_THAT([&] { plan({.kv_cache_memory_bytes = int64_t{1} << 40}); },
+  EXPECT_THAT([&] { plan({.cache = {.kv_cache_memory_bytes = int64_t{1} << 40}}); },
               fails_with("--kv-cache-memory-bytes"));
-  EXPECT_THAT([&] { plan({.max_num_batched_tokens = 1 << 20}, 1 << 29); },
+  EXPECT_THAT([&] { plan({.scheduler = {.max_num_batched_tokens = 1 << 20}}, 1 << 29); },
               fails_with("activations", "--max-num-batched-tokens"));
-  EXPECT_THAT([&] { plan({.block_size = 0}); }, fails_with("--block-size is 0"));
-  EXPECT_THAT([&] { plan({.capture_sizes = {-1}}); }, fails_with("graph size is -1"));
-  EXPECT_THAT([&] { plan({.dtype = "int3"}); }, fails_with("--dtype int3"));
-  EXPECT_THAT([&] { plan({.quantization = "awq"}); }, fails_with("awq", "w8a8-dynamic"));
-  EXPECT_THAT([&] { Engine(checkpoint, {.quantization = "ascend"}); },
+  EXPECT_THAT([&] { plan({.cache = {.block_size = 0}}); }, fails_with("--block-size is 0"));
+  EXPECT_THAT([&] { plan({.graphs = {.capture_sizes = {-1}}}); }, fails_with("graph size is -1"));
+  EXPECT_THAT([&] { plan({.model = {.dtype = "int3"}}); }, fails_with("--dtype int3"));
+  EXPECT_THAT([&] { plan({.model = {.quantization = "awq"}}); }, fails_with("awq", "w8a8-dynamic"));
+  EXPECT_THAT([&] { Engine(checkpoint, {.model = {.quantization = "ascend"}}); },
               fails_with("ascend", "this one is not"));
-  EXPECT_THAT([&] { Engine(checkpoint, {.instruction_set = "mmx"}); }, fails_with("mmx", "portable"));
+  EXPECT_THAT([&] { Engine(checkpoint, {.device = {.instruction_set = "mmx"}}); },
+              fails_with("mmx", "portable"));
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ class Overlap : public ::testing::TestWithParam<std::string> {
         request.prompt.push_back(at < 12 ? at + 3 : between(3, 40));
       }
       request.sampling = {.logit_bias = {{5, 4}}, .repetition_penalty = 1.1F, .seed = random_()};
+      if (between(0, 2) == 0) request.sampling.logit_bias.emplace_back(6, 9);  // so that drafts hold
       request.max_tokens = between(0, 40);
       request.stop_tokens = {5};
       request.logprobs = 1;
@@ -35,7 +36,7 @@ class Overlap : public ::testing::TestWithParam<std::string> {
 };
 
 TEST_P(Overlap, ChangesNoBitWhileSequencesStopLeaveAndArePreempted) {
-  Engine plain(checkpoint, {.max_model_len = 48, .enable_prefix_caching = false});
+  Engine plain(checkpoint, {.model = {.max_model_len = 48}, .cache = {.enable_prefix_caching = false}});
   std::vector<Request> requests = make_requests();
   std::vector<Output> expected(requests.size());
   std::ranges::transform(requests, expected.begin(),
@@ -49,16 +50,24 @@ TEST_P(Overlap, ChangesNoBitWhileSequencesStopLeaveAndArePreempted) {
     expected.push_back(generate(plain, requests.emplace_back(next)));
   }
 
+  const bool has_head = GetParam() != "models/qwen3";
   int64_t num_preemptions = 0;
-  for (int round = 0; round < 6; ++round) {
+  int64_t num_accepted = 0;
+  for (int round = 0; round < 12; ++round) {
     const int block_size = 1 + round % 3;
-    Engine engine = engine_on_threads(checkpoint, {.max_model_len = 48,
-                                                   .max_num_seqs = between(2, 8),
-                                                   .max_num_batched_tokens = between(5, 40),
-                                                   .block_size = block_size,
-                                                   .num_blocks = (round < 3 ? 48 : 960) / block_size,
-                                                   .layout = {1, round == 2 ? 2 : 1},
-                                                   .async_scheduling = true});
+    EngineOptions options{
+        .model = {.max_model_len = 48},
+        .scheduler = {.max_num_seqs = between(2, 8),
+                      .max_num_batched_tokens = between(5, 40),
+                      .async_scheduling = true},
+        .cache = {.block_size = block_size, .num_blocks = (round % 6 < 3 ? 48 : 960) / block_size},
+        .parallel = {.layout = {1, round % 6 == 2 ? 2 : 1}}};
+    if (round >= 6) {
+      options.speculation = {
+          round % 2 == 0 && has_head ? Speculation::Method::mtp : Speculation::Method::ngram, between(1, 3),
+          1};
+    }
+    Engine engine = engine_on_threads(checkpoint, options);
     std::vector<std::future<Output>> futures;
     for (const Request& request : requests) {
       Request endless{.prompt = request.prompt, .max_tokens = 40};
@@ -72,13 +81,16 @@ TEST_P(Overlap, ChangesNoBitWhileSequencesStopLeaveAndArePreempted) {
                   output.prompt_logprobs == expected[i].prompt_logprobs);
     }
     num_preemptions += engine.stats().num_preemptions;
+    if (options.speculation) num_accepted += engine.stats().speculation.num_accepted[0];
   }
+  EXPECT_GT(num_accepted, 0);
   EXPECT_GT(num_preemptions, 0);
 }
 
 TEST_P(Overlap, AllMayFailWhileAStepRuns) {
-  Engine engine =
-      engine_on_threads(checkpoint, {.max_model_len = 48, .layout = {2, 1}, .async_scheduling = true});
+  Engine engine = engine_on_threads(checkpoint, {.model = {.max_model_len = 48},
+                                                 .scheduler = {.async_scheduling = true},
+                                                 .parallel = {.layout = {2, 1}}});
   const Request request{.prompt = {3, 4, 5}, .sampling = {.temperature = 0}, .max_tokens = 9};
   const Output before = generate(engine, request);
   std::promise<std::string> error;
@@ -91,7 +103,9 @@ TEST_P(Overlap, AllMayFailWhileAStepRuns) {
   EXPECT_EQ(engine.stats().num_used_blocks, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Models, Overlap, ::testing::Values("models/qwen3", "vision/qwen3.5"), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Models, Overlap,
+                         ::testing::Values("models/qwen3", "vision/qwen3.5", "drafting/deepseek-v3"),
+                         fixture_name);
 
 }  // namespace
 }  // namespace moraine::testing

@@ -13,10 +13,10 @@ namespace {
 
 using ::testing::ElementsAre;
 
-// All cases at once, so that they spread over the groups.
+// All cases at once, so that they spread over the replicas.
 std::vector<Output> run_cases(const Checkpoint& checkpoint, EngineOptions options, const Json& expected) {
-  options.max_num_batched_tokens = 100;
-  options.max_num_seqs = 8;
+  options.scheduler.max_num_batched_tokens = 100;
+  options.scheduler.max_num_seqs = 8;
   Engine engine = engine_on_threads(checkpoint, options);
   std::vector<std::future<Output>> futures;
   for (const Json& one : expected["cases"]) {
@@ -55,31 +55,32 @@ class Layouts : public ::testing::TestWithParam<std::string> {
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
   const Json expected = read_json(checkpoint.folder / "expected.json");
   const int num_heads = text_config(checkpoint.config).size("num_attention_heads");
-  const int num_experts = read_model_shape(checkpoint.config).num_experts;
+  const int num_experts = guess_model_shape(checkpoint.config).num_experts;
 };
 
 TEST_P(Layouts, TensorAndDataRanksChangeNoBit) {
-  const std::vector<Output> alone = run({.dtype = "float32"});
+  const std::vector<Output> alone = run({.model = {.dtype = "float32"}});
   for (const Layout layout : {Layout{2, 2}, {std::min(3, num_heads), 1}, {num_heads, 1}}) {
-    EXPECT_TRUE(have_same_bits(run({.dtype = "float32", .layout = layout}), alone)) << "tp " << layout.tensor;
+    EXPECT_TRUE(have_same_bits(run({.model = {.dtype = "float32"}, .parallel = {.layout = layout}}), alone))
+        << "tp " << layout.tensor;
   }
   for (const char* recipe : {"w8a8-dynamic", "w4a8"}) {
-    EXPECT_TRUE(
-        have_same_bits(run({.quantization = recipe, .layout = {2, 1}}), run({.quantization = recipe})))
+    EXPECT_TRUE(have_same_bits(run({.model = {.quantization = recipe}, .parallel = {.layout = {2, 1}}}),
+                               run({.model = {.quantization = recipe}})))
         << recipe;
   }
 }
 
 TEST_P(Layouts, EveryDispatcherMatchesTransformersWithTheSameBits) {
-  if (num_experts == 0) return expect_transformers(run({.dtype = "float32", .layout = {1, 3, true}}));
+  if (num_experts == 0) {
+    return expect_transformers(run({.model = {.dtype = "float32"}, .parallel = {.layout = {1, 3, true}}}));
+  }
   for (const Layout layout : {Layout{2, 1, true}, {1, 3, true}, {2, std::min(num_experts / 2, 4), true}}) {
     SCOPED_TRACE(::testing::Message() << "tp " << layout.tensor << ", dp " << layout.data);
     const auto by = [&](DispatchMethod method) {
-      return run({.dtype = "float32",
-                  .layout = layout,
-                  .moe_dispatcher = method,
-                  .mc2_capacity = 100,
-                  .ranks_per_node = 2});
+      return run({.model = {.dtype = "float32"},
+                  .parallel = {
+                      .layout = layout, .moe_dispatcher = method, .mc2_capacity = 100, .ranks_per_node = 2}});
     };
     const std::vector<Output> outputs = by(DispatchMethod::allgather);
     expect_transformers(outputs);
@@ -103,12 +104,12 @@ class OnRanks : public ::testing::Test {
   }
 
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3-moe-wide"));
-  const int num_experts = read_model_shape(checkpoint.config).num_experts;
+  const int num_experts = guess_model_shape(checkpoint.config).num_experts;
 };
 
-TEST_F(OnRanks, IdleGroupsJoinEveryExchange) {
+TEST_F(OnRanks, IdleReplicasJoinEveryExchange) {
   Engine alone(checkpoint, {});
-  Engine spread = engine_on_threads(checkpoint, {.layout = {1, 4, true}});
+  Engine spread = engine_on_threads(checkpoint, {.parallel = {.layout = {1, 4, true}}});
   for (const int first : {1, 50, 100}) {
     EXPECT_EQ(generate(spread, counting(first, 9, 6)).tokens, generate(alone, counting(first, 9, 6)).tokens);
   }
@@ -116,9 +117,9 @@ TEST_F(OnRanks, IdleGroupsJoinEveryExchange) {
 }
 
 TEST_F(OnRanks, ExpertLoadCountsEachCopyOnce) {
-  const int top_k = read_model_shape(checkpoint.config).top_k;
+  const int top_k = guess_model_shape(checkpoint.config).top_k;
   for (const Layout layout : {Layout{}, {2, 2}, {2, 2, true}}) {
-    Engine engine = engine_on_threads(checkpoint, {.layout = layout});
+    Engine engine = engine_on_threads(checkpoint, {.parallel = {.layout = layout}});
     generate(engine, counting(1, 9, 6));
     const std::vector<int64_t> first_layer = engine.stats().expert_tokens.at(0);
     EXPECT_EQ(first_layer.size(), num_experts);
@@ -127,8 +128,8 @@ TEST_F(OnRanks, ExpertLoadCountsEachCopyOnce) {
 }
 
 TEST_F(OnRanks, A2SwitchesAtTheCapacityOnSixteenRanks) {
-  Engine engine =
-      engine_on_threads(checkpoint, {.max_num_seqs = 25, .layout = {4, 4, true}, .platform = "a2"});
+  Engine engine = engine_on_threads(checkpoint, {.scheduler = {.max_num_seqs = 25},
+                                                 .parallel = {.layout = {4, 4, true}, .platform = "a2"}});
   generate(engine, counting(1, 28, 1));
   EXPECT_THAT(engine.stats().num_dispatches, ElementsAre(0, 0, 0, 1));
   EXPECT_GT(engine.stats().dispatch_traffic.inter_node, 0);
@@ -138,7 +139,8 @@ TEST_F(OnRanks, A2SwitchesAtTheCapacityOnSixteenRanks) {
 
 TEST_F(OnRanks, AForcedMc2HandsOverAboveItsCapacity) {
   Engine engine = engine_on_threads(
-      checkpoint, {.layout = {1, 2, true}, .moe_dispatcher = DispatchMethod::mc2, .mc2_capacity = 8});
+      checkpoint,
+      {.parallel = {.layout = {1, 2, true}, .moe_dispatcher = DispatchMethod::mc2, .mc2_capacity = 8}});
   generate(engine, counting(1, 8, 1));
   generate(engine, counting(2, 9, 1));
   EXPECT_THAT(engine.stats().num_dispatches, ElementsAre(0, 1, 1, 0));
@@ -148,13 +150,14 @@ TEST_F(OnRanks, AForcedMc2HandsOverAboveItsCapacity) {
 TEST_F(OnRanks, RowsForInt8ExpertsTravelAsInt8AndChangeNothing) {
   const auto run = [&](const std::string& recipe, Layout layout) {
     Engine engine = engine_on_threads(
-        checkpoint, {.quantization = recipe, .layout = layout, .moe_dispatcher = DispatchMethod::allgather});
+        checkpoint, {.model = {.quantization = recipe},
+                     .parallel = {.layout = layout, .moe_dispatcher = DispatchMethod::allgather}});
     Request request = counting(1, 1, 1);
     request.logprobs = 0;
     const float logprob = generate(engine, request).logprobs[0].chosen.logprob;
     return std::pair(logprob, engine.stats().dispatch_traffic.intra_node);
   };
-  const ModelShape shape = read_model_shape(checkpoint.config);
+  const ModelShape shape = guess_model_shape(checkpoint.config);
   const int saved = 4 * shape.hidden_size - (4 + round_up(shape.hidden_size, 4));
   for (const char* recipe : {"w8a8-dynamic", "w4a8"}) {
     const auto [logprob, bytes] = run(recipe, {1, 2, true});
@@ -164,7 +167,8 @@ TEST_F(OnRanks, RowsForInt8ExpertsTravelAsInt8AndChangeNothing) {
 }
 
 TEST_F(OnRanks, ARequestGoesToItsPrefixOrElseToTheLeastLoad) {
-  Engine engine = engine_on_threads(checkpoint, {.max_num_seqs = 1, .layout = {1, 3}});
+  Engine engine =
+      engine_on_threads(checkpoint, {.scheduler = {.max_num_seqs = 1}, .parallel = {.layout = {1, 3}}});
   for (const int first : {1, 2, 3, 4}) generate(engine, counting(first, 40, 1));
   for (const int first : {3, 3, 1, 4, 2}) {
     EXPECT_EQ(generate(engine, counting(first, 45, 1)).num_cached_tokens, 32);
@@ -181,15 +185,15 @@ TEST_F(OnRanks, ARequestGoesToItsPrefixOrElseToTheLeastLoad) {
 TEST_F(OnRanks, ARankHoldsOnlyItsShard) {
   const int64_t whole = weight_bytes(open_model(checkpoint, {}));
   for (const Layout layout : {Layout{4, 1}, {4, 1, true}}) {
-    EXPECT_LT(weight_bytes(open_model(checkpoint, {.layout = layout}, 3)), whole / 3);
+    EXPECT_LT(weight_bytes(open_model(checkpoint, {.parallel = {.layout = layout}}, 3)), whole / 3);
   }
 }
 
 TEST_F(OnRanks, AnImpossibleLayoutIsRefusedWithOneThatWorks) {
   const Checkpoint small = open_checkpoint(fixture("models/qwen3-moe-stacked"));  // 3 heads, 5 experts
-  EXPECT_THAT(([&] { open_model(small, {.layout = {4, 1}}); }),
+  EXPECT_THAT(([&] { open_model(small, {.parallel = {.layout = {4, 1}}}); }),
               fails_with("3 attention heads", "-tp 1 to 3"));
-  EXPECT_THAT(([&] { open_model(small, {.layout = {4, 2, true}}); }),
+  EXPECT_THAT(([&] { open_model(small, {.parallel = {.layout = {4, 2, true}}}); }),
               fails_with("3 attention heads", "5 experts", "-tp 1 to 3", "at most 5", "-tp 3 -dp 1"));
 }
 

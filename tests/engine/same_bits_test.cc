@@ -54,22 +54,22 @@ class SameBits : public ::testing::TestWithParam<Variant> {
   }
 
   EngineOptions plain_options() const {
-    return {.threads = 1,
-            .dtype = GetParam().dtype,
-            .quantization = GetParam().quantization,
-            .max_model_len = kMaxLength,
-            .layout = GetParam().layout};
+    return {.device = {.threads = 1},
+            .model = {.dtype = GetParam().dtype,
+                      .quantization = GetParam().quantization,
+                      .max_model_len = kMaxLength},
+            .parallel = {.layout = GetParam().layout}};
   }
 
   EngineOptions random_options(int round) {
     EngineOptions options = plain_options();
-    options.threads = 1 + round % 3;
-    options.max_num_seqs = one_of({3, 5, 12});
-    options.max_num_batched_tokens = one_of({7, 33, 100, 512});
-    options.block_size = one_of({3, 8, 16, 32});
-    options.num_blocks = (round % 2 == 0 ? 1 : 12) * kMaxLength / options.block_size;
-    options.enable_prefix_caching = round != 2;
-    options.enforce_eager = round == 3;
+    options.device.threads = 1 + round % 3;
+    options.scheduler.max_num_seqs = one_of({3, 5, 12});
+    options.scheduler.max_num_batched_tokens = one_of({7, 33, 100, 512});
+    options.cache.block_size = one_of({3, 8, 16, 32});
+    options.cache.num_blocks = (round % 2 == 0 ? 1 : 12) * kMaxLength / options.cache.block_size;
+    options.cache.enable_prefix_caching = round != 2;
+    options.graphs.enforce_eager = round == 3;
     if (round % 3 != 1) options.speculation = {GetParam().drafter, between(1, 4), 1, 3};
     return options;
   }
@@ -82,8 +82,8 @@ TEST_P(SameBits, UnderAnyLoad) {
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam().model));
   const std::vector<Request> requests = make_requests(checkpoint.config.size("vocab_size"));
   EngineOptions quiet = plain_options();
-  quiet.enable_prefix_caching = false;
-  quiet.enforce_eager = true;
+  quiet.cache.enable_prefix_caching = false;
+  quiet.graphs.enforce_eager = true;
   std::vector<Output> alone(requests.size());
   Engine baseline = engine_on_threads(checkpoint, quiet);
   std::ranges::transform(requests, alone.begin(),

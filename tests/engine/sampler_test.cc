@@ -1,4 +1,4 @@
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 
+#include "device/table/devices.h"
 #include "support/errors.h"
 
 namespace moraine::testing {
@@ -28,7 +29,7 @@ class Sampling : public ::testing::Test {
     return logits;
   }
 
-  Sampler sampler{cpu::kernels_named("auto")};
+  Sampler sampler{sampling_kernels("auto")};
 };
 
 // The textbook way: sort, then cut.

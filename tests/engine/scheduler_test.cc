@@ -5,131 +5,214 @@
 #include <map>
 #include <random>
 
-#include "engine/chunk_outputs.h"
+#include "engine/execution/model_inputs.h"
 
 namespace moraine::testing {
 namespace {
 
-// Runs a scheduler's steps on a cache, and on recurrent states, that remember which tokens led to each slot.
-// The token at position i of an output is i % 2.
+Capacity capacity_of(int num_tokens, int num_outputs, int num_blocks, int block_size, int num_states = 0) {
+  Capacity capacity{num_tokens, num_outputs, block_size, {{Retention(), num_blocks}}};
+  if (num_states > 0) capacity.cache_groups.push_back({kRecurrent, num_states});
+  return capacity;
+}
+
+Retention sliding(int window) { return {Retention::Kind::sliding, window}; }
+
+// Runs a scheduler's steps on a cache that remembers which tokens led to each slot. The token at position i
+// of an output is i % 2.
 class Rehearsal {
  public:
-  Rehearsal(const Capacity& capacity, int max_num_seqs, int max_drafts = 0)
-      : scheduler({capacity, max_num_seqs}), capacity_(capacity), max_drafts_(max_drafts) {}
+  Rehearsal(const Capacity& capacity, int max_num_seqs, int max_drafts = 0, int threshold = 0)
+      : scheduler({capacity,
+                   {.max_num_seqs = max_num_seqs, .long_prefill_token_threshold = threshold},
+                   max_drafts}),
+        capacity_(capacity),
+        max_drafts_(max_drafts),
+        slots_(capacity.cache_groups.size()) {}
 
   RequestId add(std::vector<Token> prompt, int max_tokens, std::string salt = "") {
-    scheduler.add({++last_id_,
-                   {.prompt = std::move(prompt), .max_tokens = max_tokens, .cache_salt = std::move(salt)},
-                   nullptr});
+    const Request request{
+        .prompt = std::move(prompt), .max_tokens = max_tokens, .cache_salt = std::move(salt)};
+    ++last_id_;
+    sequences[last_id_] = std::make_shared<Sequence>(last_id_, request, nullptr,
+                                                     Sequence::Settings{1000, capacity_.block_size});
+    scheduler.add(sequences[last_id_]);
     return last_id_;
   }
 
   void step() {
-    const std::span<const Chunk> chunks = scheduler.schedule();
-    ASSERT_FALSE(chunks.empty());
-    ASSERT_LE(batch_of(chunks).num_tokens(), capacity_.num_tokens);
-    for (const Chunk& chunk : chunks) check_start(chunk);
-    for (const Chunk& chunk : chunks) compute(chunk);
-    std::vector<RequestId> finished;
-    for (const Chunk& chunk : chunks) {
-      for (int at = 0; at < chunk.positions.end; ++at) {
-        ASSERT_EQ(slots_[slot(*chunk.sequence, at)], prefix(*chunk.sequence, at));
+    if (running.empty()) launch(scheduler.schedule(drafts_));
+    ASSERT_FALSE(running.empty());
+    const std::optional<ScheduledStep> next =
+        is_ahead ? std::optional(scheduler.schedule(drafts_)) : std::nullopt;
+
+    const Batch batch = std::exchange(running, {});
+    std::vector<SampleResult> results;
+    for (const Chunk& chunk : batch) {
+      for (int at = chunk.output_positions.begin; at < chunk.output_positions.end; ++at) {
+        results.push_back({.drawn = (at + 1) % 2});
       }
-      if (answer(chunk)) finished.push_back(chunk.sequence->id);
     }
-    scheduler.settle();
-    for (const RequestId id : finished) scheduler.remove(id);
+    std::vector<Scheduler::Delivery> deliveries;
+    scheduler.update(batch, results, deliveries);
+    drafts_.clear();
+    for (const auto& [sequence, output] : deliveries) {
+      cached_tokens[sequence->id] = output.num_cached_tokens;
+      draft(*sequence);
+    }
+    if (next) launch(*next);
   }
 
+  bool is_idle() const { return scheduler.is_idle() && running.empty(); }
+
   void finish() {
-    while (!scheduler.is_idle() && !::testing::Test::HasFatalFailure()) step();
+    while (!is_idle() && !::testing::Test::HasFatalFailure()) step();
   }
 
   Scheduler scheduler;
+  bool is_ahead = false;
+  Batch running;
+  std::map<RequestId, std::shared_ptr<Sequence>> sequences;
   std::map<RequestId, int> cached_tokens;
 
  private:
-  int slot(const Sequence& sequence, int position) const {
-    const int block = sequence.blocks.at(position / capacity_.block_size);
-    EXPECT_LT(block, capacity_.num_blocks);
-    return block * capacity_.block_size + position % capacity_.block_size;
+  void launch(const ScheduledStep& scheduled) {
+    running = scheduler.launch(scheduled, drafts_);
+    const Step step = worker_input(running, capacity_).step;
+    ASSERT_LE(step.num_tokens(), capacity_.num_tokens);
+    ASSERT_LE(step.num_outputs(), capacity_.num_outputs);
+    for (size_t group = 0; group < step.caches.size(); ++group) compute(step, group);
   }
 
-  static std::vector<Token> prefix(const Sequence& sequence, int position) {
-    std::vector<Token> tokens = sequence.tokens;
-    tokens.insert(tokens.end(), sequence.drafts.begin(), sequence.drafts.end());
+  static std::vector<Token> prefix(const Chunk& chunk, int position) {
+    std::vector<Token> tokens = chunk.sequence->tokens();
+    tokens.insert(tokens.end(), chunk.drafts.begin(), chunk.drafts.end());
     tokens.resize(position + 1);
     return tokens;
   }
 
-  void check_start(const Chunk& chunk) {
-    if (capacity_.num_states == 0) return;
-    const std::optional<int> start = chunk.sequence->state.current;
-    EXPECT_EQ(start ? states_[*start] : std::vector<Token>(),
-              prefix(*chunk.sequence, chunk.positions.begin - 1));
+  // States are read before a step writes, and paged slots after.
+  void compute(const Step& step, size_t group) {
+    const auto [retention, num_blocks] = capacity_.cache_groups[group];
+    const BlockTables& tables = step.caches[group];
+    std::map<int, std::vector<Token>>& slots = slots_[group];
+    const int size = retention.is_paged() ? capacity_.block_size : 1;
+    for (int i = 0; i < std::ssize(running) && !retention.is_paged(); ++i) {
+      ASSERT_EQ(slots[*tables.table_of(i)], prefix(running[i], running[i].positions.begin - 1));
+    }
+    for (int token = 0; token < step.num_tokens(); ++token) {
+      ASSERT_LT(tables.slots[token], num_blocks * size);
+      if (tables.slots[token] >= 0) {
+        slots[tables.slots[token]] = prefix(running[step.sequence_of(token)], step.positions[token]);
+      }
+    }
+    for (int i = 0; i < std::ssize(running) && retention.is_paged(); ++i) {
+      const Range positions = running[i].positions;
+      ASSERT_GT(positions.size(), 0);
+      for (int at = retention.window > 0 ? std::max(positions.begin - retention.window + 1, 0) : 0;
+           at < positions.end; ++at) {
+        ASSERT_EQ(slots[tables.table_of(i)[at / size] * size + at % size], prefix(running[i], at));
+      }
+    }
   }
 
-  void compute(const Chunk& chunk) {
-    const Sequence& sequence = *chunk.sequence;
-    for (int at = chunk.positions.begin; at < chunk.positions.end; ++at) {
-      slots_[slot(sequence, at)] = prefix(sequence, at);
+  // One draft in four is wrong.
+  void draft(const Sequence& sequence) {
+    for (int i = 0; i < std::min(max_drafts_, sequence.num_tokens_left() - 1); ++i) {
+      drafts_[sequence.id].push_back((sequence.num_tokens() + i + (random_() % 4 == 0 ? 1 : 0)) % 2);
     }
-    for (const auto [num_tokens, state] : sequence.state.saves) {
-      EXPECT_LT(state, capacity_.num_states);
-      states_[state] = prefix(sequence, num_tokens - 1);
-    }
-  }
-
-  // Returns whether the sequence has finished. One draft in four is wrong.
-  bool answer(const Chunk& chunk) {
-    Sequence& sequence = *chunk.sequence;
-    std::vector<Answer> answers;
-    for (int at = chunk.output_positions.begin; at < chunk.output_positions.end; ++at) {
-      answers.push_back({.drawn = (at + 1) % 2});
-    }
-    const std::optional<Output> output = advance(chunk, answers, 1000);
-    if (!output) return false;
-    cached_tokens[sequence.id] = output->num_cached_tokens;
-    for (int i = 0; i < std::min(max_drafts_, sequence.max_drafts(1000)); ++i) {
-      sequence.drafts.push_back((sequence.num_tokens() + i + (random_() % 4 == 0 ? 1 : 0)) % 2);
-    }
-    return output->finish.has_value();
   }
 
   Capacity capacity_;
   int max_drafts_;
   RequestId last_id_ = 0;
   std::mt19937 random_;
-  std::map<int, std::vector<Token>> slots_;
-  std::map<int, std::vector<Token>> states_;
+  Drafts drafts_;
+  std::vector<std::map<int, std::vector<Token>>> slots_;  // by cache group
 };
 
-TEST(Scheduler, EverySequenceReadsItsOwnPrefixAndNoBlockLeaks) {
-  std::mt19937 random(3);
-  const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
-  int64_t num_preemptions = 0;
-  for (int round = 0; round < 120; ++round) {
+class RandomLoad {
+ public:
+  explicit RandomLoad(int seed) : random_(seed) {}
+
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+
+  // Of full, sliding and recurrent groups, in any mix.
+  Capacity capacity() {
     const int block_size = between(1, 5);
-    Capacity capacity{between(1, 20), between(1, 8), ceil_div(24, block_size) + between(0, 6), block_size};
-    if (round % 3 != 0) capacity.num_states = between(2, 16);
-    Rehearsal rehearsal(capacity, between(1, 6), between(0, 3));
-    for (int event = 0; event < 60; ++event) {
+    Capacity capacity{between(1, 20), between(1, 8), block_size};
+    if (between(0, 3) > 0) {
+      capacity.cache_groups.push_back({Retention(), ceil_div(24, block_size) + between(0, 6)});
+    }
+    for (int window = 0; capacity.cache_groups.empty() || (window < 9 && between(0, 1) == 0);) {
+      const Retention retention = sliding(window += between(1, 9));
+      capacity.cache_groups.push_back(
+          {retention, retention.blocks_in_window(block_size) + between(0, 1) * between(0, 12)});
+    }
+    if (between(0, 1) == 0) capacity.cache_groups.push_back({kRecurrent, between(2, 16)});
+    return capacity;
+  }
+
+  void run(Rehearsal& rehearsal) {
+    for (int event = 0; event < 60 && !::testing::Test::HasFatalFailure(); ++event) {
       std::vector<Token> prompt(between(1, 14));
       for (Token& token : prompt) token = between(0, 5) / 5;
       if (between(0, 2) == 0) rehearsal.add(prompt, between(1, 10));
       if (between(0, 9) == 0) rehearsal.scheduler.remove(between(1, 20));
-      if (!rehearsal.scheduler.is_idle()) rehearsal.step();
+      if (!rehearsal.is_idle()) rehearsal.step();
     }
     rehearsal.finish();
-    ASSERT_EQ(rehearsal.scheduler.num_used_blocks(), 0);
-    ASSERT_EQ(rehearsal.scheduler.num_used_states(), 0);
-    num_preemptions += rehearsal.scheduler.counters().num_preemptions;
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+TEST(Scheduler, EverySequenceReadsItsOwnPrefixAndNoBlockLeaks) {
+  int64_t num_preemptions = 0;
+  for (int round = 0; round < 300; ++round) {
+    SCOPED_TRACE(round);
+    RandomLoad load(round);
+    const Capacity capacity = load.capacity();
+    Rehearsal rehearsal(capacity, load.between(1, 6), load.between(0, 3),
+                        load.between(0, 1) * load.between(1, 6));
+    rehearsal.is_ahead = round % 2 == 0;
+    ASSERT_NO_FATAL_FAILURE(load.run(rehearsal));
+    for (int group = 0; group < std::ssize(capacity.cache_groups); ++group) {
+      ASSERT_EQ(rehearsal.scheduler.cache().num_used_blocks(group), 0);
+    }
+    num_preemptions += rehearsal.scheduler.stats().num_preemptions;
   }
   EXPECT_GT(num_preemptions, 0);
 }
 
+TEST(Scheduler, ASlidingGroupHoldsOnlyAWindowAndStillServesTheNextTurn) {
+  Rehearsal rehearsal({8, 8, 4, {{Retention(), 200}, {sliding(10), 12}}}, 4);
+  const std::vector<Token> prompt(201, 7);
+  rehearsal.add(prompt, 100);
+  while (!rehearsal.is_idle()) {
+    rehearsal.step();
+    ASSERT_LE(rehearsal.scheduler.cache().num_used_blocks(1), sliding(10).blocks_in_window(4) + 2);
+  }
+  EXPECT_EQ(rehearsal.scheduler.stats().num_preemptions, 0);
+  const RequestId again = rehearsal.add(prompt, 1);
+  rehearsal.finish();
+  EXPECT_EQ(rehearsal.cached_tokens[again], 200);
+}
+
+TEST(Scheduler, AStepWithDraftsIsScheduledWhileOneWithDraftsRuns) {
+  Rehearsal rehearsal(capacity_of(16, 8, 40, 4), 4, 3);
+  rehearsal.is_ahead = true;
+  rehearsal.add({1, 2}, 50);
+  for (int step = 0; step < 8; ++step) {
+    rehearsal.step();
+    ASSERT_EQ(rehearsal.running.size(), 1);
+    EXPECT_EQ(rehearsal.running[0].drafts.size(), 3);
+  }
+}
+
 TEST(Scheduler, CountsOnlyTheBlocksThatWereStillThereWhenARequestRan) {
-  Rehearsal rehearsal({64, 8, 12, 4}, 1);
+  Rehearsal rehearsal(capacity_of(64, 8, 12, 4), 1);
   const std::vector<Token> shared(17, 7);  // four blocks, and a token
   rehearsal.add(shared, 1);
   const RequestId before_eviction = rehearsal.add(shared, 1);
@@ -142,8 +225,7 @@ TEST(Scheduler, CountsOnlyTheBlocksThatWereStillThereWhenARequestRan) {
 
 TEST(Scheduler, OnlyRequestsWithOneSaltShareBlocksOrStates) {
   for (const int num_states : {0, 32}) {
-    Rehearsal rehearsal(
-        {.num_tokens = 64, .num_outputs = 8, .num_blocks = 40, .block_size = 4, .num_states = num_states}, 1);
+    Rehearsal rehearsal(capacity_of(64, 8, 40, 4, num_states), 1);
     std::vector<int> cached;
     for (const char* salt : {"a", "b", "", "a", "ab", ""}) {
       const RequestId id = rehearsal.add(std::vector<Token>(9, 7), 1, salt);
@@ -155,21 +237,21 @@ TEST(Scheduler, OnlyRequestsWithOneSaltShareBlocksOrStates) {
 }
 
 TEST(Scheduler, AThresholdLeavesRoomBesideALongPrompt) {
-  Scheduler scheduler({.capacity = {16, 4, 40, 4}, .max_num_seqs = 4, .long_prefill_token_threshold = 6});
-  scheduler.add({1, {.prompt = std::vector<Token>(50, 1)}, nullptr});
-  scheduler.add({2, {.prompt = {2, 3, 4}}, nullptr});
-  const std::span<const Chunk> chunks = scheduler.schedule();
+  Rehearsal rehearsal(capacity_of(16, 4, 40, 4), 4, 0, 6);
+  rehearsal.add(std::vector<Token>(50, 1), 16);
+  rehearsal.add({2, 3, 4}, 16);
+  const Batch chunks = rehearsal.scheduler.launch(rehearsal.scheduler.schedule({}), {});
   ASSERT_EQ(chunks.size(), 2);
   EXPECT_EQ(chunks[0].positions.size(), 6);
   EXPECT_EQ(chunks[1].positions.size(), 3);
 }
 
 TEST(Scheduler, RequestsThatArriveTogetherShareTheirPrefix) {
-  Rehearsal rehearsal({64, 8, 20, 4}, 8);
+  Rehearsal rehearsal(capacity_of(64, 8, 20, 4), 8);
   for (int choice = 0; choice < 3; ++choice) rehearsal.add(std::vector<Token>(18, 7), 5);
   rehearsal.step();
-  EXPECT_EQ(rehearsal.scheduler.running().size(), 3);
-  EXPECT_EQ(rehearsal.scheduler.num_used_blocks(), 4 + 3);
+  EXPECT_EQ(rehearsal.scheduler.stats().num_running, 3);
+  EXPECT_EQ(rehearsal.scheduler.stats().num_used_blocks, 4 + 3);
 }
 
 class Snapshots : public ::testing::Test {
@@ -186,8 +268,7 @@ class Snapshots : public ::testing::Test {
     return tokens;
   }
 
-  Rehearsal rehearsal{
-      {.num_tokens = 64, .num_outputs = 8, .num_blocks = 400, .block_size = 4, .num_states = 40}, 4, 2};
+  Rehearsal rehearsal{capacity_of(64, 8, 400, 4, 40), 4, 2};
 };
 
 TEST_F(Snapshots, ANextTurnGoesOnFromTheEndOfTheOutputOrOfThePrompt) {
@@ -212,13 +293,21 @@ TEST_F(Snapshots, ChoicesThatArriveTogetherWaitAStepToShareOne) {
   EXPECT_EQ(cached_tokens_of(std::vector<Token>(18, 7), 5), 16);
 }
 
+TEST(Scheduler, AChoiceOfALongPromptDoesNotHoldUpTheQueueForASnapshotFarOff) {
+  Rehearsal rehearsal(capacity_of(32, 8, 400, 4, 40), 4, 0, 8);
+  for (int choice = 0; choice < 2; ++choice) rehearsal.add(std::vector<Token>(401, 7), 5);
+  const RequestId behind = rehearsal.add({1, 2}, 5);
+  rehearsal.step();
+  EXPECT_EQ(rehearsal.sequences[behind]->num_generated(), 1);
+}
+
 TEST(Scheduler, ALongPromptDoesNotHoldUpDecoding) {
-  Rehearsal rehearsal({8, 8, 40, 4}, 8);
+  Rehearsal rehearsal(capacity_of(8, 8, 40, 4), 8);
   rehearsal.add({1, 2}, 9);
   rehearsal.add(std::vector<Token>(100, 7), 1);
   for (int step = 1; step <= 5; ++step) {
     rehearsal.step();
-    EXPECT_EQ(rehearsal.scheduler.running().front().num_generated(), step);
+    EXPECT_EQ(rehearsal.sequences[1]->num_generated(), step);
   }
 }
 

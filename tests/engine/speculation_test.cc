@@ -14,8 +14,9 @@ using ::testing::ElementsAre;
 class Ngram : public ::testing::Test {
  protected:
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));
-  Engine engine{checkpoint,
-                {.max_model_len = 400, .speculation = Speculation{Speculation::Method::ngram, 4, 1, 4}}};
+  Engine engine{
+      checkpoint,
+      {.model = {.max_model_len = 400}, .speculation = Speculation{Speculation::Method::ngram, 4, 1, 4}}};
 };
 
 TEST_F(Ngram, DraftsGrowWhileTheyHoldAndStopAtEitherLimit) {
@@ -57,7 +58,7 @@ TEST_F(Ngram, DraftsThatFailAreGivenUp) {
 class Mtp : public ::testing::Test {
  protected:
   static EngineOptions with_drafts(int count, EngineOptions options = {}) {
-    options.dtype = "float32";
+    options.model.dtype = "float32";
     options.speculation = {Speculation::Method::mtp, count};
     return options;
   }
@@ -102,10 +103,12 @@ TEST_F(Mtp, AcceptsWhatTheHeadOfTransformersWould) {
     const SpeculationStats expected = expected_stats(count);
     ASSERT_GT(expected.num_accepted.back(), 0);
     ASSERT_LT(expected.num_accepted.front(), expected.num_drafts);
-    for (const EngineOptions& options :
-         {EngineOptions{},
-          {.max_num_batched_tokens = 19, .block_size = 3, .enforce_eager = true},
-          {.layout = {2, 2, true}}}) {
+    for (const EngineOptions& options : {EngineOptions{},
+                                         {.scheduler = {.async_scheduling = true}},
+                                         {.scheduler = {.max_num_batched_tokens = 19},
+                                          .cache = {.block_size = 3},
+                                          .graphs = {.enforce_eager = true}},
+                                         {.parallel = {.layout = {2, 2, true}}}}) {
       Engine engine = engine_on_threads(checkpoint, with_drafts(count, options));
       run_all(engine);
       const SpeculationStats stats = engine.stats().speculation;
@@ -117,7 +120,7 @@ TEST_F(Mtp, AcceptsWhatTheHeadOfTransformersWould) {
 }
 
 TEST_F(Mtp, TheHeadDraftsAsWellFromACacheThatOtherTextsWrote) {
-  Engine engine(checkpoint, with_drafts(1, {.block_size = 1}));
+  Engine engine(checkpoint, with_drafts(1, {.cache = {.block_size = 1}}));
   for (const Json& one : cases) {
     Request start_of_it{.max_tokens = 1};
     for (const Token token : one["prompt"]) {
@@ -131,13 +134,14 @@ TEST_F(Mtp, TheHeadDraftsAsWellFromACacheThatOtherTextsWrote) {
   EXPECT_EQ(engine.stats().speculation.num_accepted, expected_stats(1).num_accepted);
 }
 
-TEST_F(Mtp, IdleGroupsJoinTheDraftsToo) {
-  Engine engine = engine_on_threads(checkpoint, with_drafts(2, {.layout = {1, 4, true}}));
+TEST_F(Mtp, IdleReplicasJoinTheDraftsToo) {
+  Engine engine = engine_on_threads(checkpoint, with_drafts(2, {.parallel = {.layout = {1, 4, true}}}));
   for (const Json& one : cases) EXPECT_EQ(Json(generate(engine, request_of(one)).tokens), one["greedy"]);
 }
 
 TEST_F(Mtp, GraphSizesThatDoNotHoldWholeRequestsAreAlignedToDoSo) {
-  Engine graphs(checkpoint, with_drafts(2, {.max_num_seqs = 5, .capture_sizes = {1, 2, 4, 8}}));
+  Engine graphs(checkpoint, with_drafts(2, {.scheduler = {.max_num_seqs = 5},
+                                            .graphs = {.capture_sizes = {1, 2, 4, 8}}}));
   for (int concurrency = 1; concurrency <= 5; ++concurrency) {
     auto futures = start_together(graphs, std::vector(concurrency, request_of(cases[0])));
     for (std::future<Output>& future : futures) EXPECT_EQ(Json(future.get().tokens), cases[0]["greedy"]);

@@ -6,9 +6,9 @@
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
 #include "engine/open_model.h"
-#include "engine/step_rules.h"
+#include "engine/options.h"
 #include "image/decode.h"
-#include "image/picture.h"
+#include "image/image.h"
 #include "image/settings.h"
 #include "platform/mc2_limits.h"
 #include "platform/size_estimate.h"
@@ -90,7 +90,7 @@ void check_indexes(const fs::path& folder) {
 
 // As `plan` does.
 void plan_for(const Config& config, const EngineOptions& options) {
-  const StepRules rules = step_rules(config, options);
+  const StepRules rules = step_rules(guess_model_shape(config), options);
   rules.describe_dispatch();
   hccl_buffsize_mb(rules.dispatch, rules.model);
   estimate_sizes(config, rules.dispatch.layout);
@@ -100,13 +100,13 @@ void plan_for(const Config& config, const EngineOptions& options) {
 void inspect_model(const Checkpoint& checkpoint, const EngineOptions& options) {
   const Model model = open_model(checkpoint, options);
   require(weight_bytes(model) > 0 && cache_bytes_per_token(model, options) >= 0, "sizes do not overflow");
-  if (!model.problems.empty() || options.dummy_weights) return;
+  if (!model.problems.empty() || options.model.dummy_weights) return;
   for (const Matrix& matrix : model.graph.matrices) {
     require(std::ssize(matrix.read({matrix.outputs - 1, matrix.outputs}).values) ==
                 matrix.inputs * element_bytes(matrix.format.element),
             "a row has a value for each input");
   }
-  if (model.encoder) read_picture_settings(checkpoint).fit({640, 480});
+  if (model.encoder) read_image_settings(checkpoint).fit({640, 480});
 }
 
 void run_checkpoint(std::string_view input) {
@@ -120,29 +120,29 @@ void run_checkpoint(std::string_view input) {
   }
 
   const auto flag = [flags = files.get("flags", 0)](int bit) { return (flags >> bit & 1) != 0; };
-  EngineOptions options{.quantization = flag(0) ? "w4a8" : "", .dummy_weights = flag(1)};
-  options.layout = {.tensor = flag(2) ? 2 : 1, .expert_parallel = flag(3)};
+  EngineOptions options{.model = {.quantization = flag(0) ? "w4a8" : "", .dummy_weights = flag(1)}};
+  options.parallel.layout = {.tensor = flag(2) ? 2 : 1, .expert_parallel = flag(3)};
   if (flag(4)) options.speculation = {.method = Speculation::Method::mtp};
-  if (flag(5)) options.platform = "a3";
+  if (flag(5)) options.parallel.platform = "a3";
   const Checkpoint checkpoint = open_checkpoint(dir.path());
   flag(6) ? plan_for(checkpoint.config, options) : inspect_model(checkpoint, options);
 }
 
-Seeds picture_seeds() {
+Seeds image_seeds() {
   Seeds seeds;
-  for (const fs::path& file : fixtures_in("pictures")) {
+  for (const fs::path& file : fixtures_in("images")) {
     if (file.extension() != ".json") seeds.push_back(read_text(file));
   }
   return seeds;
 }
 
-void run_picture(std::string_view input) {
+void run_image(std::string_view input) {
   constexpr int64_t kMaxQuickPixels = 1 << 18;
-  const int64_t area = measure_picture(input).area();
+  const int64_t area = measure_image(input).area();
   if (area > kMaxQuickPixels) return;
-  Bitmap bitmap = decode_picture(input);
-  require(bitmap.size.area() == area, "a picture has the size that it was admitted with");
-  make_picture(std::move(bitmap), {.min_pixels = 28 * 28, .max_pixels = 56 * 56});
+  Bitmap bitmap = decode_image(input);
+  require(bitmap.size.area() == area, "an image has the size that it was admitted with");
+  make_image(std::move(bitmap), {.min_pixels = 28 * 28, .max_pixels = 56 * 56});
 }
 
 }  // namespace
@@ -150,6 +150,6 @@ void run_picture(std::string_view input) {
 const Target json_target{"json", run_json, [] { return seed_lines("schemas.txt"); }};
 const Target safetensors_target{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
 const Target checkpoint_target{"checkpoint", run_checkpoint, checkpoint_seeds};
-const Target picture_target{"picture", run_picture, picture_seeds};
+const Target image_target{"image", run_image, image_seeds};
 
 }  // namespace moraine::fuzz

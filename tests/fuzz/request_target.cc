@@ -9,17 +9,18 @@
 namespace moraine::fuzz {
 namespace {
 
-// Neither allows a host or a folder for pictures, so no request can make them fetch anything.
-ServedModel& served_model(bool reads_pictures) {
+// Neither allows a host or a folder for images, so no request can make them fetch anything.
+ServedModel& served_model(bool reads_images) {
   const auto load = [](const char* fixture, const char* tool_format, std::filesystem::path chat_template) {
-    return ServedModel(open_checkpoint(testing::fixture(fixture)), {.threads = 1, .max_model_len = 2048},
+    return ServedModel(open_checkpoint(testing::fixture(fixture)),
+                       {.device = {.threads = 1}, .model = {.max_model_len = 2048}},
                        {.chat_template = std::move(chat_template),
                         .tool_call_parser = tool_format_named(tool_format),
                         .reasoning_parser = reasoning_format_named("qwen3")});
   };
   static ServedModel text_model = load("models/qwen3", "hermes", seed_file("chat.jinja"));
-  static ServedModel picture_model = load("vision/qwen3.5", "qwen3_coder", {});
-  return reads_pictures ? picture_model : text_model;
+  static ServedModel image_model = load("vision/qwen3.5", "qwen3_coder", {});
+  return reads_images ? image_model : text_model;
 }
 
 // The model does not run, so that a finding repeats: its first choice says `tokens`.
@@ -30,11 +31,11 @@ Delta scripted_delta(const ServedModel& model, const Task& task, const std::vect
   return DeltaDecoder(TextStream(model.tokenizer(), task.text), task, 0).decode(std::move(output));
 }
 
-// An object with the "path", the "body", what the model "says", and whether it is one for "pictures".
+// An object with the "path", the "body", what the model "says", and whether it is one for "images".
 void run_request(std::string_view input) {
   const Config request = Config::parse(input, "the input");
   if (!request.has("body")) throw Error("it has no body");
-  ServedModel& model = served_model(request.get("pictures", false));
+  ServedModel& model = served_model(request.get("images", false));
   const Outcome outcome =
       route(model, "POST", request.get<std::string>("path"), to_text(request.json()["body"]));
   if (const Reply* reply = std::get_if<Reply>(&outcome)) {

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "image/background.h"
 #include "image/decode.h"
-#include "image/picture.h"
+#include "image/image.h"
 #include "image/settings.h"
 #include "support/errors.h"
 #include "support/paths.h"
@@ -18,10 +18,10 @@ namespace {
 
 using namespace std::string_view_literals;
 
-std::string picture_file(const std::string& name) { return read_text(fixture("pictures/" + name)); }
+std::string image_file(const std::string& name) { return read_text(fixture("images/" + name)); }
 
 Json expected(const char* list) {
-  Json cases = read_json(fixture("pictures/expected.json")).at(list);
+  Json cases = read_json(fixture("images/expected.json")).at(list);
   EXPECT_FALSE(cases.empty());
   return cases;
 }
@@ -33,17 +33,15 @@ std::string sha256(const std::vector<T>& values) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-PictureSettings settings_of(std::string_view json) {
-  return read_picture_settings(Config::parse(json, "it"));
-}
+ImageSettings settings_of(std::string_view json) { return read_image_settings(Config::parse(json, "it")); }
 
 TEST(Decoding, GivesPillowsPixels) {
   for (const Json& known : expected("decoded")) {
     SCOPED_TRACE(known["file"].get<std::string>());
-    const std::string file = picture_file(known["file"]);
-    const Bitmap bitmap = decode_picture(file);
+    const std::string file = image_file(known["file"]);
+    const Bitmap bitmap = decode_image(file);
     EXPECT_EQ(bitmap.size, (PixelSize{known["width"], known["height"]}));
-    EXPECT_EQ(measure_picture(file).area(), bitmap.size.area());
+    EXPECT_EQ(measure_image(file).area(), bitmap.size.area());
     EXPECT_EQ(sha256(bitmap.rgb), known["sha256"].get<std::string>());
   }
 }
@@ -52,7 +50,7 @@ TEST(Decoding, ShowsTextOfAnyShadeOnAClearGround) {
   for (const char* name :
        {"white.png", "white.webp", "white-grey.png", "white-palette.png", "white-key.png", "black.png"}) {
     const auto [darkest, lightest] =
-        std::ranges::minmax(decode_picture(picture_file(std::string("text-") + name)).rgb);
+        std::ranges::minmax(decode_image(image_file(std::string("text-") + name)).rgb);
     EXPECT_GT(lightest - darkest, 200) << name;
   }
 }
@@ -71,25 +69,24 @@ constexpr size_t kTrailerBytes = 16;
 TEST(Decoding, RefusesEveryTruncation) {
   for (const char* name : {"rgb.png", "interlaced.png", "turned-6.jpg", "progressive.jpg", "lossy.webp",
                            "lossless.webp", "alpha.webp"}) {
-    const std::string file = picture_file(name);
+    const std::string file = image_file(name);
     for (size_t size = 1; size < file.size() - kTrailerBytes; size += 3) {
-      ASSERT_THAT([&] { decode_picture(file.substr(0, size)); }, fails_with("corrupt"))
-          << name << " " << size;
+      ASSERT_THAT([&] { decode_image(file.substr(0, size)); }, fails_with("corrupt")) << name << " " << size;
     }
   }
 }
 
-TEST(Decoding, RefusesWhatIsNoPicture) {
-  EXPECT_THAT([] { decode_picture(""); }, fails_with("empty"));
-  EXPECT_THAT([] { decode_picture("GIF89a"); }, fails_with("PNG, JPEG or WebP"));
+TEST(Decoding, RefusesWhatIsNoImage) {
+  EXPECT_THAT([] { decode_image(""); }, fails_with("empty"));
+  EXPECT_THAT([] { decode_image("GIF89a"); }, fails_with("PNG, JPEG or WebP"));
 }
 
 TEST(Decoding, NoticesAnyChangeToAPng) {
-  const std::string file = picture_file("rgb.png");
+  const std::string file = image_file("rgb.png");
   for (size_t at = 0; at < file.size() - kTrailerBytes + 4; ++at) {
     std::string damaged = file;
     damaged[at] ^= 0x10;
-    ASSERT_THAT([&] { decode_picture(damaged); }, fails_with("the picture is")) << at;
+    ASSERT_THAT([&] { decode_image(damaged); }, fails_with("the image is")) << at;
   }
 }
 
@@ -97,13 +94,13 @@ TEST(Decoding, DamageGivesAnErrorOrThePromisedSize) {
   std::mt19937 random(1);
   int num_refused = 0;
   for (const char* name : {"turned-6.jpg", "progressive.jpg", "cmyk.jpg", "turned.webp", "animated.webp"}) {
-    const std::string file = picture_file(name);
+    const std::string file = image_file(name);
     for (int round = 0; round < 100; ++round) {
       std::string damaged = file;
       for (int i = 0; i < 3; ++i) damaged[random() % damaged.size()] = static_cast<char>(random());
       try {
-        const int64_t area = decode_picture(damaged).size.area();
-        EXPECT_EQ(area, measure_picture(damaged).area());
+        const int64_t area = decode_image(damaged).size.area();
+        EXPECT_EQ(area, measure_image(damaged).area());
       } catch (const Error&) {
         ++num_refused;
       }
@@ -114,38 +111,38 @@ TEST(Decoding, DamageGivesAnErrorOrThePromisedSize) {
 
 TEST(Decoding, OverlooksWhatCamerasAdd) {
   for (const char* name : {"rgb.png", "rgb.jpg", "lossy.webp"}) {
-    EXPECT_EQ(decode_picture(picture_file(name) + "a trailer").rgb, decode_picture(picture_file(name)).rgb);
+    EXPECT_EQ(decode_image(image_file(name) + "a trailer").rgb, decode_image(image_file(name)).rgb);
   }
-  std::string file = picture_file("rgb.jpg");
+  std::string file = image_file("rgb.jpg");
   file.insert(file.find("\xFF\xDB"),
               "stray\xFF\xE1\x00\x0B"
               "Exif\0\0bad"sv);
-  EXPECT_EQ(decode_picture(file).rgb, decode_picture(picture_file("rgb.jpg")).rgb);
+  EXPECT_EQ(decode_image(file).rgb, decode_image(image_file("rgb.jpg")).rgb);
 }
 
 TEST(Decoding, JudgesTheSizeFromTheHeader) {
-  std::string jpeg = picture_file("rgb.jpg");
+  std::string jpeg = image_file("rgb.jpg");
   const size_t size_at = jpeg.find("\xFF\xC0") + 5;
-  EXPECT_EQ(measure_picture(jpeg.replace(size_at, 4, "\x20\x00\x20\x00"sv)), (PixelSize{8192, 8192}));
+  EXPECT_EQ(measure_image(jpeg.replace(size_at, 4, "\x20\x00\x20\x00"sv)), (PixelSize{8192, 8192}));
   jpeg.replace(size_at, 4, "\x20\x00\x20\x01"sv);
-  EXPECT_THAT([&] { decode_picture(jpeg); }, fails_with("8193 x 8192 pixels", "67108864"));
+  EXPECT_THAT([&] { decode_image(jpeg); }, fails_with("8193 x 8192 pixels", "67108864"));
 
-  std::string webp = picture_file("animated.webp");
+  std::string webp = image_file("animated.webp");
   webp.replace(24, 6, "\x1F\x4E\x00\x1F\x4E\x00"sv);
-  EXPECT_THAT([&] { decode_picture(webp); }, fails_with("20000 x 20000 pixels"));
+  EXPECT_THAT([&] { decode_image(webp); }, fails_with("20000 x 20000 pixels"));
 }
 
 TEST(Decoding, RefusesEndlessScans) {
-  std::string file = picture_file("progressive.jpg");
+  std::string file = image_file("progressive.jpg");
   const size_t start = file.find("\xFF\xDA");
   const std::string first_scan = file.substr(start, file.find("\xFF\xC4", start) - start);
   for (int i = 0; i < 100; ++i) file.insert(start, first_scan);
-  EXPECT_THAT([&] { decode_picture(file); }, fails_with("more than 100 scans"));
+  EXPECT_THAT([&] { decode_image(file); }, fails_with("more than 100 scans"));
 }
 
 TEST(Preprocessing, ChoosesTransformersSizes) {
   for (const Json& known : expected("sizes")) {
-    const PictureSettings settings{
+    const ImageSettings settings{
         .patch_size = known[2], .merge_size = 1, .min_pixels = known[3], .max_pixels = known[4]};
     EXPECT_EQ(settings.fit({known[1], known[0]}), (PixelSize{known[6], known[5]})) << known;
     EXPECT_EQ(settings.fit({known[0], known[1]}), (PixelSize{known[5], known[6]})) << known;
@@ -155,31 +152,30 @@ TEST(Preprocessing, ChoosesTransformersSizes) {
 TEST(Preprocessing, GivesTransformersBits) {
   for (const Json& known : expected("processed")) {
     SCOPED_TRACE(to_text(known));
-    const PictureSettings settings = settings_of(to_text(known["settings"]));
-    const Picture picture = make_picture(decode_picture(picture_file(known["file"])), settings);
-    ASSERT_EQ(picture.grid, (PatchGrid{known["grid"][0], known["grid"][1]}));
-    std::vector<float> rows(picture.grid.num_patches() * settings.patch_values());
-    write_patches(picture, settings, rows);
+    const ImageSettings settings = settings_of(to_text(known["settings"]));
+    const Image image = make_image(decode_image(image_file(known["file"])), settings);
+    ASSERT_EQ(image.grid, (PatchGrid{known["grid"][0], known["grid"][1]}));
+    std::vector<float> rows(image.grid.num_patches() * settings.patch_values());
+    write_patches(image, settings, rows);
     EXPECT_EQ(sha256(rows), known["sha256"].get<std::string>());
   }
 }
 
 TEST(Preprocessing, RefusesSizesThatCannotFit) {
-  EXPECT_THAT([] { PictureSettings().fit({1, 201}); }, fails_with("1 x 201", "aspect ratio"));
-  EXPECT_THAT([] { PictureSettings{.min_pixels = INT32_MAX}.fit({9, 9}); }, fails_with("lower min_pixels"));
-  EXPECT_THAT([] { PictureSettings{.resizes = false}.fit({28, 29}); }, fails_with("multiple of 28"));
+  EXPECT_THAT([] { ImageSettings().fit({1, 201}); }, fails_with("1 x 201", "aspect ratio"));
+  EXPECT_THAT([] { ImageSettings{.min_pixels = INT32_MAX}.fit({9, 9}); }, fails_with("lower min_pixels"));
+  EXPECT_THAT([] { ImageSettings{.resizes = false}.fit({28, 29}); }, fails_with("multiple of 28"));
 }
 
 TEST(Preprocessing, DigestFollowsPixelsAndShapeButNotTheFile) {
-  const auto digest = [](Bitmap bitmap) { return make_picture(std::move(bitmap), {}).digest; };
-  EXPECT_EQ(digest(decode_picture(picture_file("rgb.png"))),
-            digest(decode_picture(picture_file("lossless.webp"))));
+  const auto digest = [](Bitmap bitmap) { return make_image(std::move(bitmap), {}).digest; };
+  EXPECT_EQ(digest(decode_image(image_file("rgb.png"))), digest(decode_image(image_file("lossless.webp"))));
   Bitmap speck({56, 112});
   speck.rgb.back() = 1;
   EXPECT_EQ((std::set{digest(speck), digest(Bitmap({56, 112})), digest(Bitmap({112, 56}))}).size(), 3);
 }
 
-TEST(PictureSettings, ReadsEachFormOfThePixelRange) {
+TEST(ImageSettings, ReadsEachFormOfThePixelRange) {
   for (const char* json : {
            R"({"min_pixels": 5, "max_pixels": 9})",
            R"({"size": {"shortest_edge": 5, "longest_edge": 9, "height": null}, "min_pixels": null})",
@@ -191,7 +187,7 @@ TEST(PictureSettings, ReadsEachFormOfThePixelRange) {
   }
 }
 
-TEST(PictureSettings, NamesTheBadKey) {
+TEST(ImageSettings, NamesTheBadKey) {
   for (const auto& [key, value] :
        std::map<std::string, std::string>{{"resample", "2"},
                                           {"image_processor_type", R"("CLIPImageProcessor")"},
@@ -207,10 +203,10 @@ TEST(PictureSettings, NamesTheBadKey) {
   }
 }
 
-TEST(PictureSettings, ComeFromEitherFileAndMustSuitTheEncoder) {
+TEST(ImageSettings, ComeFromEitherFileAndMustSuitTheEncoder) {
   const TempDir model;
   model.write("config.json", R"({"vision_config": {"patch_size": 16}})");
-  const auto read = [&] { return read_picture_settings(open_checkpoint(model.path())); };
+  const auto read = [&] { return read_image_settings(open_checkpoint(model.path())); };
   EXPECT_THAT(read, fails_with("no preprocessor_config.json"));
   model.write("preprocessor_config.json", "{}");
   EXPECT_THAT(read, fails_with("patch_size", "14", "16"));

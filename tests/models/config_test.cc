@@ -215,7 +215,7 @@ TEST(ModelConfig, OnlyLayersWithScalesHaveAnInt8Cache) {
 }
 
 TEST(ModelConfig, ACacheTypeThatIsAskedForWinsOverTheCheckpoints) {
-  const Model model = Altered("quantized/modelslim-c8").model({.kv_cache_dtype = "bfloat16"});
+  const Model model = Altered("quantized/modelslim-c8").model({.cache = {.kv_cache_dtype = "bfloat16"}});
   EXPECT_EQ(cache_bytes_per_token(model.graph, Element::bf16),
             2 * cache_bytes_per_token(Altered("quantized/modelslim-c8").model().graph, Element::bf16));
 }
@@ -231,11 +231,12 @@ TEST(ModelConfig, PublishedConfigsHaveTheirPublishedSizes) {
                                        {"DeepSeek-V2-Lite", 15.7},
                                        {"granite-3.1-1b-a400m-instruct", 1.3}}) {
     const Checkpoint checkpoint{.config = Config::read(configs / (std::string(name) + ".json"))};
-    EXPECT_NEAR(weight_bytes(open_model(checkpoint, {.dummy_weights = true}).graph) / 2e9, billions, 0.05)
+    EXPECT_NEAR(weight_bytes(open_model(checkpoint, {.model = {.dummy_weights = true}}).graph) / 2e9,
+                billions, 0.05)
         << name;
   }
   const Model deepseek =
-      open_model({.config = Config::read(configs / "DeepSeek-V3.json")}, {.dummy_weights = true});
+      open_model({.config = Config::read(configs / "DeepSeek-V3.json")}, {.model = {.dummy_weights = true}});
   EXPECT_NEAR(deepseek.num_parameters / 1e9, 671, 0.05);
   EXPECT_EQ(cache_bytes_per_token(deepseek.graph, Element::bf16), 61 * (512 + 64) * 2);
 }

@@ -3,13 +3,11 @@
 #include "base/json.h"
 #include "base/vectors.h"
 #include "checkpoint/checkpoint.h"
-#include "device/cpu/cpu_device.h"
 #include "graph/passes.h"
-#include "graph/reference.h"
 #include "models/model.h"
 #include "models/tensors.h"
 #include "quantize/modelslim_checkpoint.h"
-#include "quantize/sequence_steps.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/paths.h"
 
@@ -33,15 +31,16 @@ class Drafter {
       quantize_inputs(*graph);
       drop_unwanted_rows(*graph);
     }
-    target_ = device.load(model_.graph, steps_.capacity(Element::f32));
-    head_ = target_->load_beside(*model_.draft);
+    target_ = device.load(model_.graph, capacity_, nullptr);
+    head_ = device.load(*model_.draft, capacity_, target_.get());
   }
 
   // Of all tokens but the last, from a step that wants a single output.
   Floats hidden_states(const Tokens& tokens) {
-    Step step = steps_.step(tokens, {0, static_cast<int>(tokens.size()) - 1});
-    step.output_rows = step.output_rows.last(1);
-    const ResultRows rows = target_->eager().run(step)[1];
+    Step step = lone_step(capacity_, tokens, {0, static_cast<int>(tokens.size()) - 1});
+    step.output_rows = {step.output_rows.back()};
+    target_->eager().run(step);
+    const ResultRows rows = target_->eager().fetch_all(ports::kHiddenStates);
     Floats hidden;
     for (size_t row = 0; row + 1 < tokens.size(); ++row) {
       hidden.insert(hidden.end(), rows[row].begin(), rows[row].end());
@@ -50,13 +49,15 @@ class Drafter {
   }
 
   // The logits and the head's own hidden states. `hidden` has a row for each of the positions.
-  std::span<const ResultRows> draft(const Tokens& tokens, std::span<const float> hidden, Range positions) {
-    Step step = steps_.step(std::span(tokens).subspan(1), positions);
-    step.input = hidden;
-    return head_->eager().run(step);
+  std::vector<ResultRows> draft(const Tokens& tokens, std::span<const float> hidden, Range positions) {
+    const Floats rows(hidden.begin(), hidden.end());
+    head_->eager().run(
+        lone_step(capacity_, std::span(tokens).subspan(1), positions),
+        std::array{Binding{ports::kHiddenStates, RowsView::of(rows, model_.shape.hidden_size)}});
+    return all_results(head_->eager(), *model_.draft);
   }
 
-  std::span<const ResultRows> draft(const Tokens& tokens) {
+  std::vector<ResultRows> draft(const Tokens& tokens) {
     return draft(tokens, hidden_states(tokens), {0, static_cast<int>(tokens.size()) - 1});
   }
 
@@ -64,7 +65,7 @@ class Drafter {
   static constexpr int kMaxLength = 304;
 
   Model model_;
-  SequenceSteps steps_{kMaxLength, kMaxLength};
+  Capacity capacity_ = lone_capacity(model_.graph, kMaxLength);
   std::unique_ptr<Program> target_;
   std::unique_ptr<Program> head_;
 };
@@ -77,7 +78,8 @@ class DraftHead : public ::testing::Test {
   }
 
   ThreadPool pool{2};
-  CpuDevice cpu{pool, cpu::kernels_named("auto")};
+  const std::unique_ptr<Device> opened = open_cpu(pool);
+  Device& cpu = *opened;
   ReferenceDevice reference;
   TempDir dir;
   const std::filesystem::path trained = fixture("drafting/deepseek-v3");
@@ -93,7 +95,7 @@ TEST_F(DraftHead, GivesTheLogitsOfTransformers) {
         const int length = static_cast<int>(one["tokens"].size());
         if (device == &reference && length > 100) continue;
         SCOPED_TRACE(::testing::Message() << name << ", tokens: " << length);
-        const std::span results = drafter.draft(one["tokens"].get<Tokens>());
+        const std::vector results = drafter.draft(one["tokens"].get<Tokens>());
         Floats largest(length - 1);
         for (int row = 0; row < length - 1; ++row) largest[row] = std::ranges::max(results[0][row]);
         EXPECT_THAT(largest, is_near(one["draft_largest_logits"]));
@@ -115,7 +117,8 @@ TEST_F(DraftHead, OnceTrainedDraftsWhatTransformersDraftsAlsoFromItsOwnOutput) {
     Tokens drafts;
     Tokens second_drafts;
     for (int i = 0; i + 1 < std::ssize(tokens); ++i) {
-      const std::span first = drafter.draft(tokens, std::span(hidden).subspan(i * width, width), {i, i + 1});
+      const std::vector first =
+          drafter.draft(tokens, std::span(hidden).subspan(i * width, width), {i, i + 1});
       Tokens guessed(tokens.begin(), tokens.begin() + i + 2);
       guessed.push_back(drafts.emplace_back(best_token(first[0][0])));
       second_drafts.push_back(best_token(drafter.draft(guessed, copy_of(first[1][0]), {i + 1, i + 2})[0][0]));
@@ -152,7 +155,7 @@ TEST_F(DraftHead, IsShardedLikeTheTargetAndCountsAsTheLayerAfterIt) {
     return std::get<Wanted>(
         draft.nodes.at(std::ranges::find_if(draft.nodes, is_wanted) - draft.nodes.begin()).op);
   };
-  EXPECT_EQ(first(op::Dispatch()).layer, 2);
+  EXPECT_EQ(first(op::SortRoutes()).layer, 2);
   EXPECT_EQ(first(op::LatentCache()).num_heads, 2);
   EXPECT_EQ(first(op::Embed()).first_token, 32);
   EXPECT_EQ(cache_bytes_per_token(draft, Element::f16), (16 + 8) * 2);

@@ -39,7 +39,7 @@ std::vector<std::string> kinds_of_floats(const Altered& model) {
 class Damaged : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(Damaged, AValueThatIsNotFiniteIsRefusedByNameOrIsNeverUsed) {
-  const auto sound = Altered(GetParam()).scores({.threads = 1});
+  const auto sound = Altered(GetParam()).scores({.device = {.threads = 1}});
   int num_refused = 0;
   for (const std::string& name : kinds_of_floats(Altered(GetParam()))) {
     const Altered model(GetParam());
@@ -50,7 +50,7 @@ TEST_P(Damaged, AValueThatIsNotFiniteIsRefusedByNameOrIsNeverUsed) {
       std::ranges::copy(value, tensor.bytes.end() - std::ssize(value));
     });
     try {
-      EXPECT_TRUE(model.scores({.threads = 1}) == sound) << name;
+      EXPECT_TRUE(model.scores({.device = {.threads = 1}}) == sound) << name;
     } catch (const Error& error) {
       EXPECT_THAT(error.what(), says(name));
       ++num_refused;
@@ -68,7 +68,7 @@ INSTANTIATE_TEST_SUITE_P(Checkpoints, Damaged,
 TEST(ExtremeValues, WeightsThatTheChosenTypeCannotHoldAreRefused) {
   const Altered model("llama");
   model.multiply("up_proj.weight", 0x1p24F);
-  EXPECT_THAT([&] { model.scores({.dtype = "float16"}); }, fails_with("up_proj", "range of F16"));
+  EXPECT_THAT([&] { model.scores({.model = {.dtype = "float16"}}); }, fails_with("up_proj", "range of F16"));
 }
 
 // Integers have no NaN, and a norm makes zeros of what overflows, so either could hide it.
@@ -83,8 +83,8 @@ TEST(ExtremeValues, AnOverflowOnTheWayFailsTheRequest) {
     const Altered model(name);
     model.multiply(tensor, 0x1p100F);
     for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
-      const Output output =
-          model.output({.instruction_set = std::string(kernels->name), .quantization = quantization});
+      const Output output = model.output({.device = {.instruction_set = std::string(kernels->name)},
+                                          .model = {.quantization = quantization}});
       EXPECT_THAT(output.error, says("not finite")) << name << " " << quantization << " " << kernels->name;
       EXPECT_THAT(output.tokens, ::testing::IsEmpty());
     }
@@ -94,7 +94,7 @@ TEST(ExtremeValues, AnOverflowOnTheWayFailsTheRequest) {
 TEST(ExtremeValues, AnOverflowFailsItsRequestAndNotTheRanks) {
   const Altered model("qwen3-moe");
   model.multiply("layers.0.self_attn.o_proj.weight", 0x1p100F);
-  Engine engine = engine_on_threads(model.checkpoint(), {.layout = {2, 2, true}});
+  Engine engine = engine_on_threads(model.checkpoint(), {.parallel = {.layout = {2, 2, true}}});
   EXPECT_THAT(generate(engine, {.prompt = {1, 2, 3}}).error, says("not finite"));
   EXPECT_FALSE(engine.has_failed());
 }
@@ -115,7 +115,8 @@ TEST_P(Rescaled, ValuesKeepTheirBits) {
   model.multiply("v_proj.weight", factor);
   model.multiply("o_proj.weight", 1 / factor);
   expect_same_bits("qwen3", model);
-  expect_same_bits("qwen3", model, {.quantization = "w8a8-dynamic", .layout = {2, 1}});
+  expect_same_bits("qwen3", model,
+                   {.model = {.quantization = "w8a8-dynamic"}, .parallel = {.layout = {2, 1}}});
 }
 
 TEST_P(Rescaled, OneChannelOfTheValuesLeavesTheOthersTheirBits) {
@@ -137,7 +138,7 @@ TEST_P(Rescaled, KeysKeepTheirBits) {
     biased.multiply("k_proj" + part, factor);
     biased.multiply("q_proj" + part, 1 / factor);
   }
-  expect_same_bits("llama", biased, {.kv_cache_dtype = "float16"});
+  expect_same_bits("llama", biased, {.cache = {.kv_cache_dtype = "float16"}});
 }
 
 TEST_P(Rescaled, LatentsKeepTheirBits) {

@@ -27,7 +27,8 @@ class Oracle : public ::testing::TestWithParam<std::string> {
 TEST_P(Oracle, Float32IsWithinAThousandth) {
   constexpr double kTolerance = 1e-3;
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
-    Engine engine(checkpoint, {.instruction_set = std::string(kernels->name), .dtype = "float32"});
+    Engine engine(checkpoint,
+                  {.device = {.instruction_set = std::string(kernels->name)}, .model = {.dtype = "float32"}});
     for (const Json& one : expected["cases"]) {
       SCOPED_TRACE(std::string(kernels->name) + ", tokens: " + std::to_string(one["tokens"].size()));
       const Output output = score(engine, one);
@@ -56,7 +57,7 @@ class SixteenBits : public Oracle {};
 
 TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
   for (const char* dtype : {"auto", "bfloat16", "float16"}) {
-    Engine engine(checkpoint, {.dtype = dtype});
+    Engine engine(checkpoint, {.model = {.dtype = dtype}});
     double our_squares = 0;
     double their_squares = 0;
     for (const Json& one : expected["cases"]) {

@@ -1,6 +1,6 @@
-#include "device/cpu/cpu_device.h"
 #include "engine/deployment.h"
 #include "support/allocations.h"
+#include "support/devices.h"
 #include "support/oracle.h"
 
 namespace moraine::testing {
@@ -9,28 +9,24 @@ namespace {
 class WholeModels : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(WholeModels, ReplayWithoutAllocating) {
-  const Model model = runnable_model(open_checkpoint(fixture(GetParam())), {.quantization = "w8a8-dynamic"});
+  const Model model =
+      runnable_model(open_checkpoint(fixture(GetParam())), {.model = {.quantization = "w8a8-dynamic"}});
   ThreadPool pool(2);
-  const auto program =
-      CpuDevice(pool, cpu::kernels_named("auto"))
-          .load(model.graph,
-                {.num_tokens = 8, .num_outputs = 8, .num_blocks = 2, .block_size = 16, .num_states = 2});
+  const std::unique_ptr<Device> device = open_cpu(pool);
+  Capacity capacity{.num_tokens = 8, .num_outputs = 8, .block_size = 16};
+  Step step;
+  step.add_sequence(std::vector{0, 1, 2}, 0, 3);
+  step.add_sequence(std::vector{3}, 0, 1);
+  for (const Retention retention : retentions_of(model.graph)) {
+    capacity.cache_groups.push_back({retention, 2});
+    step.caches.push_back(retention.is_paged() ? BlockTables{{0, 1, 2, 16}, {0, 1}, {0, 1}}
+                                               : BlockTables{{-1, -1, 0, 1}, {-1, 1}, {0, 1}});
+  }
+  const auto program = device->load(model.graph, capacity, nullptr);
   const auto plan = program->capture(4);
-  const std::vector<int> first = {0};
-  const std::vector<int> second = {1};
-  const std::vector<StepSequence> sequences = {{{0, 3}, first}, {{3, 4}, second, 1}};
-  const std::vector<int> rows = {0, 1, 2, 3};
-  const std::vector<int> positions = {0, 1, 2, 0};
-  const std::vector<int> slots = {0, 1, 2, 16};
-  const std::vector<int> saves = {-1, -1, 0, 1};
 
   const int64_t before = num_allocations;
-  plan->run({.tokens = rows,
-             .positions = positions,
-             .slots = slots,
-             .sequences = sequences,
-             .output_rows = rows,
-             .state_saves = saves});
+  plan->run(step);
   EXPECT_EQ(num_allocations, before);
   EXPECT_GT(before, 0);
 }

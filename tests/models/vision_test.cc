@@ -7,16 +7,15 @@
 #include "base/file.h"
 #include "base/floats.h"
 #include "base/vectors.h"
-#include "device/cpu/cpu_device.h"
+#include "device/cpu/kernels.h"
 #include "graph/passes.h"
-#include "graph/reference.h"
 #include "image/decode.h"
-#include "image/picture.h"
+#include "image/image.h"
 #include "image/settings.h"
-#include "models/picture_encoder.h"
+#include "models/image_encoder.h"
 #include "models/tensors.h"
 #include "quantize/modelslim_checkpoint.h"
-#include "quantize/sequence_steps.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/paths.h"
 #include "support/thread_ranks.h"
@@ -29,7 +28,7 @@ using Logits = std::vector<Floats>;
 
 constexpr int kLongestText = 512;
 
-Model build_from(const Checkpoint& checkpoint, const ModelOptions& options = {},
+Model build_from(const Checkpoint& checkpoint, const BuildOptions& options = {},
                  const Recipe& recipe = as_stored) {
   Model model = build_model(checkpoint.config, *open_weights(checkpoint), recipe, options);
   model.require_no_problems(checkpoint.name);
@@ -39,24 +38,22 @@ Model build_from(const Checkpoint& checkpoint, const ModelOptions& options = {},
 // A model over one sequence at a time.
 class Reader {
  public:
-  Reader(const Checkpoint& checkpoint, Device& device, const ModelOptions& options = {},
+  Reader(const Checkpoint& checkpoint, Device& device, const BuildOptions& options = {},
          const Recipe& recipe = as_stored)
       : checkpoint_(checkpoint), model_(build_from(checkpoint, options, recipe)) {
-    quantize_inputs(model_.graph);
-    drop_unwanted_rows(model_.graph);
-    Capacity capacity = steps_.capacity(Element::f32);
-    capacity.num_states = 1;
-    program_ = device.load(model_.graph, capacity);
-    if (model_.draft) head_ = program_->load_beside(*model_.draft);
-    if (model_.encoder) encoder_.emplace(device, model_, 1024);
+    model_.for_each_graph(quantize_inputs);
+    model_.for_each_graph(drop_unwanted_rows);
+    program_ = device.load(model_.graph, capacity_, nullptr);
+    if (model_.draft) head_ = device.load(*model_.draft, capacity_, program_.get());
+    if (model_.encoder) encoder_.emplace(device, *model_.encoder, 1024);
   }
 
   Floats encode(const std::string& file) {
-    const PictureSettings settings = read_picture_settings(checkpoint_);
-    const Picture picture = make_picture(decode_picture(read_text(fixture("pictures/" + file))), settings);
-    Floats patches(picture.grid.num_patches() * settings.patch_values());
-    write_patches(picture, settings, patches);
-    return encoder_->encode(patches, picture.grid.rows, picture.grid.columns);
+    const ImageSettings settings = read_image_settings(checkpoint_);
+    const Image image = make_image(decode_image(read_text(fixture("images/" + file))), settings);
+    Floats patches(image.grid.num_patches() * settings.patch_values());
+    write_patches(image, settings, patches);
+    return encoder_->encode(patches, image.grid.rows, image.grid.columns);
   }
 
   // Of each token of a fixture's case. Result 1 is the hidden states.
@@ -64,46 +61,47 @@ class Reader {
     const auto tokens = one["tokens"].get<Tokens>();
     const auto places = one.value("positions", std::vector<std::array<int, 3>>());
     Floats encoded;
-    for (const std::string& file : one.value("pictures", std::vector<std::string>())) {
+    for (const std::string& file : one.value("images", std::vector<std::string>())) {
       std::ranges::copy(encode(file), std::back_inserter(encoded));
     }
-    std::vector<const float*> picture_rows(tokens.size());
-    for (size_t i = 0, used = 0; used < encoded.size(); ++i) {
-      if (tokens.at(i) != checkpoint_.config.get<int>("image_token_id")) continue;
-      picture_rows[i] = &encoded[std::exchange(used, used + model_.picture_row_width)];
+    const int width = model_.encoder ? model_.encoder->row_width() : 1;
+    std::vector row_of_token(tokens.size(), -1);
+    for (int i = 0, used = 0; used < std::ssize(encoded) / width; ++i) {
+      if (tokens.at(i) == checkpoint_.config.get<int>("image_token_id")) row_of_token[i] = used++;
     }
 
     Logits logits;
     for (int first = 0; first < std::ssize(tokens); first += chunk) {
       const int count = std::min<int>(chunk, tokens.size() - first);
-      Step step = steps_.step(tokens, {first, first + count});
-      StepSequence sequence = step.sequences[0];
-      sequence.state = first == 0 ? -1 : 0;
-      std::vector<int> saves(count, -1);
-      saves.back() = 0;
-      step.sequences = {&sequence, 1};
-      step.state_saves = saves;
-      step.picture_rows = std::span(picture_rows).subspan(first, count);
-      if (!places.empty()) step.rope_positions = std::span(places).subspan(first, count);
-      const ResultRows rows = program_->eager().run(step)[result];
+      std::vector<Binding> inputs;
+      if (!encoded.empty()) {
+        inputs = {{ports::kImageEmbeds, RowsView::of(encoded, width),
+                   std::span(row_of_token).subspan(first, count)},
+                  {ports::kMropePositions,
+                   {std::as_bytes(std::span(places).subspan(first)).data(), sizeof places[0], count}}};
+      }
+      program_->eager().run(lone_step(capacity_, tokens, {first, first + count}), inputs);
+      const ResultRows rows = all_results(program_->eager(), model_.graph)[result];
       for (int row = 0; row < count; ++row) logits.push_back(copy_of(rows[row]));
     }
     return logits;
   }
 
-  std::span<const ResultRows> draft(const Tokens& tokens, const Floats& hidden, Range positions) {
-    Step step = steps_.step(std::span(tokens).subspan(1), positions);
-    step.input = hidden;
-    return head_->eager().run(step);
+  std::vector<ResultRows> draft(const Tokens& tokens, const Floats& hidden, Range positions) {
+    RowsView rows = RowsView::of(hidden, model_.shape.hidden_size);
+    rows.num_rows = positions.size();
+    head_->eager().run(lone_step(capacity_, std::span(tokens).subspan(1), positions),
+                       std::array{Binding{ports::kHiddenStates, rows}});
+    return all_results(head_->eager(), *model_.draft);
   }
 
  private:
   Checkpoint checkpoint_;
   Model model_;
-  SequenceSteps steps_{kLongestText, kLongestText};
+  Capacity capacity_ = lone_capacity(model_.graph, kLongestText);
   std::unique_ptr<Program> program_;
   std::unique_ptr<Program> head_;
-  std::optional<PictureEncoder> encoder_;
+  std::optional<ImageEncoder> encoder_;
 };
 
 Floats log_softmax(Floats logits) {
@@ -144,8 +142,8 @@ class VisionFamilies : public ::testing::Test {
     on_ranks(layout.tensor, [&](Communicator& communicator) {
       const Ranks ranks{communicator, layout, Topology::in_runs(layout.tensor, layout.tensor)};
       ThreadPool alone(1);
-      CpuDevice device(alone, cpu::kernels_named("auto"), false, &ranks);
-      Logits logits = Reader(checkpoint, device, {.shard = {layout, ranks.rank()}}, recipe).read(one);
+      const std::unique_ptr<Device> device = open_cpu(alone, "auto", &ranks);
+      Logits logits = Reader(checkpoint, *device, {.shard = {layout, ranks.rank()}}, recipe).read(one);
       if (ranks.rank() == 0) leaders = std::move(logits);
     });
     return leaders;
@@ -163,7 +161,8 @@ class VisionFamilies : public ::testing::Test {
 
   std::deque<TempDir> dirs;
   ThreadPool pool{2};
-  CpuDevice cpu{pool, cpu::kernels_named("auto")};
+  const std::unique_ptr<Device> opened = open_cpu(pool);
+  Device& cpu = *opened;
   ReferenceDevice reference;
 };
 
@@ -171,10 +170,10 @@ class EachVisionFamily : public VisionFamilies, public ::testing::WithParamInter
  protected:
   const Checkpoint checkpoint = original(GetParam());
   const Json expected = expected_of(GetParam());
-  const Json with_picture = expected["picture_cases"][0];
+  const Json with_image = expected["image_cases"][0];
 };
 
-TEST_P(EachVisionFamily, EncodesAPictureAsTransformersDoes) {
+TEST_P(EachVisionFamily, EncodesAnImageAsTransformersDoes) {
   const Json& one = expected["encoder_cases"][0];
   Json rows;
   for (size_t token = 0; token < one["output"].size(); ++token) {
@@ -183,8 +182,8 @@ TEST_P(EachVisionFamily, EncodesAPictureAsTransformersDoes) {
       rows.insert(rows.end(), feature[token].begin(), feature[token].end());
     }
   }
-  EXPECT_THAT(Reader(checkpoint, cpu).encode(one["picture"]), is_near(rows));
-  EXPECT_THAT(Reader(checkpoint, reference).encode(one["picture"]), is_near(rows));
+  EXPECT_THAT(Reader(checkpoint, cpu).encode(one["image"]), is_near(rows));
+  EXPECT_THAT(Reader(checkpoint, reference).encode(one["image"]), is_near(rows));
 }
 
 TEST_P(EachVisionFamily, IsWithinAThousandthOfTransformers) {
@@ -195,32 +194,32 @@ TEST_P(EachVisionFamily, IsWithinAThousandthOfTransformers) {
     EXPECT_THAT(log_softmax(logits.back()), is_near(one["last_logprobs"]));
   };
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
-    CpuDevice device(pool, *kernels);
-    Reader reader(checkpoint, device);
+    const std::unique_ptr<Device> device = open_cpu(pool, kernels->name);
+    Reader reader(checkpoint, *device);
     for (const Json& one : expected["cases"]) check(reader, one);
-    for (const Json& one : expected["picture_cases"]) check(reader, one);
+    for (const Json& one : expected["image_cases"]) check(reader, one);
   }
   Reader scalar(checkpoint, reference);
-  check(scalar, with_picture);
+  check(scalar, with_image);
 }
 
 TEST_P(EachVisionFamily, GivesTheSameBitsInAnyChunksAndOnAnyRanks) {
   for (const Recipe& recipe : {Recipe(as_stored), with_int16_encoder(find_recipe("w4a8"))}) {
     Reader reader(checkpoint, cpu, {}, recipe);
-    const Logits whole = reader.read(with_picture);
-    for (const int chunk : {1, 7}) EXPECT_TRUE(reader.read(with_picture, chunk) == whole) << chunk;
+    const Logits whole = reader.read(with_image);
+    for (const int chunk : {1, 7}) EXPECT_TRUE(reader.read(with_image, chunk) == whole) << chunk;
     for (const int tensor : {2, 3, 4}) {
-      EXPECT_TRUE(on_ranks_of({tensor}, checkpoint, with_picture, recipe) == whole) << tensor << " ranks";
+      EXPECT_TRUE(on_ranks_of({tensor}, checkpoint, with_image, recipe) == whole) << tensor << " ranks";
     }
   }
-  const Logits dealt =
-      on_ranks_of({.tensor = 2, .expert_parallel = true}, checkpoint, with_picture, as_stored);
-  EXPECT_THAT(prompt_logprobs(dealt, with_picture), is_near(with_picture["logprobs"]));
+  const Logits sharded =
+      on_ranks_of({.tensor = 2, .expert_parallel = true}, checkpoint, with_image, as_stored);
+  EXPECT_THAT(prompt_logprobs(sharded, with_image), is_near(with_image["logprobs"]));
 }
 
 TEST_P(EachVisionFamily, QuantizesAtLoadWithAFloatEncoder) {
   Reader reader(checkpoint, cpu, {}, find_recipe("w8a8-dynamic"));
-  const double error = mean_error(reader.read(with_picture), with_picture);
+  const double error = mean_error(reader.read(with_image), with_image);
   EXPECT_GT(error, 1e-3);
   EXPECT_LT(error, 0.2);
   EXPECT_EQ(reader.encode("tall.png"), Reader(checkpoint, cpu).encode("tall.png"));
@@ -274,7 +273,7 @@ TEST_F(VisionFamilies, TheHeadOfQwen35DraftsFromTheModelAndFromItself) {
       for (const Floats& row : reader.read(one, kLongestText, 1)) {
         hidden.insert(hidden.end(), row.begin(), row.end());
       }
-      const std::span results = reader.draft(tokens, hidden, {0, count});
+      const std::vector results = reader.draft(tokens, hidden, {0, count});
       Tokens drafts;
       for (int row = 0; row < count; ++row) drafts.push_back(best_token(results[0][row]));
       EXPECT_EQ(drafts, one["drafts"].get<Tokens>());
@@ -308,7 +307,7 @@ TEST_F(VisionFamilies, Qwen35MayBeALanguageModelAlone) {
 }
 
 TEST_F(VisionFamilies, StackedExpertsMayLieEitherWay) {
-  const Checkpoint turned = altered("qwen3-vl-moe", "{}", [](Tensors& tensors) {
+  const Checkpoint swapped = altered("qwen3-vl-moe", "{}", [](Tensors& tensors) {
     for (auto& [name, tensor] : tensors) {
       if (name.find(".experts.") == std::string::npos) continue;
       const Floats stored = to_floats(tensor.bytes, tensor.dtype);
@@ -322,7 +321,7 @@ TEST_F(VisionFamilies, StackedExpertsMayLieEitherWay) {
     }
   });
   const Json text = expected_of("qwen3-vl-moe")["cases"][0];
-  EXPECT_EQ(Reader(turned, cpu).read(text), Reader(original("qwen3-vl-moe"), cpu).read(text));
+  EXPECT_EQ(Reader(swapped, cpu).read(text), Reader(original("qwen3-vl-moe"), cpu).read(text));
 }
 
 // Rounds every projection, the encoder's too, to W8A8_DYNAMIC. Returns the description.
@@ -351,7 +350,7 @@ Json as_modelslim(Tensors& tensors) {
 TEST_F(VisionFamilies, ModelSlimNeedNotDescribeTheHead) {
   for (const char* name : {"qwen3-vl", "qwen3.5", "qwen3.5-moe"}) {
     SCOPED_TRACE(name);
-    const Json one = expected_of(name)["picture_cases"][0];
+    const Json one = expected_of(name)["image_cases"][0];
     Json description;
     const Checkpoint quantized =
         altered(name, "{}", [&](Tensors& tensors) { description = as_modelslim(tensors); });
@@ -389,7 +388,8 @@ TEST_F(VisionFamilies, NameWhatTheyCannotRun) {
   EXPECT_THAT(loading("text_config", "rope_parameters", R"({"mrope_section": [3, 3]})"),
               fails_with("mrope_section"));
 
-  PictureEncoder encoder(cpu, build_from(original("qwen3.5")), 16);
+  const Model model = build_from(original("qwen3.5"));
+  ImageEncoder encoder(cpu, *model.encoder, 16);
   EXPECT_THAT([&] { encoder.encode({}, 4, 6); }, fails_with("16 patches", "4 x 6"));
   EXPECT_THAT([&] { encoder.encode({}, 2, 2); }, fails_with("4 patches"));
 }

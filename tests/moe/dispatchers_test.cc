@@ -23,7 +23,7 @@ constexpr std::array kMethods = {allgather, all2allv, mc2, mc2_hierarchical};
 // Not linear, and of many magnitudes, so that another order of addition shows.
 float expert_output(int expert, float x) { return x * x * static_cast<float>(1 << expert % 13) / 3 - x; }
 
-struct GroupInput {
+struct ReplicaInput {
   std::vector<float> rows;
   std::vector<Choice> routes;
 };
@@ -34,21 +34,21 @@ class Scenario {
       : layout(layout), topology(std::move(topology)), shape(shape) {}
 
   // Tokens choose among the first `num_chosen_from` experts.
-  std::vector<GroupInput> make_step(const std::vector<int>& counts, int num_chosen_from) {
+  std::vector<ReplicaInput> make_step(const std::vector<int>& counts, int num_chosen_from) {
     std::vector<int> experts(num_chosen_from);
     std::iota(experts.begin(), experts.end(), 0);
     std::normal_distribution<float> normal;
-    std::vector<GroupInput> groups;
+    std::vector<ReplicaInput> replicas;
     for (const int count : counts) {
-      GroupInput& group = groups.emplace_back();
-      std::generate_n(std::back_inserter(group.rows), count * shape.width, [&] { return normal(random_); });
+      ReplicaInput& replica = replicas.emplace_back();
+      std::generate_n(std::back_inserter(replica.rows), count * shape.width, [&] { return normal(random_); });
       for (int token = 0; token < count; ++token) {
         std::vector<int> chosen;
         std::ranges::sample(experts, std::back_inserter(chosen), shape.top_k, random_);
-        for (const int expert : chosen) group.routes.push_back({expert, normal(random_)});
+        for (const int expert : chosen) replica.routes.push_back({expert, normal(random_)});
       }
     }
-    return groups;
+    return replicas;
   }
 
   float rank_sum(int rank, const Choice* routes, float x) const {
@@ -61,13 +61,13 @@ class Scenario {
     return sum;
   }
 
-  float expected(const GroupInput& group, int token, int column) const {
+  float expected(const ReplicaInput& replica, int token, int column) const {
     float total = 0;
     for (int node = 0; node < topology.num_nodes(); ++node) {
       float subtotal = 0;
       for (const int rank : topology.ranks_of(node)) {
         subtotal +=
-            rank_sum(rank, &group.routes[token * shape.top_k], group.rows[token * shape.width + column]);
+            rank_sum(rank, &replica.routes[token * shape.top_k], replica.rows[token * shape.width + column]);
       }
       total += subtotal;
     }
@@ -94,13 +94,13 @@ class Participant {
         sums_(scenario.shape.max_tokens * width_) {}
 
   // Returns how many of its sums are wrong.
-  int run(DispatchMethod method, const std::vector<GroupInput>& step) {
-    const GroupInput& group = step[ranks_.group()];
-    const int count = static_cast<int>(group.rows.size()) / width_;
+  int run(DispatchMethod method, const std::vector<ReplicaInput>& step) {
+    const ReplicaInput& replica = step[ranks_.replica()];
+    const int count = static_cast<int>(replica.rows.size()) / width_;
     const Dispatcher::Handle handle = dispatchers_[method].dispatch(
         {.count = count,
-         .routes = {group.routes.data(), scenario_.shape.top_k},
-         .rows = {reinterpret_cast<const std::byte*>(group.rows.data()), width_ * 4},
+         .routes = {replica.routes.data(), scenario_.shape.top_k},
+         .rows = {reinterpret_cast<const std::byte*>(replica.rows.data()), width_ * 4},
          .row_bytes = width_ * 4});
     float* next = partials_.data();
     for (const auto [routes, row] : handle.arrivals) {
@@ -114,7 +114,7 @@ class Participant {
     int num_wrong = 0;
     const Range own = slice_of(count, ranks_.rank(), ranks_.layout) * width_;
     for (int i = own.begin; i < own.end; ++i) {
-      const float wanted = scenario_.expected(group, i / width_, i % width_);
+      const float wanted = scenario_.expected(replica, i / width_, i % width_);
       num_wrong += std::bit_cast<uint32_t>(sums_[i]) == std::bit_cast<uint32_t>(wanted) ? 0 : 1;
     }
     return num_wrong;

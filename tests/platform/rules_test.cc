@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "base/file.h"
-#include "engine/step_rules.h"
+#include "engine/options.h"
 #include "platform/graph_sizes.h"
 #include "platform/mc2_limits.h"
 #include "platform/size_estimate.h"
@@ -16,6 +16,10 @@
 
 namespace moraine::testing {
 namespace {
+
+StepRules rules_for(const Config& config, const EngineOptions& options) {
+  return step_rules(guess_model_shape(config), options);
+}
 
 using ::testing::Contains;
 using ::testing::ElementsAre;
@@ -63,9 +67,9 @@ Config moe_config(int experts = 256, int top_k = 8, int hidden = 2048, int layer
 }
 
 EngineOptions on(const std::string& platform, int tensor, int data, int max_num_seqs = 32, int drafts = 0) {
-  EngineOptions options{.max_num_seqs = max_num_seqs, .max_num_batched_tokens = 8192};
-  options.platform = platform;
-  options.layout = {.tensor = tensor, .data = data, .expert_parallel = true};
+  EngineOptions options{.scheduler = {.max_num_seqs = max_num_seqs, .max_num_batched_tokens = 8192}};
+  options.parallel.platform = platform;
+  options.parallel.layout = {.tensor = tensor, .data = data, .expert_parallel = true};
   if (drafts > 0) options.speculation = Speculation{.num_tokens = drafts};
   return options;
 }
@@ -77,16 +81,16 @@ TEST(Vectors, DispatchSelection) {
     SCOPED_TRACE(row.line);
     const Config config = moe_config(row.number("num_experts"), row.number("top_k"));
     EngineOptions options = on(row.text("soc"), 1, row.number("ep_size"));
-    options.mc2_capacity = row.number("capacity");
+    options.parallel.mc2_capacity = row.number("capacity");
     if (row.text("soc") == "other") {  // with one rank too, where vllm-ascend does not look
-      EXPECT_THAT([&] { step_rules(config, options); }, fails_with("--platform other", "a2"));
+      EXPECT_THAT([&] { rules_for(config, options); }, fails_with("--platform other", "a2"));
       continue;
     }
     const std::map<std::string, DispatchMethod> methods = {
         {"AllGather", allgather},
         {"All2AllV", all2allv},
         {"MC2", row.text("soc") == "A2" ? mc2_hierarchical : mc2}};
-    const DispatchChoice choice = step_rules(config, options).choose(row.number("tokens"));
+    const DispatchChoice choice = rules_for(config, options).choose(row.number("tokens"));
     EXPECT_EQ(choice.method, methods.at(row.text("expected_method")));
     EXPECT_THAT(choice.reason, Not(IsEmpty()));
   }
@@ -100,9 +104,9 @@ TEST(Vectors, GraphAlignment) {
       SCOPED_TRACE(platform + ": " + row.line);
       EngineOptions options = on(platform, row.number("tp_size"), 16, row.number("max_num_seqs"),
                                  row.number("speculative_tokens"));
-      options.max_num_batched_tokens = row.number("max_num_batched_tokens");
-      options.graph_batch_sizes = row.list("requested_sizes");
-      const StepRules rules = step_rules(moe_config(), options);
+      options.scheduler.max_num_batched_tokens = row.number("max_num_batched_tokens");
+      options.graphs.graph_batch_sizes = row.list("requested_sizes");
+      const StepRules rules = rules_for(moe_config(), options);
       EXPECT_EQ(rules.graph_sizes, row.list("expected_sizes"));
       EXPECT_EQ(rules.mc2_capacity, row.number("expected_capacity"));
       EXPECT_EQ(rules.shape.max_num_seqs, row.number("max_num_seqs"));
@@ -122,13 +126,13 @@ TEST(Vectors, GraphBudget) {
   for (const Row& row : rows) {
     SCOPED_TRACE(row.line);
     EngineOptions options = on("a3", row.number("tp_size"), row.number("dp_size"));
-    options.layout.expert_parallel = row.number("expert_parallel") == 1;
-    if (row.text("expansion_mode") == "AIV") options.hccl_op_expansion_mode = HcclExpansionMode::aiv;
+    options.parallel.layout.expert_parallel = row.number("expert_parallel") == 1;
+    if (row.text("expansion_mode") == "AIV") options.graphs.hccl_op_expansion_mode = HcclExpansionMode::aiv;
     if (row.number("draft_layers") > 0) options.speculation = Speculation{.method = Speculation::Method::mtp};
     const Config config =
         json(fmt::format(R"({{"num_hidden_layers": {}, "num_nextn_predict_layers": {}, "num_experts": {}}})",
                          row.text("layers"), row.text("draft_layers"), 64 * row.number("is_moe")));
-    const StepRules rules = step_rules(config, options);
+    const StepRules rules = rules_for(config, options);
     const int max_graphs = row.number("max_graphs");
     EXPECT_EQ(rules.max_graphs, max_graphs);
 
@@ -149,7 +153,7 @@ TEST(ModelShape, AModelIsMoeByACountAboveOne) {
         R"({"text_config": {"num_experts": 128, "enable_moe_block": true}})",
         R"({"thinker_config": {"text_config": {"num_experts": 128}}})",
         R"({"num_experts": null, "num_local_experts": 8})", R"({"num_experts": 1, "n_routed_experts": 8})"}) {
-    EXPECT_TRUE(read_model_shape(json(moe)).is_moe()) << moe;
+    EXPECT_TRUE(guess_model_shape(json(moe)).is_moe()) << moe;
   }
   for (const char* dense :
        {"{}", R"({"num_experts": 1})", R"({"num_local_experts": 0, "num_experts_per_tok": 2})",
@@ -157,37 +161,37 @@ TEST(ModelShape, AModelIsMoeByACountAboveOne) {
         R"({"text_config": {"num_experts": 128, "enable_moe_block": false}})",
         R"({"n_shared_experts": 2, "experts_implementation": "eager"})",
         R"({"text_config": {}, "vision_config": {"num_experts": 4}})"}) {
-    EXPECT_FALSE(read_model_shape(json(dense)).is_moe()) << dense;
+    EXPECT_FALSE(guess_model_shape(json(dense)).is_moe()) << dense;
   }
 }
 
 TEST(ModelShape, LayersAreTheTopLevelsOrElseTheMostOfAnyPart) {
   const char* parts =
       R"("text_config": {"num_hidden_layers": 28}, "audio_config": {"num_hidden_layers": 32})";
-  EXPECT_EQ(read_model_shape(json(fmt::format("{{{}}}", parts))).num_layers, 32);
-  EXPECT_EQ(read_model_shape(json(fmt::format(R"({{"num_hidden_layers": 4, {}}})", parts))).num_layers, 4);
-  EXPECT_THAT([] { step_rules(json("{}"), on("a2", 1, 1)); }, fails_with("num_hidden_layers"));
+  EXPECT_EQ(guess_model_shape(json(fmt::format("{{{}}}", parts))).num_layers, 32);
+  EXPECT_EQ(guess_model_shape(json(fmt::format(R"({{"num_hidden_layers": 4, {}}})", parts))).num_layers, 4);
+  EXPECT_THAT([] { rules_for(json("{}"), on("a2", 1, 1)); }, fails_with("num_hidden_layers"));
 }
 
 TEST(Dispatch, OnTheCpuTheLayoutAndTheNodesDecide) {
-  EXPECT_EQ(step_rules(moe_config(), on("cpu", 4, 1)).choose(1).method, allgather);
+  EXPECT_EQ(rules_for(moe_config(), on("cpu", 4, 1)).choose(1).method, allgather);
   EngineOptions options = on("cpu", 4, 2, 25);
-  EXPECT_EQ(step_rules(moe_config(), options).describe_dispatch(), "mc2 up to 28 tokens, then all2allv");
-  options.ranks_per_node = 4;
-  EXPECT_EQ(step_rules(moe_config(), options).choose(28).method, mc2_hierarchical);
+  EXPECT_EQ(rules_for(moe_config(), options).describe_dispatch(), "mc2 up to 28 tokens, then all2allv");
+  options.parallel.ranks_per_node = 4;
+  EXPECT_EQ(rules_for(moe_config(), options).choose(28).method, mc2_hierarchical);
 }
 
 TEST(Dispatch, AForcedMethodNeedsExpertRanksAndNeverDropsATokenAboveTheCapacity) {
   for (const DispatchMethod method : {allgather, all2allv, mc2, mc2_hierarchical}) {
     EngineOptions options = on("a2", 2, 8);
-    options.moe_dispatcher = method;
-    const StepRules rules = step_rules(moe_config(), options);
+    options.parallel.moe_dispatcher = method;
+    const StepRules rules = rules_for(moe_config(), options);
     EXPECT_EQ(rules.choose(32).method, method);
     EXPECT_EQ(rules.choose(33).method, method == allgather ? allgather : all2allv);
     EXPECT_EQ(rules.graph_sizes.empty(), method == all2allv);
 
-    options.layout.expert_parallel = false;
-    const StepRules sliced = step_rules(moe_config(), options);
+    options.parallel.layout.expert_parallel = false;
+    const StepRules sliced = rules_for(moe_config(), options);
     EXPECT_EQ(sliced.choose(1).method, allgather);
     EXPECT_THAT(sliced.warnings, Contains(says("no effect")).Times(method == allgather ? 0 : 1));
   }
@@ -195,7 +199,7 @@ TEST(Dispatch, AForcedMethodNeedsExpertRanksAndNeverDropsATokenAboveTheCapacity)
 
 TEST(Capacity, IsLoweredToWhatTheOperatorTakesUnlessItIsGiven) {
   const auto capacity = [](const EngineOptions& options) {
-    return step_rules(moe_config(), options).mc2_capacity;
+    return rules_for(moe_config(), options).mc2_capacity;
   };
   EXPECT_EQ(capacity(on("a3", 2, 8, 1024)), 1024);
   EXPECT_EQ(capacity(on("a3", 2, 8, 1025)), 1024);
@@ -203,19 +207,19 @@ TEST(Capacity, IsLoweredToWhatTheOperatorTakesUnlessItIsGiven) {
   EXPECT_EQ(capacity(on("cpu", 2, 8, 1025)), 1026);
   EngineOptions options = on("a2", 1, 16, 600);
   EXPECT_EQ(capacity(options), 512);
-  EXPECT_THAT(step_rules(moe_config(), options).warnings,
+  EXPECT_THAT(rules_for(moe_config(), options).warnings,
               Contains(says("from 600 to 512", "--max-num-seqs 512")));
-  options.moe_dispatcher = mc2;
+  options.parallel.moe_dispatcher = mc2;
   EXPECT_EQ(capacity(options), 256);
-  options.mc2_capacity = 300;
+  options.parallel.mc2_capacity = 300;
   EXPECT_EQ(capacity(options), 300);
-  EXPECT_THAT(step_rules(moe_config(), options).warnings,
+  EXPECT_THAT(rules_for(moe_config(), options).warnings,
               Contains(says("256 tokens a rank", "--mc2-capacity 256")));
 }
 
 TEST(Limits, EachIsNamedWithTheNearestSettingThatWorks) {
   const auto warnings = [](const Config& config, const EngineOptions& options) {
-    return step_rules(config, options).warnings;
+    return rules_for(config, options).warnings;
   };
   EXPECT_THAT(warnings(moe_config(), on("a2", 8, 2)), IsEmpty());
   EXPECT_THAT(warnings(moe_config(512), on("a2", 8, 2)),
@@ -236,65 +240,65 @@ TEST(Limits, EachIsNamedWithTheNearestSettingThatWorks) {
 TEST(Limits, TheWindowOnA2FollowsEachOperatorsFormula) {
   const Config config = moe_config(256, 8, 7168);
   EngineOptions options = on("a2", 1, 32, 64);
-  const StepRules hierarchical = step_rules(config, options);
+  const StepRules hierarchical = rules_for(config, options);
   // (256 + 32 / 4) x 64 x (2 x 7168 + 16 x 8) bytes are 233.1 MB.
   EXPECT_EQ(hccl_buffsize_mb(hierarchical.dispatch, hierarchical.model), 234 + 8);
   EXPECT_THAT(hierarchical.warnings, ElementsAre(says("HCCL_BUFFSIZE=242")));
-  options.moe_dispatcher = mc2;
+  options.parallel.moe_dispatcher = mc2;
   // 64 x 32 x 8 x 7168 x 4 bytes are 448 MB.
-  EXPECT_EQ(hccl_buffsize_mb(step_rules(config, options).dispatch, hierarchical.model), 448 + 4);
-  EXPECT_EQ(hccl_buffsize_mb(step_rules(config, on("a3", 1, 32)).dispatch, hierarchical.model), std::nullopt);
+  EXPECT_EQ(hccl_buffsize_mb(rules_for(config, options).dispatch, hierarchical.model), 448 + 4);
+  EXPECT_EQ(hccl_buffsize_mb(rules_for(config, on("a3", 1, 32)).dispatch, hierarchical.model), std::nullopt);
 }
 
 TEST(GraphSizes, TheDefaultListIsVllms) {
-  const StepRules rules = step_rules(json("{}"), {.max_num_seqs = 256});
+  const StepRules rules = rules_for(json("{}"), {.scheduler = {.max_num_seqs = 256}});
   EXPECT_EQ(describe_sizes(rules.graph_sizes), "1, 2, 4, 8 ... 496, 512 (51 sizes)");
   EXPECT_EQ(rules.max_graphs, std::nullopt);
   EXPECT_THAT(rules.notes, IsEmpty());
-  EXPECT_EQ(step_rules(json("{}"), {.max_num_seqs = 50}).graph_sizes.back(), 96);
-  EXPECT_THAT(step_rules(json("{}"), {.enforce_eager = true}).graph_sizes, IsEmpty());
+  EXPECT_EQ(rules_for(json("{}"), {.scheduler = {.max_num_seqs = 50}}).graph_sizes.back(), 96);
+  EXPECT_THAT(rules_for(json("{}"), {.graphs = {.enforce_eager = true}}).graph_sizes, IsEmpty());
 }
 
 TEST(GraphSizes, EveryDecodeStepWithDraftsHasOne) {
   EngineOptions options = on("a3", 1, 2, 5, 2);
-  EXPECT_THAT(step_rules(moe_config(), options).graph_sizes, ElementsAre(3, 6, 9, 15));
-  options.capture_sizes = {1, 2, 4, 8};
-  const StepRules rules = step_rules(moe_config(), options);
+  EXPECT_THAT(rules_for(moe_config(), options).graph_sizes, ElementsAre(3, 6, 9, 15));
+  options.graphs.capture_sizes = {1, 2, 4, 8};
+  const StepRules rules = rules_for(moe_config(), options);
   EXPECT_THAT(rules.graph_sizes, ElementsAre(3, 6, 9, 15));
   EXPECT_THAT(rules.notes, Contains(says("become 3, 6, 9, 15")));
   EXPECT_EQ(rules.graph_size_for(12), 15);
   EXPECT_EQ(rules.graph_size_for(16), std::nullopt);
   EXPECT_THAT(decode_padding(rules.graph_sizes, rules.shape), FieldsAre(5, 3, 3.0 / 48));
 
-  options.capture_sizes.clear();
-  options.graph_batch_sizes = {1, 2, 4, 8};
-  EXPECT_THAT(step_rules(moe_config(), options).graph_sizes, ElementsAre(3, 6, 12, 15));
+  options.graphs.capture_sizes.clear();
+  options.graphs.graph_batch_sizes = {1, 2, 4, 8};
+  EXPECT_THAT(rules_for(moe_config(), options).graph_sizes, ElementsAre(3, 6, 12, 15));
 }
 
 TEST(GraphSizes, ThoseAboveTheCapacityStayOnlyWhereAllGatherTakesThem) {
   EngineOptions options = on("a2", 8, 2);
-  options.capture_sizes = {8, 32, 40};
-  EXPECT_THAT(step_rules(moe_config(), options).graph_sizes, ElementsAre(8, 32, 40));
-  options.platform = "a3";
-  EXPECT_THAT(step_rules(moe_config(), options).graph_sizes, ElementsAre(8, 32));
-  EXPECT_THAT(step_rules(moe_config(), options).notes, ElementsAre(says("40", "all2allv")));
-  options.capture_sizes = {40};
-  EXPECT_THAT(step_rules(moe_config(), options).warnings, ElementsAre(says("eagerly", "sizes 32")));
-  options.platform = "a2";
-  EXPECT_THAT(step_rules(moe_config(), options).notes,
+  options.graphs.capture_sizes = {8, 32, 40};
+  EXPECT_THAT(rules_for(moe_config(), options).graph_sizes, ElementsAre(8, 32, 40));
+  options.parallel.platform = "a3";
+  EXPECT_THAT(rules_for(moe_config(), options).graph_sizes, ElementsAre(8, 32));
+  EXPECT_THAT(rules_for(moe_config(), options).notes, ElementsAre(says("40", "all2allv")));
+  options.graphs.capture_sizes = {40};
+  EXPECT_THAT(rules_for(moe_config(), options).warnings, ElementsAre(says("eagerly", "sizes 32")));
+  options.parallel.platform = "a2";
+  EXPECT_THAT(rules_for(moe_config(), options).notes,
               ElementsAre(says("padded to graph size 40", "allgather")));
 }
 
 TEST(GraphSizes, MaxGraphsReplacesTheBudget) {
   const Config deep = moe_config(256, 8, 2048, 94);
   EngineOptions options = on("a3", 2, 2, 64);
-  EXPECT_THAT(step_rules(deep, options).graph_sizes, ElementsAre(2, 32, 64));
-  options.max_graphs = 4;
-  EXPECT_THAT(step_rules(deep, options).graph_sizes, ElementsAre(2, 16, 40, 64));
-  EXPECT_THAT(step_rules(deep, options).warnings, ElementsAre(says("above the stream budget")));
-  options.platform = "cpu";
-  EXPECT_THAT(step_rules(deep, options).graph_sizes, ElementsAre(2, 16, 40, 64));
-  EXPECT_THAT(step_rules(deep, options).warnings, IsEmpty());
+  EXPECT_THAT(rules_for(deep, options).graph_sizes, ElementsAre(2, 32, 64));
+  options.graphs.max_graphs = 4;
+  EXPECT_THAT(rules_for(deep, options).graph_sizes, ElementsAre(2, 16, 40, 64));
+  EXPECT_THAT(rules_for(deep, options).warnings, ElementsAre(says("above the stream budget")));
+  options.parallel.platform = "cpu";
+  EXPECT_THAT(rules_for(deep, options).graph_sizes, ElementsAre(2, 16, 40, 64));
+  EXPECT_THAT(rules_for(deep, options).warnings, IsEmpty());
 }
 
 class RandomDeployments : public ::testing::Test {
@@ -303,11 +307,11 @@ class RandomDeployments : public ::testing::Test {
 
   EngineOptions random_options(const std::string& platform) {
     EngineOptions options = on(platform, up_to(16), up_to(12), up_to(700), up_to(5) - 1);
-    options.max_num_batched_tokens = up_to(3000);
-    if (up_to(3) == 1) options.moe_dispatcher = static_cast<DispatchMethod>(up_to(4) - 1);
-    if (up_to(4) == 1) options.mc2_capacity = up_to(900);
-    if (up_to(3) == 1) options.capture_sizes = {up_to(9), up_to(90), up_to(900)};
-    if (up_to(3) == 1) options.graph_batch_sizes = {up_to(9), up_to(900)};
+    options.scheduler.max_num_batched_tokens = up_to(3000);
+    if (up_to(3) == 1) options.parallel.moe_dispatcher = static_cast<DispatchMethod>(up_to(4) - 1);
+    if (up_to(4) == 1) options.parallel.mc2_capacity = up_to(900);
+    if (up_to(3) == 1) options.graphs.capture_sizes = {up_to(9), up_to(90), up_to(900)};
+    if (up_to(3) == 1) options.graphs.graph_batch_sizes = {up_to(9), up_to(900)};
     return options;
   }
 
@@ -318,14 +322,14 @@ class RandomDeployments : public ::testing::Test {
 TEST_F(RandomDeployments, EveryGraphSizeCanBeCaptured) {
   for (int i = 0; i < 3000; ++i) {
     const EngineOptions options = random_options(std::string(name_of(static_cast<Platform>(i % 6))));
-    const StepRules rules = step_rules(moe_config(128, 8, 2048, up_to(100)), options);
+    const StepRules rules = rules_for(moe_config(128, 8, 2048, up_to(100)), options);
     ASSERT_LE(std::ssize(rules.graph_sizes), rules.max_graphs.value_or(1000)) << i;
     int previous = 0;
     for (const int size : rules.graph_sizes) {
       ASSERT_GT(size, std::exchange(previous, size)) << i;
-      ASSERT_EQ(size % options.layout.tensor, 0) << i;
+      ASSERT_EQ(size % options.parallel.layout.tensor, 0) << i;
       ASSERT_EQ(size % rules.shape.tokens_per_request, 0) << i;
-      ASSERT_LE(size, options.max_num_batched_tokens) << i;
+      ASSERT_LE(size, options.scheduler.max_num_batched_tokens) << i;
       ASSERT_NE(rules.choose(size).method, all2allv) << i;
     }
     ASSERT_FALSE(is_mc2(rules.choose(rules.mc2_capacity + 1).method)) << i;
@@ -339,20 +343,20 @@ TEST_F(RandomDeployments, TakingAWarningsAdviceEndsIt) {
   for (int i = 0; i < 300; ++i) {
     const Config config = moe_config(32 * up_to(16));
     const EngineOptions options = random_options(i % 2 == 0 ? "a2" : "a3");
-    for (const std::string& warning : step_rules(config, options).warnings) {
+    for (const std::string& warning : rules_for(config, options).warnings) {
       EngineOptions advised = options;
       std::string topic = "-dp";
       if (std::smatch match; std::regex_search(warning, match, layout_advice)) {
-        advised.layout = {std::stoi(match[1]), std::stoi(match[2]), true};
+        advised.parallel.layout = {std::stoi(match[1]), std::stoi(match[2]), true};
       } else if (std::regex_search(warning, match, capacity_advice)) {
         topic = match[1];
-        (match[2] == "max-num-seqs" ? advised.max_num_seqs : advised.mc2_capacity.emplace()) =
-            std::stoi(match[3]);
+        (match[2] == "max-num-seqs" ? advised.scheduler.max_num_seqs
+                                    : advised.parallel.mc2_capacity.emplace()) = std::stoi(match[3]);
       } else {
         continue;
       }
       ++taken;
-      ASSERT_THAT(step_rules(config, advised).warnings, Not(Contains(says(topic)))) << warning;
+      ASSERT_THAT(rules_for(config, advised).warnings, Not(Contains(says(topic)))) << warning;
     }
   }
   EXPECT_GT(taken, 300);

@@ -9,12 +9,12 @@
 #include "base/file.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
-#include "device/cpu/cpu_device.h"
 #include "graph/producer.h"
 #include "models/model.h"
 #include "quantize/modelslim_checkpoint.h"
 #include "quantize/new_folder.h"
 #include "quantize/smoothing.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/paths.h"
 #include "tiny_models.h"
@@ -39,27 +39,26 @@ std::vector<float> logits(const Graph& graph) {
 
 Statistics observe(const Graph& graph, const Windows& windows) {
   ThreadPool pool(1);
-  CpuDevice device(pool, cpu::kernels_named("auto"));
-  return observe_inputs(graph, windows, device, [] {});
+  return observe_inputs(graph, windows, *open_cpu(pool), [] {});
 }
 
 class EveryFamily : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(, EveryFamily, ::testing::ValuesIn(tiny_model_names()));
 
-TEST_P(EveryFamily, CalibratingInSectionsSeesWhatTheWholeModelComputes) {
-  Graph graph = open_model(tiny_checkpoint(GetParam()), unfused).graph;
+void expect_sections_to_see_the_whole(const Checkpoint& checkpoint) {
+  Graph graph = open_model(checkpoint, unfused).graph;
   const Windows text = {random_text(100, 1, 20, 1)[0], random_text(100, 1, 7, 2)[0]};
   const Statistics statistics = observe(graph, text);
   ASSERT_GE(statistics.size(), 3 * graph.caches.size());
 
   graph.results.clear();
-  for (const auto& [value, channels] : statistics) graph.results.push_back(value);
+  for (const auto& [value, channels] : statistics) graph.results.push_back({"", value});
   const std::vector<std::vector<float>> first = run_reference(graph, text[0]);
   const std::vector<std::vector<float>> second = run_reference(graph, text[1]);
   for (size_t i = 0; i < graph.results.size(); ++i) {
     std::vector<float> rows = first[i];
     rows.insert(rows.end(), second[i].begin(), second[i].end());
-    const size_t width = graph.type(graph.results[i]).width;
+    const size_t width = graph.type(graph.results[i].value).width;
     ChannelStatistics expected{std::vector<float>(width), std::vector<float>(width),
                                std::vector<float>(width)};
     for (size_t at = 0; at < rows.size(); ++at) {
@@ -67,11 +66,19 @@ TEST_P(EveryFamily, CalibratingInSectionsSeesWhatTheWholeModelComputes) {
       expected.highest[at % width] = std::max(expected.highest[at % width], rows[at]);
       expected.mean_square[at % width] += rows[at] * rows[at] / 27;
     }
-    const ChannelStatistics& actual = statistics.at(graph.results[i]);
+    const ChannelStatistics& actual = statistics.at(graph.results[i].value);
     EXPECT_LT(relative_error(actual.lowest, expected.lowest), 1e-8);
     EXPECT_LT(relative_error(actual.highest, expected.highest), 1e-8);
     EXPECT_LT(relative_error(actual.mean_square, expected.mean_square), 1e-8);
   }
+}
+
+TEST_P(EveryFamily, CalibratingInSectionsSeesWhatTheWholeModelComputes) {
+  expect_sections_to_see_the_whole(tiny_checkpoint(GetParam()));
+}
+
+TEST(Calibrating, ALanguageModelWithNamedInputsHasItsPlainPositions) {
+  expect_sections_to_see_the_whole(open_checkpoint(fixture("vision/qwen3-vl")));
 }
 
 TEST_P(EveryFamily, SmoothingKeepsTheLogitsAndTheStatisticsTrue) {

@@ -40,8 +40,8 @@ TEST(Perplexity, FollowsFromTheEnginesLogProbabilities) {
   const Windows windows = read_windows(text, Tokenizer(checkpoint.folder), 300);
   ASSERT_GT(windows.size(), 1);
   const std::vector<PositionLogprobs> model =
-      score(checkpoint, {.threads = 1, .quantization = "w4a8"}, windows);
-  const std::vector<PositionLogprobs> baseline = score(checkpoint, {.threads = 1}, windows);
+      score(checkpoint, {.device = {.threads = 1}, .model = {.quantization = "w4a8"}}, windows);
+  const std::vector<PositionLogprobs> baseline = score(checkpoint, {.device = {.threads = 1}}, windows);
 
   double loss = 0;
   double baseline_loss = 0;
@@ -59,8 +59,9 @@ TEST(Perplexity, FollowsFromTheEnginesLogProbabilities) {
   }
   const auto count = static_cast<double>(model.size());
 
-  const Perplexity result = measure_perplexity(checkpoint, checkpoint, text,
-                                               {.threads = 2, .quantization = "w4a8", .max_model_len = 300});
+  const Perplexity result =
+      measure_perplexity(checkpoint, checkpoint, text,
+                         {.device = {.threads = 2}, .model = {.quantization = "w4a8", .max_model_len = 300}});
   EXPECT_EQ(result.num_tokens, model.size());
   EXPECT_NEAR(std::log(result.perplexity), loss / count, 1e-5);
   EXPECT_NEAR(std::log(result.comparison->baseline_perplexity), baseline_loss / count, 1e-5);
@@ -79,8 +80,8 @@ TEST(Perplexity, RefusesWhatCannotBeScored) {
   EXPECT_THAT(measuring(folder.write("blank", " \r\n\n")), fails_with("blank", "too little text"));
   EXPECT_THAT(measuring(folder.write("short", "a")), fails_with("short", "too little text"));
   EXPECT_THAT(measuring(folder.write("latin", "caf\xe9 au lait")), fails_with("UTF-8"));
-  EXPECT_THAT(measuring(text, {.max_model_len = 1}), fails_with("--max-model-len"));
-  EXPECT_THAT(measuring(text, {.max_model_len = 5000}), fails_with("4096 positions"));
+  EXPECT_THAT(measuring(text, {.model = {.max_model_len = 1}}), fails_with("--max-model-len"));
+  EXPECT_THAT(measuring(text, {.model = {.max_model_len = 5000}}), fails_with("4096 positions"));
   EXPECT_THAT([&] { measure_perplexity(qwen, tiny_checkpoint("mixtral"), text, {}); },
               fails_with("vocabulary"));
 }

@@ -8,9 +8,8 @@
 
 #include "base/vectors.h"
 #include "graph/passes.h"
-#include "graph/reference.h"
-#include "quantize/sequence_steps.h"
 #include "quantize/tensor_writer.h"
+#include "support/devices.h"
 #include "support/paths.h"
 
 namespace moraine::testing {
@@ -109,12 +108,12 @@ Windows random_text(int vocab_size, int num_windows, int length, int seed) {
 std::vector<std::vector<float>> run_reference(Graph graph, const std::vector<Token>& tokens) {
   quantize_inputs(graph);
   const int length = static_cast<int>(tokens.size());
-  SequenceSteps steps(length, length);
-  const std::unique_ptr<Program> program = ReferenceDevice().load(graph, steps.capacity(Element::f32));
+  const Capacity capacity = lone_capacity(graph, length);
   std::vector<std::vector<float>> results;
-  for (const ResultRows& rows : program->eager().run(steps.step(tokens, {0, length}))) {
+  for (const std::vector<Row>& rows :
+       Evaluation(graph, capacity).run(lone_step(capacity, tokens, {0, length}), {})) {
     std::vector<float>& result = results.emplace_back();
-    for (int row = 0; row < length; ++row) result.insert(result.end(), rows[row].begin(), rows[row].end());
+    for (const Row& row : rows) result.insert(result.end(), row.begin(), row.end());
   }
   return results;
 }

@@ -84,7 +84,7 @@ TEST(ApiKey, EachHasAPrefixCacheOfItsOwn) {
 
 TEST(ApiKey, NobodySeesTheRoutingOfAnothersPrompts) {
   const auto shows_routing = [](std::vector<std::string> keys, const char* headers) {
-    const TinyServer server({.api_keys = std::move(keys)}, {.threads = 1}, "vision/qwen3-vl-moe");
+    const TinyServer server({.api_keys = std::move(keys)}, {.device = {.threads = 1}}, "vision/qwen3-vl-moe");
     EXPECT_EQ(server.request(kCompletions, kShort, "x-api-key: first\r\n").status, 200);
     return server.request("/metrics", "", headers).body.find("moraine:expert_tokens_total{") !=
            std::string::npos;

@@ -40,7 +40,7 @@ TEST_F(Stalls, AnIdleEngineHasNoneAndIsNotChargedForItsRest) {
 }
 
 TEST_F(Stalls, AThreadThatIsBlockedIsOneWhateverItsStep) {
-  ++stats.num_encoded_pictures;
+  ++stats.num_encoded_images;
   begin_step(512);
   EXPECT_EQ(time_to_alarm(0), 30s);
   begin_step(1);
@@ -54,9 +54,9 @@ TEST_F(Stalls, AThreadThatRunsHasTimeInProportionToItsStep) {
   EXPECT_EQ(time_to_alarm(1), 990s);  // as when it waits for other ranks
 }
 
-TEST_F(Stalls, APictureTakesAsLongAsItTakes) {
+TEST_F(Stalls, AnImageTakesAsLongAsItTakes) {
   begin_step(4);
-  ++stats.num_encoded_pictures;
+  ++stats.num_encoded_images;
   EXPECT_EQ(time_to_alarm(100), 1h);
   begin_step(1);
   EXPECT_EQ(time_to_alarm(100), 30s);
@@ -100,7 +100,7 @@ TEST(Draining, FinishesOpenRequestsAndRefusesNewOnes) {
 }
 
 TEST(Draining, WhatOutlastsItsBoundGetsAnError) {
-  TinyServer server({}, {.threads = 1, .max_num_seqs = 1});
+  TinyServer server({}, {.device = {.threads = 1}, .scheduler = {.max_num_seqs = 1}});
   HttpClient client(server.port());
   client.send_request(kCompletions, R"({"prompt": [1], "n": 256, "max_tokens": 4000, "ignore_eos": true})");
   wait_until([&] { return server.engine().num_open_requests() > 200; });

@@ -23,14 +23,14 @@ TEST(Metrics, CountWhatWasServed) {
 
 TEST(Metrics, ListTheOpsOnlyWhenProfiling) {
   for (const bool profile : {false, true}) {
-    const TinyServer server({}, {.threads = 1, .profile = profile});
+    const TinyServer server({}, {.device = {.threads = 1, .profile = profile}});
     HttpClient(server.port()).request(kCompletions, kShort);
     EXPECT_EQ(server.request("/metrics").body.find(R"(op="attention")") != std::string::npos, profile);
   }
 }
 
 TEST(Metrics, HaveEveryNameThatRoutersDashboardsAndBenchmarksRead) {
-  const TinyServer server({}, {.threads = 1, .speculation = Speculation{}});
+  const TinyServer server({}, {.device = {.threads = 1}, .speculation = Speculation{}});
   const std::string text = server.request("/metrics").body;
   const auto expect_all = [&](const char* names, const char* suffix) {
     std::istringstream words(names);

@@ -129,7 +129,8 @@ class Disconnect : public ::testing::TestWithParam<HangUp> {};
 
 TEST_P(Disconnect, FreesTheRequestBeforeTheNextSteps) {
   const HangUp hang_up = GetParam();
-  TinyServer server({}, {.threads = 1, .max_num_seqs = hang_up.num_slots, .max_num_batched_tokens = 16});
+  TinyServer server({}, {.device = {.threads = 1},
+                         .scheduler = {.max_num_seqs = hang_up.num_slots, .max_num_batched_tokens = 16}});
   std::string prompt = "1";
   for (int i = 1; i < hang_up.num_prompt_tokens; ++i) prompt += ",1";
   const auto num_open = [&] { return server.engine().num_open_requests(); };

@@ -179,7 +179,8 @@ TEST(SlowReader, OneThatKeepsReadingCannotFallBehindWithoutBound) {
 }
 
 TEST(KeepAlives, GoOutWhileARequestWaitsAndAreNoFirstToken) {
-  TinyServer server({.keep_alive_interval = 5ms}, {.threads = 1, .max_num_batched_tokens = 4});
+  TinyServer server({.keep_alive_interval = 5ms},
+                    {.device = {.threads = 1}, .scheduler = {.max_num_batched_tokens = 4}});
   std::optional<Brake> brake(server.engine());
   HttpClient client(server.port());
   client.send_request(
@@ -216,17 +217,17 @@ TEST(KeepAlives, MayBeTurnedOff) {
   EXPECT_THAT("\n" + server.request(kCompletions, kShortStream).body, Not(HasSubstr("\n:")));
 }
 
-struct PictureRequest {
+struct ImageRequest {
   const char* name;
   const char* path;
-  std::string_view body;  // with URL in place of the picture's
+  std::string_view body;  // with URL in place of the image's
 };
 
-class PicturesThatHang : public ::testing::TestWithParam<PictureRequest> {};
+class ImagesThatHang : public ::testing::TestWithParam<ImageRequest> {};
 
-TEST_P(PicturesThatHang, HoldUpNoText) {
+TEST_P(ImagesThatHang, HoldUpNoText) {
   setenv("no_proxy", "*", 1);
-  const TinyServer server({}, {.threads = 1}, "vision/qwen3-vl",
+  const TinyServer server({}, {.device = {.threads = 1}}, "vision/qwen3-vl",
                           {.allowed_domains = {"127.0.0.1"}, .fetch_timeout = 10min});
   std::optional<Server> silent_host(ServerOptions{.port = 0});  // it listens, and is never run
   std::string body(GetParam().body);
@@ -240,7 +241,7 @@ TEST_P(PicturesThatHang, HoldUpNoText) {
   for (HttpClient& client : clients) EXPECT_EQ(client.receive().status, 400);
 }
 
-constexpr PictureRequest kPictureRequests[] = {
+constexpr ImageRequest kImageRequests[] = {
     {"Chat", "/v1/chat/completions",
      R"({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "URL"}}]}]})"},
     {"Escaped", "/v1/chat/completions",
@@ -252,7 +253,7 @@ constexpr PictureRequest kPictureRequests[] = {
      R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "URL"}]}]})"},
 };
 
-INSTANTIATE_TEST_SUITE_P(In, PicturesThatHang, ::testing::ValuesIn(kPictureRequests),
+INSTANTIATE_TEST_SUITE_P(In, ImagesThatHang, ::testing::ValuesIn(kImageRequests),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace

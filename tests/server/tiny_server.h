@@ -17,7 +17,8 @@ inline constexpr std::string_view kShortStream = R"({"prompt": [9, 8], "max_toke
 // A tiny real model behind a free loopback port.
 class TinyServer {
  public:
-  explicit TinyServer(ServerOptions options = {}, const EngineOptions& engine_options = {.threads = 1},
+  explicit TinyServer(ServerOptions options = {},
+                      const EngineOptions& engine_options = {.device = {.threads = 1}},
                       const char* model = "models/qwen3", const MediaOptions& media = {})
       : model_(open_checkpoint(fixture(model)), engine_options, {.names = {"tiny \"one\""}, .media = media}),
         server_(on_any_port(std::move(options))),

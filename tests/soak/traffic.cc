@@ -19,8 +19,8 @@ constexpr const char* kResponses = "/v1/responses";
 
 constexpr int kLastPlainToken = 309;
 
-std::string data_url(const std::string& picture) {
-  const std::string bytes = read_text(fixture("pictures/" + picture));
+std::string data_url(const std::string& image) {
+  const std::string bytes = read_text(fixture("images/" + image));
   std::string base64((bytes.size() + 2) / 3 * 4, '\0');
   EVP_EncodeBlock(reinterpret_cast<unsigned char*>(base64.data()),
                   reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size()));
@@ -43,7 +43,7 @@ std::vector<ApiRequest> RandomRequests::one_of_each() {
       finished(kCompletions, {{"prompt", prompt()}, {"structured_outputs", {{"regex", "(ab|cd){12}!"}}}}),
       finished(kChat, {{"messages", messages()}, {"n", 2}, {"logprobs", true}, {"top_logprobs", 3}}),
       finished(kChat, {{"messages", messages()}, {"repetition_penalty", 1.3}, {"frequency_penalty", 0.5}}),
-      finished(kChat, {{"messages", picture_messages()}, {"logprobs", true}}),
+      finished(kChat, {{"messages", image_messages()}, {"logprobs", true}}),
       finished(kChat,
                {{"messages", messages()},
                 {"response_format", {{"type", "json_schema"}, {"json_schema", {{"schema", schema()}}}}}}),
@@ -94,12 +94,12 @@ std::string RandomRequests::prompt() {
 
 Json RandomRequests::messages() { return Json::array({{{"role", "user"}, {"content", prompt()}}}); }
 
-Json RandomRequests::picture_messages() {
-  constexpr std::array kPictures = {"rgb.png", "grey.png", "palette.png"};
-  const Json picture = {{"type", "image_url"},
-                        {"image_url", {{"url", data_url(kPictures[between(0, kPictures.size() - 1)])}}}};
+Json RandomRequests::image_messages() {
+  constexpr std::array kImages = {"rgb.png", "grey.png", "palette.png"};
+  const Json image = {{"type", "image_url"},
+                      {"image_url", {{"url", data_url(kImages[between(0, kImages.size() - 1)])}}}};
   const Json text = {{"type", "text"}, {"text", words(3)}};
-  return Json::array({{{"role", "user"}, {"content", Json::array({picture, text})}}});
+  return Json::array({{{"role", "user"}, {"content", Json::array({image, text})}}});
 }
 
 // No two are the same, so a cache of them that grew without bound would show.

@@ -15,7 +15,7 @@ struct ApiRequest {
   bool streams = false;
 };
 
-// Requests for a tiny model that reads pictures. Each has a seed, and so one right answer.
+// Requests for a tiny model that reads images. Each has a seed, and so one right answer.
 class RandomRequests {
  public:
   explicit RandomRequests(uint64_t seed) : random_(seed) {}
@@ -35,7 +35,7 @@ class RandomRequests {
   std::string words(int count);
   std::string prompt();
   Json messages();
-  Json picture_messages();
+  Json image_messages();
   Json schema();
   ApiRequest finished(const char* path, Json body);
 

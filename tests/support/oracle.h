@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/json.h"
-#include "engine/ranks/follower.h"
+#include "engine/execution/worker_loop.h"
 #include "support/generate.h"
 #include "support/paths.h"
 #include "support/thread_ranks.h"
@@ -28,8 +28,8 @@ inline std::string fixture_name(const ::testing::TestParamInfo<std::string>& inf
 
 // With a thread for each further rank of the layout.
 inline Engine engine_on_threads(const Checkpoint& checkpoint, const EngineOptions& options) {
-  const int num_ranks = options.layout.num_ranks();
-  return {checkpoint, options, num_ranks > 1 ? thread_world(num_ranks, follow_orders) : nullptr};
+  const int num_ranks = options.parallel.layout.num_ranks();
+  return {checkpoint, options, num_ranks > 1 ? thread_world(num_ranks, run_workers) : nullptr};
 }
 
 }  // namespace moraine::testing

@@ -113,28 +113,28 @@ class OneMachine : public World {
   Topology machines_;
 };
 
-class FrontOfThreads final : public OneMachine {
+class WorldOfThreads final : public OneMachine {
  public:
-  FrontOfThreads(Communicators all, const std::function<void(World&)>& follow)
+  WorldOfThreads(Communicators all, const std::function<void(World&)>& follow)
       : OneMachine(*all[0]), all_(std::move(all)) {
     for (int rank = 1; rank < std::ssize(all_); ++rank) {
-      followers_.push_back(start_rank(all_, rank, [follow](Communicator& communicator) {
+      workers_.push_back(start_rank(all_, rank, [follow](Communicator& communicator) {
         OneMachine world(communicator);
         follow(world);
       }));
     }
   }
 
-  ~FrontOfThreads() override {
+  ~WorldOfThreads() override {
     if (communicator().has_failed()) {
       for (const auto& other : all_) other->fail(communicator().failure());
     }
-    dismiss_followers(communicator());
+    dismiss_workers(communicator());
   }
 
  private:
   Communicators all_;
-  std::vector<std::future<void>> followers_;
+  std::vector<std::future<void>> workers_;
 };
 
 }  // namespace
@@ -156,7 +156,7 @@ void on_ranks(int num_ranks, const std::function<void(Communicator&)>& body) {
 }
 
 std::shared_ptr<World> thread_world(int num_ranks, const std::function<void(World&)>& follow) {
-  return std::make_shared<FrontOfThreads>(thread_communicators(num_ranks), follow);
+  return std::make_shared<WorldOfThreads>(thread_communicators(num_ranks), follow);
 }
 
 }  // namespace moraine::testing

@@ -15,7 +15,7 @@ std::vector<std::unique_ptr<Communicator>> thread_communicators(int num_ranks);
 // Runs `body` on a thread for each rank. An exception on one fails the others, and is rethrown.
 void on_ranks(int num_ranks, const std::function<void(Communicator&)>& body);
 
-// The front's world. Each other rank runs `follow` on a thread, until the world ends.
+// Rank 0's world. Each other rank runs `follow` on a thread, until the world ends.
 std::shared_ptr<World> thread_world(int num_ranks, const std::function<void(World&)>& follow);
 
 }  // namespace moraine::testing

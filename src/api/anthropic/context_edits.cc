@@ -12,8 +12,9 @@ constexpr int kTokensBeforeCompacting = 150'000;
 int num_kept_turns(const Fields& edit) {
   const Json* keep = edit.find("keep");
   if (keep == nullptr) return 1;
-  if (*keep == "all" || edit.required_object("keep").string("type") == "all")
+  if (*keep == "all" || edit.required_object("keep").string("type") == "all") {
     return std::numeric_limits<int>::max();
+  }
   return edit.required_object("keep").integer("value", 1).value_or(1);
 }
 

@@ -15,7 +15,7 @@ namespace {
   typed.reject("type", expected, typed.required_string("type"));
 }
 
-std::string picture_url(const Fields& source) {
+std::string image_url(const Fields& source) {
   const std::string type = source.required_string("type");
   if (type == "url") return source.required_string("url");
   if (type != "base64") reject_type(source, R"("base64" or "url")");
@@ -27,8 +27,9 @@ Content read_content(const Fields& holder, std::string_view key);
 
 // A document or a search result, as its headings and then its text.
 Content read_attachment(const Fields& block, const std::string& type) {
-  if (const std::optional<Fields> citations = block.object("citations"))
+  if (const std::optional<Fields> citations = block.object("citations")) {
     require_neutral(*citations, "enabled", "false");
+  }
   Content content;
   for (const char* key : {"title", "context"}) {
     if (const std::optional<std::string> heading = block.string(key)) content.push_back({*heading});
@@ -53,7 +54,7 @@ void read_block(const Fields& block, Content& content) {
   if (type == "text") {
     content.push_back({block.required_string("text")});
   } else if (type == "image") {
-    content.push_back({picture_url(block.required_object("source")), block.path()});
+    content.push_back({image_url(block.required_object("source")), block.path()});
   } else if (type == "tool_reference") {
     content.push_back({block.required_string("tool_name")});
   } else if (type == "document" || type == "search_result") {

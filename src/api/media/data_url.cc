@@ -52,7 +52,7 @@ std::string read_data_url(std::string_view url) {
   if (comma == std::string_view::npos) {
     throw Error("the data URL has no comma; write data:image/png;base64,...");
   }
-  // No client spells a picture out in percent escapes, so one that leaves out ";base64" still means it.
+  // No client spells an image out in percent escapes, so one that leaves out ";base64" still means it.
   return decode_base64(unescape_url(url.substr(comma + 1)));
 }
 

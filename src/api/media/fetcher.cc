@@ -30,7 +30,7 @@ bool has_scheme(std::string_view url, std::string_view scheme) {
 }
 
 [[noreturn]] void refuse_fetched_size() {
-  throw Error("the pictures that a request fetches may have {} together", format_bytes(kMaxFetchedBytes));
+  throw Error("the images that a request fetches may have {} together", format_bytes(kMaxFetchedBytes));
 }
 
 // Holds on to whatever a path leads to, without opening it, so that it can be judged and then read with no
@@ -85,7 +85,7 @@ Download get_once(CURLU* url, size_t max_bytes, std::chrono::milliseconds timeou
 
   const CURLcode code = curl_easy_perform(curl);
   if (code == CURLE_WRITE_ERROR || code == CURLE_FILESIZE_EXCEEDED) refuse_fetched_size();
-  if (code != CURLE_OK) throw Error("the picture cannot be fetched: {}", curl_easy_strerror(code));
+  if (code != CURLE_OK) throw Error("the image cannot be fetched: {}", curl_easy_strerror(code));
   const char* redirect = nullptr;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &download.status);
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
@@ -166,7 +166,7 @@ std::string MediaFetcher::download(Url url) const {
     Download got = get_once(url.get(), bytes_left_, std::chrono::ceil<std::chrono::milliseconds>(time_left));
     if (got.status == 200) return std::move(got.body);
     if (got.redirect.empty()) {
-      throw Error("the picture cannot be fetched: {} answers HTTP {}", host, got.status);
+      throw Error("the image cannot be fetched: {} answers HTTP {}", host, got.status);
     }
     url = Url(got.redirect);
   }

@@ -9,17 +9,17 @@
 
 namespace moraine {
 
-// The flags about pictures.
+// The flags about images.
 struct MediaOptions {
   bool language_model_only = false;
-  int max_pictures = 64;   // --limit-mm-per-prompt
+  int max_images = 64;     // --limit-mm-per-prompt
   PixelRange pixel_range;  // --mm-processor-kwargs
 
   // Where URLs may point, beside data: ones.
   std::vector<std::string> allowed_domains;
   std::filesystem::path allowed_folder;  // absolute and free of symbolic links; empty allows none
 
-  std::chrono::milliseconds fetch_timeout{20'000};  // for all the pictures of a request
+  std::chrono::milliseconds fetch_timeout{20'000};  // for all the images of a request
 };
 
 }  // namespace moraine

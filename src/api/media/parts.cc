@@ -31,7 +31,7 @@ const std::string* url_of_part(const Json& part) {
 }
 
 // The other levels ask for all that the model takes.
-bool is_low_detail(const Json& part, const PicturePart& place) {
+bool is_low_detail(const Json& part, const ImagePart& place) {
   const Json& holder = part.at("image_url").contains("detail") ? part.at("image_url") : part;
   const auto detail = holder.find("detail");
   if (detail == holder.end() || detail->is_null()) return false;
@@ -44,40 +44,40 @@ bool is_low_detail(const Json& part, const PicturePart& place) {
 
 }  // namespace
 
-void PicturePart::reject(std::string_view complaint) const {
+void ImagePart::reject(std::string_view complaint) const {
   throw RequestError({
       .message = fmt::format("\"messages\"[{}].content[{}]: {}", message, index, complaint),
       .param = "messages",
   });
 }
 
-std::vector<PicturePart> find_picture_parts(const Json& messages) {
-  std::vector<PicturePart> pictures;
+std::vector<ImagePart> find_image_parts(const Json& messages) {
+  std::vector<ImagePart> images;
   for (size_t message = 0; message < messages.size(); ++message) {
     const auto content = messages[message].find("content");
     if (content == messages[message].end() || !content->is_array()) continue;
     for (size_t index = 0; index < content->size(); ++index) {
       const Json& part = (*content)[index];
       const std::string_view type = type_of_part(part);
-      const PicturePart place{message, index};
+      const ImagePart place{message, index};
       if (std::ranges::count(kOtherMedia, type) > 0) {
         place.reject(
             fmt::format(R"(parts of type "{}" are not supported, only "text" and "image_url")", type));
       }
       if (type != "image_url" && type != "input_image") continue;
       const std::string* url = url_of_part(part);
-      if (url == nullptr) place.reject(R"(a picture needs "image_url": {"url": "..."})");
-      pictures.push_back({message, index, *url, is_low_detail(part, place)});
+      if (url == nullptr) place.reject(R"(an image needs "image_url": {"url": "..."})");
+      images.push_back({message, index, *url, is_low_detail(part, place)});
     }
   }
-  return pictures;
+  return images;
 }
 
-bool has_picture_parts(const Json& request) {
+bool has_image_parts(const Json& request) {
   if (!request.is_structured()) return false;
   const std::string_view type = request.is_object() ? type_of_part(request) : "";
   return type == "image_url" || type == "input_image" || type == "image" ||
-         std::any_of(request.begin(), request.end(), has_picture_parts);
+         std::any_of(request.begin(), request.end(), has_image_parts);
 }
 
 }  // namespace moraine

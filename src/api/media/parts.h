@@ -9,7 +9,7 @@
 namespace moraine {
 
 // messages[message].content[index] of a request, whose JSON it borrows.
-struct PicturePart {
+struct ImagePart {
   size_t message = 0;
   size_t index = 0;
   std::string_view url;
@@ -19,9 +19,9 @@ struct PicturePart {
 };
 
 // In order. Refuses parts of any other medium.
-std::vector<PicturePart> find_picture_parts(const Json& messages);
+std::vector<ImagePart> find_image_parts(const Json& messages);
 
-// Whether a request of any protocol has, anywhere, an object with the form of a picture part.
-bool has_picture_parts(const Json& request);
+// Whether a request of any protocol has, anywhere, an object with the form of an image part.
+bool has_image_parts(const Json& request);
 
 }  // namespace moraine

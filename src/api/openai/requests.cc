@@ -42,8 +42,9 @@ SamplingParams read_sampling(const ServedModel& model, const Fields& request) {
       .top_k = std::max(0, request.integer("top_k", -1).value_or(defaults.top_k.value_or(0))),
       .top_p = positive_number(request, "top_p", 1).value_or(defaults.top_p.value_or(1)),
   };
-  if (sampling.temperature < kGreedyBelow || !request.boolean("do_sample").value_or(true))
+  if (sampling.temperature < kGreedyBelow || !request.boolean("do_sample").value_or(true)) {
     sampling.temperature = 0;
+  }
   refuse_partial_penalties(request, sampling, model.limits().max_model_len);
 
   for (const auto& [token, bias] : request.numbers_by_token("logit_bias", model.limits().vocab_size)) {
@@ -194,7 +195,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
     }
     if (prompt.tokens.empty()) request.reject("prompt", "is empty");
     choice.prompt = prompt.tokens;
-    choice.pictures = prompt.pictures;
+    choice.images = prompt.images;
     choice.max_tokens = read_max_tokens(model, request, choice, limit);
     choice.sampling.seed = seed ? *seed : model.draw_seed();
     for (int i = 0; i < form.choices_per_prompt; ++i) {
@@ -228,7 +229,7 @@ Job read_chat_completion(ServedModel& model, const Fields& request) {
 Job read_chat_on_terms(ServedModel& model, const Fields& given, const ChatTerms& terms) {
   refuse_what_chats_lack(given);
   const Fields request = with_synonyms(given);
-  ReplyForm form = read_form(model, request, {read_chat_prompt(model, model.pictures(), request)});
+  ReplyForm form = read_form(model, request, {read_chat_prompt(model, model.images(), request)});
   const int num_top = read_num_logprobs(model, request, "top_logprobs").value_or(0);
   if (request.boolean("logprobs").value_or(false)) {
     form.logprobs = num_top;

@@ -51,7 +51,7 @@ Content read_content(const Fields& item, std::string_view key) {
 std::string read_text_only(const Fields& item, std::string_view key, std::string_view separator) {
   std::string text;
   for (const ContentPart& part : read_content(item, key)) {
-    if (part.is_picture()) item.reject(key, "cannot hold a picture, as it is the assistant's");
+    if (part.is_image()) item.reject(key, "cannot hold an image, as it is the assistant's");
     text.append(text.empty() ? "" : separator).append(part.text);
   }
   return text;

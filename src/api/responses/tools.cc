@@ -113,8 +113,9 @@ class ToolReader {
     if (const std::optional<Fields> format = grammar_of(tool)) {
       std::string pattern = pattern_of_grammar(*format);
       num_pattern_bytes_ += pattern.size();
-      if (num_pattern_bytes_ > kMaxPatternBytes)
+      if (num_pattern_bytes_ > kMaxPatternBytes) {
         format->reject("definition", "is too long, with those before it");
+      }
       chat_.enforce_parameters(name, parameters_with({{"type", "string"}, {"pattern", std::move(pattern)}}));
       input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
                                          format->required_string("definition"));

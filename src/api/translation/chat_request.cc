@@ -140,7 +140,7 @@ Task ChatRequest::task() {
 
 size_t ChatRequest::count_tokens() {
   return read_as_chat(
-      [&](const Fields& chat) { return tokenize_chat(model_, model_.pictures(), chat).size(); });
+      [&](const Fields& chat) { return tokenize_chat(model_, model_.images(), chat).size(); });
 }
 
 bool is_for_the_model(const Fields& tool) {

@@ -11,7 +11,7 @@ namespace {
 // Some templates put nothing between parts, so texts of different messages get a blank line here.
 void join_content(Content& content, Content more) {
   auto next = more.begin();
-  if (!content.empty() && !more.empty() && !content.back().is_picture() && !next->is_picture()) {
+  if (!content.empty() && !more.empty() && !content.back().is_image() && !next->is_image()) {
     content.back().text += "\n\n" + next++->text;
   }
   std::move(next, more.end(), std::back_inserter(content));
@@ -23,12 +23,12 @@ void join_text(Content& content, std::string text) {
 
 Json chat_content(const Content& content) {
   if (content.empty()) return "";
-  if (content.size() == 1 && !content.front().is_picture()) return content.front().text;
+  if (content.size() == 1 && !content.front().is_image()) return content.front().text;
   Json parts = Json::array();
   for (const ContentPart& part : content) {
-    parts.push_back(part.is_picture() ? Json{{"type", "image_url"},
-                                             {"image_url", {{"url", part.text}, {"detail", part.detail}}}}
-                                      : Json{{"type", "text"}, {"text", part.text}});
+    parts.push_back(part.is_image() ? Json{{"type", "image_url"},
+                                           {"image_url", {{"url", part.text}, {"detail", part.detail}}}}
+                                    : Json{{"type", "text"}, {"text", part.text}});
   }
   return parts;
 }
@@ -51,7 +51,7 @@ bool shows_late_instructions_late(const ChatTemplate& chat_template, const std::
 void Conversation::add_instructions(const std::string& role, Content content, const std::string& path) {
   if (content.empty()) return;
   if (!has_begun_ || keeps_in_place(role)) {
-    show_pictures_of_results();
+    show_images_of_results();
     turns_.push_back({role, path, std::move(content)});
   } else if (turns_.back().role == "tool") {
     // After a message of the user, templates drop the reasoning that led to the call.
@@ -68,7 +68,7 @@ void Conversation::add_question(Content content, const std::string& path) {
 void Conversation::add_result(std::string call_id, Content content, const std::string& path) {
   Turn turn{.role = "tool", .path = path, .call_id = std::move(call_id)};
   for (ContentPart& part : content) {
-    (part.is_picture() ? pictures_of_results_ : turn.content).push_back(std::move(part));
+    (part.is_image() ? images_of_results_ : turn.content).push_back(std::move(part));
   }
   turns_.push_back(std::move(turn));
   has_begun_ = true;
@@ -116,7 +116,7 @@ bool Conversation::reopen_answer() {
 }
 
 Json Conversation::messages() {
-  show_pictures_of_results();
+  show_images_of_results();
   Json messages = Json::array();
   for (const Turn& turn : turns_) {
     Json& message = messages.emplace_back(Json{{"role", turn.role}});
@@ -137,21 +137,21 @@ void Conversation::locate(Failure& failure) const {
   for (size_t i = 0; i < turns_.size(); ++i) {
     rename(fmt::format("messages[{}]:", i), turns_[i].path);
     for (size_t j = 0; j < turns_[i].content.size(); ++j) {
-      rename(fmt::format("\"messages\"[{}].content[{}]:", i, j), turns_[i].content[j].picture_path);
+      rename(fmt::format("\"messages\"[{}].content[{}]:", i, j), turns_[i].content[j].image_path);
     }
   }
 }
 
 Conversation::Turn& Conversation::turn_of(const std::string& role, const std::string& path) {
-  show_pictures_of_results();
+  show_images_of_results();
   if (turns_.empty() || turns_.back().role != role) turns_.push_back({role, path});
   has_begun_ = true;
   return turns_.back();
 }
 
-void Conversation::show_pictures_of_results() {
-  if (pictures_of_results_.empty()) return;
-  turns_.push_back({"user", turns_.back().path, std::exchange(pictures_of_results_, {})});
+void Conversation::show_images_of_results() {
+  if (images_of_results_.empty()) return;
+  turns_.push_back({"user", turns_.back().path, std::exchange(images_of_results_, {})});
 }
 
 bool Conversation::keeps_in_place(const std::string& role) {

@@ -10,13 +10,13 @@
 
 namespace moraine {
 
-// A text, or a picture.
+// A text, or an image.
 struct ContentPart {
-  std::string text;          // of a picture: its URL
-  std::string picture_path;  // where the client put the picture
+  std::string text;        // of an image: its URL
+  std::string image_path;  // where the client put the image
   std::string detail = "auto";
 
-  bool is_picture() const { return !picture_path.empty(); }
+  bool is_image() const { return !image_path.empty(); }
 };
 
 using Content = std::vector<ContentPart>;
@@ -64,13 +64,13 @@ class Conversation {
   };
 
   Turn& turn_of(const std::string& role, const std::string& path);
-  void show_pictures_of_results();
+  void show_images_of_results();
   bool keeps_in_place(const std::string& role);
 
   const ChatTemplate& chat_template_;
   std::vector<Turn> turns_;
-  Content pictures_of_results_;  // few templates have a place for them, so the user shows them afterwards
-  bool has_begun_ = false;       // with anything but instructions
+  Content images_of_results_;  // few templates have a place for them, so the user shows them afterwards
+  bool has_begun_ = false;     // with anything but instructions
   std::map<std::string, bool> kept_in_place_;  // by role
 };
 

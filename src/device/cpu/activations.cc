@@ -10,89 +10,74 @@ int64_t padded(int64_t bytes) { return (ceil_div(bytes, kLineBytes) | 1) * kLine
 
 int64_t row_bytes(const Node& producer, const ValueType& type, const WeightStore& weights) {
   switch (type.kind) {
-    case ValueType::Kind::floats: return padded(int64_t{type.width} * 4);
+    case ValueType::Kind::floats: return padded(int64_t{type.width} * dtype_bytes(type.element));
     case ValueType::Kind::codes: return padded(CodeRow::bytes(type.width));
     case ValueType::Kind::routes: return sizeof(Choice);
     // One token's worth of rows has room for the starts.
-    case ValueType::Kind::groups: return int64_t{4} * (1 + ceil_div(type.width + 1, type.copies));
+    case ValueType::Kind::sorted_routes: return int64_t{4} * (1 + ceil_div(type.width + 1, type.copies));
     case ValueType::Kind::quantized: break;
   }
   int64_t bytes = 0;
-  for (const MatrixId id : std::get<op::Quantize>(producer.op).matrices) {
+  for (const MatrixId id : std::get<op::Quantize>(producer.op).readers) {
     const PanelLayout& layout = weights.matrix(id).layout();
     bytes = std::max(bytes, layout.is_integer() ? layout.quantized_row_bytes : int64_t{type.width} * 4);
   }
   return padded(bytes + kLineBytes);  // the last vector of codes is stored whole
 }
 
-// For each stage, the values that no later one needs.
-std::vector<std::vector<int>> last_uses(const Graph& graph, std::span<const Range> stages) {
-  std::vector<int> last_stage(graph.values.size());
-  for (int stage = 0; stage < std::ssize(stages); ++stage) {
-    for (int node = stages[stage].begin; node < stages[stage].end; ++node) {
-      for (const Value value : graph.nodes[node].inputs) last_stage[static_cast<int>(value)] = stage;
-      for (const Value value : graph.nodes[node].outputs) last_stage[static_cast<int>(value)] = stage;
+std::vector<Buffer> unplaced_buffers(const Graph& graph, const WeightStore& weights) {
+  std::vector<Buffer> buffers(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const Value value : node.outputs) {
+      buffers[static_cast<int>(value)] = {.row_bytes = row_bytes(node, graph.type(value), weights),
+                                          .type = graph.type(value)};
     }
   }
-  for (const Value result : graph.results) {
-    last_stage[static_cast<int>(result)] = static_cast<int>(stages.size());
+  return buffers;
+}
+
+ArenaLayout share_slots(const Graph& graph, std::span<const Range> runs, std::span<const Buffer> buffers) {
+  std::vector<ArenaLayout::Stage> stages;
+  for (const Range run : runs) {
+    ArenaLayout::Stage& stage = stages.emplace_back();
+    for (const Node& node : std::span(graph.nodes).subspan(run.begin, run.size())) {
+      std::ranges::copy(node.inputs, std::back_inserter(stage.inputs));
+      std::ranges::copy(node.outputs, std::back_inserter(stage.outputs));
+    }
   }
-  std::vector<std::vector<int>> values(stages.size() + 1);
-  for (int value = 0; value < std::ssize(last_stage); ++value) values[last_stage[value]].push_back(value);
-  return values;
+  std::vector<ArenaLayout::Size> sizes;
+  sizes.reserve(buffers.size());
+  for (const Buffer& buffer : buffers) {
+    sizes.push_back({buffer.type.rows, buffer.row_bytes * buffer.type.copies});
+  }
+  return {stages, sizes, graph.results};
+}
+
+int64_t slot_bytes(const ArenaLayout::Size& slot, const Capacity& capacity) {
+  return round_up(slot.bytes_each * capacity.num_rows(slot.rows), kLineBytes);
 }
 
 }  // namespace
 
-ArenaLayout::ArenaLayout(const Graph& graph, std::span<const Range> stages, const WeightStore& weights)
-    : slot_of_value_(graph.values.size()), unplaced_(graph.values.size()) {
-  const std::vector<std::vector<int>> dying = last_uses(graph, stages);
-  std::vector<int> free_slots;
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
-    for (int node = stages[stage].begin; node < stages[stage].end; ++node) {
-      for (const Value value : graph.nodes[node].outputs) {
-        const ValueType& type = graph.type(value);
-        const int64_t bytes = row_bytes(graph.nodes[node], type, weights);
-        unplaced_[static_cast<int>(value)] = {.row_bytes = bytes, .type = type};
-        slot_of_value_[static_cast<int>(value)] = take_slot(free_slots, {type.rows, bytes * type.copies});
-      }
-    }
-    for (const int value : dying[stage]) free_slots.push_back(slot_of_value_[value]);
-  }
-}
+Activations::Activations(const Graph& graph, std::span<const Range> stages, const WeightStore& weights)
+    : unplaced_(unplaced_buffers(graph, weights)), layout_(share_slots(graph, stages, unplaced_)) {}
 
-int ArenaLayout::take_slot(std::vector<int>& free_slots, const Slot& wanted) {
-  std::ranges::sort(free_slots, {}, [&](int slot) { return slots_[slot].bytes_per_token; });
-  const auto smallest_fit = std::ranges::find_if(free_slots, [&](int slot) {
-    return slots_[slot].rows == wanted.rows && slots_[slot].bytes_per_token >= wanted.bytes_per_token;
-  });
-  if (smallest_fit == free_slots.end()) {
-    slots_.push_back(wanted);
-    return static_cast<int>(slots_.size()) - 1;
-  }
-  const int slot = *smallest_fit;
-  free_slots.erase(smallest_fit);
-  return slot;
-}
-
-int64_t ArenaLayout::bytes(const Slot& slot, const Capacity& capacity) {
-  return round_up(slot.bytes_per_token * capacity.num_rows(slot.rows), kLineBytes);
-}
-
-int64_t ArenaLayout::bytes(const Capacity& capacity) const {
+int64_t Activations::bytes(const Capacity& capacity) const {
   int64_t total = 0;
-  for (const Slot& slot : slots_) total += bytes(slot, capacity);
+  for (const ArenaLayout::Size& slot : layout_.slots) total += slot_bytes(slot, capacity);
   return total;
 }
 
-std::vector<Buffer> ArenaLayout::place(std::byte* arena, const Capacity& capacity) const {
+std::vector<Buffer> Activations::place(std::byte* arena, const Capacity& capacity) const {
   std::vector<std::byte*> starts;
-  for (const Slot& slot : slots_) {
+  for (const ArenaLayout::Size& slot : layout_.slots) {
     starts.push_back(arena);
-    arena += bytes(slot, capacity);
+    arena += slot_bytes(slot, capacity);
   }
   std::vector<Buffer> buffers = unplaced_;
-  for (size_t value = 0; value < buffers.size(); ++value) buffers[value].data = starts[slot_of_value_[value]];
+  for (size_t value = 0; value < buffers.size(); ++value) {
+    buffers[value].data = starts[layout_.slot_of_value[value]];
+  }
   return buffers;
 }
 

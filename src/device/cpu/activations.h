@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "base/strided.h"
+#include "device/arena.h"
 #include "device/cpu/weight_store.h"
-#include "graph/device.h"
+#include "graph/step.h"
 #include "moe/dispatcher.h"
 
 namespace moraine::cpu {
@@ -35,8 +36,8 @@ struct CodeRow {
   int8_t* values() const { return reinterpret_cast<int8_t*>(data + 4); }
 };
 
-// A value of groups: the copies that go to expert e are copies()[starts()[e]] up to starts()[e + 1].
-struct Groups {
+// The copies that go to expert e are copies()[starts()[e]] up to starts()[e + 1].
+struct SortedRoutes {
   Buffer buffer;
 
   int num_experts() const { return buffer.type.width; }
@@ -44,11 +45,11 @@ struct Groups {
   int* copies() const { return starts() + num_experts() + 1; }
 };
 
-// Shares memory among the values of a graph that are not alive at once.
-class ArenaLayout {
+// Where a graph's values lie in its arena.
+class Activations {
  public:
   // `stages` are runs of nodes. A stage's rows are at different ops at one time, so its values all overlap.
-  ArenaLayout(const Graph& graph, std::span<const Range> stages, const WeightStore& weights);
+  Activations(const Graph& graph, std::span<const Range> stages, const WeightStore& weights);
 
   int64_t bytes(const Capacity& capacity) const;
 
@@ -56,17 +57,8 @@ class ArenaLayout {
   std::vector<Buffer> place(std::byte* arena, const Capacity& capacity) const;
 
  private:
-  struct Slot {
-    Rows rows;
-    int64_t bytes_per_token;
-  };
-
-  int take_slot(std::vector<int>& free_slots, const Slot& wanted);
-  static int64_t bytes(const Slot& slot, const Capacity& capacity);
-
-  std::vector<Slot> slots_;
-  std::vector<int> slot_of_value_;
   std::vector<Buffer> unplaced_;
+  ArenaLayout layout_;
 };
 
 }  // namespace moraine::cpu

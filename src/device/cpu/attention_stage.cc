@@ -12,20 +12,22 @@ class AttentionStage final : public SpanningStage {
  public:
   AttentionStage(const Node& node, const StageContext& context, const op::Attention& op,
                  const CacheLayer& cache)
-      : SpanningStage(context, {.num_heads = cache.num_heads,
-                                .queries_per_token =
-                                    context[node.inputs[0]].type.width / (cache.num_heads * cache.head_dim),
-                                .queries_per_tile = kQueriesPerTile,
-                                .width = cache.head_dim,
-                                .span_length = KeySpan::kLength,
-                                .window = op.window.value_or(std::numeric_limits<int>::max())}),
+      : SpanningStage(
+            context,
+            {.cache_group = cache.group,
+             .num_heads = cache.num_heads,
+             .queries_per_token = context[node.inputs[0]].type.width / (cache.num_heads * cache.head_dim),
+             .queries_per_tile = kQueriesPerTile,
+             .width = cache.head_dim,
+             .span_length = KeySpan::kLength,
+             .window = context.graph.caches[op.cache].window.value_or(std::numeric_limits<int>::max())}),
         scale_(op.scale),
         cache_(cache),
         queries_(context[node.inputs[0]]),
         outputs_(context[node.outputs[0]]) {}
 
  private:
-  void set_up(const Step& /*step*/, const Tile& tile, float* scratch) const override {
+  void set_up(const RunningStep& /*step*/, const Tile& tile, float* scratch) const override {
     const int dim = cache_.head_dim;
     for (int query = tile.queries.begin; query < tile.queries.end; ++query) {
       kernels().scale(part_of(queries_, tile, query, dim), scale_, dim, scratch);
@@ -37,7 +39,8 @@ class AttentionStage final : public SpanningStage {
     }
   }
 
-  void attend(const Step& step, const Tile& tile, int span, SpanSums sums, float* scratch) const override {
+  void attend(const RunningStep& step, const Tile& tile, int span, SpanSums sums,
+              float* scratch) const override {
     std::array<int, kQueriesPerTile> positions;
     for (int i = 0; i < tile.queries.size(); ++i) positions[i] = position_of(step, tile.queries.begin + i);
     kernels().attend({.cache = cache_,
@@ -69,13 +72,12 @@ class AttentionStage final : public SpanningStage {
 
 }  // namespace
 
-std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context) {
-  const auto& op = std::get<op::Attention>(node.op);
+StagePtr make_stage(const op::Attention& op, const Node& node, const StageContext& context) {
   return std::make_unique<AttentionStage>(node, context, op, context.cache.layer(op.cache));
 }
 
-int64_t attention_scratch_floats(const Graph& graph, const Node& node) {
-  const int dim = graph.caches[std::get<op::Attention>(node.op).cache].head_dim;
+int64_t scratch_floats(const op::Attention& op, const Node& /*node*/, const Graph& graph) {
+  const int dim = graph.caches[op.cache].head_dim;
   return SpanningStage::sums_floats(kQueriesPerTile, dim) +
          kQueriesPerTile * KeySpan::scratch_floats_per_query(dim);
 }

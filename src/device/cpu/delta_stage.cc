@@ -26,19 +26,22 @@ class DeltaStage final : public Stage {
     savers_.reserve(context.num_tokens);
   }
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
+    const BlockTables& tables = step.caches[states_.group()];
     savers_.clear();
     for (int token = 0; token < step.num_rows(Rows::tokens); ++token) {
-      if (step.state_save(token) >= 0) savers_.emplace_back(step.state_save(token), token);
+      if (tables.slots[token] != BlockTables::kNone) savers_.emplace_back(tables.slots[token], token);
     }
     std::ranges::sort(savers_);
     starts_.clear();
-    for (const StepSequence& sequence : step.sequences) starts_.push_back(start_of(sequence));
+    for (int i = 0; i < std::ssize(step.sequences); ++i) {
+      starts_.push_back(start_of(step.sequences[i], *tables.table_of(i)));
+    }
     return static_cast<int>(step.sequences.size()) * spec_.num_heads;
   }
 
   // Heads are the outer loop: they cost the same, so equal shares of the tasks are equal shares of the work.
-  void run(const Step& step, int task, float* scratch) const override {
+  void run(const RunningStep& step, int task, float* scratch) const override {
     const auto [head, index] = std::div(task, static_cast<int>(step.sequences.size()));
     const int64_t head_size = head_floats(spec_);
     const int key_width = op_.num_key_heads * spec_.key_dim;
@@ -54,7 +57,7 @@ class DeltaStage final : public Stage {
     token.before = starts_[index] == nullptr ? scratch : starts_[index] + head * head_size;
 
     const float rate = std::exp(log_rates_[head]);
-    const Range rows = step.sequences[index].rows;
+    const Range rows = step.sequences[index];
     for (int row = rows.begin; row < rows.end; ++row, token.before = token.after) {
       const float a = head_gates_.row(row)[spec_.num_heads + head] + step_biases_[head];
       token.decay = std::exp(-rate * (std::max(a, 0.0F) + std::log1p(std::exp(-std::abs(a)))));
@@ -62,7 +65,7 @@ class DeltaStage final : public Stage {
       token.projected = projected_.row(row);
       token.gates = token.projected + num_channels + value;
       token.output = outputs_.row(row) + value;
-      const int slot = step.state_save(row);
+      const int slot = step.caches[states_.group()].slots[row];
       token.after = slot < 0 ? scratch : states_.layer(slot, op_.state) + head * head_size;
       kernels_.advance_delta(token);
     }
@@ -70,15 +73,15 @@ class DeltaStage final : public Stage {
 
  private:
   // Null for zeros. A slot that another sequence will overwrite is copied first.
-  const float* start_of(const StepSequence& sequence) const {
-    if (sequence.state < 0) return nullptr;
-    const float* state = states_.layer(sequence.state, op_.state);
-    const auto saver = std::ranges::lower_bound(savers_, std::pair(sequence.state, 0));
-    if (saver == savers_.end() || saver->first != sequence.state || sequence.rows.contains(saver->second)) {
+  const float* start_of(Range rows, int slot) const {
+    if (slot == BlockTables::kNone) return nullptr;
+    const float* state = states_.layer(slot, op_.state);
+    const auto saver = std::ranges::lower_bound(savers_, std::pair(slot, 0));
+    if (saver == savers_.end() || saver->first != slot || rows.contains(saver->second)) {
       return state;
     }
-    std::copy_n(state, spec_.num_heads * head_floats(spec_), states_.spare(sequence.state));
-    return states_.spare(sequence.state);
+    std::copy_n(state, spec_.num_heads * head_floats(spec_), states_.spare(slot));
+    return states_.spare(slot);
   }
 
   const op::GatedDelta& op_;
@@ -100,12 +103,12 @@ class DeltaStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> make_delta_stage(const Node& node, const StageContext& context) {
+StagePtr make_stage(const op::GatedDelta& /*op*/, const Node& node, const StageContext& context) {
   return std::make_unique<DeltaStage>(node, context);
 }
 
-int64_t delta_scratch_floats(const Graph& graph, const Node& node) {
-  const StateSpec& spec = graph.states[std::get<op::GatedDelta>(node.op).state];
+int64_t scratch_floats(const op::GatedDelta& op, const Node& /*node*/, const Graph& graph) {
+  const StateSpec& spec = graph.states[op.state];
   return head_floats(spec) + spec.channels_per_head() + kPanelWidth;
 }
 

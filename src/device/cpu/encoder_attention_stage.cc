@@ -15,17 +15,17 @@ class EncoderAttentionStage final : public Stage {
     tiles_.reserve(context.num_tokens);
   }
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
     tiles_.clear();
-    for (const StepSequence& sequence : step.sequences) {
-      for (int row = sequence.rows.begin; row < sequence.rows.end; row += EncoderTile::kMaxQueries) {
-        tiles_.push_back({row, std::min(row + EncoderTile::kMaxQueries, sequence.rows.end)});
+    for (const Range sequence : step.sequences) {
+      for (int row = sequence.begin; row < sequence.end; row += EncoderTile::kMaxQueries) {
+        tiles_.push_back({row, std::min(row + EncoderTile::kMaxQueries, sequence.end)});
       }
     }
     return static_cast<int>(tiles_.size()) * (outputs_.type.width / angles_.type.width);
   }
 
-  void run(const Step& step, int task, float* scratch) const override {
+  void run(const RunningStep& step, int task, float* scratch) const override {
     const Range rows = tiles_[task % tiles_.size()];
     const int column = task / tiles_.size() * angles_.type.width;
     const auto third = [&](int index) {
@@ -34,7 +34,7 @@ class EncoderAttentionStage final : public Stage {
     kernels_.attend_encoder({.head_dim = angles_.type.width,
                              .scale = scale_,
                              .query_rows = rows,
-                             .key_rows = step.sequence_of(rows.begin).rows,
+                             .key_rows = step.sequence_of(rows.begin),
                              .queries = third(0),
                              .keys = third(1),
                              .values = third(2),
@@ -54,11 +54,11 @@ class EncoderAttentionStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> make_encoder_attention_stage(const Node& node, const StageContext& context) {
+StagePtr make_stage(const op::EncoderAttention& /*op*/, const Node& node, const StageContext& context) {
   return std::make_unique<EncoderAttentionStage>(node, context);
 }
 
-int64_t encoder_attention_scratch_floats(const Graph& graph, const Node& node) {
+int64_t scratch_floats(const op::EncoderAttention& /*op*/, const Node& node, const Graph& graph) {
   return EncoderTile::scratch_floats(graph.type(node.inputs[1]).width);
 }
 

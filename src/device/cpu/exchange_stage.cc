@@ -16,7 +16,7 @@ DispatchShape dispatch_shape(const Graph& graph, const Node& send, int max_token
 int64_t most_floats_gathered(const Graph& graph, const Capacity& capacity) {
   int64_t most = 0;
   for (const Node& node : graph.nodes) {
-    if (!is_exchange(node.op)) continue;
+    if (!traits_of(node.op).is_exchange) continue;
     const ValueType& type = graph.type(node.outputs[0]);
     const auto* columns = std::get_if<op::GatherColumns>(&node.op);
     const int64_t width = columns != nullptr ? std::ranges::max(columns->widths) : type.width;
@@ -35,7 +35,7 @@ class ExchangeStage : public Stage {
         x_(context[node.inputs[0]]),
         y_(context[node.outputs[0]]) {}
 
-  void run(const Step& /*step*/, int /*task*/, float* /*scratch*/) const override {}
+  void run(const RunningStep& /*step*/, int /*task*/, float* /*scratch*/) const override {}
 
  protected:
   void gather_rows() { exchanges_.group.gather_rows(y_.floats(), y_.type.width, exchanges_.owners); }
@@ -50,7 +50,7 @@ class GatherColumnsStage final : public ExchangeStage {
  public:
   using ExchangeStage::ExchangeStage;
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
     const auto& op = std::get<op::GatherColumns>(node_.op);
     exchanges_.group.gather_columns(x_.floats(), op.widths, step.num_rows(y_.type.rows) * y_.type.copies,
                                     y_.floats(), op.to_leader_only);
@@ -62,7 +62,7 @@ class GatherEmbeddingsStage final : public ExchangeStage {
  public:
   using ExchangeStage::ExchangeStage;
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
     const std::vector<int>& ends = std::get<op::GatherEmbeddings>(node_.op).token_ends;
     std::vector<int>& owners = exchanges_.owners;
     owners.clear();
@@ -87,8 +87,8 @@ class SendStage final : public ExchangeStage {
         row_bytes_(x_.type.kind == ValueType::Kind::codes ? CodeRow::bytes(x_.type.width)
                                                           : x_.type.width * 4) {}
 
-  int prepare(Step& step) override {
-    exchanges_.open_dispatcher = &dispatchers_[step.dispatch_method];
+  int prepare(RunningStep& step) override {
+    exchanges_.open_dispatcher = &dispatchers_[step.whole->dispatch_method];
     exchanges_.handle = exchanges_.open_dispatcher->dispatch({.count = step.num_rows(x_.type.rows),
                                                               .routes = {routes_.row<Choice>(0), top_k()},
                                                               .rows = {x_.data, x_.row_bytes},
@@ -104,7 +104,7 @@ class SendStage final : public ExchangeStage {
     return static_cast<int>(copies.size());
   }
 
-  void run(const Step& /*step*/, int row, float* /*scratch*/) const override {
+  void run(const RunningStep& /*step*/, int row, float* /*scratch*/) const override {
     const RoutedToken& token = exchanges_.handle.arrivals[row];
     std::copy_n(token.row, row_bytes_, y_.row<std::byte>(row));
     Choice* next = own_routes_.row<Choice>(row * own_routes_.type.copies);
@@ -127,7 +127,7 @@ class CollectStage final : public ExchangeStage {
  public:
   using ExchangeStage::ExchangeStage;
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
     exchanges_.open_dispatcher->combine(exchanges_.handle, x_.floats(), y_.floats());
     const Layout& layout = exchanges_.ranks.layout;
     exchanges_.owners.clear();
@@ -158,15 +158,20 @@ Traffic Exchanges::dispatch_traffic() const {
   return total;
 }
 
-std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext& context) {
-  if (holds_alternative<op::SendToExperts>(node.op)) return std::make_unique<SendStage>(node, context);
-  if (holds_alternative<op::CollectFromExperts>(node.op)) {
-    return std::make_unique<CollectStage>(node, context);
-  }
-  if (holds_alternative<op::GatherColumns>(node.op)) {
-    return std::make_unique<GatherColumnsStage>(node, context);
-  }
+StagePtr make_stage(const op::GatherColumns& /*op*/, const Node& node, const StageContext& context) {
+  return std::make_unique<GatherColumnsStage>(node, context);
+}
+
+StagePtr make_stage(const op::GatherEmbeddings& /*op*/, const Node& node, const StageContext& context) {
   return std::make_unique<GatherEmbeddingsStage>(node, context);
+}
+
+StagePtr make_stage(const op::SendToExperts& /*op*/, const Node& node, const StageContext& context) {
+  return std::make_unique<SendStage>(node, context);
+}
+
+StagePtr make_stage(const op::CollectFromExperts& /*op*/, const Node& node, const StageContext& context) {
+  return std::make_unique<CollectStage>(node, context);
 }
 
 }  // namespace moraine::cpu

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "comm/tensor_group.h"
-#include "graph/device.h"
+#include "comm/tensor_ranks.h"
+#include "graph/step.h"
 #include "moe/dispatchers.h"
 
 namespace moraine::cpu {
@@ -18,9 +18,9 @@ struct Exchanges {
 
   const Ranks& ranks;
   int max_tokens;
-  TensorGroup group;
+  TensorRanks group;
   std::map<DispatchShape, Dispatchers> dispatchers;
-  std::vector<int> owners;  // for TensorGroup::gather_rows()
+  std::vector<int> owners;  // for TensorRanks::gather_rows()
 
   // From a send to its collect.
   Dispatcher* open_dispatcher = nullptr;

@@ -21,12 +21,12 @@ class HeadProductStage final : public Stage {
         x_(context[node.inputs[0]]),
         y_(context[node.outputs[0]]) {}
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
     num_blocks_ = ceil_div(step.num_rows(y_.type.rows), kRowsPerHeadTask);
     return num_blocks_ * num_heads();
   }
 
-  void run(const Step& step, int task, float* scratch) const override {
+  void run(const RunningStep& step, int task, float* scratch) const override {
     const int head = task / num_blocks_;
     const Range rows = share({0, step.num_rows(y_.type.rows)}, task % num_blocks_, num_blocks_);
     const int size = y_.type.width / num_heads();
@@ -59,12 +59,12 @@ class HeadProductStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> make_head_product_stage(const Node& node, const StageContext& context) {
+StagePtr make_stage(const op::HeadLinear& /*op*/, const Node& node, const StageContext& context) {
   return std::make_unique<HeadProductStage>(node, context);
 }
 
-int64_t head_product_scratch_floats(const Graph& graph, const Node& node) {
-  return kRowsPerHeadTask * padded_outputs(graph.matrices[matrices_multiplied(node).front()].outputs);
+int64_t scratch_floats(const op::HeadLinear& op, const Node& /*node*/, const Graph& graph) {
+  return kRowsPerHeadTask * padded_outputs(graph.matrices[op.matrices.front()].outputs);
 }
 
 }  // namespace moraine::cpu

@@ -12,6 +12,7 @@
 #include "device/cpu/latent_span.h"
 #include "device/cpu/packed_matrix.h"
 #include "device/cpu/state_store.h"
+#include "device/sampling_kernels.h"
 
 namespace moraine::cpu {
 
@@ -128,11 +129,7 @@ struct Kernels {
   void (*gelu)(const float* x, bool by_tanh, int size, float* y);
   void (*rotate_halves)(const float* x, const float* angles, int size, float* y);
 
-  // For sampling. The first is NaN if any x is. The second gives y = exp((x - largest) * factor), and returns
-  // the sum. The third sums the x from `floor` up.
-  float (*largest)(const float* x, int size);
-  double (*exponentiate)(const float* x, float largest, float factor, int size, float* y);
-  float (*sum_from)(const float* x, float floor, int size);
+  SamplingKernels sampling;
 };
 
 // Those that this CPU can run, the best first.

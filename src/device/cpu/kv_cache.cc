@@ -8,7 +8,8 @@ namespace moraine::cpu {
 namespace {
 
 CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
-  CacheLayer layer{.element = spec.element(capacity.cache_element),
+  CacheLayer layer{.group = capacity.find_group(spec.retention()),
+                   .element = spec.element(capacity.cache_element),
                    .num_heads = spec.num_heads,
                    .head_dim = spec.head_dim,
                    .block_size = capacity.block_size,
@@ -24,22 +25,65 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   return layer;
 }
 
+void visit_head(const CacheLayer& layer, const CacheLayer::Run& run, int position, bool of_keys,
+                const BlockVisitor& visit) {
+  const size_t size = element_bytes(layer.element);
+  const int place = position % layer.run_length;
+  for (int dim = 0; dim < layer.head_dim; dim += of_keys ? 1 : kPanelWidth) {
+    if (of_keys) {
+      visit({run.keys + (dim * layer.run_length + place) * size, size});
+    } else {
+      visit({run.values + (dim * layer.run_length + place * kPanelWidth) * size,
+             std::min(kPanelWidth, layer.head_dim - dim) * size});
+    }
+  }
+}
+
+void visit_layer(const CacheLayer& layer, int block, bool of_keys, const BlockVisitor& visit) {
+  for (int position = 0; position < layer.block_size; ++position) {
+    for (int head = 0; head < layer.num_heads; ++head) {
+      visit_head(layer, layer.run(block, head, position), position, of_keys, visit);
+    }
+  }
+}
+
 }  // namespace
 
 KvCache::KvCache(const Graph& graph, const Capacity& capacity, ThreadPool& pool)
     : layers_(graph.caches.size()) {
   pool.for_each(static_cast<int>(layers_.size()),
                 [&](int id, int /*thread*/) { layers_[id] = lay_out(graph.caches[id], capacity); });
-  int64_t block_bytes = 0;
-  for (const CacheLayer& layer : layers_) block_bytes += layer.num_heads * layer.head_bytes;
-  // With an even number of heads in a block, one head's blocks would crowd into a few sets of the L2 cache.
-  if (!layers_.empty() && block_bytes / layers_[0].head_bytes % 2 == 0) block_bytes += layers_[0].head_bytes;
+  for (int group = 0; group < std::ssize(capacity.cache_groups); ++group) {
+    place_group(group, capacity.cache_groups[group].num_blocks);
+  }
+}
 
-  std::byte* memory = pages_.emplace(capacity.num_blocks * block_bytes, "the key/value cache").data();
+void KvCache::place_group(int group, int num_blocks) {
+  std::vector<CacheLayer*> layers;
+  int64_t block_bytes = 0;
   for (CacheLayer& layer : layers_) {
-    layer.memory = memory;
-    layer.block_bytes = block_bytes;
-    memory += layer.num_heads * layer.head_bytes;
+    if (layer.group != group) continue;
+    layers.push_back(&layer);
+    block_bytes += layer.num_heads * layer.head_bytes;
+  }
+  if (layers.empty()) return;
+  // With an even number of heads in a block, one head's blocks would crowd into a few sets of the L2 cache.
+  if (block_bytes / layers[0]->head_bytes % 2 == 0) block_bytes += layers[0]->head_bytes;
+
+  std::byte* memory = pages_.emplace_back(num_blocks * block_bytes, "the key/value cache").data();
+  for (CacheLayer* layer : layers) {
+    layer->memory = memory;
+    layer->block_bytes = block_bytes;
+    memory += layer->num_heads * layer->head_bytes;
+  }
+}
+
+// A row of latents lies as values do in runs of one position.
+void KvCache::visit_block(int group, int block, const BlockVisitor& visit) const {
+  for (const CacheLayer& layer : layers_) {
+    if (layer.group != group) continue;
+    if (layer.keys_bytes > 0) visit_layer(layer, block, /*of_keys=*/true, visit);
+    visit_layer(layer, block, /*of_keys=*/false, visit);
   }
 }
 

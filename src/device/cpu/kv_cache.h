@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <deque>
+#include <functional>
 #include <vector>
 
 #include "base/pages.h"
 #include "base/thread_pool.h"
-#include "graph/device.h"
+#include "graph/step.h"
 
 namespace moraine::cpu {
 
@@ -38,12 +39,13 @@ struct CacheLayer {
 
   bool is_scaled() const { return !key_scaling.scale.empty(); }
 
+  int group = 0;
   Element element = Element::f32;
   int num_heads = 0;
   int head_dim = 0;
   int block_size = 0;
-  int run_length = 0;  // 16, or as much of it as divides the block size; 1 for latents
-  int64_t keys_bytes = 0;
+  int run_length = 0;      // 16, or as much of it as divides the block size; 1 for latents
+  int64_t keys_bytes = 0;  // of a run; 0 for latents
   int64_t run_bytes = 0;
   int64_t head_bytes = 0;
   int64_t block_bytes = 0;
@@ -52,16 +54,23 @@ struct CacheLayer {
   Scaling value_scaling;
 };
 
-// All layers of a block lie together, so that memory is touched only as far as blocks are used.
+// Is given the values of a block, in runs, in the order of Program::export_block().
+using BlockVisitor = std::function<void(std::span<std::byte> run)>;
+
+// All layers of a group's block lie together, so that memory is touched only as far as blocks are used.
 class KvCache {
  public:
   KvCache(const Graph& graph, const Capacity& capacity, ThreadPool& pool);
 
   const CacheLayer& layer(CacheId id) const { return layers_[id]; }
 
+  void visit_block(int group, int block, const BlockVisitor& visit) const;
+
  private:
+  void place_group(int group, int num_blocks);
+
   std::vector<CacheLayer> layers_;
-  std::optional<Pages> pages_;
+  std::deque<Pages> pages_;
 };
 
 }  // namespace moraine::cpu

@@ -11,21 +11,22 @@ constexpr int kLatentQueriesPerTile = 4 * kPanelWidth;
 // Every head of a token reads the same latents, so a tile is any run of one sequence's queries.
 class LatentAttentionStage final : public SpanningStage {
  public:
-  LatentAttentionStage(const Node& node, const StageContext& context, int rank)
-      : SpanningStage(context, {.num_heads = 1,
+  LatentAttentionStage(const op::LatentAttention& op, const Node& node, const StageContext& context, int rank)
+      : SpanningStage(context, {.cache_group = context.cache.layer(op.cache).group,
+                                .num_heads = 1,
                                 .queries_per_token = context[node.inputs[0]].type.width / rank,
                                 .queries_per_tile = kLatentQueriesPerTile,
                                 .width = rank,
                                 .span_length = kLatentsPerSpan,
                                 .window = std::numeric_limits<int>::max()}),
-        op_(std::get<op::LatentAttention>(node.op)),
+        op_(op),
         cache_(context.cache.layer(op_.cache)),
         queries_(context[node.inputs[0]]),
         rotary_queries_(context[node.inputs[1]]),
         outputs_(context[node.outputs[0]]) {}
 
  private:
-  void set_up(const Step& /*step*/, const Tile& tile, float* scratch) const override {
+  void set_up(const RunningStep& /*step*/, const Tile& tile, float* scratch) const override {
     for (int first = tile.queries.begin; first < tile.queries.end; first += kPanelWidth) {
       const Range queries{first, std::min(first + kPanelWidth, tile.queries.end)};
       scratch = pack(queries_, tile, queries, {0, shape().width}, scratch);
@@ -47,7 +48,8 @@ class LatentAttentionStage final : public SpanningStage {
     return lines;
   }
 
-  void attend(const Step& step, const Tile& tile, int span, SpanSums sums, float* scratch) const override {
+  void attend(const RunningStep& step, const Tile& tile, int span, SpanSums sums,
+              float* scratch) const override {
     const int num_queries = tile.queries.size();
     std::array<int, kLatentQueriesPerTile> positions{};
     for (int i = 0; i < num_queries; ++i) positions[i] = position_of(step, tile.queries.begin + i);
@@ -67,8 +69,9 @@ class LatentAttentionStage final : public SpanningStage {
     for (int i = 0; i < tile.queries.size(); ++i) {
       float* output = part_of(outputs_, tile, tile.queries.begin + i, total.width);
       kernels().scale(total.values(i), 1 / total.total_weight(i), total.width, output);
-      if (cache_.is_scaled())
+      if (cache_.is_scaled()) {
         kernels().multiply_each(output, cache_.key_scaling.scale.data(), total.width, output);
+      }
     }
   }
 
@@ -79,19 +82,15 @@ class LatentAttentionStage final : public SpanningStage {
   Buffer outputs_;
 };
 
-const CacheSpec& latent_cache(const Graph& graph, const Node& node) {
-  return graph.caches[std::get<op::LatentAttention>(node.op).cache];
-}
-
 }  // namespace
 
-std::unique_ptr<Stage> make_latent_attention_stage(const Node& node, const StageContext& context) {
-  return std::make_unique<LatentAttentionStage>(node, context,
-                                                latent_cache(context.graph, node).latent_rank.value());
+StagePtr make_stage(const op::LatentAttention& op, const Node& node, const StageContext& context) {
+  return std::make_unique<LatentAttentionStage>(op, node, context,
+                                                context.graph.caches[op.cache].latent_rank.value());
 }
 
-int64_t latent_attention_scratch_floats(const Graph& graph, const Node& node) {
-  const CacheSpec& cache = latent_cache(graph, node);
+int64_t scratch_floats(const op::LatentAttention& op, const Node& /*node*/, const Graph& graph) {
+  const CacheSpec& cache = graph.caches[op.cache];
   return SpanningStage::sums_floats(kLatentQueriesPerTile, cache.latent_rank.value()) +
          kLatentQueriesPerTile * cache.head_dim +
          LatentSpan::scratch_floats(kLatentQueriesPerTile, cache.head_dim);

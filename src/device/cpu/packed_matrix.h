@@ -24,7 +24,7 @@ inline constexpr int kLineBytes = 64;
 inline constexpr int kLinesPerRun = 4;
 
 // An instruction set takes a word of weights apart into planes, to multiply each by one word of inputs.
-// Field f of a word belongs to plane f % planes, and the inputs are dealt to the planes in runs.
+// Field f of a word belongs to plane f % planes, and the inputs go to the planes in runs.
 struct WordFormat {
   int byte_planes = 1;
   int nibble_planes = 2;

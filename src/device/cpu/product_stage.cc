@@ -25,26 +25,26 @@ int64_t bytes_read(const Buffer& x) {
 }
 
 // A counting sort of the copies by expert. No row moves: products gather and scatter through the order.
-class DispatchStage final : public Stage {
+class SortStage final : public Stage {
  public:
-  DispatchStage(const Buffer& routes, const Buffer& groups, std::span<int64_t> load)
-      : routes_(routes), groups_{groups}, load_(load) {}
+  SortStage(const Buffer& routes, const Buffer& sorted, std::span<int64_t> load)
+      : routes_(routes), sorted_{sorted}, load_(load) {}
 
-  int prepare(Step& step) override {
-    const std::span starts(groups_.starts(), groups_.num_experts() + 1);
+  int prepare(RunningStep& step) override {
+    const std::span starts(sorted_.starts(), sorted_.num_experts() + 1);
     std::ranges::fill(starts, 0);
     for_each_copy_backwards(step, [&](int /*copy*/, int expert) { ++starts[expert]; });
     std::ranges::transform(load_, starts, load_.begin(), std::plus());
     std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
-    for_each_copy_backwards(step, [&](int copy, int expert) { groups_.copies()[--starts[expert]] = copy; });
+    for_each_copy_backwards(step, [&](int copy, int expert) { sorted_.copies()[--starts[expert]] = copy; });
     return 0;
   }
 
-  void run(const Step& /*step*/, int /*task*/, float* /*scratch*/) const override {}
+  void run(const RunningStep& /*step*/, int /*task*/, float* /*scratch*/) const override {}
 
  private:
   template <typename Visit>
-  void for_each_copy_backwards(const Step& step, const Visit& visit) const {
+  void for_each_copy_backwards(const RunningStep& step, const Visit& visit) const {
     for (int token = step.num_rows(routes_.type.rows) - 1; token >= 0; --token) {
       const Range copies = step.copies_of(token, routes_.type);
       for (int copy = copies.end - 1; copy >= copies.begin; --copy) {
@@ -54,7 +54,7 @@ class DispatchStage final : public Stage {
   }
 
   Buffer routes_;
-  Groups groups_;
+  SortedRoutes sorted_;
   std::span<int64_t> load_;
 };
 
@@ -68,12 +68,12 @@ class ProductStage final : public Stage {
         tasks_per_block_(ceil_div(y_.type.width, kPanelWidth * kPanelsPerTask)),
         rows_per_block_(
             std::clamp<int64_t>(kRowBlockBytes / bytes_read(x_), kMinRowsPerBlock, kMaxRowsPerBlock)) {
-    if (node.inputs.size() == 2) groups_ = Groups{context[node.inputs[1]]};
-    for (const MatrixId id : matrices_multiplied(node)) matrices_.push_back(&context.weights.matrix(id));
+    if (node.inputs.size() == 2) sorted_ = SortedRoutes{context[node.inputs[1]]};
+    for (const MatrixId id : matrices_multiplied(node.op)) matrices_.push_back(&context.weights.matrix(id));
     first_blocks_.resize(matrices_.size() + 1);
   }
 
-  int prepare(Step& step) override {
+  int prepare(RunningStep& step) override {
     for (int matrix = 0; matrix < std::ssize(matrices_); ++matrix) {
       first_blocks_[matrix + 1] =
           first_blocks_[matrix] + ceil_div(rows_of(matrix, step).size(), rows_per_block_);
@@ -83,18 +83,18 @@ class ProductStage final : public Stage {
 
   int most_tasks_at_once() const override { return kTasksAtOnce; }
 
-  void run(const Step& step, int task, float* scratch) const override {
+  void run(const RunningStep& step, int task, float* scratch) const override {
     run_several(step, {task, task + 1}, scratch);
   }
 
-  void run_several(const Step& step, Range tasks, float* /*scratch*/) const override {
+  void run_several(const RunningStep& step, Range tasks, float* /*scratch*/) const override {
     for (int block = tasks.begin / tasks_per_block_; block * tasks_per_block_ < tasks.end; ++block) {
       multiply_block(step, block, overlap(tasks + -block * tasks_per_block_, {0, tasks_per_block_}));
     }
   }
 
  private:
-  void multiply_block(const Step& step, int block, Range first_panels) const {
+  void multiply_block(const RunningStep& step, int block, Range first_panels) const {
     const int index = matrix_of(block);
     const Range rows = share(rows_of(index, step), block - first_blocks_[index],
                              first_blocks_[index + 1] - first_blocks_[index]);
@@ -103,7 +103,7 @@ class ProductStage final : public Stage {
     std::array<float*, kMaxRowsPerBlock> outputs;
     const int copies_per_input = y_.type.copies / x_.type.copies;
     for (int i = 0; i < rows.size(); ++i) {
-      const int row = groups_ ? groups_->copies()[rows.begin + i] : rows.begin + i;
+      const int row = sorted_ ? sorted_->copies()[rows.begin + i] : rows.begin + i;
       inputs[i] = x_.row<std::byte>(row / copies_per_input);
       outputs[i] = y_.row(row);
     }
@@ -124,9 +124,9 @@ class ProductStage final : public Stage {
     return static_cast<int>(std::ranges::upper_bound(first_blocks_, block) - first_blocks_.begin()) - 1;
   }
 
-  Range rows_of(int matrix, const Step& step) const {
-    if (!groups_) return {0, step.num_rows(y_.type.rows)};
-    return {groups_->starts()[matrix], groups_->starts()[matrix + 1]};
+  Range rows_of(int matrix, const RunningStep& step) const {
+    if (!sorted_) return {0, step.num_rows(y_.type.rows)};
+    return {sorted_->starts()[matrix], sorted_->starts()[matrix + 1]};
   }
 
   const Kernels& kernels_;
@@ -134,25 +134,28 @@ class ProductStage final : public Stage {
   Buffer y_;
   int tasks_per_block_;
   int rows_per_block_;
-  std::optional<Groups> groups_;
+  std::optional<SortedRoutes> sorted_;
   std::vector<const PackedMatrix*> matrices_;
   std::vector<int> first_blocks_;  // of each matrix in this step, and the total
 };
 
 }  // namespace
 
-std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context) {
-  const auto& op = std::get<op::Dispatch>(node.op);
-  const Buffer& groups = context[node.outputs[0]];
+StagePtr make_stage(const op::SortRoutes& op, const Node& node, const StageContext& context) {
+  const Buffer& sorted = context[node.outputs[0]];
   std::vector<ExpertLoad>& loads = context.expert_loads;
   auto load = std::ranges::find(loads, op.layer, &ExpertLoad::layer);
   if (load == loads.end()) {
-    load = loads.insert(load, {op.layer, op.first_expert, std::vector<int64_t>(groups.type.width)});
+    load = loads.insert(load, {op.layer, op.first_expert, std::vector<int64_t>(sorted.type.width)});
   }
-  return std::make_unique<DispatchStage>(context[node.inputs[0]], groups, load->num_tokens);
+  return std::make_unique<SortStage>(context[node.inputs[0]], sorted, load->num_tokens);
 }
 
-std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context) {
+StagePtr make_stage(const op::Linear& /*op*/, const Node& node, const StageContext& context) {
+  return std::make_unique<ProductStage>(node, context);
+}
+
+StagePtr make_stage(const op::GroupedLinear& /*op*/, const Node& node, const StageContext& context) {
   return std::make_unique<ProductStage>(node, context);
 }
 

@@ -9,39 +9,39 @@ SpanningStage::SpanningStage(const StageContext& context, const Shape& shape)
   first_tiles_.reserve(context.num_tokens + 1);
 }
 
-int SpanningStage::prepare(Step& step) {
+int SpanningStage::prepare(RunningStep& step) {
   first_tiles_.assign(1, 0);
-  for (const StepSequence& sequence : step.sequences) {
-    const int num_queries = sequence.rows.size() * shape_.queries_per_token;
+  for (const Range sequence : step.sequences) {
+    const int num_queries = sequence.size() * shape_.queries_per_token;
     first_tiles_.push_back(first_tiles_.back() + ceil_div(num_queries, shape_.queries_per_tile));
   }
   is_split_ = num_tiles() < kEnoughTiles && split_into_spans(step);
   return is_split_ ? first_spans_[num_tiles()] : num_tiles();
 }
 
-void SpanningStage::run(const Step& step, int task, float* scratch) const {
+void SpanningStage::run(const RunningStep& step, int task, float* scratch) const {
   is_split_ ? run_span(step, task, scratch) : run_tile(step, task, scratch);
 }
 
 // By sequence, then by head: a head's tiles read the same keys, and the next head's lie just after them.
-SpanningStage::Tile SpanningStage::tile_at(const Step& step, int index) const {
+SpanningStage::Tile SpanningStage::tile_at(const RunningStep& step, int index) const {
   const auto sequence =
       std::ranges::upper_bound(first_tiles_, index / shape_.num_heads) - first_tiles_.begin() - 1;
   const int tiles_per_head = first_tiles_[sequence + 1] - first_tiles_[sequence];
   const int tile = index - first_tiles_[sequence] * shape_.num_heads;
-  const Range all = step.sequences[sequence].rows * shape_.queries_per_token;
+  const Range all = step.sequences[sequence] * shape_.queries_per_token;
   const int first = all.begin + tile % tiles_per_head * shape_.queries_per_tile;
   const Range queries{first, std::min(first + shape_.queries_per_tile, all.end)};
   const int first_key = std::max(position_of(step, first) + 1 - shape_.window, 0);
   return {
-      .blocks = step.sequences[sequence].blocks.data(),
+      .blocks = step.caches[shape_.cache_group].table_of(static_cast<int>(sequence)),
       .head = tile / tiles_per_head,
       .queries = queries,
       .spans = {first_key / shape_.span_length, position_of(step, queries.end - 1) / shape_.span_length + 1}};
 }
 
 // False if that makes no more tasks, or if the sums of all the spans do not fit the shared scratch.
-bool SpanningStage::split_into_spans(const Step& step) {
+bool SpanningStage::split_into_spans(const RunningStep& step) {
   int most_queries = 0;
   for (int index = 0; index < num_tiles(); ++index) {
     const Tile tile = tile_at(step, index);
@@ -54,7 +54,7 @@ bool SpanningStage::split_into_spans(const Step& step) {
   return num_spans > num_tiles() && num_spans * floats_per_span_ <= std::ssize(shared_);
 }
 
-void SpanningStage::run_tile(const Step& step, int index, float* scratch) const {
+void SpanningStage::run_tile(const RunningStep& step, int index, float* scratch) const {
   const Tile tile = tile_at(step, index);
   const int64_t own_floats = sums_floats(shape_.queries_per_tile, shape_.width);
   const SpanSums total{scratch, shape_.width};
@@ -69,7 +69,7 @@ void SpanningStage::run_tile(const Step& step, int index, float* scratch) const 
   finish(tile, total);
 }
 
-void SpanningStage::run_span(const Step& step, int task, float* scratch) const {
+void SpanningStage::run_span(const RunningStep& step, int task, float* scratch) const {
   const std::span firsts = std::span(first_spans_).first(num_tiles());
   const auto index = static_cast<int>(std::ranges::upper_bound(firsts, task) - firsts.begin()) - 1;
   const int first = firsts[index];

@@ -15,8 +15,8 @@ namespace moraine::cpu {
 // of a tile, and whoever finishes a tile's last one merges them. The arithmetic is the same.
 class SpanningStage : public Stage {
  public:
-  int prepare(Step& step) final;
-  void run(const Step& step, int task, float* scratch) const final;
+  int prepare(RunningStep& step) final;
+  void run(const RunningStep& step, int task, float* scratch) const final;
 
   // Of a task's scratch, this much is not passed on to set_up() and attend().
   static int64_t sums_floats(int max_queries, int width) { return 2 * max_queries * SpanSums::stride(width); }
@@ -30,6 +30,7 @@ class SpanningStage : public Stage {
   };
 
   struct Shape {
+    int cache_group;
     int num_heads;          // of the cache
     int queries_per_token;  // for each of those
     int queries_per_tile;
@@ -41,14 +42,15 @@ class SpanningStage : public Stage {
   SpanningStage(const StageContext& context, const Shape& shape);
 
   // Puts the tile's queries in the scratch, for attend().
-  virtual void set_up(const Step& step, const Tile& tile, float* scratch) const = 0;
-  virtual void attend(const Step& step, const Tile& tile, int span, SpanSums sums, float* scratch) const = 0;
+  virtual void set_up(const RunningStep& step, const Tile& tile, float* scratch) const = 0;
+  virtual void attend(const RunningStep& step, const Tile& tile, int span, SpanSums sums,
+                      float* scratch) const = 0;
   virtual void finish(const Tile& tile, SpanSums total) const = 0;
 
   const Kernels& kernels() const { return kernels_; }
   const Shape& shape() const { return shape_; }
 
-  int position_of(const Step& step, int query) const {
+  int position_of(const RunningStep& step, int query) const {
     return step.positions[query / shape_.queries_per_token];
   }
 
@@ -63,10 +65,10 @@ class SpanningStage : public Stage {
   static constexpr int kEnoughTiles = 128;
 
   int num_tiles() const { return first_tiles_.back() * shape_.num_heads; }
-  Tile tile_at(const Step& step, int index) const;
-  bool split_into_spans(const Step& step);
-  void run_tile(const Step& step, int index, float* scratch) const;
-  void run_span(const Step& step, int task, float* scratch) const;
+  Tile tile_at(const RunningStep& step, int index) const;
+  bool split_into_spans(const RunningStep& step);
+  void run_tile(const RunningStep& step, int index, float* scratch) const;
+  void run_span(const RunningStep& step, int task, float* scratch) const;
   void merge(const Tile& tile, SpanSums total, SpanSums next) const;
 
   const Kernels& kernels_;

@@ -6,7 +6,8 @@
 
 #include "device/cpu/activations.h"
 #include "device/cpu/kernels.h"
-#include "graph/device.h"
+#include "device/cpu/running_step.h"
+#include "device/device.h"
 
 namespace moraine::cpu {
 
@@ -17,14 +18,14 @@ class Stage {
   virtual ~Stage() = default;
 
   // Runs alone, and may throw. Returns the number of tasks in this step.
-  virtual int prepare(Step& step) = 0;
+  virtual int prepare(RunningStep& step) = 0;
 
   // `scratch` belongs to the calling thread.
-  virtual void run(const Step& step, int task, float* scratch) const = 0;
+  virtual void run(const RunningStep& step, int task, float* scratch) const = 0;
 
   // A stage of many small tasks lets a thread claim several, which it then runs in order.
   virtual int most_tasks_at_once() const { return 1; }
-  virtual void run_several(const Step& step, Range tasks, float* scratch) const {
+  virtual void run_several(const RunningStep& step, Range tasks, float* scratch) const {
     for (int task = tasks.begin; task < tasks.end; ++task) run(step, task, scratch);
   }
 
@@ -50,23 +51,38 @@ struct StageContext {
   const Buffer& operator[](Value value) const { return buffers[static_cast<int>(value)]; }
 };
 
-// Consecutive ops that each work row by row, fused: a row goes through all of them while it is in the cache.
-std::unique_ptr<Stage> make_row_stage(std::span<const Node> nodes, const StageContext& context);
+using StagePtr = std::unique_ptr<Stage>;
 
-std::unique_ptr<Stage> make_dispatch_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_product_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_head_product_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_attention_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_latent_attention_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_encoder_attention_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_delta_stage(const Node& node, const StageContext& context);
-std::unique_ptr<Stage> make_exchange_stage(const Node& node, const StageContext& context);
+// The ops that are stages of their own.
+StagePtr make_stage(const op::Linear& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::HeadLinear& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::SortRoutes& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::GroupedLinear& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::Attention& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::LatentAttention& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::EncoderAttention& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::GatedDelta& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::GatherColumns& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::GatherEmbeddings& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::SendToExperts& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::CollectFromExperts& op, const Node& node, const StageContext& context);
 
-// The scratch that a task of such a stage needs.
-int64_t head_product_scratch_floats(const Graph& graph, const Node& node);
-int64_t attention_scratch_floats(const Graph& graph, const Node& node);
-int64_t latent_attention_scratch_floats(const Graph& graph, const Node& node);
-int64_t encoder_attention_scratch_floats(const Graph& graph, const Node& node);
-int64_t delta_scratch_floats(const Graph& graph, const Node& node);
+// What a task of such a stage needs, if any.
+int64_t scratch_floats(const op::HeadLinear& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::Attention& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::LatentAttention& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::EncoderAttention& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::GatedDelta& op, const Node& node, const Graph& graph);
+
+template <typename Op>
+concept HasOwnStage =
+    requires(const Op& op, const Node& node, const StageContext& context) { make_stage(op, node, context); };
+
+// The others work row by row. Consecutive ones are fused: a row goes through all of them while it is in
+// the cache.
+StagePtr make_row_stage(std::span<const Node> nodes, const StageContext& context);
+
+// In either way. An all-reduce has none, as it would add in an order that depends on the number of ranks.
+bool has_kernel(const Op& op);
 
 }  // namespace moraine::cpu

@@ -11,7 +11,7 @@ StageRunner::StageRunner(ThreadPool& pool, int64_t scratch_floats)
       scratch_(scratch_bytes_ * pool.size(), "the threads' scratch"),
       shares_(pool.size()) {}
 
-void StageRunner::run(std::span<const std::unique_ptr<Stage>> stages, Step& step) {
+void StageRunner::run(std::span<const std::unique_ptr<Stage>> stages, RunningStep& step) {
   step_ = &step;
   later_stages_ = stages;
   finished_ = false;

@@ -20,7 +20,7 @@ class StageRunner {
  public:
   StageRunner(ThreadPool& pool, int64_t scratch_floats);
 
-  void run(std::span<const std::unique_ptr<Stage>> stages, Step& step);
+  void run(std::span<const std::unique_ptr<Stage>> stages, RunningStep& step);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -45,7 +45,7 @@ class StageRunner {
   std::vector<Share> shares_;
 
   // Written only while no task is open.
-  Step* step_ = nullptr;
+  RunningStep* step_ = nullptr;
   std::exception_ptr failure_;
   Stage* stage_ = nullptr;
   std::span<const std::unique_ptr<Stage>> later_stages_;

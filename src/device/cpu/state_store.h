@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "base/pages.h"
+#include "device/cpu/kv_cache.h"
 #include "device/cpu/packed_matrix.h"
-#include "graph/device.h"
+#include "graph/step.h"
 
 namespace moraine::cpu {
 
@@ -25,16 +26,23 @@ class StateStore {
  public:
   StateStore(const Graph& graph, const Capacity& capacity);
 
+  // Of the cache, if the graph has states.
+  int group() const { return group_; }
+
   // The heads of one layer, one after another.
   float* layer(int slot, StateId id) const { return memory() + slot * slot_floats_ + layer_offsets_[id]; }
 
   // Room for a copy of any one layer of a slot.
   float* spare(int slot) const { return memory() + num_slots_ * slot_floats_ + slot * spare_floats_; }
 
+  void visit_block(int slot, const BlockVisitor& visit) const;
+
  private:
   float* memory() const { return reinterpret_cast<float*>(pages_->data()); }
 
-  int num_slots_;
+  std::span<const StateSpec> specs_;
+  int group_ = -1;
+  int num_slots_ = 0;
   int64_t slot_floats_ = 0;
   int64_t spare_floats_ = 0;
   std::vector<int64_t> layer_offsets_;

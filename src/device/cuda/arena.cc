@@ -1,49 +1,36 @@
 #include "device/cuda/arena.h"
 
-#include <algorithm>
-#include <map>
-#include <set>
-
 namespace moraine::cuda {
+namespace {
 
-ArenaLayout::ArenaLayout(const Lowered& lowered, const Extent& most)
-    : slot_of_value(lowered.values.size(), -1) {
-  std::map<Value, const Task*> last_user;
-  for (const Task& task : lowered.tasks) {
-    for (const Value value : task.inputs) last_user[value] = &task;
-    for (const Value value : task.outputs) last_user[value] = &task;
+ArenaLayout share_slots(const Graph& graph, const Tasks& tasks) {
+  std::vector<ArenaLayout::Stage> stages;
+  stages.reserve(tasks.list.size());
+  for (const Task& task : tasks.list) stages.push_back({task.inputs, task.outputs});
+  std::vector<ArenaLayout::Size> sizes;
+  sizes.reserve(tasks.values.size());
+  for (const ValueLayout& value : tasks.values) {
+    sizes.push_back({value.type.rows, value.row_bytes * value.type.copies});
   }
-  for (const Value result : lowered.results) last_user[result] = nullptr;
+  return {stages, sizes, graph.results};
+}
 
-  std::set<std::pair<int64_t, int>> free_slots;  // by size
-  const auto take_slot = [&](int64_t bytes, bool may_share) {
-    if (!may_share || free_slots.empty()) {
-      slot_bytes.push_back(bytes);
-      return static_cast<int>(slot_bytes.size()) - 1;
-    }
-    const auto fit = free_slots.lower_bound({bytes, 0});
-    const int slot = free_slots.extract(fit != free_slots.end() ? fit : std::prev(fit)).value().second;
-    slot_bytes[slot] = std::max(slot_bytes[slot], bytes);
-    return slot;
-  };
-  for (const Task& task : lowered.tasks) {
-    for (const Value value : task.outputs) {
-      const ValueLayout& layout = lowered.layout(value);
-      slot_of_value[static_cast<int>(value)] =
-          take_slot(most.num_rows(layout.type) * layout.row_bytes, last_user[value] != nullptr);
-    }
-    for (const std::vector<Value>* values : {&task.inputs, &task.outputs}) {
-      for (const Value value : *values) {
-        const int slot = slot_of_value[static_cast<int>(value)];
-        if (last_user[value] == &task) free_slots.emplace(slot_bytes[slot], slot);
-      }
-    }
+}  // namespace
+
+Arena::Arena(const Graph& graph, const Tasks& tasks, const Extent& most)
+    : layout_(share_slots(graph, tasks)) {
+  slots_.reserve(layout_.slots.size());
+  for (const auto [rows, bytes_each] : layout_.slots) {
+    slots_.push_back(Memory::on_gpu(most.count(rows) * bytes_each, "the activations"));
   }
 }
 
-Arena::Arena(ArenaLayout layout) : slot_of_value_(std::move(layout.slot_of_value)) {
-  slots_.reserve(layout.slot_bytes.size());
-  for (const int64_t bytes : layout.slot_bytes) slots_.push_back(Memory::on_gpu(bytes, "the activations"));
+int64_t Arena::bytes_for(const Graph& graph, const Tasks& tasks, const Extent& most) {
+  int64_t bytes = 0;
+  for (const auto [rows, bytes_each] : share_slots(graph, tasks).slots) {
+    bytes += most.count(rows) * bytes_each;
+  }
+  return bytes;
 }
 
 }  // namespace moraine::cuda

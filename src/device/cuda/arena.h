@@ -3,8 +3,9 @@
 #include <vector>
 
 #include "comm/traffic.h"
-#include "device/cuda/lowering.h"
+#include "device/arena.h"
 #include "device/cuda/memory.h"
+#include "device/cuda/tasks.h"
 #include "platform/dispatch_method.h"
 
 namespace moraine::cuda {
@@ -27,23 +28,17 @@ struct Extent {
   int num_rows(const ValueType& type) const { return count(type.rows) * type.copies; }
 };
 
-// Shares slots among the values that are not alive at once. A value has one place in all plans. Results have
-// slots to themselves, so that a step may read those of the step before.
-struct ArenaLayout {
-  ArenaLayout(const Lowered& lowered, const Extent& most);
-
-  std::vector<int64_t> slot_bytes;
-  std::vector<int> slot_of_value;  // or -1
-};
-
+// A value has one place in all plans, so a step may read the results of the step before.
 class Arena {
  public:
-  explicit Arena(ArenaLayout layout);
+  Arena(const Graph& graph, const Tasks& tasks, const Extent& most);
 
-  std::byte* operator[](Value value) const { return slots_[slot_of_value_[static_cast<int>(value)]].data(); }
+  static int64_t bytes_for(const Graph& graph, const Tasks& tasks, const Extent& most);
+
+  std::byte* operator[](Value value) const { return slots_[layout_.slot_of(value)].data(); }
 
  private:
-  std::vector<int> slot_of_value_;
+  ArenaLayout layout_;
   std::vector<Memory> slots_;
 };
 

@@ -45,8 +45,8 @@ Exchanges::Exchanges(const Context& context, Links& links, WeightStore& weights,
     : context_(context),
       links_(links),
       ranks_(links.ranks()),
-      extents_(ranks_, {"the size of a step", peers_in_other_groups(ranks_), peers_in_other_groups(ranks_),
-                        sizeof(Sizes)}),
+      extents_(ranks_, {"the size of a step", peers_in_other_replicas(ranks_),
+                        peers_in_other_replicas(ranks_), sizeof(Sizes)}),
       counts_on_host_(Memory::pinned(int64_t{num_ranks()} * 2 * 4, "a dispatch")) {
   for (const Node& node : graph.nodes) {
     if (!holds_alternative<op::SendToExperts>(node.op)) continue;
@@ -136,20 +136,20 @@ void Exchanges::send_out(Leg& leg, Packing packing, const Cargo& cargo, Extent& 
            extent);
 }
 
-// The group's own tokens are packed straight into their place among the arrivals.
-void Exchanges::send_to_all_groups(Packing packing, const Cargo& cargo, Extent& extent) {
+// The replica's own tokens are packed straight into their place among the arrivals.
+void Exchanges::send_to_all_replicas(Packing packing, const Cargo& cargo, Extent& extent) {
   const WireFormat format{cargo.top_k, cargo.row_bytes};
   packing.num_tokens = slice_ * ranks_.layout.tensor;
   const int64_t bytes = packing.num_tokens * format.token_bytes();
-  std::byte* const own = cargo.incoming + ranks_.group() * bytes;
+  std::byte* const own = cargo.incoming + ranks_.replica() * bytes;
   packing.to = in_messages(own, format);
   launch(context_.queue(), packing, 1);
 
   std::vector<Links::Message> sends;
   std::vector<Links::Message> receipts;
-  for (const int peer : peers_in_other_groups(ranks_)) {
+  for (const int peer : peers_in_other_replicas(ranks_)) {
     sends.push_back({peer, own, bytes});
-    receipts.push_back({peer, cargo.incoming + ranks_.layout.group_of(peer) * bytes, bytes});
+    receipts.push_back({peer, cargo.incoming + ranks_.layout.replica_of(peer) * bytes, bytes});
   }
   if (!sends.empty()) transfer(sends, receipts, extent);
   extent.num_received = num_ranks() * slice_;
@@ -171,10 +171,10 @@ Travellers Exchanges::dispatch(const Cargo& cargo, Extent& extent) {
                   .top_k = cargo.top_k,
                   .row_bytes = cargo.row_bytes};
   if (extent.dispatch_method == DispatchMethod::allgather) {
-    send_to_all_groups(packing, cargo, extent);
+    send_to_all_replicas(packing, cargo, extent);
     return arrivals;
   }
-  packing.first_token = ranks_.index_in_group() * slice_;
+  packing.first_token = ranks_.tensor_rank() * slice_;
   for (Leg& leg : *itinerary_) {
     send_out(leg, packing, cargo, extent);
     packing.from = arrivals;
@@ -188,7 +188,7 @@ Travellers Exchanges::dispatch(const Cargo& cargo, Extent& extent) {
 void Exchanges::combine(const Returns& returns, Extent& extent) {
   if (slice_ == 0) return;
   const int64_t row_bytes = int64_t{returns.width} * 4;
-  float* const own_sums = returns.sums + int64_t{ranks_.index_in_group()} * slice_ * returns.width;
+  float* const own_sums = returns.sums + int64_t{ranks_.tensor_rank()} * slice_ * returns.width;
   float* partials = returns.partials;
   for (auto leg = itinerary_->rbegin(); leg != itinerary_->rend(); ++leg) {
     const Hop::Routing& routing = leg->routing;

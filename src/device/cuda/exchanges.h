@@ -37,20 +37,20 @@ class Exchanges {
 
   Exchanges(const Context& context, Links& links, WeightStore& weights, const Graph& graph, int max_tokens);
 
-  // The most places that a dispatch of this many tokens in each group may fill on one rank.
+  // The most places that a dispatch of this many tokens in each replica may fill on one rank.
   static int most_received(const Ranks& ranks, int max_tokens);
 
   Links& links() const { return links_; }
   int num_ranks() const { return links_.ranks().layout.num_ranks(); }
   bool has_experts() const { return !itineraries_.empty(); }
 
-  // Makes the extent of an eager step that of the largest in any group. All ranks call it together.
+  // Makes the extent of an eager step that of the largest in any replica. All ranks call it together.
   void agree_on(Extent& extent);
 
   // Returns the arrivals, of which there are then extent.num_received.
   Travellers dispatch(const Cargo& cargo, Extent& extent);
 
-  // Leaves the total for each of the group's tokens in `sums`.
+  // Leaves the total for each of the replica's tokens in `sums`.
   void combine(const Returns& returns, Extent& extent);
 
  private:
@@ -68,7 +68,7 @@ class Exchanges {
   Leg make_leg(Hop::Routing routing, int max_slice, WeightStore& weights) const;
   void exchange_counts(Leg& leg, Extent& extent);
   void send_out(Leg& leg, Packing packing, const Cargo& cargo, Extent& extent);
-  void send_to_all_groups(Packing packing, const Cargo& cargo, Extent& extent);
+  void send_to_all_replicas(Packing packing, const Cargo& cargo, Extent& extent);
   void transfer(std::span<const Links::Message> sends, std::span<const Links::Message> receipts,
                 Extent& extent);
 
@@ -81,7 +81,7 @@ class Exchanges {
 
   // From a dispatch to its combine.
   Itinerary* itinerary_ = nullptr;
-  int slice_ = 0;  // of the group's tokens, for each of its ranks
+  int slice_ = 0;  // of the replica's tokens, for each of its ranks
 };
 
 }  // namespace moraine::cuda

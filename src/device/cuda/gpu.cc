@@ -1,7 +1,5 @@
 #include "device/cuda/gpu.h"
 
-#include <numeric>
-
 #include "device/cuda/program.h"
 
 namespace moraine::cuda {
@@ -13,13 +11,14 @@ constexpr int kMostOutputs = 65'535 * 16;
 // For what CUDA, cuBLASLt and NCCL take as they go: code, graphs, buffers, and allocations rounded up.
 constexpr int kReservedShare = 32;
 
-class CudaGpu final : public Gpu {
+class Gpu final : public Device {
  public:
-  CudaGpu(const GpuSettings& settings, ThreadPool& pool) : resources_(settings, pool) {}
+  explicit Gpu(const DeviceSettings& settings) : resources_(settings) {}
 
   std::string name() const override { return resources_.context.name(); }
 
-  int64_t usable_bytes(double share) const override {
+  int64_t usable_bytes() const override {
+    const double share = resources_.settings.options.memory_utilization;
     resources_.context.enter();
     size_t free = 0;
     size_t total = 0;
@@ -29,6 +28,11 @@ class CudaGpu final : public Gpu {
   }
 
   void require_kernels(const Graph& graph) const override {
+    for (const Node& node : graph.nodes) {
+      if (!has_kernel(node.op)) {
+        throw Error("the op {} has no CUDA kernel; use --device cpu", traits_of(node.op).name);
+      }
+    }
     for (const Matrix& matrix : graph.matrices) {
       if (matrix.format.element == Element::int16) {
         throw Error("{} is {}, which has no CUDA kernel; use --device cpu", matrix.name, matrix.scheme);
@@ -46,8 +50,8 @@ class CudaGpu final : public Gpu {
   }
 
   int64_t working_bytes(const Graph& graph, const Capacity& capacity) const override {
-    const ArenaLayout arena(lower(graph, resources_.settings.exact), resources_.largest_extent(capacity));
-    int64_t bytes = std::reduce(arena.slot_bytes.begin(), arena.slot_bytes.end());
+    int64_t bytes = Arena::bytes_for(graph, make_tasks(graph, resources_.settings.is_exact),
+                                     resources_.largest_extent(capacity));
     for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
       if (!graph.borrowed.contains(id)) bytes += stored_bytes(graph.matrices[id]);
     }
@@ -55,56 +59,23 @@ class CudaGpu final : public Gpu {
            StateStore::spare_bytes(graph, capacity);
   }
 
-  std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity) override {
-    require_kernels(graph);
-    resources_.context.enter();
-    if (resources_.links) resources_.links->connect();
-    if (const int64_t bytes = capacity.num_outputs * int64_t{sizeof(Token)}; bytes > drawn_.bytes()) {
-      drawn_ = Memory::on_gpu(bytes, "drawn tokens");
-      drawn_on_host_ = Memory::pinned(bytes, "drawn tokens");
-    }
-    return std::make_unique<CudaProgram>(resources_, graph, capacity, nullptr);
-  }
-
-  void start(Plan& any_plan, const Step& step, std::span<const int> hidden_rows,
-             std::span<const DrawRequest> draws) override {
-    auto& plan = dynamic_cast<CudaPlan&>(any_plan);
-    plan.start(step, {hidden_rows.empty() ? nullptr : running_->result(1), hidden_rows, draws});
-    running_ = &plan.program();
-    num_draws_ = static_cast<int>(draws.size());
-    const Sampling sampling{running_->result(0), running_->result_width(0), running_->draws(),
-                            drawn_.data<int>()};
-    launch(resources_.context.queue(), sampling, num_draws_);
-    resources_.context.copy(drawn_on_host_.data(), drawn_.data(), num_draws_ * int64_t{sizeof(Token)},
-                            cudaMemcpyDeviceToHost);
-  }
-
-  std::span<const Token> finish() override {
-    running_->finish();
-    return {drawn_on_host_.data<Token>(), static_cast<size_t>(num_draws_)};
-  }
-
-  ResultRows fetch_logits(std::span<const int> rows) override {
-    std::vector<Range> runs;
-    for (const int row : rows) {
-      if (runs.empty() || runs.back().end != row) runs.push_back({row, row});
-      ++runs.back().end;
-    }
-    return running_->fetch(0, runs);
+  std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity,
+                                const Program* lender) override {
+    return resources_.or_fail_all([&] {
+      require_kernels(graph);
+      resources_.context.enter();
+      if (resources_.links) resources_.links->connect();
+      return std::make_unique<CudaProgram>(resources_, graph, capacity,
+                                           static_cast<const CudaProgram*>(lender));
+    });
   }
 
  private:
   Resources resources_;
-  CudaProgram* running_ = nullptr;
-  int num_draws_ = 0;
-  Memory drawn_;
-  Memory drawn_on_host_;
 };
 
 }  // namespace
 
-std::unique_ptr<Gpu> open_gpu(const GpuSettings& settings, ThreadPool& pool) {
-  return std::make_unique<CudaGpu>(settings, pool);
-}
+std::unique_ptr<Device> open_gpu(const DeviceSettings& settings) { return std::make_unique<Gpu>(settings); }
 
 }  // namespace moraine::cuda

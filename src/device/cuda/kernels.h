@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "device/cuda/draw_request.h"
+#include "device/step_view.h"
 
 // The kernels' arguments and their launchers. Every pointer is to device memory. A launch covers the rows
 // that a plan is sized for, and kernels read how many of those are live, so that a CUDA graph serves any
@@ -27,39 +27,6 @@ struct Queue {
 };
 
 enum class Type { f32, bf16, f16, fp8, int8, int4 };
-
-struct StepToken {
-  int id;
-  int position;
-  int slot;
-  int rope_positions[3];
-  int sequence;
-  int state_save;   // or -1
-  int input_row;    // in StepView::input
-  int picture_row;  // in StepView::pictures, or -1
-};
-
-struct StepRun {
-  int first_row;
-  int num_rows;
-  int first_block;           // in StepView::blocks
-  int state;                 // or -1
-  int state_is_overwritten;  // by another sequence of the step
-};
-
-// A Step, at an address that never changes.
-struct StepView {
-  int num_tokens;
-  int num_outputs;
-  int num_sequences;
-  int picture_width;
-  const StepToken* tokens;
-  const StepRun* sequences;
-  const int* output_rows;
-  const int* blocks;
-  const float* input;
-  const float* pictures;
-};
 
 // One of a token's routes. A place that holds none has a negative expert.
 struct Route {
@@ -120,7 +87,8 @@ struct RowOp {
     input,
     embed,
     add_grid_embedding,
-    picture_rows,
+    merge_input,
+    cast,
     scale,
     add,
     add_norm,
@@ -151,6 +119,10 @@ struct RowOp {
   int y_stride = 0;
   float* sum = nullptr;
 
+  int input = 0;            // of the graph, if the op reads one
+  Type x_type = Type::f32;  // of a cast
+  Type y_type = Type::f32;
+
   int number = 0;  // the op's first token, side, first column, or routes for a token
   float factor = 1;
   bool flag = false;  // adds, or by_tanh
@@ -170,11 +142,11 @@ void launch(const Queue& queue, const RowOp& op, int num_rows);
 // Some of the copies of tokens that go to one expert.
 struct ExpertTile {
   int expert;
-  int first;  // in Groups::copies
+  int first;  // in SortedRoutes::copies
   int count;
 };
 
-struct Groups {
+struct SortedRoutes {
   int* num_tiles = nullptr;
   ExpertTile* tiles = nullptr;
   int* copies = nullptr;
@@ -197,7 +169,7 @@ struct Product {
 
   const int* num_live = nullptr;
   int num_heads = 1;
-  Groups groups;  // for experts, in place of those two
+  SortedRoutes sorted;  // for experts, in place of those two
   int rows_per_x = 1;
 };
 
@@ -224,18 +196,18 @@ struct Routing {
 void launch(const Queue& queue, const Routing& routing, int num_tokens);
 
 // Sorts copies by expert, and cuts them into tiles. The counts never leave the device.
-struct Grouping {
+struct Sorting {
   const int* num_live = nullptr;
   int num_tokens = 0;  // if that is null
   const Route* routes = nullptr;
   int top_k = 0;
   int num_experts = 0;
   int tile_rows = 0;
-  Groups groups;
+  SortedRoutes sorted;
   int64_t* loads = nullptr;  // by expert; they are added to
 };
 
-void launch(const Queue& queue, const Grouping& grouping);
+void launch(const Queue& queue, const Sorting& sorting);
 
 // [slot][head][key_dim]. The values of a cache of latents are the start of its keys.
 struct CacheView {
@@ -248,6 +220,7 @@ struct CacheView {
   Side keys;
   Side values;
   Type type = Type::f32;
+  int group = 0;
   int num_heads = 0;
   int key_dim = 0;
   int value_dim = 0;
@@ -301,6 +274,7 @@ struct DeltaRule {
   const float* log_rates = nullptr;
   const float* step_biases = nullptr;
   NormView norm;
+  int cache_group = 0;
   int num_heads = 0;
   int num_key_heads = 0;
   int key_dim = 0;

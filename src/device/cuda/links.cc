@@ -3,6 +3,7 @@
 #include <nccl.h>
 
 #include <thread>
+#include <utility>
 
 #include "base/numbers.h"
 #include "device/cuda/library.h"
@@ -56,7 +57,7 @@ NcclGroup join_group(const NcclFunctions& nccl, Communicator& communicator, Rang
 struct Links::State {
   NcclFunctions nccl;
   NcclGroup world;
-  NcclGroup tensor_group;
+  NcclGroup tensor_ranks;
 };
 
 Links::Links(const Context& context, const Ranks& ranks)
@@ -68,8 +69,8 @@ void Links::connect() {
   const Layout& layout = ranks_.layout;
   const auto join = [this](Range members) { return join_group(state_->nccl, ranks_.communicator, members); };
   if (!state_->world && layout.num_expert_ranks() > 1) state_->world = join({0, layout.num_ranks()});
-  if (!state_->tensor_group && layout.tensor > 1) {
-    state_->tensor_group = join(Range{ranks_.group(), ranks_.group() + 1} * layout.tensor);
+  if (!state_->tensor_ranks && layout.tensor > 1) {
+    state_->tensor_ranks = join(Range{ranks_.replica(), ranks_.replica() + 1} * layout.tensor);
   }
 }
 
@@ -87,28 +88,33 @@ void Links::exchange(std::span<const Message> sends, std::span<const Message> re
 }
 
 void Links::gather(const float* own, float* all, int64_t floats_each) {
-  if (floats_each == 0 || !state_->tensor_group) return;
-  state_->nccl.check(state_->nccl.all_gather(own, all, floats_each, ncclFloat32, state_->tensor_group.get(),
+  if (floats_each == 0 || !state_->tensor_ranks) return;
+  state_->nccl.check(state_->nccl.all_gather(own, all, floats_each, ncclFloat32, state_->tensor_ranks.get(),
                                              context_.queue().stream));
 }
 
-void Links::add_up(const float* own, float* total, int64_t num_floats) {
-  if (num_floats == 0) return;
-  state_->nccl.check(state_->nccl.all_reduce(own, total, num_floats, ncclFloat32, ncclSum,
-                                             state_->tensor_group.get(), context_.queue().stream));
+void Links::all_reduce(const std::byte* own, std::byte* total, int64_t count, DType element) {
+  if (count == 0) return;
+  const ncclDataType_t narrow = element == DType::bf16 ? ncclBfloat16 : ncclFloat16;
+  state_->nccl.check(state_->nccl.all_reduce(own, total, count, element == DType::f32 ? ncclFloat32 : narrow,
+                                             ncclSum, state_->tensor_ranks.get(), context_.queue().stream));
 }
 
 // A kernel that waits for a lost rank never ends, and the watchdog ends a process that it holds up.
 void Links::wait() {
+  constexpr std::chrono::nanoseconds kLongestTurn = std::chrono::seconds(1);  // or the process was stopped
   Communicator& communicator = ranks_.communicator;
-  const auto deadline = std::chrono::steady_clock::now() + Communicator::kDefaultPatience;
+  auto last_turn = std::chrono::steady_clock::now();
+  std::chrono::nanoseconds counted{};
   while (!context_.is_idle()) {
-    for (const NcclGroup& group : {state_->world, state_->tensor_group}) {
+    for (const NcclGroup& group : {state_->world, state_->tensor_ranks}) {
       ncclResult_t status = ncclSuccess;
       if (group) state_->nccl.check(state_->nccl.get_error(group.get(), &status));
       state_->nccl.check(status);
     }
-    if (std::chrono::steady_clock::now() > deadline) {
+    const auto now = std::chrono::steady_clock::now();
+    counted += std::min(now - std::exchange(last_turn, now), kLongestTurn);
+    if (counted > Communicator::kDefaultPatience) {
       communicator.fail(
           fmt::format("rank {} waited in vain for the GPUs of the others", communicator.rank()));
     }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "checkpoint/tensor.h"
 #include "comm/ranks.h"
 #include "device/cuda/context.h"
 
@@ -31,7 +32,7 @@ class Links {
 
   // These are within the tensor group. `own` is outside `all`, or in its place there.
   void gather(const float* own, float* all, int64_t floats_each);
-  void add_up(const float* own, float* total, int64_t num_floats);
+  void all_reduce(const std::byte* own, std::byte* total, int64_t count, DType element);
 
   // As Context::wait(), but a lost rank ends it, with a RankFailure.
   void wait();

@@ -7,12 +7,12 @@
 namespace moraine::cuda {
 namespace {
 
-// How a value of groups is cut up and laid out in a plan. The dispatch and its products each work it out.
-class GroupsShape {
+// How sorted routes are cut up and laid out in a plan. The sort and its products each work it out.
+class SortedShape {
  public:
-  GroupsShape(Value groups, const StageContext& context)
-      : type_(context.type(groups)),
-        start_(context.at<int>(groups)),
+  SortedShape(Value sorted, const StageContext& context)
+      : type_(context.type(sorted)),
+        start_(context.at<int>(sorted)),
         num_sharers_(type_.rows == Rows::received ? context.exchanges->num_ranks() : 1) {}
 
   // Tiles of many rows pay once an expert can expect to fill half of a small one.
@@ -22,7 +22,7 @@ class GroupsShape {
   int most_tiles(const Extent& extent) const {
     return std::min(extent.num_rows(type_), extent.num_rows(type_) / tile_rows(extent) + type_.width);
   }
-  Groups groups(const Extent& extent) const {
+  SortedRoutes sorted(const Extent& extent) const {
     return {start_, reinterpret_cast<ExpertTile*>(start_ + 1 + extent.num_rows(type_)), start_ + 1};
   }
 
@@ -59,17 +59,27 @@ Stage dense_product(const Task& task, const StageContext& context) {
   };
 }
 
-Stage expert_product(const Task& task, const StageContext& context) {
+}  // namespace
+
+Stage make_stage(const op::Linear& /*op*/, const Task& task, StageContext& context) {
+  return dense_product(task, context);
+}
+
+Stage make_stage(const op::HeadLinear& /*op*/, const Task& task, StageContext& context) {
+  return dense_product(task, context);
+}
+
+Stage make_stage(const op::GroupedLinear& /*op*/, const Task& task, StageContext& context) {
   Product product = product_of(task, context);
   product.rows_per_x = context.type(task.outputs[0]).copies / context.type(task.inputs[0]).copies;
-  return [product, shape = GroupsShape(task.inputs[1], context),
+  return [product, shape = SortedShape(task.inputs[1], context),
           &queue = context.queue](const Extent& extent) mutable {
-    product.groups = shape.groups(extent);
+    product.sorted = shape.sorted(extent);
     launch(queue, product, shape.most_tiles(extent), shape.tile_rows(extent));
   };
 }
 
-Stage routing_stage(const op::Route& op, const Task& task, const StageContext& context) {
+Stage make_stage(const op::Route& op, const Task& task, StageContext& context) {
   const bool is_sigmoid = op.scoring == op::Route::Scoring::sigmoid;
   const Routing routing{.num_live = context.num_live(task.outputs[0]),
                         .logits = context.at(task.inputs[0]),
@@ -88,32 +98,20 @@ Stage routing_stage(const op::Route& op, const Task& task, const StageContext& c
   };
 }
 
-Stage grouping_stage(const Task& task, StageContext& context) {
+Stage make_stage(const op::SortRoutes& /*op*/, const Task& task, StageContext& context) {
   const ValueType& type = context.type(task.outputs[0]);
-  Grouping grouping{.num_live = context.num_live(task.outputs[0]),
-                    .routes = context.at<Route>(task.inputs[0]),
-                    .top_k = type.copies,
-                    .num_experts = type.width,
-                    .loads = std::exchange(context.next_loads, context.next_loads + type.width)};
-  return [grouping, rows = type.rows, shape = GroupsShape(task.outputs[0], context),
+  Sorting sorting{.num_live = context.num_live(task.outputs[0]),
+                  .routes = context.at<Route>(task.inputs[0]),
+                  .top_k = type.copies,
+                  .num_experts = type.width,
+                  .loads = std::exchange(context.next_loads, context.next_loads + type.width)};
+  return [sorting, rows = type.rows, shape = SortedShape(task.outputs[0], context),
           &queue = context.queue](const Extent& extent) mutable {
-    grouping.num_tokens = extent.count(rows);
-    grouping.tile_rows = shape.tile_rows(extent);
-    grouping.groups = shape.groups(extent);
-    if (grouping.num_tokens > 0) launch(queue, grouping);
+    sorting.num_tokens = extent.count(rows);
+    sorting.tile_rows = shape.tile_rows(extent);
+    sorting.sorted = shape.sorted(extent);
+    if (sorting.num_tokens > 0) launch(queue, sorting);
   };
-}
-
-}  // namespace
-
-Stage make_product_stage(const Task& task, StageContext& context) {
-  const Op& op = task.node->op;
-  if (holds_alternative<op::Linear>(op) || holds_alternative<op::HeadLinear>(op)) {
-    return dense_product(task, context);
-  }
-  if (holds_alternative<op::GroupedLinear>(op)) return expert_product(task, context);
-  if (const auto* route = std::get_if<op::Route>(&op)) return routing_stage(*route, task, context);
-  return holds_alternative<op::Dispatch>(op) ? grouping_stage(task, context) : Stage();
 }
 
 }  // namespace moraine::cuda

@@ -6,25 +6,28 @@
 namespace moraine::cuda {
 namespace {
 
-Stage make_stage(const Task& task, StageContext& context) {
-  if (task.node != nullptr) {
-    if (Stage stage = make_product_stage(task, context)) return stage;
-    if (Stage stage = make_attention_stage(task, context)) return stage;
-    if (Stage stage = make_exchange_stage(task, context)) return stage;
-  }
-  if (Stage stage = make_row_stage(task, context)) return stage;
-  throw Error("the op {} has no CUDA kernel; use --device cpu", name_of(task.node->op));
+Stage stage_for(const Task& task, StageContext& context) {
+  if (task.node == nullptr) return make_row_stage(task, context);
+  return std::visit(
+      [&]<typename Held>(const Held& op) {
+        if constexpr (HasOwnStage<Held>) {
+          return make_stage(op, task, context);
+        } else {
+          return make_row_stage(task, context);
+        }
+      },
+      task.node->op);
 }
 
 std::string task_name(const Task& task) {
   if (task.node == nullptr) return "operand";
-  return std::string(name_of(task.node->op)) + (task.operand ? "+operand" : "");
+  return std::string(traits_of(task.node->op).name) + (task.operand ? "+operand" : "");
 }
 
 }  // namespace
 
-Resources::Resources(const GpuSettings& settings, ThreadPool& pool)
-    : settings(settings), pool(pool), context(settings.index), blas(context.queue()) {
+Resources::Resources(const DeviceSettings& settings)
+    : settings(settings), context(settings.local_rank), blas(context.queue()) {
   const Ranks* ranks = settings.ranks;
   if (ranks != nullptr && std::max(ranks->layout.tensor, ranks->layout.num_expert_ranks()) > 1) {
     links.emplace(context, *ranks);
@@ -37,67 +40,111 @@ Extent Resources::largest_extent(const Capacity& capacity) const {
           .num_received = links ? Exchanges::most_received(links->ranks(), capacity.num_tokens) : 0};
 }
 
-void CudaPlan::start(const Step& step, const StepExtras& extras) {
+void CudaPlan::start(const Step& step, std::span<const Binding> inputs, std::span<const DrawRequest> draws) {
   Resources& resources = program_.resources_;
   resources.context.enter();
   resources.wait();  // in case the step before was given up
-  program_.step_.upload(step, extras);
+  program_.step_.upload(step, bind_inputs(program_.graph_, step, inputs), draws);
+  num_tokens_ = step.num_tokens();
+  num_outputs_ = step.num_outputs();
+  num_draws_ = static_cast<int>(draws.size());
+  launch_or_replay(step);
+  resources.context.copy(program_.loads_on_host_.data(), program_.loads_.data(), program_.loads_.bytes(),
+                         cudaMemcpyDeviceToHost);
+  if (draws.empty()) return;
 
-  Extent extent = captured_.value_or(Extent{step.num_rows(Rows::tokens), step.num_rows(Rows::outputs),
-                                            static_cast<int>(step.sequences.size())});
+  const RowsView logits = result(ports::kLogits);
+  const Sampling sampling{reinterpret_cast<const float*>(logits.data), static_cast<int>(logits.row_bytes / 4),
+                          program_.step_.draws(), program_.drawn_.data<int>()};
+  launch(resources.context.queue(), sampling, num_draws_);
+  resources.context.copy(program_.drawn_on_host_.data(), program_.drawn_.data(),
+                         num_draws_ * int64_t{sizeof(Token)}, cudaMemcpyDeviceToHost);
+}
+
+void CudaPlan::launch_or_replay(const Step& step) {
+  Resources& resources = program_.resources_;
+  Extent extent =
+      captured_.value_or(Extent{num_tokens_, num_outputs_, static_cast<int>(step.sequences.size())});
   if (program_.dispatches()) {
     extent.dispatch_method = step.dispatch_method;
     if (!captured_) program_.exchanges_->agree_on(extent);
   }
   if (const auto replay = replays_.find(extent.dispatch_method); replay != replays_.end()) {
     resources.context.replay(replay->second.graph);
-    program_.traffic_ += replay->second.traffic;
+    program_.counters_.dispatch_traffic += replay->second.traffic;
   } else {
     // Running it first has cuBLASLt choose and NCCL connect, neither of which belongs in a capture.
     const Traffic traffic = program_.launch(extent);
-    program_.traffic_ += traffic;
-    if (captured_ && !resources.settings.profile && extent.dispatch_method != DispatchMethod::all2allv) {
+    program_.counters_.dispatch_traffic += traffic;
+    if (captured_ && !resources.settings.options.profile &&
+        extent.dispatch_method != DispatchMethod::all2allv) {
       resources.wait();
       replays_[extent.dispatch_method] = {resources.context.capture([&] { program_.launch(extent); }),
                                           traffic};
     }
   }
-  resources.context.copy(program_.loads_on_host_.data(), program_.loads_.data(), program_.loads_.bytes(),
-                         cudaMemcpyDeviceToHost);
 }
 
-std::span<const ResultRows> CudaPlan::run(const Step& step) {
-  start(step, {});
-  program_.finish();
-  const Graph& graph = program_.graph_;
-  results_.clear();
-  for (size_t index = 0; index < graph.results.size(); ++index) {
-    const Range rows{0, step.num_rows(graph.type(graph.results[index]).rows)};
-    results_.push_back(program_.fetch(index, {&rows, 1}));
+std::span<const Token> CudaPlan::finish() {
+  program_.resources_.wait();
+  const int64_t* next = program_.loads_on_host_.data<int64_t>();
+  for (ExpertLoad& load : program_.counters_.expert_loads) {
+    std::copy_n(std::exchange(next, next + load.num_tokens.size()), load.num_tokens.size(),
+                load.num_tokens.begin());
   }
-  return results_;
+  return {program_.drawn_on_host_.data<Token>(), static_cast<size_t>(num_draws_)};
+}
+
+RowsView CudaPlan::result(std::string_view name) const {
+  const Graph& graph = program_.graph_;
+  const Value value = graph.results[graph.find_result(name)].value;
+  const ValueType& type = graph.type(value);
+  return {program_.arena_[value], int64_t{type.width} * 4,
+          type.rows == Rows::tokens ? num_tokens_ : num_outputs_, true};
+}
+
+// Each row has the same index on the host.
+ResultRows CudaPlan::fetch(std::string_view name, std::span<const int> rows) {
+  const RowsView all = result(name);
+  Memory& on_host = program_.fetched_[program_.graph_.find_result(name)];
+  if (const int64_t bytes = rows.empty() ? 0 : (rows.back() + 1) * all.row_bytes; bytes > on_host.bytes()) {
+    on_host = Memory::pinned(std::max(bytes, 2 * on_host.bytes()), "results");
+  }
+  while (!rows.empty()) {
+    int count = 1;
+    while (count < std::ssize(rows) && rows[count] == rows[0] + count) ++count;
+    program_.resources_.context.copy(on_host.data() + rows[0] * all.row_bytes,
+                                     all.data + rows[0] * all.row_bytes, count * all.row_bytes,
+                                     cudaMemcpyDeviceToHost);
+    rows = rows.subspan(count);
+  }
+  program_.resources_.wait();
+  return {on_host.data<float>(), all.row_bytes / 4, static_cast<int>(all.row_bytes / 4)};
 }
 
 CudaProgram::CudaProgram(Resources& resources, const Graph& graph, const Capacity& capacity,
-                         const WeightStore* lender)
+                         const CudaProgram* lender)
     : resources_(resources),
       graph_(graph),
       capacity_(capacity),
-      lowered_(lower(graph, resources.settings.exact)),
-      arena_(ArenaLayout(lowered_, resources.largest_extent(capacity))),
-      weights_(resources.context, graph, resources.pool, lender),
+      tasks_(make_tasks(graph, resources.settings.is_exact)),
+      arena_(graph, tasks_, resources.largest_extent(capacity)),
+      weights_(resources.context, graph, resources.settings.pool,
+               lender != nullptr ? &lender->weights_ : nullptr),
       states_(graph, capacity, weights_),
-      step_(resources.context, graph, capacity),
+      step_(resources.context, capacity),
       eager_(*this, std::nullopt),
-      fetched_(graph.results.size()) {
+      fetched_(graph.results.size()),
+      drawn_(Memory::on_gpu(capacity.num_outputs * int64_t{sizeof(Token)}, "drawn tokens")),
+      drawn_on_host_(Memory::pinned(drawn_.bytes(), "drawn tokens")) {
   if (resources.links) {
     exchanges_.emplace(resources.context, *resources.links, weights_, graph, capacity.num_tokens);
   }
   int64_t load_bytes = 0;
   for (const Node& node : graph.nodes) {
-    if (const auto* dispatch = std::get_if<op::Dispatch>(&node.op)) {
+    if (const auto* sort = std::get_if<op::SortRoutes>(&node.op)) {
       const int num_experts = graph.type(node.outputs[0]).width;
-      expert_loads_.push_back({dispatch->layer, dispatch->first_expert, std::vector<int64_t>(num_experts)});
+      counters_.expert_loads.push_back({sort->layer, sort->first_expert, std::vector<int64_t>(num_experts)});
       load_bytes += num_experts * int64_t{sizeof(int64_t)};
     }
   }
@@ -109,7 +156,7 @@ CudaProgram::CudaProgram(Resources& resources, const Graph& graph, const Capacit
 
 void CudaProgram::make_stages() {
   StageContext context{graph_,
-                       lowered_,
+                       tasks_,
                        resources_.context.queue(),
                        arena_,
                        step_.view(),
@@ -117,12 +164,13 @@ void CudaProgram::make_stages() {
                        states_,
                        resources_.blas,
                        exchanges_ ? &*exchanges_ : nullptr,
-                       resources_.settings.exact,
+                       resources_.settings.is_exact,
                        loads_.data<int64_t>()};
-  for (const Task& task : lowered_.tasks) {
-    stages_.push_back(make_stage(task, context));
-    if (!resources_.settings.profile) continue;
-    stages_.back() = [this, stage = stages_.back(), &seconds = op_seconds_[task_name(task)]](Extent& extent) {
+  for (const Task& task : tasks_.list) {
+    stages_.push_back(stage_for(task, context));
+    if (!resources_.settings.options.profile) continue;
+    stages_.back() = [this, stage = stages_.back(),
+                      &seconds = counters_.op_seconds[task_name(task)]](Extent& extent) {
       const auto start = std::chrono::steady_clock::now();
       stage(extent);
       resources_.wait();
@@ -135,13 +183,8 @@ void CudaProgram::make_stages() {
 std::unique_ptr<Plan> CudaProgram::capture(int num_tokens) {
   auto plan = std::make_unique<CudaPlan>(
       *this, Extent{num_tokens, std::min(num_tokens, capacity_.num_outputs), num_tokens});
-  if (!dispatches() && !resources_.settings.profile) plan->run({});
+  if (!dispatches() && !resources_.settings.options.profile) resources_.or_fail_all([&] { plan->run({}); });
   return plan;
-}
-
-std::unique_ptr<Program> CudaProgram::load_beside(const Graph& graph) {
-  resources_.context.enter();
-  return std::make_unique<CudaProgram>(resources_, graph, capacity_, &weights_);
 }
 
 Traffic CudaProgram::launch(Extent extent) {
@@ -149,32 +192,25 @@ Traffic CudaProgram::launch(Extent extent) {
   return extent.traffic;
 }
 
-const float* CudaProgram::result(size_t index) const {
-  return index < graph_.results.size() ? reinterpret_cast<const float*>(arena_[graph_.results[index]])
-                                       : nullptr;
-}
-
-void CudaProgram::finish() {
-  resources_.wait();
-  const int64_t* next = loads_on_host_.data<int64_t>();
-  for (ExpertLoad& load : expert_loads_) {
-    std::copy_n(std::exchange(next, next + load.num_tokens.size()), load.num_tokens.size(),
-                load.num_tokens.begin());
-  }
-}
-
-ResultRows CudaProgram::fetch(size_t index, std::span<const Range> runs) {
-  const int64_t width = result_width(index);
-  Memory& on_host = fetched_[index];
-  if (const int64_t bytes = runs.empty() ? 0 : runs.back().end * width * 4; bytes > on_host.bytes()) {
-    on_host = Memory::pinned(std::max(bytes, 2 * on_host.bytes()), "results");
-  }
-  for (const Range rows : runs) {
-    resources_.context.copy(on_host.data<float>() + rows.begin * width, result(index) + rows.begin * width,
-                            rows.size() * width * 4, cudaMemcpyDeviceToHost);
+void CudaProgram::export_block(int group, int block, std::span<std::byte> bytes) {
+  require_block(graph_, capacity_, group, block, bytes.size());
+  resources_.context.enter();
+  const Memory staged = Memory::pinned(std::ssize(bytes), "a block");
+  std::byte* next = staged.data();
+  for (const std::span part : states_.parts_of(group, block)) {
+    resources_.context.copy(std::exchange(next, next + part.size()), part.data(), std::ssize(part),
+                            cudaMemcpyDeviceToHost);
   }
   resources_.wait();
-  return {on_host.data<float>(), width, static_cast<int>(width)};
+  std::copy_n(staged.data(), bytes.size(), bytes.begin());
+}
+
+void CudaProgram::import_block(int group, int block, std::span<const std::byte> bytes) {
+  require_block(graph_, capacity_, group, block, bytes.size());
+  for (const std::span part : states_.parts_of(group, block)) {
+    resources_.context.upload(part.data(), bytes.first(part.size()));
+    bytes = bytes.subspan(part.size());
+  }
 }
 
 }  // namespace moraine::cuda

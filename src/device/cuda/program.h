@@ -5,23 +5,33 @@
 #include <optional>
 
 #include "device/cuda/exchanges.h"
-#include "device/cuda/gpu.h"
 #include "device/cuda/stage.h"
 #include "device/cuda/step_buffer.h"
+#include "device/device.h"
 
 namespace moraine::cuda {
 
 // What the programs of one GPU share.
 struct Resources {
-  Resources(const GpuSettings& settings, ThreadPool& pool);
+  explicit Resources(const DeviceSettings& settings);
 
   void wait() { links ? links->wait() : context.wait(); }
 
   // Of any step within the capacity.
   Extent largest_extent(const Capacity& capacity) const;
 
-  GpuSettings settings;
-  ThreadPool& pool;
+  // GPUs load and capture together, so the others would wait for one that has failed.
+  template <typename Work>
+  auto or_fail_all(const Work& work) try {
+    return work();
+  } catch (const std::exception& error) {
+    if (const Ranks* ranks = settings.ranks) {
+      ranks->communicator.fail(fmt::format("rank {}: {}", ranks->rank(), error.what()));
+    }
+    throw;
+  }
+
+  DeviceSettings settings;
   Context context;
   Blas blas;
   std::optional<Links> links;
@@ -34,12 +44,10 @@ class CudaPlan final : public Plan {
  public:
   CudaPlan(CudaProgram& program, std::optional<Extent> captured) : program_(program), captured_(captured) {}
 
-  CudaProgram& program() const { return program_; }
-
-  // Returns while the step runs.
-  void start(const Step& step, const StepExtras& extras);
-
-  std::span<const ResultRows> run(const Step& step) override;
+  void start(const Step& step, std::span<const Binding> inputs, std::span<const DrawRequest> draws) override;
+  std::span<const Token> finish() override;
+  RowsView result(std::string_view name) const override;
+  ResultRows fetch(std::string_view name, std::span<const int> rows) override;
 
  private:
   struct Replay {
@@ -47,34 +55,27 @@ class CudaPlan final : public Plan {
     Traffic traffic;
   };
 
+  void launch_or_replay(const Step& step);
+
   CudaProgram& program_;
   std::optional<Extent> captured_;
   std::map<DispatchMethod, Replay> replays_;
-  std::vector<ResultRows> results_;
+
+  // Of the last step.
+  int num_tokens_ = 0;
+  int num_outputs_ = 0;
+  int num_draws_ = 0;
 };
 
 class CudaProgram final : public Program {
  public:
-  CudaProgram(Resources& resources, const Graph& graph, const Capacity& capacity, const WeightStore* lender);
+  CudaProgram(Resources& resources, const Graph& graph, const Capacity& capacity, const CudaProgram* lender);
 
   Plan& eager() override { return eager_; }
   std::unique_ptr<Plan> capture(int num_tokens) override;
-  std::unique_ptr<Program> load_beside(const Graph& graph) override;
-  std::span<const ExpertLoad> expert_loads() const override { return expert_loads_; }
-  Traffic dispatch_traffic() const override { return traffic_; }
-  std::map<std::string, double> op_seconds() const override { return op_seconds_; }
-
-  // These are on the GPU. There may be no such result.
-  const float* result(size_t index) const;
-  const DrawRequest* draws() const { return step_.draws(); }
-
-  int result_width(size_t index) const { return graph_.type(graph_.results[index]).width; }
-
-  // Waits for the step.
-  void finish();
-
-  // Brings some rows of a result to the host, where each has the same index. The runs ascend.
-  ResultRows fetch(size_t index, std::span<const Range> runs);
+  void export_block(int group, int block, std::span<std::byte> bytes) override;
+  void import_block(int group, int block, std::span<const std::byte> bytes) override;
+  const Counters& counters() const override { return counters_; }
 
  private:
   friend class CudaPlan;
@@ -88,7 +89,7 @@ class CudaProgram final : public Program {
   Resources& resources_;
   const Graph& graph_;
   Capacity capacity_;
-  Lowered lowered_;
+  Tasks tasks_;
   Arena arena_;
   WeightStore weights_;
   StateStore states_;
@@ -100,9 +101,9 @@ class CudaProgram final : public Program {
   std::vector<Memory> fetched_;  // by result
   Memory loads_;
   Memory loads_on_host_;
-  std::vector<ExpertLoad> expert_loads_;
-  Traffic traffic_;
-  std::map<std::string, double> op_seconds_;
+  Memory drawn_;
+  Memory drawn_on_host_;
+  Counters counters_;
 };
 
 }  // namespace moraine::cuda

@@ -5,7 +5,7 @@
 namespace moraine::cuda {
 namespace {
 
-// Fills in what is particular to an op. It leaves the kind at none for one that is no row op.
+// Fills in what is particular to an op.
 struct RowBinder {
   using Kind = RowOp::Kind;
 
@@ -13,12 +13,26 @@ struct RowBinder {
   const StageContext& context;
   RowOp& row;
 
-  void operator()(const auto& /*other*/) const {}
-  void operator()(const op::Input& /*op*/) const { row.kind = Kind::input; }
+  // These become operands, and never tasks.
+  void operator()(const op::Quantize& /*op*/) const {}
+  void operator()(const op::RoundRows& /*op*/) const {}
+
+  void operator()(const op::Concat& /*op*/) const { row.kind = Kind::scale; }  // of each part, by 1
   void operator()(const op::Add& /*op*/) const { row.kind = Kind::add; }
   void operator()(const op::SigmoidMul& /*op*/) const { row.kind = Kind::sigmoid_mul; }
   void operator()(const op::SelectOutputs& /*op*/) const { row.kind = Kind::select; }
   void operator()(const op::MergeRows& /*op*/) const { row.kind = Kind::select; }
+
+  void operator()(const op::Input& op) const {
+    row.kind = Kind::input;
+    row.input = op.input;
+  }
+
+  void operator()(const op::Cast& op) const {
+    row.kind = Kind::cast;
+    row.x_type = type_of(context.type(task.inputs[0]).element);
+    row.y_type = type_of(op.element);
+  }
 
   void operator()(const op::Embed& op) const {
     row.kind = Kind::embed;
@@ -30,10 +44,12 @@ struct RowBinder {
     row.kind = Kind::add_grid_embedding;
     row.table = context.weights.matrices(*task.node).views;
     row.number = op.side;
+    row.input = op.positions;
   }
 
-  void operator()(const op::PictureRows& op) const {
-    row.kind = Kind::picture_rows;
+  void operator()(const op::MergeInput& op) const {
+    row.kind = Kind::merge_input;
+    row.input = op.input;
     row.number = op.first_column;
     row.flag = op.adds;
   }
@@ -73,6 +89,7 @@ struct RowBinder {
     row.kind = Kind::rope_angles;
     row.other = context.weights.keep(op.frequencies);
     row.columns = context.weights.keep(op.axes);
+    row.input = op.positions;
     row.factor = op.amplitude;
   }
 
@@ -101,10 +118,8 @@ RowOp bare_operand(const Task& task, const StageContext& context) {
   return row;
 }
 
-std::vector<RowOp> copies_of_parts(const Task& task, const StageContext& context) {
+std::vector<RowOp> copies_of_parts(RowOp row, const Task& task, const StageContext& context) {
   std::vector<RowOp> parts;
-  RowOp row = row_op_of(task, context);
-  row.kind = RowOp::Kind::scale;
   for (const Value part : task.inputs) {
     row.x = context.at(part);
     row.width = row.x_width = context.width(part);
@@ -143,15 +158,22 @@ RowOp row_op_of(const Task& task, const StageContext& context) {
   return row;
 }
 
+bool has_kernel(const Op& op) {
+  return std::visit(
+      []<typename Held>(const Held&) { return HasOwnStage<Held> || std::invocable<RowBinder, Held>; }, op);
+}
+
 Stage make_row_stage(const Task& task, const StageContext& context) {
   const ValueType& type = context.type(task.outputs[0]);
   if (task.node == nullptr) return launching({bare_operand(task, context)}, type, context.queue);
-  if (std::holds_alternative<op::Concat>(task.node->op)) {
-    return launching(copies_of_parts(task, context), type, context.queue);
-  }
   RowOp row = row_op_of(task, context);
-  std::visit(RowBinder{task, context, row}, task.node->op);
-  return row.kind == RowOp::Kind::none ? Stage() : launching({row}, type, context.queue);
+  std::visit(
+      [&]<typename Held>(const Held& op) {
+        if constexpr (std::invocable<RowBinder, Held>) RowBinder{task, context, row}(op);
+      },
+      task.node->op);
+  const bool has_parts = std::holds_alternative<op::Concat>(task.node->op);
+  return launching(has_parts ? copies_of_parts(row, task, context) : std::vector{row}, type, context.queue);
 }
 
 }  // namespace moraine::cuda

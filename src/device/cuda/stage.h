@@ -16,7 +16,7 @@ using Stage = std::function<void(Extent&)>;
 // What stages are made from. All of it outlives them.
 struct StageContext {
   const Graph& graph;
-  const Lowered& lowered;
+  const Tasks& tasks;
   const Queue& queue;
   const Arena& arena;
   const StepView* step;
@@ -30,7 +30,7 @@ struct StageContext {
   int64_t* next_loads = nullptr;
   const Route* received_routes = nullptr;
 
-  const ValueType& type(Value value) const { return lowered.layout(value).type; }
+  const ValueType& type(Value value) const { return tasks.layout(value).type; }
   int width(Value value) const { return type(value).width; }
 
   template <typename T = float>
@@ -38,7 +38,7 @@ struct StageContext {
     return reinterpret_cast<T*>(arena[value]);
   }
   Operand operand(Value value) const {
-    return {arena[value], lowered.layout(value).row_bytes, lowered.layout(value).operand_type};
+    return {arena[value], tasks.layout(value).row_bytes, tasks.layout(value).operand_type};
   }
 
   // On the GPU. Received rows have none: their routes say which are in use.
@@ -51,11 +51,33 @@ struct StageContext {
 // The task's inputs, output and operand, for whoever knows the rest.
 RowOp row_op_of(const Task& task, const StageContext& context);
 
-// Each is empty for a task that is not of its kind.
+// The ops that have kernels of their own.
+Stage make_stage(const op::Linear& op, const Task& task, StageContext& context);
+Stage make_stage(const op::HeadLinear& op, const Task& task, StageContext& context);
+Stage make_stage(const op::Route& op, const Task& task, StageContext& context);
+Stage make_stage(const op::SortRoutes& op, const Task& task, StageContext& context);
+Stage make_stage(const op::GroupedLinear& op, const Task& task, StageContext& context);
+Stage make_stage(const op::RopeCache& op, const Task& task, StageContext& context);
+Stage make_stage(const op::Attention& op, const Task& task, StageContext& context);
+Stage make_stage(const op::LatentCache& op, const Task& task, StageContext& context);
+Stage make_stage(const op::LatentAttention& op, const Task& task, StageContext& context);
+Stage make_stage(const op::EncoderAttention& op, const Task& task, StageContext& context);
+Stage make_stage(const op::GatedDelta& op, const Task& task, StageContext& context);
+Stage make_stage(const op::GatherColumns& op, const Task& task, StageContext& context);
+Stage make_stage(const op::GatherEmbeddings& op, const Task& task, StageContext& context);
+Stage make_stage(const op::AllReduce& op, const Task& task, StageContext& context);
+Stage make_stage(const op::SendToExperts& op, const Task& task, StageContext& context);
+Stage make_stage(const op::CollectFromExperts& op, const Task& task, StageContext& context);
+
+template <typename Op>
+concept HasOwnStage =
+    requires(const Op& op, const Task& task, StageContext& context) { make_stage(op, task, context); };
+
+// The others are kinds of RowOp, and so is a task that only makes an operand.
 Stage make_row_stage(const Task& task, const StageContext& context);
-Stage make_product_stage(const Task& task, StageContext& context);
-Stage make_attention_stage(const Task& task, const StageContext& context);
-Stage make_exchange_stage(const Task& task, StageContext& context);
+
+// In either way.
+bool has_kernel(const Op& op);
 
 // The shape alone.
 DeltaRule delta_rule_of(const StateSpec& spec);

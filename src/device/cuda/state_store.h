@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "device/cuda/weights.h"
-#include "graph/device.h"
+#include "graph/step.h"
 
 namespace moraine::cuda {
 
@@ -16,13 +16,27 @@ class StateStore {
   static int64_t spare_bytes(const Graph& graph, const Capacity& capacity);
 
   const CacheView& cache(CacheId id) const { return caches_[id]; }
-  float* states(StateId id) const { return states_[id].data<float>(); }
+  int recurrent_group() const { return recurrent_group_; }
+  float* states(StateId id) const { return states_[id]; }
   float* spares() const { return spares_.data<float>(); }
 
+  // On the GPU, in the order of Program::export_block().
+  std::vector<std::span<std::byte>> parts_of(int group, int block) const;
+
  private:
-  std::vector<Memory> cache_memory_;
+  // The keys or the values or the states of one layer.
+  struct Part {
+    int group;
+    int64_t block_bytes;
+    Memory memory;
+  };
+
+  std::byte* add_part(const Capacity& capacity, int group, int64_t block_bytes, std::string_view purpose);
+
+  int recurrent_group_ = -1;
+  std::vector<Part> parts_;
   std::vector<CacheView> caches_;
-  std::vector<Memory> states_;
+  std::vector<float*> states_;
   Memory spares_;
 };
 

@@ -131,16 +131,15 @@ Type type_of(Element element) {
   throw std::logic_error("int16 has no CUDA kernel");
 }
 
+Type type_of(DType floats) {
+  if (floats == DType::f32) return Type::f32;
+  return floats == DType::bf16 ? Type::bf16 : Type::f16;
+}
+
 int bits_of(Type type) {
   if (type == Type::f32) return 32;
   if (type == Type::bf16 || type == Type::f16) return 16;
   return type == Type::int4 ? 4 : 8;
-}
-
-std::vector<MatrixId> matrices_read(const Node& node) {
-  if (const auto* embed = std::get_if<op::Embed>(&node.op)) return {embed->table};
-  if (const auto* grid = std::get_if<op::AddGridEmbedding>(&node.op)) return {grid->table};
-  return matrices_multiplied(node);
 }
 
 int64_t stored_bytes(const Matrix& matrix) { return MatrixPlaces(matrix).end; }
@@ -150,7 +149,7 @@ WeightStore::WeightStore(const Context& context, const Graph& graph, ThreadPool&
     : context_(context) {
   Uploads uploads;
   for (const Node& node : graph.nodes) {
-    const std::vector<MatrixId> ids = matrices_read(node);
+    const std::span ids = matrices_read(node.op);
     if (ids.empty() || uploads.contains(ids[0])) continue;
     if (lender != nullptr && graph.borrowed.contains(ids[0])) {
       sets_[ids[0]] = lender->sets_.at(graph.borrowed.at(ids[0]));

@@ -12,10 +12,8 @@ namespace moraine::cuda {
 
 // Of any element but int16.
 Type type_of(Element element);
+Type type_of(DType floats);
 int bits_of(Type type);
-
-// The matrices that a node multiplies by or looks rows up in.
-std::vector<MatrixId> matrices_read(const Node& node);
 
 // With its padding and its biases.
 int64_t stored_bytes(const Matrix& matrix);
@@ -32,7 +30,7 @@ class WeightStore {
   // `lender` holds the matrices that the graph borrows.
   WeightStore(const Context& context, const Graph& graph, ThreadPool& pool, const WeightStore* lender);
 
-  const Set& matrices(const Node& node) const { return sets_.at(matrices_read(node)[0]); }
+  const Set& matrices(const Node& node) const { return sets_.at(matrices_read(node.op)[0]); }
 
   // A copy on the GPU, or null for nothing.
   template <typename T>

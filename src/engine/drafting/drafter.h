@@ -2,33 +2,33 @@
 
 #include <memory>
 #include <span>
-#include <vector>
 
-#include "engine/ranks/crew.h"
-#include "engine/scheduling/scheduler.h"
+#include "engine/execution/executor.h"
+#include "engine/scheduling/scheduled_step.h"
 
 namespace moraine {
-
-// A group's part in a step.
-struct GroupStep {
-  Scheduler& scheduler;
-  std::span<const Chunk> chunks;
-};
 
 // Guesses how sequences go on, for the next step to check. A wrong guess costs only time.
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // After a step has moved its sequences on, and before those that have finished leave. Fills
-  // Sequence::drafts, to Sequence::max_drafts() at most.
-  virtual void draft(std::span<const GroupStep> groups) = 0;
+  // After each step, with the batch of each replica, once their sequences have advanced.
+  virtual Drafts draft(std::span<const Batch> batches) = 0;
+
+ protected:
+  // How many drafts the next step has a use for, as it draws one token more than it accepts.
+  static int max_drafts(const Chunk& chunk) {
+    const Sequence& sequence = *chunk.sequence;
+    const bool is_decoding = sequence.num_generated() > 0 && chunk.positions.end >= sequence.num_tokens() - 1;
+    return is_decoding ? std::max(sequence.num_tokens_left() - 1, 0) : 0;
+  }
 };
 
 // From what followed the sequence's last tokens where they stood before.
-std::unique_ptr<Drafter> make_ngram_drafter(const Speculation& settings, int max_model_len);
+std::unique_ptr<Drafter> make_ngram_drafter(const Speculation& settings);
 
 // From the checkpoint's multi-token prediction head.
-std::unique_ptr<Drafter> make_mtp_drafter(const Speculation& settings, Crew& crew);
+std::unique_ptr<Drafter> make_mtp_drafter(const Speculation& settings, Executor& executor);
 
 }  // namespace moraine

@@ -27,9 +27,16 @@ std::optional<int> continuation(std::span<const Token> tokens, int min_length, i
   return best;
 }
 
+// What was last expected of a sequence from `position` on, and how such guesses have fared.
+struct Guesses {
+  std::vector<Token> tokens;
+  size_t position = 0;
+  float hit_rate = 0.5F;
+};
+
 // A guess can be scored whether or not it ran. So a sequence whose drafts fail stops paying for them, and
 // starts again as soon as they would have held.
-void score_guess(Sequence::Guesses& guesses, std::span<const Token> tokens) {
+void score_guess(Guesses& guesses, std::span<const Token> tokens) {
   for (size_t i = 0; i < guesses.tokens.size() && guesses.position + i < tokens.size(); ++i) {
     const bool is_hit = guesses.tokens[i] == tokens[guesses.position + i];
     guesses.hit_rate += kLatestWeight * (static_cast<float>(is_hit) - guesses.hit_rate);
@@ -40,43 +47,50 @@ void score_guess(Sequence::Guesses& guesses, std::span<const Token> tokens) {
 
 class NgramDrafter final : public Drafter {
  public:
-  NgramDrafter(const Speculation& settings, int max_model_len)
-      : settings_(settings), max_model_len_(max_model_len) {}
+  explicit NgramDrafter(const Speculation& settings) : settings_(settings) {}
 
-  void draft(std::span<const GroupStep> groups) override {
-    for (const GroupStep& group : groups) {
-      for (const Chunk& chunk : group.chunks) draft_for(*chunk.sequence);
+  Drafts draft(std::span<const Batch> batches) override {
+    Drafts drafts;
+    auto earlier = std::exchange(guesses_, {});
+    for (const Batch& batch : batches) {
+      for (const Chunk& chunk : batch) {
+        const Sequence& sequence = *chunk.sequence;
+        const int count = std::min(settings_.num_tokens, max_drafts(chunk));
+        if (count == 0) continue;
+        Guesses& guesses = guesses_[sequence.id] = std::move(earlier[sequence.id]);
+        drafts[sequence.id] = draft_after(sequence.tokens(), count, guesses);
+      }
     }
+    return drafts;
   }
 
  private:
-  void draft_for(Sequence& sequence) const {
-    const int max_drafts = std::min(settings_.num_tokens, sequence.max_drafts(max_model_len_));
-    if (max_drafts == 0) return;
-    Sequence::Guesses& guesses = sequence.guesses;
-    score_guess(guesses, sequence.tokens);
-    const std::optional<int> from = continuation(sequence.tokens, settings_.min_ngram, settings_.max_ngram);
-    if (!from) return;
+  std::vector<Token> draft_after(std::span<const Token> tokens, int count, Guesses& guesses) const {
+    score_guess(guesses, tokens);
+    const std::optional<int> from = continuation(tokens, settings_.min_ngram, settings_.max_ngram);
+    if (!from) return {};
 
     // A match that runs into the end repeats.
-    const int period = sequence.num_tokens() - *from;
-    guesses.position = sequence.tokens.size();
+    const std::span period = tokens.subspan(*from);
+    guesses.position = tokens.size();
+    std::vector<Token> drafts;
     float chance = 1;
-    for (int i = 0; i < max_drafts; ++i) {
-      guesses.tokens.push_back(sequence.tokens[*from + i % period]);
+    for (int i = 0; i < count; ++i) {
+      guesses.tokens.push_back(period[i % period.size()]);
       chance *= guesses.hit_rate;
-      if (chance >= kLeastChance) sequence.drafts.push_back(guesses.tokens.back());
+      if (chance >= kLeastChance) drafts.push_back(guesses.tokens.back());
     }
+    return drafts;
   }
 
   Speculation settings_;
-  int max_model_len_;
+  std::unordered_map<RequestId, Guesses> guesses_;  // of the last step's sequences
 };
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_ngram_drafter(const Speculation& settings, int max_model_len) {
-  return std::make_unique<NgramDrafter>(settings, max_model_len);
+std::unique_ptr<Drafter> make_ngram_drafter(const Speculation& settings) {
+  return std::make_unique<NgramDrafter>(settings);
 }
 
 }  // namespace moraine

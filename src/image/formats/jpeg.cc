@@ -14,7 +14,7 @@
 namespace moraine::formats {
 namespace {
 
-// Encoders write about ten. Each costs a pass over the picture, however few bytes it has.
+// Encoders write about ten. Each costs a pass over the image, however few bytes it has.
 constexpr int kMaxJpegScans = 100;
 
 // libjpeg only warns of these, and makes up the pixels that it lacks. Its other warnings, such as of stray

@@ -15,7 +15,7 @@ PixelSize measure_webp(std::string_view file) {
   return size;
 }
 
-// To this decoder a still picture is an animation of one frame.
+// To this decoder a still image is an animation of one frame.
 Decoded decode_webp(std::string_view file) {
   const WebPData data{bytes_of(file), file.size()};
   const std::unique_ptr<WebPAnimDecoder, void (*)(WebPAnimDecoder*)> decoder(

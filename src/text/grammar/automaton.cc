@@ -38,8 +38,9 @@ Automaton::State Automaton::next(State state, Token token, std::string_view byte
 
 Automaton::State Automaton::adopt(const Automaton& other, State state, size_t share, size_t num_shares) {
   Places adopted;
-  for (size_t i = share; i < other.sets_[state].size(); i += num_shares)
+  for (size_t i = share; i < other.sets_[state].size(); i += num_shares) {
     adopted.push_back(other.sets_[state][i]);
+  }
 
   std::map<State, State> own = {{kDead, kDead}};  // by the other's number, so callers come first
   std::vector<const Places*> open = {&adopted};

@@ -124,8 +124,9 @@ Node JsonRules::array_rule(const ArrayShape& array) {
   const auto [min, max] = array.size;
   if (min > max) return grammar_.add();
   count_rivals("an item", array.other_items);
-  for (size_t i = 0; i < array.first_items.size(); ++i)
+  for (size_t i = 0; i < array.first_items.size(); ++i) {
     count_rivals(fmt::format("item {}", i), array.first_items[i]);
+  }
   const Node bracket = grammar_.text("]", kReturn);
   const Node close = scalars_.space(bracket);
   const int num_first = std::min<int>(array.first_items.size(), max);

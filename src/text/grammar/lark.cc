@@ -74,8 +74,9 @@ std::string as_ecmascript(std::string_view regex, bool dot_takes_line_breaks) {
     } else if (regex[i] == ']' && first_member > 0 && i == first_member) {
       pattern += R"(\])";
     } else {
-      if (regex[i] == '[' && first_member == 0)
+      if (regex[i] == '[' && first_member == 0) {
         first_member = i + (regex.substr(i).starts_with("[^") ? 2 : 1);
+      }
       if (regex[i] == ']') first_member = 0;
       pattern += regex[i];
     }
@@ -113,7 +114,8 @@ class LarkParser {
     }
     return std::move(definitions_);
   } catch (const Error& error) {
-    throw Error("line {}: {}", 1 + std::count(text_.data(), rest_.data(), '\n'), error.what());
+    throw Error("line {}: {}", 1 + std::ranges::count(text_.substr(0, rest_.data() - text_.data()), '\n'),
+                error.what());
   }
 
  private:
@@ -217,8 +219,9 @@ class LarkParser {
       }
       if (depth == 0) rest_ = before;
       skip_blanks();
-      if (rest_.empty() || std::string_view("\n)]").find(rest_.front()) != std::string_view::npos)
+      if (rest_.empty() || std::string_view("\n)]").find(rest_.front()) != std::string_view::npos) {
         return choices;
+      }
       std::ranges::move(repeated(atom(depth)), std::back_inserter(choices.back()));
     }
   }
@@ -366,8 +369,9 @@ class Inliner {
 };
 
 void refuse_long_definition(std::string_view text) {
-  if (text.size() > kMaxSchemaBytes)
+  if (text.size() > kMaxSchemaBytes) {
     throw Error("it has {} bytes, and the limit is {}", text.size(), kMaxSchemaBytes);
+  }
 }
 
 }  // namespace

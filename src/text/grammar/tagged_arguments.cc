@@ -44,7 +44,7 @@ class TaggedArguments {
   }
 
  private:
-  Node after_name(const AllOf& value, ValueTypes read_as, Node next) {
+  Node after_name(const AllOf& value, ArgumentTypes read_as, Node next) {
     next = grammar_.text(format_.after_value[0], grammar_.up_to(1, "\n", next));
     next = grammar_.call(value_rule(value, read_as), next);
     if (!format_.before_value.empty()) {
@@ -53,7 +53,7 @@ class TaggedArguments {
     return grammar_.text(format_.after_key[0], next);
   }
 
-  Node value_rule(const AllOf& value, ValueTypes read_as) {
+  Node value_rule(const AllOf& value, ArgumentTypes read_as) {
     if (!read_as.string) return json_.rule_for(value);
     Budget& budget = grammar_.budget();
     if (value.empty()) return bare(Language::of_all_texts(0, budget), {});

@@ -15,7 +15,7 @@ namespace {
 // For one parameter. A schema may refer to itself, and this runs on the engine's thread.
 constexpr size_t kMaxSchemaVisits = 64;
 
-constexpr ValueTypes kAnyValueType = {true, true, true, true, true, true};
+constexpr ArgumentTypes kAnyValueType = {true, true, true, true, true, true};
 
 std::optional<Json> try_parse_json(std::string_view text) {
   try {
@@ -68,15 +68,15 @@ const Json& member_of(const Json& object, std::string_view key) {
 }
 
 // JSON Schema and the JSON library name the types alike, but for "integer".
-bool ValueTypes::* flag_of_type(std::string_view name) {
-  if (name == "null") return &ValueTypes::null;
-  if (name == "boolean") return &ValueTypes::boolean;
-  if (name == "number" || name == "integer") return &ValueTypes::number;
-  if (name == "array") return &ValueTypes::array;
-  return name == "object" ? &ValueTypes::object : &ValueTypes::string;
+bool ArgumentTypes::* flag_of_type(std::string_view name) {
+  if (name == "null") return &ArgumentTypes::null;
+  if (name == "boolean") return &ArgumentTypes::boolean;
+  if (name == "number" || name == "integer") return &ArgumentTypes::number;
+  if (name == "array") return &ArgumentTypes::array;
+  return name == "object" ? &ArgumentTypes::object : &ArgumentTypes::string;
 }
 
-void add_stated_types(const Json& schema, ValueTypes& types) {
+void add_stated_types(const Json& schema, ArgumentTypes& types) {
   for (const Json& name : member_of(schema, "type")) {  // a string iterates as a list of one
     if (name.is_string()) types.*flag_of_type(name.get_ref<const std::string&>()) = true;
   }
@@ -97,12 +97,12 @@ const Json* referred_schema(const Json& root, const Json& schema) {
 
 }  // namespace
 
-bool ValueTypes::settles_on_string(std::string_view start) const {
+bool ArgumentTypes::settles_on_string(std::string_view start) const {
   constexpr size_t kNullBytes = 4;  // "null" and "None"
   return string && !boolean && !number && !array && !object && (!null || start.size() > kNullBytes);
 }
 
-std::string ValueTypes::to_json(std::string_view value) const {
+std::string ArgumentTypes::to_json(std::string_view value) const {
   const std::optional<Json> parsed =
       settles_on_string(value) ? std::nullopt : try_parse_json(python_as_json(value));
   const bool is_literal =
@@ -133,7 +133,7 @@ std::vector<std::string_view> DeclaredTools::names() const {
   return names;
 }
 
-ValueTypes DeclaredTools::types_of(std::string_view tool, std::string_view parameter) const {
+ArgumentTypes DeclaredTools::types_of(std::string_view tool, std::string_view parameter) const {
   if (!has(tool)) return kAnyValueType;
   const Json& root = schemas_->by_tool.find(tool)->second;
 
@@ -158,9 +158,9 @@ ValueTypes DeclaredTools::types_of(std::string_view tool, std::string_view param
   for (const Json* object : expand({&root})) {
     declarations.push_back(&member_of(member_of(*object, "properties"), parameter));
   }
-  ValueTypes types;
+  ArgumentTypes types;
   for (const Json* schema : expand(std::move(declarations))) add_stated_types(*schema, types);
-  return types == ValueTypes() ? kAnyValueType : types;
+  return types == ArgumentTypes() ? kAnyValueType : types;
 }
 
 std::string json_escaped(std::string_view text) {

@@ -11,7 +11,7 @@
 namespace moraine {
 
 // The JSON types that a schema allows a value, as far as they decide how to read one that has no quotes.
-struct ValueTypes {
+struct ArgumentTypes {
   bool string = false;
   bool null = false;
   bool boolean = false;
@@ -19,7 +19,7 @@ struct ValueTypes {
   bool array = false;
   bool object = false;
 
-  bool operator==(const ValueTypes&) const = default;
+  bool operator==(const ArgumentTypes&) const = default;
 
   // Whether a value that starts so is a string, however it goes on.
   bool settles_on_string(std::string_view start) const;
@@ -38,7 +38,7 @@ class DeclaredTools {
   std::vector<std::string_view> names() const;
 
   // Follows $ref, anyOf, oneOf and allOf. Where the schema does not say, every type is allowed.
-  ValueTypes types_of(std::string_view tool, std::string_view parameter) const;
+  ArgumentTypes types_of(std::string_view tool, std::string_view parameter) const;
 
  private:
   struct Schemas;

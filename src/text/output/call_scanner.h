@@ -52,7 +52,7 @@ class CallScanner {
     std::string key;
     std::string held_arguments = "{}";  // those of an envelope, if they could not be sent as they came
     int num_values = 0;                 // tagged ones
-    ValueTypes types;
+    ArgumentTypes types;
     bool in_open_string = false;  // the tagged value's first quote has been sent
     size_t value_end = 0;
   };

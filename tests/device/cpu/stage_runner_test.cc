@@ -13,10 +13,10 @@ class CountingStage final : public Stage {
   CountingStage(int num_tasks, int at_once, const CountingStage* before)
       : runs_(num_tasks), at_once_(at_once), before_(before) {}
 
-  int prepare(Step& /*step*/) override { return static_cast<int>(runs_.size()); }
+  int prepare(RunningStep& /*step*/) override { return static_cast<int>(runs_.size()); }
   int most_tasks_at_once() const override { return at_once_; }
 
-  void run(const Step& /*step*/, int task, float* /*scratch*/) const override {
+  void run(const RunningStep& /*step*/, int task, float* /*scratch*/) const override {
     if (before_ != nullptr && !before_->ran_each_task_once()) ++num_early;
     if (task % 7 == 0) std::this_thread::yield();  // so that others take from this thread's share
     ++runs_[task];
@@ -47,7 +47,7 @@ TEST(StageRunner, RunsEachTaskOnceAndAfterTheStageBefore) {
       counts.push_back(stage.get());
       stages.push_back(std::move(stage));
     }
-    Step step;
+    RunningStep step;
     runner.run(stages, step);
     for (const CountingStage* stage : counts) {
       EXPECT_TRUE(stage->ran_each_task_once()) << num_threads;

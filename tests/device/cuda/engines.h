@@ -6,12 +6,12 @@ namespace moraine::testing {
 
 // With a small cache and few graphs, as the emulation fills the one and runs each of the others once.
 inline EngineOptions on_gpu(EngineOptions options) {
-  options.on_gpu = true;
-  options.platform = "cuda";
-  options.max_num_seqs = std::min(options.max_num_seqs, 4);
-  options.max_num_batched_tokens = std::min(options.max_num_batched_tokens, 48);
-  if (!options.num_blocks) options.num_blocks = 40;
-  if (options.capture_sizes.empty()) options.capture_sizes = {4};
+  options.device.name = "cuda";
+  options.parallel.platform = "cuda";
+  options.scheduler.max_num_seqs = std::min(options.scheduler.max_num_seqs, 4);
+  options.scheduler.max_num_batched_tokens = std::min(options.scheduler.max_num_batched_tokens, 48);
+  if (!options.cache.num_blocks) options.cache.num_blocks = 40;
+  if (options.graphs.capture_sizes.empty()) options.graphs.capture_sizes = {4};
   return options;
 }
 

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "device/cuda/engines.h"
 #include "device/cuda/gpu.h"
+#include "engine/open_model.h"
 #include "image/decode.h"
 #include "image/settings.h"
 
@@ -18,20 +19,20 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
  protected:
   // The longest cases would take most of the time, and the op suite has long contexts.
   std::vector<Json> short_cases() const {
-    std::vector<Json> cases = expected.value("picture_cases", Json::array());
+    std::vector<Json> cases = expected.value("image_cases", Json::array());
     cases.resize(std::min<size_t>(cases.size(), 1));
     std::ranges::copy_if(expected["cases"], std::back_inserter(cases),
                          [](const Json& one) { return one["tokens"].size() < 100; });
     return cases;
   }
 
-  void place_pictures(const Json& one, Request& request) const {
+  void place_images(const Json& one, Request& request) const {
     int place = 0;
-    for (const std::string name : one.value("pictures", Json::array())) {
-      const auto picture = std::make_shared<Picture>(make_picture(
-          decode_picture(read_text(fixture("pictures/" + name))), read_picture_settings(checkpoint)));
+    for (const std::string name : one.value("images", Json::array())) {
+      const auto image = std::make_shared<Image>(
+          make_image(decode_image(read_text(fixture("images/" + name))), read_image_settings(checkpoint)));
       while (request.prompt[place] != checkpoint.config.get<int>("image_token_id")) ++place;
-      request.pictures.push_back({std::exchange(place, place + picture->num_tokens), picture});
+      request.images.push_back({std::exchange(place, place + image->num_tokens), image});
     }
   }
 
@@ -41,7 +42,7 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
       Request& request =
           requests.emplace_back(greedy_request(one["tokens"], only_scores ? 1 : one["greedy"].size()));
       request.prompt_logprobs = 0;
-      place_pictures(one, request);
+      place_images(one, request);
     }
     std::vector<Output> outputs;
     for (std::future<Output>& future : start_together(engine, requests)) outputs.push_back(future.get());
@@ -65,7 +66,7 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
 };
 
 TEST_P(GpuModel, Float32IsWithinAThousandth) {
-  Engine engine(checkpoint, on_gpu({.dtype = "float32"}));
+  Engine engine(checkpoint, on_gpu({.model = {.dtype = "float32"}}));
   expect_transformers(engine);
   EXPECT_GT(engine.stats().num_replays[4], 0);
   EXPECT_GT(engine.stats().num_eager_steps, 0);
@@ -75,46 +76,72 @@ INSTANTIATE_TEST_SUITE_P(Families, GpuModel, ::testing::ValuesIn(fixtures_in("mo
 INSTANTIATE_TEST_SUITE_P(Schemes, GpuModel, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
 INSTANTIATE_TEST_SUITE_P(Vision, GpuModel, ::testing::ValuesIn(fixtures_in("vision")), fixture_name);
 
-class GpuSixteenBits : public GpuModel {};
-
-TEST_P(GpuSixteenBits, ErrNoMoreThanTransformersInBfloat16) {
-  Engine engine(checkpoint, on_gpu({.dtype = "bfloat16"}));
-  const std::vector<Output> outputs = run_together(engine, /*only_scores=*/true);
-  double ours = 0;
-  double theirs = 0;
-  for (size_t i = 0; const Json& one : short_cases()) {
-    for (size_t at = 0; const TokenLogprob& scored :
-                        outputs[i++].prompt_logprobs | std::views::transform(&PositionLogprobs::chosen)) {
-      const double exact = one["logprobs"][at];
-      ours += std::pow(scored.logprob - exact, 2);
-      theirs += std::pow(one["bf16_logprobs"][at++].get<double>() - exact, 2);
-    }
-  }
-  EXPECT_LT(ours, theirs);
-}
-
-INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
-
 bool has_gpus(int count) {
   ThreadPool pool(1);
   try {
-    return cuda::open_gpu({.index = count - 1}, pool) != nullptr;
+    return cuda::open_gpu({.pool = pool, .local_rank = count - 1}) != nullptr;
   } catch (const Error&) {
     return false;
   }
 }
 
+class GpuSixteenBits : public GpuModel {
+ protected:
+  void expect_less_error_than_transformers(int num_ranks) const {
+    Engine engine = engine_on_threads(
+        checkpoint, on_gpu({.model = {.dtype = "bfloat16"}, .parallel = {.layout = {num_ranks}}}));
+    const std::vector<Output> outputs = run_together(engine, /*only_scores=*/true);
+    double ours = 0;
+    double theirs = 0;
+    for (size_t i = 0; const Json& one : short_cases()) {
+      for (size_t at = 0; const TokenLogprob& scored :
+                          outputs[i++].prompt_logprobs | std::views::transform(&PositionLogprobs::chosen)) {
+        const double exact = one["logprobs"][at];
+        ours += std::pow(scored.logprob - exact, 2);
+        theirs += std::pow(one["bf16_logprobs"][at++].get<double>() - exact, 2);
+      }
+    }
+    EXPECT_LT(ours, theirs);
+  }
+};
+
+TEST_P(GpuSixteenBits, ErrNoMoreThanTransformersInBfloat16) { expect_less_error_than_transformers(1); }
+
+TEST_P(GpuSixteenBits, NorDoTwoRanksThatAllReduce) {
+  if (!has_gpus(2)) GTEST_SKIP() << "it takes 2 GPUs";
+  expect_less_error_than_transformers(2);
+}
+
+// Beside those there are only the exchanges of the vocabulary, which is sharded at both ends.
+TEST_P(GpuSixteenBits, ALayerMakesTwoAllReduces) {
+  const Graph graph = runnable_model(checkpoint, on_gpu({.parallel = {.layout = {2}}}), /*rank=*/1).graph;
+  std::vector<std::string> exchanges;
+  for (const Node& node : graph.nodes) {
+    if (!traits_of(node.op).is_exchange) continue;
+    exchanges.push_back(
+        fmt::format("{} {}", traits_of(node.op).name, dtype_name(graph.type(node.outputs[0]).element)));
+  }
+  std::vector<std::string> expected(2 * (graph.caches.size() + graph.states.size()), "all_reduce BF16");
+  expected.insert(expected.begin(), "gather_embeddings F32");
+  expected.emplace_back("gather_columns F32");
+  EXPECT_EQ(exchanges, expected);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
+
 class GpuRanks : public GpuModel {};
 
 TEST_P(GpuRanks, TensorAndDataRanksMatchTransformers) {
   if (!has_gpus(4)) GTEST_SKIP() << "it takes 4 GPUs";
-  Engine engine = engine_on_threads(checkpoint, on_gpu({.dtype = "float32", .layout = {2, 2}}));
+  Engine engine =
+      engine_on_threads(checkpoint, on_gpu({.model = {.dtype = "float32"}, .parallel = {.layout = {2, 2}}}));
   expect_transformers(engine);
 }
 
 TEST_P(GpuRanks, ExpertsInOneGroupMatchTransformers) {
   if (!has_gpus(2)) GTEST_SKIP() << "it takes 2 GPUs";
-  Engine engine = engine_on_threads(checkpoint, on_gpu({.dtype = "float32", .layout = {2, 1, true}}));
+  Engine engine = engine_on_threads(
+      checkpoint, on_gpu({.model = {.dtype = "float32"}, .parallel = {.layout = {2, 1, true}}}));
   expect_transformers(engine);
 }
 
@@ -129,18 +156,18 @@ class GpuDispatch : public GpuModel {};
 TEST_P(GpuDispatch, EveryDispatcherGivesTheSameBits) {
   if (!has_gpus(4)) GTEST_SKIP() << "it takes 4 GPUs";
   std::optional<Output> first;
-  Engine alone(checkpoint, {.dtype = "float32"});
+  Engine alone(checkpoint, {.model = {.dtype = "float32"}});
   Request request = greedy_request({5, 9, 2, 77, 31, 8, 6, 100, 3}, 3);
   request.logprobs = 2;
   const Output on_cpu = generate(alone, request);
   for (size_t method = 0; method < kDispatchMethodNames.size(); ++method) {
     SCOPED_TRACE(kDispatchMethodNames[method]);
-    Engine engine =
-        engine_on_threads(checkpoint, on_gpu({.dtype = "float32",
-                                              .layout = {2, 2, true},
-                                              .moe_dispatcher = static_cast<DispatchMethod>(method),
-                                              .mc2_capacity = 48,
-                                              .ranks_per_node = 3}));
+    Engine engine = engine_on_threads(
+        checkpoint, on_gpu({.model = {.dtype = "float32"},
+                            .parallel = {.layout = {2, 2, true},
+                                         .moe_dispatcher = static_cast<DispatchMethod>(method),
+                                         .mc2_capacity = 48,
+                                         .ranks_per_node = 3}}));
     const Output output = generate(engine, request);
     ASSERT_EQ(output.tokens, on_cpu.tokens) << output.error;
     EXPECT_NEAR(output.logprobs.back().chosen.logprob, on_cpu.logprobs.back().chosen.logprob, 1e-3);
@@ -176,15 +203,16 @@ TEST(GpuShapes, OfPublishedModelsGiveTheLogprobsOfTheCpu) {
     return logprobs;
   };
   // A few roundings to bf16 in each layer, relative to how far apart the log-probabilities lie.
-  const std::valarray<double> on_cpu = scores({.dummy_weights = true});
-  EXPECT_LT(std::abs(scores(on_gpu({.dummy_weights = true})) - on_cpu).max(),
+  const std::valarray<double> on_cpu = scores({.model = {.dummy_weights = true}});
+  EXPECT_LT(std::abs(scores(on_gpu({.model = {.dummy_weights = true}})) - on_cpu).max(),
             4 * 0x1p-8 * (on_cpu.max() - on_cpu.min()));
 }
 
 TEST(GpuDrafts, AreThoseOfTheCpu) {
   const Checkpoint checkpoint = open_checkpoint(fixture("drafting/deepseek-v3"));
   const Json one = read_json(checkpoint.folder / "expected.json")["cases"][0];
-  const EngineOptions options{.dtype = "float32", .speculation = Speculation{Speculation::Method::mtp, 2}};
+  const EngineOptions options{.model = {.dtype = "float32"},
+                              .speculation = Speculation{Speculation::Method::mtp, 2}};
   Engine cpu(checkpoint, options);
   Engine gpu(checkpoint, on_gpu(options));
   for (Engine* engine : {&cpu, &gpu}) {
@@ -204,8 +232,8 @@ TEST(GpuDraws, AreThoseOfTheCpu) {
   requests[1].logprobs = 1;
   requests[2].sampling.repetition_penalty = 3;
   requests[3].sampling.logit_bias = {{7, 9}};
-  Engine cpu(checkpoint, {.dtype = "float32"});
-  Engine gpu(checkpoint, on_gpu({.dtype = "float32"}));
+  Engine cpu(checkpoint, {.model = {.dtype = "float32"}});
+  Engine gpu(checkpoint, on_gpu({.model = {.dtype = "float32"}}));
   std::vector<std::future<Output>> futures = start_together(gpu, requests);
   for (size_t i = 0; i < requests.size(); ++i) {
     EXPECT_EQ(futures[i].get().tokens, generate(cpu, requests[i]).tokens) << i;

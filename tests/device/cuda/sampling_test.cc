@@ -4,13 +4,11 @@
 #include <limits>
 #include <numeric>
 
-#include "device/cpu/random_graphs.h"
 #include "device/cuda/gpu.h"
+#include "device/ops/random_graphs.h"
 
 namespace moraine::testing {
 namespace {
-
-using cuda::DrawRequest;
 
 // By sorting. Returns the tokens that are left, in their order, each with the share of the weight up to its
 // end.
@@ -44,21 +42,20 @@ class GpuSampling : public ::testing::Test {
  protected:
   std::vector<Token> draw(const std::vector<float>& logits, const std::vector<DrawRequest>& requests) {
     GraphBuilder builder;
-    const Value input = builder.input(static_cast<int>(logits.size()));
-    const Graph graph = std::move(builder).finish({input});
+    const int width = static_cast<int>(logits.size());
+    const Value input = builder.input(kInput, width);
+    const Graph graph = std::move(builder).finish({{ports::kLogits, input}});
     const auto program =
-        gpu->load(graph, {.num_tokens = 1, .num_outputs = static_cast<int>(requests.size())});
-    const Token token = 0;
-    const StepSequence sequence{{0, 1}};
-    gpu->start(program->eager(), {.tokens = {&token, 1}, .sequences = {&sequence, 1}, .input = logits}, {},
-               requests);
-    const std::span<const Token> drawn = gpu->finish();
+        gpu->load(graph, {.num_tokens = 1, .num_outputs = static_cast<int>(requests.size())}, nullptr);
+    const Binding row{kInput, RowsView::of(logits, width)};
+    program->eager().start(lone_step({}, std::vector<Token>(1), {0, 1}), {&row, 1}, requests);
+    const std::span<const Token> drawn = program->eager().finish();
     return {drawn.begin(), drawn.end()};
   }
 
   Random random{4};
   ThreadPool pool{1};
-  std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu({}, pool);
+  std::unique_ptr<Device> gpu = cuda::open_gpu({pool});
 };
 
 // Logits in steps of a quarter tie everywhere, at every cut too. Each draw aims at the middle of a token's

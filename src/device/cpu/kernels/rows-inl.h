@@ -131,13 +131,10 @@ inline void rotate_halves(const float* x, const float* angles, int size, float* 
 
 inline float largest(const float* x, int size) {
   Floats lanes = broadcast(x[0]);
-  Ints not_numbers{};
   for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
-    const Floats next = count == kLanes ? load(x + i) : (lane_numbers() < count ? load(x + i, count) : lanes);
-    lanes = max(next, lanes);
-    not_numbers |= Ints(abs(next)) > Ints(broadcast(kInfinity));
+    lanes = max(count == kLanes ? load(x + i) : (lane_numbers() < count ? load(x + i, count) : lanes), lanes);
   });
-  return sum_of_lanes(not_numbers) == 0 ? max_of_lanes(lanes) : std::numeric_limits<float>::quiet_NaN();
+  return max_of_lanes(lanes);
 }
 
 inline double exponentiate(const float* x, float largest, float factor, int size, float* y) {

@@ -97,9 +97,7 @@ extern constinit const Kernels kernels = {
     .sigmoid_mul = sigmoid_mul,
     .gelu = gelu,
     .rotate_halves = rotate_halves,
-    .largest = largest,
-    .exponentiate = exponentiate,
-    .sum_from = sum_from,
+    .sampling = {largest, exponentiate, sum_from},
 };
 
 }  // namespace moraine::cpu::MORAINE_ISA

@@ -13,7 +13,7 @@ __global__ void plain_kernel(const Attention op) {
   if (token >= op.step->num_tokens) return;
   const int64_t query = int64_t{token} * op.num_heads + blockIdx.y;
   const int head = static_cast<int>(blockIdx.y) / (op.num_heads / cache.num_heads);
-  const StepRun sequence = op.step->sequences[op.step->tokens[token].sequence];
+  const StepSequence sequence = op.step->sequences[op.step->tokens[token].sequence];
   const Keys keys = own_split(op, visible_keys(op, sequence, token));
 
   int64_t* const entries = shared_at<int64_t>();

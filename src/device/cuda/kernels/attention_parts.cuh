@@ -18,7 +18,7 @@ struct Keys {
   int end;
 };
 
-__device__ inline Keys visible_keys(const Attention& op, const StepRun& sequence, int token) {
+__device__ inline Keys visible_keys(const Attention& op, const StepSequence& sequence, int token) {
   if (op.cache.block_size == 0) return {0, sequence.num_rows};
   const int end = op.step->tokens[token].position + 1;
   return {op.window > 0 ? max(end - op.window, 0) : 0, end};
@@ -33,11 +33,13 @@ __device__ inline Keys own_split(const Attention& op, Keys all) {
 }
 
 // Where a head's key, and its value, start.
-__device__ inline int64_t entry_of(const Attention& op, const StepRun& sequence, int position, int head) {
+__device__ inline int64_t entry_of(const Attention& op, const StepSequence& sequence, int position,
+                                   int head) {
   const int size = op.cache.block_size;
-  const int slot = size == 0
-                       ? sequence.first_row + position
-                       : op.step->blocks[sequence.first_block + position / size] * size + position % size;
+  const TablesView& tables = op.step->caches[op.cache.group];
+  const int index = op.step->tokens[sequence.first_row].sequence;
+  const int slot = size == 0 ? sequence.first_row + position
+                             : tables.blocks[tables.starts[index] + position / size] * size + position % size;
   return (int64_t{slot} * op.cache.num_heads + head) * op.cache.key_dim;
 }
 

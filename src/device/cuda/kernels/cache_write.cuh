@@ -77,7 +77,7 @@ __global__ void write_kernel(const CacheWrite op, int num_heads) {
   const int token = static_cast<int>(blockIdx.x);
   const int head = static_cast<int>(blockIdx.y) * kWarps + warp_index();
   if (token >= op.step->num_tokens || head >= num_heads) return;
-  const int slot = op.cache.block_size > 0 ? op.step->tokens[token].slot : token;
+  const int slot = op.cache.block_size > 0 ? op.step->caches[op.cache.group].slots[token] : token;
   const float* angles = op.angles + int64_t{token} * op.rotary_dim;
   if (op.compressed != nullptr) return write_latent_head(op, token, head, slot, angles);
   write_head(op, token, head, slot, angles);

@@ -15,6 +15,12 @@ __device__ inline int64_t state_offset(const DeltaRule& op, int slot) {
   return (int64_t{slot} * op.num_heads + blockIdx.y) * state_floats(op);
 }
 
+// The block that this sequence starts from, or -1 for zeros.
+__device__ inline int start_of(const DeltaRule& op) {
+  const TablesView& tables = op.step->caches[op.cache_group];
+  return tables.blocks[tables.starts[blockIdx.x]];
+}
+
 __device__ inline void copy_state(const DeltaRule& op, const float* from, float* to) {
   for_columns(
       state_floats(op), [=](int i) { return from != nullptr ? from[i] : 0.0F; },
@@ -24,9 +30,9 @@ __device__ inline void copy_state(const DeltaRule& op, const float* from, float*
 // Blocks run in any order, so a state that another sequence will overwrite is set aside first.
 __global__ void spare_kernel(const DeltaRule op) {
   if (static_cast<int>(blockIdx.x) >= op.step->num_sequences) return;
-  const StepRun sequence = op.step->sequences[blockIdx.x];
+  const StepSequence sequence = op.step->sequences[blockIdx.x];
   if (sequence.state_is_overwritten == 0) return;
-  copy_state(op, op.states + state_offset(op, sequence.state), op.spares + state_offset(op, sequence.state));
+  copy_state(op, op.states + state_offset(op, start_of(op)), op.spares + state_offset(op, start_of(op)));
 }
 
 // Leaves this head's [q, k, v] in `mixed`, and moves the history on.
@@ -89,12 +95,12 @@ __device__ inline void update(const DeltaRule& op, const float* gates, const flo
 
 __global__ void delta_kernel(const DeltaRule op) {
   if (static_cast<int>(blockIdx.x) >= op.step->num_sequences) return;
-  const StepRun sequence = op.step->sequences[blockIdx.x];
+  const StepSequence sequence = op.step->sequences[blockIdx.x];
   float* const state = shared_at<float>(kReductionBytes);
   float* const mixed = state + state_floats(op);
   float* const raw = mixed + num_channels(op);
   const float* saved = sequence.state_is_overwritten != 0 ? op.spares : op.states;
-  copy_state(op, sequence.state >= 0 ? saved + state_offset(op, sequence.state) : nullptr, state);
+  copy_state(op, start_of(op) >= 0 ? saved + state_offset(op, start_of(op)) : nullptr, state);
 
   const int value_width = op.num_heads * op.value_dim;
   const int width = 2 * op.num_key_heads * op.key_dim + 2 * value_width;
@@ -110,7 +116,7 @@ __global__ void delta_kernel(const DeltaRule op) {
     for (int v = thread_index(); v < op.value_dim; v += num_threads()) {
       op.y[row * value_width + first_column + v] = normed(v, raw[v]) * silu(gates[v]);
     }
-    if (const int slot = op.step->tokens[row].state_save; slot >= 0) {
+    if (const int slot = op.step->caches[op.cache_group].slots[row]; slot >= 0) {
       __syncthreads();
       copy_state(op, state, op.states + state_offset(op, slot));
     }

@@ -34,7 +34,7 @@ struct FlashShape {
 
 // A block's queries, counted within the sequence as token * group + head of the group.
 struct QueryTile {
-  StepRun sequence;
+  StepSequence sequence;
   int group;
   int first;
   int count;
@@ -63,7 +63,7 @@ __device__ inline QueryTile query_tile(const Attention& op, int size) {
 
 // Four threads fetch a key. What lies past the keys or their width is zero, as a weight of 0 does not undo a
 // NaN.
-__device__ inline void fetch_tile(const Attention& op, const FlashShape& shape, const StepRun& sequence,
+__device__ inline void fetch_tile(const Attention& op, const FlashShape& shape, const StepSequence& sequence,
                                   Keys keys, uint16_t* tile) {
   const CacheView& cache = op.cache;
   const int head = static_cast<int>(blockIdx.y);

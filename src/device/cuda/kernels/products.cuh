@@ -19,7 +19,7 @@ struct RowTile {
   int count;
 
   __device__ int row(int i) const {
-    return product.groups.copies != nullptr ? product.groups.copies[first + i]
+    return product.sorted.copies != nullptr ? product.sorted.copies[first + i]
                                             : (first + i) * product.num_heads + matrix;
   }
   // Rows past the end repeat the last, so that nothing but the final store needs a mask.
@@ -30,12 +30,12 @@ struct RowTile {
 
 __device__ inline RowTile tile_of(const Product& product, int tile_rows) {
   const int index = static_cast<int>(blockIdx.x);
-  if (product.groups.copies == nullptr) {
+  if (product.sorted.copies == nullptr) {
     const int first = index * tile_rows;
     return {product, static_cast<int>(blockIdx.z), first, min(tile_rows, *product.num_live - first)};
   }
-  if (index >= *product.groups.num_tiles) return {product, 0, 0, 0};
-  const ExpertTile tile = product.groups.tiles[index];
+  if (index >= *product.sorted.num_tiles) return {product, 0, 0, 0};
+  const ExpertTile tile = product.sorted.tiles[index];
   return {product, tile.expert, tile.first, tile.count};
 }
 

@@ -81,7 +81,7 @@ __global__ void route_kernel(const Routing op) {
 }
 
 // One block. The order of an expert's copies is left to chance, as no product depends on it.
-__global__ void __launch_bounds__(kMaxThreads) group_kernel(const Grouping op) {
+__global__ void __launch_bounds__(kMaxThreads) group_kernel(const Sorting op) {
   int* const cursors = shared_at<int>(kReductionBytes);
   const int num_copies = (op.num_live != nullptr ? *op.num_live : op.num_tokens) * op.top_k;
   for (int expert = thread_index(); expert < op.num_experts; expert += num_threads()) cursors[expert] = 0;
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kMaxThreads) group_kernel(const Grouping op) {
     const Scanned<int> tiles = block_scan((count + op.tile_rows - 1) / op.tile_rows);
     if (count > 0) {
       const int first = copies_before + copies.before;
-      ExpertTile* tile = op.groups.tiles + tiles_before + tiles.before;
+      ExpertTile* tile = op.sorted.tiles + tiles_before + tiles.before;
       for (int i = 0; i < count; i += op.tile_rows) {
         *tile++ = {expert, first + i, min(op.tile_rows, count - i)};
       }
@@ -110,11 +110,11 @@ __global__ void __launch_bounds__(kMaxThreads) group_kernel(const Grouping op) {
     copies_before += copies.total;
     tiles_before += tiles.total;
   }
-  if (thread_index() == 0) *op.groups.num_tiles = tiles_before;
+  if (thread_index() == 0) *op.sorted.num_tiles = tiles_before;
   __syncthreads();
   for (int copy = thread_index(); copy < num_copies; copy += num_threads()) {
     const int expert = op.routes[copy].expert;
-    if (expert >= 0) op.groups.copies[atomicAdd(&cursors[expert], 1)] = copy;
+    if (expert >= 0) op.sorted.copies[atomicAdd(&cursors[expert], 1)] = copy;
   }
 }
 
@@ -125,10 +125,10 @@ void launch(const Queue& queue, const Routing& routing, int num_tokens) {
                (routing.num_experts + routing.num_groups + routing.top_k) * 4, routing);
 }
 
-void launch(const Queue& queue, const Grouping& grouping) {
-  const int threads = threads_for(std::max(grouping.num_experts, grouping.num_tokens * grouping.top_k / 4));
-  start_kernel(queue, routing::group_kernel, dim3(1), threads, kReductionBytes + grouping.num_experts * 4,
-               grouping);
+void launch(const Queue& queue, const Sorting& sorting) {
+  const int threads = threads_for(std::max(sorting.num_experts, sorting.num_tokens * sorting.top_k / 4));
+  start_kernel(queue, routing::group_kernel, dim3(1), threads, kReductionBytes + sorting.num_experts * 4,
+               sorting);
 }
 
 }  // namespace moraine::cuda

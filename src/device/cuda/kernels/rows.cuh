@@ -26,6 +26,15 @@ __device__ void for_rotated_columns(int width, bool rotate, Load load, Use use) 
   for (int i = whole + thread_index(); i < width; i += num_threads()) use(i, load(i));
 }
 
+// Null if the token has no row of the op's input.
+template <typename T>
+__device__ const T* bound_row(const RowOp& op, int token) {
+  const InputView& input = op.step->inputs[op.input];
+  const int row = input.row_of_token != nullptr ? input.row_of_token[token] : token;
+  return input.data == nullptr || row < 0 ? nullptr
+                                          : reinterpret_cast<const T*>(input.data + row * input.row_bytes);
+}
+
 __device__ inline void finish_operand(const RowOp& op, int row, float scale) {
   const int padded = (op.width + kInputStep - 1) / kInputStep * kInputStep;
   for (int i = op.width + thread_index(); i < padded; i += num_threads()) {
@@ -66,6 +75,16 @@ __device__ inline void recode(const RowOp& op, int row) {
   finish_operand(op, row, scale_of(op.codes, from));
 }
 
+__device__ inline void cast(const RowOp& op, int row) {
+  const int64_t first = int64_t{row} * op.width;
+  for_columns(
+      op.width,
+      [&](int i) { return load_value(reinterpret_cast<const std::byte*>(op.x), op.x_type, first + i); },
+      [&](int i, float value) {
+        store_value(reinterpret_cast<std::byte*>(op.y), op.y_type, first + i, value);
+      });
+}
+
 __device__ inline void embed(const RowOp& op, int row, float* y) {
   const MatrixView table = *op.table;
   const int token = op.step->tokens[row].id - op.number;
@@ -83,10 +102,9 @@ struct GridPlace {
 };
 
 __device__ inline GridPlace grid_place(const RowOp& op, int row, int axis) {
-  const StepToken* tokens = op.step->tokens;
-  const StepRun picture = op.step->sequences[tokens[row].sequence];
-  const int last = max(tokens[picture.first_row + picture.num_rows - 1].rope_positions[axis], 1);
-  const int stretched = tokens[row].rope_positions[axis] * (op.number - 1);
+  const StepSequence image = op.step->sequences[op.step->tokens[row].sequence];
+  const int last = max(bound_row<int>(op, image.first_row + image.num_rows - 1)[axis], 1);
+  const int stretched = bound_row<int>(op, row)[axis] * (op.number - 1);
   return {stretched / last, min(stretched / last + 1, op.number - 1),
           static_cast<float>(stretched % last) / static_cast<float>(last)};
 }
@@ -117,10 +135,10 @@ __device__ inline void add_norm(const RowOp& op, int row, const float* x, float*
 }
 
 __device__ inline void rope_angles(const RowOp& op, int row, float* y) {
-  const StepToken& token = op.step->tokens[row];
+  const int* on_axes = op.columns != nullptr ? bound_row<int>(op, row) : nullptr;
   const int half = op.width / 2;
   for (int i = thread_index(); i < half; i += num_threads()) {
-    const int position = op.columns != nullptr ? token.rope_positions[op.columns[i]] : token.position;
+    const int position = on_axes != nullptr ? on_axes[op.columns[i]] : op.step->tokens[row].position;
     const float angle = static_cast<float>(position) * op.other[i];
     y[i] = cosf(angle) * op.factor;
     y[half + i] = sinf(angle) * op.factor;
@@ -149,14 +167,13 @@ __device__ inline void make_row(const RowOp& op, int row, const float* x, float*
   const auto copy = [&](const float* from) { fill([=](int i) { return from[i]; }); };
   const float* other = op.other + int64_t{row} * op.other_width;
   switch (op.kind) {
-    case Kind::input: return copy(op.step->input + int64_t{op.step->tokens[row].input_row} * op.width);
+    case Kind::input: return copy(bound_row<float>(op, row));
     case Kind::embed: return embed(op, row, y);
     case Kind::add_grid_embedding: return add_grid_embedding(op, row, x, y);
-    case Kind::picture_rows: {
-      const int64_t index = op.step->tokens[row].picture_row;
-      if (index < 0) return copy(x);
-      const float* picture = op.step->pictures + index * op.step->picture_width + op.number;
-      return fill([&](int i) { return (op.flag ? x[i] : 0) + picture[i]; });
+    case Kind::merge_input: {
+      const auto* given = bound_row<float>(op, row);
+      if (given == nullptr) return copy(x);
+      return fill([&](int i) { return (op.flag ? x[i] : 0) + given[op.number + i]; });
     }
     case Kind::scale: return fill([&](int i) { return x[i] * op.factor; });
     case Kind::add: return fill([=](int i) { return x[i] + other[i]; });
@@ -176,6 +193,7 @@ __device__ inline void make_row(const RowOp& op, int row, const float* x, float*
           [&](int i) { return x[op.columns[i] / op.x_width * rank_stride + op.columns[i] % op.x_width]; });
     }
     case Kind::none:
+    case Kind::cast:
     case Kind::recode: return;
   }
 }
@@ -185,6 +203,7 @@ __global__ void __launch_bounds__(kMaxThreads) row_kernel(const RowOp op) {
   if (is_padding(row / op.copies, op.num_live)) return;
   if (op.routes != nullptr && op.kind != RowOp::Kind::combine && op.routes[row].expert < 0) return;
   if (op.kind == RowOp::Kind::recode) return recode(op, row);
+  if (op.kind == RowOp::Kind::cast) return cast(op, row);
 
   const float* x = op.x + int64_t{row / op.rows_per_x} * op.x_width;
   if (op.kind != RowOp::Kind::none) {

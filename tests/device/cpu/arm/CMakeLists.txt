@@ -15,11 +15,15 @@ add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -Wno-subobject-linkage)
 add_compile_definitions(FMT_HEADER_ONLY SPDLOG_FMT_EXTERNAL)
 set(googletest /usr/src/googletest/googletest)
-include_directories(${root}/src ${root}/tests ${googletest})
+set(googlemock /usr/src/googletest/googlemock)
+include_directories(${root}/src ${root}/tests ${googletest} ${googlemock})
 
-add_executable(ops_test ../ops_test.cc ../random_graphs.cc ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
+add_executable(ops_test ${googletest}/src/gtest-all.cc ${googlemock}/src/gmock-all.cc ${googletest}/src/gtest_main.cc)
 set_target_properties(ops_test PROPERTIES UNITY_BUILD OFF)
-target_link_options(ops_test PRIVATE -static)
+
+# The linker drops the functions that nothing calls, and with them the need for MPI and the machine's topology.
+target_link_options(ops_test PRIVATE -static LINKER:--gc-sections)
+add_compile_options(-ffunction-sections -fdata-sections)
 
 function(add_part name optimisation)
   list(TRANSFORM ARGN PREPEND ${root}/src/ OUTPUT_VARIABLE patterns)
@@ -29,11 +33,13 @@ function(add_part name optimisation)
   target_link_libraries(ops_test PRIVATE ${name})
 endfunction()
 
-add_part(base -O0 base/file.cc base/log.cc base/numbers.cc base/pages.cc base/progress.cc base/thread_pool.cc)
+add_part(base -O0 base/file.cc base/log.cc base/machine.cc base/numbers.cc base/pages.cc base/progress.cc base/thread_pool.cc)
 add_part(checkpoint -O0 checkpoint/float_forms.cc checkpoint/gaussian.cc checkpoint/matrix.cc checkpoint/rotation.cc
   checkpoint/tensor.cc checkpoint/recipes/*.cc)
-add_part(exchanges -O0 comm/communicator.cc comm/ranks.cc comm/round.cc comm/tensor_group.cc comm/tree_sum.cc moe/*.cc)
-add_part(graph -O1 graph/*.cc)
-add_part(stages -O0 device/cpu/*.cc)
+add_part(exchanges -O0 comm/communicator.cc comm/ranks.cc comm/round.cc comm/tensor_ranks.cc comm/tree_sum.cc moe/*.cc)
+add_part(graph -O1 graph/*.cc graph/ops/*.cc)
+add_part(stages -O0 device/*.cc device/cpu/*.cc)
 add_part(neon_dotprod -O2 device/cpu/isa/neon_dotprod.cc)
 add_part(portable -O2 device/cpu/isa/portable.cc)
+add_part(suite -O0 ../tests/device/ops/*.cc ../tests/device/cpu/instruction_sets_test.cc
+  ../tests/support/thread_ranks.cc)

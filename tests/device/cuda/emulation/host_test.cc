@@ -1,7 +1,7 @@
 #include "device/cuda/emulation/machine.h"
 #include "device/cuda/engines.h"
 #include "device/cuda/gpu.h"
-#include "device/cuda/trial.h"
+#include "device/ops/trial.h"
 #include "support/errors.h"
 
 // What the host does with a GPU, and without one.
@@ -34,19 +34,19 @@ TEST_F(GpuHost, WhatIsMissingIsNamed) {
   machine = {.num_gpus = 0};
   EXPECT_THAT(starting(), fails_with("finds no GPU"));
   machine = {.num_gpus = 1};
-  EXPECT_THAT(starting({.layout = {1, 2}}), fails_with("rank 1", "a GPU of its own"));
+  EXPECT_THAT(starting({.parallel = {.layout = {1, 2}}}), fails_with("rank 1", "a GPU of its own"));
   machine = {.compute_capability = 7};
   EXPECT_THAT(starting(), fails_with("compute capability 7.0"));
   machine = {.missing_library = "libnccl.so.2"};
   EXPECT_NO_THROW(starting()());
-  EXPECT_THAT(starting({.layout = {2, 1}}), fails_with("libnccl.so.2"));
+  EXPECT_THAT(starting({.parallel = {.layout = {2, 1}}}), fails_with("libnccl.so.2"));
 }
 
 TEST_F(GpuHost, TheCacheFillsTheShareOfMemory) {
   machine.memory_bytes = 16 << 20;
   const auto start_with = [&](double share) {
-    EngineOptions options = on_gpu({.gpu_memory_utilization = share});
-    options.num_blocks.reset();
+    EngineOptions options = on_gpu({.device = {.memory_utilization = share}});
+    options.cache.num_blocks.reset();
     const Engine engine(checkpoint, options);
     size_t free = 0;
     size_t total = 0;
@@ -58,17 +58,19 @@ TEST_F(GpuHost, TheCacheFillsTheShareOfMemory) {
   EXPECT_NEAR(start_with(1), 1 - 1.0 / 32, 0.01);
   EXPECT_THAT([&] { start_with(0.035); },
               fails_with("too large for the GPU's memory", "--gpu-memory-utilization"));
-  EXPECT_THAT(starting({.num_blocks = 1 << 20}), fails_with("does not fit", "--num-gpu-blocks-override"));
-  EXPECT_THAT(starting({.gpu_memory_utilization = 1.5}), fails_with("at most 1"));
+  EXPECT_THAT(starting({.cache = {.num_blocks = 1 << 20}}),
+              fails_with("does not fit", "--num-gpu-blocks-override"));
+  EXPECT_THAT(starting({.device = {.memory_utilization = 1.5}}), fails_with("at most 1"));
 }
 
 TEST_F(GpuHost, WhatHasNoKernelIsRefusedUnread) {
   ThreadPool pool(1);
-  const auto gpu = cuda::open_gpu({}, pool);
+  const auto gpu = cuda::open_gpu({pool});
   Graph graph;
   graph.matrices.push_back({"proj", "W16A16", 4, 4, {Element::int16}});
-  EXPECT_THAT([&] { gpu->load(graph, {}); }, fails_with("proj is W16A16", "no CUDA kernel"));
-  EXPECT_THAT([&] { gpu->load({.states = {{1, 256, 256}}}, {}); }, fails_with("256 x 256", "shared memory"));
+  EXPECT_THAT([&] { gpu->load(graph, {}, nullptr); }, fails_with("proj is W16A16", "no CUDA kernel"));
+  EXPECT_THAT([&] { gpu->load({.states = {{1, 256, 256}}}, {}, nullptr); },
+              fails_with("256 x 256", "shared memory"));
 }
 
 TEST_F(GpuHost, ADecodeStepIsOneGraphAndOneDraw) {
@@ -93,7 +95,7 @@ TEST_F(GpuHost, AnOutputIsDeliveredWhileTheNextStepRuns) {
   for (const auto& [overlaps, order] :
        {std::pair(true, "launch wait launch token wait launch token wait token "),
         {false, "launch wait token launch wait token launch wait token "}}) {
-    Engine engine(checkpoint, on_gpu({.async_scheduling = overlaps}));
+    Engine engine(checkpoint, on_gpu({.scheduler = {.async_scheduling = overlaps}}));
     std::string events;
     emulation::observer = [&](std::string_view event) { (events += event) += ' '; };
     std::promise<void> done;
@@ -123,16 +125,16 @@ TEST_F(GpuHost, OurKernelsStandInWhereCublasHasNone) {
   GraphBuilder builder;
   const Matrix matrix =
       random.matrix(16, 64, {.element = Element::int8, .input = {InputQuantization::Kind::per_token}});
-  const Trial trial(builder, builder.linear(builder.input(64), builder.add_matrix(matrix)), {20}, random);
+  const Trial trial(builder, times(builder, builder.input(kInput, 64), matrix), {20}, random);
   const int64_t before = counts.blas_products;
-  const std::vector<float> by_cublas = trial.run(*cuda::open_gpu({}, pool), 20, false);
+  const Table by_cublas = trial.run({cuda::open_gpu({pool}).get()});
   machine.blas_has_kernels = false;
-  EXPECT_EQ(trial.run(*cuda::open_gpu({}, pool), 20, false), by_cublas);
+  EXPECT_EQ(trial.run({cuda::open_gpu({pool}).get()}), by_cublas);
   EXPECT_EQ(counts.blas_products - before, 1);
 }
 
 TEST_F(GpuHost, AProfileTimesEveryOp) {
-  Engine engine(checkpoint, on_gpu({.profile = true}));
+  Engine engine(checkpoint, on_gpu({.device = {.profile = true}}));
   generate(engine, greedy_request({1, 2}, 2));
   EXPECT_THAT(engine.stats().op_seconds, ::testing::Contains(::testing::Key("add_norm+operand")));
 }

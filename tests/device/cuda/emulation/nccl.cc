@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/floats.h"
 #include "device/cuda/emulation/machine.h"
 
 // NCCL among threads. A transfer ends only when both ends have reached it, and they must agree on its size,
@@ -22,6 +23,7 @@ enum class Call { transfer, gather, reduce };
 struct Letter {
   std::vector<std::byte> bytes;
   Call call;
+  ncclDataType_t type;
   bool is_captured;
 };
 
@@ -51,13 +53,22 @@ struct ncclComm {
 
 namespace {
 
+// The sum is rounded after every term, as it is on its way round a ring.
+template <typename T>
+void add_letter(const Letter& letter, std::byte* sums) {
+  for (size_t i = 0; i < letter.bytes.size() / sizeof(T); ++i) {
+    T& sum = reinterpret_cast<T*>(sums)[i];
+    sum = T(static_cast<float>(sum) + static_cast<float>(reinterpret_cast<const T*>(letter.bytes.data())[i]));
+  }
+}
+
 // Sends and receipts that progress together.
 struct Batch {
   bool operator()() {
     const std::scoped_lock lock(office->mutex);
     for (const Parcel& parcel : std::exchange(sends, {})) {
       auto letter = std::make_shared<Letter>(
-          Letter{{parcel.data, parcel.data + parcel.bytes}, call, graph_token != nullptr});
+          Letter{{parcel.data, parcel.data + parcel.bytes}, call, type, graph_token != nullptr});
       unread.emplace_back(office->boxes[{rank, parcel.peer}].emplace_back(std::move(letter)));
     }
     for (; !receipts.empty(); receipts.pop_front()) {
@@ -71,19 +82,21 @@ struct Batch {
   }
 
   void take(const Letter& letter, const Parcel& place) const {
-    require(letter.bytes.size() == place.bytes && letter.call == call, "both ends make the same NCCL call");
+    require(letter.bytes.size() == place.bytes && letter.call == call && letter.type == type,
+            "both ends make the same NCCL call");
     require(letter.is_captured == (graph_token != nullptr),
             "an NCCL call is in a graph on all ranks or on none");
     if (call != Call::reduce || place.peer == 0) {
       std::memcpy(place.data, letter.bytes.data(), place.bytes);
       return;
     }
-    for (size_t i = 0; i < place.bytes / 4; ++i) {
-      reinterpret_cast<float*>(place.data)[i] += reinterpret_cast<const float*>(letter.bytes.data())[i];
-    }
+    if (type == ncclBfloat16) return add_letter<moraine::BFloat16>(letter, place.data);
+    if (type == ncclFloat16) return add_letter<moraine::Float16>(letter, place.data);
+    add_letter<float>(letter, place.data);
   }
 
   Call call = Call::transfer;
+  ncclDataType_t type = ncclInt8;
   std::shared_ptr<PostOffice> office;
   int rank = 0;
   std::shared_ptr<bool> graph_token;
@@ -95,7 +108,10 @@ struct Batch {
 
 thread_local std::unique_ptr<Batch> open_batch;
 
-size_t bytes_of(size_t count, ncclDataType_t type) { return count * (type == ncclFloat32 ? 4 : 1); }
+size_t bytes_of(size_t count, ncclDataType_t type) {
+  if (type == ncclInt8) return count;
+  return count * (type == ncclFloat32 ? 4 : 2);
+}
 
 Parcel parcel_of(Batch& batch, ncclComm& group, cudaStream_t stream, int peer, const void* data,
                  size_t bytes) {
@@ -110,15 +126,16 @@ Parcel parcel_of(Batch& batch, ncclComm& group, cudaStream_t stream, int peer, c
   return {peer, static_cast<std::byte*>(const_cast<void*>(data)), bytes};
 }
 
-ncclResult_t among_all(Call call, const void* own, void* result, size_t bytes, ncclComm& group,
-                       cudaStream_t stream) {
+ncclResult_t among_all(Call call, const void* own, void* result, size_t count, ncclDataType_t type,
+                       ncclComm& group, cudaStream_t stream) {
+  const size_t bytes = bytes_of(count, type);
   const size_t stride = call == Call::gather ? bytes : 0;
   auto* const first = static_cast<std::byte*>(result);
   const auto* const mine = static_cast<const std::byte*>(own);
   require(mine == first + group.rank * stride || mine + bytes <= first ||
               mine >= first + (group.size - 1) * stride + bytes,
           "a collective is in place, or its buffers are apart");
-  Batch batch{call};
+  Batch batch{call, type};
   for (int peer = 0; peer < group.size; ++peer) {
     batch.sends.push_back(parcel_of(batch, group, stream, peer, own, bytes));
     batch.receipts.push_back(parcel_of(batch, group, stream, peer, first + peer * stride, bytes));
@@ -190,10 +207,10 @@ ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int peer, n
 
 ncclResult_t ncclAllGather(const void* own, void* all, size_t count, ncclDataType_t type, ncclComm_t group,
                            cudaStream_t stream) {
-  return among_all(Call::gather, own, all, bytes_of(count, type), *group, stream);
+  return among_all(Call::gather, own, all, count, type, *group, stream);
 }
 
 ncclResult_t ncclAllReduce(const void* own, void* total, size_t count, ncclDataType_t type,
                            ncclRedOp_t /*op*/, ncclComm_t group, cudaStream_t stream) {
-  return among_all(Call::reduce, own, total, bytes_of(count, type), *group, stream);
+  return among_all(Call::reduce, own, total, count, type, *group, stream);
 }

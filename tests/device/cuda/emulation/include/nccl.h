@@ -5,7 +5,7 @@
 #define NCCL_MAJOR 2
 
 enum ncclResult_t { ncclSuccess = 0, ncclRemoteError = 6 };
-enum ncclDataType_t { ncclInt8 = 0, ncclFloat32 = 7 };
+enum ncclDataType_t { ncclInt8 = 0, ncclFloat16 = 6, ncclFloat32 = 7, ncclBfloat16 = 9 };
 enum ncclRedOp_t { ncclSum = 0 };
 
 using ncclComm_t = struct ncclComm*;

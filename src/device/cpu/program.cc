@@ -1,0 +1,187 @@
+#include "device/cpu/program.h"
+
+#include <utility>
+
+namespace moraine::cpu {
+namespace {
+
+bool has_own_stage(const Op& op) {
+  return std::visit([]<typename Held>(const Held&) { return HasOwnStage<Held>; }, op);
+}
+
+// The most that any task of the graph needs.
+int64_t most_scratch_floats(const Graph& graph) {
+  int64_t floats = 0;
+  for (const Node& node : graph.nodes) {
+    std::visit(
+        [&](const auto& op) {
+          if constexpr (requires { scratch_floats(op, node, graph); }) {
+            floats = std::max(floats, scratch_floats(op, node, graph));
+          }
+        },
+        node.op);
+  }
+  for (const ValueType& type : graph.values) {
+    floats = std::max<int64_t>(floats, 2 * type.width);  // for row ops
+  }
+  return floats;
+}
+
+// Address space until it is used. It takes the spans of 128 latent heads to 95,000 positions, and those of 64
+// ordinary ones to 230,000.
+int64_t shared_scratch_floats(const Graph& graph) {
+  const auto holds_latents = [](const CacheSpec& cache) { return cache.latent_rank.has_value(); };
+  return std::ranges::any_of(graph.caches, holds_latents) ? 32 << 20 : 4 << 20;
+}
+
+std::vector<Range> cut_into_stages(const Graph& graph) {
+  const auto fuses = [&](const Node& a, const Node& b) {
+    return !has_own_stage(a.op) && !has_own_stage(b.op) &&
+           graph.type(a.outputs[0]).rows == graph.type(b.outputs[0]).rows;
+  };
+  std::vector<Range> stages;
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    if (node == 0 || !fuses(graph.nodes[node - 1], graph.nodes[node])) stages.push_back({node, node});
+    ++stages.back().end;
+  }
+  return stages;
+}
+
+StagePtr stage_for(std::span<const Node> nodes, const StageContext& context) {
+  return std::visit(
+      [&]<typename Held>(const Held& op) {
+        if constexpr (HasOwnStage<Held>) {
+          return make_stage(op, nodes[0], context);
+        } else {
+          return make_row_stage(nodes, context);
+        }
+      },
+      nodes[0].op);
+}
+
+std::string stage_name(std::span<const Node> nodes) {
+  std::string name;
+  for (const Node& node : nodes) name += (name.empty() ? "" : "+") + std::string(traits_of(node.op).name);
+  return name;
+}
+
+}  // namespace
+
+// The step runs within start(), and its results are on the host already.
+class CpuProgram::CpuPlan final : public Plan {
+ public:
+  // A plan that is not whole wakes the threads for each stage.
+  CpuPlan(CpuProgram& program, bool is_whole, std::vector<StagePtr> stages, std::vector<Buffer> results)
+      : program_(program), is_whole_(is_whole), stages_(std::move(stages)), results_(std::move(results)) {}
+
+  void start(const Step& given, std::span<const Binding> inputs,
+             std::span<const DrawRequest> /*draws*/) override {
+    RunningStep step(given, program_.bind(given, inputs));
+    num_tokens_ = given.num_tokens();
+    num_outputs_ = given.num_outputs();
+    if (is_whole_) {
+      program_.runner_.run(stages_, step);
+    } else {
+      for (const StagePtr& stage : stages_) program_.runner_.run({&stage, 1}, step);
+    }
+    if (program_.exchanges_) program_.counters_.dispatch_traffic = program_.exchanges_->dispatch_traffic();
+  }
+
+  std::span<const Token> finish() override { return {}; }
+
+  RowsView result(std::string_view name) const override {
+    const Buffer& buffer = results_[program_.graph_.find_result(name)];
+    return {buffer.data, buffer.row_bytes, buffer.type.rows == Rows::tokens ? num_tokens_ : num_outputs_,
+            true};
+  }
+
+  ResultRows fetch(std::string_view name, std::span<const int> /*rows*/) override {
+    const Buffer& buffer = results_[program_.graph_.find_result(name)];
+    return {buffer.row(0), buffer.float_stride(), buffer.type.width};
+  }
+
+ private:
+  CpuProgram& program_;
+  bool is_whole_;
+  std::vector<StagePtr> stages_;
+  std::vector<Buffer> results_;
+  int num_tokens_ = 0;
+  int num_outputs_ = 0;
+};
+
+CpuProgram::CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels,
+                       const DeviceSettings& settings, const CpuProgram* lender)
+    : graph_(graph),
+      capacity_(capacity),
+      kernels_(kernels),
+      profile_(settings.options.profile),
+      cache_(graph, capacity, settings.pool),
+      states_(graph, capacity),
+      weights_(graph, kernels, settings.pool, lender != nullptr ? &lender->weights_ : nullptr),
+      stages_(cut_into_stages(graph)),
+      activations_(graph, stages_, weights_),
+      arena_(activations_.bytes(capacity), "the activations"),
+      shared_scratch_(shared_scratch_floats(graph) * sizeof(float), "the stages' scratch"),
+      runner_(settings.pool, most_scratch_floats(graph)),
+      exchanges_(settings.ranks != nullptr ? std::make_unique<Exchanges>(*settings.ranks, graph, capacity)
+                                           : nullptr),
+      eager_(compile(capacity.num_tokens, /*is_whole=*/false)) {}
+
+std::unique_ptr<Plan> CpuProgram::compile(int num_tokens, bool is_whole) {
+  Capacity room = capacity_;
+  room.num_tokens = num_tokens;
+  room.num_outputs = std::min(num_tokens, capacity_.num_outputs);
+  const StageContext context{
+      graph_,
+      kernels_,
+      weights_,
+      cache_,
+      states_,
+      activations_.place(arena_.data(), room),
+      num_tokens,
+      std::span(reinterpret_cast<float*>(shared_scratch_.data()), shared_scratch_floats(graph_)),
+      exchanges_.get(),
+      counters_.expert_loads};
+  std::vector<StagePtr> stages;
+  for (const Range range : stages_) {
+    const std::span nodes = std::span(graph_.nodes).subspan(range.begin, range.size());
+    stages.push_back(stage_for(nodes, context));
+    if (profile_) stages.back()->seconds = &counters_.op_seconds[stage_name(nodes)];
+  }
+  std::vector<Buffer> results;
+  results.reserve(graph_.results.size());
+  for (const Result& result : graph_.results) results.push_back(context[result.value]);
+  return std::make_unique<CpuPlan>(*this, is_whole, std::move(stages), std::move(results));
+}
+
+// A result of an earlier step is copied, since plans lay the arena out each in its own way.
+BoundInputs CpuProgram::bind(const Step& step, std::span<const Binding> bindings) {
+  BoundInputs inputs = bind_inputs(graph_, step, bindings);
+  for (InputId id = 0; id < kMaxInputs; ++id) {
+    RowsView& rows = inputs[id].rows;
+    if (!rows.is_on_device) continue;
+    copied_inputs_[id].assign(rows.data, rows.data + rows.num_rows * rows.row_bytes);
+    rows.data = copied_inputs_[id].data();
+  }
+  return inputs;
+}
+
+void CpuProgram::visit_block(int group, int block, const BlockVisitor& visit) const {
+  group == states_.group() ? states_.visit_block(block, visit) : cache_.visit_block(group, block, visit);
+}
+
+void CpuProgram::export_block(int group, int block, std::span<std::byte> bytes) {
+  require_block(graph_, capacity_, group, block, bytes.size());
+  auto next = bytes.begin();
+  visit_block(group, block, [&](std::span<std::byte> run) { next = std::ranges::copy(run, next).out; });
+}
+
+void CpuProgram::import_block(int group, int block, std::span<const std::byte> bytes) {
+  require_block(graph_, capacity_, group, block, bytes.size());
+  visit_block(group, block, [&](std::span<std::byte> run) {
+    std::ranges::copy(bytes.first(run.size()), run.begin());
+    bytes = bytes.subspan(run.size());
+  });
+}
+
+}  // namespace moraine::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "device/cpu/exchange_stage.h"
+#include "device/cpu/stage_runner.h"
+
+namespace moraine::cpu {
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels,
+             const DeviceSettings& settings, const CpuProgram* lender);
+
+  Plan& eager() override { return *eager_; }
+  std::unique_ptr<Plan> capture(int num_tokens) override { return compile(num_tokens, /*is_whole=*/true); }
+  void export_block(int group, int block, std::span<std::byte> bytes) override;
+  void import_block(int group, int block, std::span<const std::byte> bytes) override;
+  const Counters& counters() const override { return counters_; }
+
+ private:
+  class CpuPlan;
+
+  std::unique_ptr<Plan> compile(int num_tokens, bool is_whole);
+  BoundInputs bind(const Step& step, std::span<const Binding> bindings);
+  void visit_block(int group, int block, const BlockVisitor& visit) const;
+
+  const Graph& graph_;
+  Capacity capacity_;
+  const Kernels& kernels_;
+  bool profile_;
+  Counters counters_;
+
+  KvCache cache_;
+  StateStore states_;
+  WeightStore weights_;
+  std::vector<Range> stages_;
+  Activations activations_;
+  Pages arena_;
+  Pages shared_scratch_;
+  std::array<std::vector<std::byte>, kMaxInputs> copied_inputs_;
+  StageRunner runner_;
+  std::unique_ptr<Exchanges> exchanges_;
+  std::unique_ptr<Plan> eager_;
+};
+
+}  // namespace moraine::cpu

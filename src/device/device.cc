@@ -1,0 +1,45 @@
+#include "device/device.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace moraine {
+
+void Plan::run(const Step& step, std::span<const Binding> inputs) {
+  start(step, inputs, {});
+  finish();
+}
+
+ResultRows Plan::fetch_all(std::string_view name) {
+  std::vector<int> rows(result(name).num_rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  return fetch(name, rows);
+}
+
+void require_block(const Graph& graph, const Capacity& capacity, int group, int block, size_t size) {
+  const std::vector<CacheGroup>& groups = capacity.cache_groups;
+  if (group < 0 || group >= std::ssize(groups) || block < 0 || block >= groups[group].num_blocks) {
+    throw Error("the cache has no block {} in group {}", block, group);
+  }
+  const int64_t bytes =
+      block_bytes(graph, groups[group].retention, capacity.block_size, capacity.cache_element);
+  if (static_cast<int64_t>(size) != bytes) {
+    throw Error("a block of group {} has {} bytes, not {}", group, bytes, size);
+  }
+}
+
+// An arena holds a few values as large as the largest. Of the room for rows that other ranks might send,
+// about a replica's worth is used.
+int64_t estimate_activation_bytes(const Graph& graph, const Capacity& capacity) {
+  constexpr int kValuesAlive = 3;
+  int64_t largest = 0;
+  for (const ValueType& type : graph.values) {
+    const int64_t rows = std::min(capacity.num_rows(type.rows), capacity.num_tokens);
+    largest = std::max(largest, rows * type.copies * type.width * dtype_bytes(type.element));
+  }
+  return kValuesAlive * largest;
+}
+
+}  // namespace moraine

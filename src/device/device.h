@@ -1,0 +1,150 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "checkpoint/recipes/recipe.h"
+#include "comm/ranks.h"
+#include "comm/traffic.h"
+#include "device/options.h"
+#include "device/step_view.h"
+#include "graph/passes.h"
+#include "graph/step.h"
+
+// All that the rest of the program knows of any device.
+namespace moraine {
+
+// Floats on the host.
+struct ResultRows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  int width = 0;
+
+  std::span<const float> operator[](int row) const {
+    return {data + row * stride, static_cast<size_t>(width)};
+  }
+};
+
+// A graph compiled for steps of up to some size. What it returns is valid until its program's next step.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  // May return while the step runs. The draws are from the result ports::kLogits.
+  virtual void start(const Step& step, std::span<const Binding> inputs,
+                     std::span<const DrawRequest> draws) = 0;
+
+  // Waits for the step. Returns a token for each draw, or -1 where the logits are not finite; or no tokens,
+  // on a device that leaves drawing to the host. Throws a RankFailure if the device is lost.
+  virtual std::span<const Token> finish() = 0;
+
+  // Where a result lies, so that the next step of any of the device's plans can take it as an input.
+  virtual RowsView result(std::string_view name) const = 0;
+
+  // Brings a result to the host. Only the `rows`, which ascend, are valid.
+  virtual ResultRows fetch(std::string_view name, std::span<const int> rows) = 0;
+
+  void run(const Step& step, std::span<const Binding> inputs = {});
+  ResultRows fetch_all(std::string_view name);
+};
+
+// How many tokens each of a rank's experts has been given in one layer.
+struct ExpertLoad {
+  int layer = 0;
+  int first_expert = 0;
+  std::vector<int64_t> num_tokens;
+};
+
+// Totals since loading.
+struct Counters {
+  Traffic dispatch_traffic;
+  std::vector<ExpertLoad> expert_loads;
+  std::map<std::string, double> op_seconds;  // with DeviceOptions::profile
+};
+
+// A graph with its weights and its cache on a device. Its plans share one arena: run one at a time.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  // Launches the ops one by one, for any step within the capacity.
+  virtual Plan& eager() = 0;
+
+  // A plan that replays as a whole and allocates nothing. On the CPU it gives the bits of the eager one.
+  virtual std::unique_ptr<Plan> capture(int num_tokens) = 0;
+
+  // Between steps. A block is block_bytes() long and the same on every device, layer after layer: keys and
+  // then values as [position][head][dim], in the cache's type; or for each head its state as [key][value],
+  // and the last inputs of its convolution as [tap][query, key, value].
+  virtual void export_block(int group, int block, std::span<std::byte> bytes) = 0;
+  virtual void import_block(int group, int block, std::span<const std::byte> bytes) = 0;
+
+  virtual const Counters& counters() const = 0;
+};
+
+// It outlives its programs, and all ranks load theirs in the same order.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Of the hardware, or of the kernels that were chosen for it.
+  virtual std::string name() const = 0;
+
+  // Throws an Error, with the way out, if the graph has something that no kernel can run. Reads no weight.
+  virtual void require_kernels(const Graph& graph) const = 0;
+
+  // What this rank's programs may take in all.
+  virtual int64_t usable_bytes() const = 0;
+
+  // What load() takes beyond weight_bytes() and the cache's blocks.
+  virtual int64_t working_bytes(const Graph& graph, const Capacity& capacity) const = 0;
+
+  // Reads the weights. The graph has been through lower() and quantize_inputs(), and outlives the program. So
+  // does the `lender`, which is this device's program for the graph that it borrows matrices from.
+  virtual std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity,
+                                        const Program* lender) = 0;
+};
+
+// What they refer to outlives the device.
+struct DeviceSettings {
+  ThreadPool& pool;
+  DeviceOptions options;
+  bool is_exact = false;         // --dtype float32: no float is narrowed
+  const Ranks* ranks = nullptr;  // null if there is no other
+  int local_rank = 0;            // among the ranks of this machine
+  int num_local_ranks = 1;
+};
+
+// What is known of a kind of device without having one. Each folder of device/ defines one, named `type`.
+struct DeviceType {
+  std::string_view name;      // for --device
+  std::string_view platform;  // whose rules apply by default
+  std::string_view rank_noun;
+  std::string_view memory_owner;  // as in "too large for the GPU's memory"
+  std::string_view caveat;        // is logged at start-up, if there is one
+
+  bool has_own_memory =
+      false;  // which is taken whole at start-up. The host's is address space until it is used.
+  bool is_asynchronous = false;  // the host is free while a step runs
+
+  // The formats that it wants weights in, and its passes.
+  Recipe (*adapt_recipe)(Recipe recipe, bool is_exact) = nullptr;
+  Lowering (*lowering)(bool is_exact) = nullptr;
+
+  // Throws an Error, with the way out, if the build, a driver, a library or the hardware is missing.
+  std::unique_ptr<Device> (*open)(const DeviceSettings& settings) = nullptr;
+};
+
+// For Program::export_block() and import_block(). Throws an Error unless there is such a block, of that size.
+void require_block(const Graph& graph, const Capacity& capacity, int group, int block, size_t size);
+
+// For Device::working_bytes() where no device is at hand, and on one whose memory is not taken ahead.
+int64_t estimate_activation_bytes(const Graph& graph, const Capacity& capacity);
+
+}  // namespace moraine

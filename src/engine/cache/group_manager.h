@@ -1,0 +1,57 @@
+#pragma once
+
+#include <climits>
+#include <memory>
+#include <vector>
+
+#include "engine/cache/block_pool.h"
+#include "engine/sequence.h"
+#include "graph/step.h"
+
+namespace moraine {
+
+// How much of a sequence the cache has, in blocks.
+struct PrefixHit {
+  int num_blocks = 0;  // that it can skip
+  int num_shared = 0;  // that the first group has: as far as earlier prompts were the same
+};
+
+// What one sequence has of one cache group in one step. See BlockTables.
+struct GroupBlocks {
+  std::vector<int> table;
+  std::vector<int> saves;  // of a recurrent state, by token
+};
+
+// Which blocks of one cache group each sequence holds. CacheManager says what the calls are for.
+class GroupManager {
+ public:
+  GroupManager(int num_blocks, int block_size) : pool(num_blocks), block_size_(block_size) {}
+  virtual ~GroupManager() = default;
+
+  // To go on from a position, a sequence needs the blocks from this one up to there.
+  virtual int first_needed_block(int position) const = 0;
+
+  virtual bool can_admit(const Sequence& sequence, PrefixHit hit) const = 0;
+  virtual void admit(const Sequence& sequence, PrefixHit hit) = 0;
+  virtual void trim(const Sequence& /*sequence*/, Range /*positions*/) {}
+  virtual int reserve(const Sequence& /*sequence*/, int /*num_positions*/) { return INT_MAX; }
+  virtual int max_drafts() const { return INT_MAX; }
+  virtual void publish(const Sequence& sequence, int num_blocks) = 0;
+  virtual GroupBlocks launch(const Sequence& sequence, Range positions) = 0;
+  virtual void settle(const Sequence& /*sequence*/, int /*num_computed*/) {}
+  virtual void release(const Sequence& sequence) = 0;
+
+  BlockPool pool;
+
+ protected:
+  int last_prompt_boundary(const Sequence& sequence) const {
+    return (static_cast<int>(sequence.request.prompt.size()) - 1) / block_size_;
+  }
+
+  int block_size_;
+};
+
+std::unique_ptr<GroupManager> make_paged_manager(const CacheGroup& group, int block_size);
+std::unique_ptr<GroupManager> make_recurrent_manager(const CacheGroup& group, int block_size);
+
+}  // namespace moraine

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "engine/execution/image_inputs.h"
+#include "engine/execution/worker.h"
+#include "engine/stats.h"
+
+namespace moraine {
+
+// A model loaded on all ranks, as rank 0 commands it. That has a worker too, the first of replica 0.
+class Executor {
+ public:
+  using Shards = std::vector<std::vector<std::byte>>;  // by tensor rank
+
+  // Starts or joins the ranks, unless it is given them. `model_number` counts the executors of one world.
+  // What rank 0 can tell to be impossible is refused before any other starts.
+  Executor(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world = nullptr,
+           int model_number = 0);
+
+  // Runs a pass on each replica, all in step, and returns each one's samples. Asynchronous devices are at
+  // work between the two. Any failure on several ranks is a RankFailure.
+  void start(Pass pass, std::vector<WorkerInput> inputs);
+  std::vector<std::vector<SampleResult>> finish();
+
+  // Between passes.
+  Shards export_block(int replica, int group, int block);
+  void import_block(int replica, int group, int block, const Shards& shards);
+
+  const Deployment& deployment() const { return deployment_; }
+  const std::shared_ptr<World>& world() const { return world_; }  // null with one rank
+  Worker& own_worker() const { return *worker_; }
+
+  // May be called from any thread.
+  ExecutorStats stats() const;
+
+ private:
+  void open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard);
+  void log_layout(const OpenModel& open, std::span<const WorkerOutput> shards) const;
+
+  Range ranks_of(int replica) const { return Range{replica, replica + 1} * layout_.tensor; }
+
+  // Rank 0 does its own part, after `prepare`, between sending the call and taking the outputs.
+  std::vector<WorkerOutput> call_all(const WorkerCall& call, Range ranks,
+                                     const std::function<void()>& prepare = {});
+  void send(const WorkerCall& call, Range ranks);
+  WorkerOutput receive(int rank);
+  void count(const WorkerInput& input, int num_new_images);
+  [[noreturn]] void give_up_pass(const std::exception& error);  // which is being handled
+
+  Layout layout_;
+  int model_number_;
+  StepRules rules_;
+  std::shared_ptr<World> world_;
+  std::unique_ptr<Worker> worker_;
+  Deployment deployment_;
+  std::vector<EncoderCacheManager> encoder_caches_;  // by replica
+  std::vector<std::byte> message_;
+
+  // Of the pass under way.
+  WorkerCall pass_;              // with the input of the first replica
+  std::vector<int> busy_ranks_;  // descending
+
+  mutable std::mutex stats_mutex_;
+  ExecutorStats stats_;
+  std::vector<Counters> counters_;  // by rank
+};
+
+}  // namespace moraine

@@ -1,0 +1,175 @@
+#include "engine/execution/worker.h"
+
+#include "base/log.h"
+#include "base/numa.h"
+#include "device/table/devices.h"
+
+namespace moraine {
+namespace {
+
+// This process's place among the ranks of its machine.
+struct LocalRank {
+  int index = 0;
+  int count = 1;
+};
+
+LocalRank local_rank(World* world) {
+  if (world == nullptr) return {};
+  const int rank = world->communicator().rank();
+  const std::vector<int>& ranks = world->machines().ranks_of(world->machines().node_of(rank));
+  return {static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()), static_cast<int>(ranks.size())};
+}
+
+// Returns how many there are to be. Where a launcher has given the ranks cores of their own, its choice
+// stands.
+int place_threads(const DeviceOptions& options, World* world) {
+  static const std::vector<Cpus> nodes = numa_nodes();  // from before the first model was placed
+  const int num_sharing = world != nullptr ? world->num_sharing_cores() : 1;
+  const int num_threads = thread_count(options, num_sharing);
+  const auto [index, count] = local_rank(world);
+  if (nodes.size() == 1 || num_sharing != count || find_device(options.name).has_own_memory) {
+    return num_threads;
+  }
+
+  const std::optional<int> num_cores = keep_on_one_node(nodes, index, count, options.threads);
+  if (num_cores && count < std::ssize(nodes)) {
+    log_info("each rank keeps to one of {0} NUMA nodes; to use all, run {0} ranks with -tp or -dp",
+             nodes.size());
+  }
+  return options.threads ? num_threads : *num_cores;
+}
+
+}  // namespace
+
+Worker::Worker(Model shard, const OpenModel& open, World* world)
+    : model_(std::move(shard)),
+      options_(open.options),
+      image_settings_(open.images),
+      pool_(place_threads(options_.device, world)),
+      samplers_(pool_.size(), Sampler(sampling_kernels(options_.device.instruction_set))) {
+  if (world != nullptr) {
+    Communicator& communicator = world->communicator();
+    ranks_.emplace(communicator, options_.parallel.layout,
+                   open.ranks_per_node ? Topology::in_runs(communicator.size(), *open.ranks_per_node)
+                                       : world->machines());
+  }
+  const auto [index, count] = local_rank(world);
+  device_ = find_device(options_.device.name)
+                .open({pool_, options_.device, options_.model.is_exact(), ranks_ ? &*ranks_ : nullptr, index,
+                       count});
+}
+
+WorkerOutput Worker::execute(const WorkerCall& call) {
+  if (const auto* block = std::get_if<TransferBlock>(&call.task)) return {.block = transfer(*block)};
+  if (const auto* settings = std::get_if<LoadModel>(&call.task)) {
+    load(*settings);
+    return {};
+  }
+  return {.weight_bytes = weight_bytes(model_), .room = cache_room(model_, options_, *device_)};
+}
+
+void Worker::load(const LoadModel& load) {
+  capacity_ = load.capacity;
+  const auto add = [&](const Graph& graph, const Program* lender) {
+    LoadedGraph& loaded = graphs_.emplace_back(LoadedGraph{graph, device_->load(graph, capacity_, lender)});
+    for (const int size : load.graph_sizes) loaded.captured[size] = loaded.program->capture(size);
+  };
+  graphs_.reserve(2);
+  add(model_.graph, nullptr);
+  if (model_.draft) add(*model_.draft, graphs_[0].program.get());
+  if (image_settings_) encoder_.emplace(*device_, *model_.encoder, *image_settings_, load.max_image_tokens);
+}
+
+// The draft head's layers follow the target's.
+std::vector<std::byte> Worker::transfer(const TransferBlock& transfer) {
+  const auto& [group, block, imported] = transfer;
+  const Retention retention = capacity_.cache_groups.at(group).retention;
+  std::vector<std::byte> bytes(block_bytes(model_, options_, retention));
+  if (imported && imported->size() != bytes.size()) {
+    throw Error("a block of {} bytes does not fit a cache whose blocks have {}", imported->size(),
+                bytes.size());
+  }
+  for (int64_t first = 0; const auto& [graph, program, captured] : graphs_) {
+    const int64_t size = block_bytes(graph, retention, capacity_.block_size, capacity_.cache_element);
+    if (size == 0) continue;
+    imported ? program->import_block(group, block, std::span(*imported).subspan(first, size))
+             : program->export_block(group, block, std::span(bytes).subspan(first, size));
+    first += size;
+  }
+  if (imported) bytes.clear();
+  return bytes;
+}
+
+void Worker::check(const Image& image) const {
+  if (!encoder_) throw Error("the model reads no images");
+  encoder_->check(image);
+}
+
+void Worker::start(const WorkerInput& input) {
+  const auto& [graph, program, captured] = graphs_[static_cast<int>(input.pass)];
+  const std::vector<Binding> bindings = bind(input, graph);
+  draws_.clear();
+  for (int row = 0; is_leader() && row < std::ssize(input.samples); ++row) {
+    const std::optional<Draw>& draw = input.samples[row].draw;
+    if (const auto request = draw ? draw->for_device(row) : std::nullopt) draws_.push_back(*request);
+  }
+  plan_ = input.graph_size ? captured.at(*input.graph_size).get() : &program->eager();
+  plan_->start(input.step, bindings, draws_);
+}
+
+std::vector<Binding> Worker::bind(const WorkerInput& input, const Graph& graph) {
+  std::vector<Binding> bindings;
+  rows_of_tokens_.clear();
+  for (const auto& [name, rows] : input.inputs) {
+    rows_of_tokens_.emplace_back(rows.row_of_token).resize(input.step.num_tokens(), -1);
+    const int width = graph.inputs[graph.find_input(name)].width;
+    bindings.push_back({name, RowsView::of(rows.values, width), rows_of_tokens_.back()});
+  }
+  if (!input.hidden_rows.empty()) {
+    bindings.push_back({ports::kHiddenStates, plan_->result(ports::kHiddenStates), input.hidden_rows});
+  }
+  if (!input.images.empty()) bindings.push_back(encoder_->embeddings_for(input));
+  return bindings;
+}
+
+WorkerOutput Worker::finish(const WorkerInput& input) {
+  const std::span<const Token> drawn = plan_->finish();
+  WorkerOutput output{.counters = counters()};
+  if (is_leader()) output.samples = sample(input.samples, drawn);
+  return output;
+}
+
+// Logits that are not finite are left to the sampler, which says what is wrong.
+std::vector<SampleResult> Worker::sample(std::span<const SampleRequest> requests,
+                                         std::span<const Token> drawn) {
+  std::vector<SampleResult> results(requests.size());
+  for (size_t i = 0; i < drawn.size(); ++i) {
+    if (drawn[i] >= 0) results[draws_[i].row].drawn = drawn[i];
+  }
+  std::vector<int> rows;
+  for (int row = 0; row < std::ssize(requests); ++row) {
+    if (requests[row].num_logprobs || (requests[row].draw && !results[row].drawn)) rows.push_back(row);
+  }
+  if (rows.empty()) return results;
+  const ResultRows logits = plan_->fetch(ports::kLogits, rows);
+  pool_.for_each(static_cast<int>(rows.size()), [&](int index, int thread) {
+    samplers_[thread].sample(logits[rows[index]], requests[rows[index]], results[rows[index]]);
+  });
+  return results;
+}
+
+// Where experts are sliced, every rank of a replica sees the same load, and the first speaks for all.
+Counters Worker::counters() const {
+  Counters totals;
+  for (const LoadedGraph& loaded : graphs_) {
+    const auto& [traffic, loads, op_seconds] = loaded.program->counters();
+    totals.dispatch_traffic += traffic;
+    for (const auto& [op, seconds] : op_seconds) totals.op_seconds[op] += seconds;
+    if (is_leader() || options_.parallel.layout.expert_parallel) {
+      totals.expert_loads.insert(totals.expert_loads.end(), loads.begin(), loads.end());
+    }
+  }
+  return totals;
+}
+
+}  // namespace moraine

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "comm/world.h"
+#include "engine/execution/encoder_cache.h"
+#include "engine/execution/worker_io.h"
+
+namespace moraine {
+
+// One rank's part in running one model: its shard on a device, and the sampling of its replica's rows.
+class Worker {
+ public:
+  // `world` is null if there is no other rank.
+  Worker(Model shard, const OpenModel& open, World* world);
+
+  // Any but a pass. To the call that opened it, it answers with its sizes.
+  WorkerOutput execute(const WorkerCall& call);
+
+  // An asynchronous device runs the pass between these two, and any other within the first.
+  void start(const WorkerInput& input);
+  WorkerOutput finish(const WorkerInput& input);
+
+  // Throws an Error for an image that a step could not encode. May be called from any thread.
+  void check(const Image& image) const;
+
+  const Model& model() const { return model_; }
+  const Device& device() const { return *device_; }
+  ThreadPool& pool() { return pool_; }
+
+  // Of the last pass, on a replica's first rank.
+  ResultRows logits() { return plan_->fetch_all(ports::kLogits); }
+
+ private:
+  struct LoadedGraph {
+    const Graph& graph;
+    std::unique_ptr<Program> program;
+    std::map<int, std::unique_ptr<Plan>> captured;  // by size
+  };
+
+  void load(const LoadModel& load);
+  std::vector<std::byte> transfer(const TransferBlock& transfer);
+  bool is_leader() const { return !ranks_ || ranks_->tensor_rank() == 0; }
+  std::vector<Binding> bind(const WorkerInput& input, const Graph& graph);
+  std::vector<SampleResult> sample(std::span<const SampleRequest> requests, std::span<const Token> drawn);
+  Counters counters() const;
+
+  const Model model_;
+  const EngineOptions options_;
+  const std::optional<ImageSettings> image_settings_;
+  std::optional<Ranks> ranks_;
+  ThreadPool pool_;
+  std::vector<Sampler> samplers_;  // one for each thread
+
+  std::unique_ptr<Device> device_;
+  Capacity capacity_;
+  std::vector<LoadedGraph> graphs_;  // by Pass
+  std::optional<EncoderCache> encoder_;
+
+  // Of the last pass.
+  Plan* plan_ = nullptr;
+  std::vector<DrawRequest> draws_;
+  std::vector<std::vector<int>> rows_of_tokens_;  // by named input
+};
+
+}  // namespace moraine

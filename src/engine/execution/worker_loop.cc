@@ -1,0 +1,59 @@
+#include "engine/execution/worker_loop.h"
+
+#include <array>
+#include <filesystem>
+
+#include "engine/execution/worker.h"
+
+namespace moraine {
+namespace {
+
+// Another machine may have no such folder, and then downloads the commit that a snapshot is named after.
+Checkpoint find_checkpoint(const OpenModel& open) {
+  const CheckpointParts parts{.tokenizer = false, .weights = !open.options.model.dummy_weights};
+  const std::filesystem::path folder = open.folder;
+  return is_directory(folder) ? open_checkpoint(folder, parts)
+                              : open_checkpoint(open.name, parts, folder.filename(), open.download_dir);
+}
+
+// A pass that fails leaves other ranks waiting in an exchange, so only other failures can be reported.
+WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, World& world) {
+  if (const auto* input = std::get_if<WorkerInput>(&call.task)) {
+    worker->start(*input);
+    return worker->finish(*input);
+  }
+  try {
+    if (const auto* open = std::get_if<OpenModel>(&call.task)) {
+      Model shard = runnable_model(find_checkpoint(*open), open->options, world.communicator().rank());
+      worker = std::make_unique<Worker>(std::move(shard), *open, &world);
+    }
+    return worker->execute(call);
+  } catch (const std::exception& error) {
+    return {.error = error.what()};
+  }
+}
+
+}  // namespace
+
+void run_workers(World& world) {
+  constexpr std::array kRankZero = {0};
+  Communicator& communicator = world.communicator();
+  std::map<int, std::unique_ptr<Worker>> workers;  // by model
+  std::vector<std::byte> message;
+  WorkerCall call;
+  try {
+    while (true) {
+      // An idle server may be so for ever; the heartbeats of rank 0 are this wait's deadline.
+      communicator.receive_message(0, message, std::chrono::milliseconds::max());
+      if (message.empty()) return;
+      decode(message, call);
+      encode(answer(call, workers[call.model], world), message);
+      communicator.send_message(kRankZero, message);
+    }
+  } catch (const std::exception& error) {
+    communicator.fail(fmt::format("rank {} failed: {}", communicator.rank(), error.what()));
+    throw;
+  }
+}
+
+}  // namespace moraine

@@ -1,0 +1,285 @@
+#include <cmath>
+#include <utility>
+
+#include "device/ops/suite.h"
+
+namespace moraine::testing {
+namespace {
+
+float scale_for(int dim) { return 1 / std::sqrt(static_cast<float>(dim)); }
+
+Value attend(GraphBuilder& builder, Value qkv, Value angles, const op::RopeCache& write, float scale) {
+  return builder.apply(op::Attention{write.cache, scale}, builder.apply(write, qkv, angles));
+}
+
+// The first half of the frequencies go by one axis of an image, and the others by the other.
+Value patch_angles(GraphBuilder& builder, std::vector<float> frequencies, int first_axis) {
+  std::vector<int> axes(frequencies.size() / 2, first_axis);
+  axes.resize(frequencies.size(), 3 - first_axis);
+  const InputId positions = builder.declare_input({ports::kMropePositions, 3, DType::i32});
+  return builder.apply(op::RopeAngles{std::move(frequencies), 1, axes, positions});
+}
+
+// Beside such an epsilon a norm is a division by a power of two, which the gain undoes.
+Norm norm_that_changes_nothing(int width) {
+  return {{"gain", width, [=] { return std::vector(width, 0x1p30F); }}, std::nullopt, 0x1p60F};
+}
+
+OP_CASE(EncoderAttention) {
+  for (const auto& [num_heads, head_dim] : {std::pair(3, 4), {2, 20}, {1, 72}}) {
+    SCOPED_TRACE(::testing::Message() << num_heads << " heads of " << head_dim);
+    GraphBuilder builder;
+    const Value angles = patch_angles(builder, random.floats(head_dim / 2), 1);
+    const Value y = builder.apply(op::EncoderAttention{2 * scale_for(head_dim)},
+                                  builder.input(kInput, 3 * num_heads * head_dim), angles);
+    Trial trial(builder, y, {1, 7, 96, 97, 7 * 37}, random);
+    trial.lay_out_patches({1, 7, 12, 97, 37});
+    check(trial, {head_dim + 7 * 37, 1, {}});
+  }
+}
+
+OP_CASE(EncoderAttentionAfterAGridEmbedding) {
+  for (const auto& [num_heads, dim] : {std::pair(3, 12), {2, 72}}) {
+    SCOPED_TRACE(dim);
+    const int width = 3 * num_heads * dim;
+    GraphBuilder builder;
+    const MatrixId table = builder.add_matrix(random.matrix(16, width, {}));
+    const Value angles = patch_angles(builder, random.floats(dim / 2), 2);
+    const op::AddGridEmbedding add{table, 4, builder.graph().find_input(ports::kMropePositions)};
+    const Value qkv = builder.apply(add, builder.input(kInput, width));
+    Trial trial(builder, builder.apply(op::EncoderAttention{scale_for(dim)}, qkv, angles), {5, 135, 1},
+                random);
+    trial.lay_out_patches({5, 5, 5});
+    check(trial, {dim + 135, 1, {}});
+  }
+}
+
+OP_CASE(EncoderAttentionBearsScoresFarApart) {
+  GraphBuilder builder;
+  const Value angles = patch_angles(builder, {0, 0}, 1);
+  Trial trial(builder, builder.apply(op::EncoderAttention{1}, builder.input(kInput, 12), angles), {200},
+              random);
+  trial.lay_out_patches({20});
+  for (int row = 0; row < trial.num_tokens(); ++row) {
+    std::fill_n(&trial.input[row * 12], 8, 0.0F);
+    trial.input[row * 12] = row % 2 == 0 ? 500 : -500;
+    trial.input[row * 12 + 4] = row;
+  }
+  check(trial, {1, 1, {}});
+}
+
+struct AttentionShape {
+  int kv_heads, group, dim, block_size, tokens;
+  std::optional<int> window;
+  Element element = Element::f32;
+
+  CacheSpec cache() const { return {.num_heads = kv_heads, .head_dim = dim, .window = window}; }
+  int input_width() const { return kv_heads * (group + 2) * dim; }
+};
+
+OP_CASE(Attention) {
+  for (const AttentionShape shape : {AttentionShape{2, 2, 64, 16, 280},
+                                     {1, 7, 10, 5, 140},
+                                     {3, 1, 18, 4, 270, 37},
+                                     {1, 50, 2, 48, 30},
+                                     {2, 3, 80, 256, 300, 130},
+                                     {1, 2, 6, 16, 20, 1},
+                                     {2, 5, 4, 16, 1100},
+                                     {1, 3, 4, 8, 1100, 530}}) {
+    SCOPED_TRACE(::testing::Message() << "dim " << shape.dim);
+    GraphBuilder builder;
+    const Norm norm{random.vector(shape.dim), std::nullopt, 1e-6F};
+    // Where that comes out even, only half of each head is rotated.
+    const Value angles =
+        builder.apply(op::RopeAngles{random.floats(shape.dim / (shape.dim % 4 == 0 ? 4 : 2), 0.3F), 1.1F});
+    const Value y = attend(builder, builder.input(kInput, shape.input_width()), angles,
+                           {builder.add_cache(shape.cache()), norm, norm}, scale_for(shape.dim));
+    Trial trial(builder, y, {shape.tokens}, random);
+    trial.block_size = shape.block_size;
+    check(trial, {shape.dim + shape.tokens, 1, {}});
+  }
+}
+
+// With no norm and no rotation both sides round the very same keys, so the tolerance is still that of floats.
+OP_CASE(AttentionOverANarrowCache) {
+  for (const Element element : {Element::bf16, Element::f16, Element::int8}) {
+    GraphBuilder builder;
+    CacheSpec spec{.num_heads = 2, .head_dim = 22};
+    const auto int8 = [&] {
+      return CacheQuantization{random.vector(44, 0.002F, 0.015F), random.vector(44, 9, 0)};
+    };
+    if (element == Element::int8) spec.int8 = {int8(), int8()};
+    const Value angles = builder.apply(op::RopeAngles{std::vector<float>(11)});
+    const Value y = attend(builder, builder.input(kInput, 176), angles, {builder.add_cache(spec)}, 0.2F);
+    Trial trial(builder, y, {150}, random);
+    trial.cache_element = element;
+    check(trial, {22 + 150, 1, {}});
+  }
+}
+
+// The shapes straddle the tiles of a GPU's kernels.
+OP_CASE(AttentionOfTwoSequences) {
+  using enum Element;
+  for (const AttentionShape shape : {AttentionShape{1, 3, 128, 16, 70, {}, f16},
+                                     {2, 1, 24, 5, 300, {}, bf16},
+                                     {1, 2, 16, 4, 200, 150, f16},
+                                     {1, 70, 8, 16, 6, {}, bf16},
+                                     {1, 2, 256, 32, 40, {}, f16},
+                                     {2, 2, 16, 7, 45, 1, int8},
+                                     {2, 2, 10, 16, 140, {}, f32}}) {
+    SCOPED_TRACE(::testing::Message() << shape.kv_heads << " x " << shape.group << " heads of " << shape.dim);
+    CacheSpec spec = shape.cache();
+    const auto scales = [&] {
+      return CacheQuantization{random.vector(spec.width(), 0.002F, 0.02F), random.vector(spec.width(), 9, 0)};
+    };
+    if (shape.element == int8) spec.int8 = {scales(), scales()};
+    GraphBuilder builder;
+    // A narrow cache gets keys that are neither normed nor rotated, so that both sides round the same ones.
+    op::RopeCache write{builder.add_cache(spec), random.norm(shape.dim)};
+    if (shape.element == f32) write.key_norm = random.norm(shape.dim, true, true);
+    const Value angles =
+        builder.apply(op::RopeAngles{random.floats(shape.dim / 4, shape.element == f32 ? 0.3F : 1e-30F)});
+    const Value y =
+        attend(builder, builder.input(kInput, shape.input_width()), angles, write, scale_for(shape.dim));
+    Trial trial(builder, y, {3, shape.tokens}, random);
+    trial.block_size = shape.block_size;
+    trial.cache_element = shape.element == int8 ? f16 : shape.element;
+    check(trial, {shape.dim + shape.tokens, 1, shape.tokens < 100 ? std::vector{1, 11} : std::vector{9, 2}});
+  }
+}
+
+// Three cache groups, of which the first has two layers.
+Trial windows_trial(int block_size, Element element, std::vector<int> lengths, Random& random) {
+  GraphBuilder builder;
+  const Value angles = builder.apply(op::RopeAngles{std::vector<float>(4)});
+  const Value x = builder.input(kInput, 64);
+  std::vector<Value> layers;
+  for (const std::optional<int> window : std::vector<std::optional<int>>{17, {}, 6, {}}) {
+    const CacheId cache = builder.add_cache({.num_heads = 2, .head_dim = 8, .window = window});
+    const int shift = 1 + cache;
+    layers.push_back(attend(builder, pick(builder, x, {{shift, 64}, {0, shift}}), angles, {cache}, 0.4F));
+  }
+  Trial trial(builder, builder.concat(layers), std::move(lengths), random);
+  trial.block_size = block_size;
+  trial.cache_element = element;
+  return trial;
+}
+
+// A trial's tables have BlockTables::kNone for the blocks that have left a window.
+OP_CASE(WindowsBesideFullAttention) {
+  for (const auto& [block_size, element] :
+       {std::pair(4, Element::f32), {16, Element::f16}, {5, Element::bf16}}) {
+    SCOPED_TRACE(block_size);
+    check(windows_trial(block_size, element, {70, 9}, random), {8 + 70, 1, {1, 13}});
+  }
+}
+
+TEST_P(Ops, TheBlocksOfAWindowServeInTurn) {
+  constexpr int kChunk = 3;
+  const Trial trial = windows_trial(4, Element::f32, {20 * kChunk}, random);
+  if (!can_run(trial.graph)) return;
+  Capacity capacity = trial.capacity(kChunk);
+  for (auto& [retention, num_blocks] : capacity.cache_groups) {
+    if (retention.kind == Retention::Kind::sliding) num_blocks = retention.blocks_in_window(4) + 1;
+  }
+  Runner runner(target(), trial.graph, capacity);
+  const std::vector<Token> tokens(trial.num_tokens());
+  Table got;
+  for (int first = 0; first < trial.num_tokens(); first += kChunk) {
+    const std::vector rows = {first, first + 1, first + 2};
+    const Binding input{kInput, RowsView::of(trial.input, trial.input_width), rows};
+    std::ranges::copy(runner.run(lone_step(capacity, tokens, {first, first + kChunk}), {&input, 1}),
+                      std::back_inserter(got));
+  }
+  const Table expected = trial.run({});
+  EXPECT_TRUE(is_within(tolerance(expected, {8 + 60, 1}), got, expected));
+}
+
+struct LatentShape {
+  int heads, rank, rotary, block_size;
+  std::vector<int> lengths;
+  Element element = Element::f32;
+
+  CacheSpec cache() const { return {.num_heads = 1, .head_dim = rank + rotary, .latent_rank = rank}; }
+};
+
+// `rows` makes a value of that width. Narrow latents are neither normed nor rotated, so that both sides round
+// the very same ones.
+Trial latent_trial(GraphBuilder& builder, const LatentShape& shape, const std::function<Value(int)>& rows,
+                   float amplitude, float scale, Random& random) {
+  const bool is_wide = shape.element == Element::f32;
+  const op::LatentCache write{builder.add_cache(shape.cache()), shape.heads,
+                              is_wide ? random.norm(shape.rank, true) : norm_that_changes_nothing(shape.rank),
+                              shape.heads % 2 == 1};
+  const Value angles =
+      builder.apply(is_wide ? op::RopeAngles{random.floats(shape.rotary / 2, 0.3F), amplitude}
+                            : op::RopeAngles{std::vector<float>(shape.rotary / 2)});
+  const Value queries = rows(shape.heads * (shape.rotary + 3));
+  const Value rotary = builder.apply(write, queries, rows(shape.rank + shape.rotary), angles);
+  const Value y =
+      builder.apply(op::LatentAttention{write.cache, scale}, rows(shape.heads * shape.rank), rotary);
+  Trial trial(builder, y, shape.lengths, random);
+  trial.block_size = shape.block_size;
+  trial.cache_element = shape.element;
+  return trial;
+}
+
+// With 21 heads the whole sequence is tiles enough to be a CPU's tasks, while chunks are split into spans.
+OP_CASE(LatentAttention) {
+  for (const LatentShape& shape : {LatentShape{21, 5, 2, 16, {400}},
+                                   {3, 80, 16, 5, {200}},
+                                   {70, 17, 6, 48, {14}},
+                                   {1, 1, 2, 256, {200}},
+                                   {2, 23, 4, 16, {200}, Element::f16},
+                                   {2, 23, 4, 3, {30}, Element::bf16}}) {
+    SCOPED_TRACE(::testing::Message() << "rank " << shape.rank);
+    const int dim = shape.rank + shape.rotary;
+    GraphBuilder builder;
+    const auto rows = [&](int width) {
+      const MatrixId table = builder.add_matrix(random.matrix(shape.lengths[0], width, {Element::f32}));
+      return builder.scale(builder.apply(op::Embed{table}), 4);
+    };
+    check(latent_trial(builder, shape, rows, 1.1F, 2 * scale_for(dim), random),
+          {dim + shape.lengths[0], 1, {}});
+  }
+}
+
+OP_CASE(LatentAttentionOfTwoSequences) {
+  for (const LatentShape& shape : {LatentShape{5, 512, 64, 16, {36, 2}, Element::f16},
+                                   {2, 24, 8, 16, {150, 2}, Element::bf16},
+                                   {3, 17, 6, 16, {40, 2}},
+                                   {4, 9, 4, 16, {9, 2}}}) {
+    SCOPED_TRACE(::testing::Message() << "rank " << shape.rank);
+    GraphBuilder builder;
+    const Value x = builder.input(kInput, (shape.heads + 1) * (shape.rank + shape.rotary) + shape.heads * 3);
+    int taken = 0;
+    const auto next = [&](int width) {
+      return pick(builder, x, {Range{0, width} + std::exchange(taken, taken + width)});
+    };
+    check(latent_trial(builder, shape, next, 1, scale_for(shape.rank), random),
+          {shape.rank + shape.lengths[0], 1, {4}});
+  }
+}
+
+OP_CASE(MultiHeadLatentAttention) {
+  const LatentShape shape{3, 24, 8, 16, {21, 2}};
+  constexpr int kKeyDim = 10;
+  const int query_width = shape.heads * (kKeyDim + shape.rotary);
+  GraphBuilder builder;
+  op::MultiHeadLatentAttention attention{
+      {builder.add_cache(shape.cache()), shape.heads, random.norm(shape.rank)},
+      scale_for(kKeyDim + shape.rotary)};
+  for (const auto& [outputs, inputs] : {std::pair(shape.rank, kKeyDim), {13, shape.rank}}) {
+    for (int head = 0; head < shape.heads; ++head) {
+      attention.matrices.push_back(builder.add_matrix(random.matrix(outputs, inputs, {Element::f32})));
+    }
+  }
+  const Value x = builder.input(kInput, query_width + shape.rank + shape.rotary);
+  const Value y = builder.append(
+      attention, {pick(builder, x, {{0, query_width}}), pick(builder, x, {{query_width, builder.width(x)}}),
+                  builder.apply(op::RopeAngles{random.floats(shape.rotary / 2)})})[0];
+  check({builder, y, shape.lengths, random}, {kKeyDim + 2 * shape.rank + shape.rotary + 21, 1});
+}
+
+}  // namespace
+}  // namespace moraine::testing

@@ -1,0 +1,106 @@
+#include <gtest/gtest.h>
+
+#include "engine/deployment.h"
+#include "support/errors.h"
+#include "support/oracle.h"
+
+namespace moraine::testing {
+namespace {
+
+Request long_request(int length, int max_tokens) {
+  Request request{.sampling = {.temperature = 0}, .max_tokens = max_tokens, .logprobs = 2};
+  for (int at = 0; at < length; ++at) request.prompt.push_back(3 + at * at % 37);
+  return request;
+}
+
+// Every layer of this Mixtral has a window, and some of this Qwen2.
+TEST(SlidingWindows, ServeARequestThatFullLayersCouldNotHoldInTheSameMemory) {
+  for (const auto& [name, num_blocks] : {std::pair("models/mixtral", 16), {"models/qwen2", 50}}) {
+    const Checkpoint checkpoint = open_checkpoint(fixture(name));
+    const Request request = long_request(200, 40);
+    Engine roomy(checkpoint, {});
+    Engine tight(checkpoint,
+                 {.model = {.max_model_len = 240}, .cache = {.block_size = 4, .num_blocks = num_blocks}});
+    const Output expected = generate(roomy, request);
+    EXPECT_TRUE(generate(tight, request).logprobs == expected.logprobs) << name;
+    EXPECT_EQ(tight.stats().num_preemptions, 0);
+  }
+}
+
+Deployment deploy_qwen2(const EngineOptions& options) {
+  const Model model = open_model(open_checkpoint(fixture("models/qwen2")), options);
+  return plan_deployment(model, options, cache_room(model, options, int64_t{1} << 32));
+}
+
+TEST(SlidingWindows, LeaveToFullLayersOnlyWhatTheyHaveNoUseFor) {
+  const Deployment tight = deploy_qwen2({.cache = {.num_blocks = 20}});
+  EXPECT_EQ(tight.capacity.cache_groups.at(1).num_blocks, 20);
+
+  const Deployment roomy = deploy_qwen2({.scheduler = {.max_num_seqs = 1}, .cache = {.num_blocks = 2000}});
+  EXPECT_LE(roomy.cache_bytes, 100 * tight.cache_bytes);
+  EXPECT_GT(roomy.capacity.cache_groups[0].num_blocks, 2000);
+}
+
+TEST(SlidingWindows, ConversationsThatTakeTurnsKeepTheirPrefixes) {
+  Engine engine(open_checkpoint(fixture("models/qwen2")),
+                {.scheduler = {.max_num_seqs = 1, .max_num_batched_tokens = 16}});
+  for (const int expected : {0, 192}) {
+    for (const Token first : {1, 2, 3}) {
+      Request request = long_request(200, 30);
+      request.prompt[0] = first;
+      EXPECT_EQ(generate(engine, request).num_cached_tokens, expected);
+    }
+  }
+}
+
+class MovingBlocks : public ::testing::TestWithParam<std::string> {
+ protected:
+  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
+  const Request request = long_request(42, 12);
+};
+
+TEST_P(MovingBlocks, AnotherEngineGoesOnFromThemWithTheSameBits) {
+  for (const Layout layout : {Layout{}, {2, 2}}) {
+    EngineOptions options{.cache = {.block_size = 4}, .parallel = {.layout = layout}};
+    if (GetParam().starts_with("drafting")) options.speculation = {Speculation::Method::mtp, 2};
+    Engine source = engine_on_threads(checkpoint, options);
+    EXPECT_TRUE(source.export_prefix(request).empty());
+    const Output cold = generate(source, request);
+
+    options.scheduler.async_scheduling = true;
+    Engine destination = engine_on_threads(checkpoint, options);
+    std::future<Output> bystander = start(destination, long_request(2, 60));
+    destination.import_blocks(source.export_prefix(request));
+    EXPECT_EQ(bystander.get().tokens.size(), 60);
+    const int64_t drafts_before = destination.stats().speculation.num_draft_tokens;
+    const Output warm = generate(destination, request);
+    EXPECT_EQ(warm.num_cached_tokens, 40);
+    EXPECT_TRUE(warm.logprobs == cold.logprobs);
+    EXPECT_EQ(destination.stats().speculation.num_draft_tokens - drafts_before,
+              source.stats().speculation.num_draft_tokens);
+
+    Request salted = request;
+    salted.cache_salt = "another team";
+    EXPECT_EQ(generate(destination, salted).num_cached_tokens, 0);
+  }
+}
+
+TEST_P(MovingBlocks, ThoseOfAnotherShapeAreRefusedAndHarmNothing) {
+  Engine source(checkpoint, {.cache = {.block_size = 4}});
+  const Output cold = generate(source, request);
+  const std::vector<ExportedBlock> blocks = source.export_prefix(request);
+  Engine wider(checkpoint, {.cache = {.block_size = 8}});
+  Engine sharded = engine_on_threads(checkpoint, {.cache = {.block_size = 4}, .parallel = {.layout = {2}}});
+  EXPECT_THAT([&] { wider.import_blocks(blocks); }, fails_with("does not fit"));
+  EXPECT_THAT([&] { sharded.import_blocks(blocks); }, fails_with("-tp 1", "-tp 2"));
+  EXPECT_TRUE(generate(sharded, request).logprobs == cold.logprobs);
+  EXPECT_EQ(sharded.stats().num_used_blocks, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, MovingBlocks,
+                         ::testing::Values("models/qwen2", "models/mixtral", "vision/qwen3.5",
+                                           "drafting/deepseek-v3"),
+                         fixture_name);
+
+}  // namespace
+}  // namespace moraine::testing
