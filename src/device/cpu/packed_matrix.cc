@@ -28,6 +28,35 @@ void pack_column(const std::byte* values, int count, std::byte* lines, int colum
   }
 }
 
+constexpr int kSquareSide = 8;
+
+// All the columns of a panel of 16-bit floats. Three perfect shuffles transpose a square.
+void pack_squares(const std::byte* values, int64_t count, std::byte* lines) {
+  using Halves = uint16_t __attribute__((vector_size(2 * kSquareSide)));
+  for (int64_t k = 0; k < count; k += kSquareSide) {
+    for (int column = 0; column < kPanelWidth; column += kSquareSide) {
+      std::array<Halves, kSquareSide> square;
+#pragma GCC unroll 8
+      for (int i = 0; i < kSquareSide; ++i) {
+        std::memcpy(&square[i], values + 2 * ((column + i) * count + k), sizeof(Halves));
+      }
+#pragma GCC unroll 3
+      for (int round = 0; round < 3; ++round) {
+        const std::array before = square;
+#pragma GCC unroll 4
+        for (size_t i = 0; i < kSquareSide / 2; ++i) {
+          square[2 * i] = __builtin_shufflevector(before[i], before[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
+          square[2 * i + 1] = __builtin_shufflevector(before[i], before[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
+        }
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kSquareSide; ++i) {
+        std::memcpy(lines + 2 * ((k + i) * kPanelWidth + column), &square[i], sizeof(Halves));
+      }
+    }
+  }
+}
+
 // The bits in which a word differs from one of unsigned fields.
 uint32_t sign_bits(const PanelLayout& layout) { return layout.signed_bytes ? 0x80808080 : 0; }
 
@@ -144,7 +173,14 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
 void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
   const int64_t value_bytes = element_bytes(layout_.format.element);
   const std::array<int, 8> shifts = layout_.is_integer() ? field_shifts(layout_) : std::array<int, 8>{};
-  for (int row = 0; row < outputs.size(); ++row) {
+  const bool has_squares = value_bytes == 2 && !layout_.format.has_scales() &&
+                           layout_.inputs % kSquareSide == 0 && outputs.begin % kPanelWidth == 0;
+  int row = 0;
+  for (; has_squares && row + kPanelWidth <= outputs.size(); row += kPanelWidth) {
+    pack_squares(&rows.values[row * value_bytes * layout_.inputs], layout_.inputs,
+                 group_of(outputs.begin + row, 0) + layout_.values_offset);
+  }
+  for (; row < outputs.size(); ++row) {
     const int column = (outputs.begin + row) % kPanelWidth;
     for (int group = 0; group < layout_.num_groups; ++group) {
       std::byte* packed = group_of(outputs.begin + row, group);
