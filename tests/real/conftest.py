@@ -9,8 +9,9 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from server_process import Server, serve
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_IDS = (
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    DEFAULT_MODEL,
     "ibm-granite/granite-3.1-1b-a400m-instruct",
     "Qwen/Qwen3-0.6B",
 )
@@ -37,6 +38,8 @@ def model(request: pytest.FixtureRequest) -> Published:
             ignore_patterns="*/*",
         )
     except OSError as error:
+        if request.param == DEFAULT_MODEL:
+            raise
         pytest.skip(f"{request.param} cannot be downloaded, so it is not checked ({type(error).__name__})")
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
     return Published(request.param, Path(folder), tokenizer, AutoTokenizer.from_pretrained(folder))
