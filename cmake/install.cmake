@@ -1,7 +1,7 @@
 include(GNUInstallDirs)
 
 install(TARGETS moraine)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(FILES packaging/moraine.service DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 # Where Debian looks for a licence.
