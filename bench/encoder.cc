@@ -2,6 +2,7 @@
 // bench/encoder.py starts it:  encoder_bench FOLDER PATCH_ROWS PATCH_COLUMNS THREADS DTYPE
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <chrono>
 #include <random>
 
