@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "graph/lone_capacity.h"
 #include "graph/producer.h"
 
 namespace moraine {
@@ -107,12 +108,7 @@ class Observer {
   }
 
   void run(const Section& section, const std::function<void()>& on_step) {
-    constexpr int kBlockSize = 16;
-    const int length = longest(windows_);
-    Capacity capacity{.num_tokens = length, .num_outputs = length, .block_size = kBlockSize};
-    for (const Retention retention : retentions_of(section.graph())) {
-      capacity.cache_groups.push_back({retention, ceil_div(length, kBlockSize)});
-    }
+    const Capacity capacity = lone_capacity(section.graph(), longest(windows_));
     const std::unique_ptr<Program> program = device_.load(section.graph(), capacity, nullptr);
     for (size_t window = 0; window < windows_.size(); ++window) {
       on_step();

@@ -4,21 +4,13 @@
 
 #include "device/table/devices.h"
 #include "graph/evaluation.h"
+#include "graph/lone_capacity.h"
 
 namespace moraine::testing {
 
 inline std::unique_ptr<Device> open_cpu(ThreadPool& pool, std::string_view instruction_set = "auto",
                                         const Ranks* ranks = nullptr) {
   return find_device("cpu").open({pool, {.instruction_set = std::string(instruction_set)}, false, ranks});
-}
-
-// For lone_step().
-inline Capacity lone_capacity(const Graph& graph, int length) {
-  Capacity capacity{.num_tokens = length, .num_outputs = length, .block_size = 16};
-  for (const Retention retention : retentions_of(graph)) {
-    capacity.cache_groups.push_back({retention, retention.is_paged() ? ceil_div(length, 16) : 1});
-  }
-  return capacity;
 }
 
 // Of the step that the plan last ran.
