@@ -39,6 +39,10 @@ class DummyWeights final : public StoredWeights {
     return matrix(fmt::format("{}.{}", tensor, index), shape);
   }
 
+  Matrix bare_matrix(const std::string& tensor, MatrixShape shape) override {
+    return made_up(StoredWeights::bare_matrix(tensor, shape), kDeviation);
+  }
+
   Vector vector(const std::string& tensor, int size) override {
     const float value = tensor.ends_with(".bias") ? 0 : 1;
     return {tensor, size, [size, value] { return std::vector<float>(size, value); }};

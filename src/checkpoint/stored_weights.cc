@@ -54,6 +54,18 @@ Matrix StoredWeights::filters(const std::string& prefix, int outputs, const std:
   return layer.float_matrix(layer.take("weight", kFloats, shape));
 }
 
+Matrix StoredWeights::bare_matrix(const std::string& tensor, MatrixShape shape) {
+  return layer_for(tensor, shape).float_matrix(table_.take(tensor, kFloats, {shape.outputs, shape.inputs}));
+}
+
+std::vector<int64_t> StoredWeights::integers(const std::string& tensor, const TensorShape& shape) {
+  const Tensor stored = table_.take(tensor, {DType::i64, DType::i32}, shape);
+  if (!stored.is_stored()) return {};
+  if (stored.dtype == DType::i64) return stored.read<int64_t>(stored.all_rows());
+  const std::vector<int32_t> narrow = stored.read<int32_t>(stored.all_rows());
+  return {narrow.begin(), narrow.end()};
+}
+
 Vector StoredWeights::vector(const std::string& tensor, int size) {
   return {tensor, size, [stored = table_.take(tensor, kFloats, {size})] { return stored.read_floats(); }};
 }

@@ -28,7 +28,9 @@ class StoredWeights : public Weights {
   Matrix stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) override;
   Matrix filters(const std::string& prefix, int outputs, const std::vector<int>& filter,
                  bool has_bias) override;
+  Matrix bare_matrix(const std::string& tensor, MatrixShape shape) override;
   Vector vector(const std::string& tensor, int size) override;
+  std::vector<int64_t> integers(const std::string& tensor, const TensorShape& shape) override;
   std::optional<CacheQuantization> cache_quantization(const std::string& prefix, int size) override;
   void skip(const std::string& prefix) override { table_.ignore_prefix(prefix); }
   void report(std::string problem) override { table_.report(std::move(problem)); }

@@ -47,7 +47,13 @@ class Weights {
   virtual Matrix filters(const std::string& prefix, int outputs, const std::vector<int>& filter,
                          bool has_bias) = 0;
 
+  // A float tensor [outputs, inputs] that is no layer's weight.
+  virtual Matrix bare_matrix(const std::string& tensor, MatrixShape shape) = 0;
+
   virtual Vector vector(const std::string& tensor, int size) = 0;
+
+  // A small table of whole numbers, which is read at once so that it can be checked. Empty for a stand-in.
+  virtual std::vector<int64_t> integers(const std::string& tensor, const std::vector<int64_t>& shape) = 0;
 
   // How the `size` outputs of a key or value projection are cached, if the checkpoint asks for int8.
   virtual std::optional<CacheQuantization> cache_quantization(const std::string& prefix, int size) = 0;
