@@ -62,7 +62,7 @@ class Fixture:
     model_type: str
     settings: dict[str, Any]
     # For each block, the schemes of: q, k and v; o; gate and up; down.
-    blocks: list[tuple[Scheme, Scheme, Scheme, Scheme]]
+    blocks: list[tuple[Scheme, ...]]
     save: Callable[[Export, Path], None]
     dtype: torch.dtype = torch.bfloat16
     is_smoothed: bool = False
@@ -308,14 +308,53 @@ def save_fp8(export: Export, folder: Path) -> None:
     }
 
 
+def save_fp4_experts(export: Export, folder: Path) -> None:
+    save_fp8(export, folder)
+    export.config["expert_dtype"] = "fp4"
+    export.config["quantization_config"] |= {"fmt": "float8_e4m3fn", "scale_fmt": "ue8m0"}
+
+
+def packed_group(target: str, **weights: Any) -> dict[str, Any]:
+    usual = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group"}
+    return {"targets": [target], "weights": usual | weights, "input_activations": None}
+
+
+PACKED_GROUPS = {
+    "usual": packed_group("Linear", group_size=32),
+    "asymmetric": packed_group(r"re:.*\.0\.self_attn\.[qkv]_proj", group_size=16, symmetric=False),
+    "channels": packed_group(r"re:.*\.0\.self_attn\.o_proj", strategy="channel"),
+    "bytes": packed_group(r"re:.*\.1\.self_attn\.o_proj", num_bits=8, group_size=14, symmetric=False),
+    "floats": packed_group(
+        r"re:.*\.1\.mlp.*down_proj", type="float", group_size=32, scale_dtype="torch.uint8"
+    )
+    | {"format": "mxfp4-pack-quantized"},
+}
+
+
+def packed_as(*groups: str) -> tuple[Scheme, ...]:
+    return tuple(partial(schemes.packed, group=PACKED_GROUPS[group]) for group in groups)
+
+
+def save_packed(export: Export, folder: Path) -> None:
+    save_file(export.tensors, folder / "model.safetensors")
+    export.config["quantization_config"] = {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "ignore": ["lm_head"],
+        "config_groups": PACKED_GROUPS,
+    }
+
+
 DENSE = sizes(vocab=101, hidden=54, mlp=90, layers=2, heads=3, kv_heads=1)
 MOE = DENSE | {"head_dim": 14, "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 36}
+MOE_IN_GROUPS = MOE | {"hidden_size": 64, "moe_intermediate_size": 32}
 DEEPSEEK = (
     sizes(vocab=101, hidden=54, mlp=36, layers=2, heads=3, kv_heads=3)
     | latents(queries=18, keys=36, plain=12, rotary=6, values=6)
     | experts(count=4, top_k=2, size=18, shared=1, groups=(1, 1), scale=2.5, dense=1)
 )
 FLOAT, STATIC, DYNAMIC, FP8 = schemes.unquantized, schemes.w8a8, schemes.w8a8_dynamic, schemes.block_fp8
+FP8_UE8M0 = partial(FP8, scale_name="scale", ue8m0=True)
 OLD_STATIC = partial(schemes.w8a8, old=True)
 PACKED = partial(schemes.w4a8_dynamic, packed=True)
 UNPACKED = partial(schemes.w4a8_dynamic, packed=False)
@@ -376,6 +415,18 @@ MODELS = {
     ),
     "fp8-moe": Fixture(
         "qwen3_moe", MOE | {"moe_intermediate_size": 37}, [(FP8, FP8, FP8, FP8)] * 2, save_fp8
+    ),
+    "fp4-moe": Fixture(
+        "qwen3_moe", MOE_IN_GROUPS, [(FP8_UE8M0, FP8_UE8M0, schemes.fp4, schemes.fp4)] * 2, save_fp4_experts
+    ),
+    "packed-moe": Fixture(
+        "qwen3_moe",
+        MOE_IN_GROUPS,
+        [
+            packed_as("asymmetric", "channels", "usual", "usual"),
+            packed_as("usual", "bytes", "usual", "floats"),
+        ],
+        save_packed,
     ),
     "fp8-deepseek": Fixture("deepseek_v3", DEEPSEEK, [(FP8, FP8, FP8, FP8)] * 2, save_fp8),
     "modelslim-deepseek": Fixture(

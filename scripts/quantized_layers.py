@@ -3,8 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from compressed_tensors.compressors.base import BaseCompressor
+from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
+from compressed_tensors.quantization.utils import calculate_qparams
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
 Tensor = torch.Tensor
 Tensors = dict[str, Tensor]
@@ -16,6 +21,8 @@ INPUT_SCALE = 1 / 47.3
 INPUT_OFFSET = -9.0
 GROUP_SIZE = 18
 FP8_BLOCK = (16, 32)
+FP4_GROUP_SIZE = 32
+FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 
 
 class Rounder:
@@ -160,7 +167,9 @@ def compressed_int8(weight: Tensor, bias: Tensor | None, *, strategy: str, input
     return Layer(plain.type, plain.tensors, forward)
 
 
-def block_fp8(weight: Tensor, bias: Tensor | None) -> Layer:
+def block_fp8(
+    weight: Tensor, bias: Tensor | None, *, scale_name: str = "weight_scale_inv", ue8m0: bool = False
+) -> Layer:
     (outputs, inputs), (height, width) = weight.shape, FP8_BLOCK
     # Scales that differ from block to block by much more than the weights' own maxima would.
     scales = (
@@ -168,7 +177,43 @@ def block_fp8(weight: Tensor, bias: Tensor | None) -> Layer:
         / 448
         * (1 + 7 * torch.rand(math.ceil(outputs / height), math.ceil(inputs / width)))
     )
+    if ue8m0:
+        scales = scales.log2().ceil().exp2()
     per_weight = scales.repeat_interleave(height, 0).repeat_interleave(width, 1)[:outputs, :inputs]
     values = (weight / per_weight).to(torch.float8_e4m3fn)
-    tensors = {"weight": values, "weight_scale_inv": scales}
+    tensors = {"weight": values, scale_name: scales.to(torch.float8_e8m0fnu) if ue8m0 else scales}
     return linear_layer("FP8", tensors, values.double() * per_weight, bias, "float")
+
+
+def fp4_bytes(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """e2m1 codes, two in a byte, and the exponent of each group's scale. Both are uint8."""
+    groups = weight.float().unflatten(-1, (-1, FP4_GROUP_SIZE))
+    exponents = (groups.abs().amax(-1) / 6).log2().round()
+    magnitudes = groups.abs() / exponents.exp2()[..., None]
+    codes = ((magnitudes[..., None] - FP4_MAGNITUDES).abs().argmin(-1) + 8 * (groups < 0)).flatten(-2)
+    return (codes[..., 0::2] | codes[..., 1::2] << 4).to(torch.uint8), (exponents + 127).to(torch.uint8)
+
+
+def fp4(weight: Tensor, bias: Tensor | None) -> Layer:
+    """An expert of DeepSeek-V4, as transformers dequantises it."""
+    values, exponents = fp4_bytes(weight)
+    tensors = {"weight": values.view(torch.int8), "scale": exponents.view(torch.float8_e8m0fnu)}
+    reader: Any = Fp8Dequantize
+    real = reader(None)._dequantize_one(tensors["weight"], tensors["scale"], torch.float32)
+    return linear_layer("MXFP4", tensors, real, bias, "float")
+
+
+def packed(weight: Tensor, bias: Tensor | None, *, group: dict[str, Any]) -> Layer:
+    """What compressed-tensors itself writes, and reads back, for an entry of "config_groups"."""
+    args = QuantizationArgs(**group["weights"])
+    groups = weight.unflatten(1, (-1, args.group_size or weight.shape[1]))
+    scale, zero_point = calculate_qparams(groups.amin(-1), groups.amax(-1), args)
+    scheme = QuantizationScheme(targets=["Linear"], weights=args)
+    compressor = BaseCompressor.get_value_from_registry(group.get("format", "pack-quantized"))
+    tensors = compressor.compress(
+        {"weight": weight, "weight_scale": scale, "weight_zero_point": zero_point}, scheme
+    )
+    # With wide scales, so that the products are not rounded to the model's type.
+    scale = tensors["weight_scale"]
+    wide = tensors | {"weight_scale": scale.float() if scale.is_floating_point() else scale}
+    return linear_layer("packed", tensors, compressor.decompress(wide, scheme)["weight"], bias, "float")

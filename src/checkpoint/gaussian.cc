@@ -19,7 +19,7 @@ constexpr int kPoolValues = 1 << 16;
 constexpr int kPieceValues = 256;
 
 // The stored value that stands for one deviation, in the formats that have scales.
-float steps_per_deviation(Element element) { return element == Element::int4 ? 2.5F : 32.0F; }
+float steps_per_deviation(Element element) { return has_four_bits(element) ? 2.5F : 32.0F; }
 
 Float8 to_float8(float value) {
   int exponent = 0;
@@ -30,6 +30,18 @@ Float8 to_float8(float value) {
 
 int8_t to_integer(float value, float limit) {
   return static_cast<int8_t>(std::lrint(std::clamp(value, -limit, limit)));
+}
+
+int8_t to_code(float value, Element element) {
+  const CodeBook& book = code_book(element);
+  const auto* nearest =
+      std::ranges::min_element(book, {}, [value](float entry) { return std::abs(entry - value); });
+  return static_cast<int8_t>(nearest - book.begin() + kLowestCode);
+}
+
+float nearest_scale(float scale, DType type) {
+  if (type == DType::fp8_e8m0) return std::exp2(std::round(std::log2(scale)));
+  return type == DType::f32 ? scale : static_cast<float>(BFloat16(scale));  // which an f16 holds too
 }
 
 template <typename Narrow>
@@ -48,6 +60,7 @@ std::vector<std::byte> draw_pool(Element element, float deviation) {
     case Element::bf16: return draw(deviation, [](float x) { return BFloat16(x); });
     case Element::f16: return draw(deviation, [](float x) { return Float16(x); });
     case Element::fp8: return draw(steps, to_float8);
+    case Element::fp4: return draw(steps, [](float x) { return to_code(x, Element::fp4); });
     case Element::int8: return draw(steps, [](float x) { return to_integer(x, 127); });
     case Element::int16: return draw(steps, [](float x) { return int16_t{to_integer(x, 127)}; });
     case Element::int4: break;
@@ -89,7 +102,7 @@ std::function<MatrixRows(Range)> gaussian_reader(const Matrix& matrix, float dev
     MatrixRows result{cut_rows(pool_of(element, deviation), element_bytes(element), seed, rows, inputs)};
     const size_t num_groups = static_cast<size_t>(rows.size()) * format.num_groups(inputs);
     const float scale = deviation / steps_per_deviation(element) * format.input.scale;
-    if (format.has_scales()) result.scales.assign(num_groups, scale);
+    if (format.has_scales()) result.scales.assign(num_groups, nearest_scale(scale, format.scale_type));
     if (format.has_offsets) result.offsets.assign(num_groups, 0);
     return result;
   };

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "checkpoint/rotation.h"
-#include "checkpoint/tensor.h"
 
 namespace moraine {
 namespace {
@@ -18,6 +17,7 @@ DType stored_as(Element element) {
     case Element::f16: return DType::f16;
     case Element::fp8: return DType::fp8;
     case Element::int16: return DType::i16;
+    case Element::fp4:
     case Element::int8:
     case Element::int4: break;
   }
@@ -85,7 +85,22 @@ std::vector<T> columns_in(const std::vector<T>& table, int num_rows, Range colum
   return kept;
 }
 
+std::vector<float> values_of(const MatrixRows& rows, Element element) {
+  if (element != Element::fp4) return to_floats(rows.values, stored_as(element));
+  std::vector<float> values(rows.values.size());
+  std::ranges::transform(rows.values, values.begin(), [&book = code_book(element)](std::byte code) {
+    return book[static_cast<int8_t>(code) - kLowestCode];
+  });
+  return values;
+}
+
 }  // namespace
+
+const CodeBook& code_book(Element element) {
+  static constexpr CodeBook kWholeNumbers = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+  static constexpr CodeBook kE2m1 = {-0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6, 0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+  return element == Element::fp4 ? kE2m1 : kWholeNumbers;
+}
 
 Vector slice(Vector vector, Range entries) {
   vector.size = entries.size();
@@ -102,10 +117,10 @@ int64_t matrix_bytes(const Matrix& matrix) {
   const MatrixFormat& format = matrix.format;
   const int64_t inputs = matrix.inputs;
   const int64_t value_bytes =
-      format.element == Element::int4 ? ceil_div(inputs, 2) : inputs * element_bytes(format.element);
+      has_four_bits(format.element) ? ceil_div(inputs, 2) : inputs * element_bytes(format.element);
   const int64_t floats_per_group = int{format.has_scales()} + int{format.has_offsets};
   const int64_t scale_bytes =
-      floats_per_group * format.num_groups(matrix.inputs) * (format.bf16_scales ? 2 : 4);
+      floats_per_group * format.num_groups(matrix.inputs) * dtype_bytes(format.scale_type);
   return matrix.outputs * (value_bytes + scale_bytes);
 }
 
@@ -166,7 +181,7 @@ Matrix slice_inputs(Matrix matrix, Range columns) {
 }
 
 std::vector<float> dequantize(const MatrixRows& rows, const MatrixFormat& format, int inputs) {
-  std::vector<float> weights = to_floats(rows.values, stored_as(format.element));
+  std::vector<float> weights = values_of(rows, format.element);
   if (!format.has_scales()) return weights;
   const int num_groups = format.num_groups(inputs);
   const int group_size = format.group_size == 0 ? inputs : format.group_size;

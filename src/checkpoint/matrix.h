@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "base/numbers.h"
+#include "checkpoint/tensor.h"
 
 // The one form that every way of storing a linear layer is translated to. Devices know this form and no
 // scheme. For output n, with g the group of input k:
@@ -18,7 +20,16 @@
 //   int16 inputs:  y[n] = sum_g group_scale[g] * scale[n,g] * sum_k xq[k] * value[n,k]             + bias[n]
 namespace moraine {
 
-enum class Element { f32, bf16, f16, fp8, int8, int4, int16 };
+enum class Element { f32, bf16, f16, fp8, fp4, int8, int4, int16 };
+
+constexpr bool has_four_bits(Element element) { return element == Element::fp4 || element == Element::int4; }
+
+// Four bits are a code, from -8 to 7, for one of these values. Kernels for float inputs know nothing else of
+// the element.
+using CodeBook = std::array<float, 16>;
+inline constexpr int kLowestCode = -8;
+
+const CodeBook& code_book(Element element);
 
 // How a row of inputs becomes the integers xq. Rounding is to nearest, ties to even.
 struct InputQuantization {
@@ -47,7 +58,11 @@ struct MatrixFormat {
   Element element = Element::bf16;
   int group_size = 0;        // inputs that share a scale; 0 for all. The last group may be short.
   bool has_offsets = false;  // float inputs only
-  bool bf16_scales = false;  // int8 inputs only: every scale is a bf16, and takes two bytes as run
+
+  // What holds every scale and offset exactly, and so their size as run. Int8 inputs allow bf16 too, and four
+  // bits with float inputs allow bf16, f16 and e8m0.
+  DType scale_type = DType::f32;
+
   InputQuantization input;
 
   bool operator==(const MatrixFormat&) const = default;
@@ -58,7 +73,7 @@ struct MatrixFormat {
 
 // Consecutive outputs of a matrix.
 struct MatrixRows {
-  std::vector<std::byte> values;  // [rows, inputs]; an int4 takes a whole signed byte here
+  std::vector<std::byte> values;  // [rows, inputs]; a code of four bits takes a whole signed byte here
   std::vector<float> scales;      // [rows, groups], if the format has them
   std::vector<float> offsets;     // [rows, groups], if the format has them
   std::vector<int32_t> sum_bias;  // [rows], or empty for zeros; only with int8 inputs and one group

@@ -77,6 +77,11 @@ Tensor parse_tensor(const std::shared_ptr<const File>& file, int64_t data_begin,
   if (entry["dtype"].get(type) != simdjson::SUCCESS || !shape || !offsets || offsets->size() != 2) {
     refuse_damaged(*file, fmt::format("{} lacks a valid dtype, shape or data_offsets", name));
   }
+  // The other writers of FP4 store the same bytes, and call them that.
+  if (type == "F4" && !shape->empty() && shape->back() % 2 == 0) {
+    type = "U8";
+    shape->back() /= 2;
+  }
   const std::optional<DType> dtype = parse_dtype(type);
   if (!dtype) {
     throw Error("{}: {} has the unsupported dtype {}; use a BF16, int8 or FP8 release of this model",

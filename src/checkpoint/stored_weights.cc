@@ -20,7 +20,9 @@ constexpr int kMaxInt8CacheWidth = 1 << 15;
 }  // namespace
 
 StoredWeights::StoredWeights(const Checkpoint& checkpoint, TensorTable table)
-    : table_(std::move(table)), quantization_(schemes::detect_quantization(checkpoint, table_)) {}
+    : table_(std::move(table)),
+      quantization_(schemes::detect_quantization(checkpoint, table_)),
+      fp8_tables_(checkpoint.config) {}
 
 schemes::Layer StoredWeights::layer_for(std::string prefix, MatrixShape shape) {
   if (int64_t{shape.outputs} * shape.inputs > kMaxMatrixWeights) {
@@ -37,7 +39,8 @@ schemes::Layer StoredWeights::layer_for(std::string prefix, MatrixShape shape) {
 
 Matrix StoredWeights::matrix(const std::string& prefix, MatrixShape shape) {
   schemes::Layer layer = layer_for(prefix, shape);
-  return quantization_->matrix(layer);
+  return fp8_tables_.contains(layer) ? schemes::Fp8Tables::matrix(layer, table_)
+                                     : quantization_->matrix(layer);
 }
 
 Matrix StoredWeights::stacked_matrix(const std::string& tensor, int index, int count, MatrixShape shape) {
@@ -60,10 +63,7 @@ Matrix StoredWeights::bare_matrix(const std::string& tensor, MatrixShape shape) 
 
 std::vector<int64_t> StoredWeights::integers(const std::string& tensor, const TensorShape& shape) {
   const Tensor stored = table_.take(tensor, {DType::i64, DType::i32}, shape);
-  if (!stored.is_stored()) return {};
-  if (stored.dtype == DType::i64) return stored.read<int64_t>(stored.all_rows());
-  const std::vector<int32_t> narrow = stored.read<int32_t>(stored.all_rows());
-  return {narrow.begin(), narrow.end()};
+  return stored.is_stored() ? stored.read_integers() : std::vector<int64_t>();
 }
 
 Vector StoredWeights::vector(const std::string& tensor, int size) {

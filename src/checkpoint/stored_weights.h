@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/schemes/fp8_tables.h"
 #include "checkpoint/schemes/quantization.h"
 #include "checkpoint/tensor_table.h"
 
@@ -36,13 +37,16 @@ class StoredWeights : public Weights {
   void report(std::string problem) override { table_.report(std::move(problem)); }
   std::vector<std::string> problems() const override { return table_.problems(); }
 
+  const TensorTable& table() const { return table_; }
+
  private:
   schemes::Layer layer_for(std::string prefix, MatrixShape shape);
   std::vector<float> read_cache_parameter(const std::string& name, int size, float stand_in);
 
   TensorTable table_;
   std::unique_ptr<schemes::Quantization> quantization_;  // refers to table_
-  std::unordered_set<std::string> matrix_names_;         // a model may be built more than once
+  schemes::Fp8Tables fp8_tables_;
+  std::unordered_set<std::string> matrix_names_;  // a model may be built more than once
 };
 
 }  // namespace moraine

@@ -78,6 +78,7 @@ std::vector<float> to_floats(std::span<const std::byte> elements, DType dtype) {
     case DType::f16: return widen<Float16>(elements);
     case DType::f64: return widen<double>(elements);
     case DType::fp8: return widen<Float8>(elements);
+    case DType::fp8_e8m0: return widen<PowerOfTwo>(elements);
     case DType::i8: return widen<int8_t>(elements);
     case DType::i16: return widen<int16_t>(elements);
     case DType::i32: return widen<int32_t>(elements);
@@ -115,10 +116,20 @@ void Tensor::read_into(int first_row, std::span<std::byte> out) const {
   require_finite(out, dtype);
 }
 
+std::vector<int64_t> Tensor::read_integers() const {
+  if (dtype == DType::i64) return read<int64_t>(all_rows());
+  const std::vector<int32_t> narrow = read<int32_t>(all_rows());
+  return {narrow.begin(), narrow.end()};
+}
+
+std::vector<std::byte> Tensor::read_unchecked(Range rows) const {
+  std::vector<std::byte> elements(rows.size() * row_bytes());
+  file->read(offset + rows.begin * row_bytes(), elements);
+  return elements;
+}
+
 std::vector<float> Tensor::read_floats_unchecked() const {
-  std::vector<std::byte> elements(all_rows().size() * row_bytes());
-  file->read(offset, elements);
-  return to_floats(elements, dtype);
+  return to_floats(read_unchecked(all_rows()), dtype);
 }
 
 void Tensor::require_finite(std::span<const std::byte> elements, DType as) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -38,6 +39,17 @@ std::optional<DType> parse_dtype(std::string_view name);
 std::string_view dtype_name(DType dtype);  // as safetensors spells it: "BF16"
 int dtype_bytes(DType dtype);
 
+// A power of two, as the byte of its biased exponent.
+struct PowerOfTwo {
+  uint8_t bits;
+
+  PowerOfTwo() = default;
+  explicit PowerOfTwo(float value) : bits(static_cast<uint8_t>(std::bit_cast<uint32_t>(value) >> 23)) {}
+
+  // The lowest, 2^-127, is no normal float and gives zero.
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 23); }
+};
+
 std::vector<float> to_floats(std::span<const std::byte> elements, DType dtype);
 
 // Whether there is no NaN and no infinity among them.
@@ -68,8 +80,10 @@ struct Tensor {
 
   std::vector<float> read_floats(Range rows) const { return to_floats(read(rows), dtype); }
   std::vector<float> read_floats() const { return read_floats(all_rows()); }
+  std::vector<int64_t> read_integers() const;  // of an I32 or I64 tensor
 
   // For a caller that judges the values itself.
+  std::vector<std::byte> read_unchecked(Range rows) const;
   std::vector<float> read_floats_unchecked() const;
 
   void require_finite(std::span<const std::byte> elements, DType as) const;

@@ -209,7 +209,7 @@ TEST_F(Folder, RefusesHeadersThatDoNotDescribeTheirData) {
   EXPECT_THAT(reading("F32", "[-1]", "[2,6]"), fails_with("t lacks"));
   EXPECT_THAT(reading("F32", "[1]", "[2]"), fails_with("t lacks"));
   EXPECT_THAT(reading("F32", "[1]", "[2,18446744073709551615]"), fails_with("t lacks"));
-  EXPECT_THAT(reading("F4", "[8]", "[2,6]"), fails_with("unsupported dtype F4"));
+  EXPECT_THAT(reading("F6_E2M3", "[8]", "[2,6]"), fails_with("unsupported dtype F6_E2M3"));
   EXPECT_THAT(reading("F32", "[", "[2,6]"), fails_with("not a JSON object"));
   EXPECT_THAT([&] { read_safetensors(dir.write("t", "<!DOCTYPE html>")); },
               fails_with("not a valid safetensors"));

@@ -140,13 +140,25 @@ TEST(Recipes, KeepTheProductInEveryRole) {
   }
 }
 
-TEST(Recipes, LeaveRoutersAndQuantisedLayersAlone) {
+TEST(Recipes, LeaveRoutersFourBitsAndIntegerInputsAlone) {
   const Matrix floats = float_matrix(gaussians(4 * 64, 1), 64);
-  Matrix quantized = floats;
-  quantized.format = {.element = Element::fp8};
+  const auto format_after = [&](std::string_view recipe, const MatrixFormat& format, MatrixRole role) {
+    Matrix stored = floats;
+    stored.format = format;
+    return find_recipe(recipe)({stored}, role).at(0).format;
+  };
+  constexpr MatrixFormat kFp8{Element::fp8};
   for (const std::string_view name : recipe_names()) {
-    EXPECT_EQ(find_recipe(name)({floats}, MatrixRole::router).at(0).format, floats.format);
-    EXPECT_EQ(find_recipe(name)({quantized}, MatrixRole::mlp_output).at(0).format, quantized.format);
+    EXPECT_EQ(format_after(name, floats.format, MatrixRole::router), floats.format);
+    EXPECT_EQ(format_after(name, kFp8, MatrixRole::embedding), kFp8);
+    EXPECT_EQ(format_after(name, kFp8, MatrixRole::mlp_output),
+              format_after(name, floats.format, MatrixRole::mlp_output));
+    for (const MatrixFormat& format :
+         {MatrixFormat{Element::fp4, 32},
+          kInt4,
+          {.element = Element::int8, .input = {InputQuantization::Kind::fixed}}}) {
+      EXPECT_EQ(format_after(name, format, MatrixRole::mlp_output), format);
+    }
   }
 }
 

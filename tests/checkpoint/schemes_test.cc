@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -122,7 +123,8 @@ TEST_P(Fixture, GivesEachLayersOutputAndLeavesNoTensorOver) {
 INSTANTIATE_TEST_SUITE_P(Simulated, Fixture,
                          ::testing::Values("quantized/modelslim", "quantized/modelslim-old",
                                            "quantized/modelslim-moe", "quantized/modelslim-c8",
-                                           "quantized/compressed-tensors", "quantized/fp8-moe"));
+                                           "quantized/compressed-tensors", "quantized/fp8-moe",
+                                           "quantized/fp4-moe", "quantized/packed-moe"));
 
 INSTANTIATE_TEST_SUITE_P(RealWriters, Fixture,
                          ::testing::Values("writers/modelslim", "writers/modelslim-old-w8a8",
@@ -133,7 +135,8 @@ INSTANTIATE_TEST_SUITE_P(RealWriters, Fixture,
                                            "writers/compressed-tensors"));
 
 TEST(DummyWeights, HaveTheSchemesThatTheConfigAndDescriptionName) {
-  for (const char* name : {"modelslim", "modelslim-old", "modelslim-moe", "compressed-tensors", "fp8-moe"}) {
+  for (const char* name : {"modelslim", "modelslim-old", "modelslim-moe", "compressed-tensors", "fp8-moe",
+                           "fp4-moe", "packed-moe"}) {
     const fs::path folder = fixture("quantized") / name;
     const Checkpoint checkpoint = open_checkpoint(folder);
     const auto dummy = dummy_weights(checkpoint);
@@ -143,6 +146,9 @@ TEST(DummyWeights, HaveTheSchemesThatTheConfigAndDescriptionName) {
       EXPECT_EQ(matrix.scheme, stored.scheme) << name << ": " << layer;
       EXPECT_EQ(matrix.format.element, stored.format.element) << name << ": " << layer;
       EXPECT_EQ(matrix.format.input.kind, stored.format.input.kind) << name << ": " << layer;
+      if (!std::string_view(name).starts_with("modelslim")) {
+        EXPECT_EQ(matrix_bytes(matrix), matrix_bytes(stored)) << name << ": " << layer;
+      }
     }
     for (const char* layer : {"lm_head", "model.embed_tokens", "model.layers.0.mlp.gate"}) {
       EXPECT_FALSE(dummy->matrix(layer, {4, 4}).format.has_scales()) << name << ": " << layer;
@@ -226,6 +232,46 @@ TEST(ModelSlim, RefusesSettingsThatChangeAttention) {
   EXPECT_THAT(model.problems(), ElementsAre(says("FAKQuant"), says("layers.0.self_attn", "FP8_DYNAMIC")));
 }
 
+TEST(ModelSlim, KeepsAnIndexerFloatIfItsRotationsCancel) {
+  const std::string indexer = "model.layers.0.self_attn.indexer.";
+  Altered model;
+  model.describe("{",
+                 R"({"indexer_quant_type": "INT8_DYNAMIC", ")" + indexer + R"(quant_type": "INT8_DYNAMIC",)");
+  model.tensors[indexer + "q_rot"] = model.tensors[indexer + "k_rot"] =
+      raw_tensor<float>(DType::f32, {2, 2}, {0, 1, 1, 0});
+  EXPECT_THAT(model.problems(), IsEmpty());
+  model.tensors[indexer + "k_rot"] = raw_tensor<float>(DType::f32, {2, 2}, {1, 0, 0, 1});
+  model.describe("INT8_DYNAMIC", "INT8");
+  EXPECT_THAT(model.problems(), ElementsAre(says("indexer_quant_type"), says("q_rot differs from", "k_rot")));
+}
+
+TEST(ModelSlim, DoesNotTakeTheBiasOfRanksForARoutersOwn) {
+  Altered model;
+  model.tensors["layers.0.ffn.gate.weight"] = counting({2, 4});
+  model.tensors["layers.0.ffn.gate.bias"] = counting({2});
+  EXPECT_THAT(model.open()->matrix("layers.0.ffn.gate", {2, 4}).read({0, 2}).bias, IsEmpty());
+}
+
+TEST(ModelSlim, ReadsExpertsThatStayedPacked) {
+  const std::string expert = "model.layers.0.mlp.experts.1.up_proj";
+  const Altered model("packed-moe", "model.safetensors");
+  const Matrix before = model.open()->matrix(expert, {32, 64});
+  model.dir.write(
+      "quant_model_description.json",
+      fmt::format(
+          R"({{"{0}.weight_packed": "W4A16", "{0}.weight_scale": "W4A16", "{0}.weight_shape": "W4A16"}})",
+          expert));
+  const auto weights = model.open();
+  const Matrix after = weights->matrix(expert, {32, 64});
+  EXPECT_THAT(weights->problems(), Each(::testing::Not(HasSubstr(expert))));
+  EXPECT_EQ(after.format, before.format);
+  EXPECT_EQ(after.read({0, 32}).values, before.read({0, 32}).values);
+
+  const Altered unpacked;
+  unpacked.describe(up_proj + R"(.weight": "W8A8_DYNAMIC")", up_proj + R"(.weight": "W4A16")");
+  EXPECT_THAT(unpacked.problems(), ElementsAre(says(up_proj, "W4A16 without weight_packed")));
+}
+
 TEST(ModelSlim, SaysInOneLineThatTheDescriptionIsMissingOrBroken) {
   const Altered model;
   const fs::path description = model.dir.write("quant_model_description.json", "{");
@@ -296,7 +342,7 @@ TEST(ModelSlim, RefusesAnInt4ThatNeedsMoreBits) {
   EXPECT_THAT(read, fails_with("o_proj.weight", "outside -8 to 7"));
 }
 
-TEST(CompressedTensors, RefusesWhatIsNotInt8W8A8ByLayer) {
+TEST(CompressedTensors, RefusesWhatItCannotRunByLayer) {
   Altered model("compressed-tensors", "model.safetensors");
   model.tensors[q_proj + ".weight_zero_point"] = raw_tensor<int8_t>(DType::i8, {2}, {0, 1});
   model.tensors.erase(k_proj + ".input_zero_point");
@@ -309,6 +355,26 @@ TEST(CompressedTensors, RefusesWhatIsNotInt8W8A8ByLayer) {
           {HasSubstr("kv_cache_scheme"), HasSubstr(q_proj + ".weight_zero_point is not all zero"),
            HasSubstr(k_proj + ".input_zero_point is missing"), HasSubstr(down_proj + " has int4 weights")}));
   EXPECT_THAT(problems, SizeIs(3 + 7));  // seven layers are in the first group
+}
+
+TEST(CompressedTensors, NamesWhatIsWrongWithAPackedLayer) {
+  const std::string v_proj = "model.layers.0.self_attn.v_proj";
+  Altered model("packed-moe", "model.safetensors");
+  model.tensors[q_proj + ".weight_g_idx"] = counting({64});
+  model.tensors[k_proj + ".weight_shape"] = raw_tensor<int32_t>(DType::i32, {2}, {14, 63});
+  model.tensors[k_proj + ".weight_scale"] = counting({14, 2});
+  model.tensors.erase(v_proj + ".weight_zero_point");
+  EXPECT_THAT(model.problems(), UnorderedElementsAre(says(q_proj, "weight_g_idx", "actorder"),
+                                                     says(k_proj + ".weight_shape", "[14, 63]"),
+                                                     says(k_proj + ".weight_scale", "[14, 4]"),
+                                                     says(v_proj + ".weight_zero_point is missing")));
+}
+
+TEST(CompressedTensors, TakesAFloatWeightThatWasIgnoredUnderAnotherName) {
+  Altered model("packed-moe", "model.safetensors");
+  std::erase_if(model.tensors, [](const auto& tensor) { return tensor.first.starts_with(k_proj); });
+  model.tensors[k_proj + ".weight"] = counting({14, 64});
+  EXPECT_THAT(model.problems(), IsEmpty());
 }
 
 TEST(CompressedTensors, NamesAnInvalidPattern) {

@@ -40,7 +40,7 @@ std::vector<Matrix> as_stored(std::vector<Matrix> parts, MatrixRole role);
 // As stored, but with fp32 weights rounded to `element`, which is bf16 or f16.
 Recipe narrowed_to(Element element);
 
-// Each quantises float layers, in a file of its own and with a line in recipe.cc.
+// Each quantises float and FP8 layers, in a file of its own and with a line in recipe.cc.
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role);
 std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
 

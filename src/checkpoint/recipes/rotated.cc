@@ -55,7 +55,7 @@ Matrix rotate_and_round(const Matrix& source, Element element, std::optional<Vec
           .inputs = source.inputs,
           .format = {.element = element,
                      .group_size = is_int4 ? kInt4GroupSize : 0,
-                     .bf16_scales = is_int4,
+                     .scale_type = is_int4 ? DType::bf16 : DType::f32,
                      .input = {.kind = InputQuantization::Kind::per_token, .rotate = true}},
           .read = read,
           .input_multipliers = std::move(multipliers)};

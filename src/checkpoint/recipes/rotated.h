@@ -6,7 +6,13 @@
 
 namespace moraine {
 
-// A float matrix as int8 or int4, for inputs that are multiplied, rotated and then quantised token by token.
+// Whether a recipe rounds the matrix: its inputs are float, and its weights have more than four bits, which
+// rounding again would only make worse.
+inline bool is_worth_rounding(const Matrix& matrix) {
+  return matrix.format.input.kind == InputQuantization::Kind::none && !has_four_bits(matrix.format.element);
+}
+
+// Such a matrix as int8 or int4, for inputs that are multiplied, rotated and then quantised token by token.
 // The weights undo the first two. `multipliers` are read once.
 Matrix rotate_and_round(const Matrix& source, Element element, std::optional<Vector> multipliers = {});
 

@@ -74,7 +74,8 @@ std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role) {
   const std::optional<Vector> shared_multipliers = multipliers(parts.back(), role);
   std::vector<Matrix> result;
   for (Matrix& matrix : as_stored(std::move(parts), role)) {
-    if (stays_float(role) || matrix.format.has_scales()) {
+    const bool is_narrow_table = role == MatrixRole::embedding && matrix.format.has_scales();
+    if (stays_float(role) || !is_worth_rounding(matrix) || is_narrow_table) {
       result.push_back(std::move(matrix));
     } else if (role == MatrixRole::embedding) {
       result.push_back(rotate_and_round(matrix, Element::int8));

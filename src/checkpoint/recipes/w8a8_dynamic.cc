@@ -7,7 +7,7 @@ namespace moraine {
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role) {
   if (!stays_float(role) && role != MatrixRole::embedding) {
     for (Matrix& part : parts) {
-      if (!part.format.has_scales()) part = rotate_and_round(part, Element::int8);
+      if (is_worth_rounding(part)) part = rotate_and_round(part, Element::int8);
     }
   }
   return as_stored(std::move(parts), role);

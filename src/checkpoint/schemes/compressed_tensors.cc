@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/schemes/packed.h"
 #include "checkpoint/schemes/quantization.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -40,7 +41,7 @@ class Targets {
                     layer);
       }
     }
-    const auto by_class = names_.find(layer.ends_with("embed_tokens") ? "Embedding" : "Linear");
+    const auto by_class = names_.find(is_table(layer) ? "Embedding" : "Linear");
     return by_class == names_.end() ? nullptr : &by_class->second;
   }
 
@@ -80,22 +81,39 @@ struct Group {
   bool has_one_weight_scale = false;
   bool has_dynamic_inputs = false;
   bool has_input_zero_point = false;
+
+  // Weights for float inputs are one of these.
+  std::optional<PackedIntegers> packed;
+  bool is_fp4 = false;
 };
 
 std::string kind_of(const Config& values) {
   return fmt::format("{}{}", values.get<std::string>("type", "int"), values.get("num_bits", 8));
 }
 
+Group read_packed_group(const Config& weights, const std::string& format) {
+  const std::string kind = kind_of(weights);
+  const auto strategy = weights.get<std::string>("strategy", weights.has("group_size") ? "group" : "tensor");
+  if (kind == "float4" && format == "mxfp4-pack-quantized") return {.is_fp4 = true};
+  if (kind != "int4" && kind != "int8") return {kind + " weights with float inputs"};
+  if (format != "pack-quantized")
+    return {fmt::format("{} weights with float inputs in the format {}", kind, format)};
+  if (strategy != "group" && strategy != "channel") return {"weight scales per " + strategy};
+  return {.packed = PackedIntegers{.num_bits = weights.get("num_bits", 8),
+                                   .group_size = strategy == "group" ? weights.size("group_size") : 0,
+                                   .is_symmetric = weights.get("symmetric", true)}};
+}
+
 Group read_group(const Config& config, const std::string& default_format) {
   const auto weights = config.find<Config>("weights");
   const auto inputs = config.find<Config>("input_activations");
-  if (!weights || !inputs) {
-    return {weights ? kind_of(*weights) + " weights with float inputs" : "float weights"};
-  }
-  if (kind_of(*weights) != "int8") return {kind_of(*weights) + " weights"};
-  if (kind_of(*inputs) != "int8") return {kind_of(*inputs) + " inputs"};
-  if (config.has("output_activations")) return {"quantised outputs"};
   const auto format = config.get("format", default_format);
+  if (!weights) return {"float weights"};
+  if (config.has("output_activations")) return {"quantised outputs"};
+  if (!inputs) return read_packed_group(*weights, format);
+  if (kind_of(*weights) != "int8")
+    return {fmt::format("{} weights with {} inputs", kind_of(*weights), kind_of(*inputs))};
+  if (kind_of(*inputs) != "int8") return {kind_of(*inputs) + " inputs"};
   if (format != "int-quantized" && format != "naive-quantized") return {"the format " + format};
 
   const auto weight_strategy = weights->get<std::string>("strategy", "tensor");
@@ -145,6 +163,12 @@ Matrix int8_matrix(Layer& layer, const Group& group) {
   });
 }
 
+Matrix mxfp4_matrix(Layer& layer) {
+  return fp4_matrix(
+      layer, layer.take("weight_packed", {DType::u8}, {layer.outputs(), ceil_div(layer.inputs(), 2)}),
+      layer.take("weight_scale", {DType::u8}, {layer.outputs(), ceil_div(layer.inputs(), kFp4GroupSize)}));
+}
+
 class CompressedTensors final : public Quantization {
  public:
   CompressedTensors(const Config& config, TensorTable& table) {
@@ -176,11 +200,18 @@ class CompressedTensors final : public Quantization {
     const bool is_passed_over =
         (!layer.is_projection() || layer.is_in_draft_head()) && layer.looks_unquantized();
     if (group == nullptr || is_passed_over) return layer.float_matrix();
+    // "ignore" has the names of the modules, which transformers may have saved under others.
+    if ((group->is_fp4 || group->packed) && layer.find("weight") != nullptr && layer.looks_unquantized()) {
+      return layer.float_matrix();
+    }
+    if (group->is_fp4) return mxfp4_matrix(layer);
+    if (group->packed) return packed_integer_matrix(layer, *group->packed);
     if (group->unsupported.empty()) return int8_matrix(layer, *group);
-    return layer.refuse("unsupported",
-                        fmt::format("has {}; of compressed-tensors only int8 W8A8 is supported, so "
-                                    "use such a release or a float one",
-                                    group->unsupported));
+    return layer.refuse(
+        "unsupported",
+        fmt::format("has {}; of compressed-tensors only int8 W8A8, packed W4A16 and W8A16, and MXFP4 "
+                    "weights are supported, so use such a release or a float one",
+                    group->unsupported));
   }
 
  private:
@@ -190,7 +221,8 @@ class CompressedTensors final : public Quantization {
 
 }  // namespace
 
-std::unique_ptr<Quantization> compressed_tensors(const Config& config, TensorTable& table) {
+std::unique_ptr<Quantization> compressed_tensors(const Config& config, const Config& /*model*/,
+                                                 TensorTable& table) {
   return std::make_unique<CompressedTensors>(config, table);
 }
 

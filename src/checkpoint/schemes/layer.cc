@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 namespace moraine::schemes {
@@ -18,19 +17,18 @@ bool Layer::looks_unquantized() const {
   });
 }
 
-bool Layer::is_projection() const {
-  return prefix_ != "rot" && prefix_ != "mtp.fc" && prefix_.find("visual.") == std::string::npos &&
-         std::ranges::none_of(
-             std::array{"embed_tokens", "lm_head", ".gate", "_gate", ".router", ".router.layer", ".eh_proj",
-                        ".shared_head.head", ".in_proj_a", ".in_proj_b", ".in_proj_ba"},
-             [&](const char* ending) { return prefix_.ends_with(ending); });
+bool Layer::is_in_draft_head() const {
+  constexpr std::string_view kLayers = "layers.";
+  if (prefix_.starts_with("mtp.")) return has_files();
+  const size_t layers = prefix_.find(kLayers);
+  return layers != std::string::npos &&
+         table_.find(prefix_.substr(0, prefix_.find('.', layers + kLayers.size())) + ".eh_proj.weight") !=
+             nullptr;
 }
 
-bool Layer::is_in_draft_head() const {
-  constexpr std::string_view kLayers = "model.layers.";
-  if (prefix_.starts_with("mtp.")) return has_files();
-  return prefix_.starts_with(kLayers) &&
-         table_.find(prefix_.substr(0, prefix_.find('.', kLayers.size())) + ".eh_proj.weight") != nullptr;
+void Layer::accept_added_bias() {
+  // DeepSeek-V4 gives that name to the bias of a router's ranks, which is no part of its logits.
+  shape_.has_bias |= find("bias") != nullptr && !prefix_.ends_with("ffn.gate");
 }
 
 Tensor Layer::take(std::string_view tensor, DTypes dtypes, const TensorShape& shape) {
@@ -52,6 +50,17 @@ void Layer::require_zeros(std::string_view tensor) {
         "{} is not all zero, but int8 inputs need symmetric weights; quantise the model again with those",
         zeros.name));
   }
+}
+
+void Layer::require_shape(std::string_view tensor) {
+  if (find(tensor) == nullptr) return;
+  const Tensor stored = take(tensor, {DType::i32, DType::i64}, {2});
+  if (!stored.is_stored()) return;
+  const std::vector<int64_t> sizes = stored.read_integers();
+  if (sizes == TensorShape{outputs(), inputs()}) return;
+  table_.report(
+      fmt::format("{} says [{}, {}], not [{}, {}]; check that config.json and the weights belong together",
+                  stored.name, sizes[0], sizes[1], outputs(), inputs()));
 }
 
 int Layer::group_size(std::string_view scales, int stated) const {
@@ -108,6 +117,11 @@ Matrix Layer::refuse(std::string_view scheme, std::string_view complaint) {
   table_.report(fmt::format("{} {}", prefix_, complaint));
   table_.ignore_prefix(name(""));
   return matrix(scheme, {}, {.values = Tensor{name("weight"), DType::bf16, {outputs(), inputs()}}});
+}
+
+Tensor with_exponents(Tensor scales) {
+  if (scales.dtype == DType::u8) scales.dtype = DType::fp8_e8m0;
+  return scales;
 }
 
 Matrix amend(Matrix matrix, std::function<void(Range, MatrixRows&)> change) {

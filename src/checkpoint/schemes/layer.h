@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "checkpoint/matrix.h"
+#include "checkpoint/schemes/layer_names.h"
 #include "checkpoint/tensor_table.h"
 #include "checkpoint/weights.h"
 
@@ -45,9 +46,7 @@ class Layer {
   // Whether the files hold nothing that suggests a scheme: a float weight, and at most a bias beside it.
   bool looks_unquantized() const;
 
-  // Whether writers quantise such a layer unless told otherwise: it is no embedding, output head, router or
-  // gate, nor what joins the inputs of a draft head, nor part of a vision encoder.
-  bool is_projection() const;
+  bool is_projection() const { return schemes::is_projection(prefix_); }
 
   // Whether the files have it in a decoder layer that predicts further tokens.
   bool is_in_draft_head() const;
@@ -59,10 +58,13 @@ class Layer {
   void ignore(std::string_view tensor) { table_.ignore(name(tensor)); }
 
   // Takes a bias that the files have although the model's layer has none.
-  void accept_added_bias() { shape_.has_bias |= find("bias") != nullptr; }
+  void accept_added_bias();
 
   // Claims a tensor, if it is there, that the scheme's arithmetic takes to be zero.
   void require_zeros(std::string_view tensor);
+
+  // Claims a tensor, if it is there, that states the layer's outputs and inputs.
+  void require_shape(std::string_view tensor);
 
   // The group size that a tensor [outputs, groups] was made with. `stated` is the checkpoint's word on it.
   int group_size(std::string_view scales, int stated) const;
@@ -82,6 +84,9 @@ class Layer {
   std::string prefix_;
   MatrixShape shape_;
 };
+
+// Scales that are stored as plain bytes are powers of two.
+Tensor with_exponents(Tensor scales);
 
 // The matrix with `change` applied to all rows that are read.
 Matrix amend(Matrix matrix, std::function<void(Range, MatrixRows&)> change);

@@ -22,6 +22,7 @@ const std::map<std::string_view, Translation>& translations() {
       {"W8A8_DYNAMIC", w8a8_dynamic},
       {"W8A8_MIX", w8a8_mix},
       {"W8A16", w8a16},
+      {"W4A16", w4a16},
       {"W4A8_DYNAMIC", w4a8_dynamic},
   };
   return table;
@@ -33,6 +34,12 @@ constexpr auto kOnlineTransforms = std::to_array<std::pair<std::string_view, std
     {"heads_rotation", "online rotation"},
     {"kronecker_rotation_m", "online rotation"},
 });
+
+// Such a setting lets a server round an indexer's queries and keys as it runs, and changes no weight.
+// vllm-ascend does that only when a flag asks for it, and so they stay float here.
+bool allows_narrow_indexer(const std::string& key, const std::string& value) {
+  return (key == "indexer_quant_type" || key.ends_with(".indexer.quant_type")) && value.ends_with("_DYNAMIC");
+}
 
 class ModelSlim final : public Quantization {
  public:
@@ -54,6 +61,7 @@ class ModelSlim final : public Quantization {
           "is missing for every layer; copy quant_model_description.json from the same export");
     }
     ignore_norm_copies();
+    cancel_indexer_rotations();
     require_described_tensors();
   }
 
@@ -97,7 +105,7 @@ class ModelSlim final : public Quantization {
       summary_type_ = value;
     } else if (key.starts_with("kv_") && value == "C8") {
       has_int8_cache_ = true;
-    } else if (!value.empty() && value != "FLOAT") {
+    } else if (!value.empty() && value != "FLOAT" && !allows_narrow_indexer(key, value)) {
       table_.report(
           fmt::format("the quantisation description has \"{}\": \"{}\", which is not supported; export the "
                       "model without it",
@@ -115,8 +123,28 @@ class ModelSlim final : public Quantization {
     }
   }
 
+  // They spread outliers before that rounding. The same rotation of queries and keys changes no score.
+  void cancel_indexer_rotations() {
+    constexpr std::string_view kQueries = "q_rot";
+    for (const std::string& name : table_.names("")) {
+      if (!name.ends_with(".indexer.q_rot")) continue;
+      const std::string indexer = name.substr(0, name.size() - kQueries.size());
+      const TensorShape shape = table_.find(name)->shape;
+      const Tensor queries = table_.take(name, kFloats, shape);
+      const Tensor keys = table_.take(indexer + "k_rot", kFloats, shape);
+      if (queries.is_stored() && keys.is_stored() &&
+          queries.read_floats_unchecked() != keys.read_floats_unchecked()) {
+        table_.report(fmt::format(
+            "{} differs from {}: such online rotation is not supported; export the model without it",
+            queries.name, keys.name));
+      }
+    }
+  }
+
   std::optional<std::string_view> type_of(const Layer& layer) const {
-    if (const auto entry = types_.find(layer.name("weight")); entry != types_.end()) return entry->second;
+    for (const char* tensor : {"weight", "weight_packed"}) {
+      if (const auto entry = types_.find(layer.name(tensor)); entry != types_.end()) return entry->second;
+    }
     if (types_.empty() && layer.is_projection()) return summary_type_;
     // Descriptions leave out what the writer never loaded, such as a head for multi-token prediction.
     const std::string prefix = layer.name("");
@@ -158,8 +186,8 @@ class ModelSlim final : public Quantization {
 
 }  // namespace
 
-std::unique_ptr<Quantization> modelslim(const Config& description, TensorTable& table) {
-  return std::make_unique<ModelSlim>(description, table);
+std::unique_ptr<Quantization> modelslim(const Config& config, const Config& /*model*/, TensorTable& table) {
+  return std::make_unique<ModelSlim>(config, table);
 }
 
 }  // namespace moraine::schemes

@@ -19,6 +19,7 @@ Matrix w8a8(Layer& layer, const LayerDescription& description);
 Matrix w8a8_dynamic(Layer& layer, const LayerDescription& description);
 Matrix w8a8_mix(Layer& layer, const LayerDescription& description);
 Matrix w8a16(Layer& layer, const LayerDescription& description);
+Matrix w4a16(Layer& layer, const LayerDescription& description);
 Matrix w4a8_dynamic(Layer& layer, const LayerDescription& description);
 
 }  // namespace moraine::schemes

@@ -13,13 +13,14 @@
 namespace moraine::schemes {
 namespace {
 
-using Method = std::unique_ptr<Quantization> (*)(const Config&, TensorTable&);
+using Method = std::unique_ptr<Quantization> (*)(const Config&, const Config&, TensorTable&);
 
 Method find_method(const Config& config) {
   static const std::map<std::string, Method> methods = {
       {"ascend", modelslim},
       {"compressed-tensors", compressed_tensors},
       {"fp8", block_fp8},
+      {"mxfp4", mxfp4},
   };
   // A ModelSlim description that is embedded in config.json names no method, and early compressed-tensors
   // had several names.
@@ -46,13 +47,14 @@ std::unique_ptr<Quantization> detect(const Checkpoint& checkpoint, TensorTable& 
   const FileNames names = list_folder(checkpoint.folder);
   // A description outranks the config, which may still be that of the model before quantising.
   if (const auto name = find_description(names)) {
-    return modelslim(Config::read(checkpoint.folder / *name), table);
+    return modelslim(Config::read(checkpoint.folder / *name), checkpoint.config, table);
   }
   if (!table.is_listed()) {
-    if (const auto summary = summary_as_description(checkpoint.config)) return modelslim(*summary, table);
+    if (const auto summary = summary_as_description(checkpoint.config))
+      return modelslim(*summary, checkpoint.config, table);
   }
   if (const auto config = find_quantization_config(checkpoint.config)) {
-    return find_method(*config)(*config, table);
+    return find_method(*config)(*config, checkpoint.config, table);
   }
   if (table.is_listed() && find_weights(names)->starts_with("quant_model")) {
     throw Error("{} has ModelSlim weights but no quant_model_description.json; copy it from the same export",
@@ -72,6 +74,11 @@ std::optional<Config> find_quantization_config(const Config& config) {
     if (key == std::string_view("quantization_config") || part->has("config_groups")) return part;
   }
   return std::nullopt;
+}
+
+ModuleList float_modules(const Config& config) {
+  return ModuleList(
+      config.get("modules_to_not_convert", config.get<std::vector<std::string>>("ignored_layers", {})));
 }
 
 std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table) {

@@ -31,9 +31,15 @@ std::optional<Config> find_quantization_config(const Config& config);
 // What the checkpoint's files and config say. If that cannot be understood, the table is abandoned.
 std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table);
 
-// One for each "quant_method", in a file of its own and with a line in quantization.cc.
-std::unique_ptr<Quantization> modelslim(const Config& description, TensorTable& table);
-std::unique_ptr<Quantization> compressed_tensors(const Config& config, TensorTable& table);
-std::unique_ptr<Quantization> block_fp8(const Config& config, TensorTable& table);
+// The modules that a quantisation config leaves float.
+ModuleList float_modules(const Config& config);
+
+// One for each "quant_method", in a file of its own and with a line in quantization.cc. `config` is the part
+// of `model` that is about quantisation.
+std::unique_ptr<Quantization> modelslim(const Config& config, const Config& model, TensorTable& table);
+std::unique_ptr<Quantization> compressed_tensors(const Config& config, const Config& model,
+                                                 TensorTable& table);
+std::unique_ptr<Quantization> block_fp8(const Config& config, const Config& model, TensorTable& table);
+std::unique_ptr<Quantization> mxfp4(const Config& config, const Config& model, TensorTable& table);
 
 }  // namespace moraine::schemes

@@ -112,10 +112,12 @@ void unpack_words(const PanelLayout& layout, const std::byte* lines, int column,
   const std::array<int, 8> shifts = field_shifts(layout);
   const int range = 1 << (32 / layout.fields_per_word);
   const auto* word = reinterpret_cast<const uint32_t*>(lines) + column;
+  const bool are_codes = has_four_bits(layout.format.element);
+  const CodeBook& book = code_book(layout.format.element);
   for (size_t k = 0; k < weights.size(); word += kPanelWidth) {
     for (int field = 0; field < layout.fields_per_word && k < weights.size(); ++field, ++k) {
-      weights[k] =
-          static_cast<int>((*word ^ sign_bits(layout)) >> shifts[field] & (range - 1)) - (range >> 1);
+      const auto bits = static_cast<int>((*word ^ sign_bits(layout)) >> shifts[field] & (range - 1));
+      weights[k] = are_codes ? book[bits] : static_cast<float>(bits - (range >> 1));
     }
   }
 }
@@ -127,12 +129,32 @@ void unpack_values(const PanelLayout& layout, const std::byte* lines, int column
     case Element::bf16: return unpack_column<BFloat16>(lines, column, weights);
     case Element::f16: return unpack_column<Float16>(lines, column, weights);
     case Element::fp8: return unpack_column<Float8>(lines, column, weights);
+    case Element::fp4:
     case Element::int8:
     case Element::int4: return unpack_column<int8_t>(lines, column, weights);
     case Element::int16:
       for (int k = 0; k < std::ssize(weights); ++k) {
         weights[k] = reinterpret_cast<const int16_t*>(lines)[pair_index(k, column)];
       }
+  }
+}
+
+// A group's header has the scales of its columns, and then their offsets.
+void write_header(DType type, std::byte* header, int index, float value) {
+  switch (type) {
+    case DType::bf16: reinterpret_cast<BFloat16*>(header)[index] = BFloat16(value); break;
+    case DType::f16: reinterpret_cast<Float16*>(header)[index] = Float16(value); break;
+    case DType::fp8_e8m0: reinterpret_cast<PowerOfTwo*>(header)[index] = PowerOfTwo(value); break;
+    default: reinterpret_cast<float*>(header)[index] = value;
+  }
+}
+
+float read_header(DType type, const std::byte* header, int index) {
+  switch (type) {
+    case DType::bf16: return static_cast<float>(reinterpret_cast<const BFloat16*>(header)[index]);
+    case DType::f16: return static_cast<float>(reinterpret_cast<const Float16*>(header)[index]);
+    case DType::fp8_e8m0: return static_cast<float>(reinterpret_cast<const PowerOfTwo*>(header)[index]);
+    default: return reinterpret_cast<const float*>(header)[index];
   }
 }
 
@@ -145,7 +167,7 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
       group_size(format.group_size == 0 ? inputs : std::min(format.group_size, inputs)),
       num_groups(format.num_groups(inputs)),
       values_offset((int{format.has_scales()} + int{format.has_offsets}) * kPanelWidth *
-                    (format.bf16_scales ? 2 : 4)) {
+                    dtype_bytes(format.scale_type)) {
   int64_t value_bytes = int64_t{group_size} * kPanelWidth * element_bytes(format.element);
   if (is_integer()) {
     constexpr int kMaxTerms = INT32_MAX / (128 * 128);
@@ -165,6 +187,11 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
     codes_offset = round_up(int64_t{4} * (1 + num_groups), kLineBytes);
     codes_end = codes_offset + int64_t{4} * num_groups * lines_per_group * planes;
     quantized_row_bytes = bytes && word_format.pairs_saturate ? leftovers_of(num_groups) : codes_end;
+  } else if (has_four_bits(format.element)) {
+    fields_per_word = 8;
+    planes = 1;
+    lines_per_group = ceil_div(group_size, fields_per_word);
+    value_bytes = int64_t{lines_per_group} * kLineBytes;
   }
   group_bytes = values_offset + round_up(value_bytes, kLineBytes);
   panel_bytes = round_up(num_groups * group_bytes, kLineBytes);
@@ -172,9 +199,11 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
 
 void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
   const int64_t value_bytes = element_bytes(layout_.format.element);
-  const std::array<int, 8> shifts = layout_.is_integer() ? field_shifts(layout_) : std::array<int, 8>{};
+  const std::array<int, 8> shifts =
+      layout_.fields_per_word > 0 ? field_shifts(layout_) : std::array<int, 8>{};
   const bool has_squares = value_bytes == 2 && !layout_.format.has_scales() &&
                            layout_.inputs % kSquareSide == 0 && outputs.begin % kPanelWidth == 0;
+  const MatrixFormat& format = layout_.format;
   int row = 0;
   for (; has_squares && row + kPanelWidth <= outputs.size(); row += kPanelWidth) {
     pack_squares(&rows.values[row * value_bytes * layout_.inputs], layout_.inputs,
@@ -184,14 +213,10 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
     const int column = (outputs.begin + row) % kPanelWidth;
     for (int group = 0; group < layout_.num_groups; ++group) {
       std::byte* packed = group_of(outputs.begin + row, group);
-      auto* header = reinterpret_cast<float*>(packed);
       const int index = row * layout_.num_groups + group;
-      if (layout_.format.bf16_scales) {
-        reinterpret_cast<BFloat16*>(packed)[column] = BFloat16(rows.scales[index]);
-      } else if (layout_.format.has_scales()) {
-        header[column] = rows.scales[index];
-      }
-      if (layout_.format.has_offsets) header[kPanelWidth + column] = rows.offsets[index];
+      if (format.has_scales()) write_header(format.scale_type, packed, column, rows.scales[index]);
+      if (format.has_offsets)
+        write_header(format.scale_type, packed, kPanelWidth + column, rows.offsets[index]);
       const int64_t first = int64_t{row} * layout_.inputs + group * layout_.group_size;
       std::byte* lines = packed + layout_.values_offset;
       pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group), lines, column,
@@ -212,11 +237,9 @@ void PackedMatrix::unpack(int output, std::span<float> weights) const {
     const std::span part = weights.subspan(group * layout_.group_size, layout_.inputs_in(group));
     unpack_values(layout_, packed + layout_.values_offset, column, part);
     if (!layout_.format.has_scales()) continue;
-    const auto* header = reinterpret_cast<const float*>(packed);
-    const float offset = layout_.format.has_offsets ? header[kPanelWidth + column] : 0;
-    const float scale = layout_.format.bf16_scales
-                            ? static_cast<float>(reinterpret_cast<const BFloat16*>(packed)[column])
-                            : header[column];
+    const DType type = layout_.format.scale_type;
+    const float offset = layout_.format.has_offsets ? read_header(type, packed, kPanelWidth + column) : 0;
+    const float scale = read_header(type, packed, column);
     for (float& weight : part) weight = (weight - offset) * scale;
   }
   if (layout_.format.input.rotate) rotate_blocks(weights);

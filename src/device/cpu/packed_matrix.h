@@ -12,9 +12,9 @@
 // one fixed order. That is why one row and 512 rows give the same bits.
 //
 // A panel is its groups one after another: 16 scales, then 16 offsets or first sums, where it has them, then
-// values. With float inputs the values are [input][16]. With int8 inputs they are lines of 16 words; a word
-// holds 4 bytes or 8 nibbles of one output, made unsigned by adding half their range.
-// With int16 inputs a word holds two signed values.
+// values. With float inputs the values are [input][16]. With int8 inputs, and in four bits, they are lines of
+// 16 words; a word holds 4 bytes or 8 nibbles of one output, made unsigned by adding half their range. With
+// int16 inputs a word holds two signed values.
 namespace moraine::cpu {
 
 inline constexpr int kPanelWidth = 16;

@@ -50,6 +50,7 @@ bool multiplies_correctly(const Kernels& kernels) {
       {f16},
       {fp8},
       {int8},
+      {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0},
       {.element = int8, .input = kWhole},
       {.element = int4, .input = kWhole},
       {.element = int16, .input = {InputQuantization::Kind::per_group}}};

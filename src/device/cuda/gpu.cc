@@ -34,7 +34,7 @@ class Gpu final : public Device {
       }
     }
     for (const Matrix& matrix : graph.matrices) {
-      if (matrix.format.element == Element::int16) {
+      if (matrix.format.element == Element::fp4 || matrix.format.element == Element::int16) {
         throw Error("{} is {}, which has no CUDA kernel; use --device cpu", matrix.name, matrix.scheme);
       }
       if (matrix.outputs > kMostOutputs) {

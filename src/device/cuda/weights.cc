@@ -126,9 +126,10 @@ Type type_of(Element element) {
     case Element::fp8: return Type::fp8;
     case Element::int8: return Type::int8;
     case Element::int4: return Type::int4;
+    case Element::fp4:
     case Element::int16: break;
   }
-  throw std::logic_error("int16 has no CUDA kernel");
+  throw std::logic_error("fp4 and int16 have no CUDA kernel");
 }
 
 Type type_of(DType floats) {

@@ -10,6 +10,7 @@
 #include "engine/open_model.h"
 #include "image/decode.h"
 #include "image/settings.h"
+#include "support/errors.h"
 
 // Whole models through the engine, against what transformers gave.
 namespace moraine::testing {
@@ -66,6 +67,10 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
 };
 
 TEST_P(GpuModel, Float32IsWithinAThousandth) {
+  if (std::ranges::count(open_model(checkpoint, {}).graph.matrices, "MXFP4", &Matrix::scheme) > 0) {
+    EXPECT_THAT([&] { Engine(checkpoint, on_gpu({})); }, fails_with("is MXFP4", "no CUDA kernel"));
+    return;
+  }
   Engine engine(checkpoint, on_gpu({.model = {.dtype = "float32"}}));
   expect_transformers(engine);
   EXPECT_GT(engine.stats().num_replays[4], 0);

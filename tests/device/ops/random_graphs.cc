@@ -20,6 +20,12 @@ std::vector<T> rows_of(const std::vector<T>& all, int outputs, Range rows) {
   return {all.begin() + rows.begin * row_size, all.begin() + rows.end * row_size};
 }
 
+float rounded_to(DType type, float value) {
+  if (type == DType::bf16) return static_cast<float>(BFloat16(value));
+  if (type == DType::f16) return static_cast<float>(Float16(value));
+  return type == DType::fp8_e8m0 ? static_cast<float>(PowerOfTwo(value)) : value;
+}
+
 }  // namespace
 
 std::vector<float> Random::floats(size_t count, float deviation, float mean) {
@@ -45,16 +51,17 @@ Matrix Random::matrix(int outputs, int inputs, const MatrixFormat& format) {
       case Element::f16: append_bytes(all.values, Float16(value)); break;
       case Element::fp8: append_bytes<uint8_t>(all.values, between(0, 0x7e) | between(0, 1) << 7); break;
       case Element::int8: append_bytes<int8_t>(all.values, between(-128, 127)); break;
+      case Element::fp4:
       case Element::int4: append_bytes<int8_t>(all.values, between(-8, 7)); break;
       case Element::int16: append_bytes<int16_t>(all.values, between(-4000, 4000)); break;
     }
   }
   const int num_scales = outputs * format.num_groups(inputs);
-  if (format.has_scales()) all.scales = floats(num_scales, format.element == Element::int4 ? 0.05F : 0.003F);
-  if (format.bf16_scales) {
-    for (float& scale : all.scales) scale = static_cast<float>(BFloat16(scale));
+  if (format.has_scales()) all.scales = floats(num_scales, has_four_bits(format.element) ? 0.05F : 0.003F);
+  if (format.has_offsets) all.offsets = floats(num_scales, has_four_bits(format.element) ? 3 : 20);
+  for (std::vector<float>* column : {&all.scales, &all.offsets}) {
+    for (float& value : *column) value = rounded_to(format.scale_type, value);
   }
-  if (format.has_offsets) all.offsets = floats(num_scales, 20);
   if (format.input.kind == InputQuantization::Kind::fixed) {
     std::generate_n(std::back_inserter(all.sum_bias), outputs, [&] { return between(-9999, 9999); });
   }
@@ -87,20 +94,26 @@ std::vector<NamedFormat> all_formats() {
   constexpr InputQuantization kRotated{.kind = InputQuantization::Kind::per_token, .rotate = true};
   constexpr InputQuantization kFixed{InputQuantization::Kind::fixed, 0.011F,
                                      -9};  // narrow, so that inputs clip
-  return {{"f32", {f32}},
-          {"bf16", {bf16}},
-          {"f16", {f16}},
-          {"fp8", {.element = fp8, .group_size = 24}},
-          {"w8a16", {.element = int8, .has_offsets = true}},
-          {"w8a16_groups", {.element = int8, .group_size = 7, .has_offsets = true}},
-          {"w8a8_static", {.element = int8, .input = kFixed}},
-          {"w8a8_dynamic", {.element = int8, .input = kDynamic}},
-          {"w8a8_groups", {.element = int8, .group_size = 10, .input = kDynamic}},
-          {"w8a8_rotated", {.element = int8, .input = kRotated}},
-          {"w16a16", {.element = int16, .group_size = 51, .input = {InputQuantization::Kind::per_group}}},
-          {"w4a8", {.element = int4, .input = kDynamic}},
-          {"w4a8_odd_groups", {.element = int4, .group_size = 13, .input = kDynamic}},
-          {"w4a8_rotated", {.element = int4, .group_size = 32, .bf16_scales = true, .input = kRotated}}};
+  return {
+      {"f32", {f32}},
+      {"bf16", {bf16}},
+      {"f16", {f16}},
+      {"fp8", {.element = fp8, .group_size = 24}},
+      {"w8a16", {.element = int8, .has_offsets = true}},
+      {"w8a16_groups", {.element = int8, .group_size = 7, .has_offsets = true}},
+      {"mxfp4", {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0}},
+      {"w4a16", {.element = int4}},
+      {"w4a16_groups", {.element = int4, .group_size = 32, .scale_type = DType::bf16}},
+      {"w4a16_odd_groups",
+       {.element = int4, .group_size = 11, .has_offsets = true, .scale_type = DType::f16}},
+      {"w8a8_static", {.element = int8, .input = kFixed}},
+      {"w8a8_dynamic", {.element = int8, .input = kDynamic}},
+      {"w8a8_groups", {.element = int8, .group_size = 10, .input = kDynamic}},
+      {"w8a8_rotated", {.element = int8, .input = kRotated}},
+      {"w16a16", {.element = int16, .group_size = 51, .input = {InputQuantization::Kind::per_group}}},
+      {"w4a8", {.element = int4, .input = kDynamic}},
+      {"w4a8_odd_groups", {.element = int4, .group_size = 13, .input = kDynamic}},
+      {"w4a8_rotated", {.element = int4, .group_size = 32, .scale_type = DType::bf16, .input = kRotated}}};
 }
 
 }  // namespace moraine::testing

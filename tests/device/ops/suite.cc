@@ -56,8 +56,11 @@ bool Ops::can_run(const Graph& graph) const try {
   return true;
 } catch (const Error& error) {
   EXPECT_FALSE(GetParam().runs_everything) << error.what();
-  const auto is_int16 = [](const Matrix& matrix) { return matrix.format.element == Element::int16; };
-  if (std::ranges::none_of(graph.matrices, is_int16)) skip(error.what());
+  // A case goes on to the formats that the device has.
+  const auto is_optional = [](const Matrix& matrix) {
+    return matrix.format.element == Element::int16 || matrix.format.element == Element::fp4;
+  };
+  if (std::ranges::none_of(graph.matrices, is_optional)) skip(error.what());
   return false;
 }
 

@@ -117,7 +117,7 @@ MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPan
 template <int kBits, bool kSmallGroups, int kRows, int kPanels>
 [[gnu::noinline]] void multiply_integer_tile(const Product& product, int first_row, int first_panel) {
   const PanelLayout& layout = product.matrix.layout();
-  const bool bf16_scales = kSmallGroups || layout.format.bf16_scales;
+  const bool bf16_scales = kSmallGroups || layout.format.scale_type == DType::bf16;
   const bool has_first_sums = !kSmallGroups && layout.has_first_sums;
   const int num_lines = kSmallGroups ? kLinesPerRun : layout.lines_per_group;
   const int64_t values_offset = kSmallGroups ? kPanelWidth * sizeof(BFloat16) : layout.values_offset;
@@ -175,8 +175,8 @@ void multiply_integers(const Product& product) {
 
 inline void multiply_nibbles(const Product& product) {
   const PanelLayout& layout = product.matrix.layout();
-  const bool small_groups =
-      layout.lines_per_group == kLinesPerRun && layout.format.bf16_scales && !layout.has_first_sums;
+  const bool small_groups = layout.lines_per_group == kLinesPerRun &&
+                            layout.format.scale_type == DType::bf16 && !layout.has_first_sums;
   small_groups ? multiply_integers<4, true>(product) : multiply_integers<4>(product);
 }
 

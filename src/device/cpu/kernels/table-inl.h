@@ -2,6 +2,7 @@
 
 #include "device/cpu/kernels/attention-inl.h"
 #include "device/cpu/kernels/cache_write-inl.h"
+#include "device/cpu/kernels/code_product-inl.h"
 #include "device/cpu/kernels/delta_rule-inl.h"
 #include "device/cpu/kernels/encoder_attention-inl.h"
 #include "device/cpu/kernels/float_product-inl.h"
@@ -19,9 +20,10 @@ inline void multiply(const Product& product) {
     case Element::bf16: return multiply_floats<BFloat16>(product);
     case Element::f16: return multiply_floats<Float16>(product);
     case Element::fp8: return multiply_floats<Float8>(product);
+    case Element::fp4: return multiply_codes(product);
     case Element::int8:
       return layout.is_integer() ? multiply_integers<8>(product) : multiply_floats<int8_t>(product);
-    case Element::int4: return multiply_nibbles(product);
+    case Element::int4: return layout.is_integer() ? multiply_nibbles(product) : multiply_codes(product);
     case Element::int16: return multiply_pairs(product);
   }
 }
