@@ -12,9 +12,4 @@ inline int producer_of(const Graph& graph, Value value) {
   return static_cast<int>(std::ranges::find_if(graph.nodes, makes_it) - graph.nodes.begin());
 }
 
-// Whether a node adds an attention block or an MLP to the residual stream, and norms that for the next.
-inline bool closes_block(const Node& node) {
-  return std::holds_alternative<op::AddNorm>(node.op) && node.inputs.size() == 2;
-}
-
 }  // namespace moraine

@@ -7,86 +7,13 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "graph/lone_capacity.h"
-#include "graph/producer.h"
+#include "quantize/sections.h"
 
 namespace moraine {
 namespace {
 
 constexpr size_t kNumTextWindows = 16;
 constexpr size_t kNumRandomWindows = 4;
-constexpr const char* kResidual = "residual";
-
-Value residual_at(const Node& norm) { return norm.outputs[1]; }
-std::string result_name(Value observed) { return std::to_string(static_cast<int>(observed)); }
-
-// The ops from one norm of the residual stream to the next, as a graph. It takes the stream as its input, and
-// its results are the observed values and then the new stream.
-class Section {
- public:
-  // The section without an `opening` norm starts from the tokens.
-  Section(const Graph& whole, std::optional<int> opening, int closing) : whole_(whole) {
-    graph_.inputs = whole.inputs;
-    if (opening) {
-      const Node& norm = whole.nodes[*opening];
-      graph_.inputs.push_back({kResidual, whole.type(residual_at(norm)).width});
-      append({op::Input{graph_.find_input(kResidual)}, {}, {residual_at(norm)}});
-      append({norm.op, {residual_at(norm)}, {norm.outputs[0]}});
-    }
-    for (int node = opening ? *opening + 1 : 0; node <= closing; ++node) append(whole.nodes[node]);
-    for (const auto& [value, layer] : observed_) {
-      graph_.results.push_back({result_name(value), own(value), true});
-    }
-    graph_.results.push_back({kResidual, own(residual_at(whole.nodes[closing])), true});
-  }
-
-  const Graph& graph() const { return graph_; }
-
-  // Values of the whole graph, each with the name of a layer that reads it.
-  const std::map<Value, std::string>& observed() const { return observed_; }
-
- private:
-  void append(Node node) {
-    const std::span matrices = matrices_multiplied(node.op);
-    if (!matrices.empty() && !is_inside_experts(node) && !std::holds_alternative<op::HeadLinear>(node.op)) {
-      observed_.try_emplace(node.inputs[0], whole_.matrices[matrices[0]].name);
-    }
-    for (Value& input : node.inputs) input = own(input);
-    for (Value& output : node.outputs) output = values_[output] = graph_.add_value(whole_.type(output));
-    for (MatrixId& id : matrices_read(node.op)) {
-      graph_.matrices.push_back(whole_.matrices[id]);
-      id = static_cast<MatrixId>(graph_.matrices.size()) - 1;
-    }
-    std::visit([this](auto& op) { adopt_cache(op); }, node.op);
-    graph_.nodes.push_back(std::move(node));
-  }
-
-  // Past their first layer, experts have channels of their own, which few tokens may reach.
-  bool is_inside_experts(const Node& node) const {
-    return std::holds_alternative<op::GroupedLinear>(node.op) &&
-           !std::holds_alternative<op::AddNorm>(whole_.nodes[producer_of(whole_, node.inputs[0])].op);
-  }
-
-  // What is made once for all layers, such as the rotary angles, is made again.
-  Value own(Value value) {
-    if (!values_.contains(value)) append(whole_.nodes[producer_of(whole_, value)]);
-    return values_.at(value);
-  }
-
-  template <typename AnyOp>
-  void adopt_cache(AnyOp& op) {
-    if constexpr (requires { op.cache; }) {
-      const auto [entry, is_new] = caches_.try_emplace(op.cache, graph_.caches.size());
-      if (is_new) graph_.caches.push_back(whole_.caches[op.cache]);
-      op.cache = entry->second;
-    }
-  }
-
-  const Graph& whole_;
-  Graph graph_;
-  std::map<Value, Value> values_;
-  std::map<CacheId, CacheId> caches_;
-  std::map<Value, std::string> observed_;
-};
 
 void observe(std::span<const float> row, float share, ChannelStatistics& channels) {
   for (auto* column : {&channels.lowest, &channels.highest, &channels.mean_square}) {
@@ -102,63 +29,89 @@ void observe(std::span<const float> row, float share, ChannelStatistics& channel
 // Takes every window through a model, one section after another.
 class Observer {
  public:
-  Observer(const Windows& windows, Device& device)
-      : windows_(windows), device_(device), streams_(windows.size()) {
+  Observer(const Windows& windows, Device& device, const std::set<Value>& observed)
+      : windows_(windows), device_(device), observed_(observed), carried_(windows.size()) {
     for (const std::vector<Token>& window : windows) num_tokens_ += static_cast<int>(window.size());
   }
 
   void run(const Section& section, const std::function<void()>& on_step) {
-    const Capacity capacity = lone_capacity(section.graph(), longest(windows_));
-    const std::unique_ptr<Program> program = device_.load(section.graph(), capacity, nullptr);
+    const Capacity capacity = lone_capacity(section.graph, longest(windows_));
+    const std::unique_ptr<Program> program = device_.load(section.graph, capacity, nullptr);
     for (size_t window = 0; window < windows_.size(); ++window) {
       on_step();
       const Step step = lone_step(capacity, windows_[window], {0, static_cast<int>(windows_[window].size())});
+      const std::vector<float> rows = side_by_side(section.carried, carried_[window], step.num_tokens());
       std::vector<Binding> inputs;
-      if (const std::vector<float>& stream = streams_[window]; !stream.empty()) {
-        inputs.push_back({kResidual, RowsView::of(stream, section.graph().inputs.back().width)});
-      }
+      if (!rows.empty())
+        inputs.push_back({Section::kCarried, RowsView::of(rows, section.graph.inputs.back().width)});
       program->eager().run(step, inputs);
-      take(section, program->eager(), step.num_tokens(), streams_[window]);
-    }
-    for (const auto& [value, layer] : section.observed()) {
-      if (!std::ranges::all_of(statistics_[value].mean_square, [](float x) { return std::isfinite(x); })) {
-        throw Error("the inputs of {} are not finite: a weight before it is damaged; get the model again",
-                    layer);
-      }
+      take(section, program->eager(), step.num_tokens(), carried_[window]);
     }
   }
 
   const Statistics& statistics() const { return statistics_; }
 
  private:
-  void take(const Section& section, Plan& plan, int num_rows, std::vector<float>& stream) {
-    for (const auto& [value, layer] : section.observed()) {
-      const ResultRows rows = plan.fetch_all(result_name(value));
-      for (int row = 0; row < num_rows; ++row) observe(rows[row], 1.0F / num_tokens_, statistics_[value]);
+  using Carried = std::map<Value, std::vector<float>>;  // each [tokens, width]
+
+  static std::vector<float> side_by_side(const std::vector<Value>& values, const Carried& carried,
+                                         int num_rows) {
+    std::vector<float> rows;
+    for (int row = 0; row < num_rows; ++row) {
+      for (const Value value : values) {
+        const std::vector<float>& all = carried.at(value);
+        const int64_t width = std::ssize(all) / num_rows;
+        rows.insert(rows.end(), all.begin() + row * width, all.begin() + (row + 1) * width);
+      }
     }
-    const ResultRows rows = plan.fetch_all(kResidual);
-    stream.clear();
-    for (int row = 0; row < num_rows; ++row) stream.insert(stream.end(), rows[row].begin(), rows[row].end());
+    return rows;
+  }
+
+  void take(const Section& section, Plan& plan, int num_rows, Carried& carried) {
+    std::erase_if(carried, [&](const auto& entry) { return !section.left.contains(entry.first); });
+    for (const Value value : section.results) {
+      const ResultRows rows = plan.fetch_all(Section::result_name(value));
+      for (int row = 0; row < num_rows; ++row) {
+        if (observed_.contains(value)) observe(rows[row], 1.0F / num_tokens_, statistics_[value]);
+        if (section.left.contains(value))
+          carried[value].insert(carried[value].end(), rows[row].begin(), rows[row].end());
+      }
+    }
   }
 
   const Windows& windows_;
   Device& device_;
+  const std::set<Value>& observed_;
   int num_tokens_ = 0;
-  std::vector<std::vector<float>> streams_;  // the residual stream of each window, [tokens, hidden]
+  std::vector<Carried> carried_;  // by window
   Statistics statistics_;
 };
 
 }  // namespace
 
-Statistics observe_inputs(const Graph& graph, const Windows& windows, Device& device,
+Statistics observe_inputs(const SourceModel& source, const Windows& windows, Device& device,
                           const std::function<void()>& on_step) {
-  Progress progress("calibrating", std::ranges::count_if(graph.nodes, closes_block));
-  Observer observer(windows, device);
-  std::optional<int> opening;
-  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
-    if (!closes_block(graph.nodes[node])) continue;
-    observer.run(Section(graph, opening, node), on_step);
-    opening = node;
+  std::set<Value> observed;
+  std::map<Value, std::string_view> readers;
+  for (const auto& [name, layer] : source.layers) {
+    // Past their first layer, experts have channels of their own, which few tokens may reach.
+    if (!layer.can_be_quantized() || !layer.input || layer.role == MatrixRole::expert_output) continue;
+    observed.insert(*layer.input);
+    readers[*layer.input] = name;
+  }
+  const std::vector<Section> sections = cut_into_sections(source.model.graph, observed);
+  Progress progress("calibrating", std::ssize(sections));
+  Observer observer(windows, device, observed);
+  for (const Section& section : sections) {
+    observer.run(section, on_step);
+    for (const Value value : section.results) {
+      const auto is_finite = [](float x) { return std::isfinite(x); };
+      if (observed.contains(value) &&
+          !std::ranges::all_of(observer.statistics().at(value).mean_square, is_finite)) {
+        throw Error("the inputs of {} are not finite: a weight before it is damaged; get the model again",
+                    readers.at(value));
+      }
+    }
     progress.advance();
   }
   return observer.statistics();

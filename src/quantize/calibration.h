@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/device.h"
+#include "quantize/source_model.h"
 #include "quantize/windows.h"
 
 namespace moraine {
@@ -20,9 +21,9 @@ struct ChannelStatistics {
 
 using Statistics = std::map<Value, ChannelStatistics>;
 
-// Runs a float graph up to its last norm, and observes the inputs of its matrices, except within experts
-// and heads. Only the weights of one block are in memory at once. `on_step` may throw to stop the work.
-Statistics observe_inputs(const Graph& graph, const Windows& windows, Device& device,
+// Runs a model, and observes the inputs of the layers that can be quantised, except within experts.
+// Only the weights of one block are in memory at once. `on_step` may throw to stop the work.
+Statistics observe_inputs(const SourceModel& source, const Windows& windows, Device& device,
                           const std::function<void()>& on_step);
 
 // As many windows as calibration needs, spread evenly over a text.

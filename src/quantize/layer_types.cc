@@ -16,29 +16,29 @@ constexpr int kWeightsPerWideWeight = 10;
 // The projections of an attention block or an MLP. Loaders fuse them, so in four bits they go together or not
 // at all.
 struct Block {
-  std::vector<MatrixId> matrices;
+  std::set<SourceLayer*> layers;
   int64_t num_weights = 0;
   bool is_mlp = true;
   bool fits_int4 = true;
 };
 
-std::vector<Block> blocks_of(const Graph& graph, const Roles& roles, int group_size) {
-  std::vector<Block> blocks(1);
-  for (const Node& node : graph.nodes) {
-    if (closes_block(node)) blocks.emplace_back();
-    if (std::holds_alternative<op::HeadLinear>(node.op)) continue;
+// In the order in which they run.
+std::vector<Block> blocks_of(SourceModel& source, int group_size) {
+  std::vector<Block> blocks;
+  std::map<std::string_view, size_t> places;
+  for (const Node& node : source.model.graph.nodes) {
     for (const MatrixId id : matrices_multiplied(node.op)) {
-      const Matrix& matrix = graph.matrices[id];
-      const MatrixRole role = roles.at(matrix.name);
-      if (stays_float(role) || role == MatrixRole::head || role == MatrixRole::embedding) continue;
-      Block& block = blocks.back();
-      block.matrices.push_back(id);
+      SourceLayer* layer = source.layer_of(id);
+      if (layer == nullptr || !layer->can_be_quantized()) continue;
+      const Matrix& matrix = layer->matrix;
+      const auto [place, is_new] = places.try_emplace(block_of(matrix.name), blocks.size());
+      Block& block = is_new ? blocks.emplace_back() : blocks[place->second];
+      if (!block.layers.insert(layer).second) continue;
       block.num_weights += int64_t{matrix.outputs} * matrix.inputs;
-      block.is_mlp &= role != MatrixRole::attention_input;
+      block.is_mlp &= layer->role != MatrixRole::attention_input;
       block.fits_int4 &= matrix.outputs % 2 == 0 && (group_size == 0 || matrix.inputs % group_size == 0);
     }
   }
-  std::erase_if(blocks, [](const Block& block) { return block.matrices.empty(); });
   return blocks;
 }
 
@@ -65,10 +65,14 @@ std::vector<const Block*> blocks_for_eight_bits(const std::vector<Block>& blocks
   return wide;
 }
 
-// The inputs of down projections vary too much from token to token, and loaders have no static experts.
-bool can_be_static(MatrixRole role) {
-  return role == MatrixRole::attention_input || role == MatrixRole::attention_output ||
-         role == MatrixRole::mlp_input;
+// The inputs of down projections vary too much from token to token, and so do the gated outputs of a
+// recurrent layer. Loaders have no static experts.
+bool can_be_static(const Graph& graph, const SourceLayer& layer) {
+  if (!layer.input) return false;
+  if (layer.role == MatrixRole::attention_output) {
+    return !std::holds_alternative<op::GatedDelta>(graph.nodes[producer_of(graph, *layer.input)].op);
+  }
+  return layer.role == MatrixRole::attention_input || layer.role == MatrixRole::mlp_input;
 }
 
 }  // namespace
@@ -83,25 +87,22 @@ std::string_view type_name(LayerType type) {
   return "FLOAT";
 }
 
-int int4_group_size(const Graph& graph, const Roles& roles) {
-  return std::ranges::any_of(blocks_of(graph, roles, kInt4GroupSize), &Block::fits_int4) ? kInt4GroupSize : 0;
+int int4_group_size(SourceModel& source) {
+  return std::ranges::any_of(blocks_of(source, kInt4GroupSize), &Block::fits_int4) ? kInt4GroupSize : 0;
 }
 
-std::vector<LayerType> choose_types(const Graph& graph, const Roles& roles, LayerType scheme) {
-  std::vector<LayerType> types(graph.matrices.size(), LayerType::floats);
-  const std::vector<Block> blocks = blocks_of(graph, roles, int4_group_size(graph, roles));
+void choose_types(SourceModel& source, LayerType scheme) {
+  const std::vector<Block> blocks = blocks_of(source, int4_group_size(source));
   for (const Block& block : blocks) {
-    for (const MatrixId id : block.matrices) {
-      const bool must_be_dynamic =
-          scheme == LayerType::w8a8 && !can_be_static(roles.at(graph.matrices[id].name));
-      types[id] = must_be_dynamic ? LayerType::w8a8_dynamic : scheme;
+    for (SourceLayer* layer : block.layers) {
+      const bool must_be_dynamic = scheme == LayerType::w8a8 && !can_be_static(source.model.graph, *layer);
+      layer->type = must_be_dynamic ? LayerType::w8a8_dynamic : scheme;
     }
   }
-  if (scheme != LayerType::w4a8_dynamic) return types;
+  if (scheme != LayerType::w4a8_dynamic) return;
   for (const Block* block : blocks_for_eight_bits(blocks)) {
-    for (const MatrixId id : block->matrices) types[id] = LayerType::w8a8_dynamic;
+    for (SourceLayer* layer : block->layers) layer->type = LayerType::w8a8_dynamic;
   }
-  return types;
 }
 
 }  // namespace moraine

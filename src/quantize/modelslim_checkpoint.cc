@@ -7,11 +7,9 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/vectors.h"
 #include "checkpoint/file_names.h"
-#include "checkpoint/tensor_table.h"
 #include "device/table/devices.h"
-#include "models/model.h"
+#include "quantize/kept_tensors.h"
 #include "quantize/modelslim_layer.h"
 #include "quantize/new_folder.h"
 #include "quantize/smoothing.h"
@@ -23,31 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr int kWeightsPerPiece = 1 << 20;
 
-// A model in which each matrix is one stored layer, and the roles of those. The layers that the graph has
-// only in parts are added to `taken_apart`.
-Model build_unfused(const Checkpoint& source, Roles& roles, std::vector<Matrix>& taken_apart) {
-  const std::unique_ptr<Weights> weights = open_weights(source);
-  Model model = build_model(source.config, *weights, [&](std::vector<Matrix> parts, MatrixRole role) {
-    for (const Matrix& part : parts) {
-      if (part.format.has_scales()) {
-        throw Error("{} is quantised already ({} is {}); start from the float model", source.name, part.name,
-                    part.scheme);
-      }
-      roles[part.name] = role;
-      if (role == MatrixRole::latent_expansion) taken_apart.push_back(part);
-    }
-    return parts;
-  });
-  if (model.encoder || !model.graph.states.empty()) {
-    throw Error(
-        "moraine quantize cannot write {} models; quantise this one as it loads, with --quantization "
-        "w8a8-dynamic or w4a8",
-        model.family);
-  }
-  model.require_no_problems(source.name);
-  return model;
-}
-
 void copy_between(const fs::path& from, const fs::path& to, const std::string& name) {
   std::error_code failure;
   fs::copy(from / name, to / name, failure);
@@ -57,7 +30,7 @@ void copy_between(const fs::path& from, const fs::path& to, const std::string& n
 // The tokenizer, templates, licence and lesser configs.
 void copy_other_files(const fs::path& from, const fs::path& to) {
   constexpr auto kEndings = std::to_array<std::string_view>(
-      {".json", ".jinja", ".model", ".txt", "LICENSE", "NOTICE", "_templates"});
+      {".json", ".jinja", ".model", ".tiktoken", ".txt", "LICENSE", "NOTICE", "_templates"});
   for (const std::string& name : list_folder(from)) {
     const bool is_wanted =
         std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
@@ -66,155 +39,137 @@ void copy_other_files(const fs::path& from, const fs::path& to) {
   }
 }
 
-std::vector<ModelSlimLayer> layers_of(const Graph& graph, const Roles& roles,
-                                      std::span<const LayerType> types, const Statistics& statistics,
-                                      const Config& config) {
-  const bool runs_in_bf16 = config.get("dtype", config.get<std::string>("torch_dtype", "")) == "bfloat16";
-  const int group_size = int4_group_size(graph, roles);
-  std::map<MatrixId, const ChannelStatistics*> inputs;
-  for (const Node& node : graph.nodes) {
-    for (const MatrixId id : matrices_multiplied(node.op)) {
-      if (statistics.contains(node.inputs[0])) inputs[id] = &statistics.at(node.inputs[0]);
+// What it says of the source's quantisation would mislead a loader.
+void write_config(const Checkpoint& source, const fs::path& folder) {
+  Json config = source.config.json();
+  size_t num_erased = 0;
+  for (const char* key : {"quantization_config", "compression_config"}) {
+    num_erased += config.erase(key);
+    if (source.config.has("text_config")) num_erased += config["text_config"].erase(key);
+  }
+  num_erased == 0 ? copy_between(source.folder, folder, "config.json")
+                  : write_text(folder / "config.json", to_text(config, 2) + "\n");
+}
+
+// A config that names no type leaves it to the weights.
+bool runs_in_bf16(const Config& config, const Graph& graph) {
+  for (const Config& part : {config, config.get("text_config", config)}) {
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      if (part.has(key)) return part.get<std::string>(key) == "bfloat16";
     }
   }
-  std::vector<ModelSlimLayer> layers;
-  for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
-    const auto role = roles.find(graph.matrices[id].name);
-    if (role == roles.end()) continue;  // a part of a layer that was taken apart
-    layers.push_back({.matrix = &graph.matrices[id],
-                      .type = types[id],
-                      .role = role->second,
-                      .inputs = inputs[id],
-                      .int4_group_size = group_size,
-                      .runs_in_bf16 = runs_in_bf16});
-  }
-  return layers;
+  return std::ranges::any_of(graph.matrices,
+                             [](const Matrix& matrix) { return matrix.format.element == Element::bf16; });
 }
 
-std::vector<TensorPiece> vector_tensors(const Graph& graph) {
-  std::vector<TensorPiece> tensors;
-  const auto add = [&](const std::optional<Vector>& vector) {
-    if (vector) tensors.push_back({vector->name, DType::f32, {vector->size}, 0, to_bytes(vector->read())});
-  };
-  const auto add_norm = [&](const std::optional<Norm>& norm) {
-    if (!norm) return;
-    add(norm->gain);
-    add(norm->bias);
-  };
-  for (const Node& node : graph.nodes) {
-    if (const auto* norm = std::get_if<op::AddNorm>(&node.op)) add_norm(norm->norm);
-    if (const auto* latent = std::get_if<op::LatentCache>(&node.op)) add_norm(latent->norm);
-    if (const auto* route = std::get_if<op::Route>(&node.op)) add(route->bias);
-    if (const auto* rope = std::get_if<op::RopeCache>(&node.op)) {
-      add_norm(rope->query_norm);
-      add_norm(rope->key_norm);
+// The tensors of a checkpoint, and its description.
+class Contents {
+ public:
+  Contents(LayerType scheme, int group_size)
+      // vllm-ascend looks the head up even where it is tied to the embedding and has no tensor.
+      : description_{{"version", "1.0.0"},
+                     {"model_quant_type", type_name(scheme)},
+                     {"group_size", group_size},
+                     {"lm_head.weight", "FLOAT"}} {}
+
+  void add(const ModelSlimLayer& layer) {
+    const Matrix& matrix = layer.source.matrix;
+    for (TensorPiece& piece : layer.encode({0, std::min(2, matrix.outputs)})) {
+      const bool is_bias = piece.name.ends_with(".bias");
+      list({std::move(piece.name), piece.dtype, std::move(piece.shape)},
+           is_bias ? LayerType::floats : layer.source.type);
     }
+    add_tasks(matrix.outputs, matrix.inputs, [layer](Range outputs) { return layer.encode(outputs); });
   }
-  return tensors;
-}
 
-// These are kept as they are. Smoothing changes neither the last norm nor the vocabulary, so they still fit.
-std::vector<Tensor> draft_tensors(const Checkpoint& source, const Model& model) {
-  const TensorTable table(source.folder);
-  std::vector<Tensor> tensors;
-  for (const std::string& prefix : model.draft_tensor_prefixes) {
-    for (const std::string& name : table.names(prefix)) tensors.push_back(*table.find(name));
+  void add(const KeptTensor& tensor) {
+    const Tensor layout{tensor.name, tensor.dtype, tensor.shape};
+    list({tensor.name, tensor.dtype, tensor.shape}, LayerType::floats);
+    add_tasks(layout.all_rows().size(), layout.row_bytes(), [tensor](Range rows) {
+      return std::vector{TensorPiece{tensor.name, tensor.dtype, tensor.shape, rows.begin, tensor.read(rows)}};
+    });
   }
-  return tensors;
-}
 
-// Writes the description. Returns a piece of every tensor that it lists: the vectors, each layer's first
-// rows, and no row of those that are `kept`.
-std::vector<TensorPiece> describe(const fs::path& folder, const Graph& graph,
-                                  std::span<const ModelSlimLayer> layers, std::span<const Tensor> kept,
-                                  LayerType scheme) {
-  // vllm-ascend looks the head up even where it is tied to the embedding and has no tensor.
-  nlohmann::json description = {
-      {"version", "1.0.0"},
-      {"model_quant_type", type_name(scheme)},
-      {"group_size", scheme == LayerType::w4a8_dynamic ? layers[0].int4_group_size : 0},
-      {"lm_head.weight", "FLOAT"}};
-  std::vector<TensorPiece> tensors = vector_tensors(graph);
-  for (const Tensor& tensor : kept) tensors.push_back({tensor.name, tensor.dtype, tensor.shape});
-  for (const TensorPiece& tensor : tensors) description[tensor.name] = "FLOAT";
-  for (const ModelSlimLayer& layer : layers) {
-    for (TensorPiece& piece : layer.encode({0, std::min(2, layer.matrix->outputs)})) {
-      description[piece.name] = piece.name.ends_with(".bias") ? "FLOAT" : type_name(layer.type);
-      tensors.push_back(std::move(piece));
+  std::set<std::string> names() const {
+    std::set<std::string> names;
+    for (const TensorPiece& tensor : tensors_) names.insert(tensor.name);
+    return names;
+  }
+
+  // Returns the bytes of the tensors.
+  int64_t write(const fs::path& folder, const QuantizeOptions& options, ThreadPool& pool) const {
+    write_text(folder / "quant_model_description.json", description_.dump(2) + "\n");
+    const TensorWriter writer(folder, "quant_model_weights", tensors_, options.max_shard_bytes);
+    Progress progress("writing", std::ssize(tasks_));
+    pool.for_each(static_cast<int>(tasks_.size()), [&](int index, int /*thread*/) {
+      options.on_step();
+      const auto [maker, rows] = tasks_[index];
+      for (const TensorPiece& piece : makers_[maker](rows)) writer.write(piece);
+      progress.advance();
+    });
+    return writer.total_bytes();
+  }
+
+ private:
+  using Maker = std::function<std::vector<TensorPiece>(Range rows)>;
+
+  void list(TensorPiece tensor, LayerType type) {
+    description_[tensor.name] = type_name(type);
+    tensors_.push_back(std::move(tensor));
+  }
+
+  // Rows go in pairs, as four bits are packed.
+  void add_tasks(int num_rows, int64_t row_size, Maker maker) {
+    const auto step =
+        static_cast<int>(round_up(ceil_div<int64_t>(kWeightsPerPiece, std::max<int64_t>(row_size, 1)), 2));
+    for (int first = 0; first < num_rows; first += step) {
+      tasks_.emplace_back(makers_.size(), Range{first, std::min(first + step, num_rows)});
     }
+    makers_.push_back(std::move(maker));
   }
-  write_text(folder / "quant_model_description.json", description.dump(2) + "\n");
-  return tensors;
-}
 
-void write_layers(const TensorWriter& writer, std::span<const ModelSlimLayer> layers,
-                  const std::function<void()>& on_step, ThreadPool& pool) {
-  std::vector<std::pair<const ModelSlimLayer*, Range>> tasks;
-  for (const ModelSlimLayer& layer : layers) {
-    const int outputs = layer.matrix->outputs;
-    const int step = round_up(ceil_div(kWeightsPerPiece, layer.matrix->inputs), 2);
-    for (int first = 0; first < outputs; first += step) {
-      tasks.emplace_back(&layer, Range{first, std::min(first + step, outputs)});
-    }
-  }
-  Progress progress("writing", std::ssize(tasks));
-  pool.for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {
-    on_step();
-    const auto [layer, outputs] = tasks[index];
-    for (const TensorPiece& piece : layer->encode(outputs)) writer.write(piece);
-    progress.advance();
-  });
-}
-
-void copy_tensor(const TensorWriter& writer, const Tensor& tensor, const std::function<void()>& on_step) {
-  const int num_rows = tensor.all_rows().size();
-  const auto step =
-      static_cast<int>(ceil_div<int64_t>(kWeightsPerPiece, std::max<int64_t>(tensor.row_bytes(), 1)));
-  for (int first = 0; first < num_rows; first += step) {
-    on_step();
-    const Range rows{first, std::min(first + step, num_rows)};
-    writer.write({tensor.name, tensor.dtype, tensor.shape, first, tensor.read(rows)});
-  }
-}
+  nlohmann::json description_;  // sorted, because an ordered object searches all its keys at each insertion
+  std::vector<TensorPiece> tensors_;
+  std::vector<Maker> makers_;
+  std::vector<std::pair<size_t, Range>> tasks_;
+};
 
 }  // namespace
 
-void write_modelslim(const Checkpoint& source, const fs::path& destination, const QuantizeOptions& options,
-                     ThreadPool& pool) {
-  Roles roles;
-  std::vector<Matrix> taken_apart;
-  Model model = build_unfused(source, roles, taken_apart);
-  Graph& graph = model.graph;
-  const std::vector<LayerType> types = choose_types(graph, roles, options.scheme);
-  const Windows windows = options.text ? sample_windows(*options.text) : random_windows(model.vocab_size);
-  require_in_vocabulary(windows, model.vocab_size);
+void write_modelslim(const Checkpoint& checkpoint, const fs::path& destination,
+                     const QuantizeOptions& options, ThreadPool& pool) {
+  SourceModel source(checkpoint);
+  choose_types(source, options.scheme);
+  const int vocab_size = source.model.vocab_size;
+  const Windows windows = options.text ? sample_windows(*options.text) : random_windows(vocab_size);
+  require_in_vocabulary(windows, vocab_size);
 
   NewFolder folder(destination);
-  copy_other_files(source.folder, folder.path());
+  copy_other_files(checkpoint.folder, folder.path());
 
   const std::unique_ptr<Device> device = find_device(options.device.name).open({pool, options.device});
-  Statistics statistics = observe_inputs(graph, windows, *device, options.on_step);
-  smooth(graph, types, statistics);
+  Statistics statistics = observe_inputs(source, windows, *device, options.on_step);
+  const ChangedVectors norms = smooth(source, statistics);
 
-  std::vector<ModelSlimLayer> layers = layers_of(graph, roles, types, statistics, source.config);
-  for (const Matrix& matrix : taken_apart) {
-    layers.push_back({.matrix = &matrix, .role = roles.at(matrix.name)});
+  const int group_size = options.scheme == LayerType::w4a8_dynamic ? int4_group_size(source) : 0;
+  const bool is_bf16 = runs_in_bf16(checkpoint.config, source.model.graph);
+  Contents contents(options.scheme, group_size);
+  for (const auto& [name, layer] : source.layers) {
+    if (layer.type == LayerType::floats && !layer.is_changed) continue;
+    const bool is_observed = layer.input && statistics.contains(*layer.input);
+    contents.add(
+        ModelSlimLayer{layer, is_observed ? &statistics.at(*layer.input) : nullptr, group_size, is_bf16});
   }
-  const std::vector<Tensor> kept = draft_tensors(source, model);
-  const std::vector<TensorPiece> openings = describe(folder.path(), graph, layers, kept, options.scheme);
-  const TensorWriter writer(folder.path(), "quant_model_weights", openings, options.max_shard_bytes);
-  for (const TensorPiece& piece : openings) writer.write(piece);
-  write_layers(writer, layers, options.on_step, pool);
-  for (const Tensor& tensor : kept) copy_tensor(writer, tensor, options.on_step);
+  for (const KeptTensor& tensor : kept_tensors(source, contents.names(), norms)) contents.add(tensor);
+  const int64_t bytes = contents.write(folder.path(), options, pool);
   // Last, so that what a kill leaves of the folder is no model to any loader.
-  copy_between(source.folder, folder.path(), "config.json");
+  write_config(checkpoint, folder.path());
 
-  // A weight that the model has and this writer does not know must not go missing in silence.
   const Checkpoint written = open_checkpoint(folder.path());
   build_model(written.config, *open_weights(written)).require_no_problems("the quantised model");
   options.on_step();
   folder.publish();
-  log_info("Wrote {}: {} of weights", destination.string(), format_bytes(writer.total_bytes()));
+  log_info("Wrote {}: {} of weights", destination.string(), format_bytes(bytes));
 }
 
 }  // namespace moraine

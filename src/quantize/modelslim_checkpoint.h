@@ -24,8 +24,9 @@ struct QuantizeOptions {
   std::function<void()> on_step = [] {};
 };
 
-// Writes a float checkpoint to a new folder as a ModelSlim one. On any failure nothing is left.
-void write_modelslim(const Checkpoint& source, const std::filesystem::path& destination,
+// Writes a checkpoint in floats, FP8 or four bits to a new folder as a ModelSlim one. On any failure nothing
+// is left.
+void write_modelslim(const Checkpoint& checkpoint, const std::filesystem::path& destination,
                      const QuantizeOptions& options, ThreadPool& pool);
 
 }  // namespace moraine

@@ -49,13 +49,11 @@ MatrixRows round_rows_to_int4(std::span<const float> weights, int inputs) {
 class Encoder {
  public:
   Encoder(const ModelSlimLayer& layer, Range outputs)
-      : layer_(layer), matrix_(*layer.matrix), outputs_(outputs), stored_(matrix_.read(outputs)) {}
+      : layer_(layer), matrix_(layer.source.matrix), outputs_(outputs), stored_(matrix_.read(outputs)) {}
 
   std::vector<TensorPiece> encode() && {
-    switch (layer_.type) {
-      case LayerType::floats:
-        add("weight", parse_dtype(matrix_.scheme).value(), {matrix_.inputs}, stored_.values);
-        break;
+    switch (layer_.source.type) {
+      case LayerType::floats: add("weight", DType::f32, {matrix_.inputs}, weights()); break;
       case LayerType::w8a8: add_static(int8_rows()); break;
       case LayerType::w8a8_dynamic: add_scales("", {1}, int8_rows().scales); break;
       case LayerType::w4a8_dynamic: add_int4(); break;
@@ -65,7 +63,9 @@ class Encoder {
   }
 
  private:
-  std::string name(std::string_view tensor) const { return fmt::format("{}.{}", matrix_.name, tensor); }
+  std::string name(std::string_view tensor) const {
+    return layer_.source.is_bare ? matrix_.name : fmt::format("{}.{}", matrix_.name, tensor);
+  }
   std::vector<float> weights() const { return dequantize(stored_, matrix_.format, matrix_.inputs); }
 
   // A tensor with a row of `row_shape` for each output.
@@ -124,12 +124,22 @@ class Encoder {
     add("quant_bias", DType::i32, {}, biases);
   }
 
+  // A source in int4 that has the same groups keeps its codes.
+  MatrixRows int4_rows() const {
+    const MatrixFormat& format = matrix_.format;
+    const int group_size = layer_.int4_group_size;
+    const auto span_of = [&](int size) { return size == 0 ? matrix_.inputs : size; };
+    if (format.element == Element::int4 && !format.has_offsets &&
+        span_of(format.group_size) == span_of(group_size))
+      return stored_;
+    return group_size == 0 ? round_rows_to_int4(weights(), matrix_.inputs)
+                           : round_to_int4(weights(), importance(layer_.inputs, matrix_.inputs));
+  }
+
   void add_int4() {
     const int inputs = matrix_.inputs;
     const int group_size = layer_.int4_group_size;
-    const MatrixRows rows =
-        require_finite(group_size == 0 ? round_rows_to_int4(weights(), inputs)
-                                       : round_to_int4(weights(), importance(layer_.inputs, inputs)));
+    const MatrixRows rows = require_finite(int4_rows());
     std::vector<std::byte> packed;
     packed.reserve(rows.values.size() / 2);
     for (size_t pair = 0; pair < rows.values.size(); pair += 2 * inputs) {
@@ -147,7 +157,7 @@ class Encoder {
   // The NPU takes 8 off every input and needs 8 times the weights' sum to restore it. A layer that ranks
   // split by its inputs has that sum for each sixteenth of them.
   void add_scale_bias(const std::vector<float>& rounded) {
-    const MatrixRole role = layer_.role;
+    const MatrixRole role = layer_.source.role;
     const bool splits_inputs = role == MatrixRole::attention_output || role == MatrixRole::mlp_output ||
                                role == MatrixRole::expert_output;
     const int num_parts = splits_inputs ? 16 : 1;

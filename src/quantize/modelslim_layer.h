@@ -2,18 +2,15 @@
 
 #include <vector>
 
-#include "checkpoint/matrix.h"
 #include "quantize/calibration.h"
-#include "quantize/layer_types.h"
+#include "quantize/source_model.h"
 #include "quantize/tensor_writer.h"
 
 namespace moraine {
 
-// A float layer, and how it is to be stored.
+// A layer, and how it is to be stored.
 struct ModelSlimLayer {
-  const Matrix* matrix = nullptr;
-  LayerType type = LayerType::floats;
-  MatrixRole role = MatrixRole::embedding;
+  const SourceLayer& source;
   const ChannelStatistics* inputs = nullptr;  // W8A8 needs them; 4-bit rounding uses them if they are there
   int int4_group_size = 0;
   bool runs_in_bf16 = false;  // the model's dtype decides that of deq_scale

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/vectors.h"
-#include "graph/producer.h"
+#include "quantize/channel_source.h"
 
 namespace moraine {
 namespace {
@@ -22,7 +22,8 @@ using Factors = std::shared_ptr<const std::vector<float>>;
 
 // `change` is given each row's number, its weights and its bias.
 template <typename Change>
-void change_rows(Matrix& matrix, const Change& change) {
+void change_rows(SourceLayer& layer, const Change& change) {
+  Matrix& matrix = layer.matrix;
   matrix.read = [before = matrix, change](Range range) {
     MatrixRows rows = before.read(range);
     std::vector<float> weights = dequantize(rows, before.format, before.inputs);
@@ -31,69 +32,29 @@ void change_rows(Matrix& matrix, const Change& change) {
       change(range.begin + row, std::span(weights).subspan(row * before.inputs, before.inputs),
              rows.bias.empty() ? no_bias : rows.bias[row]);
     }
-    rows.values = to_bytes(weights);
-    return rows;
+    return MatrixRows{.values = to_bytes(weights), .bias = std::move(rows.bias)};
   };
-  matrix.format.element = Element::f32;
-  matrix.scheme = "F32";
+  matrix.format = {Element::f32};
+  layer.is_changed = true;
 }
 
-void divide_columns(Matrix& matrix, const Factors& factors) {
-  change_rows(matrix, [factors](int /*row*/, std::span<float> weights, float& /*bias*/) {
+void divide_columns(SourceLayer& layer, const Factors& factors) {
+  change_rows(layer, [factors](int /*row*/, std::span<float> weights, float& /*bias*/) {
     std::ranges::transform(weights, *factors, weights.begin(), std::divides());
   });
 }
 
-void multiply_rows(Matrix& matrix, const Factors& factors) {
-  change_rows(matrix, [factors](int row, std::span<float> weights, float& bias) {
-    for (float& weight : weights) weight *= (*factors)[row];
-    bias *= (*factors)[row];
+void multiply_rows(SourceLayer& layer, int first_row, const Factors& factors) {
+  change_rows(layer, [factors, first_row](int row, std::span<float> weights, float& bias) {
+    if (row < first_row || row >= first_row + std::ssize(*factors)) return;
+    for (float& weight : weights) weight *= (*factors)[row - first_row];
+    bias *= (*factors)[row - first_row];
   });
 }
 
-void multiply(Vector& vector, const Factors& factors) {
-  vector.read = [read = vector.read, factors] {
-    std::vector<float> values = read();
-    std::ranges::transform(values, *factors, values.begin(), std::multiplies());
-    return values;
-  };
-}
-
-// Where an activation's channels are made. Attention repeats each value head for a group of query heads.
-struct Source {
-  Norm* norm = nullptr;
-  Matrix* rows = nullptr;
-  int head_dim = 1;
-  int repeats = 1;
-
-  size_t origin(size_t channel) const { return channel / head_dim / repeats * head_dim + channel % head_dim; }
-};
-
-// The last of the projections that stand side by side in `value`.
-Matrix& last_projection(Graph& graph, Value value) {
-  const Node& concat = graph.nodes[producer_of(graph, value)];
-  return graph
-      .matrices[std::get<op::Linear>(graph.nodes[producer_of(graph, concat.inputs.back())].op).matrix];
-}
-
-std::optional<Source> source_of(Graph& graph, Value value) {
-  Node& node = graph.nodes[producer_of(graph, value)];
-  if (auto* add_norm = std::get_if<op::AddNorm>(&node.op)) return Source{.norm = &add_norm->norm};
-  if (std::holds_alternative<op::SiluMul>(node.op)) {
-    return Source{.rows = &last_projection(graph, node.inputs[0])};
-  }
-  if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
-    const CacheSpec& cache = graph.caches[attention->cache];
-    const Node& rope = graph.nodes[producer_of(graph, node.inputs[0])];
-    return Source{.rows = &last_projection(graph, rope.inputs[0]),
-                  .head_dim = cache.head_dim,
-                  .repeats = graph.type(value).width / cache.width()};
-  }
-  return std::nullopt;
-}
-
 // One for each channel of the source.
-std::vector<float> factors_for(const Source& source, const ChannelStatistics& channels, float strength) {
+std::vector<float> factors_for(const ChannelSource& source, const ChannelStatistics& channels,
+                               float strength) {
   std::vector<float> peaks(channels.highest.size() / source.repeats);
   for (size_t k = 0; k < channels.highest.size(); ++k) {
     float& peak = peaks[source.origin(k)];
@@ -107,15 +68,11 @@ std::vector<float> factors_for(const Source& source, const ChannelStatistics& ch
 }
 
 // Returns the factor that each channel of the activation now has.
-Factors scale_source(const Source& source, ChannelStatistics& channels, float strength) {
-  const Factors own = std::make_shared<std::vector<float>>(factors_for(source, channels, strength));
-  if (source.rows != nullptr) multiply_rows(*source.rows, own);
-  if (source.norm != nullptr) multiply(source.norm->gain, own);
-  if (source.norm != nullptr && source.norm->bias) multiply(*source.norm->bias, own);
-
+Factors scale_channels(const ChannelSource& source, const std::vector<float>& own,
+                       ChannelStatistics& channels) {
   const auto factors = std::make_shared<std::vector<float>>();
   for (size_t k = 0; k < channels.highest.size(); ++k) {
-    const float factor = factors->emplace_back((*own)[source.origin(k)]);
+    const float factor = factors->emplace_back(own[source.origin(k)]);
     channels.lowest[k] *= factor;
     channels.highest[k] *= factor;
     channels.mean_square[k] *= factor * factor;
@@ -123,21 +80,96 @@ Factors scale_source(const Source& source, ChannelStatistics& channels, float st
   return factors;
 }
 
+// Its codes can be written as they are, and any factor would make them be rounded a second time.
+bool stays_int4(const SourceLayer& layer) {
+  return layer.type == LayerType::w4a8_dynamic && layer.matrix.format.element == Element::int4;
+}
+
+class Smoother {
+ public:
+  explicit Smoother(SourceModel& source) : source_(source), tracer_(source.model.graph) {
+    for (const Node& node : source.model.graph.nodes) {
+      if (const auto* add_norm = std::get_if<op::AddNorm>(&node.op)) ++num_uses_[add_norm->norm.gain.name];
+    }
+  }
+
+  void smooth(Value value, ChannelStatistics& channels) {
+    const std::set<SourceLayer*> readers = layers_reading(value);
+    const std::optional<ChannelSource> origin = tracer_.source_of(value);
+    if (readers.empty() || !origin) return;
+    const bool has_int4 = std::ranges::count(readers, LayerType::w4a8_dynamic, &SourceLayer::type) > 0;
+    const Factors own = std::make_shared<std::vector<float>>(
+        factors_for(*origin, channels, has_int4 ? kInt4Strength : kInt8Strength));
+    if (!(origin->norm != nullptr ? fold_into(*origin->norm, *own) : fold_into_rows(*origin, own))) return;
+    const Factors factors = scale_channels(*origin, *own, channels);
+    for (SourceLayer* layer : readers) divide_columns(*layer, factors);
+  }
+
+  const ChangedVectors& vectors() const { return vectors_; }
+
+ private:
+  // None, if anything reads it that cannot make up for a factor.
+  std::set<SourceLayer*> layers_reading(Value value) const {
+    if (tracer_.is_result(value)) return {};
+    std::set<SourceLayer*> layers;
+    for (const Node* node : tracer_.readers(value)) {
+      const std::span matrices = matrices_multiplied(node->op);
+      if (matrices.empty()) return {};
+      for (const MatrixId id : matrices) {
+        SourceLayer* layer = source_.layer_of(id);
+        if (layer == nullptr || layer->input != value || stays_int4(*layer)) return {};
+        layers.insert(layer);
+      }
+    }
+    return layers;
+  }
+
+  // These change nothing if they return false.
+  bool fold_into_rows(const ChannelSource& origin, const Factors& factors) {
+    SourceLayer* layer = source_.layer_of(origin.matrix);
+    if (layer == nullptr || !layer->is_as_stored || stays_int4(*layer)) return false;
+    multiply_rows(*layer, origin.first_row, factors);
+    return true;
+  }
+
+  bool fold_into(const Norm& norm, const std::vector<float>& factors) {
+    const auto gain = stored_times(norm.gain, factors);
+    const auto bias = norm.bias ? stored_times(*norm.bias, factors) : std::nullopt;
+    if (num_uses_.at(norm.gain.name) != 1 || !gain || bias.has_value() != norm.bias.has_value()) return false;
+    vectors_[norm.gain.name] = *gain;
+    if (bias) vectors_[norm.bias->name] = *bias;
+    return true;
+  }
+
+  // What to store for the vector times the factors, if it is a stored tensor, or that plus one.
+  std::optional<std::vector<float>> stored_times(const Vector& vector,
+                                                 const std::vector<float>& factors) const {
+    const Tensor* tensor = source_.weights->table().find(vector.name);
+    if (tensor == nullptr) return std::nullopt;
+    const std::vector<float> stored = tensor->read_floats();
+    std::vector<float> values = vector.read();
+    for (const float added : {0.0F, 1.0F}) {
+      if (!std::ranges::equal(stored, values,
+                              [added](float weight, float value) { return weight + added == value; }))
+        continue;
+      for (size_t k = 0; k < values.size(); ++k) values[k] = values[k] * factors[k] - added;
+      return values;
+    }
+    return std::nullopt;
+  }
+
+  SourceModel& source_;
+  ChannelTracer tracer_;
+  std::map<std::string, int> num_uses_;  // of each norm's gain
+  ChangedVectors vectors_;
+};
+
 }  // namespace
 
-void smooth(Graph& graph, std::span<const LayerType> types, Statistics& statistics) {
-  std::map<Value, std::vector<MatrixId>> readers;
-  for (const Node& node : graph.nodes) {
-    for (const MatrixId id : matrices_multiplied(node.op)) readers[node.inputs[0]].push_back(id);
-  }
-  for (auto& [value, channels] : statistics) {
-    const std::optional<Source> source = source_of(graph, value);
-    if (!source) continue;
-    const auto is_int4 = [&](MatrixId id) { return types[id] == LayerType::w4a8_dynamic; };
-    const float strength = std::ranges::any_of(readers[value], is_int4) ? kInt4Strength : kInt8Strength;
-    const Factors factors = scale_source(*source, channels, strength);
-    for (const MatrixId id : readers[value]) divide_columns(graph.matrices[id], factors);
-  }
+ChangedVectors smooth(SourceModel& source, Statistics& statistics) {
+  Smoother smoother(source);
+  for (auto& [value, channels] : statistics) smoother.smooth(value, channels);
+  return smoother.vectors();
 }
 
 }  // namespace moraine

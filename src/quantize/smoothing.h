@@ -1,16 +1,21 @@
 #pragma once
 
-#include <span>
+#include <map>
+#include <string>
+#include <vector>
 
-#include "graph/graph.h"
 #include "quantize/calibration.h"
-#include "quantize/layer_types.h"
+#include "quantize/source_model.h"
 
 namespace moraine {
 
+// New values for tensors of the source, by name.
+using ChangedVectors = std::map<std::string, std::vector<float>>;
+
 // Shrinks the large channels of each observed input where they are made (in a norm, or in the rows of a value
-// or up projection) and grows the weights that read them to match. The graph computes what it did, and the
-// statistics follow. Each of the graph's matrices is one stored layer, of the type in `types`.
-void smooth(Graph& graph, std::span<const LayerType> types, Statistics& statistics);
+// or up projection) and grows the weights that read them to match. An input stays as it is unless all its
+// readers are layers, and its source can take the factors. The layers and the statistics change, and the
+// graph does not. Returns the tensors of the norms.
+ChangedVectors smooth(SourceModel& source, Statistics& statistics);
 
 }  // namespace moraine

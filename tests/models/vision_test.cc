@@ -249,11 +249,21 @@ TEST_P(EachVisionFamily, RunsWithoutItsEncoderWhetherOrNotThatIsStored) {
   EXPECT_EQ(Reader(blind, cpu).read(text), logits);
 }
 
-TEST_P(EachVisionFamily, IsRefusedByTheQuantizeCommand) {
+TEST_P(EachVisionFamily, KeepsItsEncoderAndItsHeadThroughTheQuantizeCommand) {
   const TempDir dir;
-  EXPECT_THAT([&] { write_modelslim(checkpoint, dir.path() / "out", {}, pool); },
-              fails_with("Qwen3", "--quantization"));
-  EXPECT_FALSE(exists(dir.path() / "out"));
+  const auto tokens = expected["cases"].back()["tokens"].get<Tokens>();
+  write_modelslim(checkpoint, dir.path() / "out", {.text = Windows{tokens}}, pool);
+  const BuildOptions options{.with_draft = GetParam().starts_with("qwen3.5")};
+  Reader before(checkpoint, cpu, options);
+  Reader after(open_checkpoint(dir.path() / "out"), cpu, options);
+  const double error = mean_error(after.read(with_image), with_image);
+  EXPECT_GT(error, 1e-3);
+  EXPECT_LT(error, 0.2);
+  EXPECT_EQ(after.encode("tall.png"), before.encode("tall.png"));
+  if (!options.with_draft) return;
+  const Floats hidden = before.read(expected["cases"][0], kLongestText, 1)[0];
+  EXPECT_EQ(copy_of(after.draft(tokens, hidden, {0, 1})[0][0]),
+            copy_of(before.draft(tokens, hidden, {0, 1})[0][0]));
 }
 
 INSTANTIATE_TEST_SUITE_P(Fixtures, EachVisionFamily,

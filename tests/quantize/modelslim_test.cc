@@ -7,14 +7,14 @@
 #include <numeric>
 
 #include "base/file.h"
+#include "base/json.h"
+#include "base/vectors.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
-#include "graph/producer.h"
 #include "models/model.h"
 #include "quantize/modelslim_checkpoint.h"
 #include "quantize/new_folder.h"
-#include "quantize/smoothing.h"
-#include "support/devices.h"
+#include "quantize/tensor_writer.h"
 #include "support/errors.h"
 #include "support/paths.h"
 #include "tiny_models.h"
@@ -35,69 +35,6 @@ std::vector<Matrix> unfused(std::vector<Matrix> parts, MatrixRole /*role*/) { re
 
 std::vector<float> logits(const Graph& graph) {
   return run_reference(graph, random_text(100, 1, 24, 1)[0])[0];
-}
-
-Statistics observe(const Graph& graph, const Windows& windows) {
-  ThreadPool pool(1);
-  return observe_inputs(graph, windows, *open_cpu(pool), [] {});
-}
-
-class EveryFamily : public ::testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(, EveryFamily, ::testing::ValuesIn(tiny_model_names()));
-
-void expect_sections_to_see_the_whole(const Checkpoint& checkpoint) {
-  Graph graph = open_model(checkpoint, unfused).graph;
-  const Windows text = {random_text(100, 1, 20, 1)[0], random_text(100, 1, 7, 2)[0]};
-  const Statistics statistics = observe(graph, text);
-  ASSERT_GE(statistics.size(), 3 * graph.caches.size());
-
-  graph.results.clear();
-  for (const auto& [value, channels] : statistics) graph.results.push_back({"", value});
-  const std::vector<std::vector<float>> first = run_reference(graph, text[0]);
-  const std::vector<std::vector<float>> second = run_reference(graph, text[1]);
-  for (size_t i = 0; i < graph.results.size(); ++i) {
-    std::vector<float> rows = first[i];
-    rows.insert(rows.end(), second[i].begin(), second[i].end());
-    const size_t width = graph.type(graph.results[i].value).width;
-    ChannelStatistics expected{std::vector<float>(width), std::vector<float>(width),
-                               std::vector<float>(width)};
-    for (size_t at = 0; at < rows.size(); ++at) {
-      expected.lowest[at % width] = std::min(expected.lowest[at % width], rows[at]);
-      expected.highest[at % width] = std::max(expected.highest[at % width], rows[at]);
-      expected.mean_square[at % width] += rows[at] * rows[at] / 27;
-    }
-    const ChannelStatistics& actual = statistics.at(graph.results[i].value);
-    EXPECT_LT(relative_error(actual.lowest, expected.lowest), 1e-8);
-    EXPECT_LT(relative_error(actual.highest, expected.highest), 1e-8);
-    EXPECT_LT(relative_error(actual.mean_square, expected.mean_square), 1e-8);
-  }
-}
-
-TEST_P(EveryFamily, CalibratingInSectionsSeesWhatTheWholeModelComputes) {
-  expect_sections_to_see_the_whole(tiny_checkpoint(GetParam()));
-}
-
-TEST(Calibrating, ALanguageModelWithNamedInputsHasItsPlainPositions) {
-  expect_sections_to_see_the_whole(open_checkpoint(fixture("vision/qwen3-vl")));
-}
-
-TEST_P(EveryFamily, SmoothingKeepsTheLogitsAndTheStatisticsTrue) {
-  const Graph original = open_model(tiny_checkpoint(GetParam()), unfused).graph;
-  const Windows text = random_text(100, 1, 16, 2);
-  const Statistics before = observe(original, text);
-  Statistics statistics = before;
-  Graph smoothed = original;
-  smooth(smoothed, std::vector(original.matrices.size(), LayerType::w8a8), statistics);
-
-  EXPECT_LT(relative_error(logits(smoothed), logits(original)), 1e-8);
-  for (const auto& [value, channels] : observe(smoothed, text)) {
-    EXPECT_LT(relative_error(statistics.at(value).highest, channels.highest), 1e-8);
-    EXPECT_LT(relative_error(statistics.at(value).mean_square, channels.mean_square), 1e-8);
-    // Latent attention's values have no layer of their own for the factors to go into.
-    const bool has_source =
-        !holds_alternative<op::HeadLinear>(original.nodes[producer_of(original, value)].op);
-    EXPECT_EQ(relative_error(before.at(value).highest, channels.highest) > 1e-4, has_source);
-  }
 }
 
 class Quantize : public ::testing::Test {
@@ -151,14 +88,6 @@ class Quantize : public ::testing::Test {
   TempDir results_;
   ThreadPool pool_{2};
 };
-
-// A layer's error is about 1e-4 in 8 bits and 7e-3 in 4, and a misplaced scale or name gives about 1.
-TEST_F(Quantize, EveryFamilyStaysCloseInEightBits) {
-  for (const std::string& name : tiny_model_names()) {
-    EXPECT_LT(logit_error(tiny_checkpoint(name), LayerType::w8a8_dynamic), 0.02) << name;
-    EXPECT_LT(logit_error(tiny_checkpoint(name), LayerType::w8a8), 0.02) << name;
-  }
-}
 
 TEST_F(Quantize, OutlierChannelsDoLittleHarm) {
   for (const LayerType scheme : {LayerType::w8a8, LayerType::w8a8_dynamic}) {
@@ -260,6 +189,76 @@ TEST_F(Quantize, FourBitsHaveOneScaleAnOutputWhereGroupsDoNotFit) {
   EXPECT_TRUE(std::ranges::any_of(graph.matrices, [](const Matrix& matrix) {
     return matrix.format.element == Element::int4 && matrix.format.group_size == 0;
   }));
+}
+
+TEST_F(Quantize, ASourceInInt4KeepsItsWeightsAndLosesItsSettings) {
+  const Checkpoint source = open_checkpoint(fixture("quantized/packed-moe"));
+  const Checkpoint quantized = quantize(source, {LayerType::w4a8_dynamic});
+  EXPECT_FALSE(quantized.config.has("quantization_config"));
+  const auto weights_in = [](const Checkpoint& checkpoint, const std::string& layer, MatrixShape shape) {
+    const Matrix matrix = open_weights(checkpoint)->matrix("model.layers.0.mlp.experts.2." + layer, shape);
+    return dequantize(matrix.read({0, matrix.outputs}), matrix.format, matrix.inputs);
+  };
+  EXPECT_EQ(type_of("model.layers.0.mlp.experts.2.up_proj"), "W4A8_DYNAMIC");
+  EXPECT_EQ(weights_in(quantized, "up_proj", {32, 64}), weights_in(source, "up_proj", {32, 64}));
+  EXPECT_EQ(weights_in(quantized, "down_proj", {64, 32}), weights_in(source, "down_proj", {64, 32}));
+}
+
+// No model reads these, as none reads a second draft head.
+TEST_F(Quantize, KeepsUnusedTensorsAndWidensThoseThatAreQuantised) {
+  const std::string head = "model.layers.2.";
+  constexpr std::byte kFp8One{0x38};
+  const auto floats = [](std::string name, TensorShape shape, const std::vector<float>& values) {
+    return TensorPiece{std::move(name), DType::f32, std::move(shape), 0, to_bytes(values)};
+  };
+  std::vector<TensorPiece> tensors = {
+      floats(head + "bound", {}, {INFINITY}),
+      {head + "proj.weight", DType::fp8, {1, 2}, 0, {kFp8One, kFp8One}},
+      floats(head + "proj.weight_scale_inv", {1, 1}, {3}),
+      {head + "mlp.experts.0.w1.weight", DType::i8, {1, 1}, 0, {std::byte{0xf1}}},
+      {head + "mlp.experts.0.w1.scale", DType::fp8_e8m0, {1, 1}, 0, {std::byte{128}}},
+      {head + "stack", DType::fp8, {2, 1, 1}, 0, {kFp8One, kFp8One}},
+      floats(head + "stack_scale_inv", {2, 1, 1}, {5, 7})};
+  for (const Tensor& tensor : read_safetensors(fixture("models/kimi-k2/model.safetensors"))) {
+    tensors.push_back({tensor.name, tensor.dtype, tensor.shape, 0, tensor.read(tensor.all_rows())});
+  }
+  const TensorWriter writer(sources_.path(), "model", tensors, 1 << 30);
+  for (const TensorPiece& tensor : tensors) writer.write(tensor);
+  Json config = tiny_checkpoint("kimi-k2").config.json();
+  config["num_nextn_predict_layers"] = 1;
+  config["quantization_config"] = {{"quant_method", "fp8"}, {"weight_block_size", {128, 128}}};
+  sources_.write("config.json", to_text(config));
+
+  quantize(open_checkpoint(sources_.path()), {});
+  EXPECT_THAT(layout_of("model.layers.2"),
+              ElementsAre("bound F32 FLOAT", "mlp.experts.0.w1.weight BF16 1 2 FLOAT",
+                          "proj.weight BF16 1 2 FLOAT", "stack BF16 2 1 1 FLOAT"));
+  std::vector<float> values;
+  for (const auto& [name, tensor] : tensors_of("model.layers.2")) {
+    std::ranges::copy(tensor.read_floats_unchecked(), std::back_inserter(values));
+  }
+  EXPECT_THAT(values, ElementsAre(INFINITY, 1, -12, 3, 3, 5, 7));
+}
+
+TEST_F(Quantize, SmoothingReachesPastAGateAndIntoAGainThatStartsFromOne) {
+  const Checkpoint source = open_checkpoint(fixture("vision/qwen3.5"));
+  quantize(source, {LayerType::floats});
+  const TensorTable before(source.folder);
+  const TensorTable after(out());
+  std::set<std::string> changed;
+  for (const std::string& name : before.names("")) {
+    if (before.find(name)->read_floats() == after.find(name)->read_floats()) continue;
+    const std::string layer = name.substr(0, name.rfind('.'));
+    EXPECT_TRUE(layer.starts_with("model.language_model.layers.")) << name;
+    changed.insert(layer.substr(layer.rfind('.') + 1));
+  }
+  EXPECT_THAT(changed, ElementsAre("down_proj", "gate_proj", "in_proj_a", "in_proj_b", "in_proj_qkv",
+                                   "in_proj_z", "input_layernorm", "k_proj", "o_proj",
+                                   "post_attention_layernorm", "q_proj", "up_proj", "v_proj"));
+
+  quantize(source, {LayerType::w8a8});
+  EXPECT_EQ(type_of("model.language_model.layers.0.linear_attn.in_proj_qkv"), "W8A8");
+  EXPECT_EQ(type_of("model.language_model.layers.0.linear_attn.out_proj"), "W8A8_DYNAMIC");
 }
 
 TEST_F(Quantize, RefusesWhatItCannotDo) {

@@ -87,11 +87,6 @@ class LlamaWriter {
 
 }  // namespace
 
-std::vector<std::string> tiny_model_names() {
-  return {"llama",       "qwen2",       "qwen3",       "qwen3-moe",        "qwen3-moe-stacked", "mixtral",
-          "granite-moe", "deepseek-v3", "deepseek-v2", "deepseek-v2-lite", "kimi-k2",           "glm4-moe"};
-}
-
 Checkpoint tiny_checkpoint(const std::string& name) { return open_checkpoint(fixture("models/" + name)); }
 
 void write_llama(const std::filesystem::path& folder, float outlier) { LlamaWriter(outlier).write(folder); }

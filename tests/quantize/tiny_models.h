@@ -10,9 +10,7 @@
 
 namespace moraine::testing {
 
-// The folders under fixtures/models.
-std::vector<std::string> tiny_model_names();
-
+// A folder under fixtures/models.
 Checkpoint tiny_checkpoint(const std::string& name);
 
 // A Llama of 14 layers, with biases, whose sizes suit 4 bits. A few channels of every activation are

@@ -1,0 +1,169 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "quantize/calibration.h"
+#include "quantize/modelslim_checkpoint.h"
+#include "support/devices.h"
+#include "support/errors.h"
+#include "support/oracle.h"
+#include "tiny_models.h"
+
+// Quantising knows no family, so each of them is tried, in floats and as it is published.
+namespace moraine::testing {
+namespace {
+
+constexpr int kTextLength = 48;
+
+std::vector<std::string> sources() {
+  std::vector<std::string> names = fixtures_in("models");
+  std::ranges::copy(fixtures_in("vision"), std::back_inserter(names));
+  std::ranges::copy_if(fixtures_in("quantized"), std::back_inserter(names), [](const std::string& name) {
+    return !name.starts_with("quantized/modelslim") && name != "quantized/compressed-tensors";
+  });
+  return names;
+}
+
+// The plainest quantisation there is: one scale for each row, and the nearest step.
+Matrix rounded_plainly(const Matrix& source, Element element) {
+  const float most = element == Element::int4 ? 7 : 127;
+  const auto read = [source, most](Range range) {
+    const MatrixRows stored = source.read(range);
+    const std::vector<float> weights = dequantize(stored, source.format, source.inputs);
+    MatrixRows rows{.bias = stored.bias};
+    for (int row = 0; row < range.size(); ++row) {
+      const std::span own = std::span(weights).subspan(row * source.inputs, source.inputs);
+      const auto [low, high] = std::ranges::minmax(own);
+      const float scale = rows.scales.emplace_back(std::max({-low, high, 1e-30F}) / most);
+      for (const float weight : own)
+        rows.values.push_back(static_cast<std::byte>(std::lrint(weight / scale)));
+    }
+    return rows;
+  };
+  return {source.name,
+          "plain",
+          source.outputs,
+          source.inputs,
+          {.element = element, .input = {InputQuantization::Kind::per_token}},
+          read};
+}
+
+class EveryFamily : public ::testing::TestWithParam<std::string> {
+ protected:
+  std::vector<Row> logits(const Checkpoint& checkpoint, const Recipe& recipe = as_stored) {
+    Model model = build_model(checkpoint.config, *open_weights(checkpoint), recipe, {.with_encoder = false});
+    model.require_no_problems(checkpoint.name);
+    quantize_inputs(model.graph);
+    drop_unwanted_rows(model.graph);
+    const Capacity capacity = lone_capacity(model.graph, kTextLength);
+    const std::unique_ptr<Program> program = cpu_->load(model.graph, capacity, nullptr);
+    program->eager().run(lone_step(capacity, text(1, kTextLength, 1)[0], {0, kTextLength}), {});
+    const ResultRows rows = program->eager().fetch_all(ports::kLogits);
+    std::vector<Row> all;
+    for (int row = 0; row < kTextLength; ++row) all.emplace_back(rows[row].begin(), rows[row].end());
+    return all;
+  }
+
+  // Of the token a quarter of the way from the best. Any rounding sends some others to other experts or keys.
+  double error_of(const std::vector<Row>& actual) const {
+    std::vector<double> errors;
+    for (int row = 0; row < kTextLength; ++row) errors.push_back(relative_error(actual[row], exact_[row]));
+    std::ranges::sort(errors);
+    return errors[kTextLength / 4];
+  }
+
+  // How much this model minds being rounded. A misplaced scale or name gives about 2.
+  double plain_error(Element element) {
+    return error_of(logits(source_, [element](std::vector<Matrix> parts, MatrixRole role) {
+      for (Matrix& part : parts) {
+        if (!stays_float(role) && role != MatrixRole::embedding) part = rounded_plainly(part, element);
+      }
+      return as_stored(std::move(parts), role);
+    }));
+  }
+
+  double written_error(LayerType scheme) {
+    const TempDir folder;
+    write_modelslim(source_, folder.path() / "out", {scheme, text(2, 64, 2)}, pool_);
+    return error_of(logits(open_checkpoint(folder.path() / "out")));
+  }
+
+  // The fixtures have odd sizes on purpose, and four bits are stored in pairs of rows.
+  bool has_even_block() const {
+    const SourceModel source(source_);
+    std::map<std::string_view, int> num_odd;
+    for (const auto& [name, layer] : source.layers) {
+      if (layer.can_be_quantized()) num_odd[block_of(name)] += layer.matrix.outputs % 2;
+    }
+    return std::ranges::any_of(num_odd, [](const auto& block) { return block.second == 0; });
+  }
+
+  Windows text(int num_windows, int length, int seed) const {
+    return random_text(source_.config.get("text_config", source_.config).size("vocab_size"), num_windows,
+                       length, seed);
+  }
+
+  ThreadPool pool_{1};
+  const std::unique_ptr<Device> cpu_ = open_cpu(pool_);
+  const Checkpoint source_ = open_checkpoint(fixture(GetParam()));
+  const std::vector<Row> exact_ = logits(source_);
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryFamily, ::testing::ValuesIn(sources()), fixture_name);
+
+TEST_P(EveryFamily, CalibratingInSectionsSeesWhatTheWholeModelComputes) {
+  const SourceModel source(source_);
+  const Windows windows = {text(1, 20, 1)[0], text(1, 7, 2)[0]};
+  const Statistics statistics = observe_inputs(source, windows, *cpu_, [] {});
+  ASSERT_GE(statistics.size(), 2 * source.model.shape.num_layers);
+
+  Graph graph = source.model.graph;
+  graph.results.clear();
+  for (const auto& [value, channels] : statistics) graph.results.push_back({"", value});
+  const std::vector<std::vector<float>> first = run_reference(graph, windows[0]);
+  const std::vector<std::vector<float>> second = run_reference(graph, windows[1]);
+  for (size_t i = 0; i < graph.results.size(); ++i) {
+    std::vector<float> rows = first[i];
+    rows.insert(rows.end(), second[i].begin(), second[i].end());
+    const size_t width = graph.type(graph.results[i].value).width;
+    ChannelStatistics expected{std::vector<float>(width), std::vector<float>(width),
+                               std::vector<float>(width)};
+    for (size_t at = 0; at < rows.size(); ++at) {
+      expected.lowest[at % width] = std::min(expected.lowest[at % width], rows[at]);
+      expected.highest[at % width] = std::max(expected.highest[at % width], rows[at]);
+      expected.mean_square[at % width] += rows[at] * rows[at] / 27;
+    }
+    const ChannelStatistics& actual = statistics.at(graph.results[i].value);
+    EXPECT_LT(relative_error(actual.lowest, expected.lowest), 1e-8);
+    EXPECT_LT(relative_error(actual.highest, expected.highest), 1e-8);
+    EXPECT_LT(relative_error(actual.mean_square, expected.mean_square), 1e-8);
+  }
+}
+
+// Without rounding, all that is left is smoothing, renaming and copying. A quantised source has some layers
+// widened to bf16, whose steps are finer than those of int8 for all but a row's largest weights.
+TEST_P(EveryFamily, IsTheSameModelWhenWrittenInFloats) {
+  EXPECT_LT(written_error(LayerType::floats),
+            GetParam().starts_with("quantized") ? plain_error(Element::int8) : 1e-8);
+}
+
+// Errors are squares, so the factor allows twice the plain one. A fixed input scale spans all tokens, and has
+// steps up to twice as wide again.
+TEST_P(EveryFamily, ErrsAboutAsMuchAsPlainRounding) {
+  constexpr double kFactor = 4;
+  const double in_int8 = plain_error(Element::int8);
+  const double in_int4 = plain_error(Element::int4);
+  ASSERT_LT(in_int8, 0.02);
+  EXPECT_LT(written_error(LayerType::w8a8_dynamic), kFactor * in_int8);
+  EXPECT_LT(written_error(LayerType::w8a8), kFactor * kFactor * in_int8);
+  EXPECT_LT(error_of(logits(source_, w8a8_dynamic)), kFactor * in_int8);
+  EXPECT_LT(error_of(logits(source_, w4a8)), kFactor * in_int4);
+  if (has_even_block()) {
+    EXPECT_LT(written_error(LayerType::w4a8_dynamic), kFactor * in_int4);
+  } else {
+    EXPECT_THAT([&] { written_error(LayerType::w4a8_dynamic); }, fails_with("even number of outputs"));
+  }
+}
+
+}  // namespace
+}  // namespace moraine::testing
