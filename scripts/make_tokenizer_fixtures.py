@@ -62,6 +62,12 @@ TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_WORDS = (
+    TEKKEN_WORDS.replace(f"{LOWER}+", f"{LOWER}+{CONTRACTION}")
+    .replace(f"{LOWER}*", f"{LOWER}*{CONTRACTION}")
+    .replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+)
 DEEPSEEK_WORDS = [
     r"\p{N}{1,3}",
     "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
@@ -202,6 +208,9 @@ def byte_level_fixtures() -> Iterator[Fixture]:
     stages = then_bytes(*map(split, DEEPSEEK_WORDS)) | {"normalizer": step("Sequence", normalizers=[])}
     config = {"tokenizer_class": "LlamaTokenizerFast", "eos_token": {"__type": "AddedToken", **added("</s>")}}
     yield Fixture("deepseek", model, stages, [*tokens, added("\u72d0\u72f8")], config, "deepseek_v3")
+    yield Fixture("gpt_oss", whole_words, then_bytes(split(O200K_WORDS)), tokens, model_type="gpt_oss")
+    stages = nfc | then_bytes(split(O200K_WORDS, "Removed", invert=True))
+    yield Fixture("minimax_m2", model, stages, tokens, gpt2_class, "minimax_m2")
     stages = then_bytes(split(r"\s+$|\p{Han}+|\w+|x*"), step("Digits", individual_digits=False))
     yield Fixture("regex_dialect", model, stages)
 
@@ -243,6 +252,11 @@ def sentencepiece_fixtures() -> Iterator[Fixture]:
     bare = common | {"normalizer": spaces, "decoder": step("Sequence", decoders=chain)}
     no_prefix = llama_class | {"add_prefix_space": False}
     yield Fixture("llama2_no_prefix", model, old, tokens, no_prefix, meant_stages=bare)
+    at_spaces = step("Split", pattern={"String": " "}, behavior="MergedWithPrevious", invert=False)
+    gemma = bare | {"pre_tokenizer": at_spaces, "post_processor": template({}, "A")}
+    gemma_class: Object = config | {"tokenizer_class": "GemmaTokenizer", "eot_token": "<left>"}
+    gemma_class |= {"extra_special_tokens": ["<right>"], "response_schema": {"type": "object"}}
+    yield Fixture("gemma4", model, gemma, [*tokens, added("<left>"), added("<right>")], gemma_class, "gemma4")
     first = step("Metaspace", replacement="\u2581", prepend_scheme="first", split=False)
     prefix, meant = llama_class | {"add_prefix_space": True}, common | {"pre_tokenizer": first}
     yield Fixture("llama2_prefix", model, bare, tokens, prefix, meant_stages=meant)

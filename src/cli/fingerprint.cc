@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/vocabulary_file.h"
 #include "checkpoint/file_names.h"
 
 namespace moraine::cli {
@@ -39,7 +40,8 @@ std::set<std::string> loaded_files(const fs::path& folder, CheckpointParts parts
                                   "processor_config.json"};
   if (const auto description = find_description(names)) loaded.insert(*description);
   if (parts.tokenizer) {
-    loaded.insert({"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    if (const auto vocabulary = find_vocabulary_file(names)) loaded.insert(*vocabulary);
+    loaded.insert({"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
                    "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"});
   }
   if (const auto weights = parts.weights ? find_weights(names) : std::nullopt) {

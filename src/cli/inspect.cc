@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/vocabulary_file.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
@@ -47,7 +48,7 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags)
     found.cache_element = cache_element(*found.model, options);
   });
   if (flags.skip_tokenizer_init) return found;
-  if (exists(checkpoint.folder / "tokenizer.json")) {
+  if (vocabulary_file_in(checkpoint.folder)) {
     found.attempt([&] { Tokenizer{checkpoint.folder}; });
     found.attempt([&] { ChatTemplate{checkpoint.folder}; });
   } else {

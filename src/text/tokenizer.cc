@@ -89,6 +89,11 @@ std::optional<std::vector<Token>> Tokenizer::encode_at_most(std::string_view tex
   return tokens;
 }
 
+std::optional<Token> Tokenizer::token_of(std::string_view marker) const {
+  const std::vector<Token> tokens = encode(marker, false);
+  return tokens.size() == 1 && piece(tokens[0]) == marker ? std::optional(tokens[0]) : std::nullopt;
+}
+
 std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_tokens) const {
   tokenization::Detokenizer detokenizer(decoder(), skip_special_tokens);
   std::string text;

@@ -16,8 +16,9 @@ namespace tokenization {
 class Decoder;
 }
 
-// The tokenizer.json of a model folder, run as the tokenizers library runs it. Any thread may use it.
-// An id that it does not have (a model may have more embedding rows) is a token with no text.
+// The tokenizer.json of a model folder, run as the tokenizers library runs it, or else its tiktoken file, run
+// as tiktoken does. Any thread may use it. An id that it does not have (a model may have more embedding rows)
+// is a token with no text.
 class Tokenizer {
  public:
   explicit Tokenizer(const std::filesystem::path& folder);
@@ -32,6 +33,9 @@ class Tokenizer {
   // The same, or nothing if that is more than `max_tokens`, in which case it stops early.
   std::optional<std::vector<Token>> encode_at_most(std::string_view text, bool add_special_tokens,
                                                    size_t max_tokens) const;
+
+  // The one token that `marker` is, if it is one.
+  std::optional<Token> token_of(std::string_view marker) const;
 
   // Always UTF-8: broken characters become U+FFFD.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;

@@ -132,6 +132,19 @@ TEST_F(Hub, DownloadsTheNeededFilesIntoTheStandardLayout) {
   EXPECT_EQ(server.etag("config.json"), "9e26dfeeb6e641a33dae4961196235bdb965b21b");  // from git hash-object
 }
 
+TEST_F(Hub, TakesATiktokenFileOnlyInThePlaceOfTokenizerJson) {
+  files["tiktoken.model"] = "ranks";
+  server.publish(files);
+  EXPECT_FALSE(exists(fetch() / "tiktoken.model"));
+
+  remove_all(repo);
+  files.erase("tokenizer.json");
+  server.publish(files);
+  EXPECT_EQ(read_text(fetch() / "tiktoken.model"), "ranks");
+  settings.is_offline = true;
+  EXPECT_NO_THROW(fetch());
+}
+
 TEST_F(Hub, AddsPartsAsTheyAreNeeded) {
   EXPECT_THAT(list_folder(fetch({.tokenizer = false, .weights = false})),
               ElementsAre("config.json", "generation_config.json"));

@@ -95,7 +95,7 @@ class TokenizerStage : public ::testing::Test {
   tokenization::Pipeline pipeline_of(Json stage) const {
     stage["model"] = {{"vocab", Json::object()}, {"merges", Json::array()}};
     dir.write("tokenizer.json", to_text(stage));
-    return tokenization::read_tokenizer_file(dir.path());
+    return tokenization::read_tokenizer_file(dir.path() / "tokenizer.json");
   }
 
   const TempDir dir;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/vocabulary_file.h"
 #include "checkpoint/hub/cache.h"
 
 namespace moraine::hub {
@@ -49,7 +50,7 @@ FileNames choose_files(const FileNames& names, CheckpointParts parts) {
     for (const std::string& name : names) {
       if (name.starts_with("additional_chat_templates/")) chosen.push_back(name);
     }
-    chosen.emplace_back("tokenizer.json");
+    chosen.push_back(find_vocabulary_file(names).value_or(""));
   }
   if (parts.weights) chosen.push_back(find_weights(names).value_or(""));
   std::erase_if(chosen, [&](const std::string& name) { return !contains(names, name); });
@@ -73,7 +74,8 @@ FileNames absent_from(const fs::path& snapshot, FileNames names) {
 // The files without which the snapshot cannot be used at all.
 FileNames absent_essentials(const fs::path& snapshot, CheckpointParts parts) {
   FileNames essentials = {"config.json"};
-  if (parts.tokenizer) essentials.emplace_back("tokenizer.json");
+  if (parts.tokenizer)
+    essentials.push_back(vocabulary_file_in(snapshot).value_or("tokenizer.json").filename());
   if (parts.weights) essentials.push_back(find_weights(list_folder(snapshot)).value_or("model.safetensors"));
   const FileNames absent = absent_from(snapshot, essentials);
   return absent.empty() ? absent_from(snapshot, shards_of(snapshot, essentials)) : absent;

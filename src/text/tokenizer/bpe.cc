@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/tokenizer/limits.h"
 #include "text/tokenizer/utf8.h"
 
@@ -64,7 +65,24 @@ void Bpe::add_merge(std::string_view left, std::string_view right) {
   tables_->merges.insert_or_assign(pair_key(left_token, right_token), merge);
 }
 
+void Bpe::add_merges_of_all_pieces() {
+  size_t num_steps = 0;
+  for (Token token = 0; token < std::ssize(tables_->pieces); ++token) {
+    const std::string_view piece = tables_->pieces[token];
+    num_steps += piece.size() * piece.size();
+    if (num_steps > kMaxSquaredTokenBytes) throw Error("it has too many long tokens");
+    for (size_t cut = 1; cut < piece.size(); ++cut) {
+      if (is_continuation(piece[cut])) continue;
+      const std::optional<Token> left = find(piece.substr(0, cut));
+      const std::optional<Token> right = left ? find(piece.substr(cut)) : std::nullopt;
+      if (right) tables_->merges.emplace(pair_key(*left, *right), Merge{token, token});
+    }
+  }
+}
+
 size_t Bpe::num_pieces() const { return tables_->tokens.size(); }
+
+bool Bpe::has(Token token) const { return token < std::ssize(pieces()) && pieces()[token].data() != nullptr; }
 
 std::optional<Token> Bpe::find(std::string_view piece) const {
   const auto found = tables_->tokens.find(piece);

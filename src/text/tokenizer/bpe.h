@@ -34,7 +34,11 @@ class Bpe {
   void add_piece(std::string_view piece, Token token);
   void add_merge(std::string_view left, std::string_view right);
 
+  // Or, as in tiktoken: any two pieces that spell a third merge, and the lowest id goes first.
+  void add_merges_of_all_pieces();
+
   size_t num_pieces() const;
+  bool has(Token token) const;
   std::optional<Token> find(std::string_view piece) const;
   std::optional<Token> find_character(std::string_view character) const;  // the same, but quicker
 

@@ -5,11 +5,15 @@
 
 #include "base/error.h"
 
-// What tokenizer.json may ask for. docs/tokenizers.md states these.
+// What a tokenizer may ask for. docs/tokenizers.md states these.
 namespace moraine::tokenization {
 
 inline constexpr size_t kMaxTokenBytes = 4096;
 inline constexpr size_t kMaxSteps = 64;  // in one stage; also the tokens that go around a text
+
+// In a tiktoken file. Finding the merges takes time by the squares of the tokens' lengths.
+inline constexpr size_t kMaxSquaredTokenBytes = 1 << 30;
+inline constexpr int kMaxReservedTokens = 1 << 16;
 
 inline constexpr size_t kMaxPatternBytes = 8192;
 inline constexpr size_t kMaxPatternDepth = 64;

@@ -5,7 +5,9 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/vocabulary_file.h"
 #include "text/tokenizer/limits.h"
+#include "text/tokenizer/tiktoken_file.h"
 #include "text/tokenizer/tokenizer_config.h"
 
 namespace moraine::tokenization {
@@ -65,13 +67,14 @@ struct Registry {
   std::unordered_map<std::string, Token> ids;
   std::set<std::string> special;  // a token that was special once stays so
 
-  void add(const AddedToken& token) {
+  void add(const AddedToken& token, std::optional<Token> true_id = std::nullopt) {
     if (token.content.empty()) return;
     check_token_size(token.content);
     const Token next_id =
         std::max<Token>(model.num_pieces(), tokens.empty() ? 0 : tokens.rbegin()->first + 1);
     const Token id =
-        ids.try_emplace(token.content, model.find(token.content).value_or(next_id)).first->second;
+        ids.try_emplace(token.content, true_id.value_or(model.find(token.content).value_or(next_id)))
+            .first->second;
     tokens[id] = token;
     if (token.special) special.insert(token.content);
   }
@@ -84,7 +87,9 @@ struct Registry {
 
 Registry register_added_tokens(const TokenizerConfig& config, const Pipeline& pipeline) {
   Registry registry{pipeline.model};
-  for (const auto& [id, token] : pipeline.added_tokens) registry.add(token);
+  for (const auto& [id, token] : pipeline.added_tokens) {
+    registry.add(token, pipeline.has_true_ids ? std::optional(id) : std::nullopt);
+  }
 
   AddedTokens listed = config.added_tokens_decoder.value_or(config.added_tokens_file);
   if (!config.added_tokens_decoder) {
@@ -147,12 +152,27 @@ void configure(const TokenizerConfig& config, LoadedTokenizer& loaded) {
 }  // namespace
 
 LoadedTokenizer load_tokenizer(const std::filesystem::path& folder) {
-  LoadedTokenizer loaded{read_tokenizer_file(folder)};
+  const std::optional<std::filesystem::path> file = vocabulary_file_in(folder);
+  if (!file) {
+    throw Error(
+        "{} is missing: have transformers write it with AutoTokenizer's save_pretrained, or, to serve "
+        "token ids only, pass --skip-tokenizer-init",
+        (folder / "tokenizer.json").string());
+  }
+  const std::string config_file = folder / "tokenizer_config.json";
   const TokenizerConfig config = read_tokenizer_config(folder);
+  const TiktokenFamily& family = tiktoken_family(folder, config.python_class);
+  if (!config.python_class.empty() && !family.has_known_class) {
+    throw Error(R"({}: auto_map names a tokenizer in Python, "{:.100}", which is not supported; if {} )"
+                "gives the same tokens, remove auto_map",
+                config_file, config.python_class, file->filename().string());
+  }
+  LoadedTokenizer loaded{file->extension() == ".json" ? read_tokenizer_file(*file)
+                                                      : read_tiktoken_file(*file, family, config)};
   try {
     configure(config, loaded);
   } catch (const Error& error) {
-    throw Error("{}, with tokenizer.json: {}", (folder / "tokenizer_config.json").string(), error.what());
+    throw Error("{}, with {}: {}", config_file, file->filename().string(), error.what());
   }
   return loaded;
 }

@@ -9,7 +9,7 @@
 
 namespace moraine::tokenization {
 
-// tokenizer.json, with what the files around it set.
+// tokenizer.json or a tiktoken file, with what the files around it set.
 struct LoadedTokenizer {
   Pipeline pipeline;
   AddedTokens added_tokens;  // by their real ids, and normalized where they are to be

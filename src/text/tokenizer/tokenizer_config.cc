@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/model_file.h"
 
 namespace moraine::tokenization {
@@ -72,16 +73,15 @@ void refuse_other_rules(const Settings& settings) {
       throw Error("{}: {} is not supported; remove it to run tokenizer.json as it is", settings.source, key);
     }
   }
-  // A pair of classes: one in Python alone, and one that runs tokenizer.json.
+}
+
+// auto_map has a pair of classes: one in Python alone, and one that runs tokenizer.json.
+std::string read_python_class(const Settings& settings) {
   const Json* classes = settings.find("auto_map");
   if (classes != nullptr && classes->contains("AutoTokenizer")) classes = &classes->at("AutoTokenizer");
-  if (classes != nullptr && classes->is_array() && classes->size() == 2 && classes->front().is_string() &&
-      classes->back().is_null()) {
-    throw Error(
-        "{}: auto_map names a tokenizer in Python, {:.100}, which is not supported; if tokenizer.json "
-        "gives the same tokens, remove auto_map",
-        settings.source, to_text(classes->front()));
-  }
+  const bool is_alone = classes != nullptr && classes->is_array() && classes->size() == 2 &&
+                        classes->front().is_string() && classes->back().is_null();
+  return is_alone ? classes->front().get<std::string>() : "";
 }
 
 // A warning of transformers has had the flag set for many other models, for which transformers disregards it.
@@ -151,10 +151,17 @@ AddedTokens read_added_tokens_file(const Settings& file, const TokenizerConfig& 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder) {
   const Settings settings = Settings::read(folder / "tokenizer_config.json");
   refuse_other_rules(settings);
+  if (settings.flag("sanitize_control_tokens").value_or(false)) {
+    log_warning(
+        "{}: sanitize_control_tokens is not supported, so a special token that a message spells out counts "
+        "as one",
+        settings.source);
+  }
   TokenizerConfig config{.bos = {.is_added = settings.flag("add_bos_token")},
                          .eos = {.is_added = settings.flag("add_eos_token")},
                          .add_prefix_space = settings.flag("add_prefix_space"),
-                         .fix_mistral_regex = wants_mistral_regex(settings, folder)};
+                         .fix_mistral_regex = wants_mistral_regex(settings, folder),
+                         .python_class = read_python_class(settings)};
 
   const Json* decoder = settings.find("added_tokens_decoder");
   const Settings map =

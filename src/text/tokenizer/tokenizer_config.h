@@ -22,6 +22,7 @@ struct TokenizerConfig {
   BoundaryToken eos;
   std::optional<bool> add_prefix_space;
   bool fix_mistral_regex = false;
+  std::string python_class;  // that auto_map names, if it names none that runs tokenizer.json
 
   std::optional<AddedTokens> added_tokens_decoder;
   AddedTokens added_tokens_file;  // of added_tokens.json, which only counts without the above

@@ -331,14 +331,7 @@ dom::document parse(const std::filesystem::path& path) {
 
 }  // namespace
 
-Pipeline read_tokenizer_file(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / "tokenizer.json";
-  if (std::error_code ignored; !exists(path, ignored)) {
-    throw Error(
-        "{} is missing: have transformers write it with AutoTokenizer's save_pretrained, or, to serve "
-        "token ids only, pass --skip-tokenizer-init",
-        path.string());
-  }
+Pipeline read_tokenizer_file(const std::filesystem::path& path) {
   const dom::document document = parse(path);
   try {
     return read_pipeline(Field(document.root(), ""));

@@ -12,11 +12,12 @@
 
 namespace moraine::tokenization {
 
-// What tokenizer.json describes.
+// What tokenizer.json, or a tiktoken file, describes.
 struct Pipeline {
   Bpe model;
   // In order, with the ids that the file claims. A token's real id is its piece's, or the next free one.
   std::vector<std::pair<Token, AddedToken>> added_tokens;
+  bool has_true_ids = false;  // then it is the one claimed
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   std::vector<Token> prefix;  // what add_special_tokens puts before a text
@@ -25,6 +26,6 @@ struct Pipeline {
 };
 
 // Throws on any part of the file that it does not implement.
-Pipeline read_tokenizer_file(const std::filesystem::path& folder);
+Pipeline read_tokenizer_file(const std::filesystem::path& path);
 
 }  // namespace moraine::tokenization
