@@ -17,7 +17,7 @@ Object = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests/fixtures/templates"
-SAMPLES = ROOT.parent / "shared/samples/templates"
+SAMPLES = ROOT.parent / "shared/samples"
 NOW = datetime(2025, 3, 7, 14, 5, 9)
 SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
@@ -89,6 +89,7 @@ CHATS = {
     "no thinking": chat(QUESTION, variables={"enable_thinking": False, "thinking": False}),
     "thinking": chat(QUESTION, variables={"enable_thinking": True, "thinking": True}),
     "think tags": chat(QUESTION, say("assistant", "<think>\nClouds.\n</think>\n\nYes."), FOLLOW_UP),
+    "effort": chat(QUESTION, variables={"enable_thinking": True, "reasoning_effort": "max"}),
     "tools": chat(SYSTEM, QUESTION, tools=TOOLS),
     "tools, no system": chat(QUESTION, tools=TOOLS),
     "args object": chat(*exchange(ARGUMENTS, content="")),
@@ -100,6 +101,14 @@ CHATS = {
     "two calls": chat(*exchange(ARGUMENTS, 2, content=""), tools=TOOLS),
     "reasoning_content": chat(*exchange(ARGUMENTS, content="", reasoning_content="Look it up.")),
     "reasoning": chat(*exchange(ARGUMENTS, content="", reasoning="Look it up.")),
+    "thinking key": chat(*exchange(ARGUMENTS, content="", thinking="Look it up.")),
+    "reasoning in two turns": chat(
+        *exchange(ARGUMENTS, content="", reasoning_content="Look it up."),
+        {**ANSWER, "reasoning_content": "It will."},
+        *exchange(ARGUMENTS, content="", reasoning_content="Once more."),
+        tools=TOOLS,
+        variables={"enable_thinking": True},
+    ),
     "empty tool_calls": chat(SYSTEM, QUESTION, {**ANSWER, "tool_calls": []}, FOLLOW_UP),
     "null fields": chat(SYSTEM, QUESTION, {**ANSWER, "tool_calls": None, "reasoning": None}, FOLLOW_UP),
     "content parts": chat(say("user", parts("One.", "Two."))),
@@ -145,7 +154,7 @@ def record_corpus() -> Object:
     return {"variables": VARIABLES, "outputs": outputs}
 
 
-def record_samples(folder: Path) -> Object:
+def record_hashes(folder: Path) -> Object:
     hashes = {}
     for path in sorted(folder.glob("*.jinja")):
         template = path.read_text(encoding="utf-8")
@@ -154,7 +163,16 @@ def record_samples(folder: Path) -> Object:
         }
     if not hashes:
         raise SystemExit(f"there are no templates in {folder}")
-    return {"special_tokens": SPECIAL_TOKENS, "chats": CHATS, "hashes": hashes}
+    return hashes
+
+
+def record_samples(folder: Path) -> Object:
+    return {
+        "special_tokens": SPECIAL_TOKENS,
+        "chats": CHATS,
+        "hashes": record_hashes(folder / "templates"),
+        "current": record_hashes(folder / "current"),
+    }
 
 
 def save(path: Path, sections: Object) -> None:

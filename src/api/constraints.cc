@@ -70,19 +70,23 @@ void override_parameters(ToolChoice& tools, const ParameterOverrides& overrides)
   }
 }
 
-// A marker of several tokens is not offered, as the mask would force the rest on a model that meant only
-// the first. Nor is any, once the prompt has closed the reasoning.
-std::optional<Token> reasoning_token(const Tokenizer& tokenizer, const ReasoningFormat* format,
-                                     std::string_view prompt) {
-  if (format == nullptr || trim_end(prompt).ends_with(format->close)) return std::nullopt;
-  const std::vector<Token> tokens = tokenizer.encode(format->open, false);
-  const bool is_one = tokens.size() == 1 && tokenizer.piece(tokens[0]) == format->open;
-  return is_one ? std::optional(tokens[0]) : std::nullopt;
+// An opening marker of several tokens is not offered, as the mask would force the rest on a model that meant
+// only the first. Nor is any, once the prompt has closed the reasoning.
+grammar::MarkerTokens tokens_of_markers(const ServedModel& model, const OutputFormat& format,
+                                        std::string_view prompt) {
+  grammar::MarkerTokens tokens;
+  for (const std::string_view marker : format.all_markers()) {
+    const std::optional<Token> token = model.tokenizer().token_of(marker);
+    if (token && *token < model.limits().vocab_size) tokens[marker] = *token;
+  }
+  if (format.reasoning != nullptr && trim_end(prompt).ends_with(format.reasoning->close))
+    tokens.erase(format.reasoning->open);
+  return tokens;
 }
 
 void hold_to(grammar::Grammar grammar, Task& task, const ServedModel& model, const Fields& request) {
   // With "ignore_eos" too, since nothing else may follow a finished answer.
-  task.eos_tokens = model.defaults().eos_tokens;
+  task.eos_tokens = task.message ? model.chat_eos_tokens() : model.defaults().eos_tokens;
   for (Request& choice : task.choices) {
     choice.stop_tokens.insert(choice.stop_tokens.end(), task.eos_tokens.begin(), task.eos_tokens.end());
   }
@@ -91,7 +95,8 @@ void hold_to(grammar::Grammar grammar, Task& task, const ServedModel& model, con
 
   grammar::Matcher::ExtraTokens markers;
   for (const Token token : task.text.kept_tokens) {
-    if (token < model.limits().vocab_size) markers.emplace_back(token, model.tokenizer().piece(token));
+    if (token >= model.limits().vocab_size || std::ranges::count(task.eos_tokens, token) > 0) continue;
+    markers.emplace_back(token, model.tokenizer().piece(token));
   }
   const auto start = std::make_shared<GrammarConstraint>(
       grammar::Matcher(std::move(grammar), model.token_index(), std::move(markers)), ending);
@@ -127,11 +132,8 @@ void constrain(Task& task, const ServedModel& model, const Fields& request, std:
                   overrides.contains(function.name) ? "" : R"(; with "strict": false it need not be)",
                   [&] { allow_function(answer, function, tools.is_forced); });
   }
-  const std::optional<Token> opener = reasoning_token(model.tokenizer(), rules.format.reasoning, prompt);
-  compile_field(request, field, "", [&] {
-    hold_to(std::move(answer).finish(opener < model.limits().vocab_size ? opener : std::nullopt), task, model,
-            request);
-  });
+  const grammar::MarkerTokens tokens = tokens_of_markers(model, rules.format, prompt);
+  compile_field(request, field, "", [&] { hold_to(std::move(answer).finish(tokens), task, model, request); });
   if (task.message) task.message->calls = allows_text ? CallPlaces::answer : CallPlaces::start_of_answer;
 }
 

@@ -1,5 +1,8 @@
 #include "api/served_model.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 #include "text/grammar/token_index.h"
 
@@ -22,6 +25,21 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
   if (has_tokenizer() && tokenizer().eos_token()) eos_tokens.push_back(*tokenizer().eos_token());
   // A config that was cut down to a small vocabulary may still name the tokens of the full one.
   std::erase_if(eos_tokens, [this](Token token) { return token < 0 || token >= limits().vocab_size; });
+  chat_eos_tokens_ = eos_tokens;
+  if (has_tokenizer()) std::ranges::copy(turn_end_tokens(), std::back_inserter(chat_eos_tokens_));
+}
+
+std::vector<Token> ServedModel::turn_end_tokens() const {
+  const OutputFormat named = {options_.tool_call_parser.value_or(nullptr),
+                              options_.reasoning_parser.value_or(nullptr)};
+  std::vector<Token> tokens;
+  for (const Markers& markers : {chat_template().turn_ends(), named.turn_ends()}) {
+    for (const std::string_view marker : markers) {
+      const std::optional<Token> token = tokenizer().token_of(marker);
+      if (token && *token < limits().vocab_size) tokens.push_back(*token);
+    }
+  }
+  return tokens;
 }
 
 const grammar::TokenIndex& ServedModel::token_index() const {
@@ -30,7 +48,7 @@ const grammar::TokenIndex& ServedModel::token_index() const {
     for (Token token = 0; token < limits().vocab_size; ++token) {
       if (!tokenizer().is_special(token)) texts[token] = tokenizer().bytes(token);
     }
-    for (const Token token : defaults_.eos_tokens) texts[token] = {};
+    for (const Token token : chat_eos_tokens_) texts[token] = {};
     token_index_ = std::make_shared<grammar::TokenIndex>(std::move(texts));
   });
   return *token_index_;

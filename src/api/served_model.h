@@ -55,6 +55,9 @@ class ServedModel {
   const Tokenizer& tokenizer() const { return text().tokenizer; }
   const ChatTemplate& chat_template() const { return text().chat_template; }
 
+  // Those of defaults(), and those that end a turn in the model's format.
+  const std::vector<Token>& chat_eos_tokens() const { return chat_eos_tokens_; }
+
   // Made on first use, so that it costs the start nothing.
   const grammar::TokenIndex& token_index() const;
 
@@ -68,11 +71,13 @@ class ServedModel {
 
   static std::optional<Text> load_text(const std::filesystem::path& folder, const ServingOptions& options);
   const Text& text() const;
+  std::vector<Token> turn_end_tokens() const;
 
   std::string source_;
   std::filesystem::path folder_;
   ServingOptions options_;
   GenerationDefaults defaults_;
+  std::vector<Token> chat_eos_tokens_;
   std::mutex seeds_mutex_;
   std::mt19937_64 seeds_;
   std::optional<Text> text_;

@@ -14,11 +14,14 @@ struct BudgetRules {
   const ReasoningFormat& format;
   int vocab_size;
   std::vector<Token> closing;  // what to write next, by how much of the marker the text ends with
+  std::vector<Token> label;    // the same for the label
+  bool may_reopen;
 };
 
 // A marker that is one token is written as that, whatever precedes it. Empty if the vocabulary cannot spell
 // it.
-std::vector<Token> closing_tokens(const ServedModel& model, std::string_view marker) {
+std::vector<Token> forcing_tokens(const ServedModel& model, std::string_view marker) {
+  if (marker.empty()) return {};
   const Tokenizer& tokenizer = model.tokenizer();
   const int vocab_size = model.limits().vocab_size;
   std::vector<Token> tokens(marker.size(), -1);
@@ -40,7 +43,7 @@ std::vector<Token> closing_tokens(const ServedModel& model, std::string_view mar
 // Follows the output as OutputParser reads it.
 class ThinkingBudget final : public Constraint {
  public:
-  enum class Phase { opening, reasoning, answer };
+  enum class Phase { opening, label, reasoning, answer };
 
   ThinkingBudget(std::shared_ptr<const BudgetRules> rules, std::shared_ptr<const Constraint> inner,
                  Phase phase, int num_tokens)
@@ -68,8 +71,8 @@ class ThinkingBudget final : public Constraint {
  private:
   // A grammar that knows of no reasoning here may have no place for the marker.
   std::optional<Token> forced() const {
-    if (phase_ != Phase::reasoning || num_left_ > 0) return std::nullopt;
-    const Token token = rules_->closing[seen_.size()];
+    if (phase_ != Phase::label && (phase_ != Phase::reasoning || num_left_ > 0)) return std::nullopt;
+    const Token token = (phase_ == Phase::label ? rules_->label : rules_->closing)[seen_.size()];
     return !inner_ || inner_->after(token) ? std::optional(token) : std::nullopt;
   }
 
@@ -83,6 +86,8 @@ class ThinkingBudget final : public Constraint {
     for (const char byte : text) {
       if (phase_ == Phase::opening) {
         read_opening(byte);
+      } else if (phase_ == Phase::label) {
+        read_label(byte);
       } else if (phase_ == Phase::reasoning) {
         read_reasoning(byte);
       }
@@ -91,16 +96,29 @@ class ThinkingBudget final : public Constraint {
 
   void read_opening(char byte) {
     seen_ = trim_start(seen_ + byte);
+    if (rules_->may_reopen) keep_start_of(rules_->format.open);
     if (!rules_->format.open.starts_with(seen_)) phase_ = Phase::answer;
-    if (seen_ != rules_->format.open) return;
-    phase_ = Phase::reasoning;
-    seen_.clear();
+    if (seen_ == rules_->format.open) enter(rules_->label.empty() ? Phase::reasoning : Phase::label);
+  }
+
+  void read_label(char byte) {
+    seen_ += byte;
+    if (seen_ == rules_->format.label || !rules_->format.label.starts_with(seen_)) enter(Phase::reasoning);
   }
 
   void read_reasoning(char byte) {
     seen_ += byte;
-    while (!rules_->format.close.starts_with(seen_)) seen_.erase(0, 1);
-    if (seen_ == rules_->format.close) phase_ = Phase::answer;
+    keep_start_of(rules_->format.close);
+    if (seen_ == rules_->format.close) enter(rules_->may_reopen ? Phase::opening : Phase::answer);
+  }
+
+  void keep_start_of(std::string_view marker) {
+    while (!marker.starts_with(seen_)) seen_.erase(0, 1);
+  }
+
+  void enter(Phase phase) {
+    phase_ = phase;
+    seen_.clear();
   }
 
   std::shared_ptr<const BudgetRules> rules_;
@@ -129,8 +147,11 @@ void limit_thinking(Task& task, const ServedModel& model, const Fields& request,
   const OutputStart start = output_start(format, prompt, continued_text(request));
   if (start == OutputStart::in_answer) return;
 
-  const auto rules = std::make_shared<BudgetRules>(BudgetRules{
-      model.tokenizer(), *format, model.limits().vocab_size, closing_tokens(model, format->close)});
+  // A grammar lets only the first message be reasoning.
+  const bool may_reopen = format->is_harmony && !first.constraint;
+  const auto rules = std::make_shared<BudgetRules>(
+      BudgetRules{model.tokenizer(), *format, model.limits().vocab_size, forcing_tokens(model, format->close),
+                  forcing_tokens(model, format->label), may_reopen});
   if (rules->closing.empty()) {
     throw Error("thinking cannot be ended, as the vocabulary cannot spell {}", format->close);
   }

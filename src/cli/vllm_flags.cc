@@ -101,7 +101,6 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--tool-parser-plugin", "a Python plug-in"},
     {"--tool-server", "tools that the server runs"},
     {"--tokenizer", "a tokenizer from another folder"},
-    {"--tokenizer-mode", "another tokenizer than tokenizer.json", "hf"},
     {"--chat-template-content-format", "a forced form of message content", "auto"},
     {"--logprobs-mode", "another kind of log-probability", "raw_logprobs"},
     {"--runner", "another task than generation", "generate"},
@@ -151,6 +150,14 @@ void add_flags_with_limits(CommandLine& line, const Layout& layout) {
   line.value("--distributed-executor-backend", "", "", [&line](const std::string& name) {
     if (name == "mp" || name == "uni" || name == "auto") return;
     line.refuse("--distributed-executor-backend " + name, "ranks that another program places", kUseMpirun);
+  });
+  line.value("--tokenizer-mode", "", "", [&line](const std::string& mode) {
+    if (mode == "hf" || mode == "auto") return;
+    // These choose a family's chat format, which the checkpoint does here.
+    if (mode == "deepseek_v32" || mode == "deepseek_v4" || mode == "qwen4")
+      return line.ignore("--tokenizer-mode");
+    line.refuse("--tokenizer-mode " + mode, "another tokenizer than the checkpoint's",
+                "use --tokenizer-mode hf");
   });
   line.value("--cpu-offload-gb", "", "", [&line](const std::string& size) {
     if (parse_number(size, 0) > 0) {

@@ -109,6 +109,15 @@ void shorten_call_id(Json& holder, const char* key, const ChatDialect& dialect) 
   holder[key] = fmt::format("{:016x}", std::hash<std::string>()(text_of(holder[key]))).substr(0, 9);
 }
 
+// gpt-oss's template shows either as reasoning, and refuses both together.
+void move_text_into_reasoning(Json& message) {
+  if (!has_string(message, "thinking") || text_of(message["thinking"]).empty()) return;
+  if (call_content_of(message) != CallContent::text) return;
+  const std::string both = text_of(message["thinking"]) + "\n\n" + flat_text(message);
+  for (const char* key : {"reasoning", "reasoning_content", "thinking"}) message[key] = both;
+  message["content"] = "";
+}
+
 void append_calls(Json message, const ChatDialect& dialect, Json& out) {
   if (!message["tool_calls"].is_array()) throw Error("tool_calls must be a list");
   if (dialect.drops_tool_calls) {
@@ -120,6 +129,7 @@ void append_calls(Json message, const ChatDialect& dialect, Json& out) {
     shorten_call_id(call, "id", dialect);
   }
 
+  if (!dialect.takes_reasoning_beside_text) move_text_into_reasoning(message);
   const CallContent given = call_content_of(message);
   if (given == CallContent::text || given == CallContent::empty) translate_content(message, dialect);
   if (!dialect.call_contents.contains(given)) {
@@ -135,7 +145,8 @@ void append_calls(Json message, const ChatDialect& dialect, Json& out) {
 
 // Clients write unused fields as null or empty, where templates ask only whether they are there.
 void erase_unused_fields(Json& message) {
-  for (const char* key : {"tool_calls", "tool_call_id", "name", "reasoning", "reasoning_content"}) {
+  for (const char* key :
+       {"tool_calls", "tool_call_id", "name", "reasoning", "reasoning_content", "thinking"}) {
     if (message.contains(key) && message[key].empty()) message.erase(key);  // no string counts as empty
   }
 }
@@ -151,23 +162,13 @@ void refuse_unread_fields(const Json& message) {
   }
 }
 
-void give_reasoning_both_names(Json& message) {
-  if (has_string(message, "thinking") && !message.contains("reasoning_content")) {  // Ollama's name
-    message.emplace("reasoning", Json(message["thinking"]));
-  }
-  if (!message.contains("reasoning") && !message.contains("reasoning_content")) return;
-  const Json reasoning = message[message.contains("reasoning") ? "reasoning" : "reasoning_content"];
-  for (const char* key : {"reasoning", "reasoning_content"}) {
-    if (!message.contains(key)) message[key] = reasoning;
-  }
-}
-
 void append_message(Json message, const ChatDialect& dialect, Json& out) {
   if (!has_string(message, "role")) throw Error("a message must be an object with a role");
   if (role_of(message) == "developer" && !dialect.takes_developer) message["role"] = "system";
   refuse_unread_fields(message);
   erase_unused_fields(message);
-  give_reasoning_both_names(message);
+  alias_reasoning(message);
+  if (message.contains("reasoning_content")) message.emplace("reasoning", Json(message["reasoning_content"]));
   shorten_call_id(message, "tool_call_id", dialect);
   if (message.contains("tool_calls")) return append_calls(std::move(message), dialect, out);
   translate_content(message, dialect);
@@ -236,6 +237,26 @@ Json separate_calls(Json messages, const ChatDialect& dialect) {
   return out;
 }
 
+// A result that names no call keeps its place after the one before it.
+void order_results_by_calls(Json::array_t& messages) {
+  const auto is_result = [](const Json& message) { return role_of(message) == "tool"; };
+  for (auto caller = messages.begin(); caller != messages.end(); ++caller) {
+    if (is_result(*caller) || !caller->contains("tool_calls")) continue;
+    std::map<std::string, size_t> places;
+    for (const Json& call : (*caller)["tool_calls"]) {
+      if (has_string(call, "id")) places.emplace(text_of(call["id"]), places.size());
+    }
+    std::multimap<size_t, Json> results;
+    size_t place = 0;
+    for (auto result = caller + 1; result != messages.end() && is_result(*result); ++result) {
+      const std::string id = has_string(*result, "tool_call_id") ? text_of((*result)["tool_call_id"]) : "";
+      if (places.contains(id)) place = places[id];
+      results.emplace(place, std::move(*result));
+    }
+    for (auto& [order, result] : results) *++caller = std::move(result);
+  }
+}
+
 // Puts it where Mistral's templates do while the user's message is the last, so the prefix stays the same.
 void move_system_into_last_question(Json& messages, const ChatDialect& dialect) {
   const auto is_question = [](const Json& message) { return role_of(message) == "user"; };
@@ -288,6 +309,16 @@ void set_call_content(Json& message, CallContent content, const ChatDialect& dia
   }
 }
 
+void alias_reasoning(Json& message) {
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!has_string(message, key)) continue;
+    const Json reasoning = message[key];
+    message["reasoning_content"] = reasoning;
+    message.emplace("thinking", Json(reasoning));
+    return;
+  }
+}
+
 Json translate_messages(const Json& messages, const ChatDialect& dialect, const std::string& instruction) {
   Json out = Json::array();
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -300,9 +331,19 @@ Json translate_messages(const Json& messages, const ChatDialect& dialect, const 
   if (!instruction.empty()) add_instruction(out, instruction, dialect);
   if (has_misplaced_instructions(out, dialect)) out = gather_instructions(std::move(out), dialect);
   if (!dialect.takes_parallel_calls) out = separate_calls(std::move(out), dialect);
+  if (!dialect.takes_results_in_any_order) order_results_by_calls(out.get_ref<Json::array_t&>());
   if (dialect.drops_system_unless_user_is_last) move_system_into_last_question(out, dialect);
   refuse_dropped_roles(out, dialect);
   return out;
+}
+
+Json translate_tools(Json tools, const ChatDialect& dialect) {
+  if (dialect.takes_undescribed_tools) return tools;
+  for (Json& tool : tools) {
+    Json& function = function_of(tool);
+    if (function.is_object() && function["description"].is_null()) function["description"] = "";
+  }
+  return tools;
 }
 
 }  // namespace moraine

@@ -33,6 +33,9 @@ struct ChatDialect {
   bool takes_object_arguments = true;
   bool takes_string_arguments = true;
   std::set<CallContent> call_contents = {CallContent::empty, CallContent::text};  // never empty
+  bool takes_undescribed_tools = true;
+  bool takes_results_in_any_order = true;   // otherwise they go in that of the calls
+  bool takes_reasoning_beside_text = true;  // in a message with calls
 
   // What it leaves out of the prompt without a word, in whichever form it comes.
   bool drops_tools = false;
@@ -54,6 +57,12 @@ ChatDialect probe_dialect(const ProbeRenderer& render);
 // still be left out, is an Error. An `instruction` is added to the system message.
 Json translate_messages(const Json& messages, const ChatDialect& dialect,
                         const std::string& instruction = "");
+
+// The same for the tools, which may be a JSON null.
+Json translate_tools(Json tools, const ChatDialect& dialect);
+
+// Gives a message's reasoning the names that transformers gives it.
+void alias_reasoning(Json& message);
 
 // Gives a message this text, as a string or as one part.
 void set_content(Json& message, const std::string& text, const ChatDialect& dialect);

@@ -54,6 +54,7 @@ class Prober {
     probe_calls();
     probe_content("tool");
     probe_exchanges();
+    probe_reasoning_beside_text();
     return std::move(dialect_);
   }
 
@@ -131,6 +132,10 @@ class Prober {
   void probe_tool_list() {
     dialect_.drops_tools = drops(render(Messages(1, say("user")), probe_tools()), kToolName) &&
                            !shows(render({say("system"), say("user")}, probe_tools()), kToolName);
+    Json undescribed = probe_tools();
+    undescribed[0]["function"].erase("description");
+    dialect_.takes_undescribed_tools =
+        render(Messages(1, say("user")), undescribed) || !render(Messages(1, say("user")), probe_tools());
   }
 
   void probe_calls() {
@@ -179,6 +184,17 @@ class Prober {
     dialect_.drops_system_unless_user_is_last =
         shows(render_around(system), kWord) &&
         drops(render_exchange(usual_call(), say("tool"), Messages(1, system)), kWord);
+  }
+
+  void probe_reasoning_beside_text() {
+    const auto render_reasoned = [&](Json message) {
+      message["thinking"] = kWord;
+      return render_exchange(message, say("tool"));
+    };
+    const Json with_text = call(!dialect_.takes_object_arguments, CallContent::text);
+    dialect_.takes_reasoning_beside_text = !shows(render_reasoned(usual_call()), kWord) ||
+                                           render_reasoned(with_text) ||
+                                           !render_exchange(with_text, say("tool"));
   }
 
   ProbeRenderer render_;

@@ -6,10 +6,13 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/model_file.h"
 #include "text/chat_dialect.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/template.h"
+#include "text/templates/built_in.h"
+#include "text/templates/typescript_tools.h"
 #include "text/tool_list.h"
 
 namespace moraine {
@@ -25,6 +28,8 @@ constexpr size_t kMaxNamedTokens = 256;
 
 // Where the final message ends, for continue_final_message. The space shows whether the template trims.
 constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+constexpr const char* kTypescriptTools = "tools_ts_str";
 
 void add_special_tokens(const Json& settings, Json& tokens) {
   for (const auto& [name, token] : settings.get_ref<const Json::object_t&>()) {
@@ -73,7 +78,8 @@ Sources read_sources(const fs::path& folder, const Json& config) {
     if (exists(folder / file, ignored)) sources[name] = read_model_file(folder / file);
   }
   if (sources.empty()) sources = sources_in(read_object_if_any(folder / "chat_template.json"));
-  return sources.empty() ? sources_in(config) : sources;
+  if (sources.empty()) sources = sources_in(config);
+  return sources.empty() ? sources_in(read_object_if_any(folder / "processor_config.json")) : sources;
 }
 
 bool is_present(const Json* json) { return json != nullptr && !json->empty(); }
@@ -125,7 +131,9 @@ std::string cut_at_mark(std::string_view prompt, std::string_view final_text) {
 class Renderer {
  public:
   Renderer(std::string_view source, Json special_tokens)
-      : template_(source), special_tokens_(std::move(special_tokens)) {}
+      : template_(source),
+        special_tokens_(std::move(special_tokens)),
+        reads_typescript_(source.find(kTypescriptTools) != std::string_view::npos) {}
 
   // `messages` stands in for the chat's own.
   std::string render(Json messages, const Chat& chat, int64_t max_steps = jinja::kMaxSteps) const {
@@ -137,6 +145,9 @@ class Renderer {
     variables.emplace("documents", nullptr);
     variables["add_generation_prompt"] = chat.add_generation_prompt;
     variables["tools"] = is_present(chat.tools) ? *chat.tools : Json();
+    if (reads_typescript_ && is_present(chat.tools)) {
+      if (const auto text = typescript_tools(*chat.tools)) variables.emplace(kTypescriptTools, *text);
+    }
     variables["messages"] = std::move(messages);
     std::string prompt;
     try {
@@ -150,6 +161,7 @@ class Renderer {
  private:
   jinja::Template template_;
   Json special_tokens_;
+  bool reads_typescript_;
 };
 
 struct Variant {
@@ -171,6 +183,18 @@ Variant make_variant(std::string_view source, const Json& special_tokens) {
   ShownFormats formats = probe_formats(render, dialect, source);
   if (formats.output.tools != nullptr) dialect.call_list_opener = formats.output.tools->history_opener;
   return {renderer, std::move(dialect), std::move(formats), std::string(source)};
+}
+
+std::optional<Variant> built_in_variant(const fs::path& folder) {
+  const BuiltInTemplate* built_in = find_built_in_template(read_object_if_any(folder / "config.json"));
+  if (built_in == nullptr) return std::nullopt;
+  if (!built_in->caveat.empty()) {
+    log_warning("the model has no chat template, so {}; --chat-template gives another", built_in->caveat);
+  }
+  Variant variant = make_variant(built_in->source, Json::object());
+  variant.dialect.takes_results_in_any_order = false;  // none of them shows ids
+  variant.formats.output.tools = tool_format_named(built_in->tool_call_parser);
+  return variant;
 }
 
 }  // namespace
@@ -213,6 +237,7 @@ ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& templat
       loaded->for_tools = make_variant(sources.at("tool_use"), special_tokens);
     }
     if (sources.contains("default")) loaded->usual = make_variant(sources.at("default"), special_tokens);
+    if (sources.empty()) loaded->usual = built_in_variant(model_folder);
   } catch (const Error& error) {
     loaded->problem = fmt::format("this model's chat template cannot be used: {}", error.what());
   }
@@ -231,15 +256,26 @@ std::string ChatTemplate::render(const Chat& chat) const {
           "none, force a call with tool_choice, or serve another template with --chat-template");
     }
   }
-  return variant.renderer.render(translate_messages(chat.messages, variant.dialect, instruction), chat);
+  const Json tools = translate_tools(is_present(chat.tools) ? *chat.tools : Json(), variant.dialect);
+  Chat translated = chat;
+  translated.tools = &tools;
+  return variant.renderer.render(translate_messages(chat.messages, variant.dialect, instruction), translated);
 }
 
 const ShownFormats& ChatTemplate::formats(const Json* tools) const {
   return loaded_->variant_for(tools).formats;
 }
 
+Markers ChatTemplate::turn_ends() const {
+  const std::optional<Variant>& variant = loaded_->for_tools ? loaded_->for_tools : loaded_->usual;
+  return variant ? variant->formats.output.turn_ends() : Markers();
+}
+
 std::string ChatTemplate::render_verbatim(const Chat& chat) const {
-  return loaded_->choose(chat).renderer.render(chat.messages, chat);
+  const Variant& variant = loaded_->choose(chat);
+  Json messages = chat.messages;
+  for (Json& message : messages) alias_reasoning(message);
+  return variant.renderer.render(std::move(messages), chat);
 }
 
 }  // namespace moraine

@@ -28,8 +28,8 @@ struct Chat {
 class ChatTemplate {
  public:
   // Reads the special tokens and the template of a model folder. A `template_file` (--chat-template) replaces
-  // the model's template. A model whose own is missing or broken still loads, and render() says what is
-  // wrong.
+  // the model's template, and some families have a built-in one. A model whose own is missing or broken still
+  // loads, and render() says what is wrong.
   explicit ChatTemplate(const std::filesystem::path& model_folder,
                         const std::filesystem::path& template_file = {});
 
@@ -39,11 +39,14 @@ class ChatTemplate {
   // if any.
   std::string render(const Chat& chat) const;
 
-  // Hands the messages over untouched, as transformers' apply_chat_template does.
+  // Hands the messages over as transformers' render_jinja_template does.
   std::string render_verbatim(const Chat& chat) const;
 
   // How the model writes its answer to a chat with these `tools`, as far as the template shows.
   const ShownFormats& formats(const Json* tools) const;
+
+  // The tokens with which its model ends a turn in those formats. None without a template.
+  Markers turn_ends() const;
 
  private:
   struct Loaded;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/output/harmony.h"
 #include "text/output_parser.h"
 
 namespace moraine {
@@ -121,7 +122,7 @@ class FormatProber {
   // Some templates keep reasoning only before a call.
   std::string render_reasoning() const {
     for (Json::array_t messages : {Json::array_t(1, turn("assistant", kAnswer)), exchange()}) {
-      for (const char* key : {"reasoning", "thinking"}) messages[0][key] = kThought;
+      messages[0]["reasoning"] = kThought;
       std::string text = render_with_tools(messages, thinking_variables(true));
       if (holds(text, kThought)) return text;
     }
@@ -132,6 +133,11 @@ class FormatProber {
     const std::string text = render_reasoning();
     const std::string opening = render_answer({}, thinking_variables(true));
     const ReasoningFormat*& format = shown_.output.reasoning;
+    if (opening.ends_with(harmony::kAssistant) && holds(source_, harmony::kChannel)) {
+      format = first_of(reasoning_formats(), [](const ReasoningFormat& one) { return one.is_harmony; });
+      shown_.no_effort = "low";  // the least that it knows; its template prints any word
+      return;
+    }
     format = first_of(reasoning_formats(), [&](const ReasoningFormat& one) {
       return after_word(text, kThought).starts_with(one.close) || trim_end(opening).ends_with(one.open);
     });
@@ -175,6 +181,7 @@ class FormatProber {
   size_t start_of_calls(std::string_view text) const {
     const std::string plain = render_with_tools(Json::array_t(1, turn("assistant", kAnswer)));
     const std::string_view shared(text.begin(), std::ranges::mismatch(text, plain).in1);
+    if (shown_.output.is_harmony()) return std::min(shared.rfind(harmony::kStart), shared.size());
     if (shared.size() >= before_word(plain, kAnswer).size()) return shared.size();
     const size_t bracket = shared.find_last_of("<>[]");
     return bracket != std::string_view::npos && holds("<[", shared.substr(bracket, 1)) ? bracket

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "text/output/arguments.h"
 #include "text/output/call_scanner.h"
 #include "text/output/formats.h"
+#include "text/output/harmony_scanner.h"
 #include "text/output/part.h"
 #include "text/output/text_cursor.h"
 #include "text/tokenizer.h"
@@ -52,7 +54,7 @@ class OutputParser {
   bool made_whole_calls() const;
 
  private:
-  enum class Phase { opening, reasoning, answer };
+  enum class Phase { opening, label, reasoning, answer };
 
   // Holds white space back until something follows it.
   struct Trimmer {
@@ -62,13 +64,17 @@ class OutputParser {
   };
 
   void read_opening();
+  void read_label();
   void read_reasoning();
+  void read_answer();
   std::string_view unread_until(size_t end);
   void end_reasoning(bool cut_short);
   void take_thoughts(MessageParts parts);
   void settle_drafts(bool are_calls);
+  void take_messages(MessageParts parts);
   void take_answer(MessageParts parts);
-  void send_reasoning(std::string_view all_so_far);
+  void send_thoughts(std::string_view all_so_far);
+  void send_reasoning(std::string_view text);
   void send_call(MessagePart part);
 
   OutputRules rules_;
@@ -81,6 +87,7 @@ class OutputParser {
   MessageParts drafts_;  // the calls that the reasoning ends with, so far
   Trimmer reasoning_;
 
+  std::optional<HarmonyScanner> messages_;  // whose content goes on to `answer_`
   CallScanner answer_;
   Trimmer content_{.drops_start = false};
   bool has_content_ = false;

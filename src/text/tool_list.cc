@@ -11,19 +11,21 @@
 namespace moraine {
 namespace {
 
+std::string example_arguments(const ToolFormat& format) {
+  if (!format.quote.empty()) return fmt::format("{{PARAMETER:{0}TEXT{0},PARAMETER:NUMBER}}", format.quote);
+  if (format.before_key.empty()) return R"({"PARAMETER": VALUE})";
+  return fmt::format("{}PARAMETER{}{}VALUE{}\n", format.before_key[0], format.after_key[0],
+                     format.before_value.empty() ? "" : format.before_value[0], format.after_value[0]);
+}
+
 std::string example_call(const ToolFormat& format, std::string_view template_source) {
   const auto used = std::ranges::find_if(format.spellings, [&](const CallSpelling& one) {
     return template_source.find(trim_end(trim_start(one.after_name))) != std::string_view::npos;
   });
   const CallSpelling& spelling = used != format.spellings.end() ? *used : format.spellings.front();
-  const std::string arguments =
-      format.before_key.empty()
-          ? R"({"PARAMETER": VALUE})"
-          : fmt::format("{}PARAMETER{}{}VALUE{}\n", format.before_key[0], format.after_key[0],
-                        format.before_value.empty() ? "" : format.before_value[0], format.after_value[0]);
   return fmt::format("{}{}NAME{}{}{}{}", spelling.opener, spelling.before_name,
-                     format.ids == CallIdStyle::numbered_name ? ":0" : "", spelling.after_name, arguments,
-                     trim_end(spelling.end));
+                     format.ids == CallIdStyle::numbered_name ? ":0" : "", spelling.after_name,
+                     example_arguments(format), trim_end(spelling.end));
 }
 
 }  // namespace

@@ -53,6 +53,9 @@ class ScriptedApi {
                        int max_model_len = TinyApi::kMaxModelLen)
       : api(open_checkpoint(folder), std::move(options), max_model_len) {}
 
+  ScriptedApi(const Checkpoint& checkpoint, ServingOptions options, int max_model_len)
+      : api(checkpoint, std::move(options), max_model_len) {}
+
   std::vector<Token> tokens(const std::vector<std::string>& pieces) const {
     std::vector<Token> all;
     for (const std::string& piece : pieces) {

@@ -70,8 +70,9 @@ void run_jinja(std::string_view input) {
 
 // Grammars
 
-constexpr std::array kToolFormats = {"hermes",  "glm45",   "qwen3_coder", "deepseek_v3",
-                                     "kimi_k2", "mistral", "granite",     "llama3_json"};
+constexpr std::array kToolFormats = {"hermes",     "glm45",       "qwen3_coder", "deepseek_v3",
+                                     "kimi_k2",    "mistral",     "granite",     "llama3_json",
+                                     "minimax_m2", "deepseek_v4", "gemma4",      "openai"};
 
 // Follows the masks at random. Nothing, if the text has not ended after some steps.
 std::optional<std::string> follow_masks(grammar::AnswerGrammar& answer, std::mt19937& random) {
@@ -103,7 +104,7 @@ void run_schema(std::string_view input) {
   if (!schema.contains("properties")) return;
 
   const Json tools = Json::array({{{"name", "f"}, {"parameters", schema}}});
-  const ToolFormat* format = tool_format_named(kToolFormats[random() % 3]);
+  const ToolFormat* format = tool_format_named(kToolFormats[random() % kToolFormats.size()]);
   grammar::AnswerGrammar call({.format = {.tools = format}, .tools = DeclaredTools(tools)});
   call.allow_call("f", schema);
   follow_masks(call, random);
@@ -146,7 +147,7 @@ MessageParts parse_in_pieces(const OutputRules& rules, std::string_view text, bo
   return all;
 }
 
-// A digit for the format, a letter whose bits are the other rules, and the output.
+// A character from 0 on for the format, a letter whose bits are the other rules, and the output.
 void run_output(std::string_view input) {
   static const DeclaredTools tools(parse_json(R"([{"name": "f", "parameters": {"properties": {
       "s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": ["string", "null"]}}}}])",
@@ -154,9 +155,11 @@ void run_output(std::string_view input) {
   if (input.size() < 2 || !tokenization::is_utf8(input.substr(2))) throw Error("it is no output");
   const std::string_view text = input.substr(2);
   const auto bits = static_cast<uint8_t>(input[1]);
+  const ToolFormat* format =
+      tool_format_named(kToolFormats[static_cast<uint8_t>(input[0]) % kToolFormats.size()]);
+  const char* tags = format->quote.empty() ? "qwen3" : "gemma4";
   const OutputRules rules{
-      .format = {tool_format_named(kToolFormats[static_cast<uint8_t>(input[0]) % kToolFormats.size()]),
-                 reasoning_format_named("qwen3")},
+      .format = {format, reasoning_format_named(format->is_harmony ? "openai_gptoss" : tags)},
       .start = static_cast<OutputStart>((bits & 3) % 3),
       .tools = tools,
       .parallel_calls = (bits & 4) == 0,

@@ -166,6 +166,10 @@ std::string greet(const TempDir& model, const std::filesystem::path& template_fi
 
 TEST(ChatTemplateFiles, EachPlaceOverridesTheOneBefore) {
   const TempDir model;
+  model.write("config.json", R"({"model_type": "deepseek_v32"})");
+  EXPECT_THAT(greet(model), ::testing::HasSubstr("<｜User｜>Hi"));
+  model.write("processor_config.json", R"({"chat_template": "processor"})");
+  EXPECT_EQ(greet(model), "processor");
   model.write("tokenizer_config.json", R"({"chat_template": "config", "bos_token": "<s>"})");
   EXPECT_EQ(greet(model), "config");
   model.write("chat_template.json", R"({"chat_template": "json"})");
@@ -289,8 +293,9 @@ TEST(ChatDialect, AStrictTemplateGetsShortIdsAndOneCallAtATime) {
                               text.substr(0, 9), "123456789"));
 }
 
-TEST(ChatDialect, ReasoningArrivesUnderEitherName) {
-  for (const char* read : {"{{ m.content }}{{ m.reasoning }}", "{{ m.content }}{{ m.reasoning_content }}"}) {
+TEST(ChatDialect, ReasoningArrivesUnderAnyName) {
+  for (const char* read : {"{{ m.content }}{{ m.reasoning }}", "{{ m.content }}{{ m.reasoning_content }}",
+                           "{{ m.content }}{{ m.thinking }}"}) {
     EXPECT_EQ(prompt(each_message(read), R"([{"role": "assistant", "reasoning": "a"},
                                              {"role": "assistant", "reasoning_content": "b", "reasoning": null}])"),
               "ab");
@@ -387,24 +392,30 @@ constexpr const char* kNoEquivalent = "";
 
 const char* served_as(const std::string& chat, std::string_view template_name) {
   const std::vector<std::string_view> calls = {
-      "args object",    "args string", "content null",     "content null, args string",
-      "content absent", "reasoning",   "reasoning_content"};
+      "args object",    "args string", "content null",      "content null, args string",
+      "content absent", "reasoning",   "reasoning_content", "thinking key"};
   const Rewrite rewrites[] = {
-      {{"tools", "tools, no system", "whole exchange", "two calls"}, {"DeepSeek"}, nullptr},
-      {{"whole exchange", "two calls"}, {"granite"}, kNoEquivalent},
+      {{"tools", "tools, no system", "whole exchange", "two calls", "reasoning in two turns"},
+       {"DeepSeek"},
+       nullptr},
+      {{"whole exchange", "two calls", "reasoning in two turns"}, {"granite"}, kNoEquivalent},
       {calls, {"granite"}, kNoEquivalent},
-      {{"two calls"}, {"Llama"}, kNoEquivalent},
+      {{"two calls"}, {"Llama", "openai"}, kNoEquivalent},
       {calls, {"DeepSeek"}, "content null, args string"},
-      {{"reasoning", "reasoning_content"}, {""}, "reasoning_content"},
+      {{"reasoning", "reasoning_content", "thinking key"}, {""}, "reasoning_content"},
       {calls, {""}, "args object"},
       {{"empty tool_calls", "null fields", "parts in every role"}, {""}, "plain"},
-      {{"content parts"}, {"GLM", "Kimi", "Qwen3-VL", "Qwen3.5", "Qwen3.6"}, "content parts"},
+      {{"content parts"},
+       {"GLM", "Kimi", "MiniMax", "google", "Qwen3-VL", "Qwen3.5", "Qwen3.6"},
+       "content parts"},
       {{"content parts"}, {""}, "joined parts"},
-      {{"developer"}, {"Kimi", "Llama", "Qwen3-Coder", "granite"}, "developer"},
+      {{"developer"},
+       {"Kimi", "Llama", "Qwen3-Coder", "granite", "ByteDance", "deepseek-ai-DeepSeek-V4", "google"},
+       "developer"},
       {{"developer"}, {""}, "plain"},
-      {{"late system"}, {"Mistral", "Qwen3-VL", "Qwen3.5", "Qwen3.6"}, "plain"},
+      {{"late system"}, {"Mistral", "MiniMax", "openai", "Qwen3-VL", "Qwen3.5", "Qwen3.6"}, "plain"},
       {{"two systems"},
-       {"DeepSeek-R1-Distill", "Mistral", "Qwen3-VL", "Qwen3.5", "Qwen3.6"},
+       {"DeepSeek-R1-Distill", "Mistral", "MiniMax", "openai", "Qwen3-VL", "Qwen3.5", "Qwen3.6"},
        "joined systems"},
   };
   const auto names_it = [&](std::string_view prefix) { return template_name.starts_with(prefix); };
@@ -425,7 +436,8 @@ class SampleTemplates : public ::testing::Test {
   }
 
   ChatTemplate load(const std::string& name) const {
-    return ChatTemplate(model_.path(), folder_ / (name + ".jinja"));
+    const char* folder = hashes().contains(name) ? "templates" : "current";
+    return ChatTemplate(model_.path(), folder_ / folder / (name + ".jinja"));
   }
 
   Chat chat(const std::string& name) const {
@@ -440,14 +452,22 @@ class SampleTemplates : public ::testing::Test {
 
   const Json& hashes() const { return recorded_["hashes"]; }
 
+  // With those of the newer families.
+  Json all_hashes() const {
+    Json all = hashes();
+    all.update(recorded_["current"]);
+    return all;
+  }
+
  private:
-  const std::filesystem::path folder_ = testing::shared("samples/templates");
+  const std::filesystem::path folder_ = testing::shared("samples");
   const Json recorded_ = read_json(testing::fixture("templates/samples.json"));
   const TempDir model_;
 };
 
 TEST_F(SampleTemplates, VerbatimEqualsTransformers) {
-  for (const auto& sample : hashes().items()) {
+  const Json samples = all_hashes();
+  for (const auto& sample : samples.items()) {
     const ChatTemplate loaded = load(sample.key());
     for (const auto& expected : sample.value().items()) {
       EXPECT_EQ(outcome_of([&] { return fnv1a(loaded.render_verbatim(chat(expected.key()))); }),
@@ -458,7 +478,8 @@ TEST_F(SampleTemplates, VerbatimEqualsTransformers) {
 }
 
 TEST_F(SampleTemplates, EachGetsTheFormThatItWants) {
-  for (const auto& sample : hashes().items()) {
+  const Json samples = all_hashes();
+  for (const auto& sample : samples.items()) {
     const ChatTemplate loaded = load(sample.key());
     for (const auto& given : sample.value().items()) {
       const char* equivalent = served_as(given.key(), sample.key());
@@ -468,6 +489,115 @@ TEST_F(SampleTemplates, EachGetsTheFormThatItWants) {
           << sample.key() << ": " << given.key();
     }
   }
+}
+
+TEST_F(SampleTemplates, GptOssTakesWhatItsTemplateAloneRefuses) {
+  const Json messages = json(R"([{"role": "user", "content": "Hi"},
+      {"role": "assistant", "reasoning": "Ask.", "content": "Wait.", "tool_calls": [
+          {"id": "1", "function": {"name": "f", "arguments": "{}"}}, {"id": "2", "function": {"name": "g"}}]},
+      {"role": "tool", "tool_call_id": "2", "content": "G"}, {"role": "tool", "tool_call_id": "1", "content": "F"}])");
+  const Json undescribed = json(kTools);
+  EXPECT_THAT(load("openai-gpt-oss-120b").render({.messages = messages, .tools = &undescribed}),
+              testing::says("type f = ", "analysis<|message|>Ask.\n\nWait.<|end|>",
+                            R"(functions.f to=assistant<|channel|>commentary<|message|>"F")",
+                            R"(functions.g to=assistant<|channel|>commentary<|message|>"G")"));
+}
+
+ChatTemplate built_in(std::string_view config) {
+  const TempDir model;
+  model.write("config.json", config);
+  return ChatTemplate(model.path());
+}
+
+// It leaves tags in the content alone, as Qwen3.8's does, and has that one's efforts.
+TEST_F(SampleTemplates, Qwen4WithoutATemplateGetsThePromptsOfQwen36) {
+  const ChatTemplate own = built_in(R"({"model_type": "qwen4_moe"})");
+  const ChatTemplate published = load("Qwen3.6");
+  for (const auto& [name, hash] : hashes()["Qwen3.6"].items()) {
+    if (name == "think tags" || name == "effort") continue;
+    EXPECT_EQ(own.render(chat(name)), published.render(chat(name))) << name;
+  }
+  EXPECT_THAT(own.render(chat("effort")),
+              ::testing::StartsWith("<|im_start|>system\nReasoning effort is set to xhigh."));
+  const Json shown =
+      json(R"([{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "?"}]}])");
+  EXPECT_EQ(own.render({.messages = shown}), published.render({.messages = shown}));
+}
+
+TEST(BuiltInTemplates, GiveThePromptsOfDeepSeeksEncoders) {
+  const Json recorded = read_json(testing::fixture("templates/encoders.json"));
+  for (const char* family : {"deepseek_v32", "deepseek_v4"}) {
+    const ChatTemplate loaded = built_in(to_text({{"model_type", family}}));
+    EXPECT_EQ(loaded.formats(nullptr).output.reasoning, reasoning_format_named("deepseek_v4"));
+    ASSERT_GT(recorded[family].size(), 20);
+    for (const auto& [name, hash] : recorded[family].items()) {
+      const Json& given = recorded["chats"][name];
+      const std::string text = loaded.render({.messages = given["messages"],
+                                              .tools = given.contains("tools") ? &given["tools"] : nullptr,
+                                              .variables = &given["variables"]});
+      EXPECT_EQ(fnv1a(text), hash.get<uint32_t>()) << family << ", " << name << ": " << text;
+    }
+  }
+}
+
+TEST(BuiltInTemplates, PutInstructionsFirstAndResultsInTheOrderOfTheCalls) {
+  constexpr std::string_view kMessages = R"([{"role": "developer", "content": "word1"},
+      {"role": "user", "content": "word3"}, {"role": "system", "content": "word2"},
+      {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "word4"}},
+                                           {"id": "b", "function": {"name": "word5"}}]},
+      {"role": "tool", "tool_call_id": "b", "content": "word7"}, {"role": "tool", "content": "word8"},
+      {"role": "tool", "tool_call_id": "a", "content": [{"type": "text", "text": "word6"}]}])";
+  for (const char* config : {R"({"architectures": ["DeepseekV32ForCausalLM"]})",
+                             R"({"model_type": "deepseek_v4"})", R"({"model_type": "qwen4_exp_text"})"}) {
+    const std::string text = prompt(built_in(config), kMessages);
+    std::string order;
+    for (size_t at = 0; (at = text.find("word", at)) != std::string::npos;) order += text[at += 4];
+    EXPECT_EQ(order, "12345678") << config;
+  }
+  EXPECT_THAT([] { prompt(built_in(R"({"model_type": "deepseek_v41"})"), kHello); },
+              fails_with("no chat template"));
+}
+
+TEST(ChatTemplate, ThatReadsKimisTypescriptGetsIt) {
+  const ChatTemplate kimi = each_message("{{ tools_ts_str or tools|tojson }}{{ m.content }}");
+  const auto shown = [&](std::string_view parameters) {
+    Json tools = json(R"([{"type": "function", "function": {"name": "f", "description": "One.\n\nTwo."}}])");
+    tools[0]["function"]["parameters"] = json(parameters);
+    return kimi.render({.messages = json(kHello), .tools = &tools});
+  };
+  EXPECT_EQ(shown(R"({"type": "object", "required": ["z"], "additionalProperties": false,
+      "$defs": {"Box": {"type": "object", "description": "A box.", "properties": {"w": {"type": ["integer", "null"]}}}},
+      "properties": {"z": {"type": "integer", "description": "Last.", "minimum": 1, "maximum": 2.5},
+                     "b": {"type": "array", "items": {"type": "string", "maxLength": 3}, "default": ["é"]},
+                     "a": {"anyOf": [{"$ref": "#/$defs/Box"}, {"enum": ["x", 1, null]}], "default": true}}})"),
+            R"(# Tools
+
+## functions
+namespace functions {
+// A box.
+interface Box {
+  w?: number | null
+}
+// One.
+
+// Two.
+type f = (_: {
+  // Last.
+  // maximum: 2.5, minimum: 1
+  z: number,
+  // Default: True
+  a?: Box | "x" | 1 | None,
+  // Default: ["é"]
+  b?: Array<
+    // maxLength: 3
+    string
+  >,
+  [k: string]: never
+}) => any;
+}
+Hi)");
+  EXPECT_THAT(shown(R"({"properties": {"a": {"oneOf": []}}})"),
+              ::testing::StartsWith(R"([{"type": "function")"));
 }
 
 TEST_F(SampleTemplates, NothingOfAnAgentsTurnIsLost) {

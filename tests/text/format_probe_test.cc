@@ -46,16 +46,17 @@ TEST(FormatProbe, ReasoningHasTheMarkersThatTheTemplatePutsAroundIt) {
   EXPECT_EQ(formats_with("{{ m.reasoning }}<|final|>", ""), "? ?");
 }
 
-TEST(FormatProbe, PublishedTemplatesGetTheirOwnFormatOrNone) {
+TEST(FormatProbe, PublishedTemplatesGetTheirOwnFormat) {
   if (!exists(shared("samples/current"))) GTEST_SKIP() << shared("samples") << " is absent";
   const std::pair<const char*, const char*> expected[] = {
       {"current/ByteDance-Seed-OSS", "seed_oss <seed:think>"},
       {"current/GLM-4.7-Flash", "glm45 <think>"},
       {"current/Kimi-K2-Thinking", "kimi_k2 <think>"},
-      {"current/MiniMax-M2", "? <think>"},
-      {"current/deepseek-ai-DeepSeek-V3.2", "? <think>"},
-      {"current/google-gemma-4-31B-it", "? ?"},
-      {"current/openai-gpt-oss-120b", "? ?"},
+      {"current/MiniMax-M2", "minimax_m2 <think>"},
+      {"current/deepseek-ai-DeepSeek-V3.2", "deepseek_v32 <think>"},
+      {"current/deepseek-ai-DeepSeek-V4", "deepseek_v4 <think>"},
+      {"current/google-gemma-4-31B-it", "gemma4 <|channel>"},
+      {"current/openai-gpt-oss-120b", "openai <|channel|>analysis<|message|>"},
       {"templates/DeepSeek-R1", "deepseek_v3 <think>"},
       {"templates/Llama-3.1-Instruct", "llama3_json -"},
       {"templates/Mistral-Nemo-Instruct-2407", "mistral -"},

@@ -150,7 +150,8 @@ class ShapedCalls : public ::testing::TestWithParam<const char*> {
   static Pieces tempting_words(const ToolFormat& format) {
     Pieces words = {"</think>",           "12", "null", "\n", "{", R"({"name": "other", "arguments": {}})",
                     R"([{"name": "save")"};
-    for (const std::string_view marker : format.all_markers()) words.emplace_back(marker);
+    for (const std::string_view marker : OutputFormat{&format}.all_markers()) words.emplace_back(marker);
+    if (std::string_view(GetParam()) == "hermes") words.emplace_back("<|end|>");
     return words;
   }
 
@@ -193,7 +194,71 @@ TEST_P(ShapedCalls, StrictOnesInFreeTextAreValidToo) {
 
 INSTANTIATE_TEST_SUITE_P(Formats, ShapedCalls,
                          ::testing::Values("glm45", "qwen3_xml", "deepseek_v3", "kimi_k2", "mistral",
-                                           "granite", "hermes", "llama3_json", "seed_oss"),
+                                           "granite", "hermes", "llama3_json", "seed_oss", "qwen4",
+                                           "minimax_m2", "deepseek_v32", "deepseek_v4", "gemma4"),
+                         [](const auto& info) { return std::string(info.param); });
+
+// Of one tool `f`.
+grammar::Matcher matcher_of_call(std::string_view format, std::string_view parameters) {
+  const Json tools = Json::array({{{"name", "f"}, {"parameters", parse_json(parameters, "the schema")}}});
+  grammar::AnswerGrammar answer({.format = {tool_format_named(format)}, .tools = DeclaredTools(tools)});
+  answer.allow_call("f", tools[0]["parameters"]);
+  return {std::move(answer).finish(), byte_vocabulary().index};
+}
+
+TEST(ShapedAnswers, DsmlMarksJustTheStringsAsStrings) {
+  const grammar::Matcher start =
+      matcher_of_call("deepseek_v4", R"({"properties": {"a": {"enum": ["7", 8]}}})");
+  const auto takes_value = [&](bool is_string, std::string_view value) {
+    return takes(start, fmt::format("\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n"
+                                    R"(<｜DSML｜parameter name="a" string="{}">{}</｜DSML｜parameter>)"
+                                    "\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+                                    is_string, value));
+  };
+  EXPECT_TRUE(takes_value(true, "7"));
+  EXPECT_TRUE(takes_value(false, "8"));
+  EXPECT_FALSE(takes_value(false, "7"));
+  EXPECT_FALSE(takes_value(true, "8"));
+}
+
+TEST(ShapedAnswers, GemmaWritesItsOwnNotationWithSortedKeys) {
+  const grammar::Matcher start = matcher_of_call("gemma4", R"({"properties": {"z": {"type": "string"},
+      "B": {"const": {"k": ["v", null]}}, "a:b": {"additionalProperties": {"type": "integer"}}}})");
+  const auto takes_arguments = [&](std::string_view arguments) {
+    return takes(start, fmt::format("<|tool_call>call:f{}<tool_call|>", arguments));
+  };
+  EXPECT_TRUE(takes_arguments(R"({<|"|>a:b<|"|>:{x:1,y:2},B:{k:[<|"|>v<|"|>,null]},z:<|"|>"\<|"|>})"));
+  EXPECT_TRUE(takes_arguments("{}"));
+  EXPECT_FALSE(takes_arguments(R"({"z":"a"})"));
+  EXPECT_FALSE(takes_arguments(R"({z:<|"|>a<|"|>b<|"|>})"));
+  EXPECT_THAT([] { matcher_of_call("gemma4", R"({"properties": {"a": {"const": "<|\"|>"}}})"); },
+              fails_with("cannot spell"));
+}
+
+class ShapedMessages : public ShapedCalls {
+ protected:
+  ShapedMessages() { rules.format.reasoning = reasoning_format_named("openai_gptoss"); }
+};
+
+TEST_P(ShapedMessages, AForcedCallIsReadBackAsOneValidCall) {
+  rules.parallel_calls = rules.format.has_harmony_calls();  // where a call ends the turn anyway
+  const grammar::Matcher start = matcher(false);
+  rules.parallel_calls = true;
+  for (int i = 0; i < 60; ++i) EXPECT_EQ(expect_valid_calls(write_at_random(start, vocabulary, random)), 1);
+}
+
+TEST_P(ShapedMessages, StrictCallsAmongOtherMessagesAreValidToo) {
+  const grammar::Matcher start = matcher(true);
+  EXPECT_TRUE(
+      takes(start, "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b"));
+  EXPECT_FALSE(takes(start, "<|channel|>analysis<|message|>a"));
+  EXPECT_FALSE(takes(start, "<|channel|>commentary to=functions.other<|message|>{}"));
+  int num_calls = 0;
+  for (int i = 0; i < 150; ++i) num_calls += expect_valid_calls(write_at_random(start, vocabulary, random));
+  EXPECT_GT(num_calls, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Harmony, ShapedMessages, ::testing::Values("openai", "hermes"),
                          [](const auto& info) { return std::string(info.param); });
 
 TEST(ShapedAnswers, AListWithoutItsMarkerIsHeldToTheSchemaOnceItNamesATool) {
@@ -246,11 +311,20 @@ TEST(Masks, ThatWouldTakeTooLongAreRefusedAhead) {
   EXPECT_NO_THROW(matcher_of_schema(with_names(2)));
 }
 
+TEST(ShapedAnswers, HarmonysHeadersAreWrittenWithTheirOwnTokens) {
+  const ToyVocabulary vocabulary({"<|channel|>"});
+  grammar::AnswerGrammar answer({.format = {.reasoning = reasoning_format_named("openai_gptoss")}});
+  answer.allow_choices({"yes"});
+  const grammar::Matcher start(std::move(answer).finish({{"<|channel|>", kNumByteTokens}}), vocabulary.index);
+  EXPECT_FALSE(start.allowed().has('<'));
+  EXPECT_TRUE(takes(start.after(kNumByteTokens).value(), "final<|message|>yes"));
+}
+
 TEST(ShapedAnswers, ReasoningIsOpenedOnlyByItsOwnToken) {
   const ToyVocabulary vocabulary({"<think>", "k>\n\nyes"});
   grammar::AnswerGrammar answer({.format = {.reasoning = reasoning_format_named("qwen3")}});
   answer.allow_choices({"yes", "no"});
-  const grammar::Matcher start(std::move(answer).finish(kNumByteTokens), vocabulary.index);
+  const grammar::Matcher start(std::move(answer).finish({{"<think>", kNumByteTokens}}), vocabulary.index);
   EXPECT_TRUE(takes(start, "no"));
   EXPECT_FALSE(start.allowed().has('<'));
   ASSERT_TRUE(start.allowed().has(kNumByteTokens));

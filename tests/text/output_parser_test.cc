@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "support/errors.h"
+#include "support/paths.h"
 
 namespace moraine {
 namespace {
@@ -118,6 +119,19 @@ constexpr ScriptedCalls kScriptedCalls[] = {
     {"mistral", R"([TOOL_CALLS]f[CALL_ID]abc[ARGS]{"s": "é\"}", "n": 7}[TOOL_CALLS]now{})"},
     {"granite", R"(<|tool_call|>[{"arguments": {"s": "é\"}", "n": 7}, "name": "f"}, {"name": "now"}])"},
     {"llama3_json", R"(<|python_tag|>{"name": "f", "parameters": {"s": "é\"}", "n": 7}}; {"name": "now"})"},
+    {"minimax_m2",
+     "<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"s\">é\"}</parameter>\n<parameter name='n'>7"
+     "</parameter>\n</invoke>\n<invoke name=now>\n</invoke>\n</minimax:tool_call>"},
+    {"deepseek_v32",
+     "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"f\">\n"
+     R"(<｜DSML｜parameter name="s" string="true">é"}</｜DSML｜parameter>)"
+     R"(<｜DSML｜parameter name="n" string="false">7</｜DSML｜parameter>)"
+     "\n</｜DSML｜invoke>\n<｜DSML｜invoke name=\"now\">\n\n</｜DSML｜invoke>\n</｜DSML｜function_calls>"},
+    {"deepseek_v4",
+     R"(<｜DSML｜tool_calls><｜DSML｜invoke name="f"><｜DSML｜parameter name="s">é"}</｜DSML｜parameter>)"
+     R"(<｜DSML｜parameter name="n">7</｜DSML｜parameter></｜DSML｜invoke><｜DSML｜invoke name="now">)"
+     "</｜DSML｜invoke></｜DSML｜tool_calls>"},
+    {"gemma4", R"(<|tool_call>call:f{s:<|"|>é"}<|"|>,n:7}<tool_call|><|tool_call>call:now{}<tool_call|>)"},
 };
 
 constexpr std::string_view kCallOfNow = R"(<tool_call>{"name": "now", "arguments": {}}</tool_call>)";
@@ -215,6 +229,132 @@ TEST(OutputParser, TheSchemaGivesTaggedValuesTheirTypes) {
   }
 }
 
+TEST(OutputParser, DsmlSaysWhichValuesAreStrings) {
+  const auto read = [](const char* key, bool is_string, const char* value) {
+    return outline_of("deepseek_v4",
+                      fmt::format(R"(<｜DSML｜invoke name="f"><｜DSML｜parameter name="{}" string="{}">{})"
+                                  "</｜DSML｜parameter></｜DSML｜invoke>",
+                                  key, is_string, value));
+  };
+  EXPECT_EQ(read("either", true, "7"), R"(f{"either": "7"}!)");
+  EXPECT_EQ(read("either", false, "7"), R"(f{"either": 7}!)");
+  EXPECT_EQ(read("other", true, " [1]\n"), R"(f{"other": " [1]\n"}!)");
+  EXPECT_EQ(read("other", false, R"("a")"), R"(f{"other": "a"}!)");
+  EXPECT_EQ(read("other", false, "a b"), R"(f{"other": "a b"}!)");
+}
+
+TEST(OutputParser, GemmasNotationBecomesJson) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({a:[1,-2.5e3,[],{}],b:{c:true,d:None}})",
+       R"({"a": [1, -2500.0, [], {}], "b": {"c": true, "d": null}}!)"},
+      {"{a:<|\"|>\\n\n,}<tool_call|><|\"|>}", R"({"a": "\\n\n,}<tool_call|>"}!)"},
+      {R"({<|"|>a:b<|"|>:[<|"|><|"|>,<|"|>7<|"|>]})", R"({"a:b": ["", "7"]}!)"},
+      {R"({ a b : plain word , "c": "d,\"" , })", R"({"a b": "plain word", "c": "d,\""}!)"},
+      {"{a:1", R"({"a": 1)"},
+      {"{a:[1}", R"({"a": [1|}<tool_call|>)"},
+  };
+  for (const auto& [written, expected] : cases) {
+    EXPECT_EQ(outline_of("gemma4", fmt::format("<|tool_call>call:f{}<tool_call|>", written)),
+              std::string("f") + expected);
+  }
+}
+
+TEST(OutputParser, GemmasThoughtChannelLosesItsLabel) {
+  OutputRules rules = rules_of("gemma4");
+  rules.format.reasoning = reasoning_format_named("gemma4");
+  EXPECT_EQ(outline_of(rules, "<|channel>thought\nA thought.\n<channel|>Seven"), "~A thought.|Seven");
+  EXPECT_EQ(outline_of(rules, "<|channel>thought\n<channel|>Seven"), "Seven");
+  EXPECT_EQ(outline_of(rules, "<|channel>though<channel|>thought"), "~though|thought");
+  EXPECT_EQ(outline_of(rules, "<|channel>thought\nAsk.<|tool_call>call:now{}<tool_call|>"), "~Ask.|now{}!");
+  EXPECT_EQ(output_start(rules.format.reasoning, "<|channel>thought\n", ""), OutputStart::in_reasoning);
+  EXPECT_EQ(output_start(rules.format.reasoning, "<|channel>thought\n<channel|>", ""),
+            OutputStart::new_message);
+}
+
+TEST(OutputParser, Qwen4CallsOnlyAfterItsOpener) {
+  constexpr std::string_view kBare = "<function=now>\n</function>";
+  EXPECT_EQ(outline_of("qwen4", kBare), kBare);
+  EXPECT_EQ(outline_of("qwen4", fmt::format("<tool_call>\n{}\n</tool_call>", kBare)), "now{}!");
+}
+
+OutputRules harmony_rules(std::string_view tool_format = "openai",
+                          OutputStart start = OutputStart::new_message) {
+  OutputRules rules = rules_of(tool_format, start);
+  rules.format.reasoning = reasoning_format_named("openai_gptoss");
+  return rules;
+}
+
+// Of messages that are each a channel, a recipient and a text.
+std::string outline_of_messages(const Json& messages) {
+  std::string outline;
+  std::string last_channel;
+  for (const Json& message : messages) {
+    const std::string text = message[2];
+    if (text.empty()) continue;
+    const std::string channel = message[0] == "analysis" ? "~" : "";
+    if (!message[1].is_null()) {
+      outline += "|" + message[1].get<std::string>().substr(std::size("functions")) + text;
+    } else {
+      outline += (!outline.empty() && channel == last_channel ? "\n" : "|" + channel) + text;
+    }
+    last_channel = channel;
+  }
+  return outline.substr(1) + (messages.back()[1].is_null() ? "" : "!");
+}
+
+TEST(Harmony, HasTheMessagesThatOpenaiHarmonyFinds) {
+  const Json turns = read_json(testing::fixture("templates/harmony.json"));
+  ASSERT_GT(turns.size(), 20);
+  for (const Json& turn : turns) {
+    EXPECT_EQ(outline_of(harmony_rules(), turn["text"].get<std::string>()),
+              outline_of_messages(turn["messages"]));
+  }
+}
+
+TEST(Harmony, AnEndCountsOnlyBeforeAHeaderAndOutsideAString) {
+  EXPECT_EQ(outline_of(harmony_rules(), "<|channel|>final<|message|>Write <|end|> there."),
+            "Write <|end|> there.");
+  EXPECT_EQ(outline_of(harmony_rules(), R"( to=functions.f<|message|>{"s": "<|end|><|start|>"}<|call|>)"),
+            R"(f{"s": "<|end|><|start|>"}!)");
+  OutputRules prescribed = harmony_rules();
+  prescribed.calls = CallPlaces::start_of_answer;
+  EXPECT_EQ(outline_of(prescribed, R"(<|channel|>final<|message|>["<|end|><|start|>"])"),
+            R"(["<|end|><|start|>"])");
+}
+
+TEST(Harmony, WhatIsNoCallOrHasNoHeaderStaysAsItWasWritten) {
+  constexpr std::string_view kCall = "<|channel|>commentary to=functions.now<|message|>{}";
+  EXPECT_EQ(outline_of(harmony_rules("none"), kCall), kCall);
+  for (const char* text :
+       {" Seven", "to=", "<|channel|>final Seven", "<|channel|>commentary to=other<|message|>a"}) {
+    EXPECT_EQ(outline_of(harmony_rules(), text), text);
+  }
+  EXPECT_EQ(outline_of(harmony_rules(), "<|channel|>analysis to=python<|message|>1"),
+            "~<|channel|>analysis to=python<|message|>1");
+  EXPECT_EQ(outline_of(harmony_rules(), "<|channel|>commentary to=now<|message|> "), "now{}!");
+  EXPECT_EQ(
+      outline_of(harmony_rules(), "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|chan", true),
+      "~a");
+}
+
+TEST(Harmony, GoesOnInTheMessageThatThePromptLeftOpen) {
+  constexpr std::string_view kText = "a<|end|><|start|>assistant<|channel|>final<|message|>b";
+  EXPECT_EQ(outline_of(harmony_rules("openai", OutputStart::in_reasoning), kText), "~a|b");
+  EXPECT_EQ(outline_of(harmony_rules("openai", OutputStart::in_answer), kText), "a\nb");
+}
+
+TEST(Harmony, NoCutChangesADamagedTurn) {
+  constexpr std::array kPieces = {"<|start|>", "<|channel|>", "<|message|>", "<|end|>",         "<|call|>",
+                                  "assistant", "analysis",    "final",       " to=functions.f", " ",
+                                  "\"",        "é<",          "{}"};
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string text = trial % 2 == 0 ? "<|channel|>" : "";
+    for (int i = 0; i < 12; ++i) text += kPieces[random() % kPieces.size()];
+    outline_of(harmony_rules(), text, trial % 3 == 0);
+  }
+}
+
 TEST(OutputParser, SmallSlipsAreForgiven) {
   EXPECT_EQ(outline_of("hermes", "<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"a\nb\"}</tool_call>"),
             R"(f{"s": "a\nb"}!)");
@@ -294,6 +434,9 @@ TEST(OutputParser, LongOutputsAreReadOnce) {
       {"hermes", R"(<tool_call>{"arguments": )", "[[[["},
       {"qwen3_xml", "<function=f><parameter=list>", "</parameter>a"},
       {"qwen3_xml", "<function=f><parameter=s></parameter>", " "},
+      {"gemma4", "<|tool_call>call:f{a:", "bare "},
+      {"openai", "<|channel|>", "header "},
+      {"openai", "<|message|>", "<|end|>a"},
   };
   for (const auto& [format, start, piece] : cases) {
     OutputParser parser(rules_of(format));

@@ -38,7 +38,9 @@ ImageReader::ImageReader(const Checkpoint& checkpoint, MediaOptions options, boo
   if (options_.language_model_only) {
     refusal_ = "the model was started with --language-model-only";
   } else if (!has_encoder) {
-    refusal_ = "this is a text-only model";
+    refusal_ = checkpoint.config.has("vision_config")
+                   ? "moraine runs only the text side of this model; send text alone"
+                   : "this is a text-only model";
   } else {
     try {
       image_token_ = checkpoint.config.get<int>("image_token_id");

@@ -167,10 +167,11 @@ void refuse_long_echo(const Fields& request, const ReplyForm& form) {
                                      format_bytes(kMaxEchoedBytes)));
 }
 
-Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form, TokenLimit limit) {
+Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form, TokenLimit limit,
+               const std::vector<Token>& eos_tokens) {
   Task task{.text = read_text_options(model, request), .stream = request.boolean("stream").value_or(false)};
   if (task.stream && form.prompt_logprobs) request.reject("prompt_logprobs", "cannot be streamed");
-  if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = model.defaults().eos_tokens;
+  if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = eos_tokens;
 
   Request choice{
       .sampling = read_sampling(model, request),
@@ -216,7 +217,7 @@ Job read_completion(ServedModel& model, const Fields& given) {
   form.echo = request.boolean("echo").value_or(false);
   refuse_long_echo(request, form);
   form.logprobs = read_num_logprobs(model, request, "logprobs");
-  Task task = read_task(model, request, form, {kUsualMaxTokens});
+  Task task = read_task(model, request, form, {kUsualMaxTokens}, model.defaults().eos_tokens);
   constrain(task, model, request);
   require_neutral(request, "messages", "[]");
   return {std::move(task), completion_writer(std::move(form))};
@@ -236,7 +237,8 @@ Job read_chat_on_terms(ServedModel& model, const Fields& given, const ChatTerms&
   } else if (num_top > 0) {
     request.reject("top_logprobs", "needs \"logprobs\": true");
   }
-  Task task = read_task(model, request, form, {model.limits().max_model_len, terms.cuts_limit_to_fit});
+  Task task = read_task(model, request, form, {model.limits().max_model_len, terms.cuts_limit_to_fit},
+                        model.chat_eos_tokens());
   task.message = read_output_rules(model, request, form.prompts.front());
   const OutputFormat format = task.message->format;
   task.text.kept_tokens = marker_tokens(format, model.tokenizer());

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
+#include <cctype>
 
 #include "base/json.h"
 #include "text/grammar/regex.h"
@@ -12,6 +12,11 @@ namespace moraine::grammar {
 namespace {
 
 bool has_tagged_values(const ToolFormat* format) { return format != nullptr && !format->before_key.empty(); }
+
+Notation notation_of_arguments(const ToolFormat* format) {
+  if (has_tagged_values(format)) return Notation::json_without(format->after_value.back());
+  return format != nullptr && !format->quote.empty() ? Notation::gemma(format->quote) : Notation();
+}
 
 // None of the formats needs to escape it, or takes a part of it for a marker.
 bool is_plain_name(std::string_view name) {
@@ -26,8 +31,7 @@ bool is_plain_name(std::string_view name) {
 AnswerGrammar::AnswerGrammar(OutputRules rules)
     : rules_(std::move(rules)),
       content_scalars_(grammar_),
-      argument_scalars_(
-          grammar_, has_tagged_values(rules_.format.tools) ? rules_.format.tools->after_value.back() : "") {}
+      argument_scalars_(grammar_, notation_of_arguments(rules_.format.tools)) {}
 
 void AnswerGrammar::allow_json(const Json& schema) {
   JsonRules json(content_scalars_, schema);
@@ -60,31 +64,45 @@ void AnswerGrammar::allow_call(const std::string& name, const Json& parameters) 
   functions_.push_back({name, rule});
 }
 
-Grammar AnswerGrammar::finish(std::optional<Token> reasoning_token) && {
-  const Node answer = grammar_.add();
+Grammar AnswerGrammar::finish(const MarkerTokens& tokens) && {
+  const OutputFormat format = rules_.format;
+  Node answer = grammar_.add();
   for (const Node one : answers_) grammar_.link(answer, one);
+  HarmonyTurn turn{.answer = answer,
+                   .allows_reasoning = format.has_harmony_reasoning(),
+                   .start = rules_.start,
+                   .marker_tokens = tokens};
+  if (format.has_harmony_calls()) {
+    turn.functions = functions_;
+    turn.allows_text = allows_text_;
+  } else {
+    add_text_and_calls(answer);
+  }
+  if (format.is_harmony()) answer = harmony_turn(grammar_, turn);
+  const bool reasons_first = format.reasoning != nullptr && !format.has_harmony_reasoning();
+  grammar_.start = reasons_first ? after_reasoning(answer, tokens) : answer;
+  grammar_.prune();
+  return std::move(grammar_);
+}
+
+void AnswerGrammar::add_text_and_calls(Node answer) {
   std::vector<Grammar::Exit> calls;
   if (!functions_.empty()) {
     for (const CallSpelling& spelling : rules_.format.tools->spellings) {
       calls.push_back({spelling.opener, loosely(spelling.before_name, calls_in(spelling).first_name)});
-      grammar_.link(answer, grammar_.text(spelling.opener, calls.back().next));
+      grammar_.link(answer, loosely(spelling.lead, grammar_.text(spelling.opener, calls.back().next)));
     }
   }
   if (allows_text_) grammar_.link(answer, text_before_calls(calls));
+}
 
-  grammar_.start = answer;
-  if (rules_.format.reasoning != nullptr) {
-    const Grammar::Exit close{rules_.format.reasoning->close, grammar_.up_to(2, "\n ", answer)};
-    const Node reasoning = grammar_.text_until({&close, 1}, false);
-    if (rules_.start == OutputStart::in_reasoning) {
-      grammar_.start = reasoning;
-    } else if (rules_.start == OutputStart::new_message && reasoning_token) {
-      const Node opened = grammar_.step(Edge::Kind::token, *reasoning_token, reasoning);
-      grammar_.start = grammar_.either({answer, opened});
-    }
-  }
-  grammar_.prune();
-  return std::move(grammar_);
+Node AnswerGrammar::after_reasoning(Node answer, const MarkerTokens& tokens) {
+  const Grammar::Exit close{rules_.format.reasoning->close, grammar_.up_to(2, "\n ", answer)};
+  const Node reasoning = grammar_.text_until({&close, 1}, false);
+  if (rules_.start == OutputStart::in_reasoning) return reasoning;
+  const auto opener = tokens.find(rules_.format.reasoning->open);
+  if (rules_.start != OutputStart::new_message || opener == tokens.end()) return answer;
+  return grammar_.either({answer, grammar_.step(Edge::Kind::token, opener->second, reasoning)});
 }
 
 AnswerGrammar::Calls AnswerGrammar::calls_in(const CallSpelling& spelling) {
@@ -166,9 +184,13 @@ Node AnswerGrammar::text_unless(const Leads& leads, Node text) {
 }
 
 Node AnswerGrammar::loosely(std::string_view text, Node next) {
-  for (const char& byte : std::views::reverse(text)) {
-    next =
-        byte == ' ' || byte == '\n' ? grammar_.up_to(1, {&byte, 1}, next) : grammar_.text({&byte, 1}, next);
+  const auto is_letter = [&](size_t at) {
+    return at < text.size() && std::isalpha(static_cast<uint8_t>(text[at])) != 0;
+  };
+  for (size_t at = text.size(); at-- > 0;) {
+    const std::string_view byte = text.substr(at, 1);
+    const bool is_optional = (byte == " " || byte == "\n") && !(is_letter(at - 1) && is_letter(at + 1));
+    next = is_optional ? grammar_.up_to(1, byte, next) : grammar_.text(byte, next);
   }
   return next;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "text/grammar/harmony_turn.h"
 #include "text/grammar/json_rules.h"
 #include "text/output_parser.h"
 
@@ -29,15 +29,11 @@ class AnswerGrammar {
   // Any text, which calls may follow.
   void allow_text() { allows_text_ = true; }
 
-  // If the output does not start inside reasoning, `reasoning_token` is the only way in.
-  Grammar finish(std::optional<Token> reasoning_token = std::nullopt) &&;
+  // If the output does not start inside reasoning, the token of its opening marker is the only way in.
+  // Harmony's headers are written with their tokens, as far as there are any.
+  Grammar finish(const MarkerTokens& tokens = {}) &&;
 
  private:
-  struct Function {
-    std::string name;
-    Node arguments;
-  };
-
   // A start of the text, and what must follow it. A space stands for any white space, or none.
   using Leads = std::map<std::string, Node>;
 
@@ -46,6 +42,8 @@ class AnswerGrammar {
     Node after_arguments;
   };
 
+  void add_text_and_calls(Node answer);
+  Node after_reasoning(Node answer, const MarkerTokens& tokens);
   Calls calls_in(const CallSpelling& spelling);
   Leads unmarked_leads();
   Node text_unless(const Leads& leads, Node text);

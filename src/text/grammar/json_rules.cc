@@ -4,8 +4,6 @@
 #include <ranges>
 
 #include "base/json.h"
-#include "text/grammar/regex.h"
-#include "text/output/arguments.h"
 
 namespace moraine::grammar {
 namespace {
@@ -15,13 +13,16 @@ constexpr Node kReturn = Grammar::kReturn;
 
 }  // namespace
 
-ScalarRules::ScalarRules(Grammar& grammar, std::string_view forbidden)
+ScalarRules::ScalarRules(Grammar& grammar, Notation notation)
     : grammar_(grammar),
-      forbidden_(forbidden.empty() ? Language() : texts_with_match(forbidden, grammar.budget())),
+      notation_(notation),
+      forbidden_(notation.forbidden_strings(grammar.budget())),
       space_rule_(grammar.either({grammar.text(" ", kReturn),
                                   grammar.text("\n", grammar.up_to(kMaxIndentation, "\t ", kReturn))})) {}
 
-Node ScalarRules::space(Node next) { return grammar_.either({next, grammar_.call(space_rule_, next)}); }
+Node ScalarRules::space(Node next) {
+  return notation_.is_json() ? grammar_.either({next, grammar_.call(space_rule_, next)}) : next;
+}
 
 Node ScalarRules::number_rule(const NumberRange& range, Types types) {
   if (const auto known = numbers_.find({range, types}); known != numbers_.end()) return known->second;
@@ -36,9 +37,9 @@ Node ScalarRules::number_rule(const NumberRange& range, Types types) {
 
 Node ScalarRules::string_rule(const StringShape& string, Schema& schema) {
   if (const auto known = strings_.find(string); known != strings_.end()) return known->second;
-  const Node inside =
-      characters(schema.matches_of(string), string.length, Escapes::json, grammar_.text("\"", kReturn));
-  return strings_[string] = grammar_.text("\"", inside);
+  const Node inside = characters(schema.matches_of(string), string.length, notation_.escapes(),
+                                 grammar_.text(notation_.quote(), kReturn));
+  return strings_[string] = grammar_.text(notation_.quote(), inside);
 }
 
 Node ScalarRules::characters(const Language& language, Count length, Escapes escapes, Node next) {
@@ -94,7 +95,7 @@ void JsonRules::compile(const Value& value, Node rule) {
     const Types types = shape.types & value.types;
     if (shape.values) {
       for (const Json* listed : schema_.valid_values(shape)) {
-        if ((types & type_of(*listed)) != 0) literals.push_back(to_text(*listed));
+        if ((types & type_of(*listed)) != 0) literals.push_back(scalars_.notation().spell_value(*listed));
       }
       continue;
     }
@@ -140,14 +141,18 @@ Node JsonRules::array_rule(const ArrayShape& array) {
   return grammar_.text("[", scalars_.space(min == 0 ? grammar_.either({item, bracket}) : item));
 }
 
-// Listed properties come in the schema's order, and others after them.
+// Listed properties come in the notation's order, and others after them.
 Node JsonRules::object_rule(const ObjectShape& object) {
   if (object.size.min > object.size.max) return grammar_.add();
-  const std::vector<ObjectShape::Property> properties = properties_of(object);
+  const Notation& notation = scalars_.notation();
+  const std::string_view quote = notation.key_quote();
+  std::vector<ObjectShape::Property> properties = properties_of(object);
+  notation.put_in_order(properties);
   const Node brace = grammar_.text("}", kReturn);
   const Node close = scalars_.space(brace);
   const auto after_name = [&](const AllOf& value, Node next) {
-    return grammar_.text("\":", grammar_.up_to(1, " ", grammar_.call(rule_for(value), next)));
+    const Node spaced = grammar_.up_to(notation.is_json() ? 1 : 0, " ", grammar_.call(rule_for(value), next));
+    return grammar_.text(quote, grammar_.text(":", spaced));
   };
 
   Node other = grammar_.add();
@@ -155,23 +160,23 @@ Node JsonRules::object_rule(const ObjectShape& object) {
     const int room =
         object.size.max - (object.size.max == kUnbounded ? 0 : static_cast<int>(properties.size()));
     other = repeated({0, room}, close, [&](Node next) {
-      const Language any = Language::of_all_texts(0, grammar_.budget());
-      return grammar_.text("\"",
-                           other_name(object, any, Escapes::json, after_name(object.other_values, next)));
+      const Language any = notation.free_keys(grammar_.budget());
+      return grammar_.text(
+          quote, other_name(object, any, notation.escapes(), after_name(object.other_values, next)));
     });
   }
   Node name = grammar_.add();  // past its opening quote, so that white space is followed on one path only
   bool may_close = true;
   for (const auto& [text, value, is_required] : std::views::reverse(properties)) {
-    const Node member = grammar_.either({grammar_.text("\"", name)});
+    const Node member = grammar_.either({grammar_.text(quote, name)});
     if (may_close) grammar_.link(member, other);
     const Node after = grammar_.either({grammar_.text(",", scalars_.space(member))});
     if (may_close) grammar_.link(after, close);
-    const Node own = grammar_.text(json_escaped(text), after_name(value, after));
+    const Node own = grammar_.text(notation.spell_key(text), after_name(value, after));
     name = is_required ? own : grammar_.either({own, name});
     may_close &= !is_required;
   }
-  const Node first = grammar_.either({grammar_.text("\"", name)});
+  const Node first = grammar_.either({grammar_.text(quote, name)});
   if (may_close) grammar_.link(first, other);
   if (may_close && object.size.min == 0) grammar_.link(first, brace);
   return grammar_.text("{", scalars_.space(first));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "text/grammar/grammar.h"
+#include "text/grammar/notation.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/spelling.h"
 
@@ -16,12 +17,12 @@ namespace moraine::grammar {
 // The rules for strings, numbers and white space, which all schemas of a request share.
 class ScalarRules {
  public:
-  // No string holds the `forbidden` text, which has no character that is special in a pattern.
-  explicit ScalarRules(Grammar& grammar, std::string_view forbidden = {});
+  explicit ScalarRules(Grammar& grammar, Notation notation = Notation());
 
   Grammar& grammar() { return grammar_; }
+  const Notation& notation() const { return notation_; }
 
-  // None, a space, or a line break with a bounded indentation.
+  // None, or in JSON also a space, or a line break with a bounded indentation.
   Node space(Node next);
 
   Node number_rule(const NumberRange& range, Types types);
@@ -32,13 +33,14 @@ class ScalarRules {
 
  private:
   Grammar& grammar_;
+  Notation notation_;
   Language forbidden_;
   Node space_rule_;
   std::map<std::pair<NumberRange, Types>, Node> numbers_;
   std::map<StringShape, Node> strings_;
 };
 
-// Compiles the values of one schema into rules for their JSON text.
+// Compiles the values of one schema into rules for their text.
 class JsonRules {
  public:
   JsonRules(ScalarRules& scalars, const Json& root);

@@ -46,6 +46,12 @@ class TaggedArguments {
  private:
   Node after_name(const AllOf& value, ArgumentTypes read_as, Node next) {
     next = grammar_.text(format_.after_value[0], grammar_.up_to(1, "\n", next));
+    if (!format_.after_string_key.empty()) {
+      const Node string = grammar_.call(value_rule(value, {.string = true}), next);
+      const Node other = grammar_.call(json_.rule_for(value, kAnyType & ~kString), next);
+      return grammar_.either(
+          {grammar_.text(format_.after_string_key, string), grammar_.text(format_.after_json_key, other)});
+    }
     next = grammar_.call(value_rule(value, read_as), next);
     if (!format_.before_value.empty()) {
       next = grammar_.up_to(1, "\n", grammar_.text(format_.before_value[0], next));

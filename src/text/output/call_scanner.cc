@@ -9,29 +9,13 @@ constexpr std::string_view kAfterCallName = " \t\r\n<>[{`";
 
 bool is_arguments_key(std::string_view key) { return key == "arguments" || key == "parameters"; }
 
-}  // namespace
-
-CallScanner::JsonExtent::Place CallScanner::JsonExtent::next(char byte) {
-  if (in_string_) {
-    if (std::exchange(escaped_, false)) return Place::inside;
-    escaped_ = byte == '\\';
-    in_string_ = byte != '"';
-    return in_string_ || depth_ > 0 ? Place::inside : Place::last;
-  }
-  switch (byte) {
-    case '"': in_string_ = true; return Place::inside;
-    case '{':
-    case '[': ++depth_; return Place::inside;
-    case '}':
-    case ']':
-      if (depth_ == 0) return Place::outside;
-      return --depth_ == 0 ? Place::last : Place::inside;
-    case ',': return depth_ == 0 ? Place::outside : Place::inside;
-    case '<':  // a closer, after a forgotten brace
-    case '`': return Place::outside;
-    default: return Place::inside;
-  }
+std::string_view without_quotes(std::string_view name) {
+  const bool is_quoted =
+      name.size() >= 2 && name.front() == name.back() && (name[0] == '"' || name[0] == '\'');
+  return is_quoted ? name.substr(1, name.size() - 2) : name;
 }
+
+}  // namespace
 
 CallScanner::CallScanner(const ToolFormat* format, DeclaredTools tools, CallPlaces places)
     : format_(format),
@@ -99,7 +83,8 @@ bool CallScanner::after_opener() {
 
 bool CallScanner::in_name() {
   if (!cursor_.skip_to_any(kAfterCallName)) return false;
-  attempt_.name = cursor_.since(state_begin_);
+  const std::string_view written = cursor_.since(state_begin_);
+  attempt_.name = format_->quotes_names ? without_quotes(written) : written;
   if (format_->ids == CallIdStyle::numbered_name) {
     attempt_.id = "functions." + attempt_.name;
     attempt_.name = attempt_.name.substr(0, attempt_.name.rfind(':'));
@@ -117,7 +102,8 @@ bool CallScanner::after_name() {
   if (match != MarkerMatch::no) return match == MarkerMatch::yes && enter(&CallScanner::in_id);
   match = take_tag();
   if (match != MarkerMatch::no) return match == MarkerMatch::yes;
-  return cursor_.peek() == '{' && begin_call() ? enter(&CallScanner::in_json_arguments) : leave_attempt();
+  if (cursor_.peek() != '{' || !begin_call()) return leave_attempt();
+  return enter(format_->quote.empty() ? &CallScanner::in_json_arguments : &CallScanner::in_gemma_arguments);
 }
 
 bool CallScanner::after_call() {
@@ -211,14 +197,19 @@ bool CallScanner::in_json_arguments() {
     const char byte = cursor_.peek();
     place = json_.next(byte);
     if (place == JsonExtent::Place::outside) break;
-    // Models write real line breaks in strings, which JSON forbids.
-    const bool needs_escape = json_.in_string() && static_cast<unsigned char>(byte) < ' ';
-    text += needs_escape ? json_escaped({&byte, 1}) : std::string(1, byte);
+    text += json_.repaired(byte);
     cursor_.advance();
   }
   send_arguments(std::move(text));
   if (place == JsonExtent::Place::inside) return false;
   return attempt_.in_envelope ? enter(&CallScanner::before_member) : leave_attempt();
+}
+
+bool CallScanner::in_gemma_arguments() {
+  std::string json;
+  const bool has_ended = attempt_.gemma_object.read(cursor_, format_->quote, json);
+  send_arguments(std::move(json));
+  return has_ended && leave_attempt();
 }
 
 // Tagged values, which become one JSON object
@@ -246,9 +237,15 @@ bool CallScanner::in_tagged_key() {
   if (!end.marker) return false;
   const std::string_view key = trim_end(trim_start(cursor_.between(state_begin_, end.text_end)));
   send_arguments((attempt_.num_values++ == 0 ? "{\"" : ", \"") + json_escaped(key) + "\": ");
-  attempt_.types = tools_.types_of(attempt_.name, key);
+  attempt_.types = types_of(key, cursor_.since(end.text_end));
   return enter(format_->before_value.empty() ? &CallScanner::in_tagged_value
                                              : &CallScanner::before_tagged_value);
+}
+
+// What the model says of a value's type goes before the schema.
+ArgumentTypes CallScanner::types_of(std::string_view key, std::string_view after_key) const {
+  if (after_key == format_->after_string_key) return {.string = true};
+  return after_key == format_->after_json_key ? ArgumentTypes() : tools_.types_of(attempt_.name, key);
 }
 
 bool CallScanner::before_tagged_value() {

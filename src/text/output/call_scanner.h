@@ -5,6 +5,8 @@
 
 #include "text/output/arguments.h"
 #include "text/output/formats.h"
+#include "text/output/gemma_object.h"
+#include "text/output/json_extent.h"
 #include "text/output/part.h"
 #include "text/output/text_cursor.h"
 
@@ -28,19 +30,6 @@ class CallScanner {
   std::string_view input() const { return cursor_.since(0); }
 
  private:
-  // Finds the end of a JSON value without checking it.
-  class JsonExtent {
-   public:
-    enum class Place { inside, last, outside };
-    Place next(char byte);
-    bool in_string() const { return in_string_; }
-
-   private:
-    int depth_ = 0;
-    bool in_string_ = false;
-    bool escaped_ = false;
-  };
-
   struct Attempt {
     bool has_opener = true;
     bool opens_list = false;  // which has no opener
@@ -55,6 +44,7 @@ class CallScanner {
     ArgumentTypes types;
     bool in_open_string = false;  // the tagged value's first quote has been sent
     size_t value_end = 0;
+    GemmaObjectReader gemma_object;
   };
 
   // The states. Each returns false when it needs more text.
@@ -74,6 +64,7 @@ class CallScanner {
   bool before_member_value();
   bool in_member_value();
   bool in_json_arguments();
+  bool in_gemma_arguments();
 
   bool in_tagged_key();
   bool before_tagged_value();
@@ -86,6 +77,7 @@ class CallScanner {
   bool leave_attempt();
   bool skip_json_value();
   MarkerMatch take_tag();
+  ArgumentTypes types_of(std::string_view key, std::string_view after_key) const;
   void end_tagged_value();
   void end_tagged_arguments();
 

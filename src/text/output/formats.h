@@ -22,34 +22,44 @@ enum class UnmarkedCalls {
 };
 
 // One way to write calls, for a model that is made to: the opener, before_name, a name, after_name, the
-// arguments, and then `end`, or `between` and the next name. Each space and line break may be left out.
+// arguments, and then `end`, or `between` and the next name. Each space and line break may be left out, but
+// for one between two letters.
 struct CallSpelling {
   std::string_view opener;
   std::string_view before_name;
   std::string_view after_name;
   std::string_view between;
   std::string_view end;
+  std::string_view lead;  // the white space before an opener that starts the answer
 };
 
 // How a family writes a tool call: an opener, then either a JSON object with a name and arguments, or a name
-// that is followed by a JSON object or by tagged values.
+// that is followed by a JSON object, by one in Gemma's notation, or by tagged values.
 struct ToolFormat {
   Markers names;  // for --tool-call-parser
   Markers clues;  // its chat templates contain all of these
+
+  bool is_harmony = false;  // each call is a message of its own, and the markers below are not used
 
   Markers openers;
   UnmarkedCalls unmarked = UnmarkedCalls::none;
   Markers before_name;
   Markers after_name;
   Markers before_id;  // a word that follows the name, and is not needed
+  bool quotes_names = false;
+
+  std::string_view quote;  // around each string, if the arguments are in Gemma's notation
 
   Markers before_key;
   Markers after_key;
+  std::string_view after_string_key;  // those of `after_key` that say what the value is, if any do
+  std::string_view after_json_key;
   Markers before_value;
   Markers after_value;
   Markers after_arguments;  // also stands for none at all
 
-  Markers closers;  // whatever else follows a call
+  Markers closers;    // whatever else follows a call
+  Markers turn_ends;  // tokens that end a turn, which generation_config.json may not list
   CallIdStyle ids = CallIdStyle::any;
 
   // Where the templates have no place for earlier calls: the opener of a JSON list of them, in the content.
@@ -64,12 +74,22 @@ struct ReasoningFormat {
   Markers names;  // for --reasoning-parser
   std::string_view open;
   std::string_view close;
+  std::string_view label;   // follows `open`, and is no part of the reasoning
+  bool is_harmony = false;  // any message of the turn may be reasoning
 };
 
 // Either is null where the output has no such thing.
 struct OutputFormat {
   const ToolFormat* tools = nullptr;
   const ReasoningFormat* reasoning = nullptr;
+
+  // Whether the output is a run of messages, each with a header.
+  bool is_harmony() const { return has_harmony_calls() || has_harmony_reasoning(); }
+  bool has_harmony_calls() const { return tools != nullptr && tools->is_harmony; }
+  bool has_harmony_reasoning() const { return reasoning != nullptr && reasoning->is_harmony; }
+
+  Markers all_markers() const;
+  Markers turn_ends() const;
 };
 
 const std::vector<ToolFormat>& tool_formats();
