@@ -71,6 +71,22 @@ class MemoryPlanner {
     return std::max<int64_t>(block_bytes(model_, options_, group.retention), 1);
   }
 
+  // The first group grows with a sequence even if it slides, as it gets what the others leave.
+  bool grows(const CacheGroup& group) const {
+    return group.retention.kind == Retention::Kind::full || &group == room_.groups.data();
+  }
+
+  // What some paged groups take for a block's length of a sequence.
+  int64_t span_bytes(bool growing) const {
+    const int block_size = options_.cache.block_size;
+    int64_t bytes = 0;
+    for (const CacheGroup& group : room_.groups) {
+      if (!group.retention.is_paged() || grows(group) != growing) continue;
+      bytes += ceil_div(bytes_of(group) * block_size, group.retention.positions_per_block(block_size));
+    }
+    return bytes;
+  }
+
   void take_weights_and_activations(int64_t usable_bytes) {
     const int64_t weights = weight_bytes(model_);
     const int64_t activations = step_bytes();
@@ -109,8 +125,9 @@ class MemoryPlanner {
   }
 
   // A sliding group needs a step, and a window for each request and for some cached prefixes. It makes do
-  // with less if the first group needs the memory for one request of --max-model-len.
-  int64_t sliding_blocks(Retention retention, int64_t budget, int64_t bytes_each) const {
+  // with less if the others need the memory: for one request of --max-model-len, or else half of what is
+  // given in bytes.
+  int64_t sliding_blocks(Retention retention, int64_t budget, int64_t bytes) const {
     constexpr int kCachedWindows = 64;
     const int block_size = options_.cache.block_size;
     const int64_t window = retention.blocks_in_window(block_size);
@@ -118,28 +135,30 @@ class MemoryPlanner {
         options_.scheduler.max_num_seqs + (options_.cache.enable_prefix_caching ? kCachedWindows : 0);
     const int64_t wanted =
         num_windows * window + ceil_div(options_.scheduler.max_num_batched_tokens, block_size);
-    const int64_t first_bytes = bytes_of(room_.groups[0]);
+    const std::optional<int> length = options_.model.max_model_len;
     const int64_t request_bytes =
-        ceil_div(options_.model.max_model_len.value_or(0), block_size) * first_bytes;
+        ceil_div(length.value_or(model_.max_positions), block_size) * span_bytes(true);
     const int64_t left =
-        (budget * bytes_each - request_bytes) / std::max<int64_t>(bytes_each - first_bytes, 1);
-    return std::min(std::clamp(left, window, wanted), budget);
+        bytes - (length ? request_bytes : std::min(request_bytes, options_.cache.num_blocks ? 0 : bytes / 2));
+    return std::min(std::clamp(left / span_bytes(false), window, wanted), budget);
   }
 
-  // The first group gets what the others leave.
   void take_paged_blocks() {
     const int block_size = options_.cache.block_size;
-    const int64_t bytes_each = std::max<int64_t>(cache_bytes_per_token(model_, options_) * block_size, 1);
+    const int64_t bytes_each = span_bytes(true) + span_bytes(false);
     const int64_t budget = std::min<int64_t>(paged_budget(bytes_each), INT_MAX / block_size);
     int64_t bytes = budget * bytes_each;
     spare_ -= bytes;
-    CacheGroup& first = room_.groups[0];
-    for (CacheGroup& group : std::span(room_.groups).subspan(1)) {
-      if (!group.retention.is_paged()) continue;
-      group.num_blocks = static_cast<int>(sliding_blocks(group.retention, budget, bytes_each));
+    for (CacheGroup& group : room_.groups) {
+      if (!group.retention.is_paged() || grows(group)) continue;
+      group.num_blocks = static_cast<int>(sliding_blocks(group.retention, budget, budget * bytes_each));
       bytes -= group.num_blocks * bytes_of(group);
     }
-    first.num_blocks = static_cast<int>(std::min<int64_t>(bytes / bytes_of(first), INT_MAX / block_size));
+    const int64_t length = std::min<int64_t>(bytes / span_bytes(true), INT_MAX / block_size) * block_size;
+    for (CacheGroup& group : room_.groups) {
+      if (!grows(group)) continue;
+      group.num_blocks = static_cast<int>(ceil_div(length, group.retention.positions_per_block(block_size)));
+    }
   }
 
   // Each request has a state, one for each draft, and one that it may start from; the rest keep snapshots.
@@ -196,13 +215,14 @@ class MemoryPlanner {
 
 // The longest sequence that the cache holds alone.
 int longest_sequence(const Capacity& capacity) {
-  int length = INT_MAX;
+  int64_t length = INT_MAX;
   for (const auto [retention, num_blocks] : capacity.cache_groups) {
     const bool holds_window = retention.kind == Retention::Kind::sliding &&
                               num_blocks >= retention.blocks_in_window(capacity.block_size);
-    if (retention.is_paged() && !holds_window) length = std::min(length, num_blocks * capacity.block_size);
+    if (!retention.is_paged() || holds_window) continue;
+    length = std::min(length, int64_t{num_blocks} * retention.positions_per_block(capacity.block_size));
   }
-  return length;
+  return static_cast<int>(length);
 }
 
 int fit_length(const Model& model, std::optional<int> max_model_len, int cache_tokens) {

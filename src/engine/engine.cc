@@ -35,7 +35,8 @@ void log_start(const Executor& executor, const EngineOptions& options, const Eng
   log_info(
       "{}{}: {} of weights, a cache of up to {} ({} tokens), requests of up to {} tokens, {} threads, {}",
       model.family, executor.world() ? ", rank 0" : "", format_bytes(weight_bytes(model)),
-      format_bytes(executor.deployment().cache_bytes), groups[0].num_blocks * limits.block_size,
+      format_bytes(executor.deployment().cache_bytes),
+      int64_t{groups[0].num_blocks} * groups[0].retention.positions_per_block(limits.block_size),
       limits.max_model_len, limits.num_threads, limits.instruction_set);
   if (groups.back().retention != kRecurrent) return;
   log_info("room for {} recurrent states of {}, for running requests, their drafts and cached prefixes",

@@ -19,7 +19,7 @@ MatrixId GraphBuilder::borrow_matrix(const GraphBuilder& lender, MatrixId id) {
 
 CacheId GraphBuilder::add_cache(CacheSpec cache) {
   graph_.caches.push_back(std::move(cache));
-  return static_cast<CacheId>(graph_.caches.size()) - 1;
+  return last_cache();
 }
 
 StateId GraphBuilder::add_state(StateSpec state) {

@@ -37,11 +37,16 @@ class GraphBuilder {
   Value concat(std::vector<Value> parts) {
     return parts.size() == 1 ? parts[0] : append(op::Concat{}, std::move(parts))[0];
   }
+  Value pick(Value x, std::vector<Range> columns) {
+    const bool is_all = columns == std::vector<Range>{{0, width(x)}};
+    return is_all ? x : apply(op::PickColumns{std::move(columns)}, x);
+  }
 
   // As far as it has come.
   Graph& graph() { return graph_; }
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }
+  CacheId last_cache() const { return static_cast<CacheId>(graph_.caches.size()) - 1; }
   const Norm& norm_that_made(Value normed) const;
 
   Graph finish(std::vector<Result> results) &&;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <optional>
 
@@ -19,18 +20,30 @@ struct Retention {
 
   Kind kind = Kind::full;
   int window = 0;
+  int compress_ratio = 1;  // of a full group: so many positions make one entry, which lies with their last
 
   bool is_paged() const { return kind != Kind::recurrent; }
 
   // Of a sliding group: the most blocks that one token reads.
   int blocks_in_window(int block_size) const { return ceil_div(window - 1, block_size) + 1; }
 
+  int entries_per_block(int block_size) const { return ceil_div(block_size, compress_ratio); }
+
+  // Where entries lie further apart than a block is long, a table has no block for the places in between.
+  int positions_per_block(int block_size) const { return std::max(block_size, compress_ratio); }
+  int count_blocks(int table_length, int block_size) const {
+    return static_cast<int>(int64_t{table_length} * block_size / positions_per_block(block_size));
+  }
+  bool has_block(int index, int block_size) const {
+    return count_blocks(index + 1, block_size) > count_blocks(index, block_size);
+  }
+
   auto operator<=>(const Retention&) const = default;
 };
 
 inline constexpr Retention kRecurrent{Retention::Kind::recurrent};
 
-// The paged state of one attention layer: keys and values for each head, or one latent for all of them.
+// The paged state of one layer: for each head keys and values, or plain rows.
 struct CacheSpec {
   struct Scales {
     CacheQuantization keys;
@@ -48,12 +61,29 @@ struct CacheSpec {
 
   std::optional<int> window;  // how many keys a query sees, its own included
 
+  bool holds_rows = false;  // which op::CacheRows writes, and whose meaning is up to those that read them
+  int compress_ratio = 1;   // of such rows; see Retention
+  bool is_exact = false;    // fp32, whatever the other layers hold
+
+  bool has_values() const { return !holds_rows && !latent_rank; }
   int width() const { return num_heads * head_dim; }
-  int values_per_token() const { return (latent_rank ? 1 : 2) * width(); }
-  Retention retention() const { return window ? Retention{Retention::Kind::sliding, *window} : Retention(); }
+  int values_per_entry() const { return (has_values() ? 2 : 1) * width(); }
+  Retention retention() const {
+    return {window ? Retention::Kind::sliding : Retention::Kind::full, window.value_or(0), compress_ratio};
+  }
+
+  bool ends_entry(int position) const { return (position + 1) % compress_ratio == 0; }
+  int last_position_of(int entry) const { return (entry + 1) * compress_ratio - 1; }
+  Range visible_entries(int position) const {
+    const int end = (position + 1) / compress_ratio;
+    return {std::max(end - window.value_or(end), 0), end};
+  }
 
   // In a model whose caches are of the type `usual`.
-  Element element(Element usual) const { return int8 ? Element::int8 : usual; }
+  Element element(Element usual) const {
+    if (is_exact) return Element::f32;
+    return int8 ? Element::int8 : usual;
+  }
   const Scales* scales(Element usual) const {
     if (int8) return &*int8;
     return usual == Element::f16 && fp16 ? &*fp16 : nullptr;

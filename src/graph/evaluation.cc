@@ -1,5 +1,7 @@
 #include "graph/evaluation.h"
 
+#include <cstdlib>
+
 #include "base/error.h"
 
 namespace moraine {
@@ -48,15 +50,17 @@ void Evaluation::write_cache(CacheId cache, CacheEntry entry) {
       scalar::as_cached(std::move(entry.values), element, scales != nullptr ? &scales->values : nullptr)};
 }
 
-std::vector<const CacheEntry*> Evaluation::visible_entries(CacheId cache) const {
+const CacheEntry& Evaluation::cached(CacheId cache, int entry) const {
   const CacheSpec& spec = graph_.caches[cache];
   const int* table = tables(spec.retention()).table_of(step_->sequence_of(row_));
-  const int end = step_->positions[row_] + 1;
-  const int block_size = capacity_.block_size;
+  const auto [index, place] = std::div(spec.last_position_of(entry), capacity_.block_size);
+  return cache_.at({cache, table[index] * capacity_.block_size + place});
+}
+
+std::vector<const CacheEntry*> Evaluation::visible_entries(CacheId cache) const {
+  const Range visible = graph_.caches[cache].visible_entries(position());
   std::vector<const CacheEntry*> entries;
-  for (int at = std::max(0, end - spec.window.value_or(end)); at < end; ++at) {
-    entries.push_back(&cache_.at({cache, table[at / block_size] * block_size + at % block_size}));
-  }
+  for (int entry = visible.begin; entry < visible.end; ++entry) entries.push_back(&cached(cache, entry));
   return entries;
 }
 

@@ -24,7 +24,7 @@ struct DeltaState {
 
 // Runs a lowered graph of one rank by its ops' definitions, row by row. It is slow, and what kernels are
 // compared with. A quantized row, or one of codes, holds its integers, then its scale. A row of routes holds
-// expert and weight.
+// expert and weight. A selection has no padding.
 class Evaluation {
  public:
   Evaluation(const Graph& graph, Capacity capacity) : graph_(graph), capacity_(std::move(capacity)) {}
@@ -37,6 +37,7 @@ class Evaluation {
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   const Step& step() const { return *step_; }
   int row() const { return row_; }
+  int position() const { return step_->positions[row_]; }
   Range sequence() const { return step_->sequences[step_->sequence_of(row_)]; }
 
   int num_inputs() const { return static_cast<int>(node_->inputs.size()); }
@@ -61,6 +62,7 @@ class Evaluation {
   }
 
   void write_cache(CacheId cache, CacheEntry entry);
+  const CacheEntry& cached(CacheId cache, int entry) const;
   std::vector<const CacheEntry*> visible_entries(CacheId cache) const;
 
   DeltaState state_at_start(StateId state) const;

@@ -15,8 +15,8 @@ int find_port(const std::vector<Port>& ports, std::string_view name, const char*
   return static_cast<int>(found - ports.begin());
 }
 
-int64_t token_bytes(const CacheSpec& cache, Element usual) {
-  return int64_t{cache.values_per_token()} * element_bytes(cache.element(usual));
+int64_t entry_bytes(const CacheSpec& cache, Element usual) {
+  return int64_t{cache.values_per_entry()} * element_bytes(cache.element(usual));
 }
 
 }  // namespace
@@ -43,7 +43,9 @@ std::vector<Retention> retentions_of(const Graph& graph) {
 int64_t block_bytes(const Graph& graph, Retention group, int block_size, Element element) {
   int64_t bytes = 0;
   for (const CacheSpec& cache : graph.caches) {
-    if (cache.retention() == group) bytes += block_size * token_bytes(cache, element);
+    if (cache.retention() == group) {
+      bytes += group.entries_per_block(block_size) * entry_bytes(cache, element);
+    }
   }
   for (const StateSpec& state : graph.states) {
     if (group == kRecurrent) bytes += state.floats() * element_bytes(Element::f32);
@@ -52,8 +54,12 @@ int64_t block_bytes(const Graph& graph, Retention group, int block_size, Element
 }
 
 int64_t cache_bytes_per_token(const Graph& graph, Element element) {
+  const bool all_slide =
+      std::ranges::all_of(graph.caches, [](const CacheSpec& cache) { return cache.window.has_value(); });
   int64_t bytes = 0;
-  for (const CacheSpec& cache : graph.caches) bytes += token_bytes(cache, element);
+  for (const CacheSpec& cache : graph.caches) {
+    if (all_slide || !cache.window) bytes += ceil_div(entry_bytes(cache, element), cache.compress_ratio);
+  }
   return bytes;
 }
 

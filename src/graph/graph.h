@@ -77,7 +77,7 @@ std::vector<Retention> retentions_of(const Graph& graph);
 // for int8.
 int64_t block_bytes(const Graph& graph, Retention group, int block_size, Element element);
 
-// Of all paged layers.
+// What a sequence grows by: layers with a window count only if all have one.
 int64_t cache_bytes_per_token(const Graph& graph, Element element);
 
 }  // namespace moraine

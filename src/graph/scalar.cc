@@ -30,12 +30,27 @@ Row rounded_by_groups(const Row& x, int group_size) {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
+double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
+
+double dot(std::span<const float> x, std::span<const float> y) {
+  double sum = 0;
+  for (size_t i = 0; i < x.size(); ++i) sum += double{x[i]} * y[i];
+  return sum;
+}
+
 std::vector<double> softmax(std::vector<double> x) {
   const double largest = std::ranges::max(x);
   for (double& value : x) value = std::exp(value - largest);
   const double total = std::accumulate(x.begin(), x.end(), 0.0);
   for (double& value : x) value /= total;
   return x;
+}
+
+std::vector<int> best_of(std::vector<int> candidates, const std::vector<double>& ranks, int count) {
+  std::ranges::stable_sort(candidates, std::greater(), [&](int candidate) { return ranks[candidate]; });
+  candidates.resize(count);
+  std::ranges::sort(candidates);
+  return candidates;
 }
 
 std::vector<Row> split(const Row& x, size_t size) {
@@ -47,6 +62,20 @@ std::vector<Row> split(const Row& x, size_t size) {
 Row joined(Row first, const Row& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+Row attended(std::vector<double> scores, std::span<const std::span<const float>> rows, int size,
+             std::optional<float> sink) {
+  Row y(size);
+  if (rows.empty()) return y;
+  if (sink) scores.push_back(*sink);
+  const std::vector<double> weights = softmax(std::move(scores));
+  for (int i = 0; i < size; ++i) {
+    double sum = 0;
+    for (size_t row = 0; row < rows.size(); ++row) sum += weights[row] * rows[row][i];
+    y[i] = sum;
+  }
+  return y;
 }
 
 Row normed(Row x, const Norm& norm) {
@@ -94,6 +123,12 @@ Row product(const Row& x, const Matrix& matrix) {
     y[n] = sum + (rows.bias.empty() ? 0 : rows.bias[n]);
   }
   return y;
+}
+
+Row looked_up(const Matrix& table, int row) {
+  Row embedding = dequantize(table.read({row, row + 1}), table.format, table.inputs);
+  if (table.format.input.rotate) rotate_blocks(embedding);
+  return embedding;
 }
 
 Row as_cached(Row x, Element element, const CacheQuantization* scaling) {

@@ -44,7 +44,9 @@ Step lone_step(const Capacity& capacity, std::span<const Token> sequence, Range 
     BlockTables& tables = step.caches.emplace_back();
     if (retention.is_paged()) {
       std::vector<int> table(ceil_div(positions.end, capacity.block_size));
-      for (int i = 0; i < std::ssize(table); ++i) table[i] = i % num_blocks;
+      for (int i = 0; i < std::ssize(table); ++i) {
+        table[i] = retention.count_blocks(i, capacity.block_size) % num_blocks;
+      }
       tables.add_paged(table, positions, capacity.block_size);
     } else {
       std::vector saves(positions.size(), BlockTables::kNone);

@@ -20,7 +20,7 @@ namespace moraine {
 // gets the state after that token. Sequences start from what blocks held before the step, and no two save
 // into one.
 struct BlockTables {
-  // For a block that has left its window, a state of zeros, and a state that is not saved.
+  // For a block that has left its window or holds no entry, a state of zeros, and a state that is not saved.
   static constexpr int kNone = -1;
 
   std::vector<int> slots;   // by token

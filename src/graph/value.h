@@ -22,6 +22,7 @@ struct ValueType {
     floats,
     codes,          // int8 values and a scale, in a form that is the same on every device
     quantized,      // the inputs of a matrix, in the device's own form
+    selection,      // numbers of entries of a cache, ascending, and then -1 for the rest
     routes,         // an expert and a weight
     sorted_routes,  // for each expert, the copies of tokens that go to it
   };

@@ -42,8 +42,9 @@ class Observer {
       const Step step = lone_step(capacity, windows_[window], {0, static_cast<int>(windows_[window].size())});
       const std::vector<float> rows = side_by_side(section.carried, carried_[window], step.num_tokens());
       std::vector<Binding> inputs;
-      if (!rows.empty())
+      if (!rows.empty()) {
         inputs.push_back({Section::kCarried, RowsView::of(rows, section.graph.inputs.back().width)});
+      }
       program->eager().run(step, inputs);
       take(section, program->eager(), step.num_tokens(), carried_[window]);
     }
@@ -73,8 +74,9 @@ class Observer {
       const ResultRows rows = plan.fetch_all(Section::result_name(value));
       for (int row = 0; row < num_rows; ++row) {
         if (observed_.contains(value)) observe(rows[row], 1.0F / num_tokens_, statistics_[value]);
-        if (section.left.contains(value))
+        if (section.left.contains(value)) {
           carried[value].insert(carried[value].end(), rows[row].begin(), rows[row].end());
+        }
       }
     }
   }

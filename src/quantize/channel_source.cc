@@ -84,8 +84,9 @@ std::optional<ChannelSource> ChannelTracer::values_behind(const Node& attention,
     return other != nullptr && other->cache == cache;
   };
   const auto* rope = std::get_if<op::RopeCache>(&writer.op);
-  if (rope == nullptr || rope->cache != cache || std::ranges::count_if(graph_.nodes, reads_it) != 1)
+  if (rope == nullptr || rope->cache != cache || std::ranges::count_if(graph_.nodes, reads_it) != 1) {
     return std::nullopt;
+  }
   const CacheSpec& spec = graph_.caches[cache];
   const int end = graph_.type(writer.inputs[0]).width;
   std::optional<ChannelSource> source = source_behind(writer, 0, {end - spec.width(), end});

@@ -130,8 +130,9 @@ class Encoder {
     const int group_size = layer_.int4_group_size;
     const auto span_of = [&](int size) { return size == 0 ? matrix_.inputs : size; };
     if (format.element == Element::int4 && !format.has_offsets &&
-        span_of(format.group_size) == span_of(group_size))
+        span_of(format.group_size) == span_of(group_size)) {
       return stored_;
+    }
     return group_size == 0 ? round_rows_to_int4(weights(), matrix_.inputs)
                            : round_to_int4(weights(), importance(layer_.inputs, matrix_.inputs));
   }

@@ -82,7 +82,8 @@ int step_tokens(const Executor& executor) {
   const Capacity& capacity = executor.deployment().capacity;
   int most = capacity.num_tokens;
   for (const auto [retention, num_blocks] : capacity.cache_groups) {
-    if (!retention.is_paged() || num_blocks * capacity.block_size >= executor.deployment().max_model_len) {
+    if (retention.kind != Retention::Kind::sliding ||
+        num_blocks * capacity.block_size >= executor.deployment().max_model_len) {
       continue;
     }
     most = std::min(most,

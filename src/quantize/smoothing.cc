@@ -150,8 +150,9 @@ class Smoother {
     std::vector<float> values = vector.read();
     for (const float added : {0.0F, 1.0F}) {
       if (!std::ranges::equal(stored, values,
-                              [added](float weight, float value) { return weight + added == value; }))
+                              [added](float weight, float value) { return weight + added == value; })) {
         continue;
+      }
       for (size_t k = 0; k < values.size(); ++k) values[k] = values[k] * factors[k] - added;
       return values;
     }

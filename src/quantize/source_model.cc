@@ -82,8 +82,9 @@ SourceModel::SourceModel(const Checkpoint& checkpoint) {
       if (role == MatrixRole::expert_input || role == MatrixRole::expert_output) {
         recorded->layers.try_emplace(part.name, SourceLayer{.matrix = part, .is_changed = true});
       }
-      if (const auto layer = recorded->layers.find(part.name); layer != recorded->layers.end())
+      if (const auto layer = recorded->layers.find(part.name); layer != recorded->layers.end()) {
         layer->second.role = role;
+      }
     }
     return parts;
   });

@@ -12,6 +12,7 @@ int64_t row_bytes(const Node& producer, const ValueType& type, const WeightStore
   switch (type.kind) {
     case ValueType::Kind::floats: return padded(int64_t{type.width} * dtype_bytes(type.element));
     case ValueType::Kind::codes: return padded(CodeRow::bytes(type.width));
+    case ValueType::Kind::selection: return padded(type.width * int64_t{sizeof(int)});
     case ValueType::Kind::routes: return sizeof(Choice);
     // One token's worth of rows has room for the starts.
     case ValueType::Kind::sorted_routes: return int64_t{4} * (1 + ceil_div(type.width + 1, type.copies));

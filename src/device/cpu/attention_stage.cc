@@ -22,6 +22,7 @@ class AttentionStage final : public SpanningStage {
              .span_length = KeySpan::kLength,
              .window = context.graph.caches[op.cache].window.value_or(std::numeric_limits<int>::max())}),
         scale_(op.scale),
+        sinks_(op.sinks ? context.weights.vector(*op.sinks) : nullptr),
         cache_(cache),
         queries_(context[node.inputs[0]]),
         outputs_(context[node.outputs[0]]) {}
@@ -57,14 +58,30 @@ class AttentionStage final : public SpanningStage {
     const int dim = cache_.head_dim;
     for (int i = 0; i < tile.queries.size(); ++i) {
       float* output = part_of(outputs_, tile, tile.queries.begin + i, dim);
-      kernels().scale(total.values(i), 1 / total.total_weight(i), dim, output);
+      const float factor = inverse_weight(total, i, sink_of(tile, tile.queries.begin + i));
+      kernels().scale(total.values(i), factor, dim, output);
       if (!cache_.is_scaled()) continue;
-      kernels().add_scaled(output, &cache_.value_scaling.offset[tile.head * dim], -1, dim, output);
+      const float share = sinks_ != nullptr ? factor * total.total_weight(i) : 1;
+      kernels().add_scaled(output, &cache_.value_scaling.offset[tile.head * dim], -share, dim, output);
       kernels().multiply_each(output, &cache_.value_scaling.scale[tile.head * dim], dim, output);
     }
   }
 
+  // A sink has to shift with the scores.
+  std::optional<float> sink_of(const Tile& tile, int query) const {
+    if (sinks_ == nullptr) return std::nullopt;
+    const int dim = cache_.head_dim;
+    const float* x = part_of(queries_, tile, query, dim);
+    const CacheLayer::Scaling& keys = cache_.key_scaling;
+    float shift = 0;
+    for (int i = 0; cache_.element == Element::int8 && i < dim; ++i) {
+      shift += x[i] * keys.scale[tile.head * dim + i] * keys.offset[tile.head * dim + i];
+    }
+    return sinks_[head_of(tile, query)] + scale_ * shift;
+  }
+
   float scale_;
+  const float* sinks_;
   const CacheLayer& cache_;
   Buffer queries_;
   Buffer outputs_;

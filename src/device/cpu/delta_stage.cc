@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "device/cpu/logistic.h"
 #include "device/cpu/stage.h"
 
 namespace moraine::cpu {
@@ -48,20 +49,21 @@ class DeltaStage final : public Stage {
     const int query = head / (spec_.num_heads / op_.num_key_heads) * spec_.key_dim;
     const int value = head * spec_.value_dim;
     const int num_channels = 2 * key_width + outputs_.type.width;
+    float* decays = scratch + head_size;
     DeltaToken token{.spec = spec_,
                      .columns = {query, key_width + query, 2 * key_width + value},
                      .taps = {taps_, num_channels},
                      .norm = norm_,
-                     .scratch = scratch + head_size};
+                     .has_sigmoid_gates = op_.has_sigmoid_gates,
+                     .decays = decays,
+                     .scratch = decays + spec_.key_dim};
     if (starts_[index] == nullptr) std::fill_n(scratch, head_size, 0.0F);
     token.before = starts_[index] == nullptr ? scratch : starts_[index] + head * head_size;
 
-    const float rate = std::exp(log_rates_[head]);
     const Range rows = step.sequences[index];
     for (int row = rows.begin; row < rows.end; ++row, token.before = token.after) {
-      const float a = head_gates_.row(row)[spec_.num_heads + head] + step_biases_[head];
-      token.decay = std::exp(-rate * (std::max(a, 0.0F) + std::log1p(std::exp(-std::abs(a)))));
-      token.strength = 1 / (1 + std::exp(-head_gates_.row(row)[head]));
+      find_decays(head_gates_.row(row) + spec_.num_heads, head, decays);
+      token.strength = sigmoid(head_gates_.row(row)[head]);
       token.projected = projected_.row(row);
       token.gates = token.projected + num_channels + value;
       token.output = outputs_.row(row) + value;
@@ -72,6 +74,19 @@ class DeltaStage final : public Stage {
   }
 
  private:
+  void find_decays(const float* steps, int head, float* decays) const {
+    const int count = op_.decays_per_head();
+    const float rate = std::exp(log_rates_[head]);
+    kernels_.add_scaled(steps + head * count, step_biases_ + head * count, 1, count, decays);
+    if (op_.least_log_decay) {
+      kernels_.squash(decays, {.slope = rate, .height = *op_.least_log_decay}, count, decays);
+      kernels_.sampling.exponentiate(decays, 0, 1, count, decays);
+    } else {
+      for (float& a : std::span(decays, count)) a = std::exp(-rate * softplus(a));
+    }
+    std::fill(decays + count, decays + spec_.key_dim, decays[0]);
+  }
+
   // Null for zeros. A slot that another sequence will overwrite is copied first.
   const float* start_of(Range rows, int slot) const {
     if (slot == BlockTables::kNone) return nullptr;
@@ -109,7 +124,7 @@ StagePtr make_stage(const op::GatedDelta& /*op*/, const Node& node, const StageC
 
 int64_t scratch_floats(const op::GatedDelta& op, const Node& /*node*/, const Graph& graph) {
   const StateSpec& spec = graph.states[op.state];
-  return head_floats(spec) + spec.channels_per_head() + kPanelWidth;
+  return head_floats(spec) + spec.key_dim + DeltaToken::scratch_floats(spec);
 }
 
 }  // namespace moraine::cpu

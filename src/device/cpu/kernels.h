@@ -11,6 +11,7 @@
 #include "device/cpu/kv_cache.h"
 #include "device/cpu/latent_span.h"
 #include "device/cpu/packed_matrix.h"
+#include "device/cpu/row_span.h"
 #include "device/cpu/state_store.h"
 #include "device/sampling_kernels.h"
 
@@ -84,21 +85,33 @@ struct NormWeights {
   bool centered = false;
 };
 
+// For each column, a mean by the softmax of the scores so far.
+struct RunningMean {
+  float* values;
+  float* largest_scores;
+  float* total_weights;
+};
+
 // One token of one value head of op::GatedDelta.
 struct DeltaToken {
   const StateSpec& spec;
   std::array<int, 3> columns;  // of the head's query, key and value, in `projected` and in each tap
   Strided<const float> taps;
   NormWeights norm;
-  float* scratch;  // spec.channels_per_head(), and a panel more
+  bool has_sigmoid_gates;
+  const float* decays;  // for each row of the matrix
+  float* scratch;       // scratch_floats()
 
   const float* projected = nullptr;
   const float* gates = nullptr;
-  float decay = 0;
   float strength = 0;             // of the correction
   const float* before = nullptr;  // the head's state, as state_store.h lays it out
   float* after = nullptr;         // may be the same
   float* output = nullptr;
+
+  static int scratch_floats(const StateSpec& spec) {
+    return spec.key_dim + spec.channels_per_head() + kPanelWidth;
+  }
 };
 
 // Everything that is compiled once for each instruction set. An output may be the same row as an input.
@@ -110,7 +123,9 @@ struct Kernels {
   void (*attend)(const KeySpan& span);
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
   void (*attend_latents)(const LatentSpan& span);
-  void (*write_latent)(const CacheLayer& cache, int slot, const float* latent);
+  void (*write_rows)(const CacheLayer& cache, int slot, const float* heads);
+  void (*score_index_keys)(const RowSpan& span, const float* weights, float* sums);  // in whole panels
+  void (*attend_rows)(const RowSpan& span, int first_value, SpanSums sums);
   void (*attend_encoder)(const EncoderTile& tile);
   void (*advance_delta)(const DeltaToken& token);
   void (*quantize)(const float* x, const PanelLayout& layout, std::byte* row);
@@ -127,6 +142,10 @@ struct Kernels {
   void (*silu_mul)(const float* gate, const float* up, int size, float* y);
   void (*sigmoid_mul)(const float* gate, const float* x, int size, float* y);
   void (*gelu)(const float* x, bool by_tanh, int size, float* y);
+  void (*gate)(const float* gate, const float* up, const op::GatedActivation& op, int size, float* y);
+  void (*squash)(const float* x, const op::Squash& op, int size, float* y);
+  float (*dot)(const float* x, const float* other, int size);
+  void (*pool)(const float* x, const float* gates, const float* bias, int size, const RunningMean& mean);
   void (*rotate_halves)(const float* x, const float* angles, int size, float* y);
 
   SamplingKernels sampling;

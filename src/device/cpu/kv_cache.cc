@@ -13,14 +13,15 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
                    .num_heads = spec.num_heads,
                    .head_dim = spec.head_dim,
                    .block_size = capacity.block_size,
-                   .run_length = spec.latent_rank ? 1 : std::gcd(capacity.block_size, kPanelWidth)};
+                   .compress_ratio = spec.compress_ratio,
+                   .run_length = spec.has_values() ? std::gcd(capacity.block_size, kPanelWidth) : 1};
   const int64_t bytes_per_dim = int64_t{layer.run_length} * element_bytes(layer.element);
-  layer.keys_bytes = spec.latent_rank ? 0 : spec.head_dim * bytes_per_dim;
+  layer.keys_bytes = spec.has_values() ? spec.head_dim * bytes_per_dim : 0;
   layer.run_bytes = layer.keys_bytes + round_up(spec.head_dim, kPanelWidth) * bytes_per_dim;
-  layer.head_bytes = round_up(capacity.block_size / layer.run_length * layer.run_bytes, kLineBytes);
+  layer.head_bytes = round_up(layer.entries_per_block() / layer.run_length * layer.run_bytes, kLineBytes);
   if (const CacheSpec::Scales* scales = spec.scales(capacity.cache_element)) {
     layer.key_scaling = {scales->keys.scale.read(), scales->keys.offset.read()};
-    if (!spec.latent_rank) layer.value_scaling = {scales->values.scale.read(), scales->values.offset.read()};
+    if (spec.has_values()) layer.value_scaling = {scales->values.scale.read(), scales->values.offset.read()};
   }
   return layer;
 }
@@ -40,7 +41,7 @@ void visit_head(const CacheLayer& layer, const CacheLayer::Run& run, int positio
 }
 
 void visit_layer(const CacheLayer& layer, int block, bool of_keys, const BlockVisitor& visit) {
-  for (int position = 0; position < layer.block_size; ++position) {
+  for (int position = 0; position < layer.entries_per_block(); ++position) {
     for (int head = 0; head < layer.num_heads; ++head) {
       visit_head(layer, layer.run(block, head, position), position, of_keys, visit);
     }
@@ -70,7 +71,9 @@ void KvCache::place_group(int group, int num_blocks) {
   // With an even number of heads in a block, one head's blocks would crowd into a few sets of the L2 cache.
   if (block_bytes / layers[0]->head_bytes % 2 == 0) block_bytes += layers[0]->head_bytes;
 
-  std::byte* memory = pages_.emplace_back(num_blocks * block_bytes, "the key/value cache").data();
+  // A panel that starts within the last row may end beyond it.
+  std::byte* memory =
+      pages_.emplace_back(num_blocks * block_bytes + kLineBytes, "the key/value cache").data();
   for (CacheLayer* layer : layers) {
     layer->memory = memory;
     layer->block_bytes = block_bytes;
@@ -78,7 +81,7 @@ void KvCache::place_group(int group, int num_blocks) {
   }
 }
 
-// A row of latents lies as values do in runs of one position.
+// A plain row lies as values do in runs of one position.
 void KvCache::visit_block(int group, int block, const BlockVisitor& visit) const {
   for (const CacheLayer& layer : layers_) {
     if (layer.group != group) continue;

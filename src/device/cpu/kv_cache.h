@@ -14,7 +14,8 @@ namespace moraine::cpu {
 
 // One layer's share of every block. For each head a block holds runs of consecutive positions: the keys as
 // [dim][position], then the values as [dim / 16][position][16]. Both are panels, so that attention is two
-// matrix products like any other. Of latents, a block holds a row for each position, padded to whole panels.
+// matrix products like any other. Of latents and other plain rows, it holds one for each entry, padded to
+// whole panels.
 struct CacheLayer {
   struct Run {
     std::byte* keys;
@@ -33,10 +34,18 @@ struct CacheLayer {
     return {keys, keys + keys_bytes};
   }
 
-  std::byte* latent(int block, int position) const {
-    return memory + block * block_bytes + position * run_bytes;
+  // The plain row of the entry that ends at the given position within a block.
+  std::byte* row(int block, int head, int position) const {
+    return memory + block * block_bytes + head * head_bytes + position / compress_ratio * run_bytes;
   }
 
+  // The same by a sequence's table.
+  const std::byte* entry(const int* blocks, int head, int entry) const {
+    const int position = (entry + 1) * compress_ratio - 1;
+    return row(blocks[position / block_size], head, position % block_size);
+  }
+
+  int entries_per_block() const { return ceil_div(block_size, compress_ratio); }
   bool is_scaled() const { return !key_scaling.scale.empty(); }
 
   int group = 0;
@@ -44,8 +53,9 @@ struct CacheLayer {
   int num_heads = 0;
   int head_dim = 0;
   int block_size = 0;
-  int run_length = 0;      // 16, or as much of it as divides the block size; 1 for latents
-  int64_t keys_bytes = 0;  // of a run; 0 for latents
+  int compress_ratio = 1;
+  int run_length = 0;      // 16, or as much of it as divides the block size; 1 for plain rows
+  int64_t keys_bytes = 0;  // of a run; 0 for plain rows
   int64_t run_bytes = 0;
   int64_t head_bytes = 0;
   int64_t block_bytes = 0;

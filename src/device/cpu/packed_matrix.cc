@@ -215,8 +215,9 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
       std::byte* packed = group_of(outputs.begin + row, group);
       const int index = row * layout_.num_groups + group;
       if (format.has_scales()) write_header(format.scale_type, packed, column, rows.scales[index]);
-      if (format.has_offsets)
+      if (format.has_offsets) {
         write_header(format.scale_type, packed, kPanelWidth + column, rows.offsets[index]);
+      }
       const int64_t first = int64_t{row} * layout_.inputs + group * layout_.group_size;
       std::byte* lines = packed + layout_.values_offset;
       pack_values(layout_, &rows.values[first * value_bytes], layout_.inputs_in(group), lines, column,

@@ -30,13 +30,13 @@ int64_t most_scratch_floats(const Graph& graph) {
 // Address space until it is used. It takes the spans of 128 latent heads to 95,000 positions, and those of 64
 // ordinary ones to 230,000.
 int64_t shared_scratch_floats(const Graph& graph) {
-  const auto holds_latents = [](const CacheSpec& cache) { return cache.latent_rank.has_value(); };
+  const auto holds_latents = [](const CacheSpec& cache) { return !cache.has_values(); };
   return std::ranges::any_of(graph.caches, holds_latents) ? 32 << 20 : 4 << 20;
 }
 
 std::vector<Range> cut_into_stages(const Graph& graph) {
   const auto fuses = [&](const Node& a, const Node& b) {
-    return !has_own_stage(a.op) && !has_own_stage(b.op) &&
+    return !has_own_stage(a.op) && !has_own_stage(b.op) && !traits_of(b.op).reads_cache &&
            graph.type(a.outputs[0]).rows == graph.type(b.outputs[0]).rows;
   };
   std::vector<Range> stages;

@@ -4,12 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "device/cpu/logistic.h"
+
 namespace moraine::cpu {
 namespace {
 
 constexpr float kOutOfTheRunning = -std::numeric_limits<float>::infinity();
 
-float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+// For any scoring but softmax.
+float score_of(float logit, const op::Route& op) {
+  return op.scoring == op::Route::Scoring::sigmoid ? sigmoid(logit) : std::sqrt(softplus(logit));
+}
 
 // Repeated scans beat sorting for the few that models choose.
 int take_best(std::span<float> ranks) {
@@ -25,7 +30,7 @@ float rank_of_group(std::span<const float> ranks, op::Route::Scoring scoring) {
     second = std::max(second, std::min(best, rank));
     best = std::max(best, rank);
   }
-  return scoring == op::Route::Scoring::sigmoid && ranks.size() > 1 ? best + second : best;
+  return scoring != op::Route::Scoring::softmax && ranks.size() > 1 ? best + second : best;
 }
 
 void keep_best_groups(const op::Route& op, std::span<float> ranks, std::span<float> group_ranks) {
@@ -57,33 +62,62 @@ float weigh_by_softmax(const op::Route& op, std::span<const float> logits, std::
   return total;
 }
 
-float weigh_by_sigmoid(const op::Route& op, std::span<const float> logits, std::span<Choice> choices) {
-  float total = op::Route::kLeastSigmoidTotal;
+float weigh_one_by_one(const op::Route& op, std::span<const float> logits, std::span<Choice> choices) {
+  float total = op::Route::kLeastTotal;
   for (Choice& choice : choices) {
-    choice.weight = sigmoid(logits[choice.expert]);
+    choice.weight = score_of(logits[choice.expert], op);
     total += choice.weight;
   }
   return op.renormalize ? total : 1;
 }
 
-}  // namespace
-
-void choose_experts(const op::Route& op, const float* bias, std::span<const float> logits, Choice* choices,
-                    float* scratch) {
-  const bool is_sigmoid = op.scoring == op::Route::Scoring::sigmoid;
+void choose_best(const op::Route& op, const float* bias, std::span<const float> logits,
+                 std::span<Choice> chosen, float* scratch) {
   const std::span ranks(scratch, logits.size());
   std::ranges::copy(logits, ranks.begin());
-  if (is_sigmoid) std::ranges::transform(ranks, ranks.begin(), sigmoid);
+  if (op.scoring != op::Route::Scoring::softmax) {
+    for (float& rank : ranks) rank = score_of(rank, op);
+  }
   if (bias != nullptr) std::transform(ranks.begin(), ranks.end(), bias, ranks.begin(), std::plus());
   if (op.top_groups < op.num_groups) {
     keep_best_groups(op, ranks, std::span(scratch + ranks.size(), op.num_groups));
   }
-
-  const std::span chosen(choices, op.top_k);
   for (Choice& choice : chosen) choice.expert = take_best(ranks);
-  const float total =
-      is_sigmoid ? weigh_by_sigmoid(op, logits, chosen) : weigh_by_softmax(op, logits, chosen, ranks);
-  for (Choice& choice : chosen) choice.weight = choice.weight / total * op.scale;
+}
+
+// Dispatchers count on a token going to an expert once at most.
+void merge_repeats(std::span<Choice> chosen) {
+  const auto first_of = [&](int expert) { return std::ranges::find(chosen, expert, &Choice::expert); };
+  int unused = 0;
+  for (Choice& choice : chosen) {
+    Choice& first = *first_of(choice.expert);
+    if (&first == &choice) continue;
+    first.weight += choice.weight;
+    while (first_of(unused) != chosen.end()) ++unused;
+    choice.expert = unused;
+    choice.weight = 0;
+  }
+}
+
+}  // namespace
+
+void Router::choose(std::span<const float> logits, int token, Choice* choices, float* scratch) const {
+  const std::span chosen(choices, op.top_k);
+  if (op.experts_by_token) {
+    for (int i = 0; i < op.top_k; ++i) {
+      chosen[i].expert = (*op.experts_by_token)[int64_t{token} * op.top_k + i];
+    }
+  } else {
+    choose_best(op, bias, logits, chosen, scratch);
+  }
+  const float total = op.scoring == op::Route::Scoring::softmax
+                          ? weigh_by_softmax(op, logits, chosen, {scratch, logits.size()})
+                          : weigh_one_by_one(op, logits, chosen);
+  for (Choice& choice : chosen) {
+    choice.weight = choice.weight / total * op.scale;
+    if (expert_scales != nullptr) choice.weight *= expert_scales[choice.expert];
+  }
+  if (op.experts_by_token) merge_repeats(chosen);
   std::ranges::sort(chosen, {}, &Choice::expert);
 }
 

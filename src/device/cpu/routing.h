@@ -6,8 +6,14 @@
 
 namespace moraine::cpu {
 
-// Writes one token's top_k routes. `bias` is the op's, or null. `scratch` holds twice as many as the logits.
-void choose_experts(const op::Route& op, const float* bias, std::span<const float> logits, Choice* choices,
-                    float* scratch);
+// An op::Route with its vectors, each of which may be null.
+struct Router {
+  const op::Route& op;
+  const float* bias;
+  const float* expert_scales;
+
+  // For one token, whose id matters only if experts go by it. `scratch` has two floats for each expert.
+  void choose(std::span<const float> logits, int token, Choice* choices, float* scratch) const;
+};
 
 }  // namespace moraine::cpu

@@ -32,12 +32,16 @@ SpanningStage::Tile SpanningStage::tile_at(const RunningStep& step, int index) c
   const Range all = step.sequences[sequence] * shape_.queries_per_token;
   const int first = all.begin + tile % tiles_per_head * shape_.queries_per_tile;
   const Range queries{first, std::min(first + shape_.queries_per_tile, all.end)};
-  const int first_key = std::max(position_of(step, first) + 1 - shape_.window, 0);
-  return {
-      .blocks = step.caches[shape_.cache_group].table_of(static_cast<int>(sequence)),
-      .head = tile / tiles_per_head,
-      .queries = queries,
-      .spans = {first_key / shape_.span_length, position_of(step, queries.end - 1) / shape_.span_length + 1}};
+  return {.sequence = static_cast<int>(sequence),
+          .blocks = step.caches[shape_.cache_group].table_of(static_cast<int>(sequence)),
+          .head = tile / tiles_per_head,
+          .queries = queries,
+          .spans = spans_of(step, queries)};
+}
+
+Range SpanningStage::spans_of(const RunningStep& step, Range queries) const {
+  const int first_key = std::max(position_of(step, queries.begin) + 1 - shape_.window, 0);
+  return {first_key / shape_.span_length, position_of(step, queries.end - 1) / shape_.span_length + 1};
 }
 
 // False if that makes no more tasks, or if the sums of all the spans do not fit the shared scratch.

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <atomic>
+#include <cmath>
+#include <optional>
 
 #include "device/cpu/span_sums.h"
 #include "device/cpu/stage.h"
@@ -23,10 +25,11 @@ class SpanningStage : public Stage {
 
  protected:
   struct Tile {
+    int sequence;
     const int* blocks;
     int head;       // of the cache
     Range queries;  // row * queries_per_token + query
-    Range spans;    // those that some query sees
+    Range spans;
   };
 
   struct Shape {
@@ -41,6 +44,9 @@ class SpanningStage : public Stage {
 
   SpanningStage(const StageContext& context, const Shape& shape);
 
+  // Those that some of the queries see: at least one.
+  virtual Range spans_of(const RunningStep& step, Range queries) const;
+
   // Puts the tile's queries in the scratch, for attend().
   virtual void set_up(const RunningStep& step, const Tile& tile, float* scratch) const = 0;
   virtual void attend(const RunningStep& step, const Tile& tile, int span, SpanSums sums,
@@ -54,10 +60,19 @@ class SpanningStage : public Stage {
     return step.positions[query / shape_.queries_per_token];
   }
 
+  // The query's head among all of its token's.
+  int head_of(const Tile& tile, int query) const {
+    return tile.head * shape_.queries_per_token + query % shape_.queries_per_token;
+  }
+
+  // What a query's summed values are multiplied by. A sink is one more score.
+  static float inverse_weight(SpanSums total, int query, std::optional<float> sink) {
+    return 1 / (total.total_weight(query) + (sink ? std::exp(*sink - total.largest_score(query)) : 0));
+  }
+
   // Where a query's `size` floats are, in rows that hold all heads.
   float* part_of(const Buffer& buffer, const Tile& tile, int query, int size) const {
-    const int per_token = shape_.queries_per_token;
-    return buffer.row(query / per_token) + (tile.head * per_token + query % per_token) * size;
+    return buffer.row(query / shape_.queries_per_token) + head_of(tile, query) * size;
   }
 
  private:

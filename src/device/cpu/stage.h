@@ -60,6 +60,8 @@ StagePtr make_stage(const op::SortRoutes& op, const Node& node, const StageConte
 StagePtr make_stage(const op::GroupedLinear& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::Attention& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::LatentAttention& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::SelectKeys& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::SparseAttention& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::EncoderAttention& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::GatedDelta& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::GatherColumns& op, const Node& node, const StageContext& context);
@@ -71,6 +73,8 @@ StagePtr make_stage(const op::CollectFromExperts& op, const Node& node, const St
 int64_t scratch_floats(const op::HeadLinear& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::Attention& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::LatentAttention& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::SelectKeys& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::SparseAttention& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::EncoderAttention& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::GatedDelta& op, const Node& node, const Graph& graph);
 

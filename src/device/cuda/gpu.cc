@@ -11,6 +11,23 @@ constexpr int kMostOutputs = 65'535 * 16;
 // For what CUDA, cuBLASLt and NCCL take as they go: code, graphs, buffers, and allocations rounded up.
 constexpr int kReservedShare = 32;
 
+// Of an op that has a kernel. Null if that does all that the op asks for.
+const char* missing_setting(const Op& op) {
+  if (const auto* attention = std::get_if<op::Attention>(&op); attention != nullptr && attention->sinks) {
+    return "sinks";
+  }
+  if (const auto* route = std::get_if<op::Route>(&op)) {
+    if (route->experts_by_token) return "experts that go by the token";
+    if (route->scoring == op::Route::Scoring::sqrt_softplus) return "scores by softplus";
+    if (route->expert_scales) return "a scale for each expert";
+  }
+  if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
+    if (delta->decays_per_head() > 1 || delta->least_log_decay) return "a decay for each channel";
+    if (delta->has_sigmoid_gates) return "sigmoid gates";
+  }
+  return nullptr;
+}
+
 class Gpu final : public Device {
  public:
   explicit Gpu(const DeviceSettings& settings) : resources_(settings) {}
@@ -31,6 +48,10 @@ class Gpu final : public Device {
     for (const Node& node : graph.nodes) {
       if (!has_kernel(node.op)) {
         throw Error("the op {} has no CUDA kernel; use --device cpu", traits_of(node.op).name);
+      }
+      if (const char* setting = missing_setting(node.op)) {
+        throw Error("the op {} has no CUDA kernel for {}; use --device cpu", traits_of(node.op).name,
+                    setting);
       }
     }
     for (const Matrix& matrix : graph.matrices) {

@@ -90,7 +90,7 @@ Stage make_stage(const op::Route& op, const Task& task, StageContext& context) {
                         .num_groups = op.num_groups,
                         .top_groups = op.top_groups,
                         .scale = op.scale,
-                        .least_total = is_sigmoid ? op::Route::kLeastSigmoidTotal : 0,
+                        .least_total = is_sigmoid ? op::Route::kLeastTotal : 0,
                         .is_sigmoid = is_sigmoid,
                         .renormalize = op.renormalize};
   return [routing, rows = context.type(task.outputs[0]).rows, &queue = context.queue](const Extent& extent) {

@@ -16,12 +16,16 @@ CacheManager::CacheManager(const Capacity& capacity)
 
 int CacheManager::longest_hit(const GroupManager& group, std::span<const Digest> digests) const {
   auto length = static_cast<int>(digests.size());
+  const auto is_missing = [&](int index) {
+    return group.has_block(index) && !group.pool.find(digests[index]);
+  };
   if (group.first_needed_block(length * block_size_) == 0) {
-    const auto is_cached = [&](const Digest& digest) { return group.pool.find(digest).has_value(); };
-    return static_cast<int>(std::ranges::find_if_not(digests, is_cached) - digests.begin());
+    int index = 0;
+    while (index < length && !is_missing(index)) ++index;
+    return index;
   }
   for (int index = length - 1; index >= group.first_needed_block(length * block_size_); --index) {
-    if (!group.pool.find(digests[index])) length = index;
+    if (is_missing(index)) length = index;
   }
   return length;
 }
@@ -100,7 +104,9 @@ void CacheManager::export_prefix(const Sequence& sequence,
   const int length = find_prefix(sequence).num_blocks;
   for (int number = 0; const auto& group : groups_) {
     for (int index = length - 1; index >= group->first_needed_block(length * block_size_); --index) {
-      read(number, sequence.digests()[index], *group->pool.find(sequence.digests()[index]));
+      if (group->has_block(index)) {
+        read(number, sequence.digests()[index], *group->pool.find(sequence.digests()[index]));
+      }
     }
     ++number;
   }

@@ -31,6 +31,9 @@ class GroupManager {
   // To go on from a position, a sequence needs the blocks from this one up to there.
   virtual int first_needed_block(int position) const = 0;
 
+  // False for a place in a table where no entry ends.
+  virtual bool has_block(int /*index*/) const { return true; }
+
   virtual bool can_admit(const Sequence& sequence, PrefixHit hit) const = 0;
   virtual void admit(const Sequence& sequence, PrefixHit hit) = 0;
   virtual void trim(const Sequence& /*sequence*/, Range /*positions*/) {}

@@ -15,10 +15,13 @@ class PagedManager final : public GroupManager {
     return is_sliding() ? std::max(position - retention_.window + 1, 0) / block_size_ : 0;
   }
 
+  bool has_block(int index) const override { return retention_.has_block(index, block_size_); }
+
   bool can_admit(const Sequence& sequence, PrefixHit hit) const override {
-    int num_taken = blocks_on_admission(sequence, hit) - hit.num_blocks;
+    int num_taken = retention_.count_blocks(blocks_on_admission(sequence, hit), block_size_) -
+                    retention_.count_blocks(hit.num_blocks, block_size_);
     for (int index = first_needed_block(hit.num_blocks * block_size_); index < hit.num_blocks; ++index) {
-      if (!pool.is_used(*pool.find(sequence.digests()[index]))) ++num_taken;
+      if (has_block(index) && !pool.is_used(*pool.find(sequence.digests()[index]))) ++num_taken;
     }
     return num_taken <= pool.num_free();
   }
@@ -28,18 +31,16 @@ class PagedManager final : public GroupManager {
     held = {.first = first_needed_block(hit.num_blocks * block_size_),
             .num_published = hit.num_blocks,
             .num_shared = hit.num_shared};
-    held.table.resize(held.first, BlockTables::kNone);
+    held.table.resize(hit.num_blocks, BlockTables::kNone);
     for (int index = held.first; index < hit.num_blocks; ++index) {
-      pool.retain(held.table.emplace_back(*pool.find(sequence.digests()[index])));
+      if (has_block(index)) pool.retain(held.table[index] = *pool.find(sequence.digests()[index]));
     }
     reserve(sequence, blocks_on_admission(sequence, hit) * block_size_);
   }
 
   void trim(const Sequence& sequence, Range positions) override {
     Holding& held = holdings_.at(sequence.id);
-    for (; std::ssize(held.table) > ceil_div(positions.end, block_size_); held.table.pop_back()) {
-      pool.release(held.table.back());
-    }
+    shorten(held.table, ceil_div(positions.end, block_size_));
     // A later prompt mostly goes on from the end of this one, or from where this one left an earlier one.
     const auto serves = [&](int boundary) {
       return Range{first_needed_block(boundary * block_size_), boundary}.contains(held.first);
@@ -54,14 +55,18 @@ class PagedManager final : public GroupManager {
   int reserve(const Sequence& sequence, int num_positions) override {
     std::vector<int>& table = holdings_.at(sequence.id).table;
     const auto room = [&] { return static_cast<int>(table.size()) * block_size_; };
-    while (room() < num_positions && pool.num_free() > 0) table.push_back(pool.allocate());
+    while (room() < num_positions) {
+      const bool takes_block = has_block(static_cast<int>(table.size()));
+      if (takes_block && pool.num_free() == 0) break;
+      table.push_back(takes_block ? pool.allocate() : BlockTables::kNone);
+    }
     return room();
   }
 
   void publish(const Sequence& sequence, int num_blocks) override {
     Holding& held = holdings_.at(sequence.id);
     for (int& index = held.num_published; index < num_blocks; ++index) {
-      if (index >= held.first) pool.publish(held.table[index], sequence.digests()[index]);
+      if (held.table[index] != BlockTables::kNone) pool.publish(held.table[index], sequence.digests()[index]);
     }
   }
 
@@ -69,10 +74,8 @@ class PagedManager final : public GroupManager {
     return {holdings_.at(sequence.id).table};
   }
 
-  // Last block first, so that the end of a prefix is evicted before its start.
   void release(const Sequence& sequence) override {
-    Holding held = std::move(holdings_.extract(sequence.id).mapped());
-    for (; std::ssize(held.table) > held.first; held.table.pop_back()) pool.release(held.table.back());
+    shorten(holdings_.extract(sequence.id).mapped().table, 0);
   }
 
  private:
@@ -84,6 +87,13 @@ class PagedManager final : public GroupManager {
   };
 
   bool is_sliding() const { return retention_.kind == Retention::Kind::sliding; }
+
+  // Last block first, so that the end of a prefix is evicted before its start.
+  void shorten(std::vector<int>& table, int length) {
+    for (; std::ssize(table) > length; table.pop_back()) {
+      if (table.back() != BlockTables::kNone) pool.release(table.back());
+    }
+  }
 
   // For all its tokens, or a window of them, so that a prompt is not begun only to be preempted by itself.
   int blocks_on_admission(const Sequence& sequence, PrefixHit hit) const {

@@ -34,21 +34,14 @@ Row deinterleaved(const Row& x) {
 
 // `size` values from `offset`, summed by the softmax of the query's products with the keys from `offset`.
 Row attended(const Row& query, float scale, std::span<const CacheEntry* const> entries, size_t offset,
-             int size) {
+             int size, std::optional<float> sink = std::nullopt) {
   std::vector<double> scores;
+  std::vector<std::span<const float>> values;
   for (const CacheEntry* entry : entries) {
-    double dot = 0;
-    for (size_t i = 0; i < query.size(); ++i) dot += double{query[i]} * entry->keys[offset + i];
-    scores.push_back(dot * scale);
+    scores.push_back(scalar::dot(query, std::span(entry->keys).subspan(offset)) * scale);
+    values.push_back(std::span(entry->values).subspan(offset));
   }
-  const std::vector<double> weights = scalar::softmax(scores);
-  Row y(size);
-  for (int i = 0; i < size; ++i) {
-    double sum = 0;
-    for (size_t at = 0; at < entries.size(); ++at) sum += weights[at] * entries[at]->values[offset + i];
-    y[i] = sum;
-  }
-  return y;
+  return scalar::attended(std::move(scores), values, size, sink);
 }
 
 }  // namespace
@@ -72,6 +65,27 @@ Row RopeAngles::evaluate(Evaluation& at) const {
     angles[frequencies.size() + i] = std::sin(angle) * amplitude;
   }
   return angles;
+}
+
+ValueTypes Rotate::infer(const Operands& in) const {
+  in.expect_multiple("the width", in.floats(0).width, head_dim);
+  in.expect_at_most("the last rotated column", first_column + in.floats(1).width, head_dim);
+  return {in.floats(0)};
+}
+
+Row Rotate::evaluate(Evaluation& at) const {
+  Row x = at.input(0);
+  const Row& angles = at.input(1);
+  const int half = static_cast<int>(angles.size()) / 2;
+  for (size_t head = 0; head < x.size(); head += head_dim) {
+    for (int i = 0; i < half; ++i) {
+      const auto [first, second] = pair(i, half);
+      const Row turned = rotated({x[head + first], x[head + second]}, {angles[i], angles[half + i]});
+      x[head + first] = turned[0];
+      x[head + second] = turned[1];
+    }
+  }
+  return x;
 }
 
 ValueTypes RopeCache::infer(const Operands& in) const {
@@ -102,6 +116,7 @@ Row RopeCache::evaluate(Evaluation& at) const {
 
 ValueTypes Attention::infer(const Operands& in) const {
   in.expect_multiple("the width", in.floats(0).width, in.graph.caches.at(cache).width());
+  if (sinks) in.expect_size(*sinks, in.floats(0).width / in.graph.caches[cache].head_dim);
   return {in.floats(0)};
 }
 
@@ -112,7 +127,8 @@ Row Attention::evaluate(Evaluation& at) const {
   Row y;
   for (size_t head = 0; head < queries.size(); ++head) {
     const size_t offset = head / (queries.size() / spec.num_heads) * spec.head_dim;
-    y = joined(std::move(y), attended(queries[head], scale, entries, offset, spec.head_dim));
+    const auto sink = sinks ? std::optional(sinks->read()[head]) : std::nullopt;
+    y = joined(std::move(y), attended(queries[head], scale, entries, offset, spec.head_dim, sink));
   }
   return y;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "graph/ops/op.h"
@@ -22,6 +23,25 @@ struct RopeAngles {
   Row evaluate(Evaluation& at) const;
 };
 
+// x, angles -> x, with as many columns of each head rotated as there are angles
+struct Rotate {
+  static constexpr Traits kTraits{"rotate"};
+  int head_dim = 0;
+  int first_column = 0;      // of those, within a head
+  bool interleaved = false;  // neighbours make a pair, and not columns that lie half the angles apart
+  bool backwards = false;
+
+  // The columns of a head that turn from the first towards the second.
+  std::array<int, 2> pair(int index, int num_pairs) const {
+    const int low = first_column + (interleaved ? 2 * index : index);
+    const int high = low + (interleaved ? 1 : num_pairs);
+    return backwards ? std::array{high, low} : std::array{low, high};
+  }
+
+  ValueTypes infer(const Operands& in) const;
+  Row evaluate(Evaluation& at) const;
+};
+
 // [queries, keys, values], angles -> queries. Queries and keys are normed head by head, if there are
 // norms, and rotated in halves, as far into a head as there are angles. Keys and values go into the cache.
 struct RopeCache {
@@ -39,6 +59,7 @@ struct Attention {
   static constexpr Traits kTraits{.name = "attention", .needs_every_token = true};
   CacheId cache = 0;
   float scale = 1;
+  std::optional<Vector> sinks;  // for each head, one more score, whose value is zeros
 
   ValueTypes infer(const Operands& in) const;
   Row evaluate(Evaluation& at) const;

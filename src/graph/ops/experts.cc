@@ -1,6 +1,8 @@
 #include "graph/ops/experts.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <numeric>
 
 #include "graph/builder.h"
@@ -10,17 +12,9 @@
 namespace moraine::op {
 namespace {
 
-// Those `count` of the candidates that rank highest, in the order of their numbers.
-std::vector<int> best_of(std::vector<int> candidates, const std::vector<double>& ranks, int count) {
-  std::ranges::stable_sort(candidates, std::greater(), [&](int candidate) { return ranks[candidate]; });
-  candidates.resize(count);
-  std::ranges::sort(candidates);
-  return candidates;
-}
-
 std::vector<int> experts_of_best_groups(const std::vector<double>& ranks, const Route& op) {
   const int size = static_cast<int>(ranks.size()) / op.num_groups;
-  const int num_terms = std::min(op.scoring == Route::Scoring::sigmoid ? 2 : 1, size);
+  const int num_terms = std::min(op.scoring == Route::Scoring::softmax ? 1 : 2, size);
   std::vector<int> groups;
   std::vector<double> group_ranks;
   for (int group = 0; group < op.num_groups; ++group) {
@@ -30,29 +24,40 @@ std::vector<int> experts_of_best_groups(const std::vector<double>& ranks, const 
     group_ranks.push_back(std::accumulate(own.begin(), own.begin() + num_terms, 0.0));
   }
   std::vector<int> experts;
-  for (const int group : best_of(groups, group_ranks, op.top_groups)) {
+  for (const int group : scalar::best_of(groups, group_ranks, op.top_groups)) {
     for (int i = 0; i < size; ++i) experts.push_back(group * size + i);
   }
   return experts;
 }
 
-// The chosen experts with their weights.
-std::vector<std::pair<int, float>> routed(const Row& logits, const Route& op) {
-  const bool is_sigmoid = op.scoring == Route::Scoring::sigmoid;
-  std::vector<double> ranks(logits.begin(), logits.end());
-  if (is_sigmoid) std::ranges::transform(ranks, ranks.begin(), scalar::sigmoid);
-  const std::vector<double> scores = is_sigmoid ? ranks : scalar::softmax(ranks);
-  if (op.bias) std::ranges::transform(ranks, op.bias->read(), ranks.begin(), std::plus());
-
-  const std::vector<int> experts = best_of(experts_of_best_groups(ranks, op), ranks, op.top_k);
-  double total = is_sigmoid ? Route::kLeastSigmoidTotal : 0;
-  for (const int expert : experts) total += scores[expert];
-  std::vector<std::pair<int, float>> routes;
-  routes.reserve(experts.size());
-  for (const int expert : experts) {
-    routes.emplace_back(expert, scores[expert] / (op.renormalize ? total : 1) * op.scale);
+std::vector<double> scores_of(const Row& logits, Route::Scoring scoring) {
+  std::vector<double> scores(logits.begin(), logits.end());
+  if (scoring == Route::Scoring::softmax) return scalar::softmax(scores);
+  for (double& x : scores) {
+    x = scoring == Route::Scoring::sigmoid ? scalar::sigmoid(x) : std::sqrt(scalar::softplus(x));
   }
-  return routes;
+  return scores;
+}
+
+std::vector<int> best_experts(const Row& logits, const Route& op) {
+  std::vector<double> ranks(logits.begin(), logits.end());
+  if (op.scoring != Route::Scoring::softmax) ranks = scores_of(logits, op.scoring);
+  if (op.bias) std::ranges::transform(ranks, op.bias->read(), ranks.begin(), std::plus());
+  return scalar::best_of(experts_of_best_groups(ranks, op), ranks, op.top_k);
+}
+
+// By expert.
+std::map<int, double> weights_of(const std::vector<int>& experts, const Row& logits, const Route& op) {
+  const std::vector<double> scores = scores_of(logits, op.scoring);
+  const Row scales = op.expert_scales ? op.expert_scales->read() : Row(logits.size(), 1);
+  double total = op.scoring == Route::Scoring::softmax ? 0 : Route::kLeastTotal;
+  for (const int expert : experts) total += scores[expert];
+  std::map<int, double> weights;
+  for (const int expert : experts) {
+    weights[expert] += scores[expert] / (op.renormalize ? total : 1) * op.scale * scales[expert];
+  }
+  for (int expert = 0; weights.size() < experts.size(); ++expert) weights.emplace(expert, 0);
+  return weights;
 }
 
 }  // namespace
@@ -63,12 +68,23 @@ ValueTypes Route::infer(const Operands& in) const {
   in.expect_multiple("the number of experts", num_experts, num_groups);
   in.expect_at_most("top_k", top_k, num_experts / num_groups * top_groups);
   if (bias) in.expect_size(*bias, num_experts);
+  if (expert_scales) in.expect_size(*expert_scales, num_experts);
+  if (experts_by_token) {
+    in.expect("the width of an id", in.floats(1).width, 1);
+    if (scoring == Scoring::softmax) in.reject("experts that go by the token have no softmax");
+  }
   return {{.kind = ValueType::Kind::routes, .width = num_experts, .copies = top_k}};
 }
 
 Row Route::evaluate(Evaluation& at) const {
-  const auto [expert, weight] = routed(at.source(), *this)[at.row() % top_k];
-  return {static_cast<float>(expert), weight};
+  std::vector<int> experts = best_experts(at.source(), *this);
+  if (experts_by_token) {
+    const auto id = static_cast<int64_t>(at.input(1, at.row() / top_k)[0]);
+    std::copy_n(experts_by_token->begin() + id * top_k, top_k, experts.begin());
+  }
+  const std::map<int, double> weights = weights_of(experts, at.source(), *this);
+  const auto [expert, weight] = *std::next(weights.begin(), at.row() % top_k);
+  return {static_cast<float>(expert), static_cast<float>(weight)};
 }
 
 ValueTypes SortRoutes::infer(const Operands& in) const {
@@ -135,7 +151,7 @@ Value Experts::expand(GraphBuilder& graph, std::span<const Value> inputs) const 
   };
   std::vector<Value> gate_up(num_matrices_each - 1);
   for (int part = 0; part < std::ssize(gate_up); ++part) gate_up[part] = times(part, x);
-  const Value activations = split.own_inputs(graph, graph.apply(SiluMul{}, graph.concat(gate_up)));
+  const Value activations = split.own_inputs(graph, activation.apply_to(graph, graph.concat(gate_up)));
   const Value sums = graph.apply(Combine{}, times(num_matrices_each - 1, activations), routes);
   return own_experts ? graph.apply(CollectFromExperts{}, sums) : split.whole_outputs(graph, sums);
 }

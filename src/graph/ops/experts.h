@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
+#include "graph/ops/activations.h"
 #include "graph/ops/exchanges.h"
 #include "graph/ops/op.h"
 
@@ -12,20 +14,27 @@ namespace moraine::op {
 // scores. Of two equal ranks the lower number wins.
 struct Route {
   static constexpr Traits kTraits{"route"};
-  static constexpr float kLeastSigmoidTotal = 1e-20F;  // added to what renormalizing divides by
+  static constexpr float kLeastTotal = 1e-20F;  // added to what renormalizing divides by, but for softmax
 
   enum class Scoring {
-    softmax,  // an expert ranks by its logit, and a group by its best expert
-    sigmoid,  // an expert ranks by its score, and a group by the sum of its best two
+    softmax,        // an expert ranks by its logit, and a group by its best expert
+    sigmoid,        // an expert ranks by its score, and a group by the sum of its best two
+    sqrt_softplus,  // likewise
   };
 
   int top_k = 1;
   bool renormalize = false;  // so that the chosen weights sum to 1
   float scale = 1;           // of the weights, after that
   Scoring scoring = Scoring::softmax;
-  std::optional<Vector> bias;  // is added to the ranks, and not to the weights
-  int num_groups = 1;          // of consecutive experts
-  int top_groups = 1;          // the experts are chosen from these
+  std::optional<Vector> bias;           // is added to the ranks, and not to the weights
+  int num_groups = 1;                   // of consecutive experts
+  int top_groups = 1;                   // the experts are chosen from these
+  std::optional<Vector> expert_scales;  // of the weights, at the very end
+
+  // If set, nothing is ranked: a second input has the token's id, and this has top_k experts for each id. An
+  // expert that is named again gets that weight too, and its place goes to the lowest that is not named,
+  // with a weight of 0.
+  std::shared_ptr<const std::vector<int>> experts_by_token;
 
   ValueTypes infer(const Operands& in) const;
   Row evaluate(Evaluation& at) const;
@@ -75,6 +84,7 @@ struct Experts {
   std::vector<MatrixId> matrices;
   int num_matrices_each = 2;
   RowSplit split;
+  GatedActivation activation;
 
   std::span<const MatrixId> down_projections() const {
     return std::span(matrices).last(matrices.size() / num_matrices_each);

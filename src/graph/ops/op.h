@@ -32,6 +32,10 @@ struct Traits {
   // It mixes rows, or reads what a step has for each token. So it cannot run on the outputs' rows alone.
   bool needs_every_token = false;
 
+  // It reads what the op before it may have cached for other tokens, so the two cannot go row by row
+  // together.
+  bool reads_cache = false;
+
   bool is_exchange = false;  // between ranks
 };
 

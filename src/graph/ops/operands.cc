@@ -22,6 +22,11 @@ ValueType Operands::floats(int index) const {
   return type;
 }
 
+const CacheSpec& Operands::rows_cache(CacheId cache) const {
+  if (!graph.caches.at(cache).holds_rows) reject("its cache does not hold plain rows");
+  return graph.caches[cache];
+}
+
 void Operands::expect(std::string_view what, int actual, int expected) const {
   if (actual != expected) reject(fmt::format("{} is {}, expected {}", what, actual, expected));
 }

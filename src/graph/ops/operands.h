@@ -17,6 +17,7 @@ class Operands {
   const ValueType& any(int index) const;
   ValueType of_kind(int index, ValueType::Kind kind) const;
   ValueType floats(int index) const;  // in fp32
+  const CacheSpec& rows_cache(CacheId cache) const;
 
   void expect(std::string_view what, int actual, int expected) const;
   void expect_multiple(std::string_view what, int actual, int divisor) const;

@@ -30,6 +30,18 @@ std::vector<double> of_unit_length(const float* x, int size) {
   return y;
 }
 
+std::vector<double> decays_of(const Row& head_gates, const GatedDelta& op) {
+  const Row log_rates = op.log_rates.read();
+  std::vector<double> decays;
+  for (const double step_bias : op.step_biases.read()) {
+    const double rate = std::exp(double{log_rates[decays.size() / op.decays_per_head()]});
+    const double a = head_gates[log_rates.size() + decays.size()] + step_bias;
+    decays.push_back(
+        std::exp(op.least_log_decay ? *op.least_log_decay * sigmoid(rate * a) : -rate * scalar::softplus(a)));
+  }
+  return decays;
+}
+
 // Takes the state past one token.
 Row delta_step(const Row& projected, const Row& head_gates, const GatedDelta& op, const StateSpec& spec,
                DeltaState& state) {
@@ -40,15 +52,17 @@ Row delta_step(const Row& projected, const Row& head_gates, const GatedDelta& op
   state.inputs.emplace_back(projected.begin(), projected.begin() + num_channels);
   const Row mixed = convolved(state.inputs, op.taps.read());
   state.inputs.erase(state.inputs.begin());
+  const std::vector<double> decays = decays_of(head_gates, op);
 
   Row y;
   for (int head = 0; head < spec.num_heads; ++head) {
     const int first_key = head / (spec.num_heads / op.num_key_heads) * spec.key_dim;
     const std::vector<double> query = of_unit_length(&mixed[first_key], spec.key_dim);
     const std::vector<double> key = of_unit_length(&mixed[key_width + first_key], spec.key_dim);
-    const double a = double{head_gates[spec.num_heads + head]} + op.step_biases.read()[head];
-    const double decay = std::pow(sigmoid(-a), std::exp(double{op.log_rates.read()[head]}));
-    for (double& entry : state.matrices[head]) entry *= decay;
+    for (int i = 0; i < spec.key_dim * spec.value_dim; ++i) {
+      state.matrices[head][i] *=
+          decays[head * op.decays_per_head() + i / spec.value_dim % op.decays_per_head()];
+    }
 
     Row output;
     for (int v = 0; v < spec.value_dim; ++v) {
@@ -65,7 +79,8 @@ Row delta_step(const Row& projected, const Row& head_gates, const GatedDelta& op
     y = scalar::joined(std::move(y), scalar::normed(output, op.norm));
   }
   for (size_t i = 0; i < y.size(); ++i) {
-    y[i] *= projected[num_channels + i] * sigmoid(projected[num_channels + i]);
+    const float gate = projected[num_channels + i];
+    y[i] *= (op.has_sigmoid_gates ? 1 : gate) * sigmoid(gate);
   }
   return y;
 }
@@ -78,10 +93,10 @@ ValueTypes GatedDelta::infer(const Operands& in) const {
   const int num_channels = 2 * num_key_heads * spec.key_dim + value_width;
   in.expect_multiple("the number of value heads", spec.num_heads, num_key_heads);
   in.expect("the width", in.floats(0).width, num_channels + value_width);
-  in.expect("the width of b and a", in.floats(1).width, 2 * spec.num_heads);
+  in.expect("the width of b and a", in.floats(1).width, spec.num_heads + step_biases.size);
   in.expect_size(taps, spec.num_taps * num_channels);
   in.expect_size(log_rates, spec.num_heads);
-  in.expect_size(step_biases, spec.num_heads);
+  if (step_biases.size != spec.num_heads) in.expect_size(step_biases, spec.num_heads * spec.key_dim);
   in.expect_norm(norm, spec.value_dim);
   return {{.width = value_width}};
 }

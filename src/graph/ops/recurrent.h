@@ -12,6 +12,8 @@ namespace moraine::op {
 //   S = S * exp(-rate * softplus(a + step_bias))
 //   S = S + k (v - S'k)' * sigmoid(b)
 //   y = norm(S'q / sqrt(key_dim)) * silu(gates)
+//
+// There is an `a` and a step bias for each head, or for each of its rows of S.
 struct GatedDelta {
   static constexpr Traits kTraits{.name = "gated_delta", .needs_every_token = true};
   static constexpr float kLengthEpsilon = 1e-6F;  // added to the square of a length
@@ -22,6 +24,10 @@ struct GatedDelta {
   Vector log_rates;
   Vector step_biases;
   Norm norm;
+  bool has_sigmoid_gates = false;        // in place of silu
+  std::optional<float> least_log_decay;  // if set, S decays by exp(this * sigmoid(rate * (a + step_bias)))
+
+  int decays_per_head() const { return step_biases.size / log_rates.size; }
 
   ValueTypes infer(const Operands& in) const;
   Row evaluate(Evaluation& at) const;

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "base/floats.h"
-#include "checkpoint/rotation.h"
 #include "graph/evaluation.h"
 #include "graph/ops/operands.h"
 
@@ -20,11 +18,12 @@ ValueTypes Embed::infer(const Operands& in) const { return {{.width = in.graph.m
 Row Embed::evaluate(Evaluation& at) const {
   const Matrix& rows = at.matrix(table);
   const Token token = at.step().tokens[at.row()] - first_token;
-  if (token < 0 || token >= rows.outputs) return Row(rows.inputs);
-  Row embedding = dequantize(rows.read({token, token + 1}), rows.format, rows.inputs);
-  if (rows.format.input.rotate) rotate_blocks(embedding);
-  return embedding;
+  return token < 0 || token >= rows.outputs ? Row(rows.inputs) : scalar::looked_up(rows, token);
 }
+
+ValueTypes TokenId::infer(const Operands& /*in*/) const { return {{.width = 1}}; }
+
+Row TokenId::evaluate(Evaluation& at) const { return {static_cast<float>(at.step().tokens[at.row()])}; }
 
 ValueTypes AddGridEmbedding::infer(const Operands& in) const {
   const Matrix& rows = in.graph.matrices.at(table);
@@ -90,6 +89,18 @@ Row Scale::evaluate(Evaluation& at) const {
   return x;
 }
 
+ValueTypes ScaleColumns::infer(const Operands& in) const {
+  if (factors.size != 1) in.expect_size(factors, in.floats(0).width);
+  return {in.floats(0)};
+}
+
+Row ScaleColumns::evaluate(Evaluation& at) const {
+  Row x = at.input(0);
+  const Row values = factors.read();
+  for (size_t i = 0; i < x.size(); ++i) x[i] *= values[i % values.size()];
+  return x;
+}
+
 ValueTypes Add::infer(const Operands& in) const {
   in.expect("the second width", in.floats(1).width, in.floats(0).width);
   in.expect("the second number of rows a token", in.floats(1).copies, in.floats(0).copies);
@@ -113,6 +124,24 @@ Row AddNorm::evaluate(Evaluation& at) const {
   const Row sum = Add().evaluate(at);
   at.set_output(1, sum);
   return scalar::normed(sum, norm);
+}
+
+ValueTypes GroupNorm::infer(const Operands& in) const {
+  in.expect_multiple("the width", in.floats(0).width, group_size);
+  in.expect_norm(norm, norm.gain.size == group_size ? group_size : in.floats(0).width);
+  return {in.floats(0)};
+}
+
+Row GroupNorm::evaluate(Evaluation& at) const {
+  Row y;
+  for (const Row& group : scalar::split(at.input(0), group_size)) {
+    const Range columns = Range{0, group_size} + static_cast<int>(y.size() % norm.gain.size);
+    Norm own = norm;
+    own.gain = slice(norm.gain, columns);
+    if (norm.bias) own.bias = slice(*norm.bias, columns);
+    y = scalar::joined(std::move(y), scalar::normed(group, own));
+  }
+  return y;
 }
 
 ValueTypes Concat::infer(const Operands& in) const {
@@ -145,45 +174,6 @@ Row PickColumns::evaluate(Evaluation& at) const {
   const auto x = at.input(0).begin();
   Row y;
   for (const Range range : columns) y.insert(y.end(), x + range.begin, x + range.end);
-  return y;
-}
-
-ValueTypes SiluMul::infer(const Operands& in) const {
-  ValueType type = in.floats(0);
-  in.expect_multiple("the width", type.width, 2);
-  type.width /= 2;
-  return {type};
-}
-
-Row SiluMul::evaluate(Evaluation& at) const {
-  const Row& x = at.input(0);
-  Row y(x.size() / 2);
-  for (size_t i = 0; i < y.size(); ++i) y[i] = x[i] * scalar::sigmoid(x[i]) * x[y.size() + i];
-  return y;
-}
-
-ValueTypes SigmoidMul::infer(const Operands& in) const {
-  if (in.floats(1).width != 1) in.expect("the number of gates", in.floats(1).width, in.floats(0).width);
-  return {in.floats(0)};
-}
-
-Row SigmoidMul::evaluate(Evaluation& at) const {
-  Row x = at.input(0);
-  const Row& gates = at.input(1);
-  for (size_t i = 0; i < x.size(); ++i) x[i] *= scalar::sigmoid(gates[i % gates.size()]);
-  return x;
-}
-
-ValueTypes Gelu::infer(const Operands& in) const { return {in.floats(0)}; }
-
-Row Gelu::evaluate(Evaluation& at) const {
-  Row y;
-  for (const double x : at.input(0)) {
-    const double twice_share_less_one =
-        by_tanh ? std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))
-                : std::erf(x / std::numbers::sqrt2);
-    y.push_back(x * (1 + twice_share_less_one) / 2);
-  }
   return y;
 }
 

@@ -24,6 +24,14 @@ struct Embed {
   Row evaluate(Evaluation& at) const;
 };
 
+// -> the token's id. A vocabulary has 2^24 tokens at most, so a float holds it.
+struct TokenId {
+  static constexpr Traits kTraits{.name = "token_id", .needs_every_token = true};
+
+  ValueTypes infer(const Operands& in) const;
+  Row evaluate(Evaluation& at) const;
+};
+
 // x -> x + a square table of rows, stretched bilinearly from corner to corner over the patches of a sequence.
 // A sequence ends in its far corner.
 struct AddGridEmbedding {
@@ -65,6 +73,15 @@ struct Scale {
   Row evaluate(Evaluation& at) const;
 };
 
+// x -> x * factors. There is a factor for each column, or one for all.
+struct ScaleColumns {
+  static constexpr Traits kTraits{"scale_columns"};
+  Vector factors;
+
+  ValueTypes infer(const Operands& in) const;
+  Row evaluate(Evaluation& at) const;
+};
+
 // x, y -> x + y
 struct Add {
   static constexpr Traits kTraits{"add"};
@@ -82,6 +99,16 @@ struct AddNorm {
   Row evaluate(Evaluation& at) const;
 };
 
+// x -> each run of `group_size` columns, normed by itself. The gain is as wide as one run, or as all of x.
+struct GroupNorm {
+  static constexpr Traits kTraits{"group_norm"};
+  Norm norm;
+  int group_size = 1;
+
+  ValueTypes infer(const Operands& in) const;
+  Row evaluate(Evaluation& at) const;
+};
+
 // parts... -> the parts side by side
 struct Concat {
   static constexpr Traits kTraits{"concat"};
@@ -94,31 +121,6 @@ struct Concat {
 struct PickColumns {
   static constexpr Traits kTraits{"pick_columns"};
   std::vector<Range> columns;
-
-  ValueTypes infer(const Operands& in) const;
-  Row evaluate(Evaluation& at) const;
-};
-
-// [gate, up] -> silu(gate) * up
-struct SiluMul {
-  static constexpr Traits kTraits{"silu_mul"};
-
-  ValueTypes infer(const Operands& in) const;
-  Row evaluate(Evaluation& at) const;
-};
-
-// x, gates -> x * sigmoid(gates). There is a gate for each column, or one for all.
-struct SigmoidMul {
-  static constexpr Traits kTraits{"sigmoid_mul"};
-
-  ValueTypes infer(const Operands& in) const;
-  Row evaluate(Evaluation& at) const;
-};
-
-// x -> x times the normal distribution function of x, or times its approximation by tanh
-struct Gelu {
-  static constexpr Traits kTraits{"gelu"};
-  bool by_tanh = false;
 
   ValueTypes infer(const Operands& in) const;
   Row evaluate(Evaluation& at) const;

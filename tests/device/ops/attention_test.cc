@@ -100,6 +100,23 @@ OP_CASE(Attention) {
   }
 }
 
+// The offsets of an int8 cache shift the scores, and a sink with them.
+OP_CASE(AttentionWithSinks) {
+  for (const bool is_int8 : {false, true}) {
+    GraphBuilder builder;
+    CacheSpec spec{.num_heads = 2, .head_dim = 10, .window = 30};
+    const auto int8 = [&] {
+      return CacheQuantization{random.vector(20, 0.002F, 0.025F), random.vector(20, 9, 0)};
+    };
+    if (is_int8) spec.int8 = {int8(), int8()};
+    const op::RopeCache write{builder.add_cache(spec)};
+    const Value queries =
+        builder.apply(write, builder.input(kInput, 100), builder.apply(op::RopeAngles{{0}}));
+    const op::Attention attention{write.cache, scale_for(10), random.vector(6, 2, 1)};
+    check({builder, builder.apply(attention, queries), {50}, random}, {10 + 30, 1, {}});
+  }
+}
+
 // With no norm and no rotation both sides round the very same keys, so the tolerance is still that of floats.
 OP_CASE(AttentionOverANarrowCache) {
   for (const Element element : {Element::bf16, Element::f16, Element::int8}) {

@@ -37,6 +37,27 @@ OP_CASE(GroupedLinear) {
   }
 }
 
+// The table names some experts twice for one token.
+OP_CASE(RoutesBySoftplusAndByToken) {
+  constexpr int kExperts = 5;
+  constexpr int kTokens = 23;
+  std::vector<int> table(kTokens * 3);
+  for (int& expert : table) expert = random.between(0, kExperts - 1);
+  const op::Route plain{
+      .top_k = 3, .renormalize = true, .scale = 1.5F, .scoring = op::Route::Scoring::sqrt_softplus};
+  std::array routers = {plain, plain, op::Route{.top_k = 2, .expert_scales = random.vector(kExperts)}};
+  routers[0].bias = random.vector(kExperts);
+  routers[1].experts_by_token = std::make_shared<const std::vector<int>>(table);
+  for (const op::Route& router : routers) {
+    GraphBuilder builder;
+    const auto experts = add_experts(builder, kExperts, 9, kExperts, {Element::f32}, false, random);
+    const Value x = builder.input(kInput, kExperts);
+    const Value routes = router.experts_by_token ? builder.apply(router, x, builder.apply(op::TokenId{}))
+                                                 : builder.apply(router, x);
+    check({builder, weighted_products(builder, x, routes, experts), {kTokens}, random}, {4 * kExperts});
+  }
+}
+
 // In the whole step an expert has more than one of a GPU's tiles of many rows; in the chunks, some have none.
 OP_CASE(GroupedLinearOfManyRows) {
   constexpr int kExperts = 4;

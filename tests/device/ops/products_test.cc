@@ -26,8 +26,9 @@ OP_CASE(Linear) {
                                                   {131, 130, 67}}) {
       SCOPED_TRACE(::testing::Message() << name << ", " << outputs << " x " << inputs);
       Matrix matrix = random.matrix(outputs, inputs, format);
-      if (format.input.rotate && format.element == Element::int4)
+      if (format.input.rotate && format.element == Element::int4) {
         matrix.input_multipliers = random.vector(inputs);
+      }
       check(product_trial(matrix, tokens, random), {inputs, narrowings(format), {13}});
     }
   }

@@ -24,8 +24,9 @@ Trial row_parallel_trial(const MatrixFormat& format, const op::RowSplit& split) 
   Random random(3);
   GraphBuilder builder;
   Matrix matrix = random.matrix(kSplitOutputs, kSplitInputs, format);
-  if (format.input.rotate && format.element == Element::int4)
+  if (format.input.rotate && format.element == Element::int4) {
     matrix.input_multipliers = random.vector(kSplitInputs);
+  }
   const Value own = pick(builder, builder.input(kInput, kSplitInputs), {split.inputs[split.rank]});
   return {
       builder, builder.apply(op::RowParallelLinear{builder.add_matrix(matrix), split}, own), {5, 1}, random};

@@ -38,6 +38,30 @@ OP_CASE(GatedDelta) {
   }
 }
 
+OP_CASE(GatedDeltaWithADecayForEachChannel) {
+  for (const std::optional<float> least_log_decay : {std::optional(-5.0F), std::optional<float>()}) {
+    GraphBuilder builder;
+    const StateSpec spec{3, 19, 21, 4};
+    const int num_channels = 3 * spec.channels_per_head();
+    const int width = num_channels + 3 * 21;
+    const Value x = builder.input(kInput, width + 3 + 3 * 19);
+    const op::GatedDelta rule{builder.add_state(spec),
+                              3,
+                              random.vector(4 * num_channels, 1, 0),
+                              random.vector(3, 1, -1),
+                              random.vector(3 * 19, 1, -1),
+                              {.gain = random.vector(21), .epsilon = 1e-3F},
+                              true,
+                              least_log_decay};
+    const Value projected = pick(builder, x, {{0, width}});
+    check({builder,
+           builder.apply(rule, projected, pick(builder, x, {{width, builder.width(x)}})),
+           {30, 2},
+           random},
+          {30 * 19});
+  }
+}
+
 // Three blocks hold the states after tokens 1, 3 and 4 of one text. Then sequences go on from those.
 TEST_P(Ops, StatesAreSavedAndSharedBetweenSequences) {
   GraphBuilder builder;

@@ -44,13 +44,15 @@ void write_cache_as(const CacheLayer& cache, int slot, const float* keys, const 
 }
 
 template <typename T>
-void write_latent_as(const CacheLayer& cache, int slot, const float* latent) {
-  T* row = reinterpret_cast<T*>(cache.latent(slot / cache.block_size, slot % cache.block_size));
-  for_each_vector(cache.head_dim, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
-    T narrowed[kLanes];
-    narrow(latent, cache.key_scaling, dim, count, narrowed);
-    std::memcpy(row + dim, narrowed, count * sizeof(T));
-  });
+void write_rows_as(const CacheLayer& cache, int slot, const float* heads) {
+  for (int head = 0; head < cache.num_heads; ++head) {
+    T* row = reinterpret_cast<T*>(cache.row(slot / cache.block_size, head, slot % cache.block_size));
+    for_each_vector(cache.head_dim, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
+      T narrowed[kLanes];
+      narrow(heads, cache.key_scaling, head * cache.head_dim + dim, count, narrowed);
+      std::memcpy(row + dim, narrowed, count * sizeof(T));
+    });
+  }
 }
 
 }  // namespace moraine::cpu::MORAINE_ISA

@@ -28,11 +28,12 @@ inline void convolve(const DeltaToken& token, int column, int first, int size) {
 // The columns of the matrix are independent. These panels of it take their values from `row`, and leave their
 // outputs there.
 template <int kPanels>
-void advance_panels(const DeltaToken& token, const float* query, const float* key, int first_panel,
-                    float* row) {
+void advance_panels(const DeltaToken& token, const float* query, const float* key, const float* decayed_key,
+                    int first_panel, float* row) {
   const int key_dim = token.spec.key_dim;
   const float* before = token.before;
   float* after = token.after;
+  const float* decays = token.decays;
   const auto entry = [&](int64_t k, int panel, int v) MORAINE_INLINE_LAMBDA {
     return (int64_t{first_panel + panel} * key_dim + k) * kPanelWidth + v * kLanes;
   };
@@ -40,21 +41,20 @@ void advance_panels(const DeltaToken& token, const float* query, const float* ke
     return row + (first_panel + panel) * kPanelWidth + v * kLanes;
   };
 
-  const float* const keys[1] = {key};
+  const float* const keys[1] = {decayed_key};
   Floats corrections[1][kPanels][kVectorsPerPanel] = {};
   accumulate(corrections, keys, {0, key_dim}, [&](int64_t k, int panel, int v) MORAINE_INLINE_LAMBDA {
     return load(before + entry(k, panel, v));
   });
-  const Floats decay = broadcast(token.decay);
   for_each_sum<1, kPanels>([&](int, int panel, int v) MORAINE_INLINE_LAMBDA {
-    corrections[0][panel][v] = (load(place(panel, v)) - decay * corrections[0][panel][v]) * token.strength;
+    corrections[0][panel][v] = (load(place(panel, v)) - corrections[0][panel][v]) * token.strength;
   });
 
   const float* const queries[1] = {query};
   Floats outputs[1][kPanels][kVectorsPerPanel] = {};
   accumulate(outputs, queries, {0, key_dim}, [&](int64_t k, int panel, int v) MORAINE_INLINE_LAMBDA {
-    const Floats updated =
-        multiply_add(broadcast(key[k]), corrections[0][panel][v], load(before + entry(k, panel, v)) * decay);
+    const Floats updated = multiply_add(broadcast(key[k]), corrections[0][panel][v],
+                                        load(before + entry(k, panel, v)) * decays[k]);
     store(after + entry(k, panel, v), updated);
     return updated;
   });
@@ -76,18 +76,20 @@ inline void advance_delta(const DeltaToken& token) {
   constexpr float kEpsilon = op::GatedDelta::kLengthEpsilon;
   scale(query, 1 / std::sqrt((sum_of_squares(query, key_dim) + kEpsilon) * key_dim), key_dim, query);
   scale(key, 1 / std::sqrt(sum_of_squares(key, key_dim) + kEpsilon), key_dim, key);
+  float* decayed_key = row + value_dim + kPanelWidth;
+  multiply_each(key, token.decays, key_dim, decayed_key);
 
   // Each vector of a line needs two registers: for its correction and for its output.
   constexpr int kPanels = panels_per_tile(kFloatAccumulators, 2);
   const int num_panels = ceil_div(value_dim, kPanelWidth);
   int panel = 0;
   for (; panel + kPanels <= num_panels; panel += kPanels) {
-    advance_panels<kPanels>(token, query, key, panel, row);
+    advance_panels<kPanels>(token, query, key, decayed_key, panel, row);
   }
-  for (; panel < num_panels; ++panel) advance_panels<1>(token, query, key, panel, row);
+  for (; panel < num_panels; ++panel) advance_panels<1>(token, query, key, decayed_key, panel, row);
 
   rms_norm(row, token.norm, value_dim, row);
-  silu_mul(token.gates, row, value_dim, token.output);
+  (token.has_sigmoid_gates ? sigmoid_mul : silu_mul)(token.gates, row, value_dim, token.output);
 }
 
 }  // namespace moraine::cpu::MORAINE_ISA

@@ -42,8 +42,7 @@ class SpanAttention {
   void find_latents() {
     const CacheLayer& cache = span_.cache;
     for (int index = 0; index < num_latents_; ++index) {
-      const int position = span_.positions.begin + index;
-      latents_[index] = cache.latent(span_.blocks[position / cache.block_size], position % cache.block_size);
+      latents_[index] = cache.entry(span_.blocks, 0, span_.positions.begin + index);
     }
     std::fill_n(latents_ + num_latents_, kFloatTileRows * 2, latents_[num_latents_ - 1]);  // to prefetch
   }

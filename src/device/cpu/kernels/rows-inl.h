@@ -52,13 +52,15 @@ inline void rotate_blocks(const float* x, int size, float* y) {
   std::memmove(y, x, size * sizeof(float));
 }
 
-MORAINE_INLINE float sum_of_squares(const float* x, int size) {
-  Floats squares{};
+inline float dot(const float* x, const float* other, int size) {
+  Floats sums{};
   for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
-    squares = multiply_add(load(x + i, count), load(x + i, count), squares);
+    sums = multiply_add(load(x + i, count), load(other + i, count), sums);
   });
-  return sum_of_lanes(squares);
+  return sum_of_lanes(sums);
 }
+
+MORAINE_INLINE float sum_of_squares(const float* x, int size) { return dot(x, x, size); }
 
 inline void subtract_mean(const float* x, int size, float* y) {
   Floats sums{};
@@ -107,13 +109,56 @@ MORAINE_INLINE Floats normal_distribution(Floats x) {
   return x < 0 ? tail : 1 - tail;
 }
 
-inline void gelu(const float* x, bool by_tanh, int size, float* y) {
+MORAINE_INLINE Floats gelu_by_tanh(Floats x) {
   constexpr float kSlope = 1.59576912F;  // 2 sqrt(2 / pi), as (1 + tanh(u)) / 2 = sigmoid(2 u)
+  return x / (1 + exp(x * (-kSlope - kSlope * 0.044715F * x * x)));
+}
+
+inline void gelu(const float* x, bool by_tanh, int size, float* y) {
   for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
     const Floats in = load(x + i, count);
-    const Floats out = by_tanh ? in / (1 + exp(in * (-kSlope - kSlope * 0.044715F * in * in)))
-                               : in * normal_distribution(in);
-    store(y + i, out, count);
+    store(y + i, by_tanh ? gelu_by_tanh(in) : in * normal_distribution(in), count);
+  });
+}
+
+inline void gate(const float* gates, const float* up, const op::GatedActivation& op, int size, float* y) {
+  const bool is_swish = op.function == op::GatedActivation::Function::swish;
+  for_each_vector(size, [&, op](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats x = clamp(load(gates + i, count), -kInfinity, op.limit);
+    const Floats factors = clamp(load(up + i, count), -op.limit, op.limit) + op.up_offset;
+    store(y + i, (is_swish ? x / (1 + exp(x * -op.slope)) : gelu_by_tanh(x)) * factors, count);
+  });
+}
+
+// Near 0 the formula by exp() would lose the low bits, and the series has them.
+MORAINE_INLINE Floats tanh(Floats x) {
+  Floats series = broadcast(62.0F / 2835);
+  MORAINE_UNROLL
+  for (const float term : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
+    series = multiply_add(series, x * x, broadcast(term));
+  }
+  return abs(x) < 0.25F ? series * x : 1 - 2 / (1 + exp(2 * x));
+}
+
+inline void squash(const float* x, const op::Squash& op, int size, float* y) {
+  for_each_vector(size, [&, op](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats in = load(x + i, count) * op.slope;
+    store(y + i, op.height * (op.function == op::Squash::Function::tanh ? tanh(in) : 1 / (1 + exp(-in))),
+          count);
+  });
+}
+
+inline void pool(const float* x, const float* gates, const float* bias, int size, const RunningMean& mean) {
+  for_each_vector(size, [&, mean](int i, int count) MORAINE_INLINE_LAMBDA {
+    const Floats score = load(gates + i, count) + load(bias + i, count);
+    const Floats before = load(mean.largest_scores + i, count);
+    const Floats largest = max(score, before);
+    const Floats kept = load(mean.total_weights + i, count) * exp(before - largest);
+    const Floats added = exp(score - largest);
+    store(mean.values + i,
+          (load(mean.values + i, count) * kept + load(x + i, count) * added) / (kept + added), count);
+    store(mean.largest_scores + i, largest, count);
+    store(mean.total_weights + i, kept + added, count);
   });
 }
 

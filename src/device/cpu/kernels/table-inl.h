@@ -10,6 +10,7 @@
 #include "device/cpu/kernels/latent_attention-inl.h"
 #include "device/cpu/kernels/pair_product-inl.h"
 #include "device/cpu/kernels/rows-inl.h"
+#include "device/cpu/kernels/sparse_attention-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
 
@@ -67,8 +68,16 @@ inline void attend_latents(const LatentSpan& span) {
   with_float_cache_type(span.cache, [&]<typename T>(T) { SpanAttention(span).run<T>(); });
 }
 
-inline void write_latent(const CacheLayer& cache, int slot, const float* latent) {
-  with_float_cache_type(cache, [&]<typename T>(T) { write_latent_as<T>(cache, slot, latent); });
+inline void write_rows(const CacheLayer& cache, int slot, const float* heads) {
+  with_float_cache_type(cache, [&]<typename T>(T) { write_rows_as<T>(cache, slot, heads); });
+}
+
+inline void score_index_keys(const RowSpan& span, const float* weights, float* sums) {
+  with_float_cache_type(span.cache, [&]<typename T>(T) { RowProducts<T>(span).sum_relus(weights, sums); });
+}
+
+inline void attend_rows(const RowSpan& span, int first_value, SpanSums sums) {
+  with_float_cache_type(span.cache, [&]<typename T>(T) { RowProducts<T>(span).attend(first_value, sums); });
 }
 
 inline void attend_encoder(const EncoderTile& tile) { EncoderTileAttention(tile).run(); }
@@ -84,7 +93,9 @@ extern constinit const Kernels kernels = {
     .attend = attend,
     .write_cache = write_cache,
     .attend_latents = attend_latents,
-    .write_latent = write_latent,
+    .write_rows = write_rows,
+    .score_index_keys = score_index_keys,
+    .attend_rows = attend_rows,
     .attend_encoder = attend_encoder,
     .advance_delta = advance_delta,
     .quantize = quantize,
@@ -98,6 +109,10 @@ extern constinit const Kernels kernels = {
     .silu_mul = silu_mul,
     .sigmoid_mul = sigmoid_mul,
     .gelu = gelu,
+    .gate = gate,
+    .squash = squash,
+    .dot = dot,
+    .pool = pool,
     .rotate_halves = rotate_halves,
     .sampling = {largest, exponentiate, sum_from},
 };

@@ -1,0 +1,45 @@
+#include <utility>
+
+#include "device/cpu/row_ops/binder.h"
+
+namespace moraine::cpu {
+
+RowOp RowOpBinder::operator()(const op::RoundRows& op) const {
+  return [op, kernels = kernels_, x = input(0), y = y_](const RunningStep&, int row, float* scratch) {
+    const float* source = x.row(row);
+    if (op.rounding.rotate) kernels->rotate_blocks(std::exchange(source, scratch), y.type.width, scratch);
+    const CodeRow codes{y.row<std::byte>(row)};
+    codes.scale() = kernels->round_row(source, op.rounding, y.type.width, codes.values());
+  };
+}
+
+RowOp RowOpBinder::operator()(const op::Quantize& op) const {
+  const bool per_expert = node_.inputs.size() == 2;
+  const std::optional<Vector>& factors = context_.graph.matrices[op.readers[0]].input_multipliers;
+  return [&op, per_expert, factors = factors ? context_.weights.vector(*factors) : nullptr,
+          kernels = kernels_, weights = &context_.weights, x = input(0), routes = input(per_expert ? 1 : 0),
+          y = y_](const RunningStep&, int row, float* scratch) {
+    const MatrixId matrix = op.readers[per_expert ? routes.row<Choice>(row)->expert : 0];
+    const PanelLayout& layout = weights->matrix(matrix).layout();
+    const int source_row = x.type.copies == 1 ? row / y.type.copies : row;
+    if (x.type.kind == ValueType::Kind::codes) {
+      const CodeRow codes{x.row<std::byte>(source_row)};
+      std::copy_n(codes.values(), layout.inputs, scratch);
+      return kernels->lay_out_codes(scratch, codes.scale(), layout, y.row<std::byte>(row));
+    }
+    const float* source = x.row(source_row);
+    if (!layout.is_integer()) {  // a float expert among integer ones
+      std::copy_n(source, layout.inputs, y.row(row));
+      return;
+    }
+    if (factors != nullptr) {
+      kernels->multiply_each(std::exchange(source, scratch), factors, layout.inputs, scratch);
+    }
+    if (layout.format.input.rotate) {
+      kernels->rotate_blocks(std::exchange(source, scratch), layout.inputs, scratch);
+    }
+    kernels->quantize(source, layout, y.row<std::byte>(row));
+  };
+}
+
+}  // namespace moraine::cpu
