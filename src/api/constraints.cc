@@ -79,8 +79,9 @@ grammar::MarkerTokens tokens_of_markers(const ServedModel& model, const OutputFo
     const std::optional<Token> token = model.tokenizer().token_of(marker);
     if (token && *token < model.limits().vocab_size) tokens[marker] = *token;
   }
-  if (format.reasoning != nullptr && trim_end(prompt).ends_with(format.reasoning->close))
+  if (format.reasoning != nullptr && trim_end(prompt).ends_with(format.reasoning->close)) {
     tokens.erase(format.reasoning->open);
+  }
   return tokens;
 }
 

@@ -154,8 +154,9 @@ void add_flags_with_limits(CommandLine& line, const Layout& layout) {
   line.value("--tokenizer-mode", "", "", [&line](const std::string& mode) {
     if (mode == "hf" || mode == "auto") return;
     // These choose a family's chat format, which the checkpoint does here.
-    if (mode == "deepseek_v32" || mode == "deepseek_v4" || mode == "qwen4")
+    if (mode == "deepseek_v32" || mode == "deepseek_v4" || mode == "qwen4") {
       return line.ignore("--tokenizer-mode");
+    }
     line.refuse("--tokenizer-mode " + mode, "another tokenizer than the checkpoint's",
                 "use --tokenizer-mode hf");
   });

@@ -1,11 +1,12 @@
 #include "layers/attention.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
-#include <tuple>
 
 #include "layers/cache_scales.h"
+#include "layers/cached_rows.h"
 #include "layers/linear.h"
 
 namespace moraine {
@@ -29,36 +30,178 @@ std::optional<CacheSpec::Scales> int8_scales(const Scope& scope, const Attention
   return std::nullopt;
 }
 
-CacheId add_cache(const Scope& scope, Value x, Value angles, const AttentionSpec& spec,
-                  const std::optional<Norm>& key_norm, Range own) {
-  const int num_heads = own.size() / spec.head_dim;
-  const auto bounds_of_projection = [&](std::string_view name) {
-    const MatrixShape shape{spec.num_kv_heads * spec.head_dim, scope.graph.width(x), spec.has_qkv_bias};
-    return bounds_of(slice_outputs(scope.weights.matrix(scope.name(name), shape), own),
-                     scope.graph.norm_that_made(x));
-  };
-  const Vector keys = key_norm ? bounds_of(*key_norm, num_heads) : bounds_of_projection("k_proj");
-  return scope.graph.add_cache(
-      {.num_heads = num_heads,
-       .head_dim = spec.head_dim,
-       .int8 = int8_scales(scope, spec, own),
-       .fp16 = {{fp16_scales(rotated_bounds(keys, spec.head_dim, scope.graph.width(angles))),
-                 fp16_scales(bounds_of_projection("v_proj"))}},
-       .window = spec.window});
-}
+// This rank's heads of one layer.
+class AttentionHeads {
+ public:
+  AttentionHeads(const Scope& scope, Value x, Value angles, const AttentionSpec& spec,
+                 std::optional<Norm> input_norm = std::nullopt)
+      : scope_(scope),
+        graph_(scope.graph),
+        spec_(spec),
+        x_(x),
+        angles_(angles),
+        input_norm_(input_norm ? *std::move(input_norm) : graph_.norm_that_made(x)),
+        split_(scope.shard.split_heads(spec.num_heads, spec.num_kv_heads, "attention heads")),
+        own_heads_(scope.shard.own(split_.heads)),
+        own_keys_(scope.shard.own(split_.key_heads) * spec.head_dim) {}
 
-// Each head's gates follow its queries. Returns queries, keys and values, and the gates.
-std::pair<Value, Value> take_gates_out(GraphBuilder& graph, Value projected, int num_heads, int head_dim) {
-  std::vector<Range> qkv;
-  std::vector<Range> gates;
-  for (int head = 0; head < num_heads; ++head) {
-    qkv.push_back(Range{0, head_dim} + 2 * head * head_dim);
-    gates.push_back(qkv.back() + head_dim);
+  Value attend_to_all() {
+    const Value qkv = project();
+    op::RopeCache write;
+    Vector key_bounds;
+    if (spec_.head_norm) {
+      write.query_norm = head_norm("q_norm");
+      write.key_norm = head_norm("k_norm");
+      key_bounds = bounds_of(*write.key_norm, num_key_heads());
+    } else if (spec_.width_norm) {
+      key_bounds = slice(bounds_of(read_norm(scope_ / "k_norm", kv_width(), *spec_.width_norm)), own_keys_);
+    } else {
+      key_bounds = bounds_of_projection("k_proj");
+    }
+    write.cache = graph_.add_cache(
+        {.num_heads = num_key_heads(),
+         .head_dim = spec_.head_dim,
+         .int8 = int8_scales(scope_, spec_, own_keys_),
+         .fp16 = {{fp16_scales(rotated_bounds(key_bounds, spec_.head_dim, graph_.width(angles_))),
+                   fp16_scales(value_bounds())}},
+         .window = spec_.window});
+    return attend(write.cache, graph_.apply(write, qkv, angles_));
   }
-  qkv.push_back({gates.back().end, graph.width(projected)});
-  return {graph.apply(op::PickColumns{std::move(qkv)}, projected),
-          graph.apply(op::PickColumns{std::move(gates)}, projected)};
-}
+
+  // Each head's key and value lie together, since few neighbours are read with them.
+  Value attend_to(Value selection) {
+    const int dim = spec_.head_dim;
+    const Value qkv = project();
+    const Range keys = Range{0, own_keys_.size()} + query_width();
+    const BoundedRows rotated = BoundedRows::normed(graph_, graph_.pick(qkv, {keys}), head_norm("k_norm"))
+                                    .rotated(graph_, {dim}, angles_);
+    std::vector<Range> by_head;
+    for (int first = 0; first < keys.size(); first += dim) {
+      by_head.insert(by_head.end(), {Range{0, dim} + first, Range{0, dim} + keys.size() + first});
+    }
+    const Value keys_and_values = graph_.concat({rotated.rows, graph_.pick(qkv, {keys + keys.size()})});
+    const CacheId cache = cache_rows(graph_,
+                                     {graph_.pick(keys_and_values, by_head),
+                                      picked_bounds(joined_bounds(rotated.bounds, value_bounds()), by_head)},
+                                     {.num_heads = num_key_heads()});
+    const Value queries = normed_and_rotated(graph_.pick(qkv, {{0, query_width()}}));
+    return finish(
+        graph_.apply(op::SparseAttention{{cache}, dim, {dim, 2 * dim}, spec_.scale}, queries, selection));
+  }
+
+  Value attend_over(CacheId cache) {
+    for (const char* unused : {"k_proj.", "v_proj.", "k_norm."}) scope_.weights.skip(scope_.name(unused));
+    return attend(cache,
+                  normed_and_rotated(linear(scope_, x_, MatrixRole::attention_input, {query_projection()})));
+  }
+
+ private:
+  int query_width() const { return own_heads_.size() * spec_.head_dim; }
+  int kv_width() const { return spec_.num_kv_heads * spec_.head_dim; }
+  int num_key_heads() const { return own_keys_.size() / spec_.head_dim; }
+  Norm head_norm(std::string_view name) const {
+    return read_norm(scope_ / name, spec_.head_dim, spec_.head_norm.value());
+  }
+
+  Projection key_projection(std::string_view name) const {
+    return {name, kv_width(), spec_.has_qkv_bias, own_keys_};
+  }
+  Projection query_projection() const {
+    const int size = spec_.head_dim * (spec_.has_output_gate ? 2 : 1);
+    return {"q_proj", spec_.num_heads * size, spec_.has_qkv_bias, own_heads_ * size};
+  }
+
+  Vector bounds_of_projection(std::string_view name) const {
+    const MatrixShape shape{kv_width(), graph_.width(x_), spec_.has_qkv_bias};
+    return bounds_of(slice_outputs(scope_.weights.matrix(scope_.name(name), shape), own_keys_), input_norm_);
+  }
+
+  Vector value_bounds() const {
+    if (spec_.value_norm_epsilon) return bounds_of(norm_without_gain(spec_.head_dim, 0), num_key_heads());
+    return bounds_of_projection(spec_.values_are_keys ? "k_proj" : "v_proj");
+  }
+
+  // Returns [queries, keys, values].
+  Value project() {
+    if (spec_.width_norm) return project_and_norm_all_heads();
+    constexpr MatrixRole kRole = MatrixRole::attention_input;
+    Value qkv = spec_.values_are_keys
+                    ? linear(scope_, x_, kRole, {query_projection(), key_projection("k_proj")})
+                    : linear(scope_, x_, kRole,
+                             {query_projection(), key_projection("k_proj"), key_projection("v_proj")});
+    if (spec_.has_output_gate) qkv = take_gates_out(qkv);
+    if (!spec_.values_are_keys && !spec_.value_norm_epsilon) return qkv;
+    Value values = graph_.pick(qkv, {Range{-own_keys_.size(), 0} + graph_.width(qkv)});
+    if (spec_.value_norm_epsilon) {
+      values = graph_.apply(
+          op::GroupNorm{norm_without_gain(spec_.head_dim, *spec_.value_norm_epsilon), spec_.head_dim},
+          values);
+    }
+    return graph_.concat({graph_.pick(qkv, {{0, query_width() + own_keys_.size()}}), values});
+  }
+
+  // Such a norm needs the heads of every rank.
+  Value project_and_norm_all_heads() {
+    const Range queries{0, spec_.num_heads * spec_.head_dim};
+    const Range keys = Range{0, kv_width()} + queries.end;
+    const Split shares = scope_.shard.split(keys.end + kv_width(), "channels in a layer");
+    const Value share = linear(scope_, x_, MatrixRole::attention_input,
+                               {query_projection(), key_projection("k_proj"), key_projection("v_proj")},
+                               {scope_.shard.own(shares)});
+    const Value all = op::gather_columns(graph_, share, shares);
+    const auto normed = [&](std::string_view name, Range columns, Range own) {
+      return graph_.pick(
+          group_norm(scope_ / name, graph_.pick(all, {columns}), columns.size(), *spec_.width_norm), {own});
+    };
+    return graph_.concat({normed("q_norm", queries, own_heads_ * spec_.head_dim),
+                          normed("k_norm", keys, own_keys_), graph_.pick(all, {own_keys_ + keys.end})});
+  }
+
+  // Each head's gates follow its queries.
+  Value take_gates_out(Value projected) {
+    const int dim = spec_.head_dim;
+    std::vector<Range> qkv;
+    std::vector<Range> gates;
+    for (int head = 0; head < own_heads_.size(); ++head) {
+      qkv.push_back(Range{0, dim} + 2 * head * dim);
+      gates.push_back(qkv.back() + dim);
+    }
+    qkv.push_back({gates.back().end, graph_.width(projected)});
+    gates_ = graph_.pick(projected, std::move(gates));
+    return graph_.pick(projected, std::move(qkv));
+  }
+
+  Value normed_and_rotated(Value queries) {
+    const Value normed = graph_.apply(op::GroupNorm{head_norm("q_norm"), spec_.head_dim}, queries);
+    return graph_.apply(op::Rotate{spec_.head_dim}, normed, angles_);
+  }
+
+  Value attend(CacheId cache, Value queries) {
+    op::Attention op{cache, spec_.scale};
+    if (spec_.has_sinks) {
+      op.sinks = slice(scope_.weights.vector(scope_.name("sinks"), spec_.num_heads), own_heads_);
+    }
+    return finish(graph_.apply(std::move(op), queries));
+  }
+
+  Value finish(Value heads) {
+    if (gates_) heads = graph_.apply(op::SigmoidMul{}, heads, *gates_);
+    return row_parallel_linear(scope_, heads, in_columns(split_.heads, spec_.head_dim),
+                               MatrixRole::attention_output,
+                               {"o_proj", graph_.width(x_), spec_.has_output_bias});
+  }
+
+  const Scope& scope_;
+  GraphBuilder& graph_;
+  const AttentionSpec& spec_;
+  Value x_;
+  Value angles_;
+  Norm input_norm_;
+  HeadSplit split_;
+  Range own_heads_;
+  Range own_keys_;  // in columns
+  std::optional<Value> gates_;
+};
 
 }  // namespace
 
@@ -76,45 +219,31 @@ AttentionSpec::AttentionSpec(const Config& config, std::optional<int> default_he
   }
 }
 
-bool has_layer_type(const Config& config, int layer, std::string_view type) {
-  const auto types = config.get<std::vector<std::string>>("layer_types");
-  if (layer >= std::ssize(types)) {
-    config.reject("layer_types", fmt::format("has no entry for layer {}", layer));
+std::string_view type_of_layer(const Config& config, std::string_view key, int layer,
+                               std::initializer_list<std::string_view> types) {
+  const auto given = config.get<std::vector<std::string>>(key);
+  if (layer >= std::ssize(given)) config.reject(key, fmt::format("has no entry for layer {}", layer));
+  const auto* type = std::ranges::find(types, given[layer]);
+  if (type == types.end()) {
+    config.reject(key,
+                  fmt::format("has \"{}\", which is neither {}", given[layer], fmt::join(types, " nor ")));
   }
-  if (types[layer] != "full_attention" && types[layer] != type) {
-    config.reject("layer_types",
-                  fmt::format("has \"{}\", which is neither full_attention nor {}", types[layer], type));
-  }
-  return types[layer] == type;
+  return *type;
 }
 
-Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionSpec& spec) {
-  GraphBuilder& graph = scope.graph;
-  const HeadSplit split = scope.shard.split_heads(spec.num_heads, spec.num_kv_heads, "attention heads");
-  const Range own_heads = scope.shard.own(split.heads);
-  const Range own_keys = scope.shard.own(split.key_heads) * spec.head_dim;
-  const int query_size = spec.head_dim * (spec.has_output_gate ? 2 : 1);
-  const int kv_width = spec.num_kv_heads * spec.head_dim;
-  Value qkv = linear(scope, x, MatrixRole::attention_input,
-                     {{"q_proj", spec.num_heads * query_size, spec.has_qkv_bias, own_heads * query_size},
-                      {"k_proj", kv_width, spec.has_qkv_bias, own_keys},
-                      {"v_proj", kv_width, spec.has_qkv_bias, own_keys}});
-  std::optional<Value> gates;
-  if (spec.has_output_gate) {
-    std::tie(qkv, gates) = take_gates_out(graph, qkv, own_heads.size(), spec.head_dim);
-  }
+bool has_layer_type(const Config& config, int layer, std::string_view type) {
+  return type_of_layer(config, "layer_types", layer, {"full_attention", type}) == type;
+}
 
-  op::RopeCache rope_cache;
-  if (spec.head_norm) {
-    rope_cache.query_norm = read_norm(scope / "q_norm", spec.head_dim, *spec.head_norm);
-    rope_cache.key_norm = read_norm(scope / "k_norm", spec.head_dim, *spec.head_norm);
-  }
-  rope_cache.cache = add_cache(scope, x, rope_angles, spec, rope_cache.key_norm, own_keys);
-  const Value queries = graph.apply(rope_cache, qkv, rope_angles);
-  Value heads = graph.apply(op::Attention{rope_cache.cache, spec.scale}, queries);
-  if (gates) heads = graph.apply(op::SigmoidMul{}, heads, *gates);
-  return row_parallel_linear(scope, heads, in_columns(split.heads, spec.head_dim),
-                             MatrixRole::attention_output, {"o_proj", graph.width(x), spec.has_output_bias});
+Value attention(const Scope& scope, Value x, Value rope_angles, const AttentionSpec& spec,
+                const AttentionOptions& options) {
+  AttentionHeads heads(scope, x, rope_angles, spec, options.input_norm);
+  return options.selection ? heads.attend_to(*options.selection) : heads.attend_to_all();
+}
+
+Value attention_over(CacheId cache, const Scope& scope, Value x, Value rope_angles,
+                     const AttentionSpec& spec) {
+  return AttentionHeads(scope, x, rope_angles, spec).attend_over(cache);
 }
 
 }  // namespace moraine

@@ -80,6 +80,34 @@ Vector rotated_bounds(Vector bounds, int head_dim, int rotary_dim, bool interlea
   return bounds;
 }
 
+Vector rotated_bounds(Vector bounds, const op::Rotate& rotation, int rotary_dim) {
+  bounds.read = [=, read = bounds.read] {
+    std::vector<float> heads = read();
+    for (size_t head = 0; head < heads.size(); head += rotation.head_dim) {
+      for (int i = 0; i < rotary_dim / 2; ++i) {
+        const auto [first, second] = rotation.pair(i, rotary_dim / 2);
+        heads[head + first] = heads[head + second] = std::hypot(heads[head + first], heads[head + second]);
+      }
+    }
+    return heads;
+  };
+  return bounds;
+}
+
+Vector picked_bounds(Vector bounds, std::vector<Range> channels) {
+  bounds.size = 0;
+  for (const Range range : channels) bounds.size += range.size();
+  bounds.read = [read = std::move(bounds.read), channels = std::move(channels)] {
+    const std::vector<float> all = read();
+    std::vector<float> picked;
+    for (const Range range : channels) {
+      picked.insert(picked.end(), all.begin() + range.begin, all.begin() + range.end);
+    }
+    return picked;
+  };
+  return bounds;
+}
+
 Vector joined_bounds(Vector first, Vector second) {
   first.size += second.size;
   first.read = [read_first = std::move(first.read), read_second = std::move(second.read)] {

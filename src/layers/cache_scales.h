@@ -15,7 +15,13 @@ Vector bounds_of(const Matrix& projection, const Norm& input);
 // After the first `rotary_dim` channels of each head have been rotated into halves.
 Vector rotated_bounds(Vector bounds, int head_dim, int rotary_dim, bool interleaved = false);
 
+// The same where the channels stay in their places.
+Vector rotated_bounds(Vector bounds, const op::Rotate& rotation, int rotary_dim);
+
 Vector joined_bounds(Vector first, Vector second);
+
+// Of some of the channels, in this order.
+Vector picked_bounds(Vector bounds, std::vector<Range> channels);
 
 CacheQuantization fp16_scales(Vector bounds);
 

@@ -59,11 +59,13 @@ op::Experts keep_own_channels(const Shard& shard, ExpertWeights& experts) {
 
 }  // namespace
 
-Value routed_experts(const Scope& scope, Value x, Value routes, ExpertWeights experts) {
+Value routed_experts(const Scope& scope, Value x, Value routes, ExpertWeights experts,
+                     const op::GatedActivation& activation) {
   apply_recipe(scope, experts.gate_up, MatrixRole::expert_input);
   apply_recipe(scope, experts.down, MatrixRole::expert_output);
   op::Experts op = scope.shard.layout.num_expert_ranks() > 1 ? keep_own_experts(scope.shard, experts)
                                                              : keep_own_channels(scope.shard, experts);
+  op.activation = activation;
   op.layer = scope.layer.value_or(0);
   op.num_matrices_each = static_cast<int>(experts.gate_up[0].size()) + 1;
   for (Pieces* all : {&experts.gate_up, &experts.down}) {

@@ -20,11 +20,31 @@ Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list
   for (const auto& [name, outputs, has_bias, own] : projections) {
     parts.push_back(scope.weights.matrix(scope.name(name), {outputs, scope.graph.width(x), has_bias}));
   }
-  std::vector<MatrixId> matrices;
-  for (Matrix& matrix : keep_outputs(scope.recipe(std::move(parts), role), kept)) {
-    matrices.push_back(scope.graph.add_matrix(std::move(matrix)));
+  std::vector<Range> ascending = kept;
+  std::ranges::sort(ascending, {}, &Range::begin);
+  const Value outputs =
+      linear(scope.graph, x,
+             add_matrices(scope.graph, keep_outputs(scope.recipe(std::move(parts), role), ascending)));
+  if (ascending == kept) return outputs;
+  std::vector<Range> columns;
+  for (const Range range : kept) {
+    int before = 0;
+    for (const Range other : ascending) before += other.begin < range.begin ? other.size() : 0;
+    columns.push_back(Range{0, range.size()} + before);
   }
-  return linear(scope.graph, x, matrices);
+  return scope.graph.pick(outputs, std::move(columns));
+}
+
+Value bare_linear(const Scope& scope, Value x, MatrixRole role, std::string_view tensor, int outputs) {
+  const Matrix stored = scope.weights.bare_matrix(scope.name(tensor), {outputs, scope.graph.width(x)});
+  return linear(scope.graph, x, add_matrices(scope.graph, scope.recipe({stored}, role)));
+}
+
+std::vector<MatrixId> add_matrices(GraphBuilder& graph, std::vector<Matrix> matrices) {
+  std::vector<MatrixId> ids;
+  ids.reserve(matrices.size());
+  for (Matrix& matrix : matrices) ids.push_back(graph.add_matrix(std::move(matrix)));
+  return ids;
 }
 
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices) {

@@ -20,9 +20,15 @@ struct Projection {
 // The own outputs of the projections side by side: one product, unless their formats differ.
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections);
 
-// The same, but this rank computes the outputs in `kept`, which ascend and count through all the projections.
+// The same, but this rank computes the outputs in `kept`, in that order. They count through all the
+// projections.
 Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list<Projection> projections,
              const std::vector<Range>& kept);
+
+// The product with a tensor that is no layer's weight, on every rank.
+Value bare_linear(const Scope& scope, Value x, MatrixRole role, std::string_view tensor, int outputs);
+
+std::vector<MatrixId> add_matrices(GraphBuilder& graph, std::vector<Matrix> matrices);
 
 // The products with matrices that are in the graph already, side by side.
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices);

@@ -2,85 +2,48 @@
 
 #include <fmt/core.h>
 
-#include "checkpoint/float_forms.h"
+#include <algorithm>
+
 #include "layers/experts.h"
 #include "layers/linear.h"
+#include "layers/mlp.h"
 
 namespace moraine {
 namespace {
 
 constexpr int kMaxExperts = 4096;
 
-// Of an expert that is stored by itself.
-struct ExpertNames {
-  std::string_view gate, up, down;
-};
-
-constexpr ExpertNames kProjections = {"gate_proj", "up_proj", "down_proj"};
-constexpr ExpertNames kNumbered = {"w1", "w3", "w2"};
-
-// All experts in two tensors, each expert's gate rows before its up rows. The matrices get the `names` that
-// they have in quantised checkpoints, which never stack them.
-ExpertWeights read_stacked(const Scope& scope, std::string_view gate_up, std::string_view down,
-                           ExpertNames names, const MoeSpec& spec, int width) {
-  const int size = spec.intermediate_size;
-  // Qwen3-VL is published with inputs before outputs. Either tensor may be square, but never both.
-  const auto is_transposed = [&](std::string_view tensor, MatrixShape shape) {
-    return shape.outputs != shape.inputs &&
-           scope.weights.has_shape(scope.name(tensor), {spec.num_experts, shape.inputs, shape.outputs});
-  };
-  const bool are_transposed = is_transposed(gate_up, {2 * size, width}) || is_transposed(down, {width, size});
-  const auto entry = [&](std::string_view tensor, int index, MatrixShape shape) {
-    if (are_transposed) std::swap(shape.outputs, shape.inputs);
-    Matrix stored = scope.weights.stacked_matrix(scope.name(tensor), index, spec.num_experts, shape);
-    if (!are_transposed) return stored;
-    return stored.format.element == Element::fp8 ? transposed_blocks(stored) : transposed(stored);
-  };
-  ExpertWeights experts;
-  for (int e = 0; e < spec.num_experts; ++e) {
-    const auto named = [expert = scope / "experts" / e](std::string_view name, Matrix matrix) {
-      matrix.name = expert.name(name);
-      return matrix;
-    };
-    const Matrix both = entry(gate_up, e, {2 * size, width});
-    experts.gate_up.push_back({named(names.gate, slice_outputs(both, {0, size})),
-                               named(names.up, slice_outputs(both, {size, 2 * size}))});
-    experts.down.push_back({named(names.down, entry(down, e, {width, size}))});
+// Without a bias of its own, which a scheme would take the ranking bias for if it has that name.
+Value router_logits(const Scope& scope, Value x, const MoeSpec& spec) {
+  if (spec.ranking_bias != "gate.bias") {
+    return linear(scope, x, MatrixRole::router, {{spec.router, spec.num_experts, spec.has_biases}});
   }
-  return experts;
+  return bare_linear(scope, x, MatrixRole::router, "gate.weight", spec.num_experts);
 }
 
-ExpertWeights read_one_by_one(const Scope& scope, ExpertNames names, const MoeSpec& spec, int width) {
-  const int size = spec.intermediate_size;
-  ExpertWeights experts;
-  for (int e = 0; e < spec.num_experts; ++e) {
-    const Scope expert = scope / "experts" / e;
-    experts.gate_up.push_back({scope.weights.matrix(expert.name(names.gate), {size, width}),
-                               scope.weights.matrix(expert.name(names.up), {size, width})});
-    experts.down.push_back({scope.weights.matrix(expert.name(names.down), {width, size})});
+std::shared_ptr<const std::vector<int>> read_experts_by_token(const Scope& scope, const MoeSpec& spec,
+                                                              int vocab_size) {
+  const std::string name = (scope / spec.router).name("tid2eid");
+  const std::vector<int64_t> stored = scope.weights.integers(name, {vocab_size, spec.route.top_k});
+  const auto is_expert = [&](int64_t number) { return number >= 0 && number < spec.num_experts; };
+  if (!std::ranges::all_of(stored, is_expert)) {
+    scope.weights.report(fmt::format(
+        "{} names experts outside 0 to {}; check that config.json and the weights belong together", name,
+        spec.num_experts - 1));
   }
-  return experts;
-}
-
-// The names depend on who wrote the checkpoint as much as on its family.
-ExpertWeights read_experts(const Scope& scope, const MoeSpec& spec, int width) {
-  if (scope.contains("experts.gate_up_proj") || scope.contains("experts.down_proj")) {
-    return read_stacked(scope, "experts.gate_up_proj", "experts.down_proj", kProjections, spec, width);
+  std::vector<int> experts(stored.begin(), stored.end());
+  // Made-up weights take them in turn.
+  while (std::ssize(experts) < int64_t{vocab_size} * spec.route.top_k) {
+    experts.push_back(std::ssize(experts) % spec.num_experts);
   }
-  if (scope.contains("input_linear.weight") || scope.contains("output_linear.weight")) {
-    return read_stacked(scope, "input_linear.weight", "output_linear.weight", kNumbered, spec, width);
-  }
-  if (scope.contains("experts.0.w1.weight") || scope.contains("experts.0.w2.weight")) {
-    return read_one_by_one(scope, kNumbered, spec, width);
-  }
-  return read_one_by_one(scope, kProjections, spec, width);
+  return std::make_shared<const std::vector<int>>(std::move(experts));
 }
 
 }  // namespace
 
-MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key)
+MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key, std::string_view top_k_key)
     : intermediate_size(config.size(intermediate_key)),
-      route{.top_k = config.size("num_experts_per_tok"), .renormalize = true} {
+      route{.top_k = config.size(top_k_key), .renormalize = true} {
   std::string_view count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
   if (config.has("n_routed_experts")) count_key = "n_routed_experts";
   num_experts = config.size(count_key);
@@ -88,8 +51,7 @@ MoeSpec::MoeSpec(const Config& config, std::string_view intermediate_key)
     config.reject(count_key, fmt::format("is {}; the limit is {}", num_experts, kMaxExperts));
   }
   if (route.top_k > num_experts) {
-    config.reject("num_experts_per_tok",
-                  fmt::format("is {}, but there are only {} experts", route.top_k, num_experts));
+    config.reject(top_k_key, fmt::format("is {}, but there are only {} experts", route.top_k, num_experts));
   }
 }
 
@@ -108,15 +70,52 @@ void MoeSpec::limit_to_groups(const Config& config, int default_groups, int defa
   }
 }
 
-Value moe(const Scope& scope, Value x, const MoeSpec& spec) {
-  const Value scores = linear(scope, x, MatrixRole::router, {{spec.router, spec.num_experts}});
-  op::Route route = spec.route;
-  if (route.scoring == op::Route::Scoring::sigmoid) {
-    route.bias =
-        scope.weights.vector((scope / spec.router).name("e_score_correction_bias"), spec.num_experts);
+void MoeSpec::add_shared_experts(const Config& config, int default_count) {
+  const int count = config.is_null("n_shared_experts") ? 0 : config.get("n_shared_experts", default_count);
+  if (count < 0 || int64_t{count} * intermediate_size > 1 << 24) {
+    config.reject("n_shared_experts", fmt::format("is {}, but they must have 0 to 2^24 channels", count));
   }
-  const Value routes = scope.graph.apply(std::move(route), scores);
-  return routed_experts(scope, x, routes, read_experts(scope, spec, scope.graph.width(x)));
+  shared_size = count * intermediate_size;
+}
+
+bool has_experts(const Config& config, int layer) {
+  return (layer + 1) % config.size("decoder_sparse_step", 1) == 0 &&
+         std::ranges::count(config.get("mlp_only_layers", std::vector<int>()), layer) == 0;
+}
+
+Value routes_by_score(const Scope& scope, Value x, const MoeSpec& spec) {
+  const Value logits = router_logits(scope, x, spec);
+  op::Route route = spec.route;
+  if (route.scoring != op::Route::Scoring::softmax) {
+    route.bias = scope.weights.vector(scope.name(spec.ranking_bias), spec.num_experts);
+  }
+  return scope.graph.apply(std::move(route), logits);
+}
+
+Value routes_by_token(const Scope& scope, Value x, Value token_ids, const MoeSpec& spec, int vocab_size) {
+  op::Route route = spec.route;
+  route.experts_by_token = read_experts_by_token(scope, spec, vocab_size);
+  return scope.graph.apply(std::move(route), router_logits(scope, x, spec), token_ids);
+}
+
+Value moe(const Scope& scope, Value x, Value routes, const MoeSpec& spec) {
+  const int width = scope.graph.width(x);
+  const Value routed =
+      routed_experts(scope, x, routes,
+                     read_experts(scope, {spec.num_experts, spec.intermediate_size, width, spec.has_biases}),
+                     spec.activation);
+  if (!spec.shared_size) return routed;
+  if (*spec.shared_size == 0) {
+    accept_empty_mlp(scope / "shared_experts", width);
+    return routed;
+  }
+  return scope.graph.apply(
+      op::Add{}, routed,
+      mlp(scope / "shared_experts", x, *spec.shared_size, spec.shared_have_biases, spec.activation));
+}
+
+Value moe(const Scope& scope, Value x, const MoeSpec& spec) {
+  return moe(scope, x, routes_by_score(scope, x, spec), spec);
 }
 
 }  // namespace moraine

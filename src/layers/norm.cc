@@ -21,6 +21,15 @@ Value norm(const Scope& scope, Value x, const NormSpec& spec) {
   return scope.graph.apply(op::AddNorm{read_norm(scope, scope.graph.width(x), spec)}, x);
 }
 
+Value group_norm(const Scope& scope, Value x, int group_size, const NormSpec& spec, bool has_own_gains) {
+  const Norm norm = read_norm(scope, has_own_gains ? scope.graph.width(x) : group_size, spec);
+  return scope.graph.apply(op::GroupNorm{norm, group_size}, x);
+}
+
+Norm norm_without_gain(int width, float epsilon) {
+  return {.gain = {"ones", width, [width] { return std::vector<float>(width, 1); }}, .epsilon = epsilon};
+}
+
 Value ResidualStream::sum(GraphBuilder& graph) {
   if (update_) state_ = graph.apply(op::Add{}, state_, *update_);
   update_.reset();

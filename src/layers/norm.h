@@ -26,6 +26,12 @@ struct NormSpec {
 Norm read_norm(const Scope& scope, int width, const NormSpec& spec);
 Value norm(const Scope& scope, Value x, const NormSpec& spec);
 
+// Of each run of `group_size` columns, by a gain that is as wide as one run unless `has_own_gains`.
+Value group_norm(const Scope& scope, Value x, int group_size, const NormSpec& spec,
+                 bool has_own_gains = false);
+
+Norm norm_without_gain(int width, float epsilon);
+
 // The hidden state that runs through a decoder. Each addition waits for the next norm, to be fused with it.
 class ResidualStream {
  public:

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "layers/rope_settings.h"
 
@@ -44,6 +45,18 @@ void apply_llama3(const Config& config, const RopeSettings& rope, op::RopeAngles
     const double turns = trained_positions(config, rope) * double{frequency} / kTurn;
     frequency =
         slowed(frequency, rope.positive("factor"), std::clamp((turns - low) / (high - low), 0.0, 1.0));
+  }
+}
+
+// Only the fastest pairs turn, as they would in a rope over the whole head.
+void apply_proportional(const RopeSettings& rope, op::RopeAngles& angles) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  const double part = rope.get(kKey, 1.0);
+  if (part < 0 || part > 1) rope.place_of(kKey).reject(kKey, fmt::format("is {}, but must be 0 to 1", part));
+  const double factor = rope.has("factor") ? rope.positive("factor") : 1;
+  const auto num_turning = static_cast<size_t>(part * static_cast<double>(angles.frequencies.size()));
+  for (size_t i = 0; i < angles.frequencies.size(); ++i) {
+    angles.frequencies[i] = i < num_turning ? slowed(angles.frequencies[i], factor, 0) : 0;
   }
 }
 
@@ -95,6 +108,7 @@ op::RopeAngles angles_for(const Config& config, const RopeSettings& rope, int ro
   if (rope.type() == "linear") {
     for (float& frequency : angles.frequencies) frequency = slowed(frequency, rope.positive("factor"), 0);
   }
+  if (rope.type() == "proportional") apply_proportional(rope, angles);
   if (rope.type() == "llama3") apply_llama3(config, rope, angles);
   if (rope.type() == "yarn") apply_yarn(config, rope, base, angles);
   if (rope.type() == "axial") {
@@ -109,7 +123,9 @@ op::RopeAngles rope_angles(const Config& config, int head_dim, double default_ba
   constexpr std::string_view kKey = "partial_rotary_factor";
   const RopeSettings rope(config);
   for (const Config* place : {&rope.place_of(kKey), &config}) {
-    if (place->get(kKey, 1.0) != 1) place->reject(kKey, "must be 1 in this family");
+    if (rope.type() != "proportional" && place->get(kKey, 1.0) != 1) {
+      place->reject(kKey, "must be 1 in this family");
+    }
   }
   if (head_dim % 2 != 0) {
     config.reject("head_dim", fmt::format("comes to {}, but rotary positions need an even size", head_dim));
@@ -117,16 +133,26 @@ op::RopeAngles rope_angles(const Config& config, int head_dim, double default_ba
   return angles_for(config, rope, head_dim, default_base);
 }
 
-op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part) {
+op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part,
+                                   double default_base) {
   constexpr std::string_view kKey = "partial_rotary_factor";
   const RopeSettings rope(config);
+  if (rope.type() == "proportional") return rope_angles(config, head_dim, default_base);
   const double part = rope.get(kKey, default_part);
   const int rotary_dim = part > 0 && part <= 1 ? static_cast<int>(head_dim * part) : 0;
   if (rotary_dim == 0 || round_up(rotary_dim, 2) > head_dim) {
     rope.place_of(kKey).reject(
         kKey, fmt::format("is {}, which makes no pairs to rotate within a head of {}", part, head_dim));
   }
-  return angles_for(config, rope, rotary_dim, kUsualRopeBase);
+  return angles_for(config, rope, rotary_dim, default_base);
+}
+
+Config with_rope(const Config& config, const Json& parameters) {
+  Json settings = {{"rope_parameters", parameters}};
+  for (const char* key : {"max_position_embeddings", "rope_theta"}) {
+    if (config.has(key) && !parameters.contains(key)) settings[key] = config.json()[key];
+  }
+  return Config::parse(settings.dump(), "config.json");
 }
 
 op::RopeAngles on_three_axes(op::RopeAngles angles, const Config& config,
@@ -171,9 +197,10 @@ double yarn_score_factor(const Config& config) {
 }
 
 void refuse_outer_rope(const Config& config, const Config& text) {
+  if (!config.has("text_config")) return;
   const RopeSettings outer(config);
-  const RopeSettings inner(text);
   if (outer.type() == "default") return;
+  const RopeSettings inner(text);
   if (outer.type() == inner.type() && outer.get("factor", 1.0) == inner.get("factor", 1.0)) return;
   config.reject(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters",
                 "has no effect there; move its keys into text_config.rope_parameters");

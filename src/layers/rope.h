@@ -11,7 +11,11 @@ inline constexpr double kUsualRopeBase = 10'000;
 op::RopeAngles rope_angles(const Config& config, int head_dim, double default_base = kUsualRopeBase);
 
 // The same for a family that rotates only the first part of each head.
-op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part);
+op::RopeAngles partial_rope_angles(const Config& config, int head_dim, double default_part,
+                                   double default_base = kUsualRopeBase);
+
+// For a family with several ropes: a config that has just this one, for the functions here.
+Config with_rope(const Config& config, const Json& parameters);
 
 // Gives the frequencies in turn to time, row and column, as interleaved M-RoPE does. `default_sections` says
 // how many each gets.

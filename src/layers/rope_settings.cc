@@ -17,6 +17,7 @@ const std::map<std::string_view, RopeKeys>& keys_by_rope_type() {
       {"default", {}},
       {"linear", {"factor"}},
       {"llama3", {"factor", "low_freq_factor", "high_freq_factor"}},
+      {"proportional", {"factor"}},
       // "finetuned" only matters to a YaRN whose factor follows the length.
       {"yarn",
        {"factor", "beta_fast", "beta_slow", "truncate", "extrapolation_factor", "attention_factor",
@@ -54,8 +55,9 @@ RopeSettings::RopeSettings(const Config& config) : config_(config) {
     if (!keys_by_rope_type().contains(type_)) {
       place.reject(
           key,
-          fmt::format(R"(is "{}"; the rope types that moraine knows are default, linear, llama3 and yarn)",
-                      type_));
+          fmt::format(
+              R"(is "{}"; the rope types that moraine knows are default, linear, llama3, proportional and yarn)",
+              type_));
     }
   }
   for (const Config& place : places_) refuse_unused_keys(place);
@@ -69,7 +71,7 @@ void RopeSettings::refuse_unused_keys(const Config& place) const {
     }
     if (key == "factor" && place.get<double>(key) == 1) continue;
     if (key.ends_with("_attention")) {
-      place.reject(key, "gives a rope for each kind of layer, which is not supported");
+      place.reject(key, "gives a rope for each kind of layer, which this family does not have");
     }
     place.reject(key,
                  fmt::format(R"(has no meaning here in a rope of the type "{}", and passing over it could )"

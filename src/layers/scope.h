@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,16 @@ struct Scope {
     return prefix + (prefix.empty() ? "" : ".") + std::string(leaf);
   }
   bool contains(std::string_view leaf) const { return weights.contains(name(leaf)); }
+
+  // Publishers and transformers name some things differently. This is the first of `names` that the files
+  // have here, as a tensor or as a module; else the very first.
+  std::string_view stored_as(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view leaf : names) {
+      if (contains(leaf) || !weights.lacks_prefix(name(leaf) + ".")) return leaf;
+    }
+    return *names.begin();
+  }
+  Scope either(std::initializer_list<std::string_view> names) const { return *this / stored_as(names); }
 
   Scope operator/(std::string_view child) const {
     return {graph, weights, recipe, shard, name(child), layer};

@@ -23,7 +23,23 @@ std::optional<Matrix> own_form_of(const Matrix& targets, const Scope& scope) {
   return std::nullopt;
 }
 
+// `table` has this rank's share of the `tokens`.
+Value look_tokens_up(const Scope& scope, MatrixId table, const Split& tokens) {
+  const Value own_rows = scope.graph.apply(op::Embed{table, scope.shard.own(tokens).begin});
+  if (scope.shard.is_whole()) return own_rows;
+  op::GatherEmbeddings op;
+  for (const Range share : tokens) op.token_ends.push_back(share.end);
+  return scope.graph.apply(std::move(op), own_rows);
+}
+
 }  // namespace
+
+Value embedding(const Scope& scope, int vocab_size, int width) {
+  const Split tokens = scope.shard.split(vocab_size, "tokens");
+  const Matrix table =
+      scope.recipe({scope.weights.matrix(scope.prefix, {vocab_size, width})}, MatrixRole::embedding)[0];
+  return look_tokens_up(scope, scope.graph.add_matrix(slice_outputs(table, scope.shard.own(tokens))), tokens);
+}
 
 Vocabulary::Vocabulary(const Scope& root, const Config& config)
     : Vocabulary(root, root / "model", config, config.get("tie_word_embeddings", false)) {}
@@ -31,14 +47,15 @@ Vocabulary::Vocabulary(const Scope& root, const Config& config)
 Vocabulary::Vocabulary(const Scope& root, const Scope& body, const Config& config, bool is_tied)
     : root_(root), tokens_(root.shard.split(config.size("vocab_size"), "tokens")) {
   const MatrixShape shape{.outputs = config.size("vocab_size"), .inputs = config.size("hidden_size")};
-  const bool has_head = root.contains("lm_head.weight");
-  const bool has_head_only = is_tied && has_head && !body.contains("embed_tokens.weight");
-  stored_table_ =
-      root.weights.matrix(has_head_only ? root.name("lm_head") : body.name("embed_tokens"), shape);
+  const Scope head_layer = root.either({"lm_head", "head"});
+  const Scope table_layer = body.either({"embed_tokens", "embed"});
+  const bool has_head = head_layer.contains("weight");
+  const bool has_head_only = is_tied && has_head && !table_layer.contains("weight");
+  stored_table_ = root.weights.matrix(has_head_only ? head_layer.prefix : table_layer.prefix, shape);
   stored_head_ = stored_table_;
   if (!is_tied || (has_head && !has_head_only)) {
     // Some tied checkpoints store the head all the same, and it should not take memory twice.
-    const Matrix head = root.weights.matrix(root.name("lm_head"), shape);
+    const Matrix head = root.weights.matrix(head_layer.prefix, shape);
     is_tied = is_tied && is_copy(head, stored_table_);
     if (!is_tied) stored_head_ = head;
   }
@@ -61,20 +78,10 @@ Vocabulary::Vocabulary(const Vocabulary& target, const Scope& layer) : root_(lay
 }
 
 std::vector<MatrixId> Vocabulary::add_own_rows(std::vector<Matrix> pieces) {
-  std::vector<MatrixId> ids;
-  for (Matrix& piece : keep_outputs(std::move(pieces), {root_.shard.own(tokens_)})) {
-    ids.push_back(root_.graph.add_matrix(std::move(piece)));
-  }
-  return ids;
+  return add_matrices(root_.graph, keep_outputs(std::move(pieces), {root_.shard.own(tokens_)}));
 }
 
-Value Vocabulary::embed() {
-  const Value own_rows = root_.graph.apply(op::Embed{table_, root_.shard.own(tokens_).begin});
-  if (root_.shard.is_whole()) return own_rows;
-  op::GatherEmbeddings op;
-  for (const Range tokens : tokens_) op.token_ends.push_back(tokens.end);
-  return root_.graph.apply(std::move(op), own_rows);
-}
+Value Vocabulary::embed() { return look_tokens_up(root_, table_, tokens_); }
 
 Value Vocabulary::logits(Value hidden) {
   return op::gather_columns(root_.graph, linear(root_.graph, hidden, head_), tokens_,

@@ -7,6 +7,9 @@
 
 namespace moraine {
 
+// Each token's row of a table beside the usual one.
+Value embedding(const Scope& scope, int vocab_size, int width);
+
 // The two ends of a decoder: the embedding and the output head, which are one matrix where they can be.
 class Vocabulary {
  public:

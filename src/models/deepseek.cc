@@ -1,96 +1,14 @@
 #include <fmt/core.h>
 
-#include "layers/draft_head.h"
 #include "layers/latent_attention.h"
-#include "models/families.h"
+#include "models/deepseek_decoder.h"
+#include "models/text_side.h"
 
-// DeepSeek-V2 has latent attention and, after a few dense layers, shared experts beside the routed ones. V3
-// routes by sigmoids and adds a draft head; Kimi-K2 is V3 in other sizes. GLM-4.5 is V3 with grouped-query
-// attention. A setting that a config leaves out has transformers' default.
+// DeepSeek-V2 has latent attention. V3 routes by sigmoids and adds a draft head, and V3.2 attends only to
+// what an indexer selects. Kimi-K2 is V3 in other sizes, and K2.5 adds an encoder. GLM-4.5 is V3 with
+// grouped-query attention, and GLM-5 is V3.2. A setting that a config leaves out has transformers' default.
 namespace moraine::families {
 namespace {
-
-struct SharedExpertsVariant {
-  op::RopeAngles rope;
-  std::function<Value(const Scope& scope, Value x, Value angles)> attention;
-  MoeSpec experts;
-  int num_shared_experts = 0;
-  int num_dense_layers = 0;
-  NormSpec norm;
-  bool mlp_bias = false;
-};
-
-// transformers ignores these keys, but DeepSeek's own code does not.
-void require_setting(const Config& config, std::string_view key, const std::string& wanted) {
-  if (const auto value = config.get(key, wanted); value != wanted) {
-    config.reject(key, fmt::format(R"(is "{}", but this family has only "{}")", value, wanted));
-  }
-}
-
-int num_shared_experts(const Config& config, int fallback) {
-  const int count = config.is_null("n_shared_experts") ? 0 : config.get("n_shared_experts", fallback);
-  if (count < 0 || int64_t{count} * config.size("moe_intermediate_size") > 1 << 24) {
-    config.reject("n_shared_experts", fmt::format("is {}, but they must have 0 to 2^24 channels", count));
-  }
-  return count;
-}
-
-Value routed_and_shared(const Scope& scope, Value x, const SharedExpertsVariant& variant) {
-  const Value routed = moe(scope, x, variant.experts);
-  const int shared_size = variant.num_shared_experts * variant.experts.intermediate_size;
-  if (shared_size > 0) {
-    return scope.graph.apply(op::Add{}, routed,
-                             mlp(scope / "shared_experts", x, shared_size, variant.mlp_bias));
-  }
-  accept_empty_mlp(scope / "shared_experts", scope.graph.width(x));
-  return routed;
-}
-
-// `root` has the graph of the draft head.
-Outputs draft_head(const Scope& root, const Config& config, const Vocabulary& target,
-                   const SharedExpertsVariant& variant) {
-  const Scope layer = draft_layer(root, config);
-  Vocabulary vocabulary(target, layer);
-  const Value angles = add_angles(root.graph, variant.rope);
-  ResidualStream hidden(draft_input(root, layer, vocabulary.embed(), variant.norm), variant.norm);
-  hidden += variant.attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles);
-  hidden += routed_and_shared(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), variant);
-  const Value normed = hidden.norm(layer / "shared_head.norm");
-  return {vocabulary.logits(normed), normed};
-}
-
-Outputs decoder(const Scope& root, const Config& config, const SharedExpertsVariant& variant) {
-  if (const int step = config.get("moe_layer_freq", 1); step != 1) {
-    config.reject("moe_layer_freq", fmt::format("is {}, but must be 1 in this family", step));
-  }
-
-  Vocabulary vocabulary(root, config);
-  const Value angles = add_angles(root.graph, variant.rope);
-  ResidualStream hidden(vocabulary.embed(), variant.norm);
-  for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
-    const Scope layer = root / "model.layers" / i;
-    hidden += variant.attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles);
-    const Value x = hidden.norm(layer / "post_attention_layernorm");
-    hidden += i < variant.num_dense_layers
-                  ? mlp(layer / "mlp", x, config.size("intermediate_size"), variant.mlp_bias)
-                  : routed_and_shared(layer / "mlp", x, variant);
-  }
-  const Value normed = hidden.norm(root / "model.norm");
-  return {vocabulary.logits(normed), normed,
-          [=](const Scope& draft_root) { return draft_head(draft_root, config, vocabulary, variant); }};
-}
-
-MoeSpec sigmoid_experts(const Config& config, int default_groups, int default_top_groups,
-                        double default_scale) {
-  require_setting(config, "scoring_func", "sigmoid");
-  require_setting(config, "topk_method", "noaux_tc");
-  MoeSpec experts(config, "moe_intermediate_size");
-  experts.route.scoring = op::Route::Scoring::sigmoid;
-  experts.route.renormalize = config.get("norm_topk_prob", !config.is_null("norm_topk_prob"));
-  experts.route.scale = config.get("routed_scaling_factor", default_scale);
-  experts.limit_to_groups(config, default_groups, default_top_groups);
-  return experts;
-}
 
 MoeSpec softmax_experts(const Config& config) {
   require_setting(config, "scoring_func", "softmax");
@@ -112,40 +30,74 @@ MoeSpec softmax_experts(const Config& config) {
     config.reject("topk_method",
                   fmt::format(R"(is "{}", but must be greedy or group_limited_greedy)", method));
   }
+  experts.add_shared_experts(config, 2);
+  experts.shared_have_biases = config.get("mlp_bias", false);
   return experts;
 }
 
-auto attention_by(const LatentAttentionSpec& heads) {
-  return [heads](const Scope& scope, Value x, Value angles) {
-    return latent_attention(scope, x, angles, heads);
-  };
+DeepseekLayers latent_layers(const Config& config, MoeSpec experts, int default_dense_layers,
+                             bool interleaved) {
+  LatentAttentionSpec heads(config);
+  heads.interleaved = interleaved;
+  return {.rope = rope_angles(config, heads.rotary_dim),
+          .attention =
+              [heads](const Scope& scope, Value x, std::optional<Value> angles) {
+                return latent_attention(scope, x, *angles, heads);
+              },
+          .experts = std::move(experts),
+          .num_dense_layers = config.get("first_k_dense_replace", default_dense_layers),
+          .norm = NormSpec::rms(config)};
+}
+
+DeepseekLayers v3_layers(const Config& config) {
+  return latent_layers(config, sigmoid_experts(config, 8, 4, 2.5), 3,
+                       config.get("rope_interleave", !config.is_null("rope_interleave")));
+}
+
+Outputs sparse_decoder(const Scope& root, const Config& config, MoeSpec experts, IndexerSpec indexer,
+                       double default_epsilon) {
+  LatentAttentionSpec heads(config);
+  heads.interleaved = config.get("rope_interleave", true);
+  indexer.interleaved = config.get("indexer_rope_interleave", indexer.interleaved);
+  if (!heads.query_rank) {
+    config.reject("q_lora_rank", "is null, but the indexer's queries come from that latent");
+  }
+  if (heads.rotary_dim > indexer.head_dim) {
+    config.reject("index_head_dim", "must be qk_rope_head_dim or more");
+  }
+  const DeepseekLayers layers{.rope = rope_angles(config, heads.rotary_dim),
+                              .attention =
+                                  [heads, indexers = LightningIndexers(config, indexer)](
+                                      const Scope& scope, Value x, std::optional<Value> angles) mutable {
+                                    return sparse_latent_attention(scope, x, angles, heads, indexers);
+                                  },
+                              .experts = std::move(experts),
+                              .num_dense_layers = config.get("first_k_dense_replace", 3),
+                              .norm = NormSpec::rms(config, default_epsilon)};
+  return layers.decoder({root, config}, root / "model", config);
 }
 
 }  // namespace
 
 Outputs deepseek_v2(const Scope& root, const Config& config) {
-  LatentAttentionSpec heads(config);
-  heads.interleaved = config.get("rope_interleave", true);
-  return decoder(root, config,
-                 {.rope = rope_angles(config, heads.rotary_dim),
-                  .attention = attention_by(heads),
-                  .experts = softmax_experts(config),
-                  .num_shared_experts = num_shared_experts(config, 2),
-                  .num_dense_layers = config.get("first_k_dense_replace", 0),
-                  .norm = NormSpec::rms(config),
-                  .mlp_bias = config.get("mlp_bias", false)});
+  return latent_layers(config, softmax_experts(config), 0, config.get("rope_interleave", true))
+      .decoder({root, config}, root / "model", config);
 }
 
+// V3.2 was first published under V3's names.
 Outputs deepseek_v3(const Scope& root, const Config& config) {
-  LatentAttentionSpec heads(config);
-  heads.interleaved = config.get("rope_interleave", !config.is_null("rope_interleave"));
-  return decoder(root, config,
-                 {.rope = rope_angles(config, heads.rotary_dim),
-                  .attention = attention_by(heads),
-                  .experts = sigmoid_experts(config, 8, 4, 2.5),
-                  .num_shared_experts = num_shared_experts(config, 1),
-                  .num_dense_layers = config.get("first_k_dense_replace", 3),
-                  .norm = NormSpec::rms(config)});
+  if (config.has("index_topk")) return deepseek_v32(root, config);
+  return v3_layers(config).decoder({root, config}, root / "model", config);
+}
+
+Outputs deepseek_v32(const Scope& root, const Config& config) {
+  return sparse_decoder(root, config, sigmoid_experts(config, 8, 4, 2.5),
+                        IndexerSpec::of_deepseek(config, 64, 2048), 1e-6);
+}
+
+Outputs kimi_k25(const Scope& root, const Config& config) {
+  const TextSide model(root, config, {"vision_tower", "mm_projector"});
+  return v3_layers(model.text).decoder(model.vocabulary(/*is_tied_by_default=*/true), model.body, model.text);
 }
 
 Outputs glm4_moe(const Scope& root, const Config& config) {
@@ -153,14 +105,20 @@ Outputs glm4_moe(const Scope& root, const Config& config) {
   AttentionSpec heads(config);
   heads.has_output_bias = false;
   if (config.get("use_qk_norm", false)) heads.head_norm = norm;
-  return decoder(root, config,
-                 {.rope = partial_rope_angles(config, heads.head_dim, 0.5),
-                  .attention = [heads](const Scope& scope, Value x,
-                                       Value angles) { return attention(scope, x, angles, heads); },
-                  .experts = sigmoid_experts(config, 1, 1, 1),
-                  .num_shared_experts = num_shared_experts(config, 1),
-                  .num_dense_layers = config.get("first_k_dense_replace", 1),
-                  .norm = norm});
+  const DeepseekLayers layers{
+      .rope = partial_rope_angles(config, heads.head_dim, 0.5),
+      .attention = [heads](const Scope& scope, Value x,
+                           std::optional<Value> angles) { return attention(scope, x, *angles, heads); },
+      .experts = sigmoid_experts(config, 1, 1, 1),
+      .num_dense_layers = config.get("first_k_dense_replace", 1),
+      .norm = norm};
+  return layers.decoder({root, config}, root / "model", config);
+}
+
+Outputs glm_moe_dsa(const Scope& root, const Config& config) {
+  IndexerSpec indexer = IndexerSpec::of_deepseek(config, 32, 2048);
+  indexer.interleaved = true;
+  return sparse_decoder(root, config, sigmoid_experts(config, 1, 1, 2.5), indexer, 1e-5);
 }
 
 }  // namespace moraine::families

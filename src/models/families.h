@@ -22,15 +22,17 @@ struct Encoder {
 struct Outputs {
   Value logits;
 
-  // In a family with draft heads: what the logits are made from, and what builds a head in a graph of its
-  // own.
+  // In a family with draft heads: the hidden states that a head reads, and what builds a head in a graph of
+  // its own.
   std::optional<Value> hidden;
   std::function<Outputs(const Scope& root)> draft;
-  std::vector<std::string> draft_tensor_prefixes;  // unless heads are stored as layers after the last
+  std::vector<std::string> draft_tensor_prefixes;  // unless heads are stored as model.layers after the last
 
   // In a family that reads images: what builds the checkpoint's encoder in a graph of its own, if it has one.
   std::function<Encoder(const Scope& root)> encoder;
   std::string encoder_tensor_prefix;
+
+  std::optional<int> max_positions;  // in a family with several ropes
 };
 
 Outputs llama(const Scope& root, const Config& config);
@@ -46,5 +48,17 @@ Outputs qwen3_vl(const Scope& root, const Config& config);
 Outputs qwen3_vl_moe(const Scope& root, const Config& config);
 Outputs qwen3_5(const Scope& root, const Config& config);
 Outputs qwen3_5_moe(const Scope& root, const Config& config);
+Outputs qwen3_next(const Scope& root, const Config& config);
+Outputs qwen4(const Scope& root, const Config& config);
+Outputs qwen4_moe(const Scope& root, const Config& config);
+Outputs gpt_oss(const Scope& root, const Config& config);
+Outputs gemma4(const Scope& root, const Config& config);
+Outputs gemma4_unified(const Scope& root, const Config& config);
+Outputs minimax_m2(const Scope& root, const Config& config);
+Outputs deepseek_v32(const Scope& root, const Config& config);
+Outputs glm_moe_dsa(const Scope& root, const Config& config);
+Outputs kimi_k25(const Scope& root, const Config& config);
+Outputs deepseek_v4(const Scope& root, const Config& config);
+Outputs glm5_next(const Scope& root, const Config& config);
 
 }  // namespace moraine::families

@@ -43,6 +43,22 @@ constexpr std::array kFamilies = {
     Family{"Qwen3-VL-MoE", "Qwen3VLMoe", "qwen3_vl_moe", families::qwen3_vl_moe, true},
     Family{"Qwen3.5", "Qwen3_5", "qwen3_5", families::qwen3_5, true},
     Family{"Qwen3.5-MoE", "Qwen3_5Moe", "qwen3_5_moe", families::qwen3_5_moe, true},
+    Family{"Qwen3-Next", "Qwen3Next", "qwen3_next", families::qwen3_next},
+    Family{"Qwen4", "Qwen4", "qwen4", families::qwen4, true},
+    Family{"Qwen4-MoE", "Qwen4Moe", "qwen4_moe", families::qwen4_moe, true},
+    Family{"Qwen4-Exp", "Qwen4Exp", "qwen4_exp", families::qwen4_moe, true},
+    Family{"gpt-oss", "GptOss", "gpt_oss", families::gpt_oss},
+    Family{"Gemma 4", "Gemma4", "gemma4", families::gemma4, true},
+    Family{"Gemma 4", "Gemma4Unified", "gemma4_unified", families::gemma4_unified, true},
+    Family{"MiniMax-M2", "MiniMaxM2", "minimax_m2", families::minimax_m2},
+    Family{"DeepSeek-V3.2", "DeepseekV32", "deepseek_v32", families::deepseek_v32},
+    Family{"DeepSeek-V3.2", "DeepseekV32", "deepseek_v3", families::deepseek_v32},
+    Family{"DeepSeek-V3.2", "DeepseekV3", "deepseek_v32", families::deepseek_v32},
+    Family{"GLM-5", "GlmMoeDsa", "glm_moe_dsa", families::glm_moe_dsa},
+    Family{"DeepSeek-V4", "DeepseekV4", "deepseek_v4", families::deepseek_v4},
+    Family{"GLM-5.3-Flash", "Glm5Next", "glm5_next", families::glm5_next, true},
+    Family{"Kimi-K2.5", "KimiK25", "kimi_k25", families::kimi_k25, true},
+    Family{"Kimi-K2.5", "Kimi_K25", "kimi_k25", families::kimi_k25, true},
 };
 
 constexpr int kMaxLayers = 1024;
@@ -54,23 +70,14 @@ const Family& family_of(const Config& config) {
   if (architectures.empty() && !model_type) {
     config.reject("architectures", "is missing, and so is \"model_type\"");
   }
-  if (config.has("index_topk")) {
-    config.reject("index_topk",
-                  "asks for the sparse attention of DeepSeek-V3.2 (DeepseekV32ForCausalLM), which "
-                  "moraine cannot run; it runs DeepSeek-V3, V3.1 and R1");
-  }
   const auto fits_architecture = [&](const Family& family) {
     return architectures.empty() || family.has_architecture(architectures[0]);
   };
   const auto fits_model_type = [&](const Family& family) {
     return !model_type || family.has_model_type(*model_type);
   };
-  std::string known;
   for (const Family& family : kFamilies) {
     if (fits_architecture(family) && fits_model_type(family)) return family;
-    const std::string architecture = fmt::format(
-        "{}{}", family.architecture, family.is_multimodal ? "ForConditionalGeneration" : "ForCausalLM");
-    if (!known.ends_with(architecture)) known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture);
   }
   if (const auto* named = std::ranges::find_if(kFamilies, fits_architecture);
       !architectures.empty() && named != kFamilies.end()) {
@@ -78,8 +85,9 @@ const Family& family_of(const Config& config) {
                                             *model_type, architectures[0], named->model_type));
   }
   throw Error(
-      "config.json describes the architecture {} with model_type {}, which moraine cannot run; it runs {}",
-      architectures.empty() ? "(none)" : architectures[0], model_type.value_or("(none)"), known);
+      "moraine cannot run the architecture {} (model_type {}); docs/models.md lists the families that it "
+      "runs",
+      architectures.empty() ? "(none)" : architectures[0], model_type.value_or("(none)"));
 }
 
 void check_common_settings(const Config& config) {
@@ -141,9 +149,9 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
 
   Model model{.family = std::string(family.name),
               .vocab_size = text.size("vocab_size"),
-              .max_positions = max_positions(text),
+              .max_positions = outputs.max_positions ? *outputs.max_positions : max_positions(text),
               .draft_tensor_prefixes = outputs.draft_tensor_prefixes.empty()
-                                           ? draft_tensor_prefixes(text, weights)
+                                           ? draft_tensor_prefixes(root / "model", text)
                                            : outputs.draft_tensor_prefixes};
   if (outputs.encoder && options.with_encoder) {
     model.encoder = build_encoder(outputs, root);

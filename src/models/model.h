@@ -29,7 +29,7 @@ struct Model {
   std::string family;
   Graph graph;  // from tokens to logits
 
-  // If it was asked for. `graph` then gives its hidden states h too, after the last norm, for every token.
+  // If it was asked for. `graph` then gives its hidden states h too, for every token.
   // The draft takes h[i] as its input and t[i + 1] as its token, at position i. It gives the logits of t[i +
   // 2], and the hidden states for a further draft. It borrows from `graph`.
   std::optional<Graph> draft;

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <functional>
 
 #include "models/qwen_vision.h"
@@ -69,10 +68,9 @@ FeedForward only_mlps(const Config& config) {
 FeedForward mostly_experts(const Config& config, bool renormalize) {
   MoeSpec experts(config, "moe_intermediate_size");
   experts.route.renormalize = renormalize;
-  return [&config, experts, dense_layers = config.get("mlp_only_layers", std::vector<int>()),
-          sparse_step = config.size("decoder_sparse_step", 1)](const Scope& scope, Value x, int layer) {
-    const bool is_sparse = (layer + 1) % sparse_step == 0 && std::ranges::count(dense_layers, layer) == 0;
-    return is_sparse ? moe(scope, x, experts) : mlp(scope, x, config.size("intermediate_size"));
+  return [&config, experts](const Scope& scope, Value x, int layer) {
+    return has_experts(config, layer) ? moe(scope, x, experts)
+                                      : mlp(scope, x, config.size("intermediate_size"));
   };
 }
 

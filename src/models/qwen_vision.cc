@@ -7,10 +7,11 @@ namespace {
 
 // transformers has moved both halves of such a model between releases, and keeps the names that it loaded.
 Scope language_model_in(const Scope& root, const Config& config) {
-  const Scope nested = root / "model.language_model";
-  const bool is_nested =
-      config.has("vision_config") ? !root.contains("model.norm.weight") : nested.contains("norm.weight");
-  return is_nested ? nested : root / "model";
+  constexpr std::string_view kNested = "model.language_model.layers";
+  constexpr std::string_view kPlain = "model.layers";
+  const std::string_view layers =
+      config.has("vision_config") ? root.stored_as({kNested, kPlain}) : root.stored_as({kPlain, kNested});
+  return root / (layers == kNested ? "model.language_model" : "model");
 }
 
 // A checkpoint whose encoder has been taken out whole is a language model. One that lacks a part is damaged.

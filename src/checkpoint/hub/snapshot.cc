@@ -74,8 +74,9 @@ FileNames absent_from(const fs::path& snapshot, FileNames names) {
 // The files without which the snapshot cannot be used at all.
 FileNames absent_essentials(const fs::path& snapshot, CheckpointParts parts) {
   FileNames essentials = {"config.json"};
-  if (parts.tokenizer)
+  if (parts.tokenizer) {
     essentials.push_back(vocabulary_file_in(snapshot).value_or("tokenizer.json").filename());
+  }
   if (parts.weights) essentials.push_back(find_weights(list_folder(snapshot)).value_or("model.safetensors"));
   const FileNames absent = absent_from(snapshot, essentials);
   return absent.empty() ? absent_from(snapshot, shards_of(snapshot, essentials)) : absent;

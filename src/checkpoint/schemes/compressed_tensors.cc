@@ -96,8 +96,9 @@ Group read_packed_group(const Config& weights, const std::string& format) {
   const auto strategy = weights.get<std::string>("strategy", weights.has("group_size") ? "group" : "tensor");
   if (kind == "float4" && format == "mxfp4-pack-quantized") return {.is_fp4 = true};
   if (kind != "int4" && kind != "int8") return {kind + " weights with float inputs"};
-  if (format != "pack-quantized")
+  if (format != "pack-quantized") {
     return {fmt::format("{} weights with float inputs in the format {}", kind, format)};
+  }
   if (strategy != "group" && strategy != "channel") return {"weight scales per " + strategy};
   return {.packed = PackedIntegers{.num_bits = weights.get("num_bits", 8),
                                    .group_size = strategy == "group" ? weights.size("group_size") : 0,
@@ -111,8 +112,9 @@ Group read_group(const Config& config, const std::string& default_format) {
   if (!weights) return {"float weights"};
   if (config.has("output_activations")) return {"quantised outputs"};
   if (!inputs) return read_packed_group(*weights, format);
-  if (kind_of(*weights) != "int8")
+  if (kind_of(*weights) != "int8") {
     return {fmt::format("{} weights with {} inputs", kind_of(*weights), kind_of(*inputs))};
+  }
   if (kind_of(*inputs) != "int8") return {kind_of(*inputs) + " inputs"};
   if (format != "int-quantized" && format != "naive-quantized") return {"the format " + format};
 

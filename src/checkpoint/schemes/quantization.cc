@@ -50,8 +50,9 @@ std::unique_ptr<Quantization> detect(const Checkpoint& checkpoint, TensorTable& 
     return modelslim(Config::read(checkpoint.folder / *name), checkpoint.config, table);
   }
   if (!table.is_listed()) {
-    if (const auto summary = summary_as_description(checkpoint.config))
+    if (const auto summary = summary_as_description(checkpoint.config)) {
       return modelslim(*summary, checkpoint.config, table);
+    }
   }
   if (const auto config = find_quantization_config(checkpoint.config)) {
     return find_method(*config)(*config, checkpoint.config, table);

@@ -171,8 +171,9 @@ class TypescriptFunction {
 std::optional<std::string> typescript_tools(const Json& tools) {
   std::string text = "# Tools\n\n## functions\nnamespace functions {\n";
   try {
-    for (const SortedJson& tool : SortedJson(tools))
+    for (const SortedJson& tool : SortedJson(tools)) {
       text += TypescriptFunction(tool.at("function")).declaration();
+    }
   } catch (const SortedJson::exception&) {
     return std::nullopt;
   } catch (const NoTypescriptForm&) {
