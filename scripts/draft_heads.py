@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
 from transformers.modeling_layers import MtpModel
 
+from stored_tensors import prefixed, renamed, rewrite_tensors, unstacked
 from tiny_models import Model, randomize, rounded
 
 Tensor = torch.Tensor
@@ -31,18 +31,10 @@ def add_head(folder: Path, head: Model, layer: int) -> None:
         "embed_tokens.weight": head.embed_tokens.weight,
         "shared_head.head.weight": head.shared_head.weight,
     }
-    for name, tensor in head.layers[0].state_dict().items():
-        if name.endswith("experts.gate_up_proj"):
-            for index, both in enumerate(tensor):
-                for part, weight in zip(("gate_proj", "up_proj"), both.chunk(2), strict=True):
-                    own[f"mlp.experts.{index}.{part}.weight"] = weight
-        elif name.endswith("experts.down_proj"):
-            own |= {f"mlp.experts.{index}.down_proj.weight": weight for index, weight in enumerate(tensor)}
-        else:
-            own[name.removeprefix("mtp_block.").replace("post_norm.", "shared_head.norm.")] = tensor
-    file = folder / "model.safetensors"
-    tensors = load_file(file) | {f"model.layers.{layer}.{name}": tensor for name, tensor in own.items()}
-    save_file({name: t.detach().clone() for name, t in tensors.items()}, file, metadata={"format": "pt"})
+    own |= renamed(
+        unstacked(head.layers[0].state_dict()), {r"^mtp_block\.": "", "post_norm": "shared_head.norm"}
+    )
+    rewrite_tensors(folder, lambda tensors: tensors | prefixed(f"model.layers.{layer}.", own))
 
 
 def load_head(model: Model) -> Model:

@@ -15,7 +15,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from draft_heads import Tensor, add_head, hidden_states, load_head, new_head, run_head
-from make_model_fixtures import experts, latents, rope, sizes
+from model_settings import experts, latents, rope, sizes
 from tiny_models import FIXTURES, Model, load_model, new_model, write_chosen, write_expected
 
 VOCAB = 64

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Write the tiny checkpoints in tests/fixtures/models, each with the values that transformers gives."""
 
+# ruff: noqa: PLC0414 (other scripts import the aliased names from here)
+
 import json
 import shutil
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,33 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from transformers import PreTrainedTokenizerFast
 
 from draft_heads import add_head, expected_drafts, load_head, random_head
-from tiny_models import FIXTURES, expected_cases, load_model, random_model, write_chosen, write_expected
+from families import (
+    deepseek_v4,
+    deepseek_v32,
+    gemma4,
+    glm5_next,
+    gpt_oss,
+    kimi_k25,
+    minimax_m2,
+    qwen3_next,
+    qwen4,
+)
+from model_settings import Fixture, yarn
+from model_settings import experts as experts
+from model_settings import latents as latents
+from model_settings import rope as rope
+from model_settings import sizes as sizes
+from stored_tensors import rewrite_tensors
+from tiny_models import (
+    FIXTURES,
+    expected_cases,
+    load_model,
+    random_model,
+    write_chosen,
+    write_expected,
+    write_json,
+)
+from wired_heads import Head, expected_wired_drafts, random_wired_head
 
 CORPUS = """\
 A glacier carries stones down the valley and leaves them where the ice ends.
@@ -108,78 +135,13 @@ def rewrite_config_as_version_4(folder: Path) -> None:
     if config["model_type"] == "qwen3_moe":
         config["num_experts"] = config.pop("num_local_experts")
     del config["transformers_version"]
-    path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+    write_json(path, config)
 
 
 def rename_as_kimi(folder: Path) -> None:
     """Kimi-K2 is DeepSeek-V3 under a model type that transformers cannot load by itself."""
     path = folder / "config.json"
     path.write_text(path.read_text().replace('"deepseek_v3"', '"kimi_k2"'))
-
-
-@dataclass(frozen=True)
-class Fixture:
-    model_type: str
-    settings: dict[str, Any]
-    dtype: torch.dtype = torch.bfloat16
-    generation: dict[str, Any] = field(default_factory=dict)
-    save_options: dict[str, Any] = field(default_factory=dict)
-    finishing_steps: tuple[Callable[[Path], None], ...] = ()
-    prompt_lengths: tuple[int, ...] = (5, 70, 300)
-    has_draft_head: bool = False
-    last_steps: tuple[Callable[[Path], None], ...] = ()  # after transformers has read the files
-
-
-def sizes(
-    *, vocab: int, hidden: int, mlp: int, layers: int, heads: int, kv_heads: int, **rest: Any
-) -> dict[str, Any]:
-    return {
-        "vocab_size": vocab,
-        "hidden_size": hidden,
-        "intermediate_size": mlp,
-        "num_hidden_layers": layers,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "max_position_embeddings": 4096,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-        **rest,
-    }
-
-
-def rope(rope_type: str, theta: float, **rest: Any) -> dict[str, Any]:
-    return {"rope_parameters": {"rope_type": rope_type, "rope_theta": theta, **rest}}
-
-
-def latents(*, queries: int | None, keys: int, plain: int, rotary: int, values: int) -> dict[str, Any]:
-    return {
-        "q_lora_rank": queries,
-        "kv_lora_rank": keys,
-        "qk_nope_head_dim": plain,
-        "qk_rope_head_dim": rotary,
-        "v_head_dim": values,
-    }
-
-
-def experts(
-    *, count: int, top_k: int, size: int, shared: int, groups: tuple[int, int], scale: float, dense: int
-) -> dict[str, Any]:
-    """`groups` is how many are chosen, and of how many."""
-    return {
-        "n_routed_experts": count,
-        "num_experts_per_tok": top_k,
-        "moe_intermediate_size": size,
-        "n_shared_experts": shared,
-        "topk_group": groups[0],
-        "n_group": groups[1],
-        "routed_scaling_factor": scale,
-        "first_k_dense_replace": dense,
-    }
-
-
-def yarn(theta: float, mscale: float, mscale_all_dim: float) -> dict[str, Any]:
-    stretch = {"factor": 16.0, "original_max_position_embeddings": 256}
-    return rope("yarn", theta, mscale=mscale, mscale_all_dim=mscale_all_dim, **stretch)
 
 
 MODELS = {
@@ -335,25 +297,50 @@ MODELS = {
         | rope("yarn", 9000.0, factor=4.0, original_max_position_embeddings=1024)
         | {"partial_rotary_factor": 0.25, "tie_word_embeddings": True},
     ),
+    **qwen3_next.MODELS,
+    **qwen4.MODELS,
+    **gpt_oss.MODELS,
+    **gemma4.MODELS,
+    **minimax_m2.MODELS,
+    **deepseek_v32.MODELS,
+    **deepseek_v4.MODELS,
+    **glm5_next.MODELS,
+    **kimi_k25.MODELS,
 }
+
+
+def write_checkpoint(fixture: Fixture, folder: Path) -> Head | None:
+    model = random_model(fixture.model_type, fixture.settings, fixture.dtype)
+    if fixture.adjust_weights:
+        with torch.no_grad():
+            fixture.adjust_weights(model)
+    model.generation_config.update(**fixture.generation)
+    model.save_pretrained(folder, **fixture.save_options)
+    if fixture.has_published_config:
+        names = {"architectures": [type(model).__name__], "model_type": fixture.model_type}
+        write_json(folder / "config.json", names | fixture.settings)
+    if not fixture.generation:
+        (folder / "generation_config.json").unlink()
+    if fixture.has_draft_head:
+        add_head(folder, random_head(model, fixture.dtype), model.config.num_hidden_layers)
+    if not fixture.wired_head:
+        return None
+    head = random_wired_head(fixture.wired_head, model, fixture.dtype)
+    rewrite_tensors(folder, lambda tensors: tensors | head.stored())
+    return head
 
 
 def write_fixture(name: str, folder: Path) -> None:
     fixture = MODELS[name]
     torch.manual_seed(zlib.crc32(name.encode()))
     shutil.rmtree(folder, ignore_errors=True)
-    model = random_model(fixture.model_type, fixture.settings, fixture.dtype)
-    model.generation_config.update(**fixture.generation)
-    model.save_pretrained(folder, **fixture.save_options)
-    if fixture.has_draft_head:
-        add_head(folder, random_head(model, fixture.dtype), model.config.num_hidden_layers)
-    if not fixture.generation:
-        (folder / "generation_config.json").unlink()
+    wired_head = write_checkpoint(fixture, folder)
     for step in fixture.finishing_steps:
         step(folder)
     # The values come from the files, so they hold for exactly what a test will read.
     exact, bf16 = load_model(folder, torch.float32), load_model(folder, torch.bfloat16)
-    cases = expected_cases(exact, bf16, fixture.prompt_lengths)
+    drafts = partial(expected_wired_drafts, exact, wired_head.float()) if wired_head else None
+    cases = expected_cases(exact, bf16, fixture.prompt_lengths, drafts)
     if fixture.has_draft_head:
         head = load_head(exact)
         cases = [case | expected_drafts(exact, head, case["tokens"]) for case in cases]

@@ -8,29 +8,30 @@ image_cases  The same for "messages" whose URLs are the names in "images". "toke
                expanded; "grids" has each image's rows and columns of patches; "positions" has the three
                rotary positions (time, row, column) of each token.
 encoder_cases  The rows that stand in for one image's tokens, and those that deepstack adds to them.
-draft_cases    Qwen3.5's MTP head. "drafts"[i] is its likeliest token for place i + 2, given "tokens" up to
+draft_cases    The MTP head. "drafts"[i] is its likeliest token for place i + 2, given "tokens" up to
                place i + 1. "last_logits" are those of the last draft, and "next_logits" those of the
                draft after it, for which the head is fed its own output.
 """
 
-import copy
-import json
 import math
+import re
 import shutil
 import tempfile
 import zlib
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
+from close_choices import FLOAT32, CloseChoice, clear_choices
+from families.qwen4 import indexer, ngrams, streams
 from make_image_fixtures import load_image, write_json_lines
 from make_model_fixtures import CORPUS, save_tokenizer, write_byte_level_tokenizer
+from random_weights import LAST_NORM, LAST_STREAM_NORM, random_parameter
+from stored_tensors import Tensors, save_tensors, unstacked
 from tiny_models import (
     FIXTURES,
     MIN_GREEDY_GAP,
@@ -38,13 +39,12 @@ from tiny_models import (
     PLAIN_KERNELS,
     Model,
     expected_cases,
-    is_router,
-    random_parameter,
+    load_model,
     rounded,
     write_chosen,
+    write_json,
 )
-
-Tensors = dict[str, torch.Tensor]
+from wired_heads import Head, Qwen4Head, QwenHead, draft, target_states
 
 NUM_TEXT_TOKENS = 313
 EOS_TOKENS = [312, 310]
@@ -55,8 +55,6 @@ VISION_TOKENS = {
     "video_token_id": "<|video_pad|>",
 }
 VISION_IDS = {key: NUM_TEXT_TOKENS + index for index, key in enumerate(VISION_TOKENS)}
-# An image's tokens cannot be drawn one by one, so this is only wide enough for fp32.
-MIN_IMAGE_ROUTING_GAP = 5e-4
 # Every chat ends in the same token, so what comes before it must outweigh that token's own embedding.
 EMBEDDING_SCALE = 0.25
 
@@ -93,6 +91,7 @@ class Fixture:
     preprocessor: dict[str, Any] = field(default_factory=dict)
     tied: bool = False
     nested_preprocessor: bool = False  # in processor_config.json, as transformers 5 saves it
+    head: type[Head] | None = None
 
     @property
     def is_hybrid(self) -> bool:
@@ -187,6 +186,7 @@ MODELS = {
         vision_sizes(hidden=72, heads=1, depth=2, patch=8, deepstack=[]),
         AREAS | HALVES,
         tied=True,
+        head=QwenHead,
     ),
     "qwen3.5-moe": Fixture(
         "qwen3_5_moe",
@@ -196,12 +196,22 @@ MODELS = {
         vision_sizes(hidden=32, heads=4, depth=2, patch=8, deepstack=[]),
         AREAS | HALVES,
         nested_preprocessor=True,
+        head=QwenHead,
+    ),
+    "qwen4-moe": Fixture(
+        "qwen4_moe",
+        "Qwen4MoeForConditionalGeneration",
+        text_sizes(hidden=30, layers=4, head=24, shared_expert_intermediate_size=13, **EXPERTS)
+        | hybrid(interval=2, layers=4, key_heads=2, value_heads=4)
+        | streams(count=4, rank=5)
+        | indexer(heads=5, size=14, budget=24, block=4)
+        | ngrams(layers=[3], size=3, heads=2, width=20, rows=53, shards=12)
+        | {"output_gate_type": "sigmoid", "mtp": {"layer_types": ["full_attention"], "num_hidden_layers": 1}},
+        vision_sizes(hidden=16, heads=2, depth=2, patch=8, deepstack=[]),
+        AREAS | HALVES,
+        head=Qwen4Head,
     ),
 }
-
-
-def write_json(path: Path, value: dict[str, Any]) -> None:
-    path.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n")
 
 
 def write_configs(fixture: Fixture, folder: Path) -> None:
@@ -236,34 +246,9 @@ def write_processor(fixture: Fixture, folder: Path) -> None:
         (folder / "preprocessor_config.json").unlink()
 
 
-class DraftHead(torch.nn.Module):
-    """Qwen3.5's MTP head, which transformers does not load, from the classes of its text model."""
-
-    def __init__(self, text_model: Model) -> None:
-        super().__init__()
-        config = copy.deepcopy(text_model.config)
-        config.layer_types = ["full_attention"]
-        size = config.hidden_size
-        self.pre_fc_norm_embedding, self.pre_fc_norm_hidden, self.norm = (
-            type(text_model.norm)(size, config.rms_norm_eps) for _ in range(3)
-        )
-        self.fc = torch.nn.Linear(2 * size, size, bias=False)
-        self.layers = torch.nn.ModuleList([type(text_model.layers[0])(config, 0)])
-
-    def forward(self, text_model: Model, hidden: torch.Tensor, next_tokens: list[int]) -> Any:
-        count = len(next_tokens)
-        embedded = self.pre_fc_norm_embedding(text_model.embed_tokens(torch.tensor(next_tokens)))
-        joined = self.fc(torch.cat([embedded, self.pre_fc_norm_hidden(hidden)], dim=-1))[None]
-        angles = text_model.rotary_emb(joined, torch.arange(count).expand(3, 1, count))
-        causal = torch.full((1, 1, count, count), -math.inf).triu(1)
-        return self.norm(self.layers[0](joined, position_embeddings=angles, attention_mask=causal))[0]
-
-
 def random_tensor(name: str, shape: torch.Size, is_hybrid: bool) -> torch.Tensor:
     """Of bf16, but for two small tensors that a hybrid model keeps in fp32."""
-    if name.endswith("A_log"):  # heads that forget within a token, and heads that remember hundreds
-        return torch.linspace(-5, 1, shape[0])[torch.randperm(shape[0])]
-    if name.endswith("linear_attn.norm.weight"):
+    if name.endswith(("A_log", "linear_attn.norm.weight")):
         return random_parameter(name, shape)
     if name.endswith(("dt_bias", "pos_embed.weight")):
         values = torch.randn(shape)
@@ -272,9 +257,10 @@ def random_tensor(name: str, shape: torch.Size, is_hybrid: bool) -> torch.Tensor
     elif name.endswith(("embed_tokens.weight", "lm_head.weight")):
         values = torch.randn(shape) * EMBEDDING_SCALE
     elif "norm" in name and name.endswith(".weight"):
-        is_last = name in ("model.language_model.norm.weight", "mtp.norm.weight")
-        values = random_parameter("model.norm.weight" if is_last else "norm.weight", shape)
-        values /= EMBEDDING_SCALE if is_last else 1
+        name = name.replace("mtp.", "model.language_model.")
+        values = random_parameter(name, shape)
+        if re.search(LAST_NORM, name) or re.search(LAST_STREAM_NORM, name):
+            values /= EMBEDDING_SCALE
         if is_hybrid and ".visual." not in name:
             values -= 1  # these norms multiply by 1 + weight
     else:
@@ -286,16 +272,15 @@ def as_published(fixture: Fixture, tensors: Tensors) -> Tensors:
     """Qwen3-VL stacks its experts with the inputs before the outputs. The MTP head's are left unstacked."""
     stored: Tensors = {}
     for name, tensor in tensors.items():
-        experts, _, projection = name.rpartition(".")
-        if not experts.endswith(".experts"):
-            stored[name] = tensor
-        elif not name.startswith("mtp."):
-            stored[name] = tensor if fixture.is_hybrid else tensor.transpose(1, 2).contiguous()
+        if name.startswith("mtp."):
+            stored |= unstacked({name: tensor})
+        elif name.endswith("ngram_embedding.weight"):
+            shards = enumerate(tensor.chunk(fixture.text["split_ngram_parts"]))
+            stored |= {name.replace(".weight", f".shard_{index}.weight"): rows for index, rows in shards}
+        elif ".experts." in name and not fixture.is_hybrid:
+            stored[name] = tensor.transpose(1, 2).contiguous()
         else:
-            parts = projection.removesuffix("_proj").split("_")
-            for index, expert in enumerate(tensor):
-                for part, rows in zip(parts, expert.chunk(len(parts)), strict=True):
-                    stored[f"{experts}.{index}.{part}_proj.weight"] = rows.clone()
+            stored[name] = tensor
     return stored
 
 
@@ -303,24 +288,20 @@ def write_weights(fixture: Fixture, folder: Path) -> Tensors:
     config = AutoConfig.from_pretrained(folder)
     model = AutoModelForImageTextToText.from_config(config, **PLAIN_KERNELS)  # type: ignore[no-untyped-call]
     parameters = dict(model.named_parameters())
-    if fixture.is_hybrid:
-        parameters |= dict(DraftHead(model.model.language_model).named_parameters(prefix="mtp"))
+    if fixture.head:
+        parameters |= dict(fixture.head(model.get_decoder()).named_parameters(prefix="mtp"))
     tensors = {
         name: random_tensor(name, value.shape, fixture.is_hybrid) for name, value in parameters.items()
     }
-    save_file(as_published(fixture, tensors), folder / "model.safetensors", metadata={"format": "pt"})
+    hash_constants = {name: buffer for name, buffer in model.named_buffers() if ".ple_embedding." in name}
+    save_tensors(folder, as_published(fixture, tensors) | hash_constants)
     return tensors
 
 
 def load_vision_model(folder: Path, dtype: torch.dtype) -> Model:
-    loaded: Any = AutoModelForImageTextToText.from_pretrained(
-        folder, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS
-    )
-    model, report = loaded
-    if any(report.values()):
-        raise ValueError(f"transformers does not load {folder} exactly: {report}")
+    model = load_model(folder, dtype)
     # expected_cases() draws prompts below the first, and avoids continuations with any of the second.
-    model.config.vocab_size = NUM_TEXT_TOKENS
+    model.config.text_config.vocab_size = NUM_TEXT_TOKENS
     model.generation_config.eos_token_id = [*EOS_TOKENS, *VISION_IDS.values()]
     return model
 
@@ -339,29 +320,23 @@ def messages_of(turns: list[list[str]], opening: str, *, for_api: bool) -> list[
 
 def clear_greedy_tokens(model: Model, inputs: Any) -> list[int] | None:
     """The continuation, unless it hangs on a near tie, stops early or only repeats."""
-    gaps: list[float] = []
-
-    def watch(router: Any, rows: tuple[torch.Tensor, ...]) -> None:
-        ranked = (rows[0] @ router.weight.T).sort(descending=True).values
-        gaps.append(float((ranked[..., router.top_k - 1] - ranked[..., router.top_k]).min()))
-
-    with ExitStack() as hooks:
-        for name, part in model.named_modules():
-            if is_router(name):
-                hooks.enter_context(part.register_forward_pre_hook(watch))
-        output = model.generate(
-            **inputs,
-            do_sample=False,
-            max_new_tokens=NUM_GREEDY_TOKENS + 1,
-            pad_token_id=EOS_TOKENS[1],
-            output_logits=True,
-            return_dict_in_generate=True,
-        )
+    try:
+        with clear_choices(model, FLOAT32):
+            output = model.generate(
+                **inputs,
+                do_sample=False,
+                max_new_tokens=NUM_GREEDY_TOKENS + 1,
+                pad_token_id=EOS_TOKENS[1],
+                output_logits=True,
+                return_dict_in_generate=True,
+            )
+    except CloseChoice:
+        return None
     greedy: list[int] = output.sequences[0, inputs["input_ids"].shape[1] : -1].tolist()
     best = torch.cat(output.logits).topk(2).values
     is_clear = (best[:, 0] - best[:, 1]).min() >= MIN_GREEDY_GAP
     is_varied = len(greedy) == NUM_GREEDY_TOKENS and len(set(greedy)) >= NUM_GREEDY_TOKENS // 2
-    return greedy if is_clear and is_varied and all(gap >= MIN_IMAGE_ROUTING_GAP for gap in gaps) else None
+    return greedy if is_clear and is_varied else None
 
 
 def image_case(model: Model, processor: Any, name: str) -> dict[str, Any]:
@@ -402,22 +377,18 @@ def encoder_case(model: Model, processor: Any, image: str) -> dict[str, Any]:
     }
 
 
-def draft_case(model: Model, tensors: Tensors, tokens: list[int]) -> dict[str, Any]:
-    text_model = model.model.language_model
-    head = DraftHead(text_model).float().eval()
-    head.load_state_dict({name: tensors[f"mtp.{name}"] for name in head.state_dict()})
-    hidden = text_model(torch.tensor([tokens[:-1]]), use_cache=False).last_hidden_state[0]
-    output = head(text_model, hidden, tokens[1:])
-    logits = model.lm_head(output)
+def draft_case(model: Model, head: Head, tokens: list[int]) -> dict[str, Any]:
+    hidden = target_states(model, head, tokens[:-1])
+    logits, carried = draft(model, head, hidden, tokens[1:])
     best = logits.log_softmax(-1).max(-1)
     drafts = best.indices.tolist()
-    next_output = head(text_model, torch.cat([hidden, output[-1:]]), [*tokens[1:], drafts[-1]])
+    next_logits, _ = draft(model, head, torch.cat([hidden, carried[:, -1:]], 1), [*tokens[1:], drafts[-1]])
     return {
         "tokens": tokens,
         "drafts": drafts,
         "draft_logprobs": rounded(best.values),
         "last_logits": rounded(logits[-1]),
-        "next_logits": rounded(model.lm_head(next_output[-1])),
+        "next_logits": rounded(next_logits[-1]),
     }
 
 
@@ -440,9 +411,11 @@ def write_fixture(name: str, folder: Path) -> None:
         "image_cases": [image_case(exact, processor, conversation) for conversation in CONVERSATIONS],
         "encoder_cases": [encoder_case(exact, processor, "tall.png")],
     }
-    if fixture.is_hybrid:
+    if fixture.head:
+        head = fixture.head(exact.get_decoder()).float().eval()
+        head.load_state_dict({name: tensors[f"mtp.{name}"] for name in head.state_dict()})
         sequences = [case["tokens"] + case["greedy"][:1] for case in cases[:2]]
-        expected["draft_cases"] = [draft_case(exact, tensors, tokens) for tokens in sequences]
+        expected["draft_cases"] = [draft_case(exact, head, tokens) for tokens in sequences]
     write_json_lines(folder / "expected.json", expected)
 
 

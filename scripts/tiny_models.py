@@ -1,66 +1,46 @@
 """Tiny random models, and what transformers computes for them. Shared by the scripts that make fixtures."""
 
+# ruff: noqa: PLC0414 (other scripts import the aliased names from here)
+
 import argparse
 import copy
 import json
-import math
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+
+from close_choices import FLOAT32, SIXTEEN_BITS, CloseChoice, Margins, clear_choices
+from random_weights import ROUTER_BIAS as ROUTER_BIAS
+from random_weights import is_router as is_router
+from random_weights import randomize as randomize
 
 Model = Any  # transformers' classes are made at run time, so their attributes cannot be checked.
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 NUM_GREEDY_TOKENS = 8
-# Gaps between logits that bf16's rounding seldom closes, so that every precision makes the same choices.
-MIN_ROUTING_GAP = 0.1
+# A gap between logits that bf16's rounding seldom closes, so that every precision makes the same choices.
 MIN_GREEDY_GAP = 0.1
-# About the slope of a sigmoid at the logits that a router chooses between.
-SIGMOID_SLOPE = 1 / 8
-ROUTER_BIAS = "e_score_correction_bias"
+# Eight tokens in a row hardly ever clear an indexer's wide margin, and tests compare them only in fp32.
+GREEDY_MARGINS = replace(SIXTEEN_BITS, indexing=FLOAT32.indexing)
+# Where a model that hashes n-grams is offered its eos token, which ends them: alone, and twice in a row.
+EOS_PLACES = (1, 17, 18, 40, 63, 64, 127, 200)
+PLACEHOLDER_KEYS = ("image_token_id", "video_token_id", "audio_token_id")
 # The fused implementations want aligned sizes.
 PLAIN_KERNELS = {"attn_implementation": "eager", "experts_implementation": "eager"}
 
 
-def is_router(name: str) -> bool:
-    return name.removesuffix(".weight").endswith((".gate", ".router"))
-
-
-def random_parameter(name: str, shape: torch.Size) -> torch.Tensor:
-    """Values large enough that leaving any tensor out, or swapping two, changes the answer."""
-    noise = torch.randn(shape)
-    if name == "model.norm.weight":
-        # Scales the logits to a spread of 2. Mixed signs keep a tied model from echoing its input.
-        return noise * 2 / math.sqrt(shape[-1])
-    if name.endswith("norm.weight"):
-        return 1 + 0.3 * noise
-    if name.endswith(".bias"):
-        return 0.2 * noise
-    if name.endswith(("embed_tokens.weight", "lm_head.weight")):
-        return noise
-    # A gain of 2 spreads the routers' logits, and makes attention prefer some positions.
-    gain = 2 if is_router(name) or name.endswith(("q_proj.weight", "q_b_proj.weight")) else 1
-    return noise * gain / math.sqrt(shape[-1])
-
-
-def randomize(model: Model, dtype: torch.dtype) -> Model:
-    for name, parameter in model.named_parameters():
-        parameter.data = random_parameter(name, parameter.shape)
-    model.to(dtype)
-    for name, buffer in model.named_buffers():
-        if name.endswith(ROUTER_BIAS):
-            buffer.data = 0.15 * torch.randn(buffer.shape)
-    return model
+def model_class(config: Any) -> Any:
+    return AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
 
 
 def new_model(model_type: str, settings: dict[str, Any]) -> Model:
-    config = AutoConfig.for_model(model_type, **settings)
-    return AutoModelForCausalLM.from_config(config, **PLAIN_KERNELS)  # type: ignore[no-untyped-call]
+    config = AutoConfig.for_model(model_type, **copy.deepcopy(settings))
+    return model_class(config).from_config(config, **PLAIN_KERNELS)
 
 
 def random_model(model_type: str, settings: dict[str, Any], dtype: torch.dtype) -> Model:
@@ -69,13 +49,12 @@ def random_model(model_type: str, settings: dict[str, Any], dtype: torch.dtype) 
 
 
 def load_model(folder: Path, dtype: torch.dtype) -> Model:
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+    model, report = model_class(AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=dtype, output_loading_info=True, **PLAIN_KERNELS
     )
-    model, report = loaded
     # transformers expects a draft head only after as many layers as the published model has.
-    head = f"model.layers.{model.config.num_hidden_layers}."
-    report["unexpected_keys"] = [name for name in report["unexpected_keys"] if not name.startswith(head)]
+    head = f".layers.{model.config.get_text_config().num_hidden_layers}."
+    report["unexpected_keys"] = [name for name in report["unexpected_keys"] if head not in name]
     if any(report.values()):
         raise ValueError(f"transformers does not load {folder} exactly: {report}")
     return model
@@ -102,42 +81,22 @@ class Prefix:
     logits: torch.Tensor = field(default_factory=torch.Tensor)
 
 
-def routing_gap(router: Any, x: torch.Tensor) -> float:
-    """By how much, in logits, the last group and the last expert that are chosen for `x` win."""
-    scores = router.weight @ x
-    bias = getattr(router, ROUTER_BIAS, None)
-    if bias is not None:
-        scores = (scores.sigmoid() + bias) / SIGMOID_SLOPE
-    gaps = []
-    if (getattr(router, "num_group", None) or 1) > 1:
-        groups = scores.view(router.num_group, -1)
-        totals = groups.topk(1 if bias is None else 2).values.sum(-1).sort(descending=True)
-        gaps.append(totals.values[router.topk_group - 1] - totals.values[router.topk_group])
-        scores = groups[totals.indices[: router.topk_group]].flatten()
-    ranked = scores.sort(descending=True).values
-    return float(min([*gaps, ranked[router.top_k - 1] - ranked[router.top_k]]))
-
-
 @torch.no_grad()
-def extend(model: Model, prefix: Prefix, token: int) -> Prefix | None:
-    """`prefix` and one more token, unless a router nearly sends that token to another expert."""
-    gaps: list[float] = []
-
-    def watch(router: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-        gaps.append(routing_gap(router, inputs[0].flatten()))
-
-    with ExitStack() as hooks:
-        for name, part in model.named_modules():
-            if is_router(name):
-                hooks.enter_context(part.register_forward_pre_hook(watch))
-        output = model(torch.tensor([[token]]), past_key_values=copy.deepcopy(prefix.cache))
-    if any(gap < MIN_ROUTING_GAP for gap in gaps):
+def extend(model: Model, prefix: Prefix, token: int, margins: Margins = SIXTEEN_BITS) -> Prefix | None:
+    """`prefix` and one more token, unless that stands for an image or brings a close choice."""
+    if any(token == getattr(model.config, key, None) for key in PLACEHOLDER_KEYS):
         return None
-    return Prefix([*prefix.tokens, token], output.past_key_values, output.logits[0, -1])
+    with suppress(CloseChoice), clear_choices(model, margins):
+        output = model(torch.tensor([[token]]), cache=copy.deepcopy(prefix.cache), use_cache=True)
+        return Prefix([*prefix.tokens, token], output.cache, output.logits[0, -1])
+    return None
 
 
 def extend_at_random(model: Model, prefix: Prefix) -> Prefix:
-    tokens = torch.randperm(model.config.vocab_size).tolist()
+    config = model.config.get_text_config()
+    tokens = torch.randperm(config.vocab_size).tolist()
+    if getattr(config, "ple_layer_ids", None) and len(prefix.tokens) in EOS_PLACES:
+        tokens.insert(0, int(torch.tensor(config.eos_token_id).flatten()[0]))
     return next(longer for token in tokens if (longer := extend(model, prefix, token)))
 
 
@@ -147,7 +106,7 @@ def clear_continuation(model: Model, prefix: Prefix) -> list[int] | None:
         best = prefix.logits.topk(2)
         if best.values[0] - best.values[1] < MIN_GREEDY_GAP:
             return None
-        if not (longer := extend(model, prefix, int(best.indices[0]))):
+        if not (longer := extend(model, prefix, int(best.indices[0]), GREEDY_MARGINS)):
             return None
         prefix = longer
     greedy = prefix.tokens[-NUM_GREEDY_TOKENS:]
@@ -173,19 +132,37 @@ def rounded(values: torch.Tensor) -> list[float]:
     return [round(value, 5) for value in values.tolist()]
 
 
-def expected_cases(exact: Model, bf16: Model, lengths: Sequence[int]) -> list[dict[str, Any]]:
-    """One case for each prompt length, from the fp32 and the bf16 form of one model."""
-    prompts = [draw_prompt(exact, length) for length in lengths]
-    return [
-        {
-            "tokens": tokens,
-            "logprobs": rounded(token_logprobs(exact, tokens)),
-            "last_logprobs": rounded(log_distributions(exact, tokens)[-1]),
-            "greedy": greedy,
-            "bf16_logprobs": rounded(token_logprobs(bf16, tokens)),
-        }
-        for tokens, greedy in prompts
-    ]
+def expected_case(exact: Model, bf16: Model, tokens: list[int], greedy: list[int]) -> dict[str, Any]:
+    """From the fp32 and the bf16 form of one model."""
+    return {
+        "tokens": tokens,
+        "logprobs": rounded(token_logprobs(exact, tokens)),
+        "last_logprobs": rounded(log_distributions(exact, tokens)[-1]),
+        "greedy": greedy,
+        "bf16_logprobs": rounded(token_logprobs(bf16, tokens)),
+    }
+
+
+def expected_cases(
+    exact: Model,
+    bf16: Model,
+    lengths: Sequence[int],
+    drafts: Callable[[list[int]], dict[str, Any]] | None = None,
+) -> list[dict[str, Any]]:
+    """One case for each prompt length. A prompt for which `drafts` raises CloseChoice is drawn again."""
+
+    def draw_case(length: int) -> dict[str, Any]:
+        for _ in range(10):
+            tokens, greedy = draw_prompt(exact, length)
+            with suppress(CloseChoice):
+                return expected_case(exact, bf16, tokens, greedy) | (drafts(tokens) if drafts else {})
+        raise ValueError(f"the draft head has a close choice in every prompt of {length} tokens")
+
+    return [draw_case(length) for length in lengths]
+
+
+def write_json(path: Path, value: dict[str, Any]) -> None:
+    path.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n")
 
 
 def write_expected(folder: Path, cases: list[dict[str, Any]]) -> None:

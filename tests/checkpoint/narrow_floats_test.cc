@@ -52,8 +52,9 @@ RawTensor every_code(DType dtype, TensorShape shape) {
 std::vector<float> every_value(float scale) {
   std::vector<float> values;
   for (const float sign : {1.0F, -1.0F, 1.0F, -1.0F}) {
-    for (const float size : {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F})
+    for (const float size : {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F}) {
       values.push_back(sign * size * scale);
+    }
   }
   return values;
 }

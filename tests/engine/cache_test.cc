@@ -53,6 +53,19 @@ TEST(SlidingWindows, ConversationsThatTakeTurnsKeepTheirPrefixes) {
   }
 }
 
+// Its layers compress by 4 and by 128.
+TEST(CompressedLayers, HoldABlockOnlyWhereAnEntryEnds) {
+  const EngineOptions options{.model = {.max_model_len = 4096}, .cache = {.kv_cache_memory_bytes = 1 << 20}};
+  const Model model = open_model(open_checkpoint(fixture("models/deepseek-v4")), options);
+  const Capacity capacity =
+      plan_deployment(model, options, cache_room(model, options, int64_t{1} << 32)).capacity;
+  const auto num_blocks = [&](int ratio) {
+    return capacity.cache_groups[capacity.find_group({.compress_ratio = ratio})].num_blocks;
+  };
+  EXPECT_GE(num_blocks(4), 4096 / 16);
+  EXPECT_EQ(num_blocks(128), ceil_div(num_blocks(4), 128 / 16));
+}
+
 class MovingBlocks : public ::testing::TestWithParam<std::string> {
  protected:
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
@@ -99,7 +112,8 @@ TEST_P(MovingBlocks, ThoseOfAnotherShapeAreRefusedAndHarmNothing) {
 
 INSTANTIATE_TEST_SUITE_P(Models, MovingBlocks,
                          ::testing::Values("models/qwen2", "models/mixtral", "vision/qwen3.5",
-                                           "drafting/deepseek-v3"),
+                                           "drafting/deepseek-v3", "models/qwen4-exp",
+                                           "models/deepseek-v4-saved"),
                          fixture_name);
 
 }  // namespace

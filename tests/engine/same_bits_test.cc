@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "platform/model_shape.h"
 #include "support/oracle.h"
 
 // Same request, same bits: whatever else the engine is doing, and however it is set up.
@@ -70,7 +71,9 @@ class SameBits : public ::testing::TestWithParam<Variant> {
     options.cache.num_blocks = (round % 2 == 0 ? 1 : 12) * kMaxLength / options.cache.block_size;
     options.cache.enable_prefix_caching = round != 2;
     options.graphs.enforce_eager = round == 3;
-    if (round % 3 != 1) options.speculation = {GetParam().drafter, between(1, 4), 1, 3};
+    // A head with random weights drafts nothing that holds, so n-grams get a round too.
+    const auto drafter = round == 5 ? Speculation::Method::ngram : GetParam().drafter;
+    if (round % 3 != 1) options.speculation = {drafter, between(1, 4), 1, 3};
     return options;
   }
 
@@ -80,7 +83,7 @@ class SameBits : public ::testing::TestWithParam<Variant> {
 
 TEST_P(SameBits, UnderAnyLoad) {
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam().model));
-  const std::vector<Request> requests = make_requests(checkpoint.config.size("vocab_size"));
+  const std::vector<Request> requests = make_requests(text_config(checkpoint.config).size("vocab_size"));
   EngineOptions quiet = plain_options();
   quiet.cache.enable_prefix_caching = false;
   quiet.graphs.enforce_eager = true;
@@ -133,7 +136,16 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"models/deepseek-v2-lite", "auto", "w4a8"}, Variant{"models/glm4-moe", "bfloat16"},
         Variant{"models/llama", "auto", "w8a8-dynamic"}, Variant{"models/qwen3-moe", "auto", "w8a8-dynamic"},
         Variant{"models/qwen3-moe", "auto", "w8a8-dynamic", {2, 2, true}},
-        Variant{"models/mixtral", "auto", "", {1, 3, true}}));
+        Variant{"models/mixtral", "auto", "", {1, 3, true}},
+        Variant{"models/qwen3-next", "auto", "", {}, Speculation::Method::mtp},
+        Variant{"models/qwen4-exp", "auto", "", {}, Speculation::Method::mtp},
+        Variant{"models/qwen4-moe-stacked", "auto", "w8a8-dynamic", {2, 1, true}},
+        Variant{"models/gpt-oss", "auto"}, Variant{"models/gemma4-per-layer", "auto"},
+        Variant{"models/gemma4-moe", "auto", "w4a8"}, Variant{"models/minimax-m2", "auto", "", {2}},
+        Variant{"models/glm-5", "auto", "", {}, Speculation::Method::mtp},
+        Variant{"models/deepseek-v4", "auto", "", {}, Speculation::Method::mtp},
+        Variant{"models/deepseek-v4-saved", "float32", "", {2, 2, true}},
+        Variant{"models/glm5-next", "bfloat16", "", {}, Speculation::Method::mtp}));
 
 }  // namespace
 }  // namespace moraine::testing

@@ -28,7 +28,7 @@ TEST(ModelConfig, FindsTheRopeBaseInEitherPlace) {
 
 TEST(ModelConfig, NamesWhatItCannotRun) {
   EXPECT_THAT(loading("llama", R"({"architectures": ["GlacierForCausalLM"]})"),
-              fails_with("GlacierForCausalLM", "LlamaForCausalLM"));
+              fails_with("GlacierForCausalLM", "docs/models.md"));
   EXPECT_THAT(loading("llama", R"({"model_type": "glacier"})"), fails_with("glacier"));
   EXPECT_THAT(loading("llama", R"({"rope_scaling": {"rope_type": "longrope"}})"),
               fails_with("config.json", "longrope"));
@@ -52,8 +52,8 @@ TEST(ModelConfig, NamesWhatItCannotRunOfDeepSeeksKind) {
     EXPECT_THAT(loading("deepseek-v3", patch.c_str()), fails_with(key, value));
   }
   EXPECT_THAT(loading("deepseek-v3", R"({"n_shared_experts": 0})"), fails_with("shared_experts.up_proj"));
-  EXPECT_THAT(loading("deepseek-v3", R"({"model_type": "deepseek_v32", "index_topk": 2048})"),
-              fails_with("DeepSeek-V3.2", "sparse attention"));
+  EXPECT_THAT(loading("deepseek-v3", R"({"index_topk": 2048})"),
+              fails_with("indexer.wq_b.weight is missing"));
   EXPECT_THAT(loading("glm4-moe", R"({"rope_parameters": {"partial_rotary_factor": 1.5}})"),
               fails_with("partial_rotary_factor", "1.5"));
 }

@@ -53,7 +53,8 @@ class Drafter {
     const Floats rows(hidden.begin(), hidden.end());
     head_->eager().run(
         lone_step(capacity_, std::span(tokens).subspan(1), positions),
-        std::array{Binding{ports::kHiddenStates, RowsView::of(rows, model_.shape.hidden_size)}});
+        std::array{Binding{ports::kHiddenStates,
+                           RowsView::of(rows, static_cast<int>(rows.size()) / positions.size())}});
     return all_results(head_->eager(), *model_.draft);
   }
 
@@ -87,7 +88,9 @@ class DraftHead : public ::testing::Test {
 };
 
 TEST_F(DraftHead, GivesTheLogitsOfTransformers) {
-  for (const char* name : {"models/deepseek-v3", "models/glm4-moe"}) {
+  for (const char* name :
+       {"models/deepseek-v3", "models/glm4-moe", "models/qwen3-next", "models/qwen4", "models/qwen4-exp",
+        "models/deepseek-v32", "models/glm-5", "models/deepseek-v4", "models/glm5-next"}) {
     const Json expected = read_json(fixture(name) / "expected.json");
     for (Device* device : std::initializer_list<Device*>{&cpu, &reference}) {
       Drafter drafter(model_in(fixture(name)), *device);

@@ -61,8 +61,9 @@ TEST_P(Damaged, AValueThatIsNotFiniteIsRefusedByNameOrIsNeverUsed) {
 
 INSTANTIATE_TEST_SUITE_P(Checkpoints, Damaged,
                          ::testing::Values("models/deepseek-v3", "models/qwen2", "vision/qwen3.5",
-                                           "quantized/modelslim-c8", "quantized/modelslim-old",
-                                           "quantized/compressed-tensors", "quantized/fp8-moe"),
+                                           "models/deepseek-v4", "models/gpt-oss", "quantized/modelslim-c8",
+                                           "quantized/modelslim-old", "quantized/compressed-tensors",
+                                           "quantized/fp8-moe"),
                          fixture_name);
 
 TEST(ExtremeValues, WeightsThatTheChosenTypeCannotHoldAreRefused) {

@@ -33,7 +33,8 @@ TEST_P(WholeModels, ReplayWithoutAllocating) {
 
 INSTANTIATE_TEST_SUITE_P(Families, WholeModels,
                          ::testing::Values("models/qwen3-moe", "models/deepseek-v3", "models/glm4-moe",
-                                           "vision/qwen3-vl", "vision/qwen3.5-moe"),
+                                           "vision/qwen3-vl", "vision/qwen3.5-moe", "vision/qwen4-moe",
+                                           "models/deepseek-v4", "models/glm5-next", "models/gemma4-moe"),
                          fixture_name);
 
 }  // namespace

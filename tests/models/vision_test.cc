@@ -267,7 +267,7 @@ TEST_P(EachVisionFamily, KeepsItsEncoderAndItsHeadThroughTheQuantizeCommand) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Fixtures, EachVisionFamily,
-                         ::testing::Values("qwen3-vl", "qwen3-vl-moe", "qwen3.5", "qwen3.5-moe"),
+                         ::testing::Values("qwen3-vl", "qwen3-vl-moe", "qwen3.5", "qwen3.5-moe", "qwen4-moe"),
                          [](const auto& info) {
                            return std::regex_replace(info.param, std::regex("[-.]"), "_");
                          });

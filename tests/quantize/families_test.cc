@@ -35,8 +35,9 @@ Matrix rounded_plainly(const Matrix& source, Element element) {
       const std::span own = std::span(weights).subspan(row * source.inputs, source.inputs);
       const auto [low, high] = std::ranges::minmax(own);
       const float scale = rows.scales.emplace_back(std::max({-low, high, 1e-30F}) / most);
-      for (const float weight : own)
+      for (const float weight : own) {
         rows.values.push_back(static_cast<std::byte>(std::lrint(weight / scale)));
+      }
     }
     return rows;
   };

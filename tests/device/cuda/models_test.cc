@@ -16,6 +16,19 @@
 namespace moraine::testing {
 namespace {
 
+// The families that have ops without a CUDA kernel, or all the others.
+std::vector<std::string> fixtures_that_run(const std::string& folder, bool runs = true) {
+  std::vector<std::string> names = fixtures_in(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    const auto type = Config::read(fixture(name) / "config.json").get<std::string>("model_type");
+    const auto is_of = [&](std::string_view family) { return type.starts_with(family); };
+    return runs == std::ranges::any_of(std::array{"qwen4", "gpt_oss", "gemma4", "minimax_m2", "deepseek_v32",
+                                                  "deepseek_v4", "glm_moe_dsa", "glm5_next"},
+                                       is_of);
+  });
+  return names;
+}
+
 class GpuModel : public ::testing::TestWithParam<std::string> {
  protected:
   // The longest cases would take most of the time, and the op suite has long contexts.
@@ -77,9 +90,19 @@ TEST_P(GpuModel, Float32IsWithinAThousandth) {
   EXPECT_GT(engine.stats().num_eager_steps, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, GpuModel, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
-INSTANTIATE_TEST_SUITE_P(Schemes, GpuModel, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
-INSTANTIATE_TEST_SUITE_P(Vision, GpuModel, ::testing::ValuesIn(fixtures_in("vision")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Families, GpuModel, ::testing::ValuesIn(fixtures_that_run("models")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Schemes, GpuModel, ::testing::ValuesIn(fixtures_that_run("quantized")),
+                         fixture_name);
+INSTANTIATE_TEST_SUITE_P(Vision, GpuModel, ::testing::ValuesIn(fixtures_that_run("vision")), fixture_name);
+
+class GpuLacksKernels : public GpuModel {};
+
+TEST_P(GpuLacksKernels, AndNamesOneBeforeLoading) {
+  EXPECT_THAT([&] { Engine(checkpoint, on_gpu({})); }, fails_with("no CUDA kernel", "--device cpu"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, GpuLacksKernels, ::testing::ValuesIn(fixtures_that_run("models", false)),
+                         fixture_name);
 
 bool has_gpus(int count) {
   ThreadPool pool(1);
@@ -132,7 +155,8 @@ TEST_P(GpuSixteenBits, ALayerMakesTwoAllReduces) {
   EXPECT_EQ(exchanges, expected);
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_that_run("models")),
+                         fixture_name);
 
 class GpuRanks : public GpuModel {};
 
