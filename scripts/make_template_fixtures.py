@@ -49,6 +49,19 @@ FUNCTION = {
     "parameters": {"type": "object", "properties": PARAMETERS, "required": ["city"]},
 }
 TOOLS = [{"type": "function", "function": FUNCTION}]
+AWKWARD_PARAMETERS = {
+    "type": {"type": ["string", "null"], "description": "A list of types."},
+    "either": {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None},
+    "one": {"oneOf": [{"type": "string", "description": "A name."}, {"type": "number", "default": 1.5}]},
+    "Level": {"type": "string", "enum": ["low", "high"], "default": "low", "nullable": True},
+    "items": {"type": "array", "items": {"type": "object", "properties": PARAMETERS, "required": ["city"]}},
+    "maybe": {"type": ["array", "null"], "items": {"type": ["integer", "boolean"]}},
+    "box": {"type": "object", "additionalProperties": {"$ref": "#/$defs/Side"}},
+}
+AWKWARD_TOOLS = [
+    {"type": "function", "function": {"name": "now", "description": "", "parameters": {"type": "object"}}},
+    {"type": "function", "function": FUNCTION | {"parameters": {"properties": AWKWARD_PARAMETERS}}},
+]
 ARGUMENTS = {"city": "Zürich", "days": 2, "units": ["°C"], "exact": False, "near": {"km": 1.5}}
 ARGUMENTS_TEXT = json.dumps(ARGUMENTS, ensure_ascii=False)
 
@@ -92,6 +105,7 @@ CHATS = {
     "effort": chat(QUESTION, variables={"enable_thinking": True, "reasoning_effort": "max"}),
     "tools": chat(SYSTEM, QUESTION, tools=TOOLS),
     "tools, no system": chat(QUESTION, tools=TOOLS),
+    "awkward tools": chat(QUESTION, tools=AWKWARD_TOOLS),
     "args object": chat(*exchange(ARGUMENTS, content="")),
     "args string": chat(*exchange(ARGUMENTS_TEXT, content="")),
     "content null": chat(*exchange(ARGUMENTS, content=None)),

@@ -395,7 +395,8 @@ const char* served_as(const std::string& chat, std::string_view template_name) {
       "args object",    "args string", "content null",      "content null, args string",
       "content absent", "reasoning",   "reasoning_content", "thinking key"};
   const Rewrite rewrites[] = {
-      {{"tools", "tools, no system", "whole exchange", "two calls", "reasoning in two turns"},
+      {{"tools", "tools, no system", "awkward tools", "whole exchange", "two calls",
+        "reasoning in two turns"},
        {"DeepSeek"},
        nullptr},
       {{"whole exchange", "two calls", "reasoning in two turns"}, {"granite"}, kNoEquivalent},

@@ -153,6 +153,7 @@ const std::vector<ToolFormat>& tool_formats() {
        .after_name = {"<|tool_call_argument_begin|>"},
        .after_arguments = {"<|tool_call_end|>"},
        .closers = {"<|tool_call_end|>", "<|tool_calls_section_end|>"},
+       .turn_ends = {"<|im_end|>"},
        .ids = CallIdStyle::numbered_name,
        .spellings = {{"<|tool_calls_section_begin|>", "\n<|tool_call_begin|>functions.",
                       "<|tool_call_argument_begin|>", "<|tool_call_end|>\n<|tool_call_begin|>functions.",

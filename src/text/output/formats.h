@@ -59,7 +59,7 @@ struct ToolFormat {
   Markers after_arguments;  // also stands for none at all
 
   Markers closers;    // whatever else follows a call
-  Markers turn_ends;  // tokens that end a turn, which generation_config.json may not list
+  Markers turn_ends;  // tokens that end a turn, which the configs may not list
   CallIdStyle ids = CallIdStyle::any;
 
   // Where the templates have no place for earlier calls: the opener of a JSON list of them, in the content.
