@@ -106,6 +106,13 @@ TEST(VllmFlags, ThoseThatAskForWhatIsMissingAreRefused) {
   }
 }
 
+TEST(VllmFlags, TheTokenizerModeOfABuiltInTemplateIsIgnoredAndAnotherIsRefused) {
+  const Outcome outcome = run_words("plan MODEL --tokenizer-mode deepseek_v4");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, says("Ignored", "--tokenizer-mode"));
+  expect_failure(run_words("plan MODEL --tokenizer-mode mistral"), 1, "--tokenizer-mode mistral");
+}
+
 TEST(VllmFlags, ThoseThatAskForWhatIsSoAnywayAreTakenInSilence) {
   const Outcome outcome = run_words(
       "plan MODEL --scheduling-policy fcfs --cpu-offload-gb 0.0 --enable-chunked-prefill "
