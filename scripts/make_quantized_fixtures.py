@@ -41,7 +41,7 @@ from tiny_models import (
 PROMPT_LENGTHS = (5, 40)
 ROLES = {"q_proj": "qkv", "k_proj": "qkv", "v_proj": "qkv", "o_proj": "o"}
 ROLES |= {"gate_proj": "gate_up", "up_proj": "gate_up", "down_proj": "down"}
-ROLES |= dict.fromkeys(("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"), "qkv")
+ROLES |= dict.fromkeys(("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "wq_b"), "qkv")
 
 
 @dataclass
@@ -80,6 +80,7 @@ class SimulatedLinear(torch.nn.Module):
         super().__init__()
         # A closure, which copying the model or changing its dtype leaves alone.
         self.compute: Callable[[Tensor], Tensor] = lambda x: layer.forward(x, rounder)
+        self.weight = torch.empty(0)  # an indexer asks for its dtype
 
     def forward(self, x: Tensor) -> Tensor:
         return self.compute(x.float()).to(x.dtype)
@@ -251,6 +252,19 @@ def new_description(export: Export) -> dict[str, Any]:
 def save_new_modelslim(export: Export, folder: Path) -> None:
     save_shards(export, folder, "quant_model_weights")
     write_json(folder / "quant_model_description.json", new_description(export))
+
+
+def save_modelslim_with_indexer(export: Export, folder: Path) -> None:
+    """As the exports of GLM-5 that allow an indexer in int8 are."""
+    size = export.config["index_head_dim"]
+    for name in [name for name in export.tensors if name.endswith("indexer.wk.weight")]:
+        indexer = name.removesuffix("wk.weight")
+        rotation = torch.linalg.qr(torch.randn(size, size)).Q.contiguous()
+        export.add(indexer + "q_rot", rotation)
+        export.add(indexer + "k_rot", rotation)
+        export.types[indexer + "quant_type"] = "INT8_DYNAMIC"
+    export.types["indexer_quant_type"] = "INT8_DYNAMIC"
+    save_new_modelslim(export, folder)
 
 
 def save_old_modelslim(export: Export, folder: Path) -> None:
@@ -435,6 +449,12 @@ MODELS = {
         [(STATIC, STATIC, DYNAMIC, DYNAMIC), (grouped(PACKED), FLOAT, DYNAMIC, PACKED)],
         save_new_modelslim,
         is_smoothed=True,
+    ),
+    "modelslim-glm-5": Fixture(
+        "glm_moe_dsa",
+        DEEPSEEK | {"index_n_heads": 6, "index_head_dim": 12, "index_topk": 9, "num_nextn_predict_layers": 0},
+        [(STATIC, STATIC, DYNAMIC, DYNAMIC), (DYNAMIC, DYNAMIC, PACKED, PACKED)],
+        save_modelslim_with_indexer,
     ),
 }
 

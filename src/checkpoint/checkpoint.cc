@@ -93,6 +93,14 @@ Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, cons
   return checkpoint;
 }
 
+std::optional<std::string> stated_dtype(const Config& config) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.has(key)) return config.get<std::string>(key);
+  }
+  const auto text = config.find<Config>("text_config");
+  return text ? stated_dtype(*text) : std::nullopt;
+}
+
 bool has_weight_files(const Checkpoint& checkpoint) {
   return std::ranges::any_of(list_folder(checkpoint.folder), is_weight_file);
 }

@@ -44,6 +44,9 @@ Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts = {},
                            const std::string& revision = "main",
                            const std::filesystem::path& download_dir = {});
 
+// The type of a model's floats as its config names it, such as "bfloat16".
+std::optional<std::string> stated_dtype(const Config& config);
+
 // Whether the folder has any weight files, whole or not.
 bool has_weight_files(const Checkpoint& checkpoint);
 

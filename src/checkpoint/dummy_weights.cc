@@ -7,11 +7,7 @@ namespace moraine {
 namespace {
 
 std::pair<Element, DType> float_type(const Config& config) {
-  if (const auto text = config.find<Config>("text_config");
-      text && !config.has("dtype") && !config.has("torch_dtype")) {
-    return float_type(*text);
-  }
-  const auto name = config.get("dtype", config.get<std::string>("torch_dtype", "bfloat16"));
+  const std::optional<std::string> name = stated_dtype(config);
   if (name == "float32") return {Element::f32, DType::f32};
   if (name == "float16") return {Element::f16, DType::f16};
   return {Element::bf16, DType::bf16};

@@ -58,9 +58,9 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags)
   return found;
 }
 
-constexpr std::array kSizeKeys = {"num_hidden_layers",   "hidden_size", "num_attention_heads",
-                                  "num_key_value_heads", "num_experts", "num_local_experts",
-                                  "num_experts_per_tok", "vocab_size"};
+constexpr std::array kSizeKeys = {
+    "num_hidden_layers", "hidden_size",      "num_attention_heads", "num_key_value_heads", "num_experts",
+    "num_local_experts", "n_routed_experts", "num_experts_per_tok", "top_k_experts",       "vocab_size"};
 
 int64_t state_bytes(const Graph& graph) { return block_bytes(graph, kRecurrent, 1, Element::f32); }
 

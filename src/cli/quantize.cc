@@ -20,7 +20,7 @@ LayerType parse_scheme(const std::string& name) {
 }
 
 void require_stored_dtype(const Config& config, const std::string& dtype) {
-  if (dtype == "auto" || dtype == config.get("dtype", config.get<std::string>("torch_dtype", ""))) return;
+  if (dtype == "auto" || dtype == stated_dtype(config)) return;
   throw Error(
       "what is not quantised keeps the type that it has; leave --dtype out, and give it when you run the "
       "result");

@@ -1,6 +1,7 @@
 #include "quantize/channel_source.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/producer.h"
 
@@ -22,7 +23,11 @@ std::optional<std::pair<int, Range>> part_with(const std::vector<int>& widths, R
   return std::nullopt;
 }
 
-bool is_linear_in_up(const Op& op) { return std::holds_alternative<op::SiluMul>(op); }
+bool is_linear_in_up(const Op& op) {
+  const auto* gated = std::get_if<op::GatedActivation>(&op);
+  return gated != nullptr ? std::isinf(gated->limit) && gated->up_offset == 0
+                          : std::holds_alternative<op::SiluMul>(op);
+}
 
 }  // namespace
 

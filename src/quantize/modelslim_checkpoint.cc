@@ -53,11 +53,7 @@ void write_config(const Checkpoint& source, const fs::path& folder) {
 
 // A config that names no type leaves it to the weights.
 bool runs_in_bf16(const Config& config, const Graph& graph) {
-  for (const Config& part : {config, config.get("text_config", config)}) {
-    for (const char* key : {"dtype", "torch_dtype"}) {
-      if (part.has(key)) return part.get<std::string>(key) == "bfloat16";
-    }
-  }
+  if (const auto dtype = stated_dtype(config)) return dtype == "bfloat16";
   return std::ranges::any_of(graph.matrices,
                              [](const Matrix& matrix) { return matrix.format.element == Element::bf16; });
 }

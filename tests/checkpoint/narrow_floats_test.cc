@@ -103,6 +103,14 @@ TEST_F(NarrowFloats, GatesAndUpProjectionsMayEachEndInAShortBlock) {
   EXPECT_THAT(weights->problems(), IsEmpty());
 }
 
+TEST_F(NarrowFloats, BlocksRunThroughAStackThatHasNoScalesToSpare) {
+  std::string config = kFp8;
+  config.replace(config.find("[2, 2]"), 6, "[4, 4]");
+  const auto weights = open(config, {{stack, raw_tensor(DType::fp8, {1, 6, 1}, std::vector(6, kFp8One))},
+                                     {stack + "_scale_inv", counting({1, 2, 1})}});
+  EXPECT_THAT(all_weights(weights->stacked_matrix(stack, 0, 1, {6, 1})), ElementsAre(0, 0, 0, 0, 1, 1));
+}
+
 TEST_F(NarrowFloats, TheShardsOfATableShareOneScale) {
   const RawTensor ones = raw_tensor(DType::fp8, {2, 3}, std::vector(6, kFp8One));
   const RawTensor scale = raw_tensor<float>(DType::f32, {1}, {0.75});

@@ -245,13 +245,6 @@ TEST(ModelSlim, KeepsAnIndexerFloatIfItsRotationsCancel) {
   EXPECT_THAT(model.problems(), ElementsAre(says("indexer_quant_type"), says("q_rot differs from", "k_rot")));
 }
 
-TEST(ModelSlim, DoesNotTakeTheBiasOfRanksForARoutersOwn) {
-  Altered model;
-  model.tensors["layers.0.ffn.gate.weight"] = counting({2, 4});
-  model.tensors["layers.0.ffn.gate.bias"] = counting({2});
-  EXPECT_THAT(model.open()->matrix("layers.0.ffn.gate", {2, 4}).read({0, 2}).bias, IsEmpty());
-}
-
 TEST(ModelSlim, ReadsExpertsThatStayedPacked) {
   const std::string expert = "model.layers.0.mlp.experts.1.up_proj";
   const Altered model("packed-moe", "model.safetensors");

@@ -36,6 +36,37 @@ TEST(QuantizeCommand, WritesAModelThatAnswersAndScoresLikeItsSource) {
   EXPECT_THAT(run_program({"perplexity", out, "--text", text}).out, HasSubstr("perplexity "));
 }
 
+TEST(QuantizeCommand, TakesASourceInFourBitsAndInspectTellsTheTwoApart) {
+  const TempDir folder;
+  const std::string source = fixture("quantized/gpt-oss-mxfp4");
+  const std::string out = folder.path() / "out";
+  const Outcome quantized = run_program({"quantize", source, out, "--scheme", "w4a8-dynamic"});
+  ASSERT_EQ(quantized.status, 0) << quantized.err;
+  for (const auto& [model, scheme] : {std::pair(source, "MXFP4"), {out, "W4A8_DYNAMIC"}}) {
+    const Outcome inspected = run_program({"inspect", model});
+    EXPECT_EQ(inspected.status, 0) << inspected.err;
+    EXPECT_THAT(inspected.out, ::testing::ContainsRegex(scheme + std::string("[^\n]*experts")));
+  }
+  EXPECT_EQ(run_program({"inspect", source, "--quantization", "mxfp4"}).status, 0);
+}
+
+// By hand from each config: the experts' weights at 4.25 or 4.5 bits, to which all else adds under a tenth.
+TEST(Inspect, SizesModelsInFourBitsFromTheirPublishedConfigs) {
+  if (!exists(shared("samples/current"))) GTEST_SKIP() << "../shared is absent";
+  for (const auto& [name, scheme, expert_bytes] :
+       {std::tuple("gpt-oss-120b", "MXFP4", 36 * 128 * 3 * 2880.0 * 2880 * 4.25 / 8),
+        {"DeepSeek-V4-Flash", "MXFP4", 43 * 256 * 3 * 4096.0 * 2048 * 4.25 / 8},
+        {"Kimi-K2.5", "W4A16", 60 * 384 * 3 * 7168.0 * 2048 * 4.5 / 8}}) {
+    const TempDir model;
+    copy(shared("samples/current") / (std::string(name) + ".json"), model.path() / "config.json");
+    const Outcome outcome = run_program({"inspect", model.path(), "--json"});
+    const Config report = Config::parse(outcome.out, outcome.err);
+    EXPECT_THAT(outcome.out, HasSubstr(scheme));
+    EXPECT_GT(report.get<double>("weight_bytes"), expert_bytes) << name;
+    EXPECT_LT(report.get<double>("weight_bytes"), 1.1 * expert_bytes) << name;
+  }
+}
+
 TEST(QuantizeCommand, SaysWhatIsMissing) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
       {{"quantize", tiny_model(), "--scheme", "w8a8-dynamic"}, "a folder to write"},

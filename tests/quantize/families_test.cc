@@ -148,6 +148,44 @@ TEST_P(EveryFamily, IsTheSameModelWhenWrittenInFloats) {
             GetParam().starts_with("quantized") ? plain_error(Element::int8) : 1e-8);
 }
 
+TEST_P(EveryFamily, KeepsItsDraftHead) {
+  const auto draft_matrices = [](const Checkpoint& checkpoint) {
+    const Model model =
+        build_model(checkpoint.config, *open_weights(checkpoint),
+                    [](std::vector<Matrix> parts, MatrixRole) { return parts; }, {.with_draft = true});
+    model.require_no_problems(checkpoint.name);
+    std::vector<Row> matrices;
+    for (MatrixId id = 0; const Matrix& matrix : model.draft->matrices) {
+      if (model.draft->borrowed.contains(id++)) continue;
+      matrices.push_back(dequantize(matrix.read({0, matrix.outputs}), matrix.format, matrix.inputs));
+    }
+    return matrices;
+  };
+  const SourceModel source(source_);
+  const std::vector<std::string>& heads = source.model.draft_tensor_prefixes;
+  if (heads.empty() || source.weights->lacks_prefix(heads[0])) return;
+
+  const TempDir folder;
+  write_modelslim(source_, folder.path() / "out", {.text = text(1, 8, 2)}, pool_);
+  const std::vector<Row> before = draft_matrices(source_);
+  const std::vector<Row> after = draft_matrices(open_checkpoint(folder.path() / "out"));
+  ASSERT_EQ(after.size(), before.size());
+  constexpr double kBf16Rounding = 0x1p-8;
+  for (size_t i = 0; i < before.size(); ++i)
+    EXPECT_LE(relative_error(after[i], before[i]), kBf16Rounding * kBf16Rounding);
+}
+
+TEST_P(EveryFamily, HasTheSameSchemesWithoutItsWeights) {
+  const auto quantized_bytes = [&](Weights& weights) {
+    std::map<std::string, int64_t> bytes;
+    for (const Matrix& matrix : build_model(source_.config, weights).graph.matrices) {
+      if (matrix.format.has_scales()) bytes[matrix.scheme] += matrix_bytes(matrix);
+    }
+    return bytes;
+  };
+  EXPECT_EQ(quantized_bytes(*dummy_weights(source_)), quantized_bytes(*open_weights(source_)));
+}
+
 // Errors are squares, so the factor allows twice the plain one. A fixed input scale spans all tokens, and has
 // steps up to twice as wide again.
 TEST_P(EveryFamily, ErrsAboutAsMuchAsPlainRounding) {

@@ -76,10 +76,11 @@ class BlockFp8 final : public Quantization {
     if (block_rows_ != block_columns_) {
       table.report(stack + " is stacked FP8, whose weight_block_size must be square");
     }
-    // Gate and up projections that were stacked after quantising each have their own last block.
-    const bool has_halves =
-        stack.ends_with("gate_up_proj") && outputs % 2 == 0 &&
-        table.find(scales)->shape == TensorShape{count, 2 * row_blocks(outputs / 2), column_blocks(layer)};
+    // Gate and up projections that were stacked after quantising each end in a block of their own, which
+    // shows where that makes one more.
+    const TensorShape by_halves = {count, 2 * row_blocks(outputs / 2), column_blocks(layer)};
+    const bool has_halves = stack.ends_with("gate_up_proj") && outputs % 2 == 0 &&
+                            by_halves[1] > row_blocks(outputs) && table.find(scales)->shape == by_halves;
     const int num_parts = has_halves ? 2 : 1;
     return fp8_matrix(
         layer, entry(stack, {DType::fp8}, outputs, layer.inputs()),

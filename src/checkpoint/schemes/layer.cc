@@ -26,11 +26,6 @@ bool Layer::is_in_draft_head() const {
              nullptr;
 }
 
-void Layer::accept_added_bias() {
-  // DeepSeek-V4 gives that name to the bias of a router's ranks, which is no part of its logits.
-  shape_.has_bias |= find("bias") != nullptr && !prefix_.ends_with("ffn.gate");
-}
-
 Tensor Layer::take(std::string_view tensor, DTypes dtypes, const TensorShape& shape) {
   return table_.take(name(tensor), dtypes, shape);
 }

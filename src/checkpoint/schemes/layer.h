@@ -58,7 +58,7 @@ class Layer {
   void ignore(std::string_view tensor) { table_.ignore(name(tensor)); }
 
   // Takes a bias that the files have although the model's layer has none.
-  void accept_added_bias();
+  void accept_added_bias() { shape_.has_bias |= find("bias") != nullptr; }
 
   // Claims a tensor, if it is there, that the scheme's arithmetic takes to be zero.
   void require_zeros(std::string_view tensor);
