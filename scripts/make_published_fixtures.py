@@ -54,7 +54,7 @@ def layer_in(scheme: Scheme) -> Storage:
 
 def mxfp4_stack(name: str, stack: Tensor) -> tuple[Tensors, Tensor]:
     values, scales = schemes.fp4_bytes(stack.transpose(1, 2))
-    blocks = values.unflatten(-1, (scales.shape[-1], -1))
+    blocks = torch.unflatten(values, -1, (scales.shape[-1], -1))
     real = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
     return {f"{name}_blocks": blocks, f"{name}_scales": scales}, real
 

@@ -187,7 +187,7 @@ def block_fp8(
 
 def fp4_bytes(weight: Tensor) -> tuple[Tensor, Tensor]:
     """e2m1 codes, two in a byte, and the exponent of each group's scale. Both are uint8."""
-    groups = weight.float().unflatten(-1, (-1, FP4_GROUP_SIZE))
+    groups = torch.unflatten(weight.float(), -1, (-1, FP4_GROUP_SIZE))
     exponents = (groups.abs().amax(-1) / 6).log2().round()
     magnitudes = groups.abs() / exponents.exp2()[..., None]
     codes = ((magnitudes[..., None] - FP4_MAGNITUDES).abs().argmin(-1) + 8 * (groups < 0)).flatten(-2)
@@ -206,7 +206,7 @@ def fp4(weight: Tensor, bias: Tensor | None) -> Layer:
 def packed(weight: Tensor, bias: Tensor | None, *, group: dict[str, Any]) -> Layer:
     """What compressed-tensors itself writes, and reads back, for an entry of "config_groups"."""
     args = QuantizationArgs(**group["weights"])
-    groups = weight.unflatten(1, (-1, args.group_size or weight.shape[1]))
+    groups = torch.unflatten(weight, 1, (-1, args.group_size or weight.shape[1]))
     scale, zero_point = calculate_qparams(groups.amin(-1), groups.amax(-1), args)
     scheme = QuantizationScheme(targets=["Linear"], weights=args)
     compressor = BaseCompressor.get_value_from_registry(group.get("format", "pack-quantized"))

@@ -171,8 +171,9 @@ TEST_P(EveryFamily, KeepsItsDraftHead) {
   const std::vector<Row> after = draft_matrices(open_checkpoint(folder.path() / "out"));
   ASSERT_EQ(after.size(), before.size());
   constexpr double kBf16Rounding = 0x1p-8;
-  for (size_t i = 0; i < before.size(); ++i)
+  for (size_t i = 0; i < before.size(); ++i) {
     EXPECT_LE(relative_error(after[i], before[i]), kBf16Rounding * kBf16Rounding);
+  }
 }
 
 TEST_P(EveryFamily, HasTheSameSchemesWithoutItsWeights) {
