@@ -32,6 +32,9 @@ target_link_libraries(dispatch_bench PRIVATE moe)
 add_executable(encoder_bench EXCLUDE_FROM_ALL bench/encoder.cc)
 target_link_libraries(encoder_bench PRIVATE engine)
 
+add_executable(sparsity_bench EXCLUDE_FROM_ALL bench/sparsity.cc)
+target_link_libraries(sparsity_bench PRIVATE engine)
+
 add_executable(limits_bench EXCLUDE_FROM_ALL bench/limits.cc)
 target_link_libraries(limits_bench PRIVATE base)
 target_compile_options(limits_bench PRIVATE -march=native -ffp-contract=fast)
