@@ -25,11 +25,20 @@ std::vector<float> unfolded_bias(const MatrixRows& rows, const Matrix& matrix) {
   return bias;
 }
 
+std::vector<float> in_usual_order(const std::vector<float>& weights, const std::vector<int>& columns) {
+  std::vector<float> ordered(weights.size());
+  for (size_t row = 0; row < weights.size(); row += columns.size()) {
+    for (size_t k = 0; k < columns.size(); ++k) ordered[row + columns[k]] = weights[row + k];
+  }
+  return ordered;
+}
+
 Matrix dequantized(const Matrix& matrix) {
   const auto read = [matrix](Range range) {
     const MatrixRows rows = matrix.read(range);
     std::vector<float> weights = dequantize(rows, matrix.format, matrix.inputs);
     for (float& weight : weights) weight /= matrix.format.input.scale;
+    if (matrix.format.input.order) weights = in_usual_order(weights, *matrix.format.input.order.columns);
     return MatrixRows{.values = to_bytes(weights), .bias = unfolded_bias(rows, matrix)};
   };
   return {matrix.name, "F32", matrix.outputs, matrix.inputs, {Element::f32}, read};
@@ -68,11 +77,13 @@ std::vector<std::byte> columns_of(const std::shared_ptr<const Matrix>& matrix, R
 }  // namespace
 
 Matrix with_float_inputs(Matrix matrix) {
-  return matrix.format.input.kind == InputQuantization::Kind::none ? std::move(matrix) : dequantized(matrix);
+  InputQuantization& input = matrix.format.input;
+  if (input.kind == InputQuantization::Kind::per_block) input.kind = InputQuantization::Kind::none;
+  return input == InputQuantization() ? std::move(matrix) : dequantized(matrix);
 }
 
 Matrix transposed(const Matrix& matrix) {
-  if (matrix.format.has_scales()) return transposed(dequantized(matrix));
+  if (matrix.format.has_scales() || matrix.format.input.order) return transposed(dequantized(matrix));
   const auto gather = matrix.format.element == Element::f32 ? columns_of<4> : columns_of<2>;
   const auto read = [source = std::make_shared<const Matrix>(matrix), gather](Range range) {
     return MatrixRows{.values = gather(source, range)};
@@ -98,7 +109,7 @@ Matrix transposed_blocks(const Matrix& matrix) {
 
 bool is_copy(const Matrix& a, const Matrix& b) {
   constexpr int kRowsAtOnce = 16;
-  if (a.format != b.format || a.format.has_scales()) return false;
+  if (a.format != b.format || (a.format.has_scales() && a.format.element != Element::blocks)) return false;
   try {
     for (int first = 0; first < a.outputs; first += kRowsAtOnce) {
       const Range rows{first, std::min(first + kRowsAtOnce, a.outputs)};

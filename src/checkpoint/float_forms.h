@@ -5,7 +5,8 @@
 // A stored layer in other forms, for an op that cannot use it as it is.
 namespace moraine {
 
-// The same weights and bias, for inputs that stay float. A layer that took int8 inputs becomes fp32.
+// The same weights and bias, for inputs that stay float. A layer that needs int8 inputs, or another order,
+// becomes fp32.
 Matrix with_float_inputs(Matrix matrix);
 
 // The weights of a small matrix with float inputs, transposed and without the bias. Scales do not survive

@@ -62,6 +62,7 @@ std::vector<std::byte> draw_pool(Element element, float deviation) {
     case Element::fp8: return draw(steps, to_float8);
     case Element::fp4: return draw(steps, [](float x) { return to_code(x, Element::fp4); });
     case Element::int8: return draw(steps, [](float x) { return to_integer(x, 127); });
+    case Element::blocks:
     case Element::int16: return draw(steps, [](float x) { return int16_t{to_integer(x, 127)}; });
     case Element::int4: break;
   }

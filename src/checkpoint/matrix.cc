@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/blocks/coded_rows.h"
 #include "checkpoint/rotation.h"
 
 namespace moraine {
@@ -19,7 +20,8 @@ DType stored_as(Element element) {
     case Element::int16: return DType::i16;
     case Element::fp4:
     case Element::int8:
-    case Element::int4: break;
+    case Element::int4:
+    case Element::blocks: break;
   }
   return DType::i8;
 }
@@ -75,12 +77,12 @@ MatrixRows read_across(const std::vector<Matrix>& parts, Range rows) {
   return all;
 }
 
-// Of a table with `num_rows`, in which a column is `unit` entries wide.
+// Of a table with `num_rows`.
 template <typename T>
-std::vector<T> columns_in(const std::vector<T>& table, int num_rows, Range columns, int unit = 1) {
+std::vector<T> columns_in(const std::vector<T>& table, int num_rows, Range columns) {
   std::vector<T> kept;
   for (auto row = table.begin(); row != table.end(); row += std::ssize(table) / num_rows) {
-    kept.insert(kept.end(), row + columns.begin * unit, row + columns.end * unit);
+    kept.insert(kept.end(), row + columns.begin, row + columns.end);
   }
   return kept;
 }
@@ -94,7 +96,24 @@ std::vector<float> values_of(const MatrixRows& rows, Element element) {
   return values;
 }
 
+std::vector<float> dequantize_blocks(const MatrixRows& rows, const MatrixFormat& format, int inputs) {
+  const CodedRows coded(rows, format, inputs);
+  const int64_t num_rows = std::ssize(rows.values) / format.value_bytes(inputs);
+  std::vector<float> weights(num_rows * inputs);
+  CodedBlock block;
+  for (int64_t first = 0; first < std::ssize(weights); first += coded.coding.block_size) {
+    coded.decode(first / inputs, static_cast<int>(first % inputs) / coded.coding.block_size, block);
+    dequantize(block, coded.coding, &weights[first]);
+  }
+  return weights;
+}
+
 }  // namespace
+
+int64_t MatrixFormat::value_bytes(int inputs) const {
+  if (element == Element::blocks) return int64_t{inputs} / blocks->coding.block_size * blocks->bytes;
+  return int64_t{inputs} * element_bytes(element);
+}
 
 const CodeBook& code_book(Element element) {
   static constexpr CodeBook kWholeNumbers = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
@@ -116,6 +135,10 @@ int element_bytes(Element element) { return dtype_bytes(stored_as(element)); }
 int64_t matrix_bytes(const Matrix& matrix) {
   const MatrixFormat& format = matrix.format;
   const int64_t inputs = matrix.inputs;
+  if (const BlockType* type = format.blocks) {
+    return matrix.outputs * (inputs / type->coding.block_size) *
+           (type->stays_stored ? type->bytes : type->coding.bytes());
+  }
   const int64_t value_bytes =
       has_four_bits(format.element) ? ceil_div(inputs, 2) : inputs * element_bytes(format.element);
   const int64_t floats_per_group = int{format.has_scales()} + int{format.has_offsets};
@@ -160,6 +183,8 @@ Matrix select_outputs(Matrix matrix, const std::vector<Range>& ranges) {
 }
 
 bool can_slice_inputs(const MatrixFormat& format, int first) {
+  if (format.input.order) return first == 0;
+  if (format.element == Element::blocks) return first % format.blocks->coding.block_size == 0;
   return (format.group_size == 0 || first % format.group_size == 0) &&
          (!format.input.rotate || first % kRotationBlock == 0);
 }
@@ -171,7 +196,9 @@ Matrix slice_inputs(Matrix matrix, Range columns) {
     const int size = format.group_size;
     const Range groups = size == 0 ? Range{0, 1} : Range{columns.begin / size, ceil_div(columns.end, size)};
     MatrixRows rows = read(range);
-    rows.values = columns_in(rows.values, range.size(), columns, element_bytes(format.element));
+    rows.values = columns_in(rows.values, range.size(),
+                             {static_cast<int>(format.value_bytes(columns.begin)),
+                              static_cast<int>(format.value_bytes(columns.end))});
     rows.scales = columns_in(rows.scales, range.size(), groups);
     rows.offsets = columns_in(rows.offsets, range.size(), groups);
     if (columns.begin == 0) return rows;
@@ -181,6 +208,7 @@ Matrix slice_inputs(Matrix matrix, Range columns) {
 }
 
 std::vector<float> dequantize(const MatrixRows& rows, const MatrixFormat& format, int inputs) {
+  if (format.element == Element::blocks) return dequantize_blocks(rows, format, inputs);
   std::vector<float> weights = values_of(rows, format.element);
   if (!format.has_scales()) return weights;
   const int num_groups = format.num_groups(inputs);

@@ -87,14 +87,12 @@ void quantize_inputs(Graph& graph) {
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   GraphBuilder builder(std::move(graph));
   const auto format = [&](MatrixId id) { return builder.matrix(id).format; };
-  const auto takes_integers = [&](MatrixId id) {
-    return format(id).input.kind != InputQuantization::Kind::none;
-  };
+  const auto takes_other_inputs = [&](MatrixId id) { return format(id).input != InputQuantization(); };
   std::map<Value, Value> unsorted;
   for (Node& node : nodes) {
     if (std::holds_alternative<op::SortRoutes>(node.op)) unsorted[node.outputs[0]] = node.inputs[0];
     const std::span matrices = matrices_multiplied(node.op);
-    if (!is_compound(node.op) && std::ranges::any_of(matrices, takes_integers)) {
+    if (!is_compound(node.op) && std::ranges::any_of(matrices, takes_other_inputs)) {
       Value& x = node.inputs[0];
       x = std::ranges::all_of(matrices, [&](MatrixId id) { return format(id) == format(matrices[0]); })
               ? builder.apply(op::Quantize{{matrices[0]}}, x)

@@ -16,7 +16,7 @@ struct Lowering {
 // Cuts row-parallel matrices down to this rank's share, and expands the compound ops that are not kept.
 void lower(Graph& graph, const Lowering& lowering = {});
 
-// Puts a Quantize before each product with integer inputs.
+// Puts a Quantize before each product whose inputs are integers, or have an order.
 void quantize_inputs(Graph& graph);
 
 // After the last op that needs every token, computes only the rows that a step wants outputs for. That spares

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/floats.h"
+#include "checkpoint/blocks/coded_rows.h"
 #include "checkpoint/rotation.h"
 
 namespace moraine::scalar {
@@ -24,6 +25,21 @@ Row rounded_by_groups(const Row& x, int group_size) {
   }
   y.push_back(1);
   return y;
+}
+
+// Likewise.
+Row rounded_by_blocks(Row x, int block_size) {
+  const auto largest_of = [](std::span<const float> values) {
+    return std::abs(std::ranges::max(values, {}, [](float value) { return std::abs(value); }));
+  };
+  const float least = largest_of(x) * InputQuantization::kLeastBlockShare;
+  for (size_t first = 0; first < x.size(); first += block_size) {
+    const std::span block = std::span(x).subspan(first, block_size);
+    const float scale = std::max(largest_of(block), least) / 127;
+    for (float& value : block) value = scale == 0 ? 0 : std::nearbyint(value / scale) * scale;
+  }
+  x.push_back(1);
+  return x;
 }
 
 }  // namespace
@@ -104,7 +120,15 @@ Row rounded(Row x, const InputQuantization& input) {
 
 Row quantized(Row x, const Matrix& matrix) {
   const InputQuantization& input = matrix.format.input;
-  if (input.kind == InputQuantization::Kind::none) return x;  // a float expert among integer ones
+  if (input.order) {
+    std::ranges::transform(*input.order.columns, x.begin(),
+                           [given = x](int column) { return given[column]; });
+  }
+  if (input.kind == InputQuantization::Kind::none) return x;
+  if (input.kind == InputQuantization::Kind::per_block) {
+    const int block_size = coding_of(matrix.format, matrix.inputs)->block_size;
+    return rounded_by_blocks(std::move(x), std::min(block_size, InputQuantization::kMaxBlockSize));
+  }
   if (input.kind == InputQuantization::Kind::per_group) return rounded_by_groups(x, matrix.format.group_size);
   if (matrix.input_multipliers) {
     std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());

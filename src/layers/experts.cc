@@ -31,7 +31,9 @@ std::optional<InputQuantization> common_rounding(const Pieces& experts) {
       return std::nullopt;
     }
   }
-  return input.kind == InputQuantization::Kind::none ? std::nullopt : std::optional(input);
+  const bool has_one_scale =
+      input.kind == InputQuantization::Kind::per_token || input.kind == InputQuantization::Kind::fixed;
+  return has_one_scale && !input.order ? std::optional(input) : std::nullopt;
 }
 
 // Each rank has some experts whole, and tokens travel to them.

@@ -7,9 +7,9 @@
 namespace moraine {
 namespace {
 
-// Four bits are too few to look a token up in.
+// Four bits are too few to look a token up in, unless the checkpoint has no more.
 bool serves_as_table(const Matrix& head) {
-  return head.format.element != Element::int4 && !head.input_multipliers;
+  return head.format.element != Element::int4 && !head.input_multipliers && !head.format.input.order;
 }
 
 // A draft head stores both ends again, and transformers ignores those. But in a rotated checkpoint they may

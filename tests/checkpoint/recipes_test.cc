@@ -21,8 +21,8 @@ using ::testing::Each;
 using ::testing::Ge;
 using ::testing::Le;
 
-constexpr MatrixFormat kInt8 = {.element = Element::int8};
-constexpr MatrixFormat kInt4 = {.element = Element::int4, .group_size = kInt4GroupSize};
+const MatrixFormat kInt8 = {.element = Element::int8};
+const MatrixFormat kInt4 = {.element = Element::int4, .group_size = kInt4GroupSize};
 
 // The squared error that the best scale for 32 Gaussian weights leaves in 16 levels, as a share of their
 // variance, by exhaustive search in PyTorch. Taking the peak to -8 leaves 0.0074.
@@ -147,7 +147,7 @@ TEST(Recipes, LeaveRoutersFourBitsAndIntegerInputsAlone) {
     stored.format = format;
     return find_recipe(recipe)({stored}, role).at(0).format;
   };
-  constexpr MatrixFormat kFp8{Element::fp8};
+  const MatrixFormat kFp8{Element::fp8};
   for (const std::string_view name : recipe_names()) {
     EXPECT_EQ(format_after(name, floats.format, MatrixRole::router), floats.format);
     EXPECT_EQ(format_after(name, kFp8, MatrixRole::embedding), kFp8);

@@ -48,6 +48,10 @@ std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
 // same memory, and takes half the multiplications of floats.
 Recipe with_int16_encoder(Recipe recipe);
 
+// `recipe`, after which weights that have a Coding take int8 inputs, rounded block by block. Routers keep
+// floats.
+Recipe with_rounded_blocks(Recipe recipe);
+
 // The recipe of `--quantization name`, or an empty one if there is none by that name.
 Recipe find_recipe(std::string_view name);
 

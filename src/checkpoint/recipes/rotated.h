@@ -6,10 +6,12 @@
 
 namespace moraine {
 
-// Whether a recipe rounds the matrix: its inputs are float, and its weights have more than four bits, which
-// rounding again would only make worse.
+// Whether a recipe rounds the matrix: its inputs are float, and its weights are neither blocks nor four
+// bits, which rounding again would only make worse.
 inline bool is_worth_rounding(const Matrix& matrix) {
-  return matrix.format.input.kind == InputQuantization::Kind::none && !has_four_bits(matrix.format.element);
+  const MatrixFormat& format = matrix.format;
+  return format.input == InputQuantization() && !has_four_bits(format.element) &&
+         format.element != Element::blocks;
 }
 
 // Such a matrix as int8 or int4, for inputs that are multiplied, rotated and then quantised token by token.

@@ -58,7 +58,7 @@ extern const DeviceType type = {
     .memory_owner = "this machine's",
     .adapt_recipe =
         [](Recipe recipe, bool is_exact) {
-          return is_exact ? std::move(recipe) : with_int16_encoder(std::move(recipe));
+          return is_exact ? std::move(recipe) : with_rounded_blocks(with_int16_encoder(std::move(recipe)));
         },
     .lowering = [](bool /*is_exact*/) { return Lowering(); },
     .open =

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/floats.h"
 #include "checkpoint/rotation.h"
+#include "device/cpu/header_floats.h"
 
 namespace moraine::cpu {
 namespace {
@@ -132,29 +133,11 @@ void unpack_values(const PanelLayout& layout, const std::byte* lines, int column
     case Element::fp4:
     case Element::int8:
     case Element::int4: return unpack_column<int8_t>(lines, column, weights);
+    case Element::blocks: return;
     case Element::int16:
       for (int k = 0; k < std::ssize(weights); ++k) {
         weights[k] = reinterpret_cast<const int16_t*>(lines)[pair_index(k, column)];
       }
-  }
-}
-
-// A group's header has the scales of its columns, and then their offsets.
-void write_header(DType type, std::byte* header, int index, float value) {
-  switch (type) {
-    case DType::bf16: reinterpret_cast<BFloat16*>(header)[index] = BFloat16(value); break;
-    case DType::f16: reinterpret_cast<Float16*>(header)[index] = Float16(value); break;
-    case DType::fp8_e8m0: reinterpret_cast<PowerOfTwo*>(header)[index] = PowerOfTwo(value); break;
-    default: reinterpret_cast<float*>(header)[index] = value;
-  }
-}
-
-float read_header(DType type, const std::byte* header, int index) {
-  switch (type) {
-    case DType::bf16: return static_cast<float>(reinterpret_cast<const BFloat16*>(header)[index]);
-    case DType::f16: return static_cast<float>(reinterpret_cast<const Float16*>(header)[index]);
-    case DType::fp8_e8m0: return static_cast<float>(reinterpret_cast<const PowerOfTwo*>(header)[index]);
-    default: return reinterpret_cast<const float*>(header)[index];
   }
 }
 
@@ -168,6 +151,13 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
       num_groups(format.num_groups(inputs)),
       values_offset((int{format.has_scales()} + int{format.has_offsets}) * kPanelWidth *
                     dtype_bytes(format.scale_type)) {
+  if (format.element == Element::blocks || format.input.kind == InputQuantization::Kind::per_block) {
+    blocks.emplace(format, inputs);
+    group_bytes = 0;
+    panel_bytes = round_up(int64_t{blocks->num_blocks()} * blocks->block_bytes, kLineBytes);
+    quantized_row_bytes = sizeof(float) + blocks->num_runs * sizeof(InputRun);
+    return;
+  }
   int64_t value_bytes = int64_t{group_size} * kPanelWidth * element_bytes(format.element);
   if (is_integer()) {
     constexpr int kMaxTerms = INT32_MAX / (128 * 128);
@@ -198,6 +188,19 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
 }
 
 void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
+  if (layout_.blocks) {
+    const CodedRows coded(rows, layout_.format, layout_.inputs);
+    for (int output = outputs.begin; output < outputs.end; ++output) {
+      layout_.blocks->pack(coded, output - outputs.begin, group_of(output, 0), output % kPanelWidth);
+    }
+  } else {
+    pack_groups(rows, outputs);
+  }
+  std::ranges::copy(rows.bias, bias_memory() + outputs.begin);
+  if (!rows.bias.empty()) has_bias_ = true;
+}
+
+void PackedMatrix::pack_groups(const MatrixRows& rows, Range outputs) {
   const int64_t value_bytes = element_bytes(layout_.format.element);
   const std::array<int, 8> shifts =
       layout_.fields_per_word > 0 ? field_shifts(layout_) : std::array<int, 8>{};
@@ -227,12 +230,11 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
       }
     }
   }
-  std::ranges::copy(rows.bias, bias_memory() + outputs.begin);
-  if (!rows.bias.empty()) has_bias_ = true;
 }
 
 void PackedMatrix::unpack(int output, std::span<float> weights) const {
   const int column = output % kPanelWidth;
+  if (layout_.blocks) return layout_.blocks->unpack(group_of(output, 0), column, weights);
   for (int group = 0; group < layout_.num_groups; ++group) {
     const std::byte* packed = group_of(output, group);
     const std::span part = weights.subspan(group * layout_.group_size, layout_.inputs_in(group));

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "checkpoint/matrix.h"
+#include "device/cpu/block_layout.h"
 
 // Weights lie in panels of 16 outputs, so that vector lanes run across outputs and each sums its inputs in
 // one fixed order. That is why one row and 512 rows give the same bits.
@@ -14,11 +16,8 @@
 // A panel is its groups one after another: 16 scales, then 16 offsets or first sums, where it has them, then
 // values. With float inputs the values are [input][16]. With int8 inputs, and in four bits, they are lines of
 // 16 words; a word holds 4 bytes or 8 nibbles of one output, made unsigned by adding half their range. With
-// int16 inputs a word holds two signed values.
+// int16 inputs a word holds two signed values. Blocks have a layout of their own.
 namespace moraine::cpu {
-
-inline constexpr int kPanelWidth = 16;
-inline constexpr int kLineBytes = 64;
 
 // Bytes and nibbles come in runs of this many lines: as many as cannot overflow 16-bit sums of nibbles.
 inline constexpr int kLinesPerRun = 4;
@@ -61,6 +60,7 @@ struct PanelLayout {
   int64_t values_offset;  // within a group
   int64_t group_bytes;
   int64_t panel_bytes;
+  std::optional<BlockLayout> blocks;
 
   // With int8 inputs. A quantized row is a float scale, a first sum for each group, and at `codes_offset` the
   // groups' inputs, padded with zeros, at one word for each line and plane. The first sums of row and panel
@@ -99,6 +99,8 @@ class PackedMatrix {
   const float* bias() const { return has_bias_ ? bias_memory() : nullptr; }
 
  private:
+  void pack_groups(const MatrixRows& rows, Range outputs);
+
   std::byte* group_of(int output, int group) const {
     return memory_ + output / kPanelWidth * layout_.panel_bytes + group * layout_.group_bytes;
   }

@@ -8,10 +8,11 @@ namespace moraine::cpu {
 namespace {
 
 constexpr int kCheckedOutputs = 80;  // a wide tile and a narrow one
-constexpr int kCheckedInputs = 77;
 
 bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
-  Matrix matrix{.outputs = kCheckedOutputs, .inputs = kCheckedInputs, .format = format};
+  const bool by_blocks = format.input.kind == InputQuantization::Kind::per_block;
+  const int num_inputs = by_blocks ? 96 : 77;
+  Matrix matrix{.outputs = kCheckedOutputs, .inputs = num_inputs, .format = format};
   const MatrixRows rows = gaussian_reader(matrix, 1)({0, kCheckedOutputs});
   const PanelLayout layout(matrix, kernels.word_format);
   std::vector<std::byte> memory(PackedMatrix::bytes_for(layout));
@@ -19,8 +20,9 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   packed.pack(rows, {0, kCheckedOutputs});
 
   // Whole numbers from -128 up, which quantising to int8 leaves as they are.
-  std::vector<float> x(kCheckedInputs);
-  for (int k = 0; k < kCheckedInputs; ++k) x[k] = static_cast<float>(k * 51 % 256 - 128);
+  std::vector<float> x(num_inputs);
+  for (int k = 0; k < num_inputs; ++k) x[k] = static_cast<float>(k * 51 % 256 - 128);
+  for (int k = 0; by_blocks && k < num_inputs; ++k) x[k] = k % 32 == 0 ? 127 : std::max(x[k], -127.0F);
   std::vector<std::byte> quantized(layout.quantized_row_bytes + kLineBytes);
   if (layout.is_integer()) kernels.quantize(x.data(), layout, quantized.data());
   const std::byte* input = layout.is_integer() ? quantized.data() : reinterpret_cast<std::byte*>(x.data());
@@ -28,11 +30,11 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   float* output = y.data();
   kernels.multiply({packed, 0, 1, {&input, 1}, {&output, 1}});
 
-  const std::vector<float> weights = dequantize(rows, format, kCheckedInputs);
+  const std::vector<float> weights = dequantize(rows, format, num_inputs);
   const double tolerance = format.element == Element::int16 ? 0.5 : 0.01;  // the sums are near 1,000
   for (int n = 0; n < kCheckedOutputs; ++n) {
     double expected = 0;
-    for (int k = 0; k < kCheckedInputs; ++k) expected += double{x[k]} * weights[n * kCheckedInputs + k];
+    for (int k = 0; k < num_inputs; ++k) expected += double{x[k]} * weights[n * num_inputs + k];
     const bool is_close = std::abs(y[n] - expected) < tolerance;
     if (!is_close) return false;
   }
@@ -43,7 +45,7 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
 
 bool multiplies_correctly(const Kernels& kernels) {
   using enum Element;
-  constexpr InputQuantization kWhole{InputQuantization::Kind::fixed};
+  const InputQuantization kWhole{InputQuantization::Kind::fixed};
   const std::vector<MatrixFormat> formats = {
       {f32},
       {bf16},
@@ -53,6 +55,8 @@ bool multiplies_correctly(const Kernels& kernels) {
       {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0},
       {.element = int8, .input = kWhole},
       {.element = int4, .input = kWhole},
+      {.element = int4, .input = {InputQuantization::Kind::per_block}},
+      {.element = fp4, .input = {InputQuantization::Kind::per_block}},
       {.element = int16, .input = {InputQuantization::Kind::per_group}}};
   return std::ranges::all_of(
       formats, [&](const MatrixFormat& format) { return multiplies_correctly(kernels, format); });

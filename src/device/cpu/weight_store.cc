@@ -1,5 +1,6 @@
 #include "device/cpu/weight_store.h"
 
+#include "base/error.h"
 #include "base/progress.h"
 #include "checkpoint/read_size.h"
 
@@ -53,7 +54,12 @@ WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool&
     const auto [matrix, packed, outputs] = tasks[index];
     for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(*matrix)) {
       const Range piece{first, std::min(first + outputs_per_read(*matrix), outputs.end)};
-      packed->pack(matrix->read(piece), piece);
+      const MatrixRows rows = matrix->read(piece);
+      try {
+        packed->pack(rows, piece);
+      } catch (const Error& error) {
+        throw Error("{}: {}", matrix->name, error.what());
+      }
     }
     progress.advance(matrix_bytes(*matrix) / matrix->outputs * outputs.size());
   });

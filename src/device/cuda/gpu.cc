@@ -55,7 +55,10 @@ class Gpu final : public Device {
       }
     }
     for (const Matrix& matrix : graph.matrices) {
-      if (matrix.format.element == Element::fp4 || matrix.format.element == Element::int16) {
+      const MatrixFormat& format = matrix.format;
+      if (format.element == Element::fp4 || format.element == Element::int16 ||
+          format.element == Element::blocks || format.input.kind == InputQuantization::Kind::per_block ||
+          format.input.order) {
         throw Error("{} is {}, which has no CUDA kernel; use --device cpu", matrix.name, matrix.scheme);
       }
       if (matrix.outputs > kMostOutputs) {

@@ -127,7 +127,8 @@ Type type_of(Element element) {
     case Element::int8: return Type::int8;
     case Element::int4: return Type::int4;
     case Element::fp4:
-    case Element::int16: break;
+    case Element::int16:
+    case Element::blocks: break;
   }
   throw std::logic_error("fp4 and int16 have no CUDA kernel");
 }

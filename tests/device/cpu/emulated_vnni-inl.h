@@ -49,6 +49,13 @@ inline Ints add_byte_products(Ints sums, Ints weights, Ints codes) {
   return sums;
 }
 
+inline Ints look_up_bytes(Ints table, Ints indices) {
+  using Bytes = VectorOf<uint8_t, sizeof(Ints)>;
+  Bytes entries;
+  for (size_t i = 0; i < sizeof entries; ++i) entries[i] = Bytes(table)[i / 16 * 16 + Bytes(indices)[i]];
+  return Ints(entries);
+}
+
 constexpr bool kSignedByteProducts = false;
 
 }  // namespace moraine::cpu::MORAINE_ISA

@@ -7,7 +7,7 @@
 namespace moraine::testing {
 namespace {
 
-constexpr MatrixFormat kDynamicInt8{.element = Element::int8, .input = {InputQuantization::Kind::per_token}};
+const MatrixFormat kDynamicInt8{.element = Element::int8, .input = {InputQuantization::Kind::per_token}};
 
 Trial product_trial(const Matrix& matrix, int num_tokens, Random& random) {
   GraphBuilder builder;

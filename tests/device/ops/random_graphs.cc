@@ -1,9 +1,11 @@
 #include "device/ops/random_graphs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/floats.h"
+#include "checkpoint/blocks/coded_rows.h"
 
 namespace moraine::testing {
 namespace {
@@ -42,6 +44,18 @@ Norm Random::norm(int width, bool has_bias, bool centered) {
   return {vector(width), has_bias ? std::optional(vector(width)) : std::nullopt, 1e-5F, centered};
 }
 
+std::vector<std::byte> Random::block(const BlockType& type) {
+  std::vector<std::byte> bytes(type.bytes);
+  const auto draw = [&] { return std::byte(between(0, 255)); };
+  std::ranges::generate(bytes, draw);
+  const auto is_modest = [](float scale) { return std::abs(scale) > 1e-4 && std::abs(scale) <= 1; };
+  for (CodedBlock decoded; true; std::ranges::generate(bytes, draw)) {
+    type.decode(bytes.data(), decoded);
+    if (is_modest(decoded.scale) && (!type.coding.has_minimums() || is_modest(decoded.minimum_scale)))
+      return bytes;
+  }
+}
+
 Matrix Random::matrix(int outputs, int inputs, const MatrixFormat& format) {
   MatrixRows all;
   for (const float value : floats(outputs * inputs, 0.2F)) {
@@ -53,10 +67,14 @@ Matrix Random::matrix(int outputs, int inputs, const MatrixFormat& format) {
       case Element::int8: append_bytes<int8_t>(all.values, between(-128, 127)); break;
       case Element::fp4:
       case Element::int4: append_bytes<int8_t>(all.values, between(-8, 7)); break;
+      case Element::blocks: break;
       case Element::int16: append_bytes<int16_t>(all.values, between(-4000, 4000)); break;
     }
   }
-  const int num_scales = outputs * format.num_groups(inputs);
+  const int num_scales = format.blocks != nullptr ? 0 : outputs * format.num_groups(inputs);
+  while (format.blocks != nullptr && std::ssize(all.values) < outputs * format.value_bytes(inputs)) {
+    std::ranges::copy(block(*format.blocks), std::back_inserter(all.values));
+  }
   if (format.has_scales()) all.scales = floats(num_scales, has_four_bits(format.element) ? 0.05F : 0.003F);
   if (format.has_offsets) all.offsets = floats(num_scales, has_four_bits(format.element) ? 3 : 20);
   for (std::vector<float>* column : {&all.scales, &all.offsets}) {
@@ -90,10 +108,9 @@ Value Random::gated_delta(GraphBuilder& builder, const StateSpec& spec, int num_
 
 std::vector<NamedFormat> all_formats() {
   using enum Element;
-  constexpr InputQuantization kDynamic{InputQuantization::Kind::per_token};
-  constexpr InputQuantization kRotated{.kind = InputQuantization::Kind::per_token, .rotate = true};
-  constexpr InputQuantization kFixed{InputQuantization::Kind::fixed, 0.011F,
-                                     -9};  // narrow, so that inputs clip
+  const InputQuantization kDynamic{InputQuantization::Kind::per_token};
+  const InputQuantization kRotated{.kind = InputQuantization::Kind::per_token, .rotate = true};
+  const InputQuantization kFixed{InputQuantization::Kind::fixed, 0.011F, -9};  // narrow, so that inputs clip
   return {
       {"f32", {f32}},
       {"bf16", {bf16}},

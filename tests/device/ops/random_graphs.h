@@ -29,6 +29,9 @@ class Random {
   // With a bias, and with values over the whole range of an integer element.
   Matrix matrix(int outputs, int inputs, const MatrixFormat& format);
 
+  // Any bytes whose scales are neither tiny nor large.
+  std::vector<std::byte> block(const BlockType& type);
+
   Norm norm(int width, bool has_bias = false, bool centered = false);
 
   // The op, on the input kInput.

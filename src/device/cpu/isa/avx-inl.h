@@ -53,6 +53,10 @@ MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) {
   return sums;
 }
 
+MORAINE_INLINE Ints look_up_bytes(Ints table, Ints indices) {
+  return Ints(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
+}
+
 // The float form of the instruction needs no vector port.
 MORAINE_INLINE Ints broadcast_word(const void* from) {
   return Ints(_mm256_broadcast_ss(static_cast<const float*>(from)));

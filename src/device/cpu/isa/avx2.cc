@@ -54,6 +54,24 @@ struct NibbleDot {
   }
 };
 
+// Whole bytes would saturate, so their signs move to the codes, which are never -128.
+template <int kBits>
+struct BlockDot {
+  static constexpr bool kSignedWeights = kBits == 8;
+  static constexpr int kNarrowPlanes = kBits == 8 ? 1 : 128 >> kBits;
+
+  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
+    if constexpr (kSignedWeights) {
+      codes = Ints(_mm256_sign_epi8(__m256i(codes), __m256i(weights)));
+      weights = Ints(_mm256_abs_epi8(__m256i(weights)));
+    }
+    sums = Ints(_mm256_add_epi16(__m256i(sums), _mm256_maddubs_epi16(__m256i(weights), __m256i(codes))));
+    asm volatile("" : "+x"(sums));
+    return sums;
+  }
+  MORAINE_INLINE static Ints widen(Ints sums) { return NibbleDot::widen(sums); }
+};
+
 }  // namespace moraine::cpu::avx2
 
 #include "device/cpu/kernels/table-inl.h"

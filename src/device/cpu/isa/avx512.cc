@@ -64,6 +64,10 @@ MORAINE_INLINE Ints add_byte_products(Ints sums, Ints weights, Ints codes) {
   return sums;
 }
 
+MORAINE_INLINE Ints look_up_bytes(Ints table, Ints indices) {
+  return Ints(_mm512_shuffle_epi8(__m512i(table), __m512i(indices)));
+}
+
 constexpr bool kSignedByteProducts = false;
 
 }  // namespace moraine::cpu::avx512

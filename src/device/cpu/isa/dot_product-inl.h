@@ -21,4 +21,15 @@ struct NibbleDot : ByteDot {
   MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
 };
 
+template <int kBits>
+struct BlockDot {
+  static constexpr bool kSignedWeights = kBits == 8 && kSignedByteProducts;
+  static constexpr int kNarrowPlanes = 0;
+
+  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
+    return add_byte_products(sums, weights, codes);
+  }
+  MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
+};
+
 }  // namespace moraine::cpu::MORAINE_ISA

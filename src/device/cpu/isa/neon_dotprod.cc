@@ -64,6 +64,10 @@ MORAINE_INLINE Ints add_byte_products(Ints sums, Ints weights, Ints codes) {
   return vdotq_s32(sums, int8x16_t(weights), int8x16_t(codes));
 }
 
+MORAINE_INLINE Ints look_up_bytes(Ints table, Ints indices) {
+  return Ints(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices)));
+}
+
 constexpr bool kSignedByteProducts = true;
 
 }  // namespace moraine::cpu::neon_dotprod

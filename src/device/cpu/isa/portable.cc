@@ -36,6 +36,10 @@ MORAINE_INLINE void store(Float16* to, Floats x) {
 
 MORAINE_INLINE void store_codes(int32_t* to, Ints x) { std::memcpy(to, &x, sizeof x); }
 
+MORAINE_INLINE void store_codes(int8_t* to, Ints x) {
+  for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<int8_t>(x[lane]);
+}
+
 MORAINE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
 // Both give b if either is NaN.
@@ -70,6 +74,29 @@ struct ByteDot {
 struct NibbleDot : ByteDot {
   MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
 };
+
+// For blocks: adds, within each word, four weights of so many bits times four signed bytes.
+template <int kBits>
+struct BlockDot {
+  static constexpr bool kSignedWeights = false;
+  static constexpr int kNarrowPlanes = 0;  // if not 0, so many may be added to zeros, and then need widen()
+
+  MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
+    MORAINE_UNROLL
+    for (int shift = 0; shift < 32; shift += 8)
+      sums += (weights >> shift & 0xff) * (codes << (24 - shift) >> 24);
+    return sums;
+  }
+  MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
+};
+
+// For each byte, from 0 to 15, that entry of a table which every 16 bytes of a vector hold.
+MORAINE_INLINE Ints look_up_bytes(Ints table, Ints indices) {
+  using Bytes = VectorOf<uint8_t, sizeof(Ints)>;
+  Bytes entries;
+  for (size_t i = 0; i < sizeof entries; ++i) entries[i] = Bytes(table)[Bytes(indices)[i]];
+  return Ints(entries);
+}
 
 }  // namespace moraine::cpu::portable
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/cpu/kernels/attention-inl.h"
+#include "device/cpu/kernels/block_product-inl.h"
 #include "device/cpu/kernels/cache_write-inl.h"
 #include "device/cpu/kernels/code_product-inl.h"
 #include "device/cpu/kernels/delta_rule-inl.h"
@@ -16,6 +17,7 @@ namespace moraine::cpu::MORAINE_ISA {
 
 inline void multiply(const Product& product) {
   const PanelLayout& layout = product.matrix.layout();
+  if (layout.blocks) return multiply_blocks(product);
   switch (layout.format.element) {
     case Element::f32: return multiply_floats<float>(product);
     case Element::bf16: return multiply_floats<BFloat16>(product);
@@ -26,6 +28,7 @@ inline void multiply(const Product& product) {
       return layout.is_integer() ? multiply_integers<8>(product) : multiply_floats<int8_t>(product);
     case Element::int4: return layout.is_integer() ? multiply_nibbles(product) : multiply_codes(product);
     case Element::int16: return multiply_pairs(product);
+    case Element::blocks: return;
   }
 }
 
@@ -34,6 +37,7 @@ inline void write_row(const float* x, RowRounding rounding, const PanelLayout& l
 }
 
 inline void quantize(const float* x, const PanelLayout& layout, std::byte* row) {
+  if (layout.blocks) return quantize_to_runs(x, *layout.blocks, row);
   if (layout.format.element == Element::int16) return quantize_to_pairs(x, layout, row);
   write_row(x, rounding_of(x, layout.format.input, layout.inputs), layout, row);
 }

@@ -28,7 +28,11 @@ RowOp RowOpBinder::operator()(const op::Quantize& op) const {
       return kernels->lay_out_codes(scratch, codes.scale(), layout, y.row<std::byte>(row));
     }
     const float* source = x.row(source_row);
-    if (!layout.is_integer()) {  // a float expert among integer ones
+    if (const InputOrder& order = layout.format.input.order) {
+      std::ranges::transform(*order.columns, scratch, [source](int column) { return source[column]; });
+      source = scratch;
+    }
+    if (!layout.is_integer()) {
       std::copy_n(source, layout.inputs, y.row(row));
       return;
     }
