@@ -141,6 +141,20 @@ std::vector<std::pair<std::string, std::string>> Config::strings() const {
   return strings;
 }
 
+void Config::require(std::string_view key, const char* only) const {
+  if (const auto value = get<std::string>(key, only); value != only) {
+    reject(key, fmt::format(R"(is "{}", but this family has only "{}")", value, only));
+  }
+}
+
+void Config::require(std::string_view key, bool only) const {
+  if (get(key, only) != only) reject(key, fmt::format("must be {} in this family", only));
+}
+
+Config Config::with(Json json) const {
+  return {std::make_shared<const Json>(std::move(json)), source_, key_prefix_};
+}
+
 void Config::reject(std::string_view key, std::string_view complaint) const {
   throw Error("{}: \"{}{}\" {}", source_, key_prefix_, key, complaint);
 }

@@ -46,6 +46,13 @@ class Config {
   std::vector<Config> objects() const;                               // and those that are objects
   const Json& json() const { return *json_; }
 
+  // Throws an Error if the key has another value than the only one that a family implements.
+  void require(std::string_view key, const char* only) const;
+  void require(std::string_view key, bool only) const;
+
+  // Another object, whose errors name the same place.
+  Config with(Json json) const;
+
   // Throws: `config.json: "rope_scaling.factor" is missing`.
   [[noreturn]] void reject(std::string_view key, std::string_view complaint) const;
 

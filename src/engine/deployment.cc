@@ -124,10 +124,10 @@ class MemoryPlanner {
     return std::clamp(needed, most / 2, most);
   }
 
-  // A sliding group needs a step, and a window for each request and for some cached prefixes. It makes do
-  // with less if the others need the memory: for one request of --max-model-len, or else half of what is
-  // given in bytes.
-  int64_t sliding_blocks(Retention retention, int64_t budget, int64_t bytes) const {
+  // A sliding group needs a step, and a window for each request and for some cached prefixes. All make do
+  // with fewer windows if the others need the memory: for one request of --max-model-len, or else half of
+  // what is given in bytes.
+  int64_t sliding_blocks(Retention retention, int64_t bytes) const {
     constexpr int kCachedWindows = 64;
     const int block_size = options_.cache.block_size;
     const int64_t window = retention.blocks_in_window(block_size);
@@ -135,23 +135,34 @@ class MemoryPlanner {
         options_.scheduler.max_num_seqs + (options_.cache.enable_prefix_caching ? kCachedWindows : 0);
     const int64_t wanted =
         num_windows * window + ceil_div(options_.scheduler.max_num_batched_tokens, block_size);
+
     const std::optional<int> length = options_.model.max_model_len;
     const int64_t request_bytes =
         ceil_div(length.value_or(model_.max_positions), block_size) * span_bytes(true);
     const int64_t left =
         bytes - (length ? request_bytes : std::min(request_bytes, options_.cache.num_blocks ? 0 : bytes / 2));
-    return std::min(std::clamp(left / span_bytes(false), window, wanted), budget);
+    int64_t one_request = 0;
+    for (const CacheGroup& group : room_.groups) {
+      if (group.retention.is_paged() && !grows(group))
+        one_request += group.retention.blocks_in_window(block_size) * bytes_of(group);
+    }
+    return std::clamp(static_cast<int64_t>(static_cast<double>(left) * window / one_request), window, wanted);
   }
 
   void take_paged_blocks() {
     const int block_size = options_.cache.block_size;
     const int64_t bytes_each = span_bytes(true) + span_bytes(false);
     const int64_t budget = std::min<int64_t>(paged_budget(bytes_each), INT_MAX / block_size);
-    int64_t bytes = budget * bytes_each;
-    spare_ -= bytes;
+    const int64_t odd_bytes =
+        options_.cache.num_blocks ? 0 : options_.cache.kv_cache_memory_bytes.value_or(0) % bytes_each;
+    const int64_t all = budget * bytes_each + odd_bytes;
+    spare_ -= all;
+    int64_t bytes = all;
     for (CacheGroup& group : room_.groups) {
       if (!group.retention.is_paged() || grows(group)) continue;
-      group.num_blocks = static_cast<int>(sliding_blocks(group.retention, budget, budget * bytes_each));
+      group.num_blocks =
+          static_cast<int>(std::min(sliding_blocks(group.retention, all),
+                                    options_.cache.num_blocks ? budget : bytes / bytes_of(group)));
       bytes -= group.num_blocks * bytes_of(group);
     }
     const int64_t length = std::min<int64_t>(bytes / span_bytes(true), INT_MAX / block_size) * block_size;

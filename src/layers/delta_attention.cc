@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/json.h"
 #include "layers/convolution.h"
 #include "layers/linear.h"
 #include "layers/norm.h"
@@ -128,24 +129,29 @@ DeltaAttentionSpec DeltaAttentionSpec::of_qwen(const Config& config, float norm_
 
 // What linear_attn_config has wins over the keys beside it, which transformers writes.
 DeltaAttentionSpec DeltaAttentionSpec::of_glm(const Config& config, float norm_epsilon) {
-  const Config inner = config.get("linear_attn_config", Config::parse("{}", "config.json"));
-  const int num_heads = inner.size("num_heads", config.size("linear_num_heads", 64), kMaxDeltaHeads);
-  const int dim = inner.size("head_dim", config.size("linear_head_dim", 128), kMaxDeltaHeadDim);
+  const Config inner = config.get("linear_attn_config", config.with(Json::object()));
+  const int num_heads =
+      inner.size("num_heads", config.size("linear_num_heads", 64, kMaxDeltaHeads), kMaxDeltaHeads);
+  const int dim =
+      inner.size("head_dim", config.size("linear_head_dim", 128, kMaxDeltaHeadDim), kMaxDeltaHeadDim);
   const bool is_inside = inner.has("gate_lower_bound") || inner.is_null("gate_lower_bound");
   const bool is_unbounded =
       (is_inside ? inner.is_null("gate_lower_bound") : config.is_null("linear_lower_bound")) &&
       !inner.get("safe_gate", config.has("linear_attn_config"));
   const double bound =
       is_inside ? inner.get("gate_lower_bound", -5.0) : config.get("linear_lower_bound", -5.0);
-  return {
-      .num_key_heads = num_heads,
-      .num_value_heads = num_heads,
-      .key_dim = dim,
-      .value_dim = dim,
-      .num_taps = inner.size("short_conv_kernel_size", config.size("linear_conv_kernel_dim", 4), kMaxTaps),
-      .norm_epsilon = norm_epsilon,
-      .has_sigmoid_gates = true,
-      .least_log_decay = is_unbounded ? std::nullopt : std::optional<float>(bound)};
+  if (bound >= 0)
+    (is_inside ? inner : config)
+        .reject(is_inside ? "gate_lower_bound" : "linear_lower_bound", "must be below 0");
+  return {.num_key_heads = num_heads,
+          .num_value_heads = num_heads,
+          .key_dim = dim,
+          .value_dim = dim,
+          .num_taps = inner.size("short_conv_kernel_size", config.size("linear_conv_kernel_dim", 4, kMaxTaps),
+                                 kMaxTaps),
+          .norm_epsilon = norm_epsilon,
+          .has_sigmoid_gates = true,
+          .least_log_decay = is_unbounded ? std::nullopt : std::optional<float>(bound)};
 }
 
 Value delta_attention(const Scope& scope, Value x, const DeltaAttentionSpec& spec) {

@@ -72,8 +72,8 @@ ExpertWeights read_stacked(const Scope& scope, std::string_view gate_up, std::st
     };
     const Matrix both = entry(gate_up, e, {2 * size, spec.width});
     const auto half = [&](int index) {
-      return spec.has_biases ? alternate_outputs(both, index)
-                             : slice_outputs(both, Range{index, index + 1} * size);
+      return spec.is_interleaved ? alternate_outputs(both, index)
+                                 : slice_outputs(both, Range{index, index + 1} * size);
     };
     experts.gate_up.push_back({named(names.gate, half(0)), named(names.up, half(1))});
     experts.down.push_back({named(names.down, entry(down, e, {spec.width, size}))});

@@ -16,7 +16,8 @@ struct ExpertShape {
   int num_experts = 0;
   int intermediate_size = 0;
   int width = 0;
-  bool has_biases = false;  // and then, where they are stacked, gate and up rows take turns
+  bool has_biases = false;
+  bool is_interleaved = false;  // in a stack, gate and up rows take turns
 };
 
 // Their names and layout depend on who wrote the checkpoint as much as on its family.

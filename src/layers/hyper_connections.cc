@@ -47,7 +47,9 @@ HyperConnections::HyperConnections(GraphBuilder& graph, Value streams, const Con
       settings_{.count = count_,
                 .epsilon = static_cast<float>(config.get("hc_eps", 1e-6)),
                 .num_iterations = config.size("hc_sinkhorn_iters", 20, kMaxSinkhornIterations)},
-      norm_epsilon_(norm_epsilon) {}
+      norm_epsilon_(norm_epsilon) {
+  if (settings_.epsilon < 0) config.reject("hc_eps", "must be 0 or more");
+}
 
 std::vector<Value> HyperConnections::weights(const Scope& scope, const std::string& stem, int num_scales) {
   const int count = num_scales == 1 ? count_ : (2 + count_) * count_;

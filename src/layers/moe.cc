@@ -12,6 +12,7 @@ namespace moraine {
 namespace {
 
 constexpr int kMaxExperts = 4096;
+constexpr int kMaxTableEntries = 1 << 24;
 
 // Without a bias of its own, which a scheme would take the ranking bias for if it has that name.
 Value router_logits(const Scope& scope, Value x, const MoeSpec& spec) {
@@ -24,6 +25,10 @@ Value router_logits(const Scope& scope, Value x, const MoeSpec& spec) {
 std::shared_ptr<const std::vector<int>> read_experts_by_token(const Scope& scope, const MoeSpec& spec,
                                                               int vocab_size) {
   const std::string name = (scope / spec.router).name("tid2eid");
+  if (int64_t{vocab_size} * spec.route.top_k > kMaxTableEntries) {
+    throw Error("config.json makes {} a table of {} x {}; the limit is {} entries", name, vocab_size,
+                spec.route.top_k, kMaxTableEntries);
+  }
   const std::vector<int64_t> stored = scope.weights.integers(name, {vocab_size, spec.route.top_k});
   const auto is_expert = [&](int64_t number) { return number >= 0 && number < spec.num_experts; };
   if (!std::ranges::all_of(stored, is_expert)) {
@@ -100,10 +105,10 @@ Value routes_by_token(const Scope& scope, Value x, Value token_ids, const MoeSpe
 
 Value moe(const Scope& scope, Value x, Value routes, const MoeSpec& spec) {
   const int width = scope.graph.width(x);
-  const Value routed =
-      routed_experts(scope, x, routes,
-                     read_experts(scope, {spec.num_experts, spec.intermediate_size, width, spec.has_biases}),
-                     spec.activation);
+  const Value routed = routed_experts(scope, x, routes,
+                                      read_experts(scope, {spec.num_experts, spec.intermediate_size, width,
+                                                           spec.has_biases, spec.is_interleaved}),
+                                      spec.activation);
   if (!spec.shared_size) return routed;
   if (*spec.shared_size == 0) {
     accept_empty_mlp(scope / "shared_experts", width);

@@ -23,7 +23,8 @@ struct MoeSpec {
   int intermediate_size;
   op::Route route;
   op::GatedActivation activation;
-  bool has_biases = false;  // the router and the routed experts
+  bool has_biases = false;      // the router and the routed experts
+  bool is_interleaved = false;  // as ExpertShape has it
   std::optional<int> shared_size;
   bool shared_have_biases = false;
   std::string_view router = "gate";

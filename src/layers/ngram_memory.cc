@@ -6,6 +6,7 @@
 #include <climits>
 #include <numeric>
 
+#include "base/json.h"
 #include "layers/cached_rows.h"
 #include "layers/convolution.h"
 #include "layers/linear.h"
@@ -49,10 +50,13 @@ std::vector<op::NgramEmbed::Head> ngram_heads(const Config& config, int ngram_si
 // Odd, from SplitMix64, and small enough that no product with an id overflows.
 std::vector<int64_t> seeded_multipliers(const Config& config, int ngram_size, int index) {
   constexpr uint64_t kGamma = 0x9E3779B97F4A7C15;
+  const Json given = config.has("seed") ? config.json()["seed"] : Json(1234);
+  if (!given.is_number_integer()) config.reject("seed", "must be a whole number");
+  const auto seed = given.get<uint64_t>();
   const uint64_t bound = INT64_MAX / config.size("vocab_size") / 2;
   std::vector<int64_t> multipliers;
   for (int i = 0; i < ngram_size; ++i) {
-    uint64_t x = config.get("seed", 1234) + int64_t{10007} * index + kGamma * (i + 2);
+    uint64_t x = seed + int64_t{10007} * index + kGamma * (i + 2);
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
     x = (x ^ x >> 27) * 0x94D049BB133111EB;
     multipliers.push_back(static_cast<int64_t>(2 * ((x ^ x >> 31) % bound) + 1));

@@ -152,7 +152,7 @@ Config with_rope(const Config& config, const Json& parameters) {
   for (const char* key : {"max_position_embeddings", "rope_theta"}) {
     if (config.has(key) && !parameters.contains(key)) settings[key] = config.json()[key];
   }
-  return Config::parse(settings.dump(), "config.json");
+  return config.with(std::move(settings));
 }
 
 op::RopeAngles on_three_axes(op::RopeAngles angles, const Config& config,

@@ -6,12 +6,12 @@
 
 // DeepSeek-V2 has latent attention. V3 routes by sigmoids and adds a draft head, and V3.2 attends only to
 // what an indexer selects. Kimi-K2 is V3 in other sizes, and K2.5 adds an encoder. GLM-4.5 is V3 with
-// grouped-query attention, and GLM-5 is V3.2. A setting that a config leaves out has transformers' default.
+// grouped-query attention, and GLM-5 is V3.2. Settings other than sizes have transformers' defaults.
 namespace moraine::families {
 namespace {
 
 MoeSpec softmax_experts(const Config& config) {
-  require_setting(config, "scoring_func", "softmax");
+  config.require("scoring_func", "softmax");
   MoeSpec experts(config, "moe_intermediate_size");
   experts.route.renormalize = config.get("norm_topk_prob", false);
   experts.route.scale = config.get("routed_scaling_factor", 1.0);
@@ -49,15 +49,10 @@ DeepseekLayers latent_layers(const Config& config, MoeSpec experts, int default_
           .norm = NormSpec::rms(config)};
 }
 
-DeepseekLayers v3_layers(const Config& config) {
-  return latent_layers(config, sigmoid_experts(config, 8, 4, 2.5), 3,
-                       config.get("rope_interleave", !config.is_null("rope_interleave")));
-}
-
-Outputs sparse_decoder(const Scope& root, const Config& config, MoeSpec experts, IndexerSpec indexer,
-                       double default_epsilon) {
+DeepseekLayers sparse_layers(const Config& config, MoeSpec experts, IndexerSpec indexer,
+                             double default_epsilon) {
   LatentAttentionSpec heads(config);
-  heads.interleaved = config.get("rope_interleave", true);
+  config.require("rope_interleave", true);
   indexer.interleaved = config.get("indexer_rope_interleave", indexer.interleaved);
   if (!heads.query_rank) {
     config.reject("q_lora_rank", "is null, but the indexer's queries come from that latent");
@@ -65,16 +60,27 @@ Outputs sparse_decoder(const Scope& root, const Config& config, MoeSpec experts,
   if (heads.rotary_dim > indexer.head_dim) {
     config.reject("index_head_dim", "must be qk_rope_head_dim or more");
   }
-  const DeepseekLayers layers{.rope = rope_angles(config, heads.rotary_dim),
-                              .attention =
-                                  [heads, indexers = LightningIndexers(config, indexer)](
-                                      const Scope& scope, Value x, std::optional<Value> angles) mutable {
-                                    return sparse_latent_attention(scope, x, angles, heads, indexers);
-                                  },
-                              .experts = std::move(experts),
-                              .num_dense_layers = config.get("first_k_dense_replace", 3),
-                              .norm = NormSpec::rms(config, default_epsilon)};
-  return layers.decoder({root, config}, root / "model", config);
+  return {.rope = rope_angles(config, heads.rotary_dim),
+          .attention =
+              [heads, indexers = LightningIndexers(config, indexer)](const Scope& scope, Value x,
+                                                                     std::optional<Value> angles) mutable {
+                return sparse_latent_attention(scope, x, angles, heads, indexers);
+              },
+          .experts = std::move(experts),
+          .num_dense_layers = config.get("first_k_dense_replace", 3),
+          .norm = NormSpec::rms(config, default_epsilon)};
+}
+
+DeepseekLayers v32_layers(const Config& config) {
+  return sparse_layers(config, sigmoid_experts(config, 8, 4, 2.5), IndexerSpec::of_deepseek(config, 64, 2048),
+                       1e-6);
+}
+
+// V3.2 was first published under V3's names.
+DeepseekLayers v3_layers(const Config& config) {
+  if (config.has("index_topk")) return v32_layers(config);
+  return latent_layers(config, sigmoid_experts(config, 8, 4, 2.5), 3,
+                       config.get("rope_interleave", !config.is_null("rope_interleave")));
 }
 
 }  // namespace
@@ -84,15 +90,12 @@ Outputs deepseek_v2(const Scope& root, const Config& config) {
       .decoder({root, config}, root / "model", config);
 }
 
-// V3.2 was first published under V3's names.
 Outputs deepseek_v3(const Scope& root, const Config& config) {
-  if (config.has("index_topk")) return deepseek_v32(root, config);
   return v3_layers(config).decoder({root, config}, root / "model", config);
 }
 
 Outputs deepseek_v32(const Scope& root, const Config& config) {
-  return sparse_decoder(root, config, sigmoid_experts(config, 8, 4, 2.5),
-                        IndexerSpec::of_deepseek(config, 64, 2048), 1e-6);
+  return v32_layers(config).decoder({root, config}, root / "model", config);
 }
 
 Outputs kimi_k25(const Scope& root, const Config& config) {
@@ -118,7 +121,8 @@ Outputs glm4_moe(const Scope& root, const Config& config) {
 Outputs glm_moe_dsa(const Scope& root, const Config& config) {
   IndexerSpec indexer = IndexerSpec::of_deepseek(config, 32, 2048);
   indexer.interleaved = true;
-  return sparse_decoder(root, config, sigmoid_experts(config, 1, 1, 2.5), indexer, 1e-5);
+  return sparse_layers(config, sigmoid_experts(config, 1, 1, 2.5), indexer, 1e-5)
+      .decoder({root, config}, root / "model", config);
 }
 
 }  // namespace moraine::families

@@ -60,16 +60,11 @@ Outputs DeepseekLayers::decoder(Vocabulary vocabulary, const Scope& body, const 
   return with_draft_head(hidden.norm(body / "norm"), vocabulary, body, config);
 }
 
-void require_setting(const Config& config, std::string_view key, const std::string& wanted) {
-  if (const auto value = config.get(key, wanted); value != wanted) {
-    config.reject(key, fmt::format(R"(is "{}", but this family has only "{}")", value, wanted));
-  }
-}
-
+// transformers ignores some keys that DeepSeek's own code does not.
 MoeSpec sigmoid_experts(const Config& config, int default_groups, int default_top_groups,
                         double default_scale) {
-  require_setting(config, "scoring_func", "sigmoid");
-  require_setting(config, "topk_method", "noaux_tc");
+  config.require("scoring_func", "sigmoid");
+  config.require("topk_method", "noaux_tc");
   MoeSpec experts(config, "moe_intermediate_size");
   experts.route.scoring = op::Route::Scoring::sigmoid;
   experts.route.renormalize = config.get("norm_topk_prob", !config.is_null("norm_topk_prob"));

@@ -23,9 +23,6 @@ struct DeepseekLayers {
   Outputs decoder(Vocabulary vocabulary, const Scope& body, const Config& config) const;
 };
 
-// transformers ignores some keys that DeepSeek's own code does not.
-void require_setting(const Config& config, std::string_view key, const std::string& wanted);
-
 // DeepSeek-V3's routing, with a shared expert. The defaults are the family's.
 MoeSpec sigmoid_experts(const Config& config, int default_groups, int default_top_groups,
                         double default_scale);

@@ -6,7 +6,7 @@
 #include "layers/compressed_attention.h"
 #include "layers/draft_head.h"
 #include "layers/hyper_connections.h"
-#include "models/deepseek_decoder.h"
+#include "models/families.h"
 
 // DeepSeek-V4 attends to a short window and to a compressed past, between hyper-connections. Its first layers
 // choose experts by the token's id. Where there are two names, the first is DeepSeek's and the second is
@@ -56,12 +56,12 @@ Config rope_config(const Config& config, bool is_compressed) {
 }
 
 MoeSpec v4_experts(const Config& config) {
-  require_setting(config, "topk_method", "noaux_tc");
+  config.require("topk_method", "noaux_tc");
   MoeSpec experts(config, "moe_intermediate_size");
   if (config.get<std::string>("scoring_func", "") == "sigmoid") {
     experts.route.scoring = op::Route::Scoring::sigmoid;
   } else {
-    require_setting(config, "scoring_func", "sqrtsoftplus");
+    config.require("scoring_func", "sqrtsoftplus");
     experts.route.scoring = op::Route::Scoring::sqrt_softplus;
   }
   experts.route.scale = config.get("routed_scaling_factor", 1.5);
@@ -91,6 +91,12 @@ class V4Decoder {
     const Value y =
         norm(layer.either({"ffn_norm", "post_attention_layernorm"}), hidden_.read(layer, "ffn"), heads_.norm);
     experts_.ranking_bias = block.stored_as({"gate.bias", "gate.e_score_correction_bias"});
+    // transformers builds one shared expert, whatever the config says.
+    const Scope shared = block / "shared_experts";
+    if (shared.weights.has_shape((shared / mlp_names(shared).down).name("weight"),
+                                 {graph_.width(y), experts_.intermediate_size})) {
+      experts_.shared_size = experts_.intermediate_size;
+    }
     const Value routes = is_hashed ? routes_by_token(block, y, graph_.apply(op::TokenId{}), experts_,
                                                      config_.size("vocab_size"))
                                    : routes_by_score(block, y, experts_);

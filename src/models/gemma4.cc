@@ -57,7 +57,7 @@ Config layer_config(const Config& config, int layer) {
       own["num_key_value_heads"] = config.size("num_global_key_value_heads");
     }
   }
-  return Config::parse(own.dump(), "config.json");
+  return config.with(std::move(own));
 }
 
 class GemmaDecoder {
@@ -72,9 +72,9 @@ class GemmaDecoder {
         per_layer_width_(
             config_.get("hidden_size_per_layer_input",
                         config_.is_null("hidden_size_per_layer_input") ? 0 : default_per_layer_width)) {
-    if (config_.get<std::string>("hidden_activation", "gelu_pytorch_tanh") != "gelu_pytorch_tanh") {
-      config_.reject("hidden_activation", "must be gelu_pytorch_tanh in this family");
-    }
+    config_.require("hidden_activation", "gelu_pytorch_tanh");
+    if (config_.get("num_kv_shared_layers", 0) < 0)
+      config_.reject("num_kv_shared_layers", "must be 0 or more");
     if (config_.get<std::string>("use_bidirectional_attention", "") == "all") {
       config_.reject("use_bidirectional_attention",
                      R"(is "all", which makes an encoder that generates no text)");
@@ -97,6 +97,14 @@ class GemmaDecoder {
   }
 
  private:
+  // What the local layers share, or the others.
+  struct LayerKind {
+    int head_dim = 0;
+    int num_kv_heads = 0;
+    Value angles{};
+    std::optional<CacheId> last_cache;
+  };
+
   bool shares_cache(const Scope& layer) const {
     return num_layers_ - *layer.layer <= config_.get("num_kv_shared_layers", 0);
   }
@@ -126,18 +134,21 @@ class GemmaDecoder {
     heads.value_norm_epsilon = norms_.epsilon;
     heads.values_are_keys = !is_local && config_.get("attention_k_eq_v", false);
     if (is_local) heads.window = config_.size("sliding_window", 512);
-    if (!angles_.contains(is_local)) {
-      angles_[is_local] = add_angles(graph_, rope_angles(gemma_rope(config_, is_local), heads.head_dim));
+    if (!kinds_.contains(is_local)) {
+      kinds_[is_local] = {heads.head_dim, heads.num_kv_heads,
+                          add_angles(graph_, rope_angles(gemma_rope(config_, is_local), heads.head_dim))};
     }
-
+    LayerKind& kind = kinds_[is_local];
+    if (heads.head_dim != kind.head_dim || heads.num_kv_heads != kind.num_kv_heads) {
+      config_.reject("per_layer_config", "must give all layers of one type the same heads");
+    }
     if (shares_cache(layer)) {
-      if (!last_caches_.contains(is_local)) {
-        config_.reject("num_kv_shared_layers", "leaves a layer no cache of its kind to share");
-      }
-      return attention_over(last_caches_[is_local], layer / "self_attn", x, angles_[is_local], heads);
+      if (!kind.last_cache)
+        config_.reject("num_kv_shared_layers", "leaves a layer no cache of its type to share");
+      return attention_over(*kind.last_cache, layer / "self_attn", x, kind.angles, heads);
     }
-    const Value output = attention(layer / "self_attn", x, angles_[is_local], heads);
-    last_caches_[is_local] = graph_.last_cache();
+    const Value output = attention(layer / "self_attn", x, kind.angles, heads);
+    kind.last_cache = graph_.last_cache();
     return output;
   }
 
@@ -190,10 +201,7 @@ class GemmaDecoder {
   int num_layers_;
   int per_layer_width_;
   std::optional<Value> per_layer_inputs_;
-
-  // By whether a layer is local.
-  std::map<bool, Value> angles_;
-  std::map<bool, CacheId> last_caches_;
+  std::map<bool, LayerKind> kinds_;  // by whether they are local
 };
 
 }  // namespace

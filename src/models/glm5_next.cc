@@ -41,7 +41,7 @@ Outputs glm5_next(const Scope& root, const Config& outer) {
   const TextSide model(root, outer, {"visual"});
   const Config& config = model.text;
   for (const char* key : {"mhc", "mla_use_nope", "index_kpool_compress"}) {
-    if (!config.get(key, true)) config.reject(key, "must be true in this family");
+    config.require(key, true);
   }
   const DeepseekLayers layers = pooled_sparse_layers(config);
   const auto linear_heads = DeltaAttentionSpec::of_glm(config, layers.norm.epsilon);

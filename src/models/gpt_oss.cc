@@ -21,7 +21,7 @@ Outputs gpt_oss(const Scope& root, const Config& config) {
   heads.has_sinks = true;
   MoeSpec experts(config, "intermediate_size");
   experts.router = "router";
-  experts.has_biases = true;
+  experts.has_biases = experts.is_interleaved = true;
   experts.activation = clamped_swiglu(config, 7);
   experts.activation.slope = config.get("swiglu_alpha", 1.702);
   experts.activation.up_offset = 1;

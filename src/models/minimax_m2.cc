@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "models/deepseek_decoder.h"
+#include "models/families.h"
 
 // MiniMax-M2 norms its queries across all heads, and its keys too. It routes by sigmoids.
 namespace moraine::families {
@@ -8,10 +8,10 @@ namespace {
 
 // Its config has keys from MiniMax's other models, which transformers does not read.
 void require_m2_settings(const Config& config) {
-  require_setting(config, "scoring_func", "sigmoid");
-  require_setting(config, "qk_norm_type", "per_layer");
+  config.require("scoring_func", "sigmoid");
+  config.require("qk_norm_type", "per_layer");
   for (const char* key : {"use_qk_norm", "use_routing_bias"}) {
-    if (!config.get(key, true)) config.reject(key, "must be true in this family");
+    config.require(key, true);
   }
   if (std::ranges::count(config.get("attn_type_list", std::vector<int>()), 0) > 0) {
     config.reject("attn_type_list", "asks for lightning attention, which this family does not have");
@@ -28,7 +28,7 @@ Outputs minimax_m2(const Scope& root, const Config& config) {
   MoeSpec experts(config, "intermediate_size");
   experts.route.scoring = op::Route::Scoring::sigmoid;
   experts.ranking_bias = "e_score_correction_bias";
-  const double rotary_part = 1.0 * config.size("rotary_dim", heads.head_dim) / heads.head_dim;
+  const double rotary_part = 1.0 * config.size("rotary_dim", heads.head_dim, heads.head_dim) / heads.head_dim;
 
   Vocabulary vocabulary(root, config);
   const Value angles =
@@ -39,6 +39,11 @@ Outputs minimax_m2(const Scope& root, const Config& config) {
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, heads);
     hidden += moe(layer.either({"block_sparse_moe", "mlp"}), hidden.norm(layer / "post_attention_layernorm"),
                   experts);
+  }
+  // No published code runs its draft heads, which would follow the layers.
+  constexpr int kMostHeads = 16;
+  for (int i = 0; i < std::min(config.get("num_mtp_modules", 0), kMostHeads); ++i) {
+    root.weights.skip((root / "model.layers" / (config.size("num_hidden_layers") + i)).name(""));
   }
   return {vocabulary.logits(hidden.norm(root / "model.norm"))};
 }

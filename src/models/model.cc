@@ -90,9 +90,10 @@ const Family& family_of(const Config& config) {
       architectures.empty() ? "(none)" : architectures[0], model_type.value_or("(none)"));
 }
 
-void check_common_settings(const Config& config) {
+void check_common_settings(const Family& family, const Config& config) {
+  const bool has_own_key = family.name == "Gemma 4";
   if (const auto activation = config.get<std::string>("hidden_act", "silu");
-      activation != "silu" && activation != "swish") {
+      activation != "silu" && activation != "swish" && !has_own_key) {
     config.reject("hidden_act", fmt::format("is \"{}\", but only silu is supported", activation));
   }
   if (const int layers = config.size("num_hidden_layers"); layers > kMaxLayers) {
@@ -108,8 +109,10 @@ VisionEncoder build_encoder(const families::Outputs& target, const Scope& root) 
 
 Graph build_draft(const Family& family, const families::Outputs& target, const Scope& root) {
   if (!target.draft) {
-    throw Error("{} models have no MTP head; choose the method \"ngram\", or leave out --speculative-config",
-                family.name);
+    throw Error(
+        "{} models have no MTP head that moraine runs; choose the method \"ngram\", or leave out "
+        "--speculative-config",
+        family.name);
   }
   GraphBuilder graph;
   const families::Outputs outputs = target.draft({graph, root.weights, root.recipe, root.shard});
@@ -135,7 +138,7 @@ ModelShape shape_of(const Model& model, const Config& text) {
 Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const BuildOptions& options) {
   const Family& family = family_of(config);
   const Config text = family.is_multimodal ? config.get("text_config", config) : config;
-  check_common_settings(text);
+  check_common_settings(family, text);
   refuse_outer_rope(config, text);
 
   std::map<std::string, int64_t> stored_sizes;  // by name, since a tied matrix may run in two forms

@@ -12,7 +12,7 @@ QwenHybrid::QwenHybrid(const Config& config, FeedForward feed_forward, double de
       rope(on_three_axes(partial_rope_angles(config, heads.head_dim, default_rotary_part), config,
                          {11, 11, 10})),
       feed_forward(std::move(feed_forward)) {
-  if (!config.get("attn_output_gate", true)) config.reject("attn_output_gate", "must be true in this family");
+  config.require("attn_output_gate", true);
   heads.head_norm = norm;
   heads.has_output_gate = true;
 }

@@ -25,8 +25,11 @@ TextSide::TextSide(const Scope& root, const Config& config, std::initializer_lis
 }
 
 Vocabulary TextSide::vocabulary(bool is_tied_by_default) const {
-  return {top_, body, text,
-          config_.get("tie_word_embeddings", text.get("tie_word_embeddings", is_tied_by_default))};
+  // It is the outer config that ties, but some checkpoints say so in the inner one alone.
+  const bool is_tied =
+      config_.get("tie_word_embeddings", is_tied_by_default) ||
+      (text.get("tie_word_embeddings", false) && top_.weights.lacks(top_.name("lm_head.weight")));
+  return {top_, body, text, is_tied};
 }
 
 }  // namespace moraine::families

@@ -66,6 +66,22 @@ TEST(CompressedLayers, HoldABlockOnlyWhereAnEntryEnds) {
   EXPECT_EQ(num_blocks(128), ceil_div(num_blocks(4), 128 / 16));
 }
 
+TEST(CompressedLayers, ShareATightCacheByWholeWindows) {
+  EngineOptions options{.model = {.max_model_len = 1024}};
+  const Checkpoint checkpoint = open_checkpoint(fixture("models/deepseek-v4"));
+  const Model model = open_model(checkpoint, options);
+  int64_t needed = 0;
+  for (const Retention group : retentions_of(model.graph)) {
+    needed += block_bytes(model, options, group) *
+              (group.window > 0 ? group.blocks_in_window(16) : group.count_blocks(1024 / 16, 16));
+  }
+  options.cache.kv_cache_memory_bytes = needed + needed / 50;
+  Engine tight(checkpoint, options);
+  Engine roomy(checkpoint, {});
+  const Request request = long_request(1000, 24);
+  EXPECT_TRUE(generate(tight, request).logprobs == generate(roomy, request).logprobs);
+}
+
 class MovingBlocks : public ::testing::TestWithParam<std::string> {
  protected:
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));

@@ -39,6 +39,33 @@ TEST(ModelConfig, NamesWhatItCannotRun) {
   EXPECT_THAT(loading("mixtral", R"({"num_experts_per_tok": 99})"), fails_with("num_experts_per_tok", "99"));
 }
 
+TEST(ModelConfig, NamesWhatItCannotRunOfTheSparseFamilies) {
+  for (const auto& [name, key, value] : {std::tuple("deepseek-v32", "rope_interleave", "false"),
+                                         {"deepseek-v32", "index_head_dim", "1"},
+                                         {"glm-5", "indexer_types", R"(["shared", "full", "full", "full"])"},
+                                         {"glm-5", "indexer_types", R"(["full"])"},
+                                         {"deepseek-v4", "compress_ratios", "[0, 5]"},
+                                         {"deepseek-v4", "o_groups", "1000"},
+                                         {"deepseek-v4", "scoring_func", R"("softmax")"},
+                                         {"deepseek-v4", "hc_eps", "-1"},
+                                         {"gpt-oss", "swiglu_limit", "0"},
+                                         {"gpt-oss", "layer_types", R"(["linear_attention"])"},
+                                         {"minimax-m2", "rotary_dim", "500"},
+                                         {"minimax-m2", "use_qk_norm", "false"},
+                                         {"gemma4-text", "use_bidirectional_attention", R"("all")"},
+                                         {"gemma4-text", "num_kv_shared_layers", "99"}}) {
+    const std::string patch = fmt::format(R"({{"{}": {}}})", key, value);
+    EXPECT_THAT(loading(name, patch.c_str()), fails_with(key)) << name;
+  }
+}
+
+TEST(ModelConfig, PassesOverKeysThatTransformersDoesNotRead) {
+  for (const auto& [name, patch] : {std::pair("deepseek-v4", R"({"n_shared_experts": 2})"),
+                                    {"gemma4-text", R"({"hidden_act": "gelu_pytorch_tanh"})"}}) {
+    EXPECT_TRUE(Altered(name, patch).scores() == Altered(name, "{}").scores()) << name;
+  }
+}
+
 TEST(ModelConfig, NamesWhatItCannotRunOfDeepSeeksKind) {
   for (const auto& [key, value] : {std::pair("n_group", "5"),
                                    {"topk_group", "9"},
