@@ -22,7 +22,7 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
   if (!options_.use_generation_config) defaults_ = {.eos_tokens = checkpoint.generation.eos_tokens};
 
   std::vector<Token>& eos_tokens = defaults_.eos_tokens;
-  if (has_tokenizer() && tokenizer().eos_token()) eos_tokens.push_back(*tokenizer().eos_token());
+  if (has_tokenizer()) std::ranges::copy(tokenizer().end_tokens(), std::back_inserter(eos_tokens));
   // A config that was cut down to a small vocabulary may still name the tokens of the full one.
   std::erase_if(eos_tokens, [this](Token token) { return token < 0 || token >= limits().vocab_size; });
   chat_eos_tokens_ = eos_tokens;

@@ -11,6 +11,7 @@
 #include "text/chat_dialect.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/template.h"
+#include "text/model_settings.h"
 #include "text/templates/built_in.h"
 #include "text/templates/typescript_tools.h"
 #include "text/tool_list.h"
@@ -185,8 +186,8 @@ Variant make_variant(std::string_view source, const Json& special_tokens) {
   return {renderer, std::move(dialect), std::move(formats), std::string(source)};
 }
 
-std::optional<Variant> built_in_variant(const fs::path& folder) {
-  const BuiltInTemplate* built_in = find_built_in_template(read_object_if_any(folder / "config.json"));
+std::optional<Variant> built_in_variant(const fs::path& model) {
+  const BuiltInTemplate* built_in = find_built_in_template(read_family_settings(model));
   if (built_in == nullptr) return std::nullopt;
   if (!built_in->caveat.empty()) {
     log_warning("the model has no chat template, so {}; --chat-template gives another", built_in->caveat);
@@ -217,9 +218,9 @@ struct ChatTemplate::Loaded {
   }
 };
 
-ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& template_file) {
-  const Json config = read_object_if_any(model_folder / "tokenizer_config.json");
-  const Json special_tokens = read_special_tokens(model_folder, config);
+ChatTemplate::ChatTemplate(const fs::path& model, const fs::path& template_file) {
+  const Json config = read_tokenizer_settings(model);
+  const Json special_tokens = read_special_tokens(model, config);
   const auto loaded = std::make_shared<Loaded>();
   loaded_ = loaded;
   if (!template_file.empty()) {
@@ -232,12 +233,12 @@ ChatTemplate::ChatTemplate(const fs::path& model_folder, const fs::path& templat
     return;
   }
   try {
-    const Sources sources = read_sources(model_folder, config);
+    const Sources sources = read_sources(model, config);
     if (sources.contains("tool_use")) {
       loaded->for_tools = make_variant(sources.at("tool_use"), special_tokens);
     }
     if (sources.contains("default")) loaded->usual = make_variant(sources.at("default"), special_tokens);
-    if (sources.empty()) loaded->usual = built_in_variant(model_folder);
+    if (sources.empty()) loaded->usual = built_in_variant(model);
   } catch (const Error& error) {
     loaded->problem = fmt::format("this model's chat template cannot be used: {}", error.what());
   }

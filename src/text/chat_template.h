@@ -27,11 +27,10 @@ struct Chat {
 // Turns a conversation into a model's prompt. Cheap to copy, and safe to use from many threads at once.
 class ChatTemplate {
  public:
-  // Reads the special tokens and the template of a model folder. A `template_file` (--chat-template) replaces
-  // the model's template, and some families have a built-in one. A model whose own is missing or broken still
-  // loads, and render() says what is wrong.
-  explicit ChatTemplate(const std::filesystem::path& model_folder,
-                        const std::filesystem::path& template_file = {});
+  // Reads the special tokens and the template of a model folder or a GGUF file. A `template_file`
+  // (--chat-template) replaces the model's template, and some families have a built-in one. A model whose own
+  // is missing or broken still loads, and render() says what is wrong.
+  explicit ChatTemplate(const std::filesystem::path& model, const std::filesystem::path& template_file = {});
 
   // First puts the messages in the form that this template wants: content as a string or as parts, arguments
   // as an object or as a string, and so on. Every failure is an Error that suits a 400: a malformed message,

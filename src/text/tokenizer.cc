@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/gguf.h"
+#include "text/tokenizer/gguf_tokenizer.h"
 #include "text/tokenizer/loading.h"
 #include "text/tokenizer/utf8.h"
 #include "text/tokenizer/word_encoder.h"
@@ -26,8 +28,9 @@ struct TooManyTokens : std::exception {};
 }  // namespace
 
 struct Tokenizer::Parts {
-  explicit Parts(const std::filesystem::path& folder)
-      : loaded(tokenization::load_tokenizer(folder)),
+  explicit Parts(const std::filesystem::path& model)
+      : loaded(is_gguf_file(model) ? tokenization::load_gguf_tokenizer(GgufFile(model))
+                                   : tokenization::load_tokenizer(model)),
         verbatim_tokens(loaded.added_tokens, false),
         normalized_tokens(loaded.added_tokens, true),
         decoder(loaded.pipeline.decoding, all_pieces(loaded), loaded.special_tokens) {}
@@ -61,7 +64,7 @@ struct Tokenizer::Parts {
   tokenization::Decoder decoder;
 };
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder) : parts_(std::make_unique<Parts>(folder)) {}
+Tokenizer::Tokenizer(const std::filesystem::path& model) : parts_(std::make_unique<Parts>(model)) {}
 Tokenizer::~Tokenizer() = default;
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
@@ -115,6 +118,8 @@ std::string_view Tokenizer::piece(Token token) const { return decoder().piece(to
 bool Tokenizer::is_special(Token token) const { return decoder().is_special(token); }
 
 std::optional<Token> Tokenizer::eos_token() const { return parts_->loaded.eos_token; }
+
+std::span<const Token> Tokenizer::end_tokens() const { return parts_->loaded.end_tokens; }
 
 int Tokenizer::size() const { return decoder().size(); }
 

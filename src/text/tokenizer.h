@@ -17,11 +17,11 @@ class Decoder;
 }
 
 // The tokenizer.json of a model folder, run as the tokenizers library runs it, or else its tiktoken file, run
-// as tiktoken does. Any thread may use it. An id that it does not have (a model may have more embedding rows)
-// is a token with no text.
+// as tiktoken does; or the vocabulary of a GGUF file. Any thread may use it. An id that it does not have (a
+// model may have more embedding rows) is a token with no text.
 class Tokenizer {
  public:
-  explicit Tokenizer(const std::filesystem::path& folder);
+  explicit Tokenizer(const std::filesystem::path& model);
   ~Tokenizer();
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;
@@ -54,6 +54,9 @@ class Tokenizer {
 
   // The `eos_token` of tokenizer_config.json.
   std::optional<Token> eos_token() const;
+
+  // That one and, as a GGUF file has no generation_config.json, its other tokens that end an answer.
+  std::span<const Token> end_tokens() const;
 
   // The highest id plus one.
   int size() const;

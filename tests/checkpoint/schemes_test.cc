@@ -72,7 +72,8 @@ std::vector<double> round_inputs(const std::vector<float>& inputs, const InputQu
   for (const float x : inputs) {
     switch (quantization.kind) {
       case Kind::none: rounded.push_back(x); break;
-      case Kind::per_group: ADD_FAILURE() << "no scheme is stored for int16 inputs"; break;
+      case Kind::per_group:
+      case Kind::per_block: ADD_FAILURE() << "no scheme is stored for these inputs"; break;
       case Kind::per_token: rounded.push_back(std::rint(x / row_scale) * double{row_scale}); break;
       case Kind::fixed:
         rounded.push_back(

@@ -19,12 +19,8 @@ using Tokens = std::vector<Token>;
 
 Tokenizer load(const std::string& name) { return Tokenizer(fixture("tokenizers/" + name)); }
 
-std::set<std::string> fixture_names() {
-  std::set<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(fixture("tokenizers"))) {
-    names.insert(entry.path().filename());
-  }
-  return names;
+std::set<std::filesystem::path> fixtures_in(std::string_view folder) {
+  return {std::filesystem::directory_iterator(fixture(folder)), std::filesystem::directory_iterator()};
 }
 
 std::string repeated(const std::string& part, int count) {
@@ -47,14 +43,17 @@ class Checksum {
   std::string parts_;
 };
 
-class EqualsTokenizers : public ::testing::TestWithParam<std::string> {
+class EqualsTokenizers : public ::testing::TestWithParam<std::filesystem::path> {
  protected:
-  const Tokenizer tokenizer = load(GetParam());
-  const Json expected = read_json(fixture("tokenizers/" + GetParam() + "/expected.json"));
+  const Tokenizer tokenizer{GetParam()};
+  const Json expected = read_json(fixture("tokenizers") / GetParam().stem() / "expected.json");
 };
 
-INSTANTIATE_TEST_SUITE_P(Tokenizer, EqualsTokenizers, ::testing::ValuesIn(fixture_names()),
-                         [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(Tokenizer, EqualsTokenizers, ::testing::ValuesIn(fixtures_in("tokenizers")),
+                         [](const auto& info) { return info.param.stem().string(); });
+INSTANTIATE_TEST_SUITE_P(GgufTokenizer, EqualsTokenizers,
+                         ::testing::ValuesIn(fixtures_in("gguf_tokenizers/twins")),
+                         [](const auto& info) { return info.param.stem().string(); });
 
 TEST_P(EqualsTokenizers, InEncoding) {
   for (const Json& row : expected.at("encodings")) {

@@ -65,9 +65,11 @@ void Bpe::add_merge(std::string_view left, std::string_view right) {
   tables_->merges.insert_or_assign(pair_key(left_token, right_token), merge);
 }
 
-void Bpe::add_merges_of_all_pieces() {
+void Bpe::add_merges_of_all_pieces(std::span<const int32_t> ranks) {
   size_t num_steps = 0;
   for (Token token = 0; token < std::ssize(tables_->pieces); ++token) {
+    const int32_t rank = ranks.empty() ? token : ranks[token];
+    if (rank < 0) continue;
     const std::string_view piece = tables_->pieces[token];
     num_steps += piece.size() * piece.size();
     if (num_steps > kMaxSquaredTokenBytes) throw Error("it has too many long tokens");
@@ -75,7 +77,7 @@ void Bpe::add_merges_of_all_pieces() {
       if (is_continuation(piece[cut])) continue;
       const std::optional<Token> left = find(piece.substr(0, cut));
       const std::optional<Token> right = left ? find(piece.substr(cut)) : std::nullopt;
-      if (right) tables_->merges.emplace(pair_key(*left, *right), Merge{token, token});
+      if (right) tables_->merges.emplace(pair_key(*left, *right), Merge{rank, token});
     }
   }
 }

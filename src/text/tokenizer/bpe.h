@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,8 +35,9 @@ class Bpe {
   void add_piece(std::string_view piece, Token token);
   void add_merge(std::string_view left, std::string_view right);
 
-  // Or, as in tiktoken: any two pieces that spell a third merge, and the lowest id goes first.
-  void add_merges_of_all_pieces();
+  // Or, as in tiktoken: any two pieces that spell a third merge, and the lowest id goes first. With
+  // `ranks`, which are by id, the lowest of those does, and a piece with a negative one is never made.
+  void add_merges_of_all_pieces(std::span<const int32_t> ranks = {});
 
   size_t num_pieces() const;
   bool has(Token token) const;

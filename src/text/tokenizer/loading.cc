@@ -9,6 +9,7 @@
 #include "text/tokenizer/limits.h"
 #include "text/tokenizer/tiktoken_file.h"
 #include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/word_patterns.h"
 
 namespace moraine::tokenization {
 namespace {
@@ -17,9 +18,7 @@ namespace {
 void fix_mistral_regex(PreTokenizer& pre_tokenizer) {
   auto* split = pre_tokenizer.steps.empty() ? nullptr : std::get_if<Split>(&pre_tokenizer.steps.front());
   if (split == nullptr) return;  // a SentencePiece vocabulary, which has no pattern to correct
-  *split = {Pattern::regex(fmt::format(
-      R"({0}?{1}*{2}+|{0}?{1}+{2}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
-      R"([^\r\n\p{L}\p{N}])", R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])"))};
+  *split = {Pattern::regex(kTekkenWords)};
 }
 
 bool prepends_space(const Normalizer::Step& step) {
@@ -138,6 +137,7 @@ void configure(const TokenizerConfig& config, LoadedTokenizer& loaded) {
   set_boundary_token(config.eos, registry, false, pipeline.suffix);
   if (const auto eos = registry.ids.find(config.eos.content.value_or("")); eos != registry.ids.end()) {
     loaded.eos_token = eos->second;
+    loaded.end_tokens = {eos->second};
   }
   loaded.added_tokens = std::move(registry.tokens);
   size_t num_bytes = 0;

@@ -9,12 +9,13 @@
 
 namespace moraine::tokenization {
 
-// tokenizer.json or a tiktoken file, with what the files around it set.
+// tokenizer.json or a tiktoken file, with what the files around it set; or the same from a GGUF file.
 struct LoadedTokenizer {
   Pipeline pipeline;
   AddedTokens added_tokens;  // by their real ids, and normalized where they are to be
   std::vector<Token> special_tokens;
   std::optional<Token> eos_token;
+  std::vector<Token> end_tokens;
 };
 
 LoadedTokenizer load_tokenizer(const std::filesystem::path& folder);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "text/tokenizer/byte_alphabet.h"
+#include "text/tokenizer/word_patterns.h"
 
 namespace moraine::tokenization {
 namespace {
@@ -58,8 +59,7 @@ class WordCutter {
       pass_on(next_step, to_byte_alphabet(text), starts_text);
       return;
     }
-    static const Pattern gpt2_words =
-        Pattern::regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)");
+    static const Pattern gpt2_words = Pattern::regex(kGpt2Words);
     Pattern::Partition spans(gpt2_words, text, searcher_);
     while (const std::optional<Pattern::Span> span = spans.next()) {
       pass_on(next_step, to_byte_alphabet(text.substr(span->begin, span->end - span->begin)),
