@@ -1,10 +1,15 @@
 #include "checkpoint/checkpoint.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 
 #include "base/error.h"
+#include "base/gguf.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/gguf/model.h"
+#include "checkpoint/gguf/parts.h"
 #include "checkpoint/hub/snapshot.h"
 
 namespace moraine {
@@ -12,13 +17,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path find_folder(const std::string& model, CheckpointParts parts, const std::string& revision,
-                     const fs::path& download_dir) {
+fs::path find_model(const std::string& model, CheckpointParts parts, const std::string& revision,
+                    const fs::path& download_dir) {
   std::error_code ignored;
-  if (fs::is_directory(model, ignored)) return model;
+  if (fs::is_directory(model, ignored) || is_gguf_file(model)) return model;
   if (fs::exists(model, ignored)) {
-    throw Error("{} is a file; give the folder that holds config.json and the safetensors weights", model);
+    throw Error(
+        "{} is a file; give the folder that holds config.json and the safetensors weights, or a GGUF file",
+        model);
   }
+  if (model.ends_with(".gguf") && !hub::is_model_id(model))
+    throw Error("there is no file {}; check the path", model);
   if (!hub::is_model_id(model)) {
     throw Error("there is no folder {}; give a model's folder, or a Hugging Face id as OWNER/NAME", model);
   }
@@ -44,10 +53,38 @@ void add_eos_tokens(const Config& config, std::vector<Token>& tokens) {
   }
 }
 
+// Weights in transformers' format come first. Downloads of GGUF files often have a config.json too.
+std::optional<fs::path> gguf_file_of(const fs::path& path) {
+  if (!is_directory(path)) return path;
+  const std::vector<fs::path> models = gguf::models_in(path);
+  if (models.empty() || find_weights(list_folder(path))) return std::nullopt;
+  if (models.size() == 1) return models[0];
+  std::vector<std::string> names;
+  names.reserve(models.size());
+  for (const fs::path& file : models) names.push_back(file.filename());
+  throw Error("{} has several GGUF models; give the path of one: {}", path.string(), fmt::join(names, ", "));
+}
+
+Checkpoint open_folder(const std::string& model, const fs::path& folder) {
+  const FileNames names = list_folder(folder);
+  if (!std::ranges::binary_search(names, "config.json")) {
+    if (std::ranges::any_of(names, is_weight_file) && !find_weights(names)) {
+      throw Error("{}", explain_no_weights(names, model));
+    }
+    throw Error("{} has no config.json; give the folder of a model in the transformers format", model);
+  }
+  Checkpoint checkpoint{.folder = folder, .config = Config::read(folder / "config.json")};
+  if (std::ranges::binary_search(names, "generation_config.json")) {
+    checkpoint.generation = read_generation_defaults(Config::read(folder / "generation_config.json"));
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
 // The sampler takes these on trust, so they have the bounds of a request's.
-GenerationDefaults read_generation_defaults(const fs::path& file) {
+GenerationDefaults read_generation_defaults(const Config& config) {
   using Float = std::numeric_limits<float>;
-  const Config config = Config::read(file);
   const auto number = [&](std::string_view key, double least, double most, std::string_view range) {
     const std::optional<double> value = config.find<double>(key);
     if (value && (*value < least || *value > most)) {
@@ -69,23 +106,16 @@ GenerationDefaults read_generation_defaults(const fs::path& file) {
   return defaults;
 }
 
-}  // namespace
-
 Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, const std::string& revision,
-                           const fs::path& download_dir) {
-  const fs::path folder = find_folder(model, parts, revision, download_dir);
-  const FileNames names = list_folder(folder);
-  if (!std::ranges::binary_search(names, "config.json")) {
-    if (std::ranges::any_of(names, is_weight_file) && !find_weights(names)) {
-      throw Error("{}", explain_no_weights(names, model));
-    }
-    throw Error("{} has no config.json; give the folder of a model in the transformers format", model);
+                           const fs::path& download_dir, const std::optional<fs::path>& mmproj) {
+  const fs::path path = find_model(model, parts, revision, download_dir);
+  const std::optional<fs::path> file = gguf_file_of(path);
+  if (!file && mmproj && !mmproj->empty()) {
+    throw Error("--mmproj goes with a GGUF file, and {} is not one; leave it out", model);
   }
-  Checkpoint checkpoint{model, folder, Config::read(folder / "config.json")};
+  Checkpoint checkpoint = file ? gguf::open_checkpoint(*file, mmproj) : open_folder(model, path);
+  checkpoint.name = model;
   checkpoint.download_dir = download_dir;
-  if (std::ranges::binary_search(names, "generation_config.json")) {
-    checkpoint.generation = read_generation_defaults(folder / "generation_config.json");
-  }
   add_eos_tokens(checkpoint.config, checkpoint.generation.eos_tokens);
   if (const auto text = checkpoint.config.find<Config>("text_config")) {
     add_eos_tokens(*text, checkpoint.generation.eos_tokens);
@@ -102,7 +132,7 @@ std::optional<std::string> stated_dtype(const Config& config) {
 }
 
 bool has_weight_files(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(list_folder(checkpoint.folder), is_weight_file);
+  return checkpoint.gguf || std::ranges::any_of(list_folder(checkpoint.folder), is_weight_file);
 }
 
 }  // namespace moraine

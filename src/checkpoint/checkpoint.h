@@ -12,6 +12,10 @@
 
 namespace moraine {
 
+namespace gguf {
+struct Model;
+}
+
 // What generation_config.json suggests for requests that do not say.
 struct GenerationDefaults {
   std::vector<Token> eos_tokens;  // of generation_config.json and config.json together
@@ -29,20 +33,25 @@ struct CheckpointParts {
   bool weights = true;
 };
 
-// A model as published, in a folder on this machine.
+// A model as published, on this machine: a folder in transformers' format, or GGUF files. The config and the
+// weights are in transformers' terms either way.
 struct Checkpoint {
-  std::string name;  // as the user gave it
-  std::filesystem::path folder;
+  std::string name;              // as the user gave it
+  std::filesystem::path folder;  // or the first GGUF file
   Config config;
   GenerationDefaults generation;
-  std::filesystem::path download_dir;  // as open_checkpoint() got it, for ranks on other machines
+  std::filesystem::path download_dir;       // as open_checkpoint() got it, for ranks on other machines
+  std::shared_ptr<const gguf::Model> gguf;  // null for a folder
 };
 
-// `model` is a folder, or a Hugging Face id whose files are brought into the hub cache first. That is
-// `download_dir`, unless it is empty.
+// `model` is a folder, a GGUF file, or a Hugging Face id whose files are brought into the hub cache first.
+// That is `download_dir`, unless it is empty. `mmproj` is as in gguf/model.h.
 Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts = {},
                            const std::string& revision = "main",
-                           const std::filesystem::path& download_dir = {});
+                           const std::filesystem::path& download_dir = {},
+                           const std::optional<std::filesystem::path>& mmproj = std::nullopt);
+
+GenerationDefaults read_generation_defaults(const Config& config);
 
 // The type of a model's floats as its config names it, such as "bfloat16".
 std::optional<std::string> stated_dtype(const Config& config);

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "checkpoint/gaussian.h"
 #include "checkpoint/stored_weights.h"
 
@@ -63,6 +64,12 @@ class DummyWeights final : public StoredWeights {
 }  // namespace
 
 std::unique_ptr<Weights> dummy_weights(const Checkpoint& checkpoint) {
+  if (checkpoint.gguf) {
+    throw Error(
+        "--load-format dummy cannot make up the block types of {}; leave it out, or give a folder with the "
+        "model's config.json",
+        checkpoint.name);
+  }
   return std::make_unique<DummyWeights>(checkpoint);
 }
 

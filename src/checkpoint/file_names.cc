@@ -114,8 +114,7 @@ std::string explain_no_weights(const FileNames& names, std::string_view place) {
         place, *name);
   }
   if (const auto name = first([](const auto& n) { return n.ends_with(".gguf"); })) {
-    return fmt::format("{} has only GGUF files such as {}; use the model's safetensors release", place,
-                       *name);
+    return fmt::format("{} has only GGUF files such as {}; give the file of a language model", place, *name);
   }
   return fmt::format(
       "{} has no model.safetensors or model.safetensors.index.json; download the weights, or pass "

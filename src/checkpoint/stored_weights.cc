@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/gguf/model.h"
 
 namespace moraine {
 namespace {
@@ -104,6 +105,7 @@ std::vector<float> StoredWeights::read_cache_parameter(const std::string& name, 
 }
 
 std::unique_ptr<Weights> open_weights(const Checkpoint& checkpoint) {
+  if (checkpoint.gguf) return gguf::open_weights(checkpoint.gguf);
   return std::make_unique<StoredWeights>(checkpoint, TensorTable(checkpoint.folder));
 }
 

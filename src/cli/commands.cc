@@ -38,7 +38,8 @@ std::string overview() {
   std::string text = "Usage: moraine COMMAND MODEL [FLAGS]\n\nCommands:\n";
   for (const Command& command : kCommands) text += fmt::format("  {:<12}{}\n", command.name, command.summary);
   return text +
-         "\nMODEL is a folder or a Hugging Face id. `moraine COMMAND --help` lists a command's flags.\n";
+         "\nMODEL is a folder, a GGUF file or a Hugging Face id. `moraine COMMAND --help` lists a command's "
+         "flags.\n";
 }
 
 // A word that is not even like a command may be a key.

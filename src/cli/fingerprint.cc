@@ -13,6 +13,7 @@
 #include "base/numbers.h"
 #include "base/vocabulary_file.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/gguf/model.h"
 
 namespace moraine::cli {
 namespace {
@@ -74,6 +75,14 @@ std::string fingerprint(const fs::path& file, ThreadPool& pool) {
 std::map<std::string, std::string> fingerprints(const Checkpoint& checkpoint, CheckpointParts parts,
                                                 ThreadPool& pool) {
   std::map<std::string, std::string> by_name;
+  if (checkpoint.gguf) {
+    // By their places in the set, since a GGUF file may have any name.
+    for (int i = 0; const fs::path& part : checkpoint.gguf->parts) {
+      by_name[fmt::format("GGUF part {}", ++i)] = fingerprint(part, pool);
+    }
+    if (!checkpoint.gguf->mmproj.empty()) by_name["mmproj"] = fingerprint(checkpoint.gguf->mmproj, pool);
+    return by_name;
+  }
   for (const std::string& name : loaded_files(checkpoint.folder, parts)) {
     by_name[name] = fingerprint(checkpoint.folder / name, pool);
   }

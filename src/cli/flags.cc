@@ -89,7 +89,8 @@ void add_weight_flags(CommandLine& line, EngineOptions& options) {
            options.model.quantization);
   line.value("--load-format", "NAME", "dummy makes up the weights, for benchmarks",
              [&options](const std::string& name) {
-               options.model.dummy_weights = one_of(name, {"auto", "safetensors", "hf", "dummy"}) == "dummy";
+               options.model.dummy_weights =
+                   one_of(name, {"auto", "safetensors", "hf", "gguf", "dummy"}) == "dummy";
              });
 }
 
@@ -121,10 +122,12 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
 
 ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
   line.section("Model");
-  line.positional("MODEL", "A folder or a Hugging Face id", name_);
+  line.positional("MODEL", "A folder, a GGUF file or a Hugging Face id", name_);
   line.add("--model", "MODEL", "The same, as a flag", flagged_name_);
   line.add("--revision", "NAME", "Branch, tag or commit of a Hugging Face model", revision_);
   line.add("--download-dir", "FOLDER", "Where Hugging Face models are kept (the hub cache)", download_dir_);
+  line.value("--mmproj", "FILE", "The vision encoder of a GGUF model (the one beside it)",
+             [this](const std::string& file) { mmproj_ = file; });
   line.check([this, next_positional] {
     if (!flagged_name_.empty()) {
       if (next_positional != nullptr && next_positional->empty()) next_positional->swap(name_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -24,7 +25,7 @@ class ModelFlags {
   const std::string& name() const { return name_; }
 
   Checkpoint open(CheckpointParts parts = {}) const {
-    return open_checkpoint(name_, parts, revision_, download_dir_);
+    return open_checkpoint(name_, parts, revision_, download_dir_, mmproj_);
   }
   Checkpoint open_other(const std::string& name, CheckpointParts parts) const {
     return open_checkpoint(name, parts, "main", download_dir_);
@@ -35,6 +36,7 @@ class ModelFlags {
   std::string flagged_name_;
   std::string revision_ = "main";
   std::string download_dir_;
+  std::optional<std::filesystem::path> mmproj_;
 };
 
 // For every command that runs a model.

@@ -48,7 +48,7 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags)
     found.cache_element = cache_element(*found.model, options);
   });
   if (flags.skip_tokenizer_init) return found;
-  if (vocabulary_file_in(checkpoint.folder)) {
+  if (checkpoint.gguf || vocabulary_file_in(checkpoint.folder)) {
     found.attempt([&] { Tokenizer{checkpoint.folder}; });
     found.attempt([&] { ChatTemplate{checkpoint.folder}; });
   } else {

@@ -35,7 +35,7 @@ std::string explain_failure(const std::string& failure, const Checkpoint& checkp
   options.parallel.layout = {};
   const OpenedShard whole = open_last_shard(checkpoint, options);
   if (whole.model) return fmt::format("this layout cannot work: {}", failure);
-  EngineOptions plain{.model = {.dummy_weights = true}};
+  EngineOptions plain{.model = {.dummy_weights = !checkpoint.gguf}};
   if (guess_model_shape(checkpoint.config).num_mtp_layers > 0) plain.speculation = options.speculation;
   if (open_last_shard(checkpoint, plain).failure != whole.failure) {
     throw Error("{}", whole.failure);
@@ -52,6 +52,7 @@ std::optional<int> bits_in_name(std::string_view scheme) {
 
 std::optional<int> quantized_bits(const Checkpoint& checkpoint, const EngineOptions& options) {
   if (const auto bits = bits_in_name(options.model.quantization)) return bits;
+  if (checkpoint.gguf) return std::nullopt;
   if (const auto name = find_description(list_folder(checkpoint.folder))) {
     return bits_in_name(Config::read(checkpoint.folder / *name).get<std::string>("model_quant_type", "W8A8"));
   }
@@ -104,13 +105,13 @@ RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const 
 }  // namespace
 
 ModelShape model_shape(const Checkpoint& checkpoint) {
-  const OpenedShard whole =
-      open_last_shard(checkpoint, {.model = {.dummy_weights = true, .language_model_only = true}});
+  const OpenedShard whole = open_last_shard(
+      checkpoint, {.model = {.dummy_weights = !checkpoint.gguf, .language_model_only = true}});
   return whole.model ? whole.model->shape : guess_model_shape(checkpoint.config);
 }
 
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
-  options.model.dummy_weights = true;
+  options.model.dummy_weights = !checkpoint.gguf;  // only the headers of those say their types
   if (options.model.quantization == "ascend" && !quantized_bits(checkpoint, options)) {
     remarks.notes.emplace_back("there is no ModelSlim description here, so the weights are counted as W8A8");
     options.model.quantization = "w8a8-dynamic";

@@ -75,6 +75,12 @@ void quantize(CommandLine& line) {
   }
 
   const Checkpoint source = model.open();
+  if (source.gguf) {
+    throw Error(
+        "{} is a GGUF model, which lacks the config and tokenizer files that the result needs; start from "
+        "the model as its makers published it",
+        source.name);
+  }
   require_stored_dtype(source.config, flags.options.model.dtype);
   QuantizeOptions options{.scheme = *scheme, .device = flags.options.device};
   if (calibration) {

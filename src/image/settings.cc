@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/gguf/model.h"
 
 namespace moraine {
 namespace {
@@ -67,6 +68,7 @@ void read_normalisation(const Config& config, ImageSettings& settings) {
 }
 
 Config read_processor_config(const Checkpoint& checkpoint) {
+  if (checkpoint.gguf) return checkpoint.gguf->image_processor.value();
   std::error_code ignored;
   if (const auto file = checkpoint.folder / "processor_config.json"; exists(file, ignored)) {
     if (std::optional<Config> nested = Config::read(file).find<Config>("image_processor")) return *nested;

@@ -156,7 +156,8 @@ DeltaAttentionSpec DeltaAttentionSpec::of_glm(const Config& config, float norm_e
 
 Value delta_attention(const Scope& scope, Value x, const DeltaAttentionSpec& spec) {
   const DeltaHeads own(scope, spec);
-  const auto [projected, head_gates] = spec.is_fused ? project_fused(own, x) : project_apart(own, x);
+  const bool is_fused = spec.is_fused && !scope.contains("in_proj_qkv.weight");  // GGUF files have it apart
+  const auto [projected, head_gates] = is_fused ? project_fused(own, x) : project_apart(own, x);
   const Matrix convolution = read_convolution(scope / "conv1d", spec.num_channels(), spec.num_taps);
   return own.join(scope.graph.apply(own.rule(convolution, scope, 1, "norm"), projected, head_gates),
                   {"out_proj", scope.graph.width(x)});

@@ -78,8 +78,12 @@ Value block_indexer(const Scope& scope, Value x, Value angles, Value pool_angles
   GraphBuilder& graph = scope.graph;
   const int query_width = spec.num_heads * spec.head_dim;
   const op::Rotate rotation{spec.head_dim};
+  // GGUF files have the two apart, and maybe in two types.
+  constexpr MatrixRole kRole = MatrixRole::attention_input;
   const Value both =
-      linear(scope, x, MatrixRole::attention_input, {{"index_qk_proj", query_width + spec.head_dim}});
+      scope.contains("index_q_proj.weight")
+          ? linear(scope, x, kRole, {{"index_q_proj", query_width}, {"index_k_proj", spec.head_dim}})
+          : linear(scope, x, kRole, {{"index_qk_proj", query_width + spec.head_dim}});
   const Value queries =
       group_norm(scope / "q_layernorm", graph.pick(both, {{0, query_width}}), spec.head_dim, norms);
   const Value means =

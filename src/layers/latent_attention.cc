@@ -46,9 +46,30 @@ Value joined_heads(const Scope& scope, Value heads, const LatentAttentionSpec& s
                              MatrixRole::attention_output, {"o_proj", width, spec.has_bias});
 }
 
+// GGUF files have the two halves of kv_b_proj just as they are multiplied by.
+std::vector<MatrixId> take_expansion_halves(const Scope& scope, const LatentAttentionSpec& spec,
+                                            Range heads) {
+  std::vector<MatrixId> matrices;
+  const auto add_heads = [&](std::string_view name, int outputs, int inputs) {
+    const Matrix stored = scope.weights.matrix(scope.name(name), {spec.num_heads * outputs, inputs});
+    const Matrix whole = with_float_inputs(scope.recipe({stored}, MatrixRole::latent_expansion).front());
+    for (int head = heads.begin; head < heads.end; ++head) {
+      Matrix own = slice_outputs(whole, Range{head, head + 1} * outputs);
+      own.name = fmt::format("{}.{}", stored.name, head);
+      matrices.push_back(scope.graph.add_matrix(std::move(own)));
+    }
+  };
+  add_heads("k_b_proj", spec.latent_rank, spec.plain_dim);
+  add_heads("v_b_proj", spec.value_dim, spec.latent_rank);
+  return matrices;
+}
+
 // kv_b_proj has each head's rows for keys, then for values. A bias on keys, which smoothing may have added,
 // shifts all of a query's scores alike, and so is not missed.
 std::vector<MatrixId> take_expansion_apart(const Scope& scope, const LatentAttentionSpec& spec, Range heads) {
+  if (scope.contains("k_b_proj.weight") || scope.contains("v_b_proj.weight")) {
+    return take_expansion_halves(scope, spec, heads);
+  }
   const int dim = spec.plain_dim + spec.value_dim;
   const Matrix stored =
       scope.weights.matrix(scope.name("kv_b_proj"), {spec.num_heads * dim, spec.latent_rank});

@@ -97,6 +97,21 @@ void apply_yarn(const Config& config, const RopeSettings& rope, double base, op:
   angles.amplitude = amplitude_of_yarn(rope, factor);
 }
 
+// GGUF files have a divisor for each frequency in place of the settings that made it. A vast one stops a
+// pair.
+void apply_frequency_factors(const Config& place, op::RopeAngles& angles) {
+  constexpr double kStops = 1e20;
+  const Json& factors = place.json()["freq_factors"];
+  const auto is_positive = [](const Json& factor) { return factor.is_number() && factor > 0; };
+  if (!factors.is_array() || factors.size() != angles.frequencies.size() ||
+      !std::all_of(factors.begin(), factors.end(), is_positive)) {
+    place.reject("freq_factors", fmt::format("must be {} numbers above 0", angles.frequencies.size()));
+  }
+  for (size_t i = 0; i < factors.size(); ++i) {
+    angles.frequencies[i] = factors[i] > kStops ? 0 : slowed(angles.frequencies[i], factors[i], 0);
+  }
+}
+
 op::RopeAngles angles_for(const Config& config, const RopeSettings& rope, int rotary_dim,
                           double default_base) {
   // In floats, as transformers has them: at a late position the last bit of a frequency shows.
@@ -105,6 +120,7 @@ op::RopeAngles angles_for(const Config& config, const RopeSettings& rope, int ro
   for (int i = 0; i < rotary_dim; i += 2) {
     angles.frequencies.push_back(1 / std::pow(static_cast<float>(base), static_cast<float>(i) / rotary_dim));
   }
+  if (rope.has("freq_factors")) apply_frequency_factors(rope.place_of("freq_factors"), angles);
   if (rope.type() == "linear") {
     for (float& frequency : angles.frequencies) frequency = slowed(frequency, rope.positive("factor"), 0);
   }

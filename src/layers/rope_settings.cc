@@ -31,6 +31,7 @@ const RopeKeys& keys_of_any_rope() {
                                 "type",
                                 "rope_theta",
                                 "partial_rotary_factor",
+                                "freq_factors",
                                 "mrope_section",
                                 "mrope_interleaved",
                                 "max_position_embeddings",

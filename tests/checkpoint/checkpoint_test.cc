@@ -114,7 +114,7 @@ TEST_F(Folder, SaysWhatIsWrongWithThePathOrTheConfig) {
   std::filesystem::remove(dir.path() / "config.json");
   EXPECT_THAT([&] { open(); }, fails_with("no config.json"));
   dir.write("model.gguf", "");
-  EXPECT_THAT([&] { open(); }, fails_with("model.gguf", "safetensors"));
+  EXPECT_THAT([&] { open(); }, fails_with("model.gguf", "truncated"));
 }
 
 TEST_F(Folder, ExplainsAbsentWeightsInOneLine) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "checkpoint/gguf/model.h"
 #include "image/decode.h"
 
 namespace moraine {
@@ -37,6 +38,8 @@ ImageReader::ImageReader(const Checkpoint& checkpoint, MediaOptions options, boo
       video_token_(checkpoint.config.find<int>("video_token_id")) {
   if (options_.language_model_only) {
     refusal_ = "the model was started with --language-model-only";
+  } else if (!has_encoder && checkpoint.gguf && checkpoint.gguf->takes_mmproj) {
+    refusal_ = "the model has no encoder; put its mmproj file beside it, or name that with --mmproj";
   } else if (!has_encoder) {
     refusal_ = checkpoint.config.has("vision_config")
                    ? "moraine runs only the text side of this model; send text alone"

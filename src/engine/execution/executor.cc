@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "checkpoint/gguf/model.h"
 #include "device/table/devices.h"
 #include "platform/graph_sizes.h"
 
@@ -37,8 +38,14 @@ Executor::Executor(const Checkpoint& checkpoint, const EngineOptions& options, s
 }
 
 void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard) {
-  const OpenModel open{checkpoint.name,       absolute(checkpoint.folder),           options,
-                       rules_.ranks_per_node, image_settings(checkpoint, own_shard), checkpoint.download_dir};
+  const bool has_mmproj = checkpoint.gguf && !checkpoint.gguf->mmproj.empty();
+  const OpenModel open{checkpoint.name,
+                       absolute(checkpoint.folder),
+                       options,
+                       rules_.ranks_per_node,
+                       image_settings(checkpoint, own_shard),
+                       checkpoint.download_dir,
+                       has_mmproj ? absolute(checkpoint.gguf->mmproj) : ""};
   if (world_ && !rules_.ranks_per_node && world_->machines().num_nodes() > 1) {
     options.parallel.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(own_shard.shape, options);

@@ -8,12 +8,20 @@
 namespace moraine {
 namespace {
 
-// Another machine may have no such folder, and then downloads the commit that a snapshot is named after.
+// A snapshot in the hub's cache is named after its commit.
+std::string commit_of(std::filesystem::path path) {
+  while (path.has_relative_path() && path.parent_path().filename() != "snapshots") path = path.parent_path();
+  return path.filename();
+}
+
+// Another machine may not have the files, and then downloads them.
 Checkpoint find_checkpoint(const OpenModel& open) {
   const CheckpointParts parts{.tokenizer = false, .weights = !open.options.model.dummy_weights};
-  const std::filesystem::path folder = open.folder;
-  return is_directory(folder) ? open_checkpoint(folder, parts)
-                              : open_checkpoint(open.name, parts, folder.filename(), open.download_dir);
+  if (std::filesystem::exists(open.folder))
+    return open_checkpoint(open.folder, parts, "main", {}, open.mmproj);
+  const bool finds_own_mmproj = !open.mmproj.empty() && !std::filesystem::exists(open.mmproj);
+  return open_checkpoint(open.name, parts, commit_of(open.folder), open.download_dir,
+                         finds_own_mmproj ? std::nullopt : std::optional(open.mmproj));
 }
 
 // A pass that fails leaves other ranks waiting in an exchange, so only other failures can be reported.
