@@ -15,7 +15,7 @@ bool looks_like_flag(std::string_view word);
 std::optional<std::string> closest_name(std::string_view word, std::span<const std::string> names);
 
 // Names the flag without its value, or else only its `place` among the arguments, and suggests one of
-// `flags`.
+// `flags`, or what takes the place of one of llama.cpp's.
 std::string describe_unknown_flag(std::string_view word, size_t place, std::span<const std::string> flags);
 
 }  // namespace moraine::cli

@@ -37,6 +37,17 @@ TEST(BadFlags, AWordWithOneDashIsNoRunOfShortFlags) {
   EXPECT_EQ(run_words("serve -h").status, 0);
 }
 
+TEST(BadFlags, ThoseOfLlamaCppGetTheirEquivalents) {
+  const Outcome outcome = run_words(
+      "serve -m x.gguf -c 8192 -t 4 -ngl 99 -np 2 -fa on -ctk q8_0 --jinja --temp 0.6 -ub 512 --no-mmap "
+      "-ot exps=CPU --alias name --ctx_size=1 -n -1 --port 8080");
+  expect_failure(outcome, 2, "-c, which is llama.cpp's; use --max-model-len");
+  EXPECT_THAT(outcome.err,
+              says("--model", "--threads", "--device cuda", "--max-num-seqs", "none is needed",
+                   "--kv-cache-dtype", "send temperature", "--max-num-batched-tokens", "max_tokens",
+                   "--weight-memory-bytes", "--served-model-name", "--ctx_size, which"));
+}
+
 TEST(BadFlags, AreAllNamedAtOnceWithSuggestions) {
   const Outcome outcome = run_words(
       "serve MODEL --max-modle-len 5 --port 70000 --enable-lora -ngl 9 --dtype int3 --tensor_paralel_size=2 "
