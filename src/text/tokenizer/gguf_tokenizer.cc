@@ -238,8 +238,7 @@ LoadedTokenizer load_gguf_tokenizer(const GgufFile& file) {
                                                       !is_gemma)};
   loaded.added_tokens = vocabulary.added_tokens();
   for (const auto& [id, token] : loaded.added_tokens) {
-    // The converter takes that from Gemma's markers of calls and thoughts, for the sake of llama.cpp's
-    // parser.
+    // All of Gemma's are special, though the converter marks some otherwise for llama.cpp's parser.
     if (token.special || is_gemma) loaded.special_tokens.push_back(id);
   }
   loaded.eos_token = find_gguf_token(file, "eos");
