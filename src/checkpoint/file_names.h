@@ -12,6 +12,9 @@ namespace moraine {
 
 using FileNames = std::vector<std::string>;
 
+inline constexpr std::string_view kModelOptConfig = "hf_quant_config.json";
+inline constexpr std::string_view kGptqConfig = "quantize_config.json";
+
 // Sorted. Links count even if they lead nowhere, so that opening them says what is wrong.
 FileNames list_folder(const std::filesystem::path& folder);
 

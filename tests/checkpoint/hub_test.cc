@@ -481,8 +481,91 @@ TEST_F(Hub, SaysWhatToDoAboutEachRefusal) {
   server.set_fault({});
   settings.cache = dir.write("a-file", "");
   EXPECT_THAT([&] { fetch(); }, fails_with("a-file", "HF_HOME"));
-  server.publish({{"model.gguf", ""}});
-  EXPECT_THAT([&] { fetch(); }, fails_with("only GGUF"));
+  server.publish({{"pytorch_model.bin", ""}});
+  EXPECT_THAT([&] { fetch(); }, fails_with("only PyTorch pickles"));
+}
+
+class GgufHub : public Hub {
+ protected:
+  GgufHub() {
+    files.clear();
+    for (const char* name :
+         {"config.json", "m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "m-BF16.gguf",
+          "m.f16.gguf", "a-Q2_K.gguf", "b-Q2_K.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf",
+          "Q8_0/m-Q8_0-00002-of-00002.gguf", "m-Q6_K-00001-of-00002.gguf", "mmproj-F32.gguf",
+          "mmproj-F16.gguf", "imatrix.gguf"}) {
+      files[name] = name;
+    }
+    server.publish(files);
+  }
+
+  // Each file holds its own name.
+  std::string fetch_tag(const std::string& tag) const {
+    return read_text(hub::fetch_snapshot("owner/name" + tag, "main", {}, settings));
+  }
+
+  fs::path model_folder() const { return settings.cache / "models--owner--name"; }
+  fs::path gguf_snapshot() { return model_folder() / "snapshots" / server.commit(); }
+};
+
+TEST_F(GgufHub, TakesTheFileThatATagNames) {
+  EXPECT_EQ(fetch_tag(":q4_k_m"), "m-Q4_K_M.gguf");
+  EXPECT_THAT(list_folder(gguf_snapshot()), ElementsAre("m-Q4_K_M.gguf", "mmproj-F16.gguf"));
+  EXPECT_EQ(fetch_tag(":UD-Q4_K_M"), "m-UD-Q4_K_M.gguf");
+  EXPECT_EQ(fetch_tag(":Q4_K_XL"), "m-UD-Q4_K_XL.gguf");
+  EXPECT_EQ(fetch_tag(":F16"), "m.f16.gguf");
+  EXPECT_EQ(fetch_tag(":b-Q2_K.gguf"), "b-Q2_K.gguf");
+  EXPECT_EQ(fetch_tag(":Q8_0"), "Q8_0/m-Q8_0-00001-of-00002.gguf");
+  EXPECT_EQ(list_folder(gguf_snapshot() / "Q8_0").size(), 2);
+}
+
+TEST_F(GgufHub, NeedsNoTag) {
+  fetch_tag(":Q8_0");
+  EXPECT_EQ(fetch_tag(""), "m-Q4_K_M.gguf");
+  fs::remove_all(model_folder());
+  server.publish({{"only.gguf", "only"}, {"mmproj.gguf", "eyes"}});
+  EXPECT_EQ(fetch_tag(""), "only");
+  fs::remove_all(model_folder());
+  server.publish({{"m-Q2_K.gguf", "2"}, {"m-Q3_K.gguf", "3"}});
+  EXPECT_THAT([&] { fetch_tag(""); }, fails_with("several", "Q2_K, Q3_K"));
+}
+
+TEST_F(GgufHub, GivesWayToSafetensorsWithoutATag) {
+  files["model.safetensors"] = weights;
+  files["tokenizer.json"] = "tokens";
+  server.publish(files);
+  fetch_tag(":Q4_K_M");
+  EXPECT_EQ(read_text(fetch() / "model.safetensors"), weights);
+}
+
+TEST_F(GgufHub, ListsWhatThereIs) {
+  EXPECT_THAT([&] { fetch_tag(":Q4_K"); },
+              fails_with("no Q4_K;", "Q8_0, a-Q2_K, b-Q2_K, BF16, Q4_K_M, Q6_K, UD-Q4_K_M, UD-Q4_K_XL, f16"));
+  EXPECT_THAT([&] { fetch_tag(":Q2_K"); }, fails_with("several", "a-Q2_K, b-Q2_K"));
+  EXPECT_THAT([&] { fetch_tag(":Q6_K"); }, fails_with("lacks m-Q6_K-00002-of-00002.gguf"));
+  server.publish({{"model.safetensors", weights}});
+  EXPECT_THAT([&] { fetch_tag(":Q6_K"); }, fails_with("no GGUF model"));
+}
+
+TEST_F(GgufHub, StartsFromTheCacheAlone) {
+  fetch_tag(":UD-Q4_K_M");
+  server.take_requests();
+  EXPECT_EQ(fetch_tag(":ud-q4_k_m"), "m-UD-Q4_K_M.gguf");
+  settings.is_offline = true;
+  EXPECT_THAT([&] { fetch_tag(":Q4_K_M"); }, fails_with("lacks the m-Q4_K_M.gguf", "HF_HUB_OFFLINE"));
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+}
+
+TEST_F(GgufHub, CompletesWhatAnotherProgramFetched) {
+  fetch_tag(":BF16");
+  fs::remove_all(model_folder() / "moraine");
+  fs::remove(gguf_snapshot() / "mmproj-F16.gguf");
+  settings.is_offline = true;
+  EXPECT_EQ(fetch_tag(":BF16"), "m-BF16.gguf");
+  EXPECT_THAT([&] { fetch_tag(":Q8_0"); }, fails_with("cached copy", "BF16"));
+  settings.is_offline = false;
+  EXPECT_EQ(fetch_tag(":BF16"), "m-BF16.gguf");
+  EXPECT_TRUE(exists(gguf_snapshot() / "mmproj-F16.gguf"));
 }
 
 TEST_F(Hub, IsAskedOnlyAboutWhatCouldBeAnId) {

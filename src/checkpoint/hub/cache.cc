@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/sha256.h"
 #include "checkpoint/config.h"
@@ -19,6 +20,8 @@ namespace moraine::hub {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int kListingVersion = 1;
 
 // A file that is created if need be, with the folders that lead to it.
 class WritableFile {
@@ -147,21 +150,45 @@ std::optional<std::string> Cache::find_commit(const std::string& revision) const
 
 void Cache::set_commit(const std::string& revision, const std::string& commit) const {
   if (find_commit(revision) == commit) return;
-  const fs::path ref = folder_ / "refs" / revision;
-  // Whatever lies in refs/ counts as a revision, so a failure must leave nothing there.
+  write_whole(folder_ / "refs" / revision, commit);
+}
+
+// Whatever lies in refs/ counts as a revision, so a failure must leave nothing there.
+void Cache::write_whole(const fs::path& path, std::string_view text) const {
   const fs::path draft = partial(folder_ / "blobs" / fmt::format("ref.{}", gettid()));
   const WritableFile file(draft);
-  file.write(0, commit);
+  file.write(0, text);
   file.sync();
-  create_directories(ref.parent_path());
-  fs::rename(draft, ref);
+  create_directories(path.parent_path());
+  fs::rename(draft, path);
 }
 
 std::optional<FileNames> Cache::listed_names(const std::string& commit) const {
+  if (access(own_listing(commit).c_str(), R_OK) == 0) {
+    const Config listing = Config::read(own_listing(commit));
+    if (listing.get<int>("version") == kListingVersion) return listing.get<FileNames>("files");
+  }
   const fs::path tree = folder_ / "trees" / (commit + ".json");
   // huggingface_hub makes it readable by its owner alone.
   if (access(tree.c_str(), R_OK) != 0) return std::nullopt;
   return Config::read(tree).get<Config>("files").keys();
+}
+
+void Cache::keep_listing(const Listing& listing) const {
+  try {
+    write_whole(own_listing(listing.commit),
+                to_text({{"version", kListingVersion}, {"files", listing.names}}));
+  } catch (const fs::filesystem_error& error) {
+    log_warning("the hub will be asked again at the next start: {}", error.what());
+  }
+}
+
+FileNames Cache::present_names(const std::string& commit) const {
+  FileNames names;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot(commit))) {
+    if (entry.is_regular_file()) names.push_back(entry.path().lexically_relative(snapshot(commit)));
+  }
+  return names;
 }
 
 bool Cache::is_marked_absent(const std::string& commit, const std::string& name) const {

@@ -16,6 +16,7 @@ namespace moraine::hub {
 //                      /blobs/ETAG             is whole and checked; until then it is ETAG.incomplete
 //                      /trees/COMMIT.json      lists the commit's files, if huggingface_hub wrote it
 //                      /.no_exist/COMMIT/FILE  is empty, and says that the commit has no such file
+//                      /moraine/COMMIT.json   lists the commit's files too, where a tag chooses among them
 //   .locks/models--OWNER--NAME/ETAG.lock
 class Cache {
  public:
@@ -28,6 +29,10 @@ class Cache {
 
   // All the files that the commit has, whether or not they are here, if the cache has a list of them.
   std::optional<FileNames> listed_names(const std::string& commit) const;
+  void keep_listing(const Listing& listing) const;
+
+  // The files that are here, in any folder.
+  FileNames present_names(const std::string& commit) const;
 
   // That a file is not in a snapshot says nothing: transformers fetches only those that it needs.
   bool is_marked_absent(const std::string& commit, const std::string& name) const;
@@ -40,6 +45,10 @@ class Cache {
            Progress& progress) const;
 
  private:
+  std::filesystem::path own_listing(const std::string& commit) const {
+    return folder_ / "moraine" / (commit + ".json");
+  }
+  void write_whole(const std::filesystem::path& path, std::string_view text) const;
   std::filesystem::path blob(const RemoteFile& file) const { return folder_ / "blobs" / file.etag; }
 
   std::filesystem::path folder_;

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/vocabulary_file.h"
 #include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/gguf_choice.h"
 
 namespace moraine::hub {
 namespace {
@@ -45,6 +46,8 @@ FileNames choose_files(const FileNames& names, CheckpointParts parts) {
   if (const auto description = find_description(names); description && !contains(chosen, *description)) {
     chosen.push_back(*description);
   }
+  chosen.emplace_back(kModelOptConfig);
+  chosen.emplace_back(kGptqConfig);
   chosen.emplace_back("config.json");
   if (parts.tokenizer) {
     for (const std::string& name : names) {
@@ -101,7 +104,6 @@ class Download {
     }
   }
 
- private:
   void fetch(const std::string& commit, const FileNames& names) {
     std::vector<RemoteFile> files;
     create_directories(root_);
@@ -122,6 +124,7 @@ class Download {
     for (const RemoteFile& file : files) cache_.add(commit, file, repository_, progress);
   }
 
+ private:
   std::string id_;
   fs::path root_;
   const Cache& cache_;
@@ -172,12 +175,76 @@ void complete_snapshot(const std::string& id, const Cache& cache, const std::str
               vital == gaps.end() ? "" : ", so defaults and stop tokens may not be its own", cause);
 }
 
-fs::path find_or_download(const std::string& id, const std::string& revision, CheckpointParts parts,
-                          const Settings& settings) {
+bool means_gguf(const FileNames& names, const std::string& tag) {
+  return !tag.empty() || (has_gguf_model(names) && !find_weights(names));
+}
+
+// The model's parts, and then its projector if it has one.
+FileNames gguf_files(const FileNames& names, const std::string& tag, const std::string& place) {
+  FileNames files = choose_gguf_model(names, tag, place);
+  for (const std::string& part : files) {
+    if (!contains(names, part)) throw Error("{} lacks {}, a part of the model", place, part);
+  }
+  if (const auto projector = choose_gguf_projector(names, files.front())) files.push_back(*projector);
+  return files;
+}
+
+fs::path download_gguf(const std::string& id, const std::string& tag, const Listing& listing,
+                       const Cache& cache, const Settings& settings) {
+  const FileNames files = gguf_files(listing.names, tag, id);
+  Download(id, cache, settings).fetch(listing.commit, files);
+  cache.keep_listing(listing);
+  return cache.snapshot(listing.commit) / files.front();
+}
+
+// Nothing, unless a GGUF model is meant and all its parts are in the snapshot.
+std::optional<fs::path> find_cached_gguf(const std::string& id, const std::string& tag, const Cache& cache,
+                                         const std::string& commit, const Settings& settings) {
+  const fs::path snapshot = cache.snapshot(commit);
+  const std::optional<FileNames> listed = cache.listed_names(commit);
+  const FileNames names = listed ? *listed : cache.present_names(commit);
+  if (!means_gguf(names, tag)) return std::nullopt;
+  FileNames files;
+  try {
+    files = gguf_files(names, tag, listed ? id : fmt::format("the cached copy of {}", id));
+  } catch (const Error&) {
+    if (settings.is_offline) throw;
+    return std::nullopt;  // the hub may have more
+  }
+  const FileNames absent = absent_from(snapshot, files);
+  if (listed && absent.empty()) return snapshot / files.front();
+  if (has_gguf_model(absent)) {
+    if (!settings.is_offline) return std::nullopt;
+    throw Error(
+        "the cache in {} lacks the {} of {}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
+        settings.cache.string(), absent.front(), id);
+  }
+
+  // Another program filled the cache. The tag may fit a file better that it left, and there may be a
+  // projector.
+  std::string cause = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set";
+  std::optional<Listing> listing;
+  try {
+    Settings asking = settings;
+    asking.max_attempts = 1;
+    if (!settings.is_offline) listing = Repository(id, asking).list(commit);
+  } catch (const Error& error) {
+    cause = error.what();
+  }
+  if (listing && !means_gguf(listing->names, tag)) return std::nullopt;
+  if (listing) return download_gguf(id, tag, *listing, cache, settings);
+  log_warning("going on with {} and what else is cached of {}: {}", files.front(), id, cause);
+  return snapshot / files.front();
+}
+
+fs::path find_or_download(const std::string& id, const std::string& tag, const std::string& revision,
+                          CheckpointParts parts, const Settings& settings) {
   const Cache cache(settings, id);
   const std::optional<std::string> commit = cache.find_commit(revision);
-  const FileNames absent =
-      commit ? absent_essentials(cache.snapshot(*commit), parts) : FileNames{"config.json"};
+  if (const auto file = commit ? find_cached_gguf(id, tag, cache, *commit, settings) : std::nullopt)
+    return *file;
+  FileNames absent = {tag.empty() ? "config.json" : tag};
+  if (commit && tag.empty()) absent = absent_essentials(cache.snapshot(*commit), parts);
   if (absent.empty()) {
     complete_snapshot(id, cache, *commit, parts, settings);
     return cache.snapshot(*commit);
@@ -189,10 +256,15 @@ fs::path find_or_download(const std::string& id, const std::string& revision, Ch
         id, settings.cache.string(), absent.front());
   }
   const Listing listing = Repository(id, settings).list(revision);
-  Download(id, cache, settings).run(listing, parts);
+  fs::path found = cache.snapshot(listing.commit);
+  if (means_gguf(listing.names, tag)) {
+    found = download_gguf(id, tag, listing, cache, settings);
+  } else {
+    Download(id, cache, settings).run(listing, parts);
+  }
   // Last, so that an update which breaks off leaves the old snapshot in use.
   cache.set_commit(revision, listing.commit);
-  return cache.snapshot(listing.commit);
+  return found;
 }
 
 }  // namespace
@@ -204,15 +276,19 @@ bool is_model_id(std::string_view text) {
            std::ranges::all_of(name, [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
            name.find("--") == std::string_view::npos;
   };
+  if (text.ends_with(':')) return false;
+  text = text.substr(0, text.find(':'));
   const size_t slash = text.find('/');
   return slash != std::string_view::npos && is_name(text.substr(0, slash)) && is_name(text.substr(slash + 1));
 }
 
-fs::path fetch_snapshot(const std::string& id, const std::string& revision, CheckpointParts parts,
+fs::path fetch_snapshot(const std::string& model, const std::string& revision, CheckpointParts parts,
                         const Settings& settings) {
   if (!stays_inside(revision)) throw Error("\"{}\" is not a branch, a tag or a commit", revision);
+  const size_t colon = model.find(':');
+  const std::string tag = colon == std::string::npos ? "" : model.substr(colon + 1);
   try {
-    return find_or_download(id, revision, parts, settings);
+    return find_or_download(model.substr(0, colon), tag, revision, parts, settings);
   } catch (const fs::filesystem_error& error) {
     throw Error("cannot use {} in the model cache: {}; fix that, or point HF_HOME elsewhere",
                 error.path1().string(), error.code().message());

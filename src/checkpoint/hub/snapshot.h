@@ -9,11 +9,12 @@
 
 namespace moraine::hub {
 
-// Whether the text has the form OWNER/NAME.
+// Whether the text has the form OWNER/NAME, or OWNER/NAME:TAG.
 bool is_model_id(std::string_view text);
 
-// The folder in the cache that has the model's needed files. The network is used only if some may be missing.
-std::filesystem::path fetch_snapshot(const std::string& id, const std::string& revision,
+// The folder in the cache that has the model's needed files; or the first of its GGUF files, if it has a tag
+// or no other weights. The network is used only if some may be missing.
+std::filesystem::path fetch_snapshot(const std::string& model, const std::string& revision,
                                      CheckpointParts parts, const Settings& settings);
 
 }  // namespace moraine::hub
