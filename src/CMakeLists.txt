@@ -21,6 +21,8 @@ set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAI
 # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
 set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
   checkpoint/blocks/coded_rows.cc checkpoint/blocks/plain_types.cc checkpoint/blocks/dense_types.cc
+  checkpoint/schemes/packed.cc checkpoint/schemes/qweight.cc checkpoint/schemes/scaled_floats.cc
+  checkpoint/schemes/transposed_tensor.cc
   PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(image/resize.cc PROPERTIES COMPILE_OPTIONS -O3)  # and these, every pixel
 

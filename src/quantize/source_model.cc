@@ -44,6 +44,13 @@ class RecordedWeights final : public StoredWeights {
   }
 };
 
+// The others were fitted to their own steps by calibration, which a second rounding would undo.
+bool can_be_source(const Matrix& matrix) {
+  const std::string& scheme = matrix.scheme;
+  return matrix.format.input.kind == InputQuantization::Kind::none && !matrix.format.input.order &&
+         !scheme.starts_with("AWQ") && !scheme.starts_with("GPTQ") && scheme != "NVFP4";
+}
+
 // Moves the layers that the graph multiplies by, other than head by head, out of `stored`.
 SourceLayers place_in_graph(const Graph& graph, SourceLayers& stored) {
   SourceLayers layers;
@@ -74,7 +81,7 @@ SourceModel::SourceModel(const Checkpoint& checkpoint) {
   auto recorded = std::make_unique<RecordedWeights>(checkpoint);
   model = build_model(checkpoint.config, *recorded, [&](std::vector<Matrix> parts, MatrixRole role) {
     for (const Matrix& part : parts) {
-      if (part.format.input.kind != InputQuantization::Kind::none) {
+      if (!can_be_source(part)) {
         throw Error("{} is quantised already ({} is {}); start from the model as its makers published it",
                     checkpoint.name, part.name, part.scheme);
       }

@@ -32,7 +32,7 @@ using SourceLayers = std::map<std::string, SourceLayer>;  // by name
 
 // A checkpoint that is about to be quantised. Families are known by their graphs alone.
 struct SourceModel {
-  // Throws an Error if it has problems, or layers with int8 inputs.
+  // Throws an Error if it has problems, or layers with int8 inputs or in AWQ, GPTQ or NVFP4.
   explicit SourceModel(const Checkpoint& checkpoint);
 
   // The layer that a matrix of the graph is, or is a part of. Null if there is none.

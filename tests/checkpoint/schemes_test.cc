@@ -7,6 +7,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/float_forms.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/schemes/transposed_tensor.h"
 #include "files.h"
 #include "support/errors.h"
 #include "support/paths.h"
@@ -354,11 +355,11 @@ TEST(CompressedTensors, RefusesWhatItCannotRunByLayer) {
 TEST(CompressedTensors, NamesWhatIsWrongWithAPackedLayer) {
   const std::string v_proj = "model.layers.0.self_attn.v_proj";
   Altered model("packed-moe", "model.safetensors");
-  model.tensors[q_proj + ".weight_g_idx"] = counting({64});
+  model.tensors[q_proj + ".weight_g_idx"] = raw_tensor(DType::i32, {64}, std::vector<int32_t>(64, 7));
   model.tensors[k_proj + ".weight_shape"] = raw_tensor<int32_t>(DType::i32, {2}, {14, 63});
   model.tensors[k_proj + ".weight_scale"] = counting({14, 2});
   model.tensors.erase(v_proj + ".weight_zero_point");
-  EXPECT_THAT(model.problems(), UnorderedElementsAre(says(q_proj, "weight_g_idx", "actorder"),
+  EXPECT_THAT(model.problems(), UnorderedElementsAre(says(q_proj, "weight_g_idx", "each group"),
                                                      says(k_proj + ".weight_shape", "[14, 63]"),
                                                      says(k_proj + ".weight_scale", "[14, 4]"),
                                                      says(v_proj + ".weight_zero_point is missing")));
@@ -404,12 +405,83 @@ TEST(BlockFp8, ReadsAStackEitherWayRound) {
               ElementsAre(6, 6, 9, 7, 7, 10, 7, 7, 10, 8, 8, 22));
 }
 
+TEST(TransposedTensor, ReadsAcrossStrips) {
+  constexpr int kWidth = schemes::TransposedTensor::kLeastStripColumns;
+  constexpr int kHeight = schemes::TransposedTensor::kStripBytes / sizeof(float) / kWidth;
+  const TempDir dir;
+  const auto file = dir.write("t.safetensors", safetensors_bytes({{"t", counting({kHeight, kWidth + 5})}}));
+  const schemes::TransposedTensor tensor(read_safetensors(file).front());
+  for (const Range columns : {Range{1, 3}, {kWidth - 2, kWidth + 5}}) {
+    std::vector<float> expected;
+    for (int column = columns.begin; column < columns.end; ++column) {
+      for (int row = 0; row < kHeight; ++row)
+        expected.push_back(static_cast<float>(row * (kWidth + 5) + column));
+    }
+    EXPECT_EQ(tensor.read<float>(columns), expected);
+  }
+}
+
+const std::string expert_up_proj = "model.layers.0.mlp.experts.1.up_proj";
+
+// Whole models in these formats are compared with transformers in tests/models.
+TEST(FourBits, TheConfigAloneGivesEachLayersScheme) {
+  for (const char* name :
+       {"awq-moe", "gptq-act-order-moe", "gptq-v2-moe", "modelopt-nvfp4-moe", "compressed-nvfp4-moe"}) {
+    const Checkpoint checkpoint = open_checkpoint(fixture("quantized") / name);
+    const auto stored = open_weights(checkpoint);
+    const auto dummy = dummy_weights(checkpoint);
+    const int expert_width = checkpoint.config.size("moe_intermediate_size");
+    for (const auto& [layer, outputs] : {std::pair(q_proj, 64),
+                                         {k_proj, 32},
+                                         {"model.layers.0.self_attn.o_proj", 64},
+                                         {expert_up_proj, expert_width},
+                                         {"lm_head", 67},
+                                         {"model.layers.0.mlp.gate", 4}}) {
+      const Matrix made_up = dummy->matrix(layer, {outputs, 64});
+      const Matrix real = stored->matrix(layer, {outputs, 64});
+      EXPECT_EQ(made_up.scheme, real.scheme) << name << ": " << layer;
+      EXPECT_EQ(made_up.format.has_offsets, real.format.has_offsets) << name << ": " << layer;
+      EXPECT_THAT(dequantize(made_up.read({0, 2}), made_up.format, 64), SizeIs(128));
+    }
+  }
+}
+
+TEST(FourBits, ReadSettingsFromAFileOfTheirOwn) {
+  const Altered gptq("gptq-act-order-moe", "model.safetensors");
+  gptq.configure("quantization_config", "other");
+  gptq.dir.write("quantize_config.json", R"({"bits": 4, "group_size": 32, "sym": false})");
+  EXPECT_TRUE(gptq.open()->matrix(expert_up_proj, {64, 64}).format.input.order);
+  const Altered modelopt("modelopt-nvfp4-moe", "model.safetensors");
+  modelopt.configure("quantization_config", "other");
+  modelopt.dir.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})");
+  EXPECT_EQ(modelopt.open()->matrix(expert_up_proj, {48, 64}).scheme, "NVFP4");
+}
+
+TEST(FourBits, RefuseOtherLayouts) {
+  const auto problems = [](const Altered& model) {
+    const auto weights = model.open();
+    weights->matrix(q_proj, {64, 64});
+    return weights->problems();
+  };
+  const Altered awq("awq-moe", "model.safetensors");
+  awq.configure("gemm", "gemv");
+  EXPECT_THAT(problems(awq), ElementsAre(says("version", "gemv")));
+  Altered gptq("gptq-v2-moe", "model.safetensors");
+  gptq.tensors[q_proj + ".qweight"] = raw_tensor(DType::i32, {6, 64}, std::vector<int32_t>(6 * 64));
+  EXPECT_THAT(problems(gptq), ::testing::Contains(says(q_proj, "3 bits")));
+  gptq.configure("gptq_v2", "gptq");
+  EXPECT_THAT([&] { gptq.open()->matrix(expert_up_proj, {64, 64}).read({0, 1}); },
+              fails_with("qzeros", "checkpoint_format"));
+  gptq.configure(R"("checkpoint_format": "gptq")", R"("checkpoint_format": "marlin")");
+  EXPECT_THAT(problems(gptq), ElementsAre(says("marlin")));
+}
+
 TEST(Quantization, RefusesAnotherMethodInOneLine) {
   const Altered model("fp8-moe", "model.safetensors");
   model.configure("weight_block_size", "other_key");
   EXPECT_THAT(model.problems(), ElementsAre(says("weight_block_size", "in blocks")));
-  model.configure("\"fp8\"", "\"awq\"");
-  EXPECT_THAT(model.problems(), ElementsAre(says("quant_method", "awq", "compressed-tensors")));
+  model.configure("\"fp8\"", "\"hqq\"");
+  EXPECT_THAT(model.problems(), ElementsAre(says("quant_method", "hqq", "compressed-tensors")));
 }
 
 }  // namespace

@@ -15,11 +15,25 @@ namespace {
 
 constexpr int kTextLength = 48;
 
+bool is_calibrated(const std::string& name) {
+  return std::ranges::any_of(std::array{"awq", "gptq", "nvfp4"},
+                             [&](const char* kind) { return name.find(kind) != name.npos; });
+}
+
+TEST(Sources, ThatAreCalibratedAreRefused) {
+  for (const std::string& name : fixtures_in("quantized")) {
+    if (!is_calibrated(name)) continue;
+    EXPECT_THAT([&] { SourceModel{open_checkpoint(fixture(name))}; }, fails_with("quantised already"))
+        << name;
+  }
+}
+
 std::vector<std::string> sources() {
   std::vector<std::string> names = fixtures_in("models");
   std::ranges::copy(fixtures_in("vision"), std::back_inserter(names));
   std::ranges::copy_if(fixtures_in("quantized"), std::back_inserter(names), [](const std::string& name) {
-    return !name.starts_with("quantized/modelslim") && name != "quantized/compressed-tensors";
+    return !name.starts_with("quantized/modelslim") && name != "quantized/compressed-tensors" &&
+           !is_calibrated(name);
   });
   return names;
 }

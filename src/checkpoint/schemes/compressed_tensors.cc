@@ -4,12 +4,10 @@
 #include <map>
 #include <numeric>
 
-#include "base/error.h"
+#include "checkpoint/schemes/layer_pattern.h"
 #include "checkpoint/schemes/packed.h"
 #include "checkpoint/schemes/quantization.h"
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include "checkpoint/schemes/scaled_floats.h"
 
 namespace moraine::schemes {
 namespace {
@@ -21,9 +19,9 @@ class Targets {
   void add(const Config& config, std::string_view key, const T& value) {
     for (const std::string& target : config.get<std::vector<std::string>>(key, {})) {
       if (target.starts_with("re:")) {
-        patterns_.insert_or_assign(target, std::pair(compile(config, key, target.substr(3)), value));
-        if (patterns_.size() > kMaxPatterns) {
-          config.reject(key, fmt::format("has more than {} patterns", kMaxPatterns));
+        patterns_.insert_or_assign(target, std::pair(LayerPattern(config, key, target.substr(3)), value));
+        if (patterns_.size() > LayerPattern::kMaxCount) {
+          config.reject(key, fmt::format("has more than {} patterns", LayerPattern::kMaxCount));
         }
       } else {
         names_.insert_or_assign(target, value);
@@ -34,45 +32,15 @@ class Targets {
   const T* find(const std::string& layer) const {
     if (const auto named = names_.find(layer); named != names_.end()) return &named->second;
     for (const auto& [text, entry] : patterns_) {
-      const int status = match(entry.first, layer);
-      if (status >= 0) return &entry.second;
-      if (status != PCRE2_ERROR_NOMATCH) {
-        throw Error("config.json: the pattern \"{:.100}\" takes more than {} steps on {}", text, kMaxSteps,
-                    layer);
-      }
+      if (entry.first.matches(layer)) return &entry.second;
     }
     const auto by_class = names_.find(is_table(layer) ? "Embedding" : "Linear");
     return by_class == names_.end() ? nullptr : &by_class->second;
   }
 
  private:
-  using Pattern = std::shared_ptr<pcre2_code>;
-
-  // Each pattern is tried on each layer.
-  static constexpr size_t kMaxPatterns = 1024;
-  static constexpr uint32_t kMaxSteps = 100'000;
-
-  static Pattern compile(const Config& config, std::string_view key, const std::string& text) {
-    int error = 0;
-    PCRE2_SIZE position = 0;
-    pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), PCRE2_ANCHORED,
-                                     &error, &position, nullptr);
-    if (code == nullptr) config.reject(key, fmt::format("has the invalid pattern {}", text));
-    return {code, pcre2_code_free};
-  }
-
-  static int match(const Pattern& pattern, const std::string& text) {
-    const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data(
-        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    const std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context(
-        pcre2_match_context_create(nullptr), pcre2_match_context_free);
-    pcre2_set_match_limit(context.get(), kMaxSteps);
-    return pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
-                       data.get(), context.get());
-  }
-
   std::map<std::string, T> names_;
-  std::map<std::string, std::pair<Pattern, T>> patterns_;
+  std::map<std::string, std::pair<LayerPattern, T>> patterns_;
 };
 
 // An entry of "config_groups".
@@ -84,7 +52,7 @@ struct Group {
 
   // Weights for float inputs are one of these.
   std::optional<PackedIntegers> packed;
-  bool is_fp4 = false;
+  enum class Floats { none, mxfp4, nvfp4, fp8 } floats = Floats::none;
 };
 
 std::string kind_of(const Config& values) {
@@ -94,7 +62,6 @@ std::string kind_of(const Config& values) {
 Group read_packed_group(const Config& weights, const std::string& format) {
   const std::string kind = kind_of(weights);
   const auto strategy = weights.get<std::string>("strategy", weights.has("group_size") ? "group" : "tensor");
-  if (kind == "float4" && format == "mxfp4-pack-quantized") return {.is_fp4 = true};
   if (kind != "int4" && kind != "int8") return {kind + " weights with float inputs"};
   if (format != "pack-quantized") {
     return {fmt::format("{} weights with float inputs in the format {}", kind, format)};
@@ -105,12 +72,26 @@ Group read_packed_group(const Config& weights, const std::string& format) {
                                    .is_symmetric = weights.get("symmetric", true)}};
 }
 
+// The inputs of these stay float, whatever narrow float the config rounds them to.
+std::optional<Group> read_float_group(const Config& weights, const std::string& format) {
+  const std::string kind = kind_of(weights);
+  if (kind == "float4" && format == "mxfp4-pack-quantized") return Group{.floats = Group::Floats::mxfp4};
+  if (kind == "float4" && format == "nvfp4-pack-quantized") return Group{.floats = Group::Floats::nvfp4};
+  if (kind != "float8" || (format != "float-quantized" && format != "naive-quantized")) return std::nullopt;
+  const auto strategy = weights.get<std::string>("strategy", "tensor");
+  if (strategy != "tensor" && strategy != "channel") return Group{"FP8 weight scales per " + strategy};
+  return Group{.has_one_weight_scale = strategy == "tensor", .floats = Group::Floats::fp8};
+}
+
 Group read_group(const Config& config, const std::string& default_format) {
   const auto weights = config.find<Config>("weights");
   const auto inputs = config.find<Config>("input_activations");
   const auto format = config.get("format", default_format);
   if (!weights) return {"float weights"};
   if (config.has("output_activations")) return {"quantised outputs"};
+  if (!inputs || kind_of(*inputs).starts_with("float")) {
+    if (const std::optional<Group> group = read_float_group(*weights, format)) return *group;
+  }
   if (!inputs) return read_packed_group(*weights, format);
   if (kind_of(*weights) != "int8") {
     return {fmt::format("{} weights with {} inputs", kind_of(*weights), kind_of(*inputs))};
@@ -165,7 +146,13 @@ Matrix int8_matrix(Layer& layer, const Group& group) {
   });
 }
 
-Matrix mxfp4_matrix(Layer& layer) {
+Matrix narrow_float_matrix(Layer& layer, const Group& group) {
+  for (const char* unused : {"input_scale", "input_global_scale"}) layer.ignore(unused);
+  if (group.floats == Group::Floats::fp8) return scaled_fp8_matrix(layer, group.has_one_weight_scale);
+  if (group.floats == Group::Floats::nvfp4) {
+    return nvfp4_matrix(layer,
+                        {.values = "weight_packed", .global_scale = "weight_global_scale", .divides = true});
+  }
   return fp4_matrix(
       layer, layer.take("weight_packed", {DType::u8}, {layer.outputs(), ceil_div(layer.inputs(), 2)}),
       layer.take("weight_scale", {DType::u8}, {layer.outputs(), ceil_div(layer.inputs(), kFp4GroupSize)}));
@@ -203,17 +190,19 @@ class CompressedTensors final : public Quantization {
         (!layer.is_projection() || layer.is_in_draft_head()) && layer.looks_unquantized();
     if (group == nullptr || is_passed_over) return layer.float_matrix();
     // "ignore" has the names of the modules, which transformers may have saved under others.
-    if ((group->is_fp4 || group->packed) && layer.find("weight") != nullptr && layer.looks_unquantized()) {
+    const bool has_floats = group->floats != Group::Floats::none;
+    if ((has_floats || group->packed) && layer.find("weight") != nullptr && layer.looks_unquantized()) {
       return layer.float_matrix();
     }
-    if (group->is_fp4) return mxfp4_matrix(layer);
+    if (has_floats) return narrow_float_matrix(layer, *group);
     if (group->packed) return packed_integer_matrix(layer, *group->packed);
     if (group->unsupported.empty()) return int8_matrix(layer, *group);
     return layer.refuse(
         "unsupported",
-        fmt::format("has {}; of compressed-tensors only int8 W8A8, packed W4A16 and W8A16, and MXFP4 "
-                    "weights are supported, so use such a release or a float one",
-                    group->unsupported));
+        fmt::format(
+            "has {}; of compressed-tensors only int8 W8A8, packed W4A16 and W8A16, MXFP4, NVFP4 and FP8 "
+            "weights are supported, so use such a release or a float one",
+            group->unsupported));
   }
 
  private:

@@ -76,6 +76,8 @@ class Layer {
   Matrix float_matrix() { return float_matrix(take_weight(kFloats)); }
   Matrix float_matrix(const Tensor& weight);
 
+  void report(std::string problem) { table_.report(std::move(problem)); }
+
   // Notes one problem for the whole layer, and returns a stand-in.
   Matrix refuse(std::string_view scheme, std::string_view complaint);
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/schemes/input_order.h"
+
 namespace moraine::schemes {
 namespace {
 
@@ -17,26 +19,17 @@ std::vector<std::byte> without_padding(std::vector<std::byte> values, int num_ro
   return kept;
 }
 
-// The first `inputs` halves of each row's bytes, as signed bytes. `flipped` are bits to invert first.
-std::vector<std::byte> read_nibbles(const Tensor& packed, Range rows, int64_t inputs, uint8_t flipped) {
-  const std::vector<uint8_t> bytes = packed.read<uint8_t>(rows);
+// The halves of the bytes, as signed bytes. `flipped` are bits to invert first.
+std::vector<std::byte> unpack_nibbles(std::span<const std::byte> bytes, uint8_t flipped) {
   std::vector<std::byte> codes(2 * bytes.size());
-  const uint8_t* __restrict from = bytes.data();
+  const uint8_t* __restrict from = reinterpret_cast<const uint8_t*>(bytes.data());
   auto* __restrict to = reinterpret_cast<int8_t*>(codes.data());
   for (size_t i = 0, size = bytes.size(); i < size; ++i) {
     const auto pair = static_cast<int8_t>(from[i] ^ flipped);
     to[2 * i] = static_cast<int8_t>(static_cast<int8_t>(pair << 4) >> 4);
     to[2 * i + 1] = static_cast<int8_t>(pair >> 4);
   }
-  return without_padding(std::move(codes), rows.size(), inputs);
-}
-
-// The format makes its integers unsigned by adding half their range, which inverts the highest bit.
-std::vector<std::byte> read_integers(const Tensor& packed, Range rows, int inputs, int num_bits) {
-  if (num_bits == 4) return read_nibbles(packed, rows, inputs, 0x88);
-  std::vector<std::byte> values = packed.read(rows);
-  for (std::byte& value : values) value ^= std::byte{0x80};
-  return without_padding(std::move(values), rows.size(), inputs);
+  return codes;
 }
 
 // These are packed along the outputs: [outputs / fields, groups].
@@ -59,13 +52,27 @@ std::vector<float> read_zero_points(const Tensor& packed, Range rows, int num_bi
 
 }  // namespace
 
+std::vector<std::byte> read_fp4_codes(const Tensor& packed, Range rows, int inputs) {
+  return without_padding(unpack_nibbles(packed.read(rows), 0), rows.size(), inputs);
+}
+
+// Adding half their range has inverted the highest bit.
+std::vector<std::byte> unpack_integers(std::span<const uint32_t> words, int num_rows, int inputs,
+                                       int num_bits) {
+  const std::span bytes = std::as_bytes(words);
+  if (num_bits == 4) return without_padding(unpack_nibbles(bytes, 0x88), num_rows, inputs);
+  std::vector<std::byte> values(bytes.begin(), bytes.end());
+  for (std::byte& value : values) value ^= std::byte{0x80};
+  return without_padding(std::move(values), num_rows, inputs);
+}
+
 Matrix fp4_matrix(Layer& layer, const Tensor& values, const Tensor& scales) {
   const Tensor factors = with_exponents(scales);
   const MatrixFormat format{
       .element = Element::fp4, .group_size = kFp4GroupSize, .scale_type = factors.dtype};
   return amend(layer.matrix("MXFP4", format, {.scales = factors, .bias = layer.take_bias()}),
                [values, inputs = layer.inputs()](Range range, MatrixRows& rows) {
-                 rows.values = read_nibbles(values, range, inputs, 0);
+                 rows.values = read_fp4_codes(values, range, inputs);
                });
 }
 
@@ -73,11 +80,6 @@ Matrix packed_integer_matrix(Layer& layer, const PackedIntegers& packing) {
   const int num_bits = packing.num_bits;
   const int fields = 32 / num_bits;
   const std::string scheme = fmt::format("W{}A16", num_bits);
-  if (layer.find("weight_g_idx") != nullptr) {
-    return layer.refuse(scheme,
-                        "has weight_g_idx: groups of inputs that are not neighbours are not supported; use a "
-                        "release whose \"actorder\" is \"weight\", or has none");
-  }
   layer.require_shape("weight_shape");
   MatrixFormat format{.element = num_bits == 4 ? Element::int4 : Element::int8,
                       .group_size = packing.group_size < layer.inputs() ? packing.group_size : 0,
@@ -87,6 +89,7 @@ Matrix packed_integer_matrix(Layer& layer, const PackedIntegers& packing) {
       layer.take("weight_packed", {DType::i32}, {layer.outputs(), ceil_div(layer.inputs(), fields)});
   const Tensor scales = layer.take("weight_scale", kFloats, {layer.outputs(), num_groups});
   if (num_bits == 4) format.scale_type = scales.dtype;
+  format.input.order = take_input_order(layer, "weight_g_idx", format);
   std::optional<Tensor> zero_points;
   if (format.has_offsets) {
     zero_points =
@@ -94,7 +97,8 @@ Matrix packed_integer_matrix(Layer& layer, const PackedIntegers& packing) {
   }
   return amend(layer.matrix(scheme, format, {.scales = scales, .bias = layer.take_bias()}),
                [=, inputs = layer.inputs()](Range range, MatrixRows& rows) {
-                 rows.values = read_integers(values, range, inputs, num_bits);
+                 rows.values = unpack_integers(values.read<uint32_t>(range), range.size(), inputs, num_bits);
+                 reorder_inputs(format.input.order, rows.values);
                  if (zero_points) rows.offsets = read_zero_points(*zero_points, range, num_bits);
                });
 }

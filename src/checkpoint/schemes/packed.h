@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "checkpoint/schemes/layer.h"
@@ -10,6 +11,13 @@ namespace moraine::schemes {
 
 // The inputs that share a scale in FP4.
 inline constexpr int kFp4GroupSize = 32;
+
+// A signed byte for each value.
+std::vector<std::byte> read_fp4_codes(const Tensor& packed, Range rows, int inputs);
+
+// The same for rows of whole words, whose integers were made unsigned by adding half their range.
+std::vector<std::byte> unpack_integers(std::span<const uint32_t> words, int num_rows, int inputs,
+                                       int num_bits);
 
 // w = e2m1 value * scale. `values` has two in each byte, and `scales` are [outputs, groups].
 Matrix fp4_matrix(Layer& layer, const Tensor& values, const Tensor& scales);

@@ -17,14 +17,15 @@ using Method = std::unique_ptr<Quantization> (*)(const Config&, const Config&, T
 
 Method find_method(const Config& config) {
   static const std::map<std::string, Method> methods = {
-      {"ascend", modelslim},
-      {"compressed-tensors", compressed_tensors},
-      {"fp8", block_fp8},
+      {"ascend", modelslim}, {"awq", awq},   {"compressed-tensors", compressed_tensors},
+      {"fp8", block_fp8},    {"gptq", gptq}, {"modelopt", modelopt},
       {"mxfp4", mxfp4},
   };
-  // A ModelSlim description that is embedded in config.json names no method, and early compressed-tensors
-  // had several names.
-  auto name = config.get<std::string>("quant_method", config.has("config_groups") ? "sparseml" : "ascend");
+  // A ModelSlim description that is embedded in config.json names no method, nor did early ModelOpt, and
+  // early compressed-tensors had several names.
+  const char* unnamed = config.has("config_groups") ? "sparseml" : "ascend";
+  auto name = config.get<std::string>("quant_method", config.has("quant_algo") ? "modelopt" : unnamed);
+  if (name.starts_with("modelopt_")) name = "modelopt";
   if (name == "sparseml" || name == "compressed_tensors") name = "compressed-tensors";
   if (const auto method = methods.find(name); method != methods.end()) return method->second;
   config.reject("quant_method", fmt::format("is \"{}\", which is not supported; use a float release of the "
@@ -57,6 +58,15 @@ std::unique_ptr<Quantization> detect(const Checkpoint& checkpoint, TensorTable& 
   if (const auto config = find_quantization_config(checkpoint.config)) {
     return find_method(*config)(*config, checkpoint.config, table);
   }
+  // Some writers leave config.json as it was.
+  if (std::ranges::binary_search(names, kModelOptConfig)) {
+    return modelopt(Config::read(checkpoint.folder / kModelOptConfig).get<Config>("quantization"),
+                    checkpoint.config, table);
+  }
+  if (std::ranges::binary_search(names, kGptqConfig)) {
+    const Config config = Config::read(checkpoint.folder / kGptqConfig);
+    return (config.has("quant_method") ? find_method(config) : gptq)(config, checkpoint.config, table);
+  }
   if (table.is_listed() && find_weights(names)->starts_with("quant_model")) {
     throw Error("{} has ModelSlim weights but no quant_model_description.json; copy it from the same export",
                 checkpoint.name);
@@ -80,6 +90,11 @@ std::optional<Config> find_quantization_config(const Config& config) {
 ModuleList float_modules(const Config& config) {
   return ModuleList(
       config.get("modules_to_not_convert", config.get<std::vector<std::string>>("ignored_layers", {})));
+}
+
+int stated_group_size(const Config& config, int otherwise) {
+  if (!config.has("group_size")) return otherwise;
+  return config.get<int>("group_size") == -1 ? 0 : config.size("group_size");
 }
 
 std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, TensorTable& table) {

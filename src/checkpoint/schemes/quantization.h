@@ -34,6 +34,9 @@ std::unique_ptr<Quantization> detect_quantization(const Checkpoint& checkpoint, 
 // The modules that a quantisation config leaves float.
 ModuleList float_modules(const Config& config);
 
+// Its "group_size", with 0 for the -1 that means all inputs.
+int stated_group_size(const Config& config, int otherwise);
+
 // One for each "quant_method", in a file of its own and with a line in quantization.cc. `config` is the part
 // of `model` that is about quantisation.
 std::unique_ptr<Quantization> modelslim(const Config& config, const Config& model, TensorTable& table);
@@ -41,5 +44,8 @@ std::unique_ptr<Quantization> compressed_tensors(const Config& config, const Con
                                                  TensorTable& table);
 std::unique_ptr<Quantization> block_fp8(const Config& config, const Config& model, TensorTable& table);
 std::unique_ptr<Quantization> mxfp4(const Config& config, const Config& model, TensorTable& table);
+std::unique_ptr<Quantization> awq(const Config& config, const Config& model, TensorTable& table);
+std::unique_ptr<Quantization> gptq(const Config& config, const Config& model, TensorTable& table);
+std::unique_ptr<Quantization> modelopt(const Config& config, const Config& model, TensorTable& table);
 
 }  // namespace moraine::schemes

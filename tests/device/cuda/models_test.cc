@@ -80,8 +80,11 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
 };
 
 TEST_P(GpuModel, Float32IsWithinAThousandth) {
-  if (std::ranges::count(open_model(checkpoint, {}).graph.matrices, "MXFP4", &Matrix::scheme) > 0) {
-    EXPECT_THAT([&] { Engine(checkpoint, on_gpu({})); }, fails_with("is MXFP4", "no CUDA kernel"));
+  const auto lacks_kernel = [](const Matrix& matrix) {
+    return matrix.scheme.ends_with("FP4") || matrix.format.input.order.columns != nullptr;
+  };
+  if (std::ranges::any_of(open_model(checkpoint, {}).graph.matrices, lacks_kernel)) {
+    EXPECT_THAT([&] { Engine(checkpoint, on_gpu({})); }, fails_with("which has no CUDA kernel"));
     return;
   }
   Engine engine(checkpoint, on_gpu({.model = {.dtype = "float32"}}));
