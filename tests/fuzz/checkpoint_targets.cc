@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/file.h"
+#include "base/gguf.h"
 #include "base/json.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
@@ -103,7 +104,7 @@ void inspect_model(const Checkpoint& checkpoint, const EngineOptions& options) {
   if (!model.problems.empty() || options.model.dummy_weights) return;
   for (const Matrix& matrix : model.graph.matrices) {
     require(std::ssize(matrix.read({matrix.outputs - 1, matrix.outputs}).values) ==
-                matrix.inputs * element_bytes(matrix.format.element),
+                matrix.format.value_bytes(matrix.inputs),
             "a row has a value for each input");
   }
   if (model.encoder) read_image_settings(checkpoint).fit({640, 480});
@@ -128,6 +129,46 @@ void run_checkpoint(std::string_view input) {
   flag(6) ? plan_for(checkpoint.config, options) : inspect_model(checkpoint, options);
 }
 
+// The number of a fixture, bits for the flags, and a header. The fixture's data follow that, and an encoder
+// has its model beside it.
+const std::vector<fs::path>& gguf_fixtures() {
+  static const std::vector<fs::path> files = [] {
+    std::vector<fs::path> all;
+    for (const fs::path& folder : fixtures_in("gguf")) {
+      std::ranges::copy_if(fixtures_in(folder.string()), std::back_inserter(all), is_gguf_file);
+    }
+    return all;
+  }();
+  return files;
+}
+
+Seeds gguf_seeds() {
+  Seeds seeds;
+  for (const fs::path& file : gguf_fixtures()) {
+    const int64_t header_bytes = std::ranges::min(GgufFile(file).tensors(), {}, &GgufTensor::offset).offset;
+    seeds.push_back(std::string{static_cast<char>(seeds.size()), 0} +
+                    read_text(file).substr(0, header_bytes));
+  }
+  return seeds;
+}
+
+void run_gguf(std::string_view input) {
+  if (input.size() < 2) throw Error("there is no header");
+  const fs::path& source = gguf_fixtures()[static_cast<uint8_t>(input[0]) % gguf_fixtures().size()];
+  const testing::TempDir dir;
+  for (const fs::path& file : fs::directory_iterator(source.parent_path())) {
+    if (file != source) create_symlink(file, dir.path() / file.filename());
+  }
+  dir.write(source.filename().string(), read_text(source).replace(0, input.size() - 2, input.substr(2)));
+
+  const auto flag = [&](int bit) { return (input[1] >> bit & 1) != 0; };
+  EngineOptions options{
+      .model = {.dtype = flag(1) ? "float32" : "auto", .quantization = flag(0) ? "w4a8" : ""}};
+  options.parallel.layout = {.tensor = flag(2) ? 2 : 1, .expert_parallel = flag(3)};
+  if (flag(4)) options.speculation = {.method = Speculation::Method::mtp};
+  inspect_model(open_checkpoint(dir.path()), options);
+}
+
 Seeds image_seeds() {
   Seeds seeds;
   for (const fs::path& file : fixtures_in("images")) {
@@ -150,6 +191,7 @@ void run_image(std::string_view input) {
 const Target json_target{"json", run_json, [] { return seed_lines("schemas.txt"); }};
 const Target safetensors_target{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
 const Target checkpoint_target{"checkpoint", run_checkpoint, checkpoint_seeds};
+const Target gguf_target{"gguf", run_gguf, gguf_seeds};
 const Target image_target{"image", run_image, image_seeds};
 
 }  // namespace moraine::fuzz

@@ -20,7 +20,7 @@ struct Target {
   Seeds (*seeds)();
 };
 
-extern const Target json_target, safetensors_target, checkpoint_target, image_target;
+extern const Target json_target, safetensors_target, checkpoint_target, gguf_target, image_target;
 extern const Target tokenizer_target, jinja_target, schema_target, regex_target, lark_target, output_target;
 extern const Target request_target;
 

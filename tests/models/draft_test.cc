@@ -4,6 +4,7 @@
 #include "base/vectors.h"
 #include "checkpoint/checkpoint.h"
 #include "graph/passes.h"
+#include "models/expected.h"
 #include "models/model.h"
 #include "models/tensors.h"
 #include "quantize/modelslim_checkpoint.h"
@@ -90,8 +91,9 @@ class DraftHead : public ::testing::Test {
 TEST_F(DraftHead, GivesTheLogitsOfTransformers) {
   for (const char* name :
        {"models/deepseek-v3", "models/glm4-moe", "models/qwen3-next", "models/qwen4", "models/qwen4-exp",
-        "models/deepseek-v32", "models/glm-5", "models/deepseek-v4", "models/glm5-next"}) {
-    const Json expected = read_json(fixture(name) / "expected.json");
+        "models/deepseek-v32", "models/glm-5", "models/deepseek-v4", "models/glm5-next", "gguf/glm4-moe",
+        "gguf/qwen3-next", "gguf/deepseek-v32", "gguf/glm-5", "gguf/glm5-next"}) {
+    const Json expected = read_expected(name);
     for (Device* device : std::initializer_list<Device*>{&cpu, &reference}) {
       Drafter drafter(model_in(fixture(name)), *device);
       for (const Json& one : expected["cases"]) {

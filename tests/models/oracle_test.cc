@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "device/cpu/kernels.h"
+#include "models/expected.h"
 #include "support/oracle.h"
 
 // Every family and every stored scheme, against values that transformers or a simulation in PyTorch gave.
@@ -21,7 +22,7 @@ Output score(Engine& engine, const Json& expected) {
 class Oracle : public ::testing::TestWithParam<std::string> {
  protected:
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
-  const Json expected = read_json(checkpoint.folder / "expected.json");
+  const Json expected = read_expected(GetParam());
 };
 
 TEST_P(Oracle, Float32IsWithinAThousandth) {
@@ -51,6 +52,47 @@ INSTANTIATE_TEST_SUITE_P(Families, Oracle, ::testing::ValuesIn(fixtures_in("mode
 INSTANTIATE_TEST_SUITE_P(Schemes, Oracle, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
 
 INSTANTIATE_TEST_SUITE_P(ModelSlimsOwn, Oracle, ::testing::ValuesIn(fixtures_in("msmodelslim")),
+                         fixture_name);
+
+INSTANTIATE_TEST_SUITE_P(Gguf, Oracle, ::testing::ValuesIn(fixtures_in("gguf")), fixture_name);
+
+class GgufBlocks : public Oracle {
+ protected:
+  std::vector<float> logprobs(const EngineOptions& options) const {
+    Engine engine = engine_on_threads(checkpoint, options);
+    std::vector<float> all;
+    const Output output = score(engine, expected["cases"].back());
+    for (const auto& place : output.prompt_logprobs) all.push_back(place.chosen.logprob);
+    for (const auto& place : output.logprobs) all.push_back(place.chosen.logprob);
+    return all;
+  }
+};
+
+TEST_P(GgufBlocks, GiveTheSameBitsInAnyChunksAndOnAnyRanks) {
+  for (const char* dtype : {"auto", "float32"}) {
+    EngineOptions options{.model = {.dtype = dtype}};
+    const std::vector<float> alone = logprobs(options);
+    options.scheduler.max_num_batched_tokens = 7;
+    options.scheduler.max_num_seqs = 2;
+    options.parallel.layout.tensor = 2;
+    EXPECT_EQ(logprobs(options), alone) << dtype;
+  }
+}
+
+// Those of unrelated logits are several units off.
+TEST_P(GgufBlocks, StayCloseWithRoundedInputs) {
+  const std::vector<float> rounded = logprobs({});
+  const Json& exact = expected["cases"].back()["logprobs"];
+  double total = 0;
+  for (size_t i = 0; i < exact.size(); ++i) total += std::abs(rounded.at(i) - exact[i].get<double>());
+  EXPECT_LT(total / exact.size(), 0.1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gguf, GgufBlocks,
+                         ::testing::Values("gguf/blocks-mixture", "gguf/blocks-qwen3.5",
+                                           "gguf/blocks-deepseek-v3", "gguf/blocks-nvfp4",
+                                           "gguf/blocks-qwen4", "gguf/blocks-deepseek-v4",
+                                           "gguf/blocks-gemma4", "gguf/blocks-gpt-oss"),
                          fixture_name);
 
 class SixteenBits : public Oracle {};

@@ -88,7 +88,7 @@ class Reader {
   }
 
   std::vector<ResultRows> draft(const Tokens& tokens, const Floats& hidden, Range positions) {
-    RowsView rows = RowsView::of(hidden, model_.shape.hidden_size);
+    RowsView rows = RowsView::of(hidden, model_.graph.type(model_.graph.results[1].value).width);
     rows.num_rows = positions.size();
     head_->eager().run(lone_step(capacity_, std::span(tokens).subspan(1), positions),
                        std::array{Binding{ports::kHiddenStates, rows}});
@@ -298,6 +298,35 @@ TEST_F(VisionFamilies, TheHeadOfQwen35DraftsFromTheModelAndFromItself) {
   });
   EXPECT_FALSE(build_from(headless).draft);
   EXPECT_THAT([&] { build_from(headless, {.with_draft = true}); }, fails_with("mtp.fc.weight", "ngram"));
+}
+
+TEST_F(VisionFamilies, AnMmprojFileGivesAGgufModelItsImages) {
+  for (const std::string name : {"qwen3-vl-moe", "qwen3.5-moe", "qwen4-moe"}) {
+    Reader reader(open_checkpoint(fixture("gguf/" + name) / "model.gguf"), cpu);
+    const Json expected = expected_of(name);
+    for (const Json& one : expected["image_cases"]) {
+      EXPECT_THAT(prompt_logprobs(reader.read(one), one), is_near(one["logprobs"])) << name;
+    }
+  }
+}
+
+TEST_F(VisionFamilies, TheHeadsOfGgufFilesDraftAsThoseOfTheirSources) {
+  for (const std::string name : {"qwen3.5-moe", "qwen4-moe"}) {
+    const Json one = expected_of(name)["cases"][0];
+    const auto tokens = one["tokens"].get<Tokens>();
+    const auto last_logits = [&](const Checkpoint& checkpoint) {
+      Reader reader(checkpoint, cpu, {.with_draft = true});
+      Floats hidden;
+      for (const Floats& row : reader.read(one, kLongestText, 1)) {
+        hidden.insert(hidden.end(), row.begin(), row.end());
+      }
+      const int count = static_cast<int>(tokens.size()) - 1;
+      return copy_of(reader.draft(tokens, hidden, {0, count})[0][count - 1]);
+    };
+    EXPECT_THAT(last_logits(open_checkpoint(fixture("gguf/" + name))),
+                is_near(Json(last_logits(original(name)))))
+        << name;
+  }
 }
 
 TEST_F(VisionFamilies, Qwen35MayBeALanguageModelAlone) {

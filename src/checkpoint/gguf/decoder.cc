@@ -35,7 +35,9 @@ Decoder::Decoder(Translation& translation, std::string_view model_type)
                     {"num_attention_heads", "attention.head_count"},
                     {"rms_norm_eps", "attention.layer_norm_rms_epsilon"}});
   metadata.require("attention.causal", 1);
-  metadata.ignore({"vocab_size", "pooling_type", "tensor_data_layout", "rope.scaling.finetuned"});
+  // The converter copies the last two from any config that has them, and none of these models reads them.
+  metadata.ignore({"vocab_size", "pooling_type", "tensor_data_layout", "rope.scaling.finetuned",
+                   "use_parallel_residual", "attention.layer_norm_epsilon"});
   if (num_experts == 0) metadata.require("expert_used_count", 0);
   read_rope();
   root.rename({{"token_embd", "model.embed_tokens"}, {"output_norm", "model.norm"}, {"output", "lm_head"}});
