@@ -199,6 +199,16 @@ TEST_F(Gguf, TakesTheEncoderBesideItOnlyIfThatIsSurelyItsOwn) {
   EXPECT_THAT([&] { open_with("b.gguf", unnamed); }, fails_with("leave out --mmproj"));
 }
 
+TEST_F(Gguf, FindsTheEncoderAboveTheFoldersOfOneModelsTypes) {
+  for (const char* name : {"Q4_K_M/a.gguf", "Q8_0/a.gguf"}) put("qwen3.5-moe/model.gguf", name);
+  start_from("qwen3.5-moe/mmproj.gguf");
+  bytes[after("general.name") + sizeof(uint32_t) + sizeof(uint64_t)] = '#';
+  dir.write("mmproj.gguf", bytes);
+  EXPECT_EQ(mmproj_of("Q8_0/a.gguf"), "mmproj.gguf");
+  put("qwen3/model.gguf", "other/b.gguf");
+  EXPECT_EQ(mmproj_of("Q8_0/a.gguf"), "");
+}
+
 TEST_F(Gguf, BoundsImagesAsQwenDoesUnlessTheFileSays) {
   put("qwen3.5-moe/model.gguf", "a.gguf");
   start_from("qwen3.5-moe/mmproj.gguf");

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <map>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/file_names.h"
 #include "checkpoint/gguf/parts.h"
 #include "checkpoint/gguf/translation.h"
 
@@ -88,8 +90,14 @@ std::string model_name(const GgufFile& file) {
 }
 
 // Encoders of the right shape may still be another model's, as those of Qwen3.5 and Qwen3.6 are.
-bool holds_no_other_model(const fs::path& folder, const std::string& name) {
-  return std::ranges::all_of(models_in(folder), [&](const fs::path& file) {
+bool holds_no_other_model(const fs::path& folder, const std::string& name, bool with_subfolders) {
+  std::vector<fs::path> models = models_in(folder);
+  if (with_subfolders) {
+    for (const std::string& entry : list_folder(folder)) {
+      std::ranges::copy(models_in(folder / entry), std::back_inserter(models));
+    }
+  }
+  return std::ranges::all_of(models, [&](const fs::path& file) {
     try {
       return model_name(GgufFile(file)) == name;
     } catch (const Error&) {
@@ -146,9 +154,9 @@ void add_mmproj(const fs::path& mmproj, const GgufFile& text, Json& config, Mode
 
 fs::path find_mmproj(const GgufFile& text, const Json& config) {
   fs::path folder = text.path().parent_path();
-  // Publishers put each split set in a folder of its own, and the encoder beside those.
-  const bool looks_above = text.get<int64_t>("split.count", 0) > 1 && mmproj_files_in(folder).empty();
-  if (looks_above) folder = absolute(text.path()).parent_path().parent_path();
+  // Publishers put large types in folders of their own, and the encoder beside those.
+  const bool looks_above = mmproj_files_in(folder).empty();
+  if (looks_above) folder = absolute(text.path()).lexically_normal().parent_path().parent_path();
 
   std::map<std::string, std::vector<fs::path>> by_name;
   std::vector<std::string> failures;
@@ -159,7 +167,7 @@ fs::path find_mmproj(const GgufFile& text, const Json& config) {
       add_mmproj(file, text, scratch_config, scratch);
       by_name[model_name(GgufFile(file))].push_back(file);
     } catch (const Error& error) {
-      failures.emplace_back(error.what());
+      if (!looks_above) failures.emplace_back(error.what());
     }
   }
   if (by_name.empty()) {
@@ -168,7 +176,7 @@ fs::path find_mmproj(const GgufFile& text, const Json& config) {
   }
   const std::string name = model_name(text);
   const bool is_named = !name.empty() && by_name.contains(name);
-  if (!is_named && (by_name.size() > 1 || looks_above || !holds_no_other_model(folder, name))) {
+  if (!is_named && (by_name.size() > 1 || !holds_no_other_model(folder, name, looks_above))) {
     log_warning("{} may be another model's encoder; to read images, name the right file with --mmproj",
                 by_name.begin()->second[0].string());
     return {};
