@@ -38,7 +38,7 @@ def act_order(name: str, inputs: int, group_size: int) -> Tensor:
 
 def rounded(weight: Tensor, groups: Tensor, bits: int, sym: bool) -> tuple[torch.nn.Linear, Tensor, Tensor]:
     """A layer whose weights lie on a grid, with its scales and zero points as [outputs, groups]."""
-    members = [weight.float()[:, groups == group] for group in groups.unique()]
+    members = [weight.float()[:, groups == group] for group in range(int(groups.max()) + 1)]
     low = torch.stack([part.amin(1).clamp(max=0) for part in members], 1)
     high = torch.stack([part.amax(1).clamp(min=0) for part in members], 1)
     top = 2**bits - 1

@@ -6,6 +6,7 @@ does there. It needs the `gguf` package of llama.cpp's own tree, in PYTHONPATH.
 Usage: python scripts/make_gguf_tokenizer_fixtures.py
 """
 
+import base64
 import json
 import re
 import shutil
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gguf import GGUFWriter, SpecialVocab, TokenType
+from gguf.vocab import bytes_to_unicode
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 FOLDER = FIXTURES / "gguf_tokenizers"
@@ -76,6 +78,21 @@ def vocabulary(source: str, model: str, pre: str) -> Callable[[GGUFWriter], None
     return lambda writer: add_vocabulary(writer, source, model, pre)
 
 
+def add_kimi(writer: GGUFWriter) -> None:
+    """tests/fixtures/tiktoken, with no merges, as llama.cpp allows for it."""
+    alphabet = bytes_to_unicode()
+    ranked = [line.split() for line in (FIXTURES / "tiktoken" / "ranks.tiktoken").read_text().splitlines()]
+    ranked.sort(key=lambda entry: int(entry[1]))
+    pieces = ["".join(alphabet[byte] for byte in base64.b64decode(token)) for token, _ in ranked]
+    config = json.loads((FIXTURES / "tiktoken" / "expected.json").read_text())["kimi_k25"]["tokenizer_config"]
+    named = {int(number): token["content"] for number, token in config["added_tokens_decoder"].items()}
+    special = [named.get(i, f"<|reserved_token_{i}|>") for i in range(len(pieces), len(pieces) + 256)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("kimi-k2")
+    writer.add_token_list(pieces + special)
+    writer.add_token_types([TokenType.NORMAL] * len(pieces) + [TokenType.CONTROL] * len(special))
+
+
 def add_few_tokens(writer: GGUFWriter) -> None:
     """The least that a file can have."""
     writer.add_tokenizer_model("llama")
@@ -98,6 +115,7 @@ def main() -> None:
     for source, (model, pre) in TWINS.items():
         write(f"twins/{source}", "llama", vocabulary(source, model, pre))
     write("granitemoe", "granitemoe", vocabulary("granite", "gpt2", "refact"))
+    write("kimi", "deepseek2", add_kimi)
     write("chat", "llama", add_few_tokens, add_chat)
     write("no_template", "deepseek32", add_few_tokens)
     write("unknown_model", "llama", lambda writer: writer.add_tokenizer_model("rwkv"))

@@ -13,8 +13,8 @@
 #include "api/responses/requests.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/model_file.h"
 #include "base/numbers.h"
+#include "text/model_settings.h"
 
 namespace moraine {
 namespace {
@@ -71,7 +71,7 @@ Reply detokenize(ServedModel& model, const Fields& request) {
 
 Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
   const Tokenizer& tokenizer = model.tokenizer();
-  Json info = read_object_if_any(model.folder() / "tokenizer_config.json");
+  Json info = read_tokenizer_settings(model.folder());
   info.erase("added_tokens_decoder");
   for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
     if (Json& token = info[key]; token.is_object()) token = Json(token["content"]);

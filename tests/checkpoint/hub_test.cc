@@ -520,6 +520,7 @@ TEST_F(GgufHub, TakesTheFileThatATagNames) {
 }
 
 TEST_F(GgufHub, NeedsNoTag) {
+  EXPECT_THAT(list_folder(fetch({.tokenizer = false, .weights = false})), ElementsAre("config.json"));
   fetch_tag(":Q8_0");
   EXPECT_EQ(fetch_tag(""), "m-Q4_K_M.gguf");
   fs::remove_all(model_folder());

@@ -41,6 +41,16 @@ TEST(GgufTokenizer, GraniteDoesNotCutAtDigits) {
             Tokenizer(fixture("tokenizers/gpt2")).encode(text, false));
 }
 
+TEST(GgufTokenizer, KimiGetsTheIdsOfTiktoken) {
+  const Tokenizer tokenizer(gguf_vocabulary("kimi"));
+  const Json rows = read_json(fixture("tiktoken/expected.json")).at("kimi_k25").at("encodings");
+  ASSERT_FALSE(rows.empty());
+  for (const Json& row : rows) {
+    EXPECT_EQ(tokenizer.encode(row[0].get<std::string>(), true), row[1].get<std::vector<Token>>())
+        << to_text(row[0]);
+  }
+}
+
 TEST(GgufTemplate, IsChosenByNameAndSeesTheTokens) {
   const ChatTemplate chat_template(gguf_vocabulary("chat"));
   const Json messages = parse_json(R"([{"role": "user", "content": "hi"}])", "messages");

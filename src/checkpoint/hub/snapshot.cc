@@ -207,8 +207,9 @@ std::optional<fs::path> find_cached_gguf(const std::string& id, const std::strin
   FileNames files;
   try {
     files = gguf_files(names, tag, listed ? id : fmt::format("the cached copy of {}", id));
-  } catch (const Error&) {
-    if (settings.is_offline) throw;
+  } catch (const Error& error) {
+    if (settings.is_offline)
+      throw Error("{}. The hub is not asked, as HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", error.what());
     return std::nullopt;  // the hub may have more
   }
   const FileNames absent = absent_from(snapshot, files);
@@ -257,7 +258,9 @@ fs::path find_or_download(const std::string& id, const std::string& tag, const s
   }
   const Listing listing = Repository(id, settings).list(revision);
   fs::path found = cache.snapshot(listing.commit);
-  if (means_gguf(listing.names, tag)) {
+  // A command that reads no weights has no need of so large a download, unless a tag asks for it.
+  const bool config_will_do = tag.empty() && !parts.weights && contains(listing.names, "config.json");
+  if (means_gguf(listing.names, tag) && !config_will_do) {
     found = download_gguf(id, tag, listing, cache, settings);
   } else {
     Download(id, cache, settings).run(listing, parts);
