@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "checkpoint/gguf/decoder.h"
@@ -10,7 +11,7 @@ namespace moraine::gguf {
 namespace {
 
 // The file has 1 + weight for these.
-constexpr std::initializer_list<std::string_view> kShiftedNorms = {
+constexpr std::array kShiftedNorms = {
     "attn_norm",    "post_attention_norm", "attn_q_norm",    "attn_k_norm",
     "nextn.enorm",  "nextn.hnorm",         "hc_attn_norm",   "nextn.shared_head_norm",
     "hc_ffn_norm",  "nextn.hc_head_norm",  "indexer.q_norm", "indexer.k_norm",
