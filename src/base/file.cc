@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,16 +18,29 @@ void refuse_folder(const std::filesystem::path& path) {
   if (is_directory(path, ignored)) throw Error("{} is a folder, not a file", path.string());
 }
 
+int open_to_read(const std::filesystem::path& path) {
+  refuse_folder(path);
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC);
+}
+
 }  // namespace
 
-File::File(std::filesystem::path path) : path_(std::move(path)) {
-  refuse_folder(path_);
-  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+File::File(const std::filesystem::path& path) : File(path, open_to_read(path)) {}
+
+File::File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {
   if (descriptor_ < 0) throw Error("cannot open {}: {}", path_.string(), errno_text());
   size_ = lseek(descriptor_, 0, SEEK_END);
 }
 
 File::~File() { close(descriptor_); }
+
+FileStamp File::stamp() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) throw Error("cannot read {}: {}", path_.string(), errno_text());
+  const auto nanoseconds = [](timespec time) { return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec; };
+  return {status.st_dev, status.st_ino, status.st_size, nanoseconds(status.st_mtim),
+          nanoseconds(status.st_ctim)};
+}
 
 void File::read(int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {

@@ -57,10 +57,28 @@ int64_t quota_cores(const fs::path& cgroup) {
   return quota_us > 0 && period_us > 0 ? ceil_div(quota_us, period_us) : std::numeric_limits<int>::max();
 }
 
-std::optional<int64_t> address_space_limit() {
+std::optional<int64_t> resource_limit(int resource) {
   rlimit limit{};
-  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
   return static_cast<int64_t>(limit.rlim_cur);
+}
+
+// `field` is what the process has of it, in /proc/self/status.
+int64_t left_of_limit(int resource, std::string_view field) {
+  const std::optional<int64_t> limit = resource_limit(resource);
+  return limit ? *limit - read_field("/proc/self/status", field) * 1024 : std::numeric_limits<int64_t>::max();
+}
+
+// File pages count as used too, but give way, unless they are those of a tmpfs.
+int64_t left_in(const fs::path& cgroup) {
+  const fs::path stat = cgroup / "memory.stat";
+  const int64_t used = read_field(stat, "anon ") + read_field(stat, "total_rss ") +
+                       std::max(read_field(stat, "shmem "), read_field(stat, "total_shmem "));
+  int64_t bytes = std::numeric_limits<int64_t>::max();
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    if (const int64_t limit = read_number(cgroup / name); limit > 0) bytes = std::min(bytes, limit - used);
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -73,23 +91,23 @@ int usable_cores() {
 
 int64_t available_memory_bytes() {
   int64_t bytes = read_field("/proc/meminfo", "MemAvailable:") * 1024;
-  for (const fs::path& cgroup : cgroup_folders()) {
-    const int64_t limit =
-        std::max(read_number(cgroup / "memory.max"), read_number(cgroup / "memory.limit_in_bytes"));
-    // File pages count as used too, but give way.
-    const fs::path stat = cgroup / "memory.stat";
-    if (limit > 0) {
-      bytes = std::min(bytes, limit - read_field(stat, "anon ") - read_field(stat, "total_rss "));
-    }
-  }
-  if (const std::optional<int64_t> limit = address_space_limit()) {
-    bytes = std::min(bytes, *limit - read_field("/proc/self/status", "VmSize:") * 1024);
-  }
-  return std::max<int64_t>(bytes, 0);
+  for (const fs::path& cgroup : cgroup_folders()) bytes = std::min(bytes, left_in(cgroup));
+  return std::max<int64_t>(
+      std::min({bytes, available_address_bytes(), left_of_limit(RLIMIT_DATA, "VmData:")}), 0);
 }
 
+int64_t available_address_bytes() { return left_of_limit(RLIMIT_AS, "VmSize:"); }
+
+int64_t count_major_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_majflt;
+}
+
+int64_t count_huge_file_bytes() { return read_field("/proc/self/smaps_rollup", "FilePmdMapped:") * 1024; }
+
 void spare_address_space() {
-  if (address_space_limit()) mallopt(M_ARENA_MAX, 1);
+  if (resource_limit(RLIMIT_AS)) mallopt(M_ARENA_MAX, 1);
 }
 
 }  // namespace moraine
