@@ -81,6 +81,20 @@ void add_device_flags(CommandLine& line, EngineOptions& options) {
               [&options] { options.scheduler.async_scheduling = false; });
 }
 
+// They change no bit, and so are not among the "Weights", which a batch must be resumed with.
+void add_memory_flags(CommandLine& line, WeightOptions& options) {
+  line.value("--weight-memory-bytes", "BYTES",
+             "Most memory of its own for a rank's weights; the rest stay in a file (what is free)",
+             [&options](const std::string& text) {
+               options.memory_bytes = parse_integer(text, 0, std::numeric_limits<int64_t>::max());
+             });
+  line.value("--weight-cache-dir", "FOLDER", "Keep packed weights here, and map them at the next start",
+             [&options](const std::string& folder) {
+               if (folder.empty()) throw UsageError("expected a folder");
+               options.cache_dir = std::filesystem::absolute(folder);
+             });
+}
+
 void add_weight_flags(CommandLine& line, EngineOptions& options) {
   line.section("Weights");
   line.value("--dtype", "TYPE", "auto, bfloat16, float16 or float32",
@@ -140,6 +154,18 @@ ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
   });
 }
 
+bool ModelFlags::is_bare_config() const {
+  const std::filesystem::path file = name_;
+  std::error_code absent;
+  return file.extension() == ".json" && is_regular_file(file, absent);
+}
+
+Checkpoint ModelFlags::open_without_weights(bool with_tokenizer) const {
+  if (!is_bare_config()) return open({.tokenizer = with_tokenizer, .weights = false});
+  return {
+      .name = name_, .folder = std::filesystem::absolute(name_).parent_path(), .config = Config::read(name_)};
+}
+
 EngineFlags::EngineFlags(CommandLine& line) {
   line.section("Engine");
   add_device_flags(line, options);
@@ -150,6 +176,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   line.value("--seed", "N", "Make what is random repeat from run to run", [this](const std::string& text) {
     seed = parse_integer(text, std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
   });
+  add_memory_flags(line, options.weights);
   add_weight_flags(line, options);
   add_capacity_flags(line, options);
   add_parallel_flags(line, options);

@@ -31,6 +31,10 @@ class ModelFlags {
     return open_checkpoint(name, parts, "main", download_dir_);
   }
 
+  // For commands that run nothing, and so also take a config file by itself.
+  bool is_bare_config() const;
+  Checkpoint open_without_weights(bool with_tokenizer) const;
+
  private:
   std::string name_;
   std::string flagged_name_;

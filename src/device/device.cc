@@ -18,6 +18,10 @@ ResultRows Plan::fetch_all(std::string_view name) {
   return fetch(name, rows);
 }
 
+void Device::map_weights(WeightFiles& /*files*/, const Residency& /*residency*/) {
+  throw Error("{} cannot run weights from a file", name());
+}
+
 void require_block(const Graph& graph, const Capacity& capacity, int group, int block, size_t size) {
   const std::vector<CacheGroup>& groups = capacity.cache_groups;
   if (group < 0 || group >= std::ssize(groups) || block < 0 || block >= groups[group].num_blocks) {

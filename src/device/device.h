@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 #include "comm/traffic.h"
 #include "device/options.h"
 #include "device/step_view.h"
+#include "device/weight_files.h"
 #include "graph/passes.h"
 #include "graph/step.h"
 
@@ -105,6 +107,9 @@ class Device {
   // What load() takes beyond weight_bytes() and the cache's blocks.
   virtual int64_t working_bytes(const Graph& graph, const Capacity& capacity) const = 0;
 
+  // Has later programs map their weights from these files. Only for a device without memory of its own.
+  virtual void map_weights(WeightFiles& files, const Residency& residency);
+
   // Reads the weights. The graph has been through lower() and quantize_inputs(), and outlives the program. So
   // does the `lender`, which is this device's program for the graph that it borrows matrices from.
   virtual std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity,
@@ -136,6 +141,9 @@ struct DeviceType {
   // The formats that it wants weights in, and its passes.
   Recipe (*adapt_recipe)(Recipe recipe, bool is_exact) = nullptr;
   Lowering (*lowering)(bool is_exact) = nullptr;
+
+  // What a lowered graph has that no such device could run. Null for a kind that runs everything.
+  std::optional<std::string> (*find_missing_kernel)(const Graph& graph) = nullptr;
 
   // Throws an Error, with the way out, if the build, a driver, a library or the hardware is missing.
   std::unique_ptr<Device> (*open)(const DeviceSettings& settings) = nullptr;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "device/table/devices.h"
 
 namespace moraine {
@@ -49,8 +50,8 @@ class MemoryPlanner {
 
   // A device's own memory is taken whole, and the paged cache has what the rest leaves. In the host's only
   // what is used becomes resident, and the paged cache comes first.
-  CacheRoom plan(int64_t usable_bytes) && {
-    take_weights_and_activations(usable_bytes);
+  CacheRoom plan(int64_t usable_bytes, int64_t address_bytes = INT64_MAX) && {
+    take_weights_and_activations(usable_bytes, address_bytes);
     if (!device_.has_own_memory) take_paged_blocks();
     take_recurrent_blocks();
     if (model_.encoder) {
@@ -58,6 +59,14 @@ class MemoryPlanner {
     }
     if (device_.has_own_memory) take_paged_blocks();
     return std::move(room_);
+  }
+
+  WeightPlacement place(int64_t usable_bytes) const {
+    const WeightSizes sizes = weight_sizes(model_);
+    const int64_t room = std::max<int64_t>(usable_bytes - step_bytes(), 0);
+    if (!device_.has_own_memory) return place_weights(sizes, options_.weights, room, cache_needs());
+    return {
+        .sizes = sizes, .most_bytes = room, .fits = sizes.total() < room, .resident_bytes = sizes.total()};
   }
 
  private:
@@ -87,10 +96,26 @@ class MemoryPlanner {
     return bytes;
   }
 
-  void take_weights_and_activations(int64_t usable_bytes) {
-    const int64_t weights = weight_bytes(model_);
+  CacheNeeds cache_needs() const {
+    constexpr int kLeastTokens = 256;
+    const CacheOptions& cache = options_.cache;
+    const int64_t bytes_each = span_bytes(true) + span_bytes(false);
+    const int64_t states =
+        room_.groups.back().retention == kRecurrent ? 2 * bytes_of(room_.groups.back()) : 0;
+    const int64_t blocks =
+        cache.num_blocks.value_or(ceil_div(options_.model.max_model_len.value_or(0), cache.block_size));
+    const int64_t asked =
+        cache.num_blocks ? blocks * bytes_each : cache.kv_cache_memory_bytes.value_or(blocks * bytes_each);
+    // Left to itself, each gets half of what is spare.
+    return {.least_bytes = 2 * (ceil_div(kLeastTokens, cache.block_size) * bytes_each + states),
+            .asked_bytes = asked};
+  }
+
+  void take_weights_and_activations(int64_t usable_bytes, int64_t address_bytes) {
     const int64_t activations = step_bytes();
-    spare_ = usable_bytes - weights - activations;
+    room_.weights = place(usable_bytes);
+    const int64_t weights = room_.weights.sizes.total();
+    spare_ = std::min(usable_bytes - room_.weights.resident_bytes, address_bytes - weights) - activations;
     if (spare_ > 0) return;
     if (usable_bytes > weights) {
       throw Error(
@@ -115,9 +140,12 @@ class MemoryPlanner {
     if (cache.num_blocks || cache.kv_cache_memory_bytes) {
       const int64_t blocks = cache.num_blocks ? *cache.num_blocks : *cache.kv_cache_memory_bytes / bytes_each;
       if (blocks <= most) return blocks;
-      throw Error("a cache of {} does not fit the {} of memory that the weights leave; lower {}",
+      throw Error("a cache of {} does not fit the {} of memory that the weights leave; lower {}{}",
                   format_bytes(blocks * bytes_each), format_bytes(std::max<int64_t>(spare_, 0)),
-                  cache.num_blocks ? "--num-gpu-blocks-override" : "--kv-cache-memory-bytes");
+                  cache.num_blocks ? "--num-gpu-blocks-override" : "--kv-cache-memory-bytes",
+                  room_.weights.fits && !device_.has_own_memory
+                      ? ", or leave weights in a file with --weight-memory-bytes"
+                      : "");
     }
     if (device_.has_own_memory) return most;
     const int64_t needed = ceil_div(options_.model.max_model_len.value_or(0), cache.block_size);
@@ -263,12 +291,17 @@ void CacheRoom::share_with(const CacheRoom& other) {
 
 CacheRoom cache_room(const Model& model, const EngineOptions& options, const Device& device) {
   for (const Graph* graph : model.graphs()) device.require_kernels(*graph);
+  const bool is_on_host = !find_device(options.device.name).has_own_memory;
   return MemoryPlanner(model, options, std::bind_front(&Device::working_bytes, &device))
-      .plan(device.usable_bytes());
+      .plan(device.usable_bytes(), is_on_host ? available_address_bytes() : INT64_MAX);
 }
 
 CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
   return MemoryPlanner(model, options, estimate_activation_bytes).plan(usable_bytes);
+}
+
+WeightPlacement weight_placement(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
+  return MemoryPlanner(model, options, estimate_activation_bytes).place(usable_bytes);
 }
 
 Deployment plan_deployment(const Model& model, const EngineOptions& options, const CacheRoom& room) {

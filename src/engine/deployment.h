@@ -5,13 +5,15 @@
 
 #include "device/device.h"
 #include "engine/open_model.h"
+#include "engine/weights/placement.h"
 
-// How a rank's memory is spent beside the weights: on activations, the cache's groups, and encoding images.
+// How a rank's memory is spent: on weights, activations, the cache's groups, and encoding images.
 namespace moraine {
 
 struct CacheRoom {
   std::vector<CacheGroup> groups;  // the first is paged
   int num_image_tokens = 0;        // of one image that is being encoded
+  WeightPlacement weights;         // of this rank alone
 
   // Keeps what another rank has room for too.
   void share_with(const CacheRoom& other);
@@ -22,6 +24,9 @@ CacheRoom cache_room(const Model& model, const EngineOptions& options, const Dev
 
 // An estimate of the same, for a device that is not at hand.
 CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t usable_bytes);
+
+// The `weights` of that estimate, also where it would throw.
+WeightPlacement weight_placement(const Model& model, const EngineOptions& options, int64_t usable_bytes);
 
 struct Deployment {
   Capacity capacity;

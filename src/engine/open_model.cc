@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "device/table/devices.h"
+#include "engine/weights/source.h"
 
 namespace moraine {
 namespace {
@@ -80,6 +81,7 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   } catch (const LayoutError&) {
     refuse_layout(options.parallel.layout, [&](const Layout& layout) { build(layout, 0); });
   }
+  if (!options.weights.cache_dir.empty()) model.source = weight_source(checkpoint, *weights, options, rank);
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
   const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
   if (names_stored_format(options.model) && model.problems.empty() &&

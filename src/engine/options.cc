@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "device/table/devices.h"
 #include "platform/platform.h"
 
 namespace moraine {
@@ -40,6 +41,18 @@ void check(const DeviceOptions& options) {
   require_within("--threads", options.threads, kMaxThreads);
   if (const double share = options.memory_utilization; std::isnan(share) || share <= 0 || share > 1) {
     throw Error("--gpu-memory-utilization is {}, but must be above 0 and at most 1", share);
+  }
+}
+
+void check(const WeightOptions& options, const DeviceOptions& device) {
+  if (!options.memory_bytes && options.cache_dir.empty()) return;
+  if (find_device(device.name).has_own_memory) {
+    throw Error(
+        "{} is for --device cpu, since --device {} keeps all weights in memory of its own; leave it out",
+        options.memory_bytes ? "--weight-memory-bytes" : "--weight-cache-dir", device.name);
+  }
+  if (options.memory_bytes.value_or(0) < 0) {
+    throw Error("--weight-memory-bytes is {}, but must be 0 or more", *options.memory_bytes);
   }
 }
 
@@ -80,6 +93,7 @@ void check_options(const EngineOptions& options) {
   check(options.scheduler);
   check(options.cache);
   check(options.device);
+  check(options.weights, options.device);
   check(options.parallel);
   check(options.graphs);
   if (options.speculation) check(*options.speculation);

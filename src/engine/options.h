@@ -21,6 +21,11 @@ struct ModelOptions {
   bool is_exact() const { return dtype == "float32"; }
 };
 
+struct WeightOptions {
+  std::optional<int64_t> memory_bytes;  // of a rank's own memory
+  std::string cache_dir;                // empty for none
+};
+
 struct SchedulerOptions {
   int max_num_seqs = 128;
   int max_num_batched_tokens = 512;
@@ -54,6 +59,7 @@ struct Speculation {
 struct EngineOptions {
   DeviceOptions device;
   ModelOptions model;
+  WeightOptions weights;
   SchedulerOptions scheduler;
   CacheOptions cache;
   ParallelOptions parallel;

@@ -9,6 +9,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/recipes/recipe.h"
 #include "checkpoint/weights.h"
+#include "device/weight_files.h"
 #include "graph/passes.h"
 #include "layers/shard.h"
 #include "platform/model_shape.h"
@@ -36,6 +37,7 @@ struct Model {
 
   std::optional<VisionEncoder> encoder;  // if the checkpoint reads images, and that is wanted
 
+  WeightSource source;  // with --weight-cache-dir
   ModelShape shape;
   int vocab_size = 0;
   int max_positions = 0;

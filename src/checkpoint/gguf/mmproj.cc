@@ -149,6 +149,7 @@ void add_mmproj(const fs::path& mmproj, const GgufFile& text, Json& config, Mode
   rename_encoder(translation, depth, deepstack_blocks);
   config["vision_config"] = translation.config;
   model.mmproj = mmproj;
+  model.files.push_back(file.file());
   std::move(translation).finish(model);
 }
 

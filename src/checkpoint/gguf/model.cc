@@ -111,6 +111,7 @@ Checkpoint open_checkpoint(const std::filesystem::path& any_part,
   Json config = translation.config;
   auto model = std::make_shared<Model>();
   for (const GgufFile& part : parts) model->parts.push_back(part.path());
+  for (const GgufFile& part : parts) model->files.push_back(part.file());
   model->takes_mmproj = architecture.takes_mmproj;
   std::move(translation).finish(*model);
 

@@ -23,7 +23,8 @@ struct Weight {
 // A model's GGUF files, with what llama.cpp's converter did to the tensors undone.
 struct Model {
   std::vector<std::filesystem::path> parts;
-  std::filesystem::path mmproj;  // empty if there is none
+  std::filesystem::path mmproj;                    // empty if there is none
+  std::vector<std::shared_ptr<const File>> files;  // all of those, as they were opened
   bool takes_mmproj = false;
   std::optional<Config> image_processor;
 

@@ -33,16 +33,21 @@ class CpuDevice final : public Device {
     return estimate_activation_bytes(graph, capacity);
   }
 
+  void map_weights(WeightFiles& files, const Residency& residency) override {
+    mapping_ = {&files, residency};
+  }
+
   std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity,
                                 const Program* lender) override {
     require_kernels(graph);
-    return std::make_unique<CpuProgram>(graph, capacity, kernels_, settings_,
+    return std::make_unique<CpuProgram>(graph, capacity, kernels_, settings_, mapping_,
                                         static_cast<const CpuProgram*>(lender));
   }
 
  private:
   DeviceSettings settings_;
   const Kernels& kernels_;
+  WeightMapping mapping_;
 };
 
 }  // namespace

@@ -197,7 +197,16 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
     pack_groups(rows, outputs);
   }
   std::ranges::copy(rows.bias, bias_memory() + outputs.begin);
-  if (!rows.bias.empty()) has_bias_ = true;
+  if (!rows.bias.empty()) bias_ = bias_memory();
+}
+
+void PackedMatrix::read_from(const Matrix& matrix, Range outputs, int first) {
+  const MatrixRows rows = matrix.read(outputs);
+  try {
+    pack(rows, Range{0, outputs.size()} + first);
+  } catch (const Error& error) {
+    throw Error("{}: {}", matrix.name, error.what());
+  }
 }
 
 void PackedMatrix::pack_groups(const MatrixRows& rows, Range outputs) {
@@ -234,6 +243,11 @@ void PackedMatrix::pack_groups(const MatrixRows& rows, Range outputs) {
 
 void PackedMatrix::unpack(int output, std::span<float> weights) const {
   const int column = output % kPanelWidth;
+  if (file_ != nullptr) {
+    // A row is spread over its whole panel, which would otherwise be read a page at a time.
+    const int64_t offset = group_of(output, 0) - file_->data();
+    file_->fetch({offset, offset + layout_.panel_bytes});
+  }
   if (layout_.blocks) return layout_.blocks->unpack(group_of(output, 0), column, weights);
   for (int group = 0; group < layout_.num_groups; ++group) {
     const std::byte* packed = group_of(output, group);

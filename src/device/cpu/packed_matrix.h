@@ -7,7 +7,9 @@
 #include <optional>
 #include <span>
 
+#include "base/mapped_file.h"
 #include "checkpoint/matrix.h"
+#include "checkpoint/read_size.h"
 #include "device/cpu/block_layout.h"
 
 // Weights lie in panels of 16 outputs, so that vector lanes run across outputs and each sums its inputs in
@@ -77,10 +79,19 @@ struct PanelLayout {
   int64_t quantized_row_bytes = 0;
 };
 
+// Whole panels.
+inline int outputs_per_read(const Matrix& matrix) {
+  return round_up(ceil_div(kWeightsPerRead, matrix.inputs), kPanelWidth);
+}
+
 class PackedMatrix {
  public:
   // `memory` is zeroed, aligned to a line, and bytes_for(layout) long.
   PackedMatrix(const PanelLayout& layout, std::byte* memory) : layout_(layout), memory_(memory) {}
+
+  // Of panels that were packed before. `bias` may be null.
+  PackedMatrix(const PanelLayout& layout, const MappedFile& file, int64_t offset, const float* bias)
+      : layout_(layout), memory_(const_cast<std::byte*>(file.data()) + offset), file_(&file), bias_(bias) {}
 
   static int64_t bytes_for(const PanelLayout& layout) {
     return layout.num_panels * (layout.panel_bytes + kLineBytes);
@@ -89,6 +100,9 @@ class PackedMatrix {
   // Threads may pack different panels at once.
   void pack(const MatrixRows& rows, Range outputs);
 
+  // Reads some outputs of `matrix`, and packs them from the output `first` on.
+  void read_from(const Matrix& matrix, Range outputs, int first);
+
   // The weights of one output as floats: an embedding.
   void unpack(int output, std::span<float> weights) const;
 
@@ -96,7 +110,7 @@ class PackedMatrix {
   const std::byte* panel(int index) const { return memory_ + index * layout_.panel_bytes; }
 
   // Null if all zero, which spares a step from reading it.
-  const float* bias() const { return has_bias_ ? bias_memory() : nullptr; }
+  const float* bias() const { return bias_; }
 
  private:
   void pack_groups(const MatrixRows& rows, Range outputs);
@@ -110,7 +124,8 @@ class PackedMatrix {
 
   PanelLayout layout_;
   std::byte* memory_;
-  std::atomic<bool> has_bias_ = false;
+  const MappedFile* file_ = nullptr;
+  std::atomic<const float*> bias_ = nullptr;
 };
 
 }  // namespace moraine::cpu

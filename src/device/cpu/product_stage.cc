@@ -25,10 +25,12 @@ int64_t bytes_read(const Buffer& x) {
 }
 
 // A counting sort of the copies by expert. No row moves: products gather and scatter through the order.
+// Its tasks are the chosen experts that have to be fetched from a file.
 class SortStage final : public Stage {
  public:
-  SortStage(const Buffer& routes, const Buffer& sorted, std::span<int64_t> load)
-      : routes_(routes), sorted_{sorted}, load_(load) {}
+  SortStage(const Buffer& routes, const Buffer& sorted, std::span<int64_t> load, ExpertPager* pager,
+            int first_expert)
+      : routes_(routes), sorted_{sorted}, load_(load), pager_(pager), first_expert_(first_expert) {}
 
   int prepare(RunningStep& step) override {
     const std::span starts(sorted_.starts(), sorted_.num_experts() + 1);
@@ -37,10 +39,10 @@ class SortStage final : public Stage {
     std::ranges::transform(load_, starts, load_.begin(), std::plus());
     std::inclusive_scan(starts.begin(), starts.end(), starts.begin());
     for_each_copy_backwards(step, [&](int copy, int expert) { sorted_.copies()[--starts[expert]] = copy; });
-    return 0;
+    return pager_ != nullptr ? pager_->choose(first_expert_, starts) : 0;
   }
 
-  void run(const RunningStep& /*step*/, int /*task*/, float* /*scratch*/) const override {}
+  void run(const RunningStep& /*step*/, int task, float* /*scratch*/) const override { pager_->fetch(task); }
 
  private:
   template <typename Visit>
@@ -56,6 +58,8 @@ class SortStage final : public Stage {
   Buffer routes_;
   SortedRoutes sorted_;
   std::span<int64_t> load_;
+  ExpertPager* pager_;
+  int first_expert_;  // among the pager's
 };
 
 // A linear layer, or one for each expert. A task is a block of one matrix's rows times a few panels.
@@ -148,7 +152,9 @@ StagePtr make_stage(const op::SortRoutes& op, const Node& node, const StageConte
   if (load == loads.end()) {
     load = loads.insert(load, {op.layer, op.first_expert, std::vector<int64_t>(sorted.type.width)});
   }
-  return std::make_unique<SortStage>(context[node.inputs[0]], sorted, load->num_tokens);
+  ExpertPager* pager = context.weights.pager();
+  return std::make_unique<SortStage>(context[node.inputs[0]], sorted, load->num_tokens, pager,
+                                     pager != nullptr ? pager->first_expert(node.outputs[0]) : 0);
 }
 
 StagePtr make_stage(const op::Linear& /*op*/, const Node& node, const StageContext& context) {

@@ -76,6 +76,7 @@ class CpuProgram::CpuPlan final : public Plan {
 
   void start(const Step& given, std::span<const Binding> inputs,
              std::span<const DrawRequest> /*draws*/) override {
+    program_.weights_.begin_step();
     RunningStep step(given, program_.bind(given, inputs));
     num_tokens_ = given.num_tokens();
     num_outputs_ = given.num_outputs();
@@ -110,14 +111,14 @@ class CpuProgram::CpuPlan final : public Plan {
 };
 
 CpuProgram::CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels,
-                       const DeviceSettings& settings, const CpuProgram* lender)
+                       const DeviceSettings& settings, const WeightMapping& mapping, const CpuProgram* lender)
     : graph_(graph),
       capacity_(capacity),
       kernels_(kernels),
       profile_(settings.options.profile),
-      cache_(graph, capacity, settings.pool),
+      weights_(graph, kernels, settings.pool, mapping, lender != nullptr ? &lender->weights_ : nullptr),
+      cache_(Graph{.caches = weights_.caches()}, capacity, settings.pool),
       states_(graph, capacity),
-      weights_(graph, kernels, settings.pool, lender != nullptr ? &lender->weights_ : nullptr),
       stages_(cut_into_stages(graph)),
       activations_(graph, stages_, weights_),
       arena_(activations_.bytes(capacity), "the activations"),

@@ -8,7 +8,7 @@ namespace moraine::cpu {
 class CpuProgram final : public Program {
  public:
   CpuProgram(const Graph& graph, const Capacity& capacity, const Kernels& kernels,
-             const DeviceSettings& settings, const CpuProgram* lender);
+             const DeviceSettings& settings, const WeightMapping& mapping, const CpuProgram* lender);
 
   Plan& eager() override { return *eager_; }
   std::unique_ptr<Plan> capture(int num_tokens) override { return compile(num_tokens, /*is_whole=*/true); }
@@ -29,9 +29,9 @@ class CpuProgram final : public Program {
   bool profile_;
   Counters counters_;
 
+  WeightStore weights_;
   KvCache cache_;
   StateStore states_;
-  WeightStore weights_;
   std::vector<Range> stages_;
   Activations activations_;
   Pages arena_;

@@ -1,8 +1,6 @@
 #include "device/cpu/weight_store.h"
 
-#include "base/error.h"
 #include "base/progress.h"
-#include "checkpoint/read_size.h"
 
 namespace moraine::cpu {
 namespace {
@@ -16,31 +14,35 @@ struct PackingTask {
   Range outputs;
 };
 
-int outputs_per_read(const Matrix& matrix) {
-  return round_up(ceil_div(kWeightsPerRead, matrix.inputs), kPanelWidth);
-}
-
 }  // namespace
 
 WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool,
-                         const WeightStore* lender)
-    : matrices_(graph.matrices.size()) {
+                         const WeightMapping& mapping, const WeightStore* lender)
+    : graph_(graph), matrices_(graph.matrices.size()) {
   std::vector<MatrixId> own;
-  int64_t bytes = 0;
   for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
     if (lender != nullptr && graph.borrowed.contains(id)) {
       matrices_[id] = &lender->matrix(graph.borrowed.at(id));
     } else {
       own.push_back(id);
-      bytes += PackedMatrix::bytes_for({graph.matrices[id], kernels.word_format});
     }
   }
+  if (mapping.files != nullptr) {
+    mapped_.emplace(graph, own, kernels.word_format, pool, mapping).list_matrices(matrices_);
+  } else {
+    read_into_memory(own, kernels.word_format, pool);
+  }
+}
+
+void WeightStore::read_into_memory(std::span<const MatrixId> own, WordFormat word_format, ThreadPool& pool) {
+  int64_t bytes = 0;
+  for (const MatrixId id : own) bytes += PackedMatrix::bytes_for({graph_.matrices[id], word_format});
   std::byte* memory = pages_.emplace(bytes, "the weights").data();
 
   std::vector<PackingTask> tasks;
   for (const MatrixId id : own) {
-    const Matrix& matrix = graph.matrices[id];
-    PackedMatrix& packed = own_matrices_.emplace_back(PanelLayout(matrix, kernels.word_format), memory);
+    const Matrix& matrix = graph_.matrices[id];
+    PackedMatrix& packed = own_matrices_.emplace_back(PanelLayout(matrix, word_format), memory);
     matrices_[id] = &packed;
     memory += PackedMatrix::bytes_for(packed.layout());
     const int outputs_per_task = kReadsPerTask * outputs_per_read(matrix);
@@ -49,17 +51,11 @@ WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool&
     }
   }
 
-  Progress progress("loading weights", weight_bytes(graph), Progress::Unit::bytes);
+  Progress progress("loading weights", weight_bytes(graph_), Progress::Unit::bytes);
   pool.for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {
     const auto [matrix, packed, outputs] = tasks[index];
     for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(*matrix)) {
-      const Range piece{first, std::min(first + outputs_per_read(*matrix), outputs.end)};
-      const MatrixRows rows = matrix->read(piece);
-      try {
-        packed->pack(rows, piece);
-      } catch (const Error& error) {
-        throw Error("{}: {}", matrix->name, error.what());
-      }
+      packed->read_from(*matrix, {first, std::min(first + outputs_per_read(*matrix), outputs.end)}, first);
     }
     progress.advance(matrix_bytes(*matrix) / matrix->outputs * outputs.size());
   });

@@ -1,8 +1,11 @@
 #include "engine/execution/worker.h"
 
+#include "base/disk.h"
 #include "base/log.h"
 #include "base/numa.h"
 #include "device/table/devices.h"
+#include "engine/weights/packed_file.h"
+#include "engine/weights/weight_cache.h"
 
 namespace moraine {
 namespace {
@@ -65,11 +68,38 @@ WorkerOutput Worker::execute(const WorkerCall& call) {
     load(*settings);
     return {};
   }
-  return {.weight_bytes = weight_bytes(model_), .room = cache_room(model_, options_, *device_)};
+  CacheRoom room = cache_room(model_, options_, *device_);
+  placement_ = room.weights;
+  return {.weight_bytes = weight_bytes(model_), .room = std::move(room)};
+}
+
+void Worker::map_weights() {
+  const auto& [memory_bytes, cache_dir] = options_.weights;
+  if (cache_dir.empty()) {
+    weight_files_ = std::make_unique<ScratchWeightFiles>();
+  } else {
+    weight_files_ = std::make_unique<WeightCache>(cache_dir, model_.source, pool_);
+  }
+  if (!placement_.fits) {
+    const bool is_by_flag = memory_bytes == placement_.most_bytes;
+    if (!cache_dir.empty() && is_in_memory(cache_dir) && !(is_by_flag && placement_.residency.is_whole)) {
+      throw Error(
+          "the weights do not fit in memory, and {} is in memory too; give --weight-cache-dir a folder on a "
+          "disk",
+          cache_dir);
+    }
+    log_info("the weights take {}{}, more than the {} that {}, so they run from a mapped file: {}",
+             format_bytes(placement_.sizes.total()), ranks_ ? " on each rank" : "",
+             format_bytes(placement_.most_bytes),
+             is_by_flag ? "--weight-memory-bytes allows" : "memory has room for",
+             describe_paging(placement_, model_.shape));
+  }
+  device_->map_weights(*weight_files_, placement_.residency);
 }
 
 void Worker::load(const LoadModel& load) {
   capacity_ = load.capacity;
+  if (!placement_.fits || !options_.weights.cache_dir.empty()) map_weights();
   const auto add = [&](const Graph& graph, const Program* lender) {
     LoadedGraph& loaded = graphs_.emplace_back(LoadedGraph{graph, device_->load(graph, capacity_, lender)});
     for (const int size : load.graph_sizes) loaded.captured[size] = loaded.program->capture(size);

@@ -43,6 +43,7 @@ class Worker {
   };
 
   void load(const LoadModel& load);
+  void map_weights();
   std::vector<std::byte> transfer(const TransferBlock& transfer);
   bool is_leader() const { return !ranks_ || ranks_->tensor_rank() == 0; }
   std::vector<Binding> bind(const WorkerInput& input, const Graph& graph);
@@ -56,6 +57,8 @@ class Worker {
   ThreadPool pool_;
   std::vector<Sampler> samplers_;  // one for each thread
 
+  WeightPlacement placement_;
+  std::unique_ptr<WeightFiles> weight_files_;  // null if the weights are read into memory
   std::unique_ptr<Device> device_;
   Capacity capacity_;
   std::vector<LoadedGraph> graphs_;  // by Pass

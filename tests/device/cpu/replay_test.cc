@@ -4,11 +4,30 @@
 #include "device/ops/random_graphs.h"
 #include "graph/passes.h"
 #include "support/allocations.h"
+#include "support/paths.h"
 
 namespace moraine::testing {
 namespace {
 
-TEST(Replay, AllocatesNothing) {
+class PlainWeightFiles final : public WeightFiles {
+ public:
+  std::unique_ptr<const File> open(const PackedWeights& weights) override {
+    std::string bytes;
+    weights.write([&](int64_t /*offset*/, std::span<const std::byte> only_window) {
+      bytes.assign(reinterpret_cast<const char*>(only_window.data()), only_window.size());
+    });
+    return std::make_unique<File>(folder_.write("weights", bytes));
+  }
+
+ private:
+  TempDir folder_;
+};
+
+class Replay : public ::testing::TestWithParam<bool> {};
+
+INSTANTIATE_TEST_SUITE_P(MappedOrNot, Replay, ::testing::Bool());
+
+TEST_P(Replay, AllocatesNothing) {
   Random random(1);
   const MatrixFormat int8{.element = Element::int8, .input = {InputQuantization::Kind::per_token}};
   GraphBuilder builder;
@@ -36,6 +55,8 @@ TEST(Replay, AllocatesNothing) {
 
   ThreadPool pool(2);
   const auto device = cpu::open_device({pool}, cpu::kernels_named("auto"));
+  PlainWeightFiles files;
+  if (GetParam()) device->map_weights(files, {.is_whole = false, .expert_share = 0.4});
   const Capacity capacity{.num_tokens = 8,
                           .num_outputs = 8,
                           .block_size = 16,
@@ -49,7 +70,7 @@ TEST(Replay, AllocatesNothing) {
   const Binding input{kInput, RowsView::of(rows, graph.inputs[0].width)};
 
   const int64_t before = num_allocations;
-  plan->run(step, {&input, 1});
+  for (int i = 0; i < 40; ++i) plan->run(step, {&input, 1});  // long enough for experts to be ranked
   plan->fetch(ports::kLogits, numbers);
   EXPECT_EQ(num_allocations, before);
   EXPECT_GT(before, 0);

@@ -1,0 +1,59 @@
+#include "engine/weights/source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/gguf/model.h"
+#include "checkpoint/stored_weights.h"
+
+namespace moraine {
+namespace {
+
+// An index, and what quantising tools leave beside the config.
+bool describes_tensors(std::string_view name) {
+  return is_index(name) || (name.ends_with(".json") && name.find("quant") != std::string_view::npos);
+}
+
+std::vector<std::shared_ptr<const File>> files_in(const std::filesystem::path& folder,
+                                                  const TensorTable& table) {
+  std::vector<std::shared_ptr<const File>> files;
+  for (const std::string& name : table.names("")) {
+    const std::shared_ptr<const File>& file = table.find(name)->file;
+    if (file && std::ranges::find(files, file) == files.end()) files.push_back(file);
+  }
+  for (const std::string& name : list_folder(folder)) {
+    if (std::error_code absent; describes_tensors(name) && is_regular_file(folder / name, absent)) {
+      files.push_back(std::make_shared<File>(folder / name));
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+WeightSource weight_source(const Checkpoint& checkpoint, const Weights& weights, const EngineOptions& options,
+                           int rank) {
+  const ModelOptions& model = options.model;
+  const Layout& layout = options.parallel.layout;
+  // Replicas are alike unless they share the experts out.
+  const std::string shard = layout.expert_parallel
+                                ? fmt::format("{} of {} x {}", rank, layout.tensor, layout.data)
+                                : fmt::format("{} of {}", layout.tensor_rank_of(rank), layout.tensor);
+  // Made-up weights are no other version of the stored ones.
+  const bool is_config_alone = model.dummy_weights && !checkpoint.gguf;
+  const std::filesystem::path origin =
+      absolute(is_config_alone ? checkpoint.folder / "config.json" : checkpoint.folder).lexically_normal();
+  WeightSource source{
+      .origin = origin.has_filename() ? origin : origin.parent_path(),
+      .config = to_text(checkpoint.config.json()),
+      .settings = fmt::format("{} {} {} {}", model.dtype, model.quantization, model.dummy_weights, shard)};
+  source.files = checkpoint.gguf
+                     ? checkpoint.gguf->files
+                     : files_in(checkpoint.folder, dynamic_cast<const StoredWeights&>(weights).table());
+  return source;
+}
+
+}  // namespace moraine
