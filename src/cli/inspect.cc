@@ -9,6 +9,7 @@
 #include "base/vocabulary_file.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/inspect_fit.h"
 #include "cli/output.h"
 #include "engine/deployment.h"
 #include "platform/model_shape.h"
@@ -21,6 +22,7 @@ namespace {
 struct Inspection {
   std::optional<Model> model;  // unless its config is beyond us
   Element cache_element = Element::f32;
+  Fit fit;
   std::vector<std::string> problems;
   std::vector<std::string> notes;
 
@@ -34,10 +36,14 @@ struct Inspection {
   }
 };
 
-Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags) {
+Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags, bool is_bare_config) {
   Inspection found;
   EngineOptions options = flags.options;
-  if (!options.model.dummy_weights && !has_weight_files(checkpoint)) {
+  options.weights.cache_dir.clear();
+  if (is_bare_config) {
+    options.model.dummy_weights = true;
+    found.notes.emplace_back("the sizes are from the config alone");
+  } else if (!options.model.dummy_weights && !has_weight_files(checkpoint)) {
     options.model.dummy_weights = true;
     found.notes.emplace_back("there are no weight files here, so the sizes are from the config alone");
   }
@@ -46,8 +52,9 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags)
     found.model = open_model(checkpoint, options);
     found.problems = found.model->problems;
     found.cache_element = cache_element(*found.model, options);
+    found.fit = judge_fit(checkpoint, *found.model, options);
   });
-  if (flags.skip_tokenizer_init) return found;
+  if (flags.skip_tokenizer_init || is_bare_config) return found;
   if (checkpoint.gguf || vocabulary_file_in(checkpoint.folder)) {
     found.attempt([&] { Tokenizer{checkpoint.folder}; });
     found.attempt([&] { ChatTemplate{checkpoint.folder}; });
@@ -63,6 +70,25 @@ constexpr std::array kSizeKeys = {
     "num_local_experts", "n_routed_experts", "num_experts_per_tok", "top_k_experts",       "vocab_size"};
 
 int64_t state_bytes(const Graph& graph) { return block_bytes(graph, kRecurrent, 1, Element::f32); }
+
+// What sliding windows hold for a request, however long it is.
+int64_t window_bytes(const Model& model, Element element) {
+  const int block_size = CacheOptions().block_size;
+  int64_t bytes = 0;
+  for (const Retention group : retentions_of(model.graph)) {
+    if (group.kind != Retention::Kind::sliding) continue;
+    bytes += std::min(group.blocks_in_window(block_size), ceil_div(model.max_positions, block_size)) *
+             block_bytes(model.graph, group, block_size, element);
+  }
+  return bytes;
+}
+
+int64_t full_request_bytes(const Model& model, Element element) {
+  const bool grows =
+      std::ranges::any_of(model.graph.caches, [](const CacheSpec& cache) { return !cache.window; });
+  return window_bytes(model, element) +
+         (grows ? cache_bytes_per_token(model.graph, element) * model.max_positions : 0);
+}
 
 std::vector<Matrix> matrices_of(const Model& model) {
   std::vector<Matrix> matrices = model.graph.matrices;
@@ -83,6 +109,8 @@ Json to_json(const Checkpoint& checkpoint, const Inspection& found) {
     report["weight_bytes"] = weight_bytes(*found.model);
     report["kv_bytes_per_token"] = cache_bytes_per_token(graph, found.cache_element);
     if (!graph.states.empty()) report["state_bytes"] = state_bytes(graph);
+    report["window_bytes"] = window_bytes(*found.model, found.cache_element);
+    report["kv_bytes_per_request"] = full_request_bytes(*found.model, found.cache_element);
     for (const Matrix& matrix : matrices_of(*found.model)) {
       report["layers"].push_back({{"name", matrix.name},
                                   {"scheme", matrix.scheme},
@@ -90,6 +118,9 @@ Json to_json(const Checkpoint& checkpoint, const Inspection& found) {
                                   {"inputs", matrix.inputs}});
     }
   }
+  report["fits"] = found.fit.fits ? Json(*found.fit.fits) : Json();
+  report["fit_reason"] = found.fit.reason;
+  report["ways_to_fit"] = found.fit.ways_out;
   report["notes"] = found.notes;
   report["problems"] = found.problems;
   return report;
@@ -141,7 +172,9 @@ std::vector<MatrixGroup> group_matrices(const Model& model) {
   return groups;
 }
 
-std::string describe_model(const Checkpoint& checkpoint, const Model& model, Element cache_element) {
+std::string describe_model(const Checkpoint& checkpoint, const Inspection& found) {
+  const Model& model = *found.model;
+  const Element cache_element = found.cache_element;
   const auto line = [](std::string_view label, const auto& value) {
     return fmt::format("{:<22}{}\n", label, value);
   };
@@ -157,9 +190,16 @@ std::string describe_model(const Checkpoint& checkpoint, const Model& model, Ele
   if (!model.graph.states.empty()) {
     text += line("recurrent state", format_bytes(state_bytes(model.graph)) + " a request");
   }
+  if (const int64_t bytes = window_bytes(model, cache_element); bytes > 0) {
+    text += line("sliding windows", format_bytes(bytes) + " a request");
+  }
   text +=
-      line("cache", fmt::format("{} a token, {} for one request of full length\n", format_bytes(token_bytes),
-                                format_bytes(token_bytes * model.max_positions)));
+      line("cache", fmt::format("{} a token, {} for one request of full length", format_bytes(token_bytes),
+                                format_bytes(full_request_bytes(model, cache_element))));
+  const auto& [fits, reason, ways_out] = found.fit;
+  text += line("fits this machine", fmt::format("{}: {}", fits ? (*fits ? "yes" : "no") : "unknown", reason));
+  for (const std::string& way : ways_out) text += line("", "- " + way);
+  text += "\n";
   for (const MatrixGroup& group : group_matrices(model)) {
     std::string name = group.words[0];
     for (size_t i = 0; i < group.numbers.size(); ++i) {
@@ -177,18 +217,19 @@ void inspect(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   ModelFlags model(line);
   EngineFlags flags(line);
-  line.without_effect({"Engine", "Batch and cache", "Ranks", "Graphs", "Images"},
-                      {"--device", "--skip-tokenizer-init", "--kv-cache-dtype", "--tensor-parallel-size",
-                       "--data-parallel-size", "--enable-expert-parallel", "--no-enable-expert-parallel",
-                       "--language-model-only"});
+  line.without_effect(
+      {"Engine", "Batch and cache", "Ranks", "Graphs", "Images"},
+      {"--device", "--skip-tokenizer-init", "--kv-cache-dtype", "--tensor-parallel-size",
+       "--data-parallel-size", "--enable-expert-parallel", "--no-enable-expert-parallel",
+       "--language-model-only", "--weight-memory-bytes", "--max-model-len", "--kv-cache-memory-bytes"});
   line.parse();
 
-  const Checkpoint checkpoint = model.open({.tokenizer = !flags.skip_tokenizer_init, .weights = false});
-  const Inspection found = inspect_files(checkpoint, flags);
+  const Checkpoint checkpoint = model.open_without_weights(!flags.skip_tokenizer_init);
+  const Inspection found = inspect_files(checkpoint, flags, model.is_bare_config());
   if (as_json) {
     print(to_text(to_json(checkpoint, found), 2) + "\n");
   } else {
-    if (found.model) print(describe_model(checkpoint, *found.model, found.cache_element));
+    if (found.model) print(describe_model(checkpoint, found));
     for (const std::string& note : found.notes) print(fmt::format("note: {}\n", note));
     for (const std::string& problem : found.problems) print(fmt::format("problem: {}\n", problem));
   }

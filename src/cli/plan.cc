@@ -196,15 +196,6 @@ void warn_of_fp8(const Config& config, StepRules& rules) {
       fmt::format("vllm-ascend refuses FP8 checkpoints on {}; use a W8A8 one", name_of(platform)));
 }
 
-// A plan needs nothing but the config, so the file alone will do.
-Checkpoint open_for_planning(const ModelFlags& model) {
-  const std::filesystem::path file = model.name();
-  if (file.extension() == ".json" && is_regular_file(file)) {
-    return {.name = model.name(), .folder = absolute(file).parent_path(), .config = Config::read(file)};
-  }
-  return model.open({.tokenizer = false, .weights = false});
-}
-
 }  // namespace
 
 void plan(CommandLine& line) {
@@ -225,7 +216,7 @@ void plan(CommandLine& line) {
   line.parse();
 
   const EngineFlags& flags = serving.engine();
-  const Checkpoint checkpoint = open_for_planning(serving.model());
+  const Checkpoint checkpoint = serving.model().open_without_weights(/*with_tokenizer=*/false);
   Forecast forecast{checkpoint.name, flags.options, step_rules(model_shape(checkpoint), flags.options)};
   forecast.memory = rank_memory(checkpoint, flags.options, forecast.rules);
   warn_of_fp8(checkpoint.config, forecast.rules);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/schemes/quantization.h"
+#include "device/table/devices.h"
 #include "engine/deployment.h"
 #include "platform/model_shape.h"
 #include "platform/size_estimate.h"
@@ -87,8 +88,19 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
           .is_estimate = true};
 }
 
+void warn_of_missing_kernels(const Model& model, const DeviceType& device, Remarks& remarks) {
+  if (device.find_missing_kernel == nullptr) return;
+  for (const Graph* graph : model.graphs()) {
+    if (const std::optional<std::string> missing = device.find_missing_kernel(*graph)) {
+      return remarks.warnings.push_back(
+          fmt::format("the engine would not start: {}; use --device cpu", *missing));
+    }
+  }
+}
+
 RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const EngineOptions& options,
                         Remarks& remarks) {
+  warn_of_missing_kernels(model, find_device(options.device.name), remarks);
   try {
     plan_deployment(model, options, cache_room(model, options, kBoundlessBytes));
   } catch (const Error& error) {
@@ -112,6 +124,7 @@ ModelShape model_shape(const Checkpoint& checkpoint) {
 
 std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
   options.model.dummy_weights = !checkpoint.gguf;  // only the headers of those say their types
+  options.weights = {};
   if (options.model.quantization == "ascend" && !quantized_bits(checkpoint, options)) {
     remarks.notes.emplace_back("there is no ModelSlim description here, so the weights are counted as W8A8");
     options.model.quantization = "w8a8-dynamic";

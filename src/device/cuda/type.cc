@@ -1,4 +1,5 @@
 #include "base/vectors.h"
+#include "device/cuda/coverage.h"
 #include "device/cuda/gpu.h"
 
 // It needs no toolkit, so that any build can plan for a GPU.
@@ -38,6 +39,7 @@ extern const DeviceType type = {
           return is_exact ? with_wide_floats(std::move(recipe)) : std::move(recipe);
         },
     .lowering = [](bool is_exact) { return Lowering{.all_reduce = is_exact ? DType::f32 : DType::bf16}; },
+    .find_missing_kernel = coverage::find_missing_kernel,
     .open = open_gpu};
 
 }  // namespace moraine::cuda
