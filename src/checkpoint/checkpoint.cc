@@ -26,8 +26,11 @@ fs::path find_model(const std::string& model, CheckpointParts parts, const std::
         "{} is a file; give the folder that holds config.json and the safetensors weights, or a GGUF file",
         model);
   }
-  if (model.ends_with(".gguf") && !hub::is_model_id(model))
-    throw Error("there is no file {}; check the path", model);
+  // "models/x.gguf" has the form of an id too. A repository of that name can be had with a tag.
+  if (model.ends_with(".gguf") && model.find(':') == std::string::npos) {
+    throw Error("there is no file {}; check the path, or name a Hugging Face model as OWNER/NAME:TYPE",
+                model);
+  }
   if (!hub::is_model_id(model)) {
     throw Error("there is no folder {}; give a model's folder, or a Hugging Face id as OWNER/NAME", model);
   }

@@ -173,6 +173,7 @@ TEST_F(Gguf, AFolderWillDoIfItHoldsOneModelAndNoSafetensors) {
   dir.write("model.safetensors", "");
   EXPECT_FALSE(open_checkpoint(dir.path()).gguf);
   EXPECT_THAT([&] { open_checkpoint(dir.path() / "c.gguf"); }, fails_with("there is no file", "c.gguf"));
+  EXPECT_THAT([&] { open_checkpoint("models/c.gguf"); }, fails_with("there is no file models/c.gguf"));
 }
 
 TEST_F(Gguf, TakesTheEncoderBesideItOnlyIfThatIsSurelyItsOwn) {
