@@ -16,6 +16,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable
+from contextlib import chdir
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -58,7 +59,7 @@ def as_modelopt(folder: Path) -> Tensors:
         layer = name.removesuffix("weight")
         if ".experts." in name:
             scale = weight.float().abs().max() / (6 * 448)
-            groups = weight.float().unflatten(1, (-1, 16)) / scale
+            groups = weight.float().view(len(weight), -1, 16) / scale
             factors = (groups.abs().amax(-1, keepdim=True) / 6).to(torch.float8_e4m3fn)
             codes = ((groups / factors.float())[..., None] - E2M1).abs().argmin(-1)
             exact[name] = (E2M1[codes] * factors.float() * scale).flatten(1)
@@ -200,7 +201,7 @@ class Tools:
         sys.path[:0] = [str(source), str(source / "gguf-py")]
         self.gguf = import_module("gguf")
         self.conversion = import_module("conversion")
-        self.programs = programs
+        self.programs = programs.resolve()
         self.usual_names = dict(self.gguf.TensorNameMap.block_mappings_cfg)
 
     def run(self, program: str, *arguments: object) -> None:
@@ -276,7 +277,10 @@ class Tools:
         flags = []
         for pattern, kind in case.tensor_types.items():
             flags += ["--tensor-type", f"{pattern}={kind}"]
-        self.run("llama-quantize", "--imatrix", importance, *flags, source, file, case.quantize_to, 1)
+        with chdir(importance.parent):  # the file keeps this path
+            self.run(
+                "llama-quantize", "--imatrix", importance.name, *flags, source, file, case.quantize_to, 1
+            )
 
     def dequantized(self, folder: Path, file: Path) -> Tensors:
         """The source's tensors with the file's values. Converting numbered weights shows where each went."""
@@ -285,7 +289,9 @@ class Tools:
         values = torch.cat([tensor.float().flatten() for tensor in floats.values()])
 
         def cut_up(flat: torch.Tensor) -> Tensors:
-            pieces = zip(floats, flat.split([tensor.numel() for tensor in floats.values()]), strict=True)
+            pieces = zip(
+                floats, torch.split(flat, [tensor.numel() for tensor in floats.values()]), strict=True
+            )
             return stored | {name: piece.view(floats[name].shape) for name, piece in pieces}
 
         save_tensors(folder, cut_up(torch.arange(len(values), dtype=torch.float32)))

@@ -14,7 +14,8 @@ namespace moraine {
 namespace {
 
 // These say what a checkpoint is, which it says itself.
-constexpr std::array<std::string_view, 4> kStoredFormats = {"ascend", "compressed-tensors", "fp8", "mxfp4"};
+constexpr std::array<std::string_view, 5> kStoredFormats = {"ascend", "compressed-tensors", "fp8", "gguf",
+                                                            "mxfp4"};
 
 std::optional<Element> float_element(std::string_view flag, const std::string& name) {
   if (name == "auto") return std::nullopt;

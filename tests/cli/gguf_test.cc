@@ -53,7 +53,8 @@ TEST_F(GgufCommands, EveryRankHasTheEncoderThatIsNamed) {
                       {"image_url", {{"url", "file://" + fixture("images/tall.png").string()}}}};
   const std::string request = chat_request(Json::array({image}));
   std::vector<std::string> flags = {
-      "-i", "-", "--allowed-local-media-path", fixture("images"), "--generation-config", "vllm", "--dtype", "float32"};
+      "-i",      "-",      "--allowed-local-media-path", fixture("images"), "--generation-config", "vllm",
+      "--dtype", "float32"};
   const Json wanted = reply_of(run("run-batch", fixture("vision/qwen3.5-moe"), flags, request));
   EXPECT_THAT(run("run-batch", model, flags, request).out, says("no encoder", "--mmproj"));
   flags.insert(flags.end(), {"-tp", "2", "--mmproj", fixture("gguf/qwen3.5-moe/mmproj.gguf")});
@@ -64,7 +65,8 @@ TEST_F(GgufCommands, EveryRankHasTheEncoderThatIsNamed) {
 
 TEST_F(GgufCommands, InspectAndPlanCountTheBlocks) {
   const std::string part = fixture("gguf/blocks-mixture/model-00002-of-00003.gguf");
-  const Outcome inspected = run("inspect", part, {"--skip-tokenizer-init"});
+  const Outcome inspected =
+      run("inspect", part, {"--skip-tokenizer-init", "--quantization", "gguf", "--load-format", "gguf"});
   EXPECT_EQ(inspected.status, 0) << inspected.err;
   EXPECT_THAT(inspected.out, says("Llama", "IQ1_M", "TQ2_0", "Q6_K"));
   const Json sizes = parse_json(run("inspect", part, {"--skip-tokenizer-init", "--json"}).out, "inspect");

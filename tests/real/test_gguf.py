@@ -70,7 +70,7 @@ def dequantized_model(model: Published, path: Path) -> tiny_models.Model:
             values = take(names.get_name(name.removesuffix(".weight")))
         if architecture != "qwen3" and name.endswith(("q_proj.weight", "k_proj.weight")):
             num_pairs = loaded.model.layers[0].self_attn.head_dim // 2
-            values = values.unflatten(0, (-1, num_pairs, 2)).transpose(1, 2).flatten(0, 2)
+            values = torch.unflatten(values, 0, (-1, num_pairs, 2)).transpose(1, 2).flatten(0, 2)
         parameter.copy_(values)
     # A tied head may be stored as a copy, which is then quantised in a way of its own.
     if "output.weight" in stored:

@@ -80,7 +80,7 @@ void Translation::finish(Model& model) && {
   for (auto& [name, weight] : stored_) model.unknown_weights.push_back(std::move(weight));
 }
 
-void Place::put(std::string_view name, Weight weight) const {
+void Place::put(std::string_view name, const Weight& weight) const {
   const auto [entry, is_new] = translation_.stored_.emplace(from_ + std::string(name), weight);
   if (is_new) return;
   throw Error("{} has both {} and {}, and one would be passed over; convert the model again", weight.file,
@@ -128,7 +128,7 @@ void Place::split(std::string_view name, std::initializer_list<std::string_view>
         piece.matrix = slice_outputs(whole.matrix, Range{0, static_cast<int>(size)} + first);
         first += piece.matrix.outputs;
       }
-      put(std::string(part) + ending, std::move(piece));
+      put(std::string(part) + ending, piece);
     }
   });
   drop(name);

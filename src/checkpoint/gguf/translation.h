@@ -58,7 +58,7 @@ class Place {
   }
 
   const Weight* find(std::string_view name) const { return translation_.find(from_ + std::string(name)); }
-  void put(std::string_view name, Weight weight) const;
+  void put(std::string_view name, const Weight& weight) const;
   void drop(std::string_view name) const;
 
   void rename(NamePairs names) const;
