@@ -19,6 +19,7 @@ string(REGEX MATCH -fsanitize sanitized "${CMAKE_CXX_FLAGS_RELEASE}")
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 include(cmake/cuda.cmake)
+include(cmake/ascend.cmake)
 
 add_subdirectory(src)
 include(cmake/install.cmake)
