@@ -1,0 +1,3 @@
+if(MORAINE_ASCEND)
+  add_subdirectory(simulator)
+endif()
