@@ -10,12 +10,13 @@
 namespace moraine::cli {
 namespace {
 
-constexpr std::string_view kSchemeNames = "w8a8, w8a8-dynamic or w4a8-dynamic";
+constexpr std::string_view kSchemeNames = "w8a8, w8a8-dynamic, w4a8-dynamic or w4a8-experts";
 
-LayerType parse_scheme(const std::string& name) {
-  if (name == "w8a8") return LayerType::w8a8;
-  if (name == "w8a8-dynamic") return LayerType::w8a8_dynamic;
-  if (name == "w4a8-dynamic") return LayerType::w4a8_dynamic;
+Scheme parse_scheme(const std::string& name) {
+  if (name == "w8a8") return Scheme::w8a8;
+  if (name == "w8a8-dynamic") return Scheme::w8a8_dynamic;
+  if (name == "w4a8-dynamic") return Scheme::w4a8_dynamic;
+  if (name == "w4a8-experts") return Scheme::w4a8_experts;
   throw UsageError("expected {}, not \"{}\"", kSchemeNames, name);
 }
 
@@ -42,9 +43,9 @@ std::function<void()> defer_signals() {
 
 void quantize(CommandLine& line) {
   std::string destination;
-  std::optional<LayerType> scheme;
+  std::optional<Scheme> scheme;
   std::optional<std::filesystem::path> calibration;
-  line.value("--scheme", "S", std::string(kSchemeNames),
+  line.value("--scheme", "S", fmt::format("{} (the 4 bits that vllm-ascend takes)", kSchemeNames),
              [&](const std::string& name) { scheme = parse_scheme(name); });
   line.value("--calibration", "FILE", "Text like what the model will read; w8a8 needs it",
              [&](const std::string& file) { calibration = file; });
@@ -70,7 +71,7 @@ void quantize(CommandLine& line) {
     throw UsageError("a folder to write is needed, as in `moraine quantize MODEL OUT`");
   }
   if (!scheme) throw UsageError("--scheme is needed: {}", kSchemeNames);
-  if (scheme == LayerType::w8a8 && !calibration) {
+  if (scheme == Scheme::w8a8 && !calibration) {
     throw UsageError("w8a8 takes its input scales from a text: give --calibration FILE, or use w8a8-dynamic");
   }
 
@@ -93,6 +94,11 @@ void quantize(CommandLine& line) {
   ThreadPool pool(thread_count(flags.options.device));
   options.on_step = defer_signals();
   write_modelslim(source, destination, options, pool);
+  if (scheme == Scheme::w4a8_dynamic) {
+    log_info(
+        "moraine runs this. For vllm-ascend, which takes 4 bits only in experts and without groups, use "
+        "--scheme w4a8-experts on a MoE model");
+  }
 }
 
 }  // namespace moraine::cli

@@ -40,6 +40,10 @@ class Keeper {
   Keeper(SourceModel& source, const std::set<std::string>& written)
       : weights_(*source.weights), table_(weights_.table()), replaced_(written) {
     for (const std::string& stack : source.stacks) replace_all(stack);
+    // These are for a cache in FP8, which the result does not have.
+    for (const std::string& name : table_.names("")) {
+      if (name.ends_with("_proj.k_scale") || name.ends_with("_proj.v_scale")) replaced_.insert(name);
+    }
     for (const std::string& name : written) {
       if (const auto [prefix, leaf] = prefix_and_leaf(name); leaf == "weight") replace_weight(prefix);
     }
@@ -67,10 +71,11 @@ class Keeper {
     for (std::string& name : table_.names(start)) replaced_.insert(std::move(name));
   }
 
-  // With its scales, under any of their names.
+  // With its scales, under any of their names, and those for rounding its inputs to FP8 or FP4.
   void replace_weight(const std::string& prefix) {
     replace_all(prefix + ".weight_");
-    replaced_.insert({prefix + ".weight", prefix + ".scale"});
+    replaced_.insert(
+        {prefix + ".weight", prefix + ".scale", prefix + ".input_scale", prefix + ".input_global_scale"});
   }
 
   // The model may never have asked for it, so its shape comes from the files. A table in FP8 stays so.

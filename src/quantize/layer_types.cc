@@ -1,6 +1,7 @@
 #include "quantize/layer_types.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -75,6 +76,60 @@ bool can_be_static(const Graph& graph, const SourceLayer& layer) {
   return layer.role == MatrixRole::attention_input || layer.role == MatrixRole::mlp_input;
 }
 
+TypeSummary give_all(SourceModel& source, TypeSummary summary) {
+  for (SourceLayer& layer : std::views::values(source.layers)) {
+    if (!layer.can_be_quantized()) continue;
+    const bool must_be_dynamic = summary.type == LayerType::w8a8 && !can_be_static(source.model.graph, layer);
+    layer.type = must_be_dynamic ? LayerType::w8a8_dynamic : summary.type;
+    layer.group_size = summary.group_size;
+  }
+  return summary;
+}
+
+// In groups, unless the model's sizes rule them out.
+TypeSummary choose_int4_projections(SourceModel& source) {
+  const bool has_groups = std::ranges::any_of(blocks_of(source, kInt4GroupSize), &Block::fits_int4);
+  const TypeSummary summary = give_all(source, {LayerType::w4a8_dynamic, has_groups ? kInt4GroupSize : 0});
+  const std::vector<Block> blocks = blocks_of(source, summary.group_size);
+  for (const Block* block : blocks_for_eight_bits(blocks)) {
+    for (SourceLayer* layer : block->layers) {
+      layer->type = LayerType::w8a8_dynamic;
+      layer->group_size = 0;
+    }
+  }
+  return summary;
+}
+
+// vllm-ascend packs eight outputs into an int32, with those of gate and up side by side. It has no place for
+// an expert's bias, and vLLM would drop that without a word.
+void require_npu_expert(const SourceLayer& layer) {
+  constexpr std::string_view kWayOut = "use w4a8-dynamic for 4 bits that moraine runs";
+  const Matrix& matrix = layer.matrix;
+  const int multiple = layer.role == MatrixRole::expert_output ? 8 : 4;
+  if (matrix.outputs % multiple != 0) {
+    throw Error("{} has {} outputs, and vllm-ascend's 4-bit experts need a multiple of {}; {}", matrix.name,
+                matrix.outputs, multiple, kWayOut);
+  }
+  if (!matrix.read({0, 1}).bias.empty()) {
+    throw Error("{} has a bias, which vllm-ascend's 4-bit experts cannot have; {}", matrix.name, kWayOut);
+  }
+}
+
+TypeSummary choose_int4_experts(SourceModel& source) {
+  auto experts = std::views::values(source.layers) | std::views::filter(&SourceLayer::is_expert);
+  if (experts.empty()) {
+    throw Error(
+        "this model has no routed experts, and vllm-ascend takes nothing else in 4 bits; use w8a8-dynamic "
+        "for vllm-ascend, or w4a8-dynamic for 4 bits that moraine runs");
+  }
+  give_all(source, {LayerType::w8a8_dynamic});
+  for (SourceLayer& layer : experts) {
+    require_npu_expert(layer);
+    layer.type = LayerType::w4a8_dynamic;
+  }
+  return {LayerType::w4a8_dynamic};
+}
+
 }  // namespace
 
 std::string_view type_name(LayerType type) {
@@ -87,22 +142,15 @@ std::string_view type_name(LayerType type) {
   return "FLOAT";
 }
 
-int int4_group_size(SourceModel& source) {
-  return std::ranges::any_of(blocks_of(source, kInt4GroupSize), &Block::fits_int4) ? kInt4GroupSize : 0;
-}
-
-void choose_types(SourceModel& source, LayerType scheme) {
-  const std::vector<Block> blocks = blocks_of(source, int4_group_size(source));
-  for (const Block& block : blocks) {
-    for (SourceLayer* layer : block.layers) {
-      const bool must_be_dynamic = scheme == LayerType::w8a8 && !can_be_static(source.model.graph, *layer);
-      layer->type = must_be_dynamic ? LayerType::w8a8_dynamic : scheme;
-    }
+TypeSummary choose_types(SourceModel& source, Scheme scheme) {
+  switch (scheme) {
+    case Scheme::w8a8: return give_all(source, {LayerType::w8a8});
+    case Scheme::w8a8_dynamic: return give_all(source, {LayerType::w8a8_dynamic});
+    case Scheme::w4a8_dynamic: return choose_int4_projections(source);
+    case Scheme::w4a8_experts: return choose_int4_experts(source);
+    case Scheme::floats: break;
   }
-  if (scheme != LayerType::w4a8_dynamic) return;
-  for (const Block* block : blocks_for_eight_bits(blocks)) {
-    for (SourceLayer* layer : block->layers) layer->type = LayerType::w8a8_dynamic;
-  }
+  return {};
 }
 
 }  // namespace moraine

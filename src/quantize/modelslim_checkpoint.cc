@@ -27,15 +27,16 @@ void copy_between(const fs::path& from, const fs::path& to, const std::string& n
   if (failure) throw Error("cannot copy {}: {}", (from / name).string(), failure.message());
 }
 
-// The tokenizer, templates, licence and lesser configs.
+// The tokenizer, templates, licence and lesser configs, but not those of the source's quantisation.
 void copy_other_files(const fs::path& from, const fs::path& to) {
   constexpr auto kEndings = std::to_array<std::string_view>(
       {".json", ".jinja", ".model", ".tiktoken", ".txt", "LICENSE", "NOTICE", "_templates"});
   for (const std::string& name : list_folder(from)) {
     const bool is_wanted =
         std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
-    if (!is_wanted || name == "config.json" || is_weight_file(name) || find_description({name})) continue;
-    copy_between(from, to, name);
+    const bool is_replaced =
+        name == "config.json" || name == kModelOptConfig || is_weight_file(name) || find_description({name});
+    if (is_wanted && !is_replaced) copy_between(from, to, name);
   }
 }
 
@@ -61,11 +62,11 @@ bool runs_in_bf16(const Config& config, const Graph& graph) {
 // The tensors of a checkpoint, and its description.
 class Contents {
  public:
-  Contents(LayerType scheme, int group_size)
+  explicit Contents(TypeSummary summary)
       // vllm-ascend looks the head up even where it is tied to the embedding and has no tensor.
       : description_{{"version", "1.0.0"},
-                     {"model_quant_type", type_name(scheme)},
-                     {"group_size", group_size},
+                     {"model_quant_type", type_name(summary.type)},
+                     {"group_size", summary.group_size},
                      {"lm_head.weight", "FLOAT"}} {}
 
   void add(const ModelSlimLayer& layer) {
@@ -135,7 +136,7 @@ class Contents {
 void write_modelslim(const Checkpoint& checkpoint, const fs::path& destination,
                      const QuantizeOptions& options, ThreadPool& pool) {
   SourceModel source(checkpoint);
-  choose_types(source, options.scheme);
+  const TypeSummary summary = choose_types(source, options.scheme);
   const int vocab_size = source.model.vocab_size;
   const Windows windows = options.text ? sample_windows(*options.text) : random_windows(vocab_size);
   require_in_vocabulary(windows, vocab_size);
@@ -147,14 +148,12 @@ void write_modelslim(const Checkpoint& checkpoint, const fs::path& destination,
   Statistics statistics = observe_inputs(source, windows, *device, options.on_step);
   const ChangedVectors norms = smooth(source, statistics);
 
-  const int group_size = options.scheme == LayerType::w4a8_dynamic ? int4_group_size(source) : 0;
   const bool is_bf16 = runs_in_bf16(checkpoint.config, source.model.graph);
-  Contents contents(options.scheme, group_size);
+  Contents contents(summary);
   for (const auto& [name, layer] : source.layers) {
     if (layer.type == LayerType::floats && !layer.is_changed) continue;
     const bool is_observed = layer.input && statistics.contains(*layer.input);
-    contents.add(
-        ModelSlimLayer{layer, is_observed ? &statistics.at(*layer.input) : nullptr, group_size, is_bf16});
+    contents.add(ModelSlimLayer{layer, is_observed ? &statistics.at(*layer.input) : nullptr, is_bf16});
   }
   for (const KeptTensor& tensor : kept_tensors(source, contents.names(), norms)) contents.add(tensor);
   const int64_t bytes = contents.write(folder.path(), options, pool);

@@ -15,7 +15,7 @@
 namespace moraine {
 
 struct QuantizeOptions {
-  LayerType scheme = LayerType::w8a8_dynamic;
+  Scheme scheme = Scheme::w8a8_dynamic;
   std::optional<Windows> text;  // to calibrate on; static W8A8 is of little use without
   int64_t max_shard_bytes = 4'000'000'000;
   DeviceOptions device;  // that calibrates

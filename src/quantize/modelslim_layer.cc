@@ -8,6 +8,7 @@
 #include "base/floats.h"
 #include "base/vectors.h"
 #include "checkpoint/recipes/rounding.h"
+#include "quantize/row_rounding.h"
 
 namespace moraine {
 namespace {
@@ -30,20 +31,6 @@ std::vector<float> importance(const ChannelStatistics* channels, int inputs) {
                            [&](float x) { return std::max(x / typical, kMinRatio); });
   }
   return ratios;
-}
-
-// One scale for each output.
-MatrixRows round_rows_to_int4(std::span<const float> weights, int inputs) {
-  MatrixRows rows;
-  for (; !weights.empty(); weights = weights.subspan(inputs)) {
-    const auto [lowest, highest] = std::ranges::minmax(weights.first(inputs));
-    const float scale = rows.scales.emplace_back(std::max({lowest / -8, highest / 7, 1e-30F}));
-    for (const float weight : weights.first(inputs)) {
-      if (!std::isfinite(weight)) rows.scales.back() = weight;  // for require_finite() to find
-      rows.values.push_back(static_cast<std::byte>(std::lrint(weight / scale)));
-    }
-  }
-  return rows;
 }
 
 class Encoder {
@@ -124,22 +111,15 @@ class Encoder {
     add("quant_bias", DType::i32, {}, biases);
   }
 
-  // A source in int4 that has the same groups keeps its codes.
   MatrixRows int4_rows() const {
-    const MatrixFormat& format = matrix_.format;
-    const int group_size = layer_.int4_group_size;
-    const auto span_of = [&](int size) { return size == 0 ? matrix_.inputs : size; };
-    if (format.element == Element::int4 && !format.has_offsets &&
-        span_of(format.group_size) == span_of(group_size)) {
-      return stored_;
-    }
-    return group_size == 0 ? round_rows_to_int4(weights(), matrix_.inputs)
-                           : round_to_int4(weights(), importance(layer_.inputs, matrix_.inputs));
+    if (layer_.source.keeps_codes()) return stored_;
+    const auto round = layer_.source.group_size == 0 ? round_rows_to_int4 : round_to_int4;
+    return round(weights(), importance(layer_.inputs, matrix_.inputs));
   }
 
   void add_int4() {
     const int inputs = matrix_.inputs;
-    const int group_size = layer_.int4_group_size;
+    const int group_size = layer_.source.group_size;
     const MatrixRows rows = require_finite(int4_rows());
     std::vector<std::byte> packed;
     packed.reserve(rows.values.size() / 2);

@@ -12,8 +12,7 @@ namespace moraine {
 struct ModelSlimLayer {
   const SourceLayer& source;
   const ChannelStatistics* inputs = nullptr;  // W8A8 needs them; 4-bit rounding uses them if they are there
-  int int4_group_size = 0;
-  bool runs_in_bf16 = false;  // the model's dtype decides that of deq_scale
+  bool runs_in_bf16 = false;                  // the model's dtype decides that of deq_scale
 
   // What these outputs add to each of the layer's tensors. The first of them is even.
   std::vector<TensorPiece> encode(Range outputs) const;

@@ -11,9 +11,10 @@ namespace moraine {
 namespace {
 
 // The power of a channel's peak that moves into the weights. A half shares the range evenly between 8-bit
-// inputs and 8-bit weights; 4-bit weights have less room.
+// inputs and 8-bit weights; 4-bit weights have less room, and least where a whole row has one scale.
 constexpr float kInt8Strength = 0.5F;
-constexpr float kInt4Strength = 0.3F;
+constexpr float kInt4GroupStrength = 0.3F;
+constexpr float kInt4RowStrength = 0.15F;
 
 // A channel that was quiet in calibration may not stay so.
 constexpr float kMinPeakRatio = 0.25F;
@@ -80,9 +81,10 @@ Factors scale_channels(const ChannelSource& source, const std::vector<float>& ow
   return factors;
 }
 
-// Its codes can be written as they are, and any factor would make them be rounded a second time.
-bool stays_int4(const SourceLayer& layer) {
-  return layer.type == LayerType::w4a8_dynamic && layer.matrix.format.element == Element::int4;
+float strength_for(const std::set<SourceLayer*>& readers) {
+  const auto narrow = std::ranges::find(readers, LayerType::w4a8_dynamic, &SourceLayer::type);
+  if (narrow == readers.end()) return kInt8Strength;
+  return (*narrow)->group_size == 0 ? kInt4RowStrength : kInt4GroupStrength;
 }
 
 class Smoother {
@@ -97,9 +99,8 @@ class Smoother {
     const std::set<SourceLayer*> readers = layers_reading(value);
     const std::optional<ChannelSource> origin = tracer_.source_of(value);
     if (readers.empty() || !origin) return;
-    const bool has_int4 = std::ranges::count(readers, LayerType::w4a8_dynamic, &SourceLayer::type) > 0;
-    const Factors own = std::make_shared<std::vector<float>>(
-        factors_for(*origin, channels, has_int4 ? kInt4Strength : kInt8Strength));
+    const Factors own =
+        std::make_shared<std::vector<float>>(factors_for(*origin, channels, strength_for(readers)));
     if (!(origin->norm != nullptr ? fold_into(*origin->norm, *own) : fold_into_rows(*origin, own))) return;
     const Factors factors = scale_channels(*origin, *own, channels);
     for (SourceLayer* layer : readers) divide_columns(*layer, factors);
@@ -108,7 +109,7 @@ class Smoother {
   const ChangedVectors& vectors() const { return vectors_; }
 
  private:
-  // None, if anything reads it that cannot make up for a factor.
+  // None, if anything reads it that cannot make up for a factor, or would be rounded again to do so.
   std::set<SourceLayer*> layers_reading(Value value) const {
     if (tracer_.is_result(value)) return {};
     std::set<SourceLayer*> layers;
@@ -117,7 +118,7 @@ class Smoother {
       if (matrices.empty()) return {};
       for (const MatrixId id : matrices) {
         SourceLayer* layer = source_.layer_of(id);
-        if (layer == nullptr || layer->input != value || stays_int4(*layer)) return {};
+        if (layer == nullptr || layer->input != value || layer->keeps_codes()) return {};
         layers.insert(layer);
       }
     }
@@ -127,7 +128,7 @@ class Smoother {
   // These change nothing if they return false.
   bool fold_into_rows(const ChannelSource& origin, const Factors& factors) {
     SourceLayer* layer = source_.layer_of(origin.matrix);
-    if (layer == nullptr || !layer->is_as_stored || stays_int4(*layer)) return false;
+    if (layer == nullptr || !layer->is_as_stored || layer->keeps_codes()) return false;
     multiply_rows(*layer, origin.first_row, factors);
     return true;
   }

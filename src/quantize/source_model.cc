@@ -73,8 +73,16 @@ SourceLayers place_in_graph(const Graph& graph, SourceLayers& stored) {
 
 }  // namespace
 
+// vLLM joins an indexer's keys to its float weights_proj, and looks for no scales of theirs.
 bool SourceLayer::can_be_quantized() const {
-  return !is_bare && !stays_float(role) && role != MatrixRole::head && role != MatrixRole::embedding;
+  return !is_bare && !stays_float(role) && role != MatrixRole::head && role != MatrixRole::embedding &&
+         !matrix.name.ends_with(".indexer.wk");
+}
+
+bool SourceLayer::keeps_codes() const {
+  const auto span_of = [&](int size) { return size == 0 ? matrix.inputs : size; };
+  return type == LayerType::w4a8_dynamic && matrix.format.element == Element::int4 &&
+         !matrix.format.has_offsets && span_of(matrix.format.group_size) == span_of(group_size);
 }
 
 SourceModel::SourceModel(const Checkpoint& checkpoint) {

@@ -24,8 +24,13 @@ struct SourceLayer {
   bool is_as_stored = false;   // the graph has it once, whole, and with its rows in their order
   std::optional<Value> input;  // if the graph multiplies it by just that one
   LayerType type = LayerType::floats;
+  int group_size = 0;  // the inputs that share a scale of that type; 0 for all
 
   bool can_be_quantized() const;
+  bool is_expert() const { return role == MatrixRole::expert_input || role == MatrixRole::expert_output; }
+
+  // Whether it is in int4 with the right groups already, so that it can be written without rounding.
+  bool keeps_codes() const;
 };
 
 using SourceLayers = std::map<std::string, SourceLayer>;  // by name

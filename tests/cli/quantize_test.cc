@@ -42,12 +42,25 @@ TEST(QuantizeCommand, TakesASourceInFourBitsAndInspectTellsTheTwoApart) {
   const std::string out = folder.path() / "out";
   const Outcome quantized = run_program({"quantize", source, out, "--scheme", "w4a8-dynamic"});
   ASSERT_EQ(quantized.status, 0) << quantized.err;
+  EXPECT_THAT(quantized.err, HasSubstr("--scheme w4a8-experts"));
   for (const auto& [model, scheme] : {std::pair(source, "MXFP4"), {out, "W4A8_DYNAMIC"}}) {
     const Outcome inspected = run_program({"inspect", model});
     EXPECT_EQ(inspected.status, 0) << inspected.err;
     EXPECT_THAT(inspected.out, ::testing::ContainsRegex(scheme + std::string("[^\n]*experts")));
   }
   EXPECT_EQ(run_program({"inspect", source, "--quantization", "mxfp4"}).status, 0);
+}
+
+TEST(QuantizeCommand, WritesFourBitExpertsForAMoeModelAlone) {
+  const TempDir folder;
+  const std::string out = folder.path() / "out";
+  expect_failure(run_program(on_tiny_model("quantize", {out, "--scheme", "w4a8-experts"})), 1,
+                 "no routed experts");
+  const Outcome quantized =
+      run_program({"quantize", fixture("quantized/packed-moe"), out, "--scheme", "w4a8-experts"});
+  ASSERT_EQ(quantized.status, 0) << quantized.err;
+  EXPECT_THAT(run_program({"inspect", out}).out, ::testing::ContainsRegex("W4A8_DYNAMIC[^\n]*experts"));
+  EXPECT_THAT(run_program({"quantize", "--help"}).out, HasSubstr("w4a8-experts"));
 }
 
 // By hand from each config: the experts' weights at 4.25 or 4.5 bits, to which all else adds under a tenth.

@@ -179,7 +179,7 @@ TEST_F(DraftHead, ItsAbsenceIsAnErrorOnlyIfItIsAskedFor) {
 
 TEST_F(DraftHead, SurvivesQuantizingWhetherOrNotTheDescriptionListsIt) {
   const std::filesystem::path out = dir.path() / "out";
-  write_modelslim(open_checkpoint(trained), out, {LayerType::w8a8_dynamic, Windows{text}}, pool);
+  write_modelslim(open_checkpoint(trained), out, {Scheme::w8a8_dynamic, Windows{text}}, pool);
   const Floats hidden = Drafter(model_in(trained), cpu).hidden_states(text);
   EXPECT_EQ(last_logits(out, hidden), last_logits(trained, hidden));
 

@@ -97,7 +97,7 @@ class EveryFamily : public ::testing::TestWithParam<std::string> {
     }));
   }
 
-  double written_error(LayerType scheme) {
+  double written_error(Scheme scheme) {
     const TempDir folder;
     write_modelslim(source_, folder.path() / "out", {scheme, text(2, 64, 2)}, pool_);
     return error_of(logits(open_checkpoint(folder.path() / "out")));
@@ -158,7 +158,7 @@ TEST_P(EveryFamily, CalibratingInSectionsSeesWhatTheWholeModelComputes) {
 // Without rounding, all that is left is smoothing, renaming and copying. A quantised source has some layers
 // widened to bf16, whose steps are finer than those of int8 for all but a row's largest weights.
 TEST_P(EveryFamily, IsTheSameModelWhenWrittenInFloats) {
-  EXPECT_LT(written_error(LayerType::floats),
+  EXPECT_LT(written_error(Scheme::floats),
             GetParam().starts_with("quantized") ? plain_error(Element::int8) : 1e-8);
 }
 
@@ -208,14 +208,14 @@ TEST_P(EveryFamily, ErrsAboutAsMuchAsPlainRounding) {
   const double in_int8 = plain_error(Element::int8);
   const double in_int4 = plain_error(Element::int4);
   ASSERT_LT(in_int8, 0.02);
-  EXPECT_LT(written_error(LayerType::w8a8_dynamic), kFactor * in_int8);
-  EXPECT_LT(written_error(LayerType::w8a8), kFactor * kFactor * in_int8);
+  EXPECT_LT(written_error(Scheme::w8a8_dynamic), kFactor * in_int8);
+  EXPECT_LT(written_error(Scheme::w8a8), kFactor * kFactor * in_int8);
   EXPECT_LT(error_of(logits(source_, w8a8_dynamic)), kFactor * in_int8);
   EXPECT_LT(error_of(logits(source_, w4a8)), kFactor * in_int4);
   if (has_even_block()) {
-    EXPECT_LT(written_error(LayerType::w4a8_dynamic), kFactor * in_int4);
+    EXPECT_LT(written_error(Scheme::w4a8_dynamic), kFactor * in_int4);
   } else {
-    EXPECT_THAT([&] { written_error(LayerType::w4a8_dynamic); }, fails_with("even number of outputs"));
+    EXPECT_THAT([&] { written_error(Scheme::w4a8_dynamic); }, fails_with("even number of outputs"));
   }
 }
 

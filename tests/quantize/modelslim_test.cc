@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 
+#include <array>
 #include <cmath>
 #include <csignal>
 #include <fstream>
@@ -53,7 +54,7 @@ class Quantize : public ::testing::Test {
     return open_checkpoint(out());
   }
 
-  double logit_error(const Checkpoint& source, LayerType scheme) {
+  double logit_error(const Checkpoint& source, Scheme scheme) {
     return relative_error(logits(open_model(quantize(source, {scheme})).graph),
                           logits(open_model(source).graph));
   }
@@ -90,15 +91,15 @@ class Quantize : public ::testing::Test {
 };
 
 TEST_F(Quantize, OutlierChannelsDoLittleHarm) {
-  for (const LayerType scheme : {LayerType::w8a8, LayerType::w8a8_dynamic}) {
+  for (const Scheme scheme : {Scheme::w8a8, Scheme::w8a8_dynamic}) {
     EXPECT_LT(logit_error(llama(30), scheme), 0.01);
   }
-  EXPECT_LT(logit_error(llama(1), LayerType::w4a8_dynamic), 0.05);
-  EXPECT_LT(logit_error(llama(8), LayerType::w4a8_dynamic), 0.1);
+  EXPECT_LT(logit_error(llama(1), Scheme::w4a8_dynamic), 0.05);
+  EXPECT_LT(logit_error(llama(8), Scheme::w4a8_dynamic), 0.1);
 }
 
 TEST_F(Quantize, StaticLayersHaveModelSlimsTensors) {
-  quantize(llama(), {LayerType::w8a8});
+  quantize(llama(), {Scheme::w8a8});
   EXPECT_THAT(layout_of("model.layers.1.self_attn.k_proj"),
               ElementsAre("bias F32 16 FLOAT", "deq_scale I64 16 W8A8", "input_offset F32 1 W8A8",
                           "input_scale F32 1 W8A8", "quant_bias I32 16 W8A8", "weight I8 16 32 W8A8"));
@@ -111,7 +112,7 @@ TEST_F(Quantize, StaticLayersHaveModelSlimsTensors) {
   }
   EXPECT_EQ(type_of("lm_head"), "FLOAT");
 
-  quantize(tiny_checkpoint("qwen3"), {LayerType::w8a8});
+  quantize(tiny_checkpoint("qwen3"), {Scheme::w8a8});
   EXPECT_EQ(tensors_of("model.layers.0.mlp.up_proj")["deq_scale"].dtype, DType::f32);
   EXPECT_THAT(layout_of("model.embed_tokens"), ElementsAre("weight BF16 331 70 FLOAT"));
   for (const char* name :
@@ -121,15 +122,15 @@ TEST_F(Quantize, StaticLayersHaveModelSlimsTensors) {
 }
 
 TEST_F(Quantize, ExpertsAreDynamicAndStoredOneByOne) {
-  quantize(tiny_checkpoint("qwen3-moe-stacked"), {LayerType::w8a8});
+  quantize(tiny_checkpoint("qwen3-moe-stacked"), {Scheme::w8a8});
   EXPECT_EQ(type_of("model.layers.1.mlp.experts.4.up_proj"), "W8A8_DYNAMIC");
   EXPECT_EQ(type_of("model.layers.1.mlp.gate"), "FLOAT");
-  quantize(tiny_checkpoint("granite-moe"), {LayerType::w8a8});
+  quantize(tiny_checkpoint("granite-moe"), {Scheme::w8a8});
   EXPECT_EQ(type_of("model.layers.1.block_sparse_moe.experts.6.w3"), "W8A8_DYNAMIC");
 }
 
 TEST_F(Quantize, LatentAttentionKeepsItsExpansionFloatAndWhole) {
-  quantize(tiny_checkpoint("deepseek-v3"), {LayerType::w8a8});
+  quantize(tiny_checkpoint("deepseek-v3"), {Scheme::w8a8});
   EXPECT_THAT(layout_of("model.layers.1.self_attn.kv_b_proj"), ElementsAre("weight BF16 120 19 FLOAT"));
   EXPECT_EQ(tensors_of("model.layers.1.self_attn.q_a_proj")["input_scale"].read(Range{0, 1}),
             tensors_of("model.layers.1.self_attn.kv_a_proj_with_mqa")["input_scale"].read(Range{0, 1}));
@@ -138,7 +139,7 @@ TEST_F(Quantize, LatentAttentionKeepsItsExpansionFloatAndWhole) {
 }
 
 TEST_F(Quantize, FourBitLayersHaveWhatTheNpuNeeds) {
-  const Checkpoint quantized = quantize(llama(), {LayerType::w4a8_dynamic});
+  const Checkpoint quantized = quantize(llama(), {Scheme::w4a8_dynamic});
   EXPECT_EQ(description().get<int>("group_size"), 32);
   EXPECT_EQ(description().get<std::string>("version"), "1.0.0");
   EXPECT_THAT(
@@ -171,10 +172,10 @@ TEST_F(Quantize, FourBitLayersHaveWhatTheNpuNeeds) {
 
 TEST_F(Quantize, ShardsAndThreadsChangeNoBit) {
   const Checkpoint source = tiny_checkpoint("qwen3-moe");
-  const std::vector<float> expected = logits(open_model(quantize(source, {LayerType::w8a8})).graph);
+  const std::vector<float> expected = logits(open_model(quantize(source, {Scheme::w8a8})).graph);
   ThreadPool one_thread(1);
   const fs::path sharded = results_.path() / "new" / "sharded/";
-  write_modelslim(source, sharded, {LayerType::w8a8, random_text(100, 4, 64, 2), 100'000}, one_thread);
+  write_modelslim(source, sharded, {Scheme::w8a8, random_text(100, 4, 64, 2), 100'000}, one_thread);
   EXPECT_THAT(list_folder(sharded),
               ::testing::Contains(::testing::StartsWith("quant_model_weights-00002-of-0000")));
   EXPECT_FALSE(exists(sharded / "model.safetensors.index.json"));
@@ -184,7 +185,7 @@ TEST_F(Quantize, ShardsAndThreadsChangeNoBit) {
 TEST_F(Quantize, FourBitsHaveOneScaleAnOutputWhereGroupsDoNotFit) {
   const Checkpoint source = tiny_checkpoint("qwen3");
   // Far less than the 2 of unrelated logits.
-  EXPECT_LT(logit_error(source, LayerType::w4a8_dynamic), 0.5);
+  EXPECT_LT(logit_error(source, Scheme::w4a8_dynamic), 0.5);
   const Graph graph = open_model(open_checkpoint(out())).graph;
   EXPECT_TRUE(std::ranges::any_of(graph.matrices, [](const Matrix& matrix) {
     return matrix.format.element == Element::int4 && matrix.format.group_size == 0;
@@ -193,7 +194,7 @@ TEST_F(Quantize, FourBitsHaveOneScaleAnOutputWhereGroupsDoNotFit) {
 
 TEST_F(Quantize, ASourceInInt4KeepsItsWeightsAndLosesItsSettings) {
   const Checkpoint source = open_checkpoint(fixture("quantized/packed-moe"));
-  const Checkpoint quantized = quantize(source, {LayerType::w4a8_dynamic});
+  const Checkpoint quantized = quantize(source, {Scheme::w4a8_dynamic});
   EXPECT_FALSE(quantized.config.has("quantization_config"));
   const auto weights_in = [](const Checkpoint& checkpoint, const std::string& layer, MatrixShape shape) {
     const Matrix matrix = open_weights(checkpoint)->matrix("model.layers.0.mlp.experts.2." + layer, shape);
@@ -240,9 +241,57 @@ TEST_F(Quantize, KeepsUnusedTensorsAndWidensThoseThatAreQuantised) {
   EXPECT_THAT(values, ElementsAre(INFINITY, 1, -12, 3, 3, 5, 7));
 }
 
+// In Model Optimizer's FP8, with arbitrary codes. A calibrated one has scales for its inputs and its cache.
+Checkpoint in_fp8(const Checkpoint& floats, const TempDir& folder, bool is_calibrated) {
+  std::vector<TensorPiece> tensors;
+  const auto add_scale = [&](std::string name) {
+    tensors.push_back({std::move(name), DType::f32, {}, 0, to_bytes(std::vector{0.25F})});
+  };
+  for (const Tensor& tensor : read_safetensors(floats.folder / "model.safetensors")) {
+    tensors.push_back({tensor.name, tensor.dtype, tensor.shape, 0, tensor.read(tensor.all_rows())});
+    if (!tensor.name.ends_with("_proj.weight")) continue;
+    tensors.back().dtype = DType::fp8;
+    tensors.back().bytes.resize(tensor.shape[0] * tensor.shape[1]);
+    for (std::byte& code : tensors.back().bytes) code &= ~std::byte{0x40};  // so it is under 2
+    const std::string layer = tensor.name.substr(0, tensor.name.rfind('.'));
+    add_scale(layer + ".weight_scale");
+    if (!is_calibrated) continue;
+    add_scale(layer + ".input_scale");
+    if (layer.ends_with("k_proj")) add_scale(layer + ".k_scale");
+    if (layer.ends_with("v_proj")) add_scale(layer + ".v_scale");
+  }
+  const TensorWriter writer(folder.path(), "model", tensors, 1 << 30);
+  for (const TensorPiece& tensor : tensors) writer.write(tensor);
+  copy(floats.folder / "config.json", folder.path());
+  folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "FP8"}})");
+  return open_checkpoint(folder.path());
+}
+
+TEST_F(Quantize, LeavesOutWhatAnFp8SourceHasForItsInputsAndItsCache) {
+  const std::array<TempDir, 2> folders;
+  const Checkpoint floats = llama();
+  const Checkpoint plain = in_fp8(floats, folders[0], false);
+  const Checkpoint calibrated = in_fp8(floats, folders[1], true);
+  for (const Scheme scheme : {Scheme::w8a8, Scheme::w4a8_dynamic, Scheme::w8a8_dynamic}) {
+    const std::vector<float> expected = logits(open_model(quantize(plain, {scheme})).graph);
+    EXPECT_EQ(logits(open_model(quantize(calibrated, {scheme})).graph), expected);
+  }
+  EXPECT_LT(logit_error(calibrated, Scheme::w8a8_dynamic), 0.01);
+  EXPECT_THAT(layout_of("model.layers.1.self_attn.k_proj"),
+              ElementsAre("bias F32 16 FLOAT", "weight I8 16 32 W8A8_DYNAMIC",
+                          "weight_offset F32 16 1 W8A8_DYNAMIC", "weight_scale F32 16 1 W8A8_DYNAMIC"));
+  EXPECT_FALSE(exists(out() / "hf_quant_config.json"));
+}
+
+TEST_F(Quantize, AnIndexersKeysStayFloat) {
+  quantize(tiny_checkpoint("deepseek-v32"), {});
+  EXPECT_EQ(type_of("model.layers.0.self_attn.indexer.wk"), "FLOAT");
+  EXPECT_EQ(type_of("model.layers.0.self_attn.indexer.wq_b"), "W8A8_DYNAMIC");
+}
+
 TEST_F(Quantize, SmoothingReachesPastAGateAndIntoAGainThatStartsFromOne) {
   const Checkpoint source = open_checkpoint(fixture("vision/qwen3.5"));
-  quantize(source, {LayerType::floats});
+  quantize(source, {Scheme::floats});
   const TensorTable before(source.folder);
   const TensorTable after(out());
   std::set<std::string> changed;
@@ -256,7 +305,7 @@ TEST_F(Quantize, SmoothingReachesPastAGateAndIntoAGainThatStartsFromOne) {
                                    "in_proj_z", "input_layernorm", "k_proj", "o_proj",
                                    "post_attention_layernorm", "q_proj", "up_proj", "v_proj"));
 
-  quantize(source, {LayerType::w8a8});
+  quantize(source, {Scheme::w8a8});
   EXPECT_EQ(type_of("model.language_model.layers.0.linear_attn.in_proj_qkv"), "W8A8");
   EXPECT_EQ(type_of("model.language_model.layers.0.linear_attn.out_proj"), "W8A8_DYNAMIC");
 }
