@@ -69,7 +69,6 @@ VECTORISED void widen_fp16(const uint16_t* from, float* to, size_t count) {
 
 constexpr int kLanes = 8;
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
-using LooseLanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(4), may_alias));
 
 template <int kRows, int kColumns>
 [[gnu::always_inline]] inline void dot_tile(const float* a, const float* b, int64_t depth, float* out,
@@ -77,10 +76,13 @@ template <int kRows, int kColumns>
   Lanes sums[kRows][kColumns] = {};
   const int64_t whole = depth / kLanes * kLanes;
   for (int64_t k = 0; k < whole; k += kLanes) {
-    for (int i = 0; i < kRows; ++i) {
-      for (int j = 0; j < kColumns; ++j) {
-        sums[i][j] += *reinterpret_cast<const LooseLanes*>(a + i * depth + k) *
-                      *reinterpret_cast<const LooseLanes*>(b + j * depth + k);
+    for (int j = 0; j < kColumns; ++j) {
+      Lanes right;
+      std::memcpy(&right, b + j * depth + k, sizeof right);
+      for (int i = 0; i < kRows; ++i) {
+        Lanes left;
+        std::memcpy(&left, a + i * depth + k, sizeof left);
+        sums[i][j] += left * right;
       }
     }
   }

@@ -39,8 +39,11 @@ struct Norm {
   }
 
   void operator()() const {
+    // Huawei's reference for AddRmsNorm rounds the sum, and again before gamma.
+    const bool rounds_steps = addend && !is_centred;
     Floats values = summed();
     sum.store(values);
+    if (rounds_steps) round_to(x.type, values);
     const int64_t width = product_of(normalized);
     const Floats scales = gamma ? gamma.floats() : Floats(width, 1);
     const Floats shifts = beta ? beta.floats() : Floats(width, 0);
@@ -56,7 +59,9 @@ struct Norm {
       double squares = 0;
       for (const float value : row) squares += (value - centre) * (value - centre);
       const float factor = factors.emplace_back(1 / std::sqrt(static_cast<float>(squares / width) + epsilon));
-      for (int64_t i = 0; i < width; ++i) row[i] = (row[i] - centre) * factor * scales[i] + shifts[i];
+      for (float& value : row) value = (value - centre) * factor;
+      if (rounds_steps) round_to(x.type, row);
+      for (int64_t i = 0; i < width; ++i) row[i] = row[i] * scales[i] + shifts[i];
     }
     y.store(values);
     // Where 310P has the fused norms, their statistics are not valid.
