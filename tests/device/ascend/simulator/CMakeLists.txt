@@ -16,3 +16,9 @@ foreach(name nnopbase opapi hccl)
   add_custom_command(TARGET ascend_simulator POST_BUILD BYPRODUCTS ${folder}/lib${name}.so
     COMMAND ${CMAKE_COMMAND} -E create_symlink libascendcl.so ${folder}/lib${name}.so)
 endforeach()
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
+add_executable(ascend_simulator_test ${test_sources})
+target_link_libraries(ascend_simulator_test PRIVATE ascend_simulator cann_headers test_support GTest::gmock_main
+  nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+moraine_run_tests(ascend_simulator_test)
