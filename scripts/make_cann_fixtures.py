@@ -7,7 +7,6 @@ are not stored: a seed gives them, here and in tests/device/ascend/simulator/ben
 """
 
 from __future__ import annotations
-
 import __future__
 
 import argparse
@@ -94,6 +93,10 @@ def nulls(names: str) -> Json:
     return dict.fromkeys(names.split())
 
 
+def zeros(names: str) -> Json:
+    return dict.fromkeys(names.split(), 0)
+
+
 def case(operator: str, reference: str, soc: str = "a2", /, **arguments: Any) -> Json:
     """`arguments` are in the order of the operator's parameters."""
     spelt = {name: value.spec if isinstance(value, Input) else value for name, value in arguments.items()}
@@ -113,7 +116,7 @@ def load(path: Path) -> Any:
                 each for each in node.decorator_list if ast.unparse(each) == "staticmethod"
             ]
     names = {"np": np, "numpy": np, "torch": torch, "math": math, "copy": copy, "logging": logging}
-    exec(compile(tree, path, "exec", __future__.annotations.compiler_flag), names)
+    exec(compile(tree, path, "exec", __future__.annotations.compiler_flag), names)  # noqa: S102
     return SimpleNamespace(**names)
 
 
@@ -359,7 +362,7 @@ def fused_case(**arguments: Any) -> Json:
     usual |= {"scaleValue": 0.05, "preTokens": ALL, "nextTokens": ALL, "inputLayout": "TND"}
     numbers = """numKeyValueHeads sparseMode innerPrecise blockSize antiquantMode softmaxLseFlag keyAntiquantMode
         valueAntiquantMode queryQuantMode"""
-    usual |= dict.fromkeys(numbers.split(), 0) | nulls("attentionOut softmaxLse")
+    usual |= zeros(numbers) | nulls("attentionOut softmaxLse")
     return case("FusedInferAttentionScoreV4", "pytest", **usual | arguments)
 
 
@@ -368,9 +371,9 @@ def paged_cases(huawei: Checkouts) -> Cases:
     for name, heads, kv_heads, width, rope in (("gqa", 4, 2, 32, 0), ("mla", 1, 1, 512, 64)):
         query, query_rope = seeded("bf16", 3, heads, width), seeded("bf16", 3, heads, rope)
         key, value, key_rope = (seeded("bf16", 4, 16, kv_heads * size) for size in (width, width, rope))
-        queries = torch.cat([query.value, query_rope.value], -1).split([2, 1])
-        keys = torch.cat([key.value, key_rope.value], -1).unflatten(2, (kv_heads, -1))
-        values = value.value.unflatten(2, (kv_heads, -1))
+        queries = torch.split(torch.cat([query.value, query_rope.value], -1), [2, 1])
+        keys = torch.cat([key.value, key_rope.value], -1).view(4, 16, kv_heads, -1)
+        values = value.value.view(4, 16, kv_heads, -1)
         out = torch.cat(
             [attend(huawei, queries[i], keys, values, table[i], counts[i], True) for i in range(2)]
         )
@@ -389,7 +392,7 @@ def paged_cases(huawei: Checkouts) -> Cases:
         )
 
     query, key, value = seeded("f16", 2, 1, 2, 16), seeded("f16", 4, 16, 32), seeded("f16", 4, 16, 32)
-    keys, values = key.value.unflatten(2, (2, 16)), value.value.unflatten(2, (2, 16))
+    keys, values = key.value.view(4, 16, 2, 16), value.value.view(4, 16, 2, 16)
     out = torch.stack(
         [attend(huawei, query.value[i], keys, values, table[i], counts[i], False) for i in range(2)]
     )
@@ -406,19 +409,24 @@ def paged_cases(huawei: Checkouts) -> Cases:
     yield "incre_attention", case("IncreFlashAttentionV4", "pytest", "310p", **arguments)
 
     key, value, slots = seeded("f16", 3, 1, 8), seeded("f16", 3, 1, 4), given("i32", [5, 0, 3])
-    keys, values = seeded("f16", 2, 4, 1, 8), seeded("f16", 2, 4, 1, 4)
+    key_cache, value_cache = seeded("f16", 2, 4, 1, 8), seeded("f16", 2, 4, 1, 4)
     test = instance(huawei.plugin_test("scatter_pa_kv_cache").TestScatterPaKvCache)
-    data = [each.value for each in (key, value, keys, values, slots)]
+    data = [each.value for each in (key, value, key_cache, value_cache, slots)]
     new_keys, new_values = test.supported_op_exec_nd(data, [4, 1, 8, 4, 16])
-    arguments = {"key": key, "keyCacheRef": keys.spec | result("f16", new_keys), "slotMapping": slots}
-    arguments |= {"value": value, "valueCacheRef": values.spec | result("f16", new_values)}
+    arguments = {"key": key, "keyCacheRef": key_cache.spec | result("f16", new_keys), "slotMapping": slots}
+    arguments |= {"value": value, "valueCacheRef": value_cache.spec | result("f16", new_values)}
     arguments |= nulls("compressLens compressSeqOffset seqLens cacheMode scatterMode strides offsets")
     yield "scatter", case("ScatterPaKvCache", "op-plugin", **arguments)
 
 
 def unpaged_cases(huawei: Checkouts) -> Cases:
     query, key, value = seeded("f16", 3, 1, 192), seeded("f16", 7, 1, 192), seeded("f16", 7, 1, 128)
-    parts = zip(query.value.split([1, 2]), key.value.split([3, 4]), value.value.split([3, 4]), strict=True)
+    parts = zip(
+        torch.split(query.value, [1, 2]),
+        torch.split(key.value, [3, 4]),
+        torch.split(value.value, [3, 4]),
+        strict=True,
+    )
     out = torch.cat([attend(huawei, q, k[None], v[None], [0], len(k), False) for q, k, v in parts])
     tensors = {
         "query": query,
@@ -515,9 +523,7 @@ def mc2_cases(huawei: Checkouts) -> Cases:
     for rank in range(2):
         own = slice(8 * rank, 8 * rank + 8)
         group = {"groupEp": "", "epWorldSize": 2, "epRankId": rank, "moeExpertNum": 4, "groupTp": ""}
-        group |= dict.fromkeys(
-            "tpWorldSize tpRankId expertShardType sharedExpertNum sharedExpertRankNum".split(), 0
-        )
+        group |= zeros("tpWorldSize tpRankId expertShardType sharedExpertNum sharedExpertRankNum")
         arguments: Json = {"x": given("f16", x[own]), "expertIds": given("i32", ids[own])}
         arguments |= nulls("scales xActiveMask") | {"expertScales": given("f32", weights[own])} | group
         arguments |= {"quantMode": 0, "globalBS": 0, "expertTokenNumsType": 0, "commAlg": "fullmesh"}

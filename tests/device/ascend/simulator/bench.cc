@@ -123,8 +123,9 @@ Bench::~Bench() {
 }
 
 void* Bench::allocate(size_t size) {
+  if (size == 0) return nullptr;
   void* address = nullptr;
-  if (size > 0) EXPECT_WORKS(aclrtMalloc(&address, size, ACL_MEM_MALLOC_HUGE_FIRST));
+  EXPECT_WORKS(aclrtMalloc(&address, size, ACL_MEM_MALLOC_HUGE_FIRST));
   return address;
 }
 

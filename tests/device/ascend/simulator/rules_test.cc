@@ -24,7 +24,9 @@ void expect_refused(int status, std::initializer_list<Breach> breaches) {
     Bench bench;
     // Values are checked on the device, so the call itself succeeds.
     const bool is_late = status == ACL_ERROR_RT_AICORE_EXCEPTION;
-    if (is_late) EXPECT_WORKS(bench.queue(call));
+    if (is_late) {
+      EXPECT_WORKS(bench.queue(call));
+    }
     EXPECT_FAILS(is_late ? bench.synchronize() : bench.queue(call), status, breach.message);
   }
 }

@@ -67,6 +67,10 @@ VECTORISED void widen_fp16(const uint16_t* from, float* to, size_t count) {
   }
 }
 
+VECTORISED void widen_int8(const int8_t* __restrict from, int16_t* __restrict to, size_t count) {
+  for (size_t i = 0; i < count; ++i) to[i] = from[i];
+}
+
 constexpr int kLanes = 8;
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 
@@ -142,6 +146,9 @@ void widen(aclDataType type, const std::byte* from, int64_t stride, std::span<T>
     const auto* halves = reinterpret_cast<const uint16_t*>(from);
     if (stride == 1 && type == ACL_BF16) return widen_bf16(halves, to.data(), to.size());
     if (stride == 1 && type == ACL_FLOAT16) return widen_fp16(halves, to.data(), to.size());
+  } else if constexpr (std::is_same_v<T, int16_t>) {
+    const auto* codes = reinterpret_cast<const int8_t*>(from);
+    if (stride == 1 && type == ACL_INT8) return widen_int8(codes, to.data(), to.size());
   }
   with_type(type, [=]<class Stored>(Stored) {
     const auto* stored = reinterpret_cast<const Stored*>(from);

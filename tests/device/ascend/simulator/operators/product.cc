@@ -61,7 +61,7 @@ Ints multiply_int8(const Floats& rows, int64_t m, const Tensor& matrix) {
   return multiply_by_panels<int64_t>(std::vector<int16_t>(rows.begin(), rows.end()), m, matrix, [](auto&) {});
 }
 
-Floats Dequantization::operator()(Ints sums, int64_t n) const {
+Floats Dequantization::operator()(const Ints& sums, int64_t n) const {
   Floats scales;
   if (is_float(scale.type)) {
     scales = scale.broadcast_to({n}).floats();

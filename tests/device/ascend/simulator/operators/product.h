@@ -18,7 +18,7 @@ struct Dequantization {
   Tensor bias;  // added to the sums if it is INT32, and otherwise last
   bool has_19_bit_scale = false;
 
-  Floats operator()(Ints sums, int64_t n) const;
+  Floats operator()(const Ints& sums, int64_t n) const;
 };
 
 // Where each group's rows end. Fails unless the list is in order, and within `rows`.
