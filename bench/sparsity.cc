@@ -82,8 +82,9 @@ class LongSequence {
   double total_attention_seconds() const {
     double total = 0;
     for (const auto& [stage, seconds] : program_->counters().op_seconds) {
-      if (stage.ends_with("attention") || stage == "select_keys" || stage.starts_with("pool_rows"))
+      if (stage.ends_with("attention") || stage == "select_keys" || stage.starts_with("pool_rows")) {
         total += seconds;
+      }
     }
     return total;
   }
@@ -102,12 +103,12 @@ double median(std::vector<double> values) {
 }
 
 void run(const std::vector<std::string>& arguments) {
-  if (arguments.empty() || arguments.size() > 3)
+  if (arguments.empty() || arguments.size() > 3) {
     throw Error("usage: sparsity_bench bench/slices [DEPTH [THREADS]]");
+  }
   const int depth = arguments.size() > 1 ? std::stoi(arguments[1]) : 32'000;
   ThreadPool pool(arguments.size() > 2 ? std::stoi(arguments[2]) : 2);
-  const EngineOptions options{.device = {.profile = true},
-                              .model = {.dummy_weights = true}};
+  const EngineOptions options{.device = {.profile = true}, .model = {.dummy_weights = true}};
   const std::unique_ptr<Device> device = find_device(options.device.name).open({pool, options.device});
 
   fmt::print(

@@ -1,16 +1,10 @@
 #include "cli/fingerprint.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
-#include <algorithm>
-#include <array>
 #include <set>
-#include <vector>
 
-#include "base/error.h"
-#include "base/file.h"
-#include "base/numbers.h"
+#include "base/checksum.h"
 #include "base/vocabulary_file.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/gguf/model.h"
@@ -19,20 +13,6 @@ namespace moraine::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Checksum = std::array<unsigned char, 16>;
-
-// Under a fixed key Poly1305 is a checksum, and several times as fast as SHA-256.
-Checksum checksum(std::span<const std::byte> bytes) {
-  constexpr std::string_view kKey = "moraine: a checksum, no password";
-  Checksum sum{};
-  if (EVP_Q_mac(nullptr, "POLY1305", nullptr, nullptr, nullptr, kKey.data(), kKey.size(),
-                reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), sum.data(), sum.size(),
-                nullptr) == nullptr) {
-    throw Error("OpenSSL has no Poly1305, which resuming needs; leave -o out, and redirect stdout");
-  }
-  return sum;
-}
 
 // Notes, results and other formats of the weights may lie in the folder too, and change at will.
 std::set<std::string> loaded_files(const fs::path& folder, CheckpointParts parts) {
@@ -58,19 +38,7 @@ std::set<std::string> loaded_files(const fs::path& folder, CheckpointParts parts
 
 }  // namespace
 
-std::string fingerprint(const fs::path& file, ThreadPool& pool) {
-  constexpr int64_t kPieceBytes = 1 << 20;  // stays in a core's cache from reading to summing
-  const File opened(file);
-  std::vector<Checksum> sums(ceil_div(opened.size(), kPieceBytes));
-  std::vector<std::vector<std::byte>> pieces(pool.size());
-  pool.for_each(std::ssize(sums), [&](int index, int thread) {
-    const int64_t offset = index * kPieceBytes;
-    pieces[thread].resize(std::min(kPieceBytes, opened.size() - offset));
-    opened.read(offset, pieces[thread]);
-    sums[index] = checksum(pieces[thread]);
-  });
-  return fmt::format("{:02x}", fmt::join(checksum(std::as_bytes(std::span(sums))), ""));
-}
+std::string fingerprint(const fs::path& file, ThreadPool& pool) { return checksum_of(File(file), pool); }
 
 std::map<std::string, std::string> fingerprints(const Checkpoint& checkpoint, CheckpointParts parts,
                                                 ThreadPool& pool) {

@@ -80,8 +80,9 @@ std::string describe_unknown_flag(std::string_view word, size_t place, std::span
   if (closest == name) {
     return fmt::format("argument {} has more than {}; make its value an argument of its own", place, name);
   }
-  if (const auto advice = llama_cpp_advice(name))
+  if (const auto advice = llama_cpp_advice(name)) {
     return fmt::format("unknown flag {}, which is llama.cpp's; {}", name, *advice);
+  }
   if (closest) return fmt::format("unknown flag {} (did you mean {}?)", name, *closest);
   if (name.starts_with("--") || (!name.empty() && name.size() <= kLongestShortFlag)) {
     return "unknown flag " + name;

@@ -140,9 +140,10 @@ DeltaAttentionSpec DeltaAttentionSpec::of_glm(const Config& config, float norm_e
       !inner.get("safe_gate", config.has("linear_attn_config"));
   const double bound =
       is_inside ? inner.get("gate_lower_bound", -5.0) : config.get("linear_lower_bound", -5.0);
-  if (bound >= 0)
+  if (bound >= 0) {
     (is_inside ? inner : config)
         .reject(is_inside ? "gate_lower_bound" : "linear_lower_bound", "must be below 0");
+  }
   return {.num_key_heads = num_heads,
           .num_value_heads = num_heads,
           .key_dim = dim,

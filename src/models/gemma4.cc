@@ -73,8 +73,9 @@ class GemmaDecoder {
             config_.get("hidden_size_per_layer_input",
                         config_.is_null("hidden_size_per_layer_input") ? 0 : default_per_layer_width)) {
     config_.require("hidden_activation", "gelu_pytorch_tanh");
-    if (config_.get("num_kv_shared_layers", 0) < 0)
+    if (config_.get("num_kv_shared_layers", 0) < 0) {
       config_.reject("num_kv_shared_layers", "must be 0 or more");
+    }
     if (config_.get<std::string>("use_bidirectional_attention", "") == "all") {
       config_.reject("use_bidirectional_attention",
                      R"(is "all", which makes an encoder that generates no text)");
@@ -143,8 +144,9 @@ class GemmaDecoder {
       config_.reject("per_layer_config", "must give all layers of one type the same heads");
     }
     if (shares_cache(layer)) {
-      if (!kind.last_cache)
+      if (!kind.last_cache) {
         config_.reject("num_kv_shared_layers", "leaves a layer no cache of its type to share");
+      }
       return attention_over(*kind.last_cache, layer / "self_attn", x, kind.angles, heads);
     }
     const Value output = attention(layer / "self_attn", x, kind.angles, heads);

@@ -42,8 +42,9 @@ Json read_tokenizer_settings(const std::filesystem::path& model) {
     const std::optional<Token> token = tokenization::find_gguf_token(file, role);
     if (token) settings[name] = checked_text(file, kTokens, pieces[*token]);
   }
-  if (Json templates = gguf_templates(file); !templates.empty())
+  if (Json templates = gguf_templates(file); !templates.empty()) {
     settings["chat_template"] = std::move(templates);
+  }
   return settings;
 }
 

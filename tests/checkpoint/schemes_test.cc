@@ -414,8 +414,9 @@ TEST(TransposedTensor, ReadsAcrossStrips) {
   for (const Range columns : {Range{1, 3}, {kWidth - 2, kWidth + 5}}) {
     std::vector<float> expected;
     for (int column = columns.begin; column < columns.end; ++column) {
-      for (int row = 0; row < kHeight; ++row)
+      for (int row = 0; row < kHeight; ++row) {
         expected.push_back(static_cast<float>(row * (kWidth + 5) + column));
+      }
     }
     EXPECT_EQ(tensor.read<float>(columns), expected);
   }

@@ -76,8 +76,9 @@ INSTANTIATE_TEST_SUITE_P(GgufTokenizer, LlamaCppVocabulary,
 
 TEST_P(LlamaCppVocabulary, GivesItsIds) {
   const char* folder = std::getenv("LLAMA_CPP_MODELS");
-  if (folder == nullptr)
+  if (folder == nullptr) {
     GTEST_SKIP() << "LLAMA_CPP_MODELS does not name the folder `models` of llama.cpp's source";
+  }
   const std::string path = fmt::format("{}/ggml-vocab-{}.gguf", folder, GetParam());
   const Tokenizer tokenizer(path);
   constexpr std::string_view kSeparator = "\n__ggml_vocab_test__\n";
@@ -88,8 +89,9 @@ TEST_P(LlamaCppVocabulary, GivesItsIds) {
     const std::string text = texts.substr(start, texts.find(kSeparator, start) - start);
     start += text.size() + kSeparator.size();
     // Those ids are of the text as it is, and Qwen's tokenizer composes accents first.
-    if (GetParam() == "qwen35" && (text.find("e\u0301") != text.npos || text.find("a\u0300") != text.npos))
+    if (GetParam() == "qwen35" && (text.find("e\u0301") != text.npos || text.find("a\u0300") != text.npos)) {
       continue;
+    }
     std::istringstream ids(line);
     const std::vector<Token> expected{std::istream_iterator<Token>(ids), std::istream_iterator<Token>()};
     EXPECT_EQ(tokenizer.encode(text, false), expected) << text;

@@ -72,8 +72,9 @@ void read_latent_heads(Decoder& decoder) {
   const double weight =
       shortest_decimal(static_cast<float>(10 * metadata.number("rope.scaling.yarn_log_multiplier", 0)));
   Json& rope = decoder.config["rope_parameters"];
-  if (rope["rope_type"] == "yarn" && weight != 0)
+  if (rope["rope_type"] == "yarn" && weight != 0) {
     rope.update({{"mscale", weight}, {"mscale_all_dim", weight}});
+  }
 }
 
 void read_lightning_indexer(Decoder& decoder) {

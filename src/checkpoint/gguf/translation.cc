@@ -43,8 +43,9 @@ Translation::Translation(std::span<const GgufFile> files, std::string key_prefix
       if (std::exchange(taken, tensor.offset + stored_bytes(weight, tensor)) > tensor.offset) {
         throw Error("{}: {} overlaps another tensor; download it again", file.path().string(), tensor.name);
       }
-      if (is_activation_scale(tensor.name) || stored_.emplace(tensor.name, std::move(weight)).second)
+      if (is_activation_scale(tensor.name) || stored_.emplace(tensor.name, std::move(weight)).second) {
         continue;
+      }
       throw Error("{} is stored a second time in {}; download all the parts again", tensor.name,
                   file.path().string());
     }

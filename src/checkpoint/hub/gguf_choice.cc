@@ -107,8 +107,9 @@ bool has_gguf_model(const FileNames& names) { return std::ranges::any_of(names, 
 
 FileNames choose_gguf_model(const FileNames& names, std::string_view tag, std::string_view place) {
   const GgufModels models = gguf_models(names);
-  if (models.empty())
+  if (models.empty()) {
     throw Error("{} has no GGUF model; leave out :{}, or name a repository that has", place, tag);
+  }
   GgufModels fitting;
   if (tag.empty()) {
     fitting = best_fits(models, "Q4_K_M");

@@ -208,8 +208,9 @@ std::optional<fs::path> find_cached_gguf(const std::string& id, const std::strin
   try {
     files = gguf_files(names, tag, listed ? id : fmt::format("the cached copy of {}", id));
   } catch (const Error& error) {
-    if (settings.is_offline)
+    if (settings.is_offline) {
       throw Error("{}. The hub is not asked, as HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set", error.what());
+    }
     return std::nullopt;  // the hub may have more
   }
   const FileNames absent = absent_from(snapshot, files);
@@ -242,8 +243,9 @@ fs::path find_or_download(const std::string& id, const std::string& tag, const s
                           CheckpointParts parts, const Settings& settings) {
   const Cache cache(settings, id);
   const std::optional<std::string> commit = cache.find_commit(revision);
-  if (const auto file = commit ? find_cached_gguf(id, tag, cache, *commit, settings) : std::nullopt)
+  if (const auto file = commit ? find_cached_gguf(id, tag, cache, *commit, settings) : std::nullopt) {
     return *file;
+  }
   FileNames absent = {tag.empty() ? "config.json" : tag};
   if (commit && tag.empty()) absent = absent_essentials(cache.snapshot(*commit), parts);
   if (absent.empty()) {

@@ -62,8 +62,9 @@ int64_t stored_rows(const Layer& layer, std::string_view name) {
 PackedIntegers as_stored(const Layer& layer, bool is_awq, PackedIntegers packing) {
   const int inputs = layer.inputs();
   for (const int num_bits : {2, 3, 4, 5, 6, 8}) {
-    if (!is_awq && stored_rows(layer, "qweight") * 32 == int64_t{inputs} * num_bits)
+    if (!is_awq && stored_rows(layer, "qweight") * 32 == int64_t{inputs} * num_bits) {
       packing.num_bits = num_bits;
+    }
   }
   if (packing.group_size >= inputs) packing.group_size = 0;
   const int64_t num_groups = stored_rows(layer, "scales");

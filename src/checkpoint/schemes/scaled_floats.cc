@@ -82,8 +82,9 @@ Matrix nvfp4_matrix(Layer& layer, const Nvfp4Names& names) {
                [=, divides = names.divides](Range range, MatrixRows& rows) {
                  const float stored = global.read_floats().front();
                  const float scale = divides ? 1 / stored : stored;
-                 if (!std::isfinite(scale))
+                 if (!std::isfinite(scale)) {
                    throw Error("{} is {}; quantise the model again", global.name, stored);
+                 }
                  if (type != nullptr) {
                    rows.values = nvfp4_blocks(*type, scale, factors.read(range), values.read(range));
                    return;

@@ -75,8 +75,9 @@ void TransposedTensor::read_into(Range columns, std::span<std::byte> out) const 
   for (int first = columns.begin / width * width; first < columns.end; first += width) {
     const Range held{first, std::min<int>(first + width, tensor_.shape[1])};
     const std::shared_ptr<TensorStrip> strip = strips_->at(first);
-    if (const std::scoped_lock lock(strip->mutex); strip->bytes.empty())
+    if (const std::scoped_lock lock(strip->mutex); strip->bytes.empty()) {
       strip->bytes = read_strip(tensor_, held);
+    }
     keep_for_this_thread(strip);
     const Range wanted = overlap(columns, held);
     (size == 2 ? copy_columns<2> : copy_columns<4>)(&strip->bytes[(wanted.begin - first) * size],

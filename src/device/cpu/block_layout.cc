@@ -19,8 +19,9 @@ void for_each_field(const auto& visit) {
 #pragma GCC unroll 8
   for (int plane = 0; plane < kPlanesPerRun; ++plane) {
     visit(plane, plane * kLow / 8, plane * kLow % 8, 0, 0x01010101U * ((1 << kLow) - 1));
-    if (kHigh > 0)
+    if (kHigh > 0) {
       visit(plane, kLow + plane * kHigh / 8, plane * kHigh % 8, kLow, 0x01010101U * ((1 << kHigh) - 1));
+    }
   }
 }
 
@@ -46,8 +47,9 @@ void pack_runs(const uint8_t* codes, int num_runs, std::byte* lines) {
       words[line] |= (planes[plane] >> place & mask) << shift;
     });
 #pragma GCC unroll 8
-    for (int line = 0; line < kBits; ++line)
+    for (int line = 0; line < kBits; ++line) {
       std::memcpy(lines + line * kLineBytes, &words[line], sizeof(uint32_t));
+    }
   }
 }
 
@@ -55,8 +57,9 @@ template <int kBits>
 void unpack_runs(const std::byte* lines, int num_runs, uint8_t* codes) {
   for (int run = 0; run < num_runs; ++run, codes += Coding::kRunLength, lines += kBits * kLineBytes) {
     RunWords words;
-    for (int line = 0; line < kBits; ++line)
+    for (int line = 0; line < kBits; ++line) {
       std::memcpy(&words[line], lines + line * kLineBytes, sizeof(uint32_t));
+    }
     RunWords planes{};
     for_each_field<kBits>([&](int plane, int line, int shift, int place, uint32_t mask) {
       planes[plane] |= (words[line] >> shift & mask) << place;
@@ -68,15 +71,17 @@ void unpack_runs(const std::byte* lines, int num_runs, uint8_t* codes) {
 void pack_block(const BlockLayout& layout, const CodedBlock& block, std::byte* packed, int column) {
   const Coding& coding = layout.coding;
   write_header(coding.scale_type, packed, column, block.scale);
-  if (coding.has_minimums())
+  if (coding.has_minimums()) {
     write_header(coding.scale_type, packed + layout.minimum_scales_offset, column, block.minimum_scale);
+  }
   const bool are_nibbles = coding.factors == Coding::Factors::nibbles;
   for (int group = 0; coding.factors != Coding::Factors::none && group < coding.num_groups(); ++group) {
     const int index = group * kPanelWidth + column;
     packed[layout.factors_offset + index] =
         std::byte(block.factors[group] | (are_nibbles ? block.minimums[group] << 4 : 0));
-    if (coding.has_minimums() && !are_nibbles)
+    if (coding.has_minimums() && !are_nibbles) {
       packed[layout.minimums_offset + index] = std::byte{block.minimums[group]};
+    }
   }
   with_bits(coding.bits, [&]<int kBits>() {
     pack_runs<kBits>(block.codes.data(), layout.runs_per_block, packed + layout.runs_offset + 4 * column);
@@ -86,8 +91,9 @@ void pack_block(const BlockLayout& layout, const CodedBlock& block, std::byte* p
 void unpack_block(const BlockLayout& layout, const std::byte* packed, int column, CodedBlock& block) {
   const Coding& coding = layout.coding;
   block.scale = read_header(coding.scale_type, packed, column);
-  if (coding.has_minimums())
+  if (coding.has_minimums()) {
     block.minimum_scale = read_header(coding.scale_type, packed + layout.minimum_scales_offset, column);
+  }
   const bool are_nibbles = coding.factors == Coding::Factors::nibbles;
   for (int group = 0; coding.factors != Coding::Factors::none && group < coding.num_groups(); ++group) {
     const int index = group * kPanelWidth + column;

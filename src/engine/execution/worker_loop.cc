@@ -17,8 +17,9 @@ std::string commit_of(std::filesystem::path path) {
 // Another machine may not have the files, and then downloads them.
 Checkpoint find_checkpoint(const OpenModel& open) {
   const CheckpointParts parts{.tokenizer = false, .weights = !open.options.model.dummy_weights};
-  if (std::filesystem::exists(open.folder))
+  if (std::filesystem::exists(open.folder)) {
     return open_checkpoint(open.folder, parts, "main", {}, open.mmproj);
+  }
   const bool finds_own_mmproj = !open.mmproj.empty() && !std::filesystem::exists(open.mmproj);
   return open_checkpoint(open.name, parts, commit_of(open.folder), open.download_dir,
                          finds_own_mmproj ? std::nullopt : std::optional(open.mmproj));

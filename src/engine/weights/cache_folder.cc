@@ -137,8 +137,9 @@ std::optional<CacheNote> CacheFolder::read_note(const std::string& key) const {
     CacheNote note{json.get<std::string>("origin"), json.get<std::string>("contents"),
                    parse_known_file(json.get<Config>("weights"))};
     const auto sources = json.get<Config>("sources");
-    for (const std::string& path : sources.keys())
+    for (const std::string& path : sources.keys()) {
       note.sources[path] = parse_known_file(sources.get<Config>(path));
+    }
     return note;
   } catch (const Error&) {
     return std::nullopt;

@@ -69,8 +69,9 @@ std::unique_ptr<const File> WeightCache::open(const PackedWeights& weights) {
   std::optional<FileStamp> refused;
   if (std::unique_ptr<const File> file = reuse(key, refused)) return file;
   const CacheFolder::Claim claim = folder_.claim(key);
-  if (std::unique_ptr<const File> file = reuse(key, refused))
+  if (std::unique_ptr<const File> file = reuse(key, refused)) {
     return file;  // that another run has just written
+  }
   folder_.remove(key);
   remove_stale_entries();
   return write(key, claim, weights);

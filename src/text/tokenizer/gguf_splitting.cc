@@ -58,11 +58,13 @@ const GgufSplitting& gguf_splitting(const GgufFile& file) {
   auto name = file.get<std::string_view>(kKey, "default");
   // The converter tells tokenizers apart by a test text, which misses that Granite's leaves digits to GPT-2's
   // rule.
-  if (name == "refact" && file.get<std::string_view>("general.architecture", "") == "granitemoe")
+  if (name == "refact" && file.get<std::string_view>("general.architecture", "") == "granitemoe") {
     name = "gpt-2";
+  }
   for (const GgufSplitting& splitting : kGgufSplittings) {
-    if (fmt::format(" {} ", splitting.names).find(fmt::format(" {} ", name)) != std::string::npos)
+    if (fmt::format(" {} ", splitting.names).find(fmt::format(" {} ", name)) != std::string::npos) {
       return splitting;
+    }
   }
   file.reject(kKey,
               fmt::format(R"(is "{:.100}", a way to split text that is not supported; to serve token ids )"

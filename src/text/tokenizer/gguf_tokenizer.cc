@@ -66,8 +66,9 @@ class GgufVocabulary {
   Bpe with_merges_by_score() const {
     constexpr std::string_view kKey = "tokenizer.ggml.scores";
     const std::vector<double> scores = list_by_token<double>(kKey, 0);
-    if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
+    if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) {
       file_.reject(kKey, "has a NaN");
+    }
     std::vector<double> order = scores;
     std::ranges::sort(order, std::greater());
     return with_merges_by_rank([&](Token token) -> int32_t {

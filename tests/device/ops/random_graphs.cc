@@ -51,8 +51,9 @@ std::vector<std::byte> Random::block(const BlockType& type) {
   const auto is_modest = [](float scale) { return std::abs(scale) > 1e-4 && std::abs(scale) <= 1; };
   for (CodedBlock decoded; true; std::ranges::generate(bytes, draw)) {
     type.decode(bytes.data(), decoded);
-    if (is_modest(decoded.scale) && (!type.coding.has_minimums() || is_modest(decoded.minimum_scale)))
+    if (is_modest(decoded.scale) && (!type.coding.has_minimums() || is_modest(decoded.minimum_scale))) {
       return bytes;
+    }
   }
 }
 

@@ -83,8 +83,9 @@ struct BlockDot {
 
   MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
     MORAINE_UNROLL
-    for (int shift = 0; shift < 32; shift += 8)
+    for (int shift = 0; shift < 32; shift += 8) {
       sums += (weights >> shift & 0xff) * (codes << (24 - shift) >> 24);
+    }
     return sums;
   }
   MORAINE_INLINE static Ints widen(Ints sums) { return sums; }

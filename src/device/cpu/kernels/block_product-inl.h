@@ -131,8 +131,9 @@ class BlockProduct {
       is_integer ? add_chunk<Shape::kPlaneBits, Shape::kGroups>(chunk, runs)
                  : add_chunk_of_floats(chunk, runs);
     }
-    for (int row = 0; row < product_.num_rows(); ++row)
+    for (int row = 0; row < product_.num_rows(); ++row) {
       finish(row, is_integer ? row_scale(row) : layout_.coding.unit);
+    }
   }
 
  private:
@@ -165,8 +166,9 @@ class BlockProduct {
         MORAINE_UNROLL
         for (int slot = 0; slot < kSet; ++slot) {
           MORAINE_UNROLL
-          for (int line = 0; line <= Shape::kBits; ++line)
+          for (int line = 0; line <= Shape::kBits; ++line) {
             __builtin_prefetch(panels_[slot] + ahead + line * kLineBytes);
+          }
           for (int v = 0; rescales && v < kVectorsPerPanel; ++v) totals[slot][0][0][v] *= inputs[0]->rescale;
           add_block_run<Shape::kPlaneBits, Shape::kGroups>(
               totals[slot], inputs, PackedRun<Shape>{layout, panels_[slot] + offset, index, table_},
@@ -214,8 +216,9 @@ class BlockProduct {
     for (int run = 0; run < runs.size(); ++run, ahead += bytes_per_run) {
       for (int offset = 0; offset < bytes_per_run; offset += kLineBytes) {
         MORAINE_UNROLL
-        for (int panel = 0; panel < kTilePanels; ++panel)
+        for (int panel = 0; panel < kTilePanels; ++panel) {
           __builtin_prefetch(panels_[slot + panel] + ahead + offset, 0, kIntoL2);
+        }
       }
       if ((run & input_block_mask) == 0) {
         for_each_sum<kRows, kTilePanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {

@@ -20,8 +20,9 @@ struct RunShape {
 template <typename Body>
 MORAINE_INLINE void with_run_shape(const Coding& coding, const Body& body) {
   const bool has_halves = coding.group_size < Coding::kRunLength;
-  if (coding.book != nullptr)
+  if (coding.book != nullptr) {
     return has_halves ? body(RunShape<4, 16, true>()) : body(RunShape<4, 32, true>());
+  }
   switch (coding.bits) {
     case 2: return body(RunShape<2, 16>());
     case 3: return body(RunShape<3, 16>());
@@ -140,8 +141,9 @@ template <typename Shape>
         MORAINE_UNROLL
         for (int plane = 0; plane < kPlanesPerRun; ++plane) chunk->planes[plane][slot][v] = planes[plane];
         MORAINE_UNROLL
-        for (int group = 0; group < Shape::kGroups; ++group)
+        for (int group = 0; group < Shape::kGroups; ++group) {
           chunk->groups[group][slot][v] = run.scales(0, v, group);
+        }
       }
     }
   }

@@ -144,8 +144,9 @@ EXPORTED HcclResult HcclAllGather(void* send, void* recv, uint64_t count, HcclDa
         "HcclAllGather", group, stream, join({"HcclAllGather of ", count, " ", in.type}),
         [=](Message& message) { post(message, in); },
         [=](std::vector<Message>& messages) {
-          for (size_t rank = 0; rank < messages.size(); ++rank)
+          for (size_t rank = 0; rank < messages.size(); ++rank) {
             receive(messages[rank].take_bytes(), out.at(rank), rank);
+          }
         });
   });
 }
@@ -174,8 +175,9 @@ EXPORTED HcclResult HcclAlltoAllV(const void* send, const void* send_counts, con
     const auto received = parts("recvBuf", recv, recv_type, recv_counts, recv_offsets);
     for (const Tensor& part : received) {
       for (const Tensor& other : sent) REQUIRE(!overlap(part, other), "recvBuf overlaps sendBuf");
-      for (const Tensor& other : received)
+      for (const Tensor& other : received) {
         REQUIRE(&part == &other || !overlap(part, other), "parts of recvBuf overlap");
+      }
     }
     const auto write = [=](Message& message) {
       for (const Tensor& part : sent) post(message, part);

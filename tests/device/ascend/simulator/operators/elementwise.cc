@@ -126,8 +126,9 @@ OPERATOR(SwiGlu, TensorArg x_arg, int64_t dim, TensorArg out) {
       Floats values(y.count());
       for (size_t row = 0; row < values.size(); row += half) {
         const float* gate = &in[2 * row];
-        for (int64_t i = 0; i < half; ++i)
+        for (int64_t i = 0; i < half; ++i) {
           values[row + i] = gate[i] / (1 + std::exp(-gate[i])) * gate[half + i];
+        }
       }
       y.store(values);
     });

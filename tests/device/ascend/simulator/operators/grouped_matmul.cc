@@ -11,8 +11,9 @@ struct GroupedMatmul {
 
   // The document's tables for weights in the ND format.
   void check_types() const {
-    if (weight.type == ACL_INT32 || (weight.type == ACL_INT8 && is_float(x.type)))
+    if (weight.type == ACL_INT32 || (weight.type == ACL_INT8 && is_float(x.type))) {
       lacks("int4 and anti-quantisation");
+    }
     if (on_310p()) x.of({ACL_FLOAT16});
     weight.of({x.type});
     if (x.type != ACL_INT8) {

@@ -113,8 +113,9 @@ template <int kRows>
 VECTORISED void dot_floats(const float* a, int64_t a_rows, const float* b, int64_t b_rows, int64_t depth,
                            float* out, int64_t out_stride) {
   int64_t i = 0;
-  for (; i + 2 <= a_rows; i += 2)
+  for (; i + 2 <= a_rows; i += 2) {
     dot_strip<2>(a + i * depth, b, b_rows, depth, out + i * out_stride, out_stride);
+  }
   if (i < a_rows) dot_strip<1>(a + i * depth, b, b_rows, depth, out + i * out_stride, out_stride);
 }
 
@@ -221,8 +222,9 @@ void dot_rows(const float* a, int64_t a_rows, const float* b, int64_t b_rows, in
 void dot_rows(const int16_t* a, int64_t a_rows, const int16_t* b, int64_t b_rows, int64_t depth, int64_t* out,
               int64_t out_stride) {
   for (int64_t i = 0; i < a_rows; ++i) {
-    for (int64_t j = 0; j < b_rows; ++j)
+    for (int64_t j = 0; j < b_rows; ++j) {
       out[i * out_stride + j] = dot_ints(a + i * depth, b + j * depth, depth);
+    }
   }
 }
 

@@ -58,8 +58,9 @@ void check_unused_attributes(const Mc2Attributes& attributes) {
   REQUIRE_OR(kNullParameter, attributes.group_ep && attributes.group_tp,
              "groupEp and groupTp must not be null");
   const bool is_a3 = soc() == Soc::a3;
-  if (is_a3 && (attributes.tp == 2 || attributes.shared_expert_ranks != 0))
+  if (is_a3 && (attributes.tp == 2 || attributes.shared_expert_ranks != 0)) {
     lacks("TP groups and shared experts");
+  }
   REQUIRE(among(attributes.tp, {0, is_a3}) && among(attributes.shared_experts, {0, is_a3}) &&
               attributes.tp_rank == 0 && attributes.shard_type == 0 && attributes.shared_expert_ranks == 0,
           "tpWorldSize, tpRankId, expertShardType, sharedExpertNum and sharedExpertRankNum must be 0");

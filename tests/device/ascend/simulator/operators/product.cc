@@ -13,8 +13,9 @@ void reduce_precision(Precision precision, std::span<float> values) {
   if (precision == Precision::fp16) round_to(ACL_FLOAT16, values);
   if (precision != Precision::hf32) return;
   for (float& value : values) {
-    if (std::isfinite(value))
+    if (std::isfinite(value)) {
       value = std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & kTop19Bits);
+    }
   }
 }
 

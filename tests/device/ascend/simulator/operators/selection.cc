@@ -101,8 +101,9 @@ OPERATOR(ScatterPaKvCache, TensorArg key_arg, TensorArg key_cache_arg, TensorArg
       const auto twice = std::ranges::adjacent_find(sorted);
       REQUIRE(twice == sorted.end(), "slotMapping holds ", *twice, " twice");
       copy_rows(key, count_to(key[0]), keys.reshaped(with(key.shape, 0, capacity)), places);
-      if (has_values)
+      if (has_values) {
         copy_rows(value, count_to(key[0]), values.reshaped(with(value.shape, 0, capacity)), places);
+      }
     });
   });
 }
