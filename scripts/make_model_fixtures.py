@@ -6,6 +6,7 @@
 import json
 import shutil
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -330,8 +331,8 @@ def write_checkpoint(fixture: Fixture, folder: Path) -> Head | None:
     return head
 
 
-def write_fixture(name: str, folder: Path) -> None:
-    fixture = MODELS[name]
+def write_fixture(name: str, folder: Path, models: Mapping[str, Fixture] = MODELS) -> None:
+    fixture = models[name]
     torch.manual_seed(zlib.crc32(name.encode()))
     shutil.rmtree(folder, ignore_errors=True)
     wired_head = write_checkpoint(fixture, folder)

@@ -8,7 +8,7 @@ import copy
 import json
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -67,6 +67,7 @@ class Fixture:
     dtype: torch.dtype = torch.bfloat16
     is_smoothed: bool = False
     has_int8_cache: bool = False
+    rounder: type[Rounder] = Rounder
 
     def scheme(self, layer: str) -> Scheme:
         parts = layer.split(".")
@@ -459,13 +460,13 @@ MODELS = {
 }
 
 
-def write_fixture(name: str, folder: Path) -> None:
+def write_fixture(name: str, folder: Path, models: Mapping[str, Fixture] = MODELS) -> None:
     torch.manual_seed(zlib.crc32(name.encode()))
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    rounder = Rounder()
-    model, export, probes = quantize_model(MODELS[name], rounder)
-    MODELS[name].save(export, folder)
+    rounder = models[name].rounder()
+    model, export, probes = quantize_model(models[name], rounder)
+    models[name].save(export, folder)
     write_json(folder / "config.json", export.config)
     save_file(probes, folder / "probes.safetensors")
     cases = [expected_case(model, rounder, length) for length in PROMPT_LENGTHS]

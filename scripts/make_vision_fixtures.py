@@ -18,6 +18,7 @@ import re
 import shutil
 import tempfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -393,8 +394,8 @@ def draft_case(model: Model, head: Head, tokens: list[int]) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def write_fixture(name: str, folder: Path) -> None:
-    fixture = MODELS[name]
+def write_fixture(name: str, folder: Path, models: Mapping[str, Fixture] = MODELS) -> None:
+    fixture = models[name]
     torch.manual_seed(zlib.crc32(name.encode()))
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
