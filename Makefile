@@ -13,17 +13,22 @@
 # make check-real       compares published models with transformers; ARGS go to pytest
 # make check-clients    runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
 # make check-gpu        runs the CUDA tests and the benchmark on a real GPU, with no download
+# make check-npu        runs the Ascend tests and the benchmark on real NPUs, and writes build/npu-report.txt
+# make ascend-simulator builds the binary for Ascend, and a stand-in for CANN in build/ascend-simulator
 # make check-install    serves a tiny model from what install and package make, in a temporary folder
 # make check-clean      tries the package and the README in a minimal Debian 12 from MIRROR; needs root
 # make bench            compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
 #
 # CUDA=1 builds the CUDA device too, which needs nvcc. It is the default where there is also a GPU.
+# ASCEND=1 builds the Ascend device too, which downloads Huawei's headers. It is the default where there is an NPU, and
+# once a build has it.
 # WERROR=1 makes compiler warnings errors.
 #
 # Each installs what it lacks: Debian packages from packages.txt, and Python tools into VENV.
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CUDA ?= $(if $(and $(wildcard /dev/nvidia[0-9]*),$(shell command -v nvcc)),1,0)
+ASCEND ?= $(if $(wildcard /dev/davinci[0-9]* build/*-ascend-1-*.stamp),1,0)
 WERROR ?= 0
 GPU_BENCH ?= bench/dense-0.6b bench/moe-1b
 PREFIX ?= /usr/local
@@ -32,11 +37,12 @@ FUZZ_SECONDS ?= 60
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
 WARNINGS = -DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR)
-STAMP = build/cuda-$(CUDA)-werror-$(WERROR).stamp
+STAMP = build/cuda-$(CUDA)-ascend-$(ASCEND)-werror-$(WERROR).stamp
 PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
 .PHONY: all serve test install uninstall package lint format bench soak fuzz venv $(PACKAGE_GROUPS)
 .PHONY: check-races check-sanitizers check-arm check-real check-clients check-gpu check-install check-clean
+.PHONY: check-npu ascend-simulator
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -63,7 +69,7 @@ package: all deb-packages
 	umask 022 && cpack --config build/CPackConfig.cmake -B build/package
 
 lint: build-packages lint-packages venv
-	cmake --preset dev --log-level WARNING
+	cmake --preset dev --log-level WARNING -DMORAINE_ASCEND=ON
 	$(PYTHON) scripts/lint.py $(FILES)
 
 format: lint-packages venv
@@ -108,7 +114,7 @@ check-clean: package clean-root-packages
 
 # A tiny model shows at once whether there is a GPU. After that no failure stops the rest, so one run tells all.
 check-gpu:
-	$(MAKE) CUDA=1 build/cuda-1-werror-$(WERROR).stamp
+	$(MAKE) CUDA=1 build/cuda-1-ascend-$(ASCEND)-werror-$(WERROR).stamp
 	cmake --build build --target moraine gpu_test
 	build/moraine bench tests/fixtures/models/qwen3 --device cuda --input-len 8 --output-len 8
 	status=0; build/tests/device/cuda/gpu_test --gtest_brief=1 || status=1; \
@@ -119,14 +125,23 @@ check-gpu:
 	  done; \
 	done; exit $$status
 
+ascend-simulator:
+	$(MAKE) ASCEND=1 all
+	cmake --build build --target ascend_simulator
+
+check-npu:
+	$(MAKE) ASCEND=1 all
+	cmake --build build --target npu_test
+	sh scripts/check_npu.sh build/npu-report.txt $(GPU_BENCH)
+
 bench: all venv
 	cmake --build build --target limits_bench
 	$(PYTHON) bench/compare.py $(PEERS) $(ARGS)
 
 # Its name records how the build is configured.
-$(STAMP): CMakePresets.json | build-packages
+$(STAMP): CMakePresets.json | build-packages $(if $(filter 1,$(ASCEND)),python-packages)
 	rm -f build/cuda-*.stamp
-	cmake --preset release -DMORAINE_CUDA=$(CUDA) $(WARNINGS)
+	cmake --preset release -DMORAINE_CUDA=$(CUDA) -DMORAINE_ASCEND=$(ASCEND) $(WARNINGS)
 	touch $@
 
 $(PACKAGE_GROUPS): %-packages:

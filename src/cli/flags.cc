@@ -29,6 +29,13 @@ std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
   return static_cast<DispatchMethod>(found - kDispatchMethodNames.begin());
 }
 
+// Without the hardware, the usual one does for a plan, and anything else fails when it opens the device.
+std::string_view own_platform(const DeviceType& device) try {
+  return device.detect_platform != nullptr ? name_of(device.detect_platform()) : device.platform;
+} catch (const Error&) {
+  return device.platform;
+}
+
 void add_parallel_flags(CommandLine& line, EngineOptions& options) {
   line.section("Ranks");
   Layout& layout = options.parallel.layout;
@@ -37,10 +44,16 @@ void add_parallel_flags(CommandLine& line, EngineOptions& options) {
   line.add("-ep,--enable-expert-parallel", "Or -ep: shard whole experts over all ranks",
            layout.expert_parallel);
   line.toggle("--no-enable-expert-parallel", "", [&layout] { layout.expert_parallel = false; });
+  const auto is_given = std::make_shared<bool>(false);
   line.value("--platform", "NAME", "Whose rules apply: cpu, cuda, a2, a3, a5 or 310p (the device's)",
-             [&options](const std::string& name) {
-               if (name != "auto") options.parallel.platform = name;
+             [&options, is_given](const std::string& name) {
+               if (name == "auto") return;
+               options.parallel.platform = name;
+               *is_given = true;
              });
+  line.check([&options, is_given] {
+    if (!*is_given) options.parallel.platform = own_platform(find_device(options.device.name));
+  });
   line.value(
       "--moe-dispatcher", "NAME", "auto, allgather, all2allv, mc2 or mc2-hierarchical",
       [&options](const std::string& name) { options.parallel.moe_dispatcher = parse_dispatcher(name); });
@@ -59,14 +72,12 @@ std::string describe_devices() {
   return fmt::format("{} ({})", fmt::join(names, ", or "), DeviceOptions().name);
 }
 
-// Before --platform, which overrides the device's.
 void add_device_flags(CommandLine& line, EngineOptions& options) {
   line.value("--device", "NAME", describe_devices(), [&options](const std::string& name) {
-    if (name == "auto") return;
-    options.parallel.platform = find_device(name).platform;
-    options.device.name = name;
+    if (name != "auto") options.device.name = find_device(name).name;
   });
-  line.value("--gpu-memory-utilization", "SHARE", "Of each GPU's memory, for weights and cache (0.9)",
+  line.value("--gpu-memory-utilization", "SHARE",
+             "Of each GPU's or NPU's memory, for weights and cache (0.9)",
              [&line, &options](const std::string& text) {
                if (!find_device(options.device.name).has_own_memory) {
                  return line.ignore("--gpu-memory-utilization");

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "checkpoint/schemes/quantization.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/plan_fit.h"
 #include "cli/plan_memory.h"
 #include "cli/server_flags.h"
 #include "engine/options.h"
@@ -21,6 +21,7 @@ struct Forecast {
   EngineOptions options;
   StepRules rules;
   std::optional<RankMemory> memory;
+  std::optional<LayoutFit> fit;
   std::vector<int> tokens;  // the steps to show
 };
 
@@ -66,6 +67,11 @@ Json budget_json(const std::optional<StreamBudget>& budget) {
           {"max_graphs", budget->max_graphs()}};
 }
 
+Json layout_json(const std::optional<Layout>& layout) {
+  if (!layout) return nullptr;
+  return {{"tp_size", layout->tensor}, {"dp_size", layout->data}, {"ep_size", layout->num_expert_ranks()}};
+}
+
 Json forecast_json(const Forecast& plan) {
   const StepRules& rules = plan.rules;
   const Layout& layout = rules.dispatch.layout;
@@ -92,6 +98,9 @@ Json forecast_json(const Forecast& plan) {
           {"weight_bytes_per_rank", plan.memory ? Json(plan.memory->weight_bytes) : Json()},
           {"kv_bytes_per_token", plan.memory ? Json(plan.memory->kv_bytes_per_token) : Json()},
           {"estimated", !plan.memory || plan.memory->is_estimate},
+          {"device_memory_bytes", plan.fit ? Json(plan.fit->device_bytes) : Json()},
+          {"fits", plan.fit ? Json(plan.fit->fits) : Json()},
+          {"fitting_layout", plan.fit ? layout_json(plan.fit->other_layout) : Json()},
           {"notes", rules.notes},
           {"warnings", rules.warnings}};
 }
@@ -109,7 +118,7 @@ std::string deployment_rows(const Forecast& plan) {
   std::string text = table_row("model", fmt::format("{}: {} layers, {}", plan.model, model.num_layers, kind));
   text +=
       table_row("platform", fmt::format("{}{}", name_of(rules.dispatch.platform),
-                                        rules.budget ? ", by its published rules; nothing is measured" : ""));
+                                        rules.budget ? ", by CANN's documents; nothing is measured" : ""));
   text += table_row("ranks", fmt::format("{} = tp {} x dp {}, on {}", layout.num_ranks(), layout.tensor,
                                          layout.data, counted(count_nodes(rules), "node")));
   if (!rules.is_moe) return text;
@@ -125,6 +134,24 @@ std::string memory_rows(const std::optional<RankMemory>& memory) {
   return table_row("weights", fmt::format("{} a rank{}", format_bytes(memory->weight_bytes), mark)) +
          table_row("cache",
                    fmt::format("{} a token on each rank{}", format_bytes(memory->kv_bytes_per_token), mark));
+}
+
+std::string fit_row(const Forecast& plan) {
+  if (!plan.fit) return "";
+  const auto& [device_bytes, wanted_tokens, fits, other] = *plan.fit;
+  const int64_t tokens = plan.memory->cache_tokens;
+  if (fits) {
+    return table_row("fits", fmt::format("yes, in {} a device, with a cache of {} tokens",
+                                         format_bytes(device_bytes), tokens));
+  }
+  const std::string cause = tokens == 0
+                                ? "the weights leave no room for a step and the cache"
+                                : fmt::format("the cache would hold {} tokens of {}", tokens, wanted_tokens);
+  const std::string way_out = other ? fmt::format("-tp {} -dp {}{} would fit", other->tensor, other->data,
+                                                  other->expert_parallel ? " --enable-expert-parallel" : "")
+                                    : "no larger layout would";
+  return table_row("fits",
+                   fmt::format("no: in {} a device, {}; {}", format_bytes(device_bytes), cause, way_out));
 }
 
 std::string dispatch_rows(const Forecast& plan) {
@@ -183,17 +210,14 @@ std::string forecast_text(const Forecast& plan) {
   std::string remarks;
   for (const std::string& note : plan.rules.notes) remarks += fmt::format("note: {}\n", note);
   for (const std::string& warning : plan.rules.warnings) remarks += fmt::format("warning: {}\n", warning);
-  return deployment_rows(plan) + memory_rows(plan.memory) + dispatch_rows(plan) + graph_rows(plan.rules) +
-         "\n" + step_table(plan) + (remarks.empty() ? "" : "\n") + remarks;
+  return deployment_rows(plan) + memory_rows(plan.memory) + fit_row(plan) + dispatch_rows(plan) +
+         graph_rows(plan.rules) + "\n" + step_table(plan) + (remarks.empty() ? "" : "\n") + remarks;
 }
 
-void warn_of_fp8(const Config& config, StepRules& rules) {
-  const Platform platform = rules.dispatch.platform;
-  const auto quantization = schemes::find_quantization_config(config);
-  if (!quantization || quantization->get<std::string>("quant_method", "") != "fp8") return;
-  if (platform != Platform::a2 && platform != Platform::a3) return;
-  rules.warnings.push_back(
-      fmt::format("vllm-ascend refuses FP8 checkpoints on {}; use a W8A8 one", name_of(platform)));
+// Without --device, a platform's plan is that of the device which runs on it.
+void choose_device(EngineOptions& options) {
+  const Platform platform = parse_platform(options.parallel.platform);
+  if (is_ascend(platform) && platform != Platform::a5) options.device.name = "ascend";
 }
 
 }  // namespace
@@ -205,6 +229,11 @@ void plan(CommandLine& line) {
   line.value("--tokens", "N,N", "Steps to show, in tokens of the busiest replica (around the capacity)",
              [&tokens](const std::string& list) { tokens = parse_integers(list, 0); });
 
+  std::optional<int64_t> device_bytes;
+  line.value(
+      "--device-memory-bytes", "BYTES", "Memory of each device, such as 32G (the platform's usual)",
+      [&device_bytes](const std::string& text) { device_bytes = parse_integer(text, 1, int64_t{1} << 50); });
+
   // Whatever `serve` takes, so that a command line can be planned as it stands.
   ServingFlags serving(line);
   line.alias("-q", "--quantization");
@@ -212,14 +241,18 @@ void plan(CommandLine& line) {
   add_server_flags(line, unused);
   line.toggle("--profile", "", [] {});
   line.without_effect({"Engine", "Images", "Requests", "Server", "--load-format", "--rank-timeout"},
-                      {"--device", "--language-model-only"});
+                      {"--device", "--gpu-memory-utilization", "--language-model-only"});
   line.parse();
 
-  const EngineFlags& flags = serving.engine();
+  EngineOptions options = serving.engine().options;
+  if (line.given({"--device"}).empty()) choose_device(options);
+  if (!device_bytes) device_bytes = device_memory_bytes(parse_platform(options.parallel.platform));
   const Checkpoint checkpoint = serving.model().open_without_weights(/*with_tokenizer=*/false);
-  Forecast forecast{checkpoint.name, flags.options, step_rules(model_shape(checkpoint), flags.options)};
-  forecast.memory = rank_memory(checkpoint, flags.options, forecast.rules);
-  warn_of_fp8(checkpoint.config, forecast.rules);
+  Forecast forecast{checkpoint.name, options, step_rules(model_shape(checkpoint), options)};
+  forecast.memory = rank_memory(checkpoint, options, usable_part(device_bytes, options), forecast.rules);
+  if (forecast.memory && device_bytes) {
+    forecast.fit = judge_layout(checkpoint, options, *forecast.memory, *device_bytes);
+  }
   forecast.tokens = tokens.empty() ? telling_token_counts(forecast.rules) : tokens;
   print(as_json ? to_text(forecast_json(forecast), 2) + "\n" : forecast_text(forecast));
 }

@@ -85,33 +85,45 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
   const auto whole = [](double bytes) { return std::llround(std::min<double>(bytes, kBoundlessBytes)); };
   return {.weight_bytes = whole(sizes.layer_weights * bits / 8 + sizes.other_weights * float_bytes),
           .kv_bytes_per_token = whole(sizes.cache_per_token * cache_bytes),
+          .would_start = false,
           .is_estimate = true};
 }
 
-void warn_of_missing_kernels(const Model& model, const DeviceType& device, Remarks& remarks) {
-  if (device.find_missing_kernel == nullptr) return;
-  for (const Graph* graph : model.graphs()) {
-    if (const std::optional<std::string> missing = device.find_missing_kernel(*graph)) {
-      return remarks.warnings.push_back(
-          fmt::format("the engine would not start: {}; use --device cpu", *missing));
+std::optional<std::string> why_it_would_not_start(const Model& model, const EngineOptions& options) try {
+  const auto find_missing_kernel = find_device(options.device.name).find_missing_kernel;
+  for (const Graph* graph : find_missing_kernel != nullptr ? model.graphs() : std::vector<const Graph*>()) {
+    if (const auto missing = find_missing_kernel(*graph, parse_platform(options.parallel.platform))) {
+      return *missing + "; use --device cpu";
     }
   }
+  plan_deployment(model, options, cache_room(model, options, kBoundlessBytes));
+  return std::nullopt;
+} catch (const Error& error) {
+  return error.what();
 }
 
-RankMemory count_memory(const Checkpoint& checkpoint, const Model& model, const EngineOptions& options,
-                        Remarks& remarks) {
-  warn_of_missing_kernels(model, find_device(options.device.name), remarks);
-  try {
-    plan_deployment(model, options, cache_room(model, options, kBoundlessBytes));
-  } catch (const Error& error) {
-    remarks.warnings.push_back(fmt::format("the engine would not start: {}", error.what()));
-  }
-  int64_t weights = weight_bytes(model);
+int longest_request(const Model& model, const EngineOptions& options, int64_t usable_bytes) try {
+  const CacheRoom room = cache_room(model, options, usable_bytes);
+  return room.weights.fits ? room.longest_sequence(options.cache.block_size) : 0;
+} catch (const Error&) {
+  return 0;
+}
+
+RankMemory count_memory(const Checkpoint& checkpoint, Model last, const EngineOptions& options,
+                        int64_t usable_bytes, Remarks& remarks) {
+  const std::optional<std::string> obstacle = why_it_would_not_start(last, options);
+  if (obstacle) remarks.warnings.push_back(fmt::format("the engine would not start: {}", *obstacle));
   // Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
+  Model fullest = std::move(last);
   if (options.parallel.layout.tensor > 1) {
-    weights = std::max(weights, weight_bytes(open_model(checkpoint, options)));
+    Model first = open_model(checkpoint, options);
+    if (weight_bytes(first) > weight_bytes(fullest)) fullest = std::move(first);
   }
-  return {.weight_bytes = weights, .kv_bytes_per_token = cache_bytes_per_token(model, options)};
+  fullest.for_each_graph(drop_unwanted_rows);
+  return {.weight_bytes = weight_bytes(fullest),
+          .kv_bytes_per_token = cache_bytes_per_token(fullest, options),
+          .cache_tokens = longest_request(fullest, options, usable_bytes),
+          .would_start = !obstacle};
 }
 
 }  // namespace
@@ -122,23 +134,28 @@ ModelShape model_shape(const Checkpoint& checkpoint) {
   return whole.model ? whole.model->shape : guess_model_shape(checkpoint.config);
 }
 
-std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks) {
+std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options,
+                                      std::optional<int64_t> usable_bytes, Remarks& remarks) {
+  const int64_t room = usable_bytes.value_or(kBoundlessBytes);
   options.model.dummy_weights = !checkpoint.gguf;  // only the headers of those say their types
   options.weights = {};
   if (options.model.quantization == "ascend" && !quantized_bits(checkpoint, options)) {
     remarks.notes.emplace_back("there is no ModelSlim description here, so the weights are counted as W8A8");
     options.model.quantization = "w8a8-dynamic";
   }
-  const OpenedShard shard = open_last_shard(checkpoint, options);
+  OpenedShard shard = open_last_shard(checkpoint, options);
   if (shard.model && shard.model->problems.empty()) {
-    return count_memory(checkpoint, *shard.model, options, remarks);
+    return count_memory(checkpoint, *std::move(shard.model), options, room, remarks);
   }
 
   remarks.warnings.push_back(
       shard.model ? fmt::format("this model is not supported: {}", shard.model->problems.front())
                   : explain_failure(shard.failure, checkpoint, options));
   try {
-    return estimate_memory(checkpoint, options, remarks);
+    RankMemory memory = estimate_memory(checkpoint, options, remarks);
+    memory.cache_tokens =
+        std::max<int64_t>(room - memory.weight_bytes, 0) / std::max<int64_t>(memory.kv_bytes_per_token, 1);
+    return memory;
   } catch (const Error& error) {
     remarks.warnings.push_back(fmt::format("weights and cache cannot be estimated: {}", error.what()));
     return std::nullopt;

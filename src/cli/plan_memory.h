@@ -13,12 +13,15 @@ namespace moraine::cli {
 struct RankMemory {
   int64_t weight_bytes = 0;
   int64_t kv_bytes_per_token = 0;
+  int64_t cache_tokens = 0;  // the longest request that there is room for
+  bool would_start = true;   // but for memory
   bool is_estimate = false;  // from the config's sizes, where moraine has no graph to count
 };
 
 // Reads no weights. What keeps the model from running so goes to the warnings; an option that no config
 // would make right throws an Error. Gives nothing if the config is too strange even for an estimate.
-std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options, Remarks& remarks);
+std::optional<RankMemory> rank_memory(const Checkpoint& checkpoint, EngineOptions options,
+                                      std::optional<int64_t> usable_bytes, Remarks& remarks);
 
 // That which the engine would go by, or a guess for a model that it cannot build.
 ModelShape model_shape(const Checkpoint& checkpoint);

@@ -34,6 +34,12 @@ void require_block(const Graph& graph, const Capacity& capacity, int group, int 
   }
 }
 
+int64_t usable_share(int64_t total_bytes, int64_t free_bytes, double memory_utilization) {
+  constexpr int kReservedShare = 32;
+  const auto allowed = static_cast<int64_t>(memory_utilization * static_cast<double>(total_bytes));
+  return std::max<int64_t>(std::min(allowed, free_bytes) - total_bytes / kReservedShare, 0);
+}
+
 // An arena holds a few values as large as the largest. Of the room for rows that other ranks might send,
 // about a replica's worth is used.
 int64_t estimate_activation_bytes(const Graph& graph, const Capacity& capacity) {

@@ -18,6 +18,7 @@
 #include "device/weight_files.h"
 #include "graph/passes.h"
 #include "graph/step.h"
+#include "platform/platform.h"
 
 // All that the rest of the program knows of any device.
 namespace moraine {
@@ -124,7 +125,12 @@ struct DeviceSettings {
   const Ranks* ranks = nullptr;  // null if there is no other
   int local_rank = 0;            // among the ranks of this machine
   int num_local_ranks = 1;
+  Element activations = Element::bf16;  // of a device with narrow ones
+  std::optional<Platform> platform;     // whose rules the engine follows
 };
+
+// For Device::working_bytes() on one whose memory is not taken ahead.
+int64_t estimate_activation_bytes(const Graph& graph, const Capacity& capacity);
 
 // What is known of a kind of device without having one. Each folder of device/ defines one, named `type`.
 struct DeviceType {
@@ -134,16 +140,25 @@ struct DeviceType {
   std::string_view memory_owner;  // as in "too large for the GPU's memory"
   std::string_view caveat;        // is logged at start-up, if there is one
 
-  bool has_own_memory =
-      false;  // which is taken whole at start-up. The host's is address space until it is used.
-  bool is_asynchronous = false;  // the host is free while a step runs
+  // It is taken whole at start-up. The host's is address space until it is used.
+  bool has_own_memory = false;
+  bool is_asynchronous = false;         // the host is free while a step runs
+  bool has_narrow_activations = false;  // they, its float weights and its cache have one 16-bit type
+  std::span<const int> block_sizes;     // that its attention takes, unless it takes any
 
   // The formats that it wants weights in, and its passes.
   Recipe (*adapt_recipe)(Recipe recipe, bool is_exact) = nullptr;
   Lowering (*lowering)(bool is_exact) = nullptr;
 
   // What a lowered graph has that no such device could run. Null for a kind that runs everything.
-  std::optional<std::string> (*find_missing_kernel)(const Graph& graph) = nullptr;
+  std::optional<std::string> (*find_missing_kernel)(const Graph& graph, Platform platform) = nullptr;
+
+  // Device::working_bytes() without one at hand.
+  int64_t (*estimate_working_bytes)(const Graph& graph, const Capacity& capacity) = estimate_activation_bytes;
+
+  // For a kind whose hardware decides the platform, and whose operators have that platform's limits. Throws
+  // an Error if there is none to ask.
+  Platform (*detect_platform)() = nullptr;
 
   // Throws an Error, with the way out, if the build, a driver, a library or the hardware is missing.
   std::unique_ptr<Device> (*open)(const DeviceSettings& settings) = nullptr;
@@ -152,7 +167,17 @@ struct DeviceType {
 // For Program::export_block() and import_block(). Throws an Error unless there is such a block, of that size.
 void require_block(const Graph& graph, const Capacity& capacity, int group, int block, size_t size);
 
-// For Device::working_bytes() where no device is at hand, and on one whose memory is not taken ahead.
-int64_t estimate_activation_bytes(const Graph& graph, const Capacity& capacity);
+// For Device::usable_bytes() of an accelerator. Some is kept back for what its libraries take as they go:
+// code, graphs, buffers, workspaces, and allocations rounded up.
+int64_t usable_share(int64_t total_bytes, int64_t free_bytes, double memory_utilization);
+
+// For work in which ranks wait for one another, so that none waits for one that has failed.
+template <typename Work>
+auto failing_all_ranks(const Ranks* ranks, const Work& work) try {
+  return work();
+} catch (const std::exception& error) {
+  if (ranks != nullptr) ranks->communicator.fail(fmt::format("rank {}: {}", ranks->rank(), error.what()));
+  throw;
+}
 
 }  // namespace moraine

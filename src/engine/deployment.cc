@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "device/table/devices.h"
+#include "platform/mc2_limits.h"
 
 namespace moraine {
 namespace {
@@ -18,13 +19,18 @@ constexpr int kMinOutputsPerStep = 64;
 
 Capacity capacity_for(const Model& model, const EngineOptions& options, std::vector<CacheGroup> groups) {
   const SchedulerOptions& steps = options.scheduler;
+  const StepRules rules = step_rules(model.shape, options);
   const int num_outputs = std::max(steps.max_num_seqs * options.tokens_per_request(), kMinOutputsPerStep);
   return {.num_tokens = steps.max_num_batched_tokens,
           .num_outputs = std::min(steps.max_num_batched_tokens, num_outputs),
           .block_size = options.cache.block_size,
           .cache_groups = std::move(groups),
           .cache_element = cache_element(model, options),
-          .num_replicas = options.parallel.layout.data};
+          .num_replicas = options.parallel.layout.data,
+          .mc2_tokens = rules.mc2_capacity,
+          .method_within = rules.choose(rules.mc2_capacity).method,
+          .method_above = rules.choose(rules.mc2_capacity + 1).method,
+          .mc2_window_mb = hccl_buffsize_mb(rules.dispatch, rules.model).value_or(0)};
 }
 
 // Without blocks yet.
@@ -171,8 +177,9 @@ class MemoryPlanner {
         bytes - (length ? request_bytes : std::min(request_bytes, options_.cache.num_blocks ? 0 : bytes / 2));
     int64_t one_request = 0;
     for (const CacheGroup& group : room_.groups) {
-      if (group.retention.is_paged() && !grows(group))
+      if (group.retention.is_paged() && !grows(group)) {
         one_request += group.retention.blocks_in_window(block_size) * bytes_of(group);
+      }
     }
     return std::clamp(static_cast<int64_t>(static_cast<double>(left) * window / one_request), window, wanted);
   }
@@ -252,18 +259,6 @@ class MemoryPlanner {
   int64_t spare_ = 0;
 };
 
-// The longest sequence that the cache holds alone.
-int longest_sequence(const Capacity& capacity) {
-  int64_t length = INT_MAX;
-  for (const auto [retention, num_blocks] : capacity.cache_groups) {
-    const bool holds_window = retention.kind == Retention::Kind::sliding &&
-                              num_blocks >= retention.blocks_in_window(capacity.block_size);
-    if (!retention.is_paged() || holds_window) continue;
-    length = std::min(length, int64_t{num_blocks} * retention.positions_per_block(capacity.block_size));
-  }
-  return static_cast<int>(length);
-}
-
 int fit_length(const Model& model, std::optional<int> max_model_len, int cache_tokens) {
   const int wanted = max_model_len.value_or(model.max_positions);
   if (wanted > model.max_positions) {
@@ -289,6 +284,17 @@ void CacheRoom::share_with(const CacheRoom& other) {
   num_image_tokens = std::min(num_image_tokens, other.num_image_tokens);
 }
 
+int CacheRoom::longest_sequence(int block_size) const {
+  int64_t length = INT_MAX;
+  for (const auto [retention, num_blocks] : groups) {
+    const bool holds_window =
+        retention.kind == Retention::Kind::sliding && num_blocks >= retention.blocks_in_window(block_size);
+    if (!retention.is_paged() || holds_window) continue;
+    length = std::min(length, int64_t{num_blocks} * retention.positions_per_block(block_size));
+  }
+  return static_cast<int>(length);
+}
+
 CacheRoom cache_room(const Model& model, const EngineOptions& options, const Device& device) {
   for (const Graph* graph : model.graphs()) device.require_kernels(*graph);
   const bool is_on_host = !find_device(options.device.name).has_own_memory;
@@ -297,17 +303,19 @@ CacheRoom cache_room(const Model& model, const EngineOptions& options, const Dev
 }
 
 CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
-  return MemoryPlanner(model, options, estimate_activation_bytes).plan(usable_bytes);
+  return MemoryPlanner(model, options, find_device(options.device.name).estimate_working_bytes)
+      .plan(usable_bytes);
 }
 
 WeightPlacement weight_placement(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
-  return MemoryPlanner(model, options, estimate_activation_bytes).place(usable_bytes);
+  return MemoryPlanner(model, options, find_device(options.device.name).estimate_working_bytes)
+      .place(usable_bytes);
 }
 
 Deployment plan_deployment(const Model& model, const EngineOptions& options, const CacheRoom& room) {
   Deployment deployment{capacity_for(model, options, room.groups)};
   deployment.max_model_len =
-      fit_length(model, options.model.max_model_len, longest_sequence(deployment.capacity));
+      fit_length(model, options.model.max_model_len, room.longest_sequence(options.cache.block_size));
   deployment.max_image_tokens = std::min(room.num_image_tokens, deployment.max_model_len);
   for (const auto [retention, num_blocks] : room.groups) {
     if (retention.is_paged()) deployment.cache_bytes += num_blocks * block_bytes(model, options, retention);

@@ -17,6 +17,9 @@ struct CacheRoom {
 
   // Keeps what another rank has room for too.
   void share_with(const CacheRoom& other);
+
+  // That the cache holds alone.
+  int longest_sequence(int block_size) const;
 };
 
 // For one rank. Throws an Error, with the way out, for a model or options that cannot work on the device.

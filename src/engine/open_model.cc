@@ -29,8 +29,31 @@ bool names_stored_format(const ModelOptions& options) {
   return std::ranges::count(kStoredFormats, options.quantization) > 0;
 }
 
-Recipe recipe_for(const ModelOptions& options) {
-  const std::optional<Element> dtype = float_element("--dtype", options.dtype);
+// On a device whose activations are narrow, it is the checkpoint's if the hardware has that.
+Element narrow_element(const Checkpoint& checkpoint, const EngineOptions& options) {
+  const bool lacks_bf16 = parse_platform(options.parallel.platform) == Platform::ascend_310p;
+  const auto stated_in = [](const Config& config, const std::string& otherwise) {
+    return config.get("dtype", config.get("torch_dtype", otherwise));
+  };
+  const bool is_f16 =
+      lacks_bf16 || stated_in(text_config(checkpoint.config), stated_in(checkpoint.config, "")) == "float16";
+  const Element element =
+      float_element("--dtype", options.model.dtype).value_or(is_f16 ? Element::f16 : Element::bf16);
+  if (element == Element::f32 || (lacks_bf16 && element == Element::bf16)) {
+    throw Error("--dtype {} does not run on {}, which computes in {}float16; leave it out",
+                options.model.dtype, options.parallel.platform, lacks_bf16 ? "" : "bfloat16 or ");
+  }
+  if (float_element("--kv-cache-dtype", options.cache.kv_cache_dtype).value_or(element) != element) {
+    throw Error(
+        "--kv-cache-dtype {} does not run on {}, whose cache has the activations' type, here {}; leave it "
+        "out",
+        options.cache.kv_cache_dtype, options.parallel.platform,
+        element == Element::f16 ? "float16" : "bfloat16");
+  }
+  return element;
+}
+
+Recipe recipe_for(const ModelOptions& options, std::optional<Element> dtype) {
   if (options.quantization.empty() || names_stored_format(options)) {
     return dtype && dtype != Element::f32 ? narrowed_to(*dtype) : as_stored;
   }
@@ -66,7 +89,10 @@ Recipe recipe_for(const ModelOptions& options) {
 
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const DeviceType& device = find_device(options.device.name);
-  const Recipe recipe = device.adapt_recipe(recipe_for(options.model), options.model.is_exact());
+  const std::optional<Element> dtype = device.has_narrow_activations
+                                           ? narrow_element(checkpoint, options)
+                                           : float_element("--dtype", options.model.dtype);
+  const Recipe recipe = device.adapt_recipe(recipe_for(options.model, dtype), options.model.is_exact());
   const std::unique_ptr<Weights> weights =
       options.model.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {
@@ -95,6 +121,13 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   if (options.cache.kv_cache_dtype != "auto") {
     for (CacheSpec& cache : model.graph.caches) cache.int8.reset();
   }
+  if (device.has_narrow_activations) {
+    model.activations = dtype;
+    // What is cached has that range already.
+    model.for_each_graph([](Graph& graph) {
+      for (CacheSpec& cache : graph.caches) cache.fp16.reset();
+    });
+  }
   return model;
 }
 
@@ -120,6 +153,7 @@ int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) 
 
 // fp16 has three more bits than bf16, and layers/cache_scales.h makes up for its range.
 Element cache_element(const Model& model, const EngineOptions& options) {
+  if (model.activations) return *model.activations;
   if (const auto element = float_element("--kv-cache-dtype", options.cache.kv_cache_dtype)) return *element;
   if (const auto element = float_element("--dtype", options.model.dtype)) return *element;
   const auto is_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };

@@ -1,5 +1,7 @@
 #include "engine/options.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -35,6 +37,12 @@ void check(const CacheOptions& options) {
                  std::numeric_limits<int>::max() / options.block_size);
   require_within("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
                  std::numeric_limits<int64_t>::max());
+}
+
+void check_block_size(int block_size, const DeviceType& device) {
+  if (device.block_sizes.empty() || std::ranges::count(device.block_sizes, block_size) > 0) return;
+  throw Error("--block-size is {}, but on --device {} it must be one of {}", block_size, device.name,
+              fmt::join(device.block_sizes, ", "));
 }
 
 void check(const DeviceOptions& options) {
@@ -94,6 +102,7 @@ void check_options(const EngineOptions& options) {
   check(options.cache);
   check(options.device);
   check(options.weights, options.device);
+  check_block_size(options.cache.block_size, find_device(options.device.name));
   check(options.parallel);
   check(options.graphs);
   if (options.speculation) check(*options.speculation);
@@ -109,7 +118,8 @@ StepRules step_rules(ModelShape model, const EngineOptions& options) {
   model.num_mtp_layers = options.has_draft_head() ? std::max(model.num_mtp_layers, 1) : 0;
   const StepShape shape{options.parallel.layout.tensor, options.tokens_per_request(),
                         options.scheduler.max_num_seqs, options.scheduler.max_num_batched_tokens};
-  return step_rules(model, shape, options.parallel, options.graphs);
+  const bool runs_operators = find_device(options.device.name).detect_platform != nullptr;
+  return step_rules(model, shape, options.parallel, options.graphs, runs_operators);
 }
 
 }  // namespace moraine

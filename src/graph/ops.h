@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <span>
 #include <variant>
 
@@ -44,6 +45,10 @@ using Op = std::variant<
     op::Route, op::SortRoutes, op::GroupedLinear, op::Combine, op::Experts,
     // exchanges.h
     op::GatherColumns, op::GatherEmbeddings, op::AllReduce, op::SendToExperts, op::CollectFromExperts>;
+
+// For a device's list of the ops that it has.
+template <typename Held, typename... Listed>
+concept OneOf = (std::same_as<Held, Listed> || ...);
 
 const Traits& traits_of(const Op& op);
 bool is_compound(const Op& op);

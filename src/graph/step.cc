@@ -65,7 +65,7 @@ BoundInputs bind_inputs(const Graph& graph, const Step& step, std::span<const Bi
     const int64_t num_rows =
         binding.row_of_token.empty() ? binding.rows.num_rows : std::ssize(binding.row_of_token);
     if (num_rows != step.num_tokens() ||
-        binding.rows.row_bytes < int64_t{input.width} * dtype_bytes(input.element)) {
+        binding.rows.row_bytes < int64_t{input.width} * binding.rows.value_bytes) {
       throw Error("the input \"{}\" takes {} values for each of {} tokens", input.name, input.width,
                   step.num_tokens());
     }

@@ -41,6 +41,7 @@ struct Step {
   std::vector<int> output_rows;                                // the tokens that Rows::outputs stands for
   std::vector<BlockTables> caches;                             // by cache group
   DispatchMethod dispatch_method = DispatchMethod::allgather;  // the same on all ranks
+  int max_tokens_across_dp = 0;
 
   int num_tokens() const { return static_cast<int>(tokens.size()); }
   int num_outputs() const { return static_cast<int>(output_rows.size()); }
@@ -64,8 +65,13 @@ struct Capacity {
   int block_size = 0;
   std::vector<CacheGroup> cache_groups;
   Element cache_element = Element::f32;
-  int num_replicas = 1;  // that send tokens to this rank's experts
-  int mc2_tokens = 0;    // of a replica, in a step that MC2 dispatches
+  int num_replicas = 1;                                      // that send tokens to this rank's experts
+  int mc2_tokens = 0;                                        // of a replica, in a step that MC2 dispatches
+  DispatchMethod method_within = DispatchMethod::allgather;  // that number
+  DispatchMethod method_above = DispatchMethod::allgather;
+  int64_t mc2_window_mb = 0;  // on Ascend
+
+  DispatchMethod method_for(int tokens) const { return tokens <= mc2_tokens ? method_within : method_above; }
 
   int num_rows(Rows rows) const {
     if (rows == Rows::received) return num_replicas * num_tokens;
@@ -86,6 +92,7 @@ struct RowsView {
   int64_t row_bytes = 0;
   int num_rows = 0;
   bool is_on_device = false;
+  int value_bytes = 4;
 
   template <typename T>
   static RowsView of(const std::vector<T>& values, int width) {

@@ -37,7 +37,9 @@ struct Model {
 
   std::optional<VisionEncoder> encoder;  // if the checkpoint reads images, and that is wanted
 
-  WeightSource source;  // with --weight-cache-dir
+  WeightSource source;                 // with --weight-cache-dir
+  std::optional<Element> activations;  // their type, on a device whose are narrow
+
   ModelShape shape;
   int vocab_size = 0;
   int max_positions = 0;

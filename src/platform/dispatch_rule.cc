@@ -46,6 +46,7 @@ DispatchChoice choose_dispatch(const DispatchRule& rule, int max_tokens) {
   if (!rule.layout.expert_parallel) return {allgather, "expert parallelism is off"};
   if (rule.layout.num_ranks() == 1) return {allgather, "one rank has every expert"};
   const bool fits = max_tokens <= rule.capacity;
+  if (fits && rule.in_place_of_mc2) return *rule.in_place_of_mc2;
   if (rule.forced) return choose_as_forced(*rule.forced, fits);
   switch (rule.platform) {
     case Platform::a2: return choose_on_a2(rule, fits);

@@ -10,6 +10,11 @@
 
 namespace moraine {
 
+struct DispatchChoice {
+  DispatchMethod method = DispatchMethod::allgather;
+  std::string_view reason;  // a literal
+};
+
 // All that the choice of a dispatcher depends on, but for the step's token count.
 struct DispatchRule {
   Platform platform = Platform::cpu;
@@ -18,11 +23,7 @@ struct DispatchRule {
   int top_k = 0;
   bool spans_nodes = false;
   std::optional<DispatchMethod> forced;
-};
-
-struct DispatchChoice {
-  DispatchMethod method = DispatchMethod::allgather;
-  std::string_view reason;  // a literal
+  std::optional<DispatchChoice> in_place_of_mc2;  // where its operator does not take the deployment
 };
 
 // `max_tokens` is the largest token count of any replica in the step, so that all ranks choose alike.

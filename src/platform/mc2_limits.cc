@@ -1,6 +1,6 @@
 #include "platform/mc2_limits.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -31,8 +31,9 @@ struct Mc2Operator {
   bool (*takes_ranks)(int);
 };
 
+// Where releases of CANN 9 differ, these are the lower limits.
 constexpr std::array kMc2Operators = {
-    Mc2Operator{Platform::a2, DispatchMethod::mc2, 256, 1024, 32, 10240, 32,
+    Mc2Operator{Platform::a2, DispatchMethod::mc2, 256, 512, 32, 7168, 32,
                 "2 to 8, 16, 32, 64, 128, 192, 256 or 384",
                 [](int n) { return n <= 8 || n == 16 || n == 32 || (n % 64 == 0 && n <= 256) || n == 384; }},
     Mc2Operator{Platform::a2, DispatchMethod::mc2_hierarchical, 512, 512, 32, 10240, 32, "16, 32 or 64",
@@ -90,11 +91,17 @@ std::vector<std::string> rank_faults(const Mc2Operator& op, const ModelShape& mo
   return faults;
 }
 
+std::vector<std::string> all_faults(const Mc2Operator& op, const ModelShape& model, int ranks) {
+  std::vector<std::string> faults = model_faults(op, model);
+  std::ranges::move(rank_faults(op, model, ranks), std::back_inserter(faults));
+  return faults;
+}
+
 // The operator's other form if that takes the deployment as it is, or else no MC2.
 std::string other_dispatcher(const Mc2Operator& op, const ModelShape& model, int ranks) {
   using enum DispatchMethod;
   const Mc2Operator& other = *find_operator(op.platform, op.method == mc2 ? mc2_hierarchical : mc2);
-  const bool works = model_faults(other, model).empty() && rank_faults(other, model, ranks).empty();
+  const bool works = all_faults(other, model, ranks).empty();
   const DispatchMethod without_mc2 = op.platform == Platform::a2 ? allgather : all2allv;
   return fmt::format("--moe-dispatcher {}", name_of(works ? other.method : without_mc2));
 }
@@ -122,7 +129,7 @@ std::string flag_for_capacity(int limit, const StepShape& shape, bool is_given) 
 }  // namespace
 
 int mc2_capacity(const DispatchRule& rule, const StepShape& shape, std::optional<int> given,
-                 Remarks& remarks) {
+                 bool runs_operators, Remarks& remarks) {
   const int wanted = given.value_or(shape.full_decode_size());
   if (!rule.layout.expert_parallel) return wanted;
 
@@ -136,11 +143,12 @@ int mc2_capacity(const DispatchRule& rule, const StepShape& shape, std::optional
   const Mc2Operator* op = find_operator(rule.platform, method_for_small_batches(rule));
   if (op == nullptr || ceil_div(wanted, shape.tensor_ranks) <= op->max_tokens_per_rank) return wanted;
   const int limit = op->max_tokens_per_rank * shape.tensor_ranks;
-  const int capacity = given.value_or(shape.aligned_below(limit));
+  const bool stands = given && !runs_operators;
+  const int capacity = stands ? *given : shape.aligned_below(limit);
   remarks.warnings.push_back(fmt::format(
       "{} takes at most {} tokens a rank, {}; use {}", title_of(*op), op->max_tokens_per_rank,
-      given ? fmt::format("and --mc2-capacity {} asks for {}", wanted, ceil_div(wanted, shape.tensor_ranks))
-            : fmt::format("so the capacity is lowered from {} to {}", wanted, capacity),
+      stands ? fmt::format("and --mc2-capacity {} asks for {}", wanted, ceil_div(wanted, shape.tensor_ranks))
+             : fmt::format("so the capacity is lowered from {} to {}", wanted, capacity),
       flag_for_capacity(limit, shape, given.has_value())));
   return capacity;
 }
@@ -172,22 +180,59 @@ void check_mc2_limits(const DispatchRule& rule, const ModelShape& model, Remarks
   warn(
       rank_faults(*op, model, rule.layout.num_ranks()),
       nearest ? fmt::format("-tp {} -dp {}, or {}", nearest->tensor, nearest->data, dispatcher) : dispatcher);
+}
 
-  if (const auto needed = hccl_buffsize_mb(rule, model); needed > kDefaultHcclBuffsizeMb) {
-    remarks.warnings.push_back(
-        fmt::format("{0} needs a window of {1} MB, above HCCL's default of {2}; on the "
-                    "devices, set HCCL_BUFFSIZE={1}",
-                    title_of(*op), *needed, kDefaultHcclBuffsizeMb));
+void keep_mc2_limits(DispatchRule& rule, const ModelShape& model, Remarks& remarks) {
+  using enum DispatchMethod;
+  const int ranks = rule.layout.num_ranks();
+  const auto faults_of = [&](DispatchMethod method) {
+    const Mc2Operator* op = find_operator(rule.platform, method);
+    return op != nullptr ? all_faults(*op, model, ranks) : std::vector<std::string>{"has no operator"};
+  };
+  const auto refusal = [&](DispatchMethod method) {
+    return fmt::format("{} on {} {}", name_of(method), name_of(rule.platform),
+                       fmt::join(faults_of(method), ", and "));
+  };
+  const auto is_refused = [&](DispatchMethod method) { return is_mc2(method) && !faults_of(method).empty(); };
+  if (rule.platform == Platform::ascend_310p && method_for_small_batches(rule) != allgather) {
+    remarks.warnings.emplace_back("--moe-dispatcher is not followed, as 310p has no operator for it");
+    rule.forced.reset();
   }
+  if (const DispatchMethod forced = method_for_small_batches(rule); rule.forced && is_refused(forced)) {
+    remarks.warnings.push_back(fmt::format("--moe-dispatcher is not followed, as {}", refusal(forced)));
+    rule.forced.reset();
+  }
+  const DispatchMethod usual = method_for_small_batches(rule);
+  if (!is_refused(usual)) return;
+  if (!is_refused(mc2)) {
+    rule.in_place_of_mc2 = {mc2,
+                            "the batch fits the MC2 capacity, and only the full mesh takes the deployment"};
+    return remarks.notes.push_back(fmt::format("{}, so the full mesh is used", refusal(usual)));
+  }
+  rule.in_place_of_mc2 = {allgather, "MC2's operator does not take the deployment"};
+  const Mc2Operator* op = find_operator(rule.platform, usual);
+  const std::optional<Layout> nearest = op != nullptr && model_faults(*op, model).empty()
+                                            ? nearest_layout(*op, model, rule.layout)
+                                            : std::nullopt;
+  remarks.warnings.push_back(fmt::format(
+      "{}, so allgather is used{}", refusal(usual),
+      nearest ? fmt::format("; for MC2, use -tp {} -dp {}", nearest->tensor, nearest->data) : ""));
 }
 
 // In doubles, since a config's sizes can be absurd. Real windows are far below 2^53 bytes, so this is exact.
 std::optional<int64_t> hccl_buffsize_mb(const DispatchRule& rule, const ModelShape& model) {
   const DispatchMethod method = method_for_small_batches(rule);
-  if (rule.platform != Platform::a2 || !is_mc2(method)) return std::nullopt;
+  if (find_operator(rule.platform, method) == nullptr) return std::nullopt;
   const auto megabytes = [](double bytes) { return static_cast<int64_t>(std::ceil(bytes / (1 << 20))); };
   const int ranks = rule.layout.num_ranks();
   const int64_t tokens = ceil_div(rule.capacity, rule.layout.tensor);
+  if (method == DispatchMethod::mc2 && rule.platform == Platform::a3) {
+    const int64_t row_bytes = 2 * int64_t{model.hidden_size};
+    const double arrivals =
+        1.0 * ceil_div(model.num_experts, ranks) * ranks * round_up(round_up(row_bytes, 32) + 64, 512);
+    return std::max<int64_t>(
+        megabytes(2.0 * tokens * (arrivals + 1.0 * model.top_k * round_up(row_bytes, 512))), 2);
+  }
   if (method == DispatchMethod::mc2) {
     const int copies = std::min(ceil_div(model.num_experts, ranks), model.top_k);
     return megabytes(4.0 * tokens * ranks * copies * model.hidden_size) + 4;

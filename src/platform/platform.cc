@@ -28,6 +28,12 @@ Platform parse_platform(std::string_view name) {
 
 std::string_view name_of(Platform platform) { return kPlatformNames[static_cast<int>(platform)]; }
 
+std::optional<int64_t> device_memory_bytes(Platform platform) {
+  if (platform == Platform::a2 || platform == Platform::a3) return int64_t{64} << 30;
+  if (platform == Platform::ascend_310p) return int64_t{43} << 30;  // a chip of the Atlas 300I Duo with 96 GB
+  return std::nullopt;
+}
+
 std::optional<int> node_size(Platform platform) {
   if (platform == Platform::a2) return kA2NodeSize;
   if (platform == Platform::a3) return kA3NodeSize;

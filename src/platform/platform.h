@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -16,6 +17,9 @@ Platform parse_platform(std::string_view name);
 std::string_view name_of(Platform platform);
 
 inline bool is_ascend(Platform platform) { return platform != Platform::cpu && platform != Platform::cuda; }
+
+// Of one device of the usual kind, where the platform has one: of an A3, a die.
+std::optional<int64_t> device_memory_bytes(Platform platform);
 
 // The devices in one node, where the platform fixes that.
 std::optional<int> node_size(Platform platform);

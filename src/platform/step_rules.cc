@@ -16,7 +16,7 @@ void warn_of_idle_flags(StepRules& rules, const ParallelOptions& options) {
     rules.warnings.emplace_back(
         "--enable-expert-parallel shards nothing, as the model is dense; leave it out");
   }
-  const std::optional<DispatchMethod> forced = options.moe_dispatcher;
+  const std::optional<DispatchMethod> forced = rules.dispatch.forced;
   if (const DispatchChoice choice = rules.choose(0); forced && *forced != choice.method) {
     rules.warnings.push_back(
         fmt::format("--moe-dispatcher {} has no effect, as {}; {}", name_of(*forced),
@@ -25,7 +25,7 @@ void warn_of_idle_flags(StepRules& rules, const ParallelOptions& options) {
   }
 }
 
-void settle_dispatch(StepRules& rules, const ParallelOptions& options) {
+void settle_dispatch(StepRules& rules, const ParallelOptions& options, bool runs_operators) {
   DispatchRule& rule = rules.dispatch;
   rule = {.platform = parse_platform(options.platform),
           .layout = options.layout,
@@ -34,8 +34,15 @@ void settle_dispatch(StepRules& rules, const ParallelOptions& options) {
   if (!rules.is_moe) rule.layout.expert_parallel = false;
   rules.ranks_per_node = options.ranks_per_node ? options.ranks_per_node : node_size(rule.platform);
   rule.spans_nodes = rule.layout.num_ranks() > rules.ranks_per_node.value_or(kMaxRanks);
-  rules.mc2_capacity = rule.capacity = mc2_capacity(rule, rules.shape, options.mc2_capacity, rules);
-  check_mc2_limits(rule, rules.model, rules);
+  runs_operators ? keep_mc2_limits(rule, rules.model, rules) : check_mc2_limits(rule, rules.model, rules);
+  rules.mc2_capacity = rule.capacity =
+      mc2_capacity(rule, rules.shape, options.mc2_capacity, runs_operators, rules);
+  if (const auto window = hccl_buffsize_mb(rule, rules.model);
+      runs_operators && window > kDefaultHcclBuffsizeMb) {
+    rules.notes.push_back(fmt::format(
+        "MC2 needs a window above HCCL's default of {} MB, so HCCL_BUFFSIZE={} is set unless it is given",
+        kDefaultHcclBuffsizeMb, *window));
+  }
 }
 
 void settle_budget(StepRules& rules, const Layout& layout, const GraphOptions& options) {
@@ -80,10 +87,10 @@ void thin_to_budget(StepRules& rules, const GraphOptions& options) {
 void note_padding_past_capacity(StepRules& rules) {
   const std::optional<int> size = rules.graph_size_for(rules.mc2_capacity);
   if (!size || rules.choose(*size).method == rules.choose(rules.mc2_capacity).method) return;
-  rules.notes.push_back(
-      fmt::format("a step at the MC2 capacity of {0} tokens is padded to graph size {1}, which on a device "
-                  "would use {2}; --mc2-capacity {1} avoids that",
-                  rules.mc2_capacity, *size, name_of(rules.choose(*size).method)));
+  rules.notes.push_back(fmt::format(
+      "a step at the MC2 capacity of {0} tokens is padded to graph size {1}, which on an NPU holds {2}, "
+      "so that it runs eagerly; --mc2-capacity {1} avoids that",
+      rules.mc2_capacity, *size, name_of(rules.choose(*size).method)));
 }
 
 }  // namespace
@@ -94,12 +101,12 @@ std::optional<int> StepRules::graph_size_for(int max_tokens) const {
 }
 
 StepRules step_rules(const ModelShape& model, const StepShape& shape, const ParallelOptions& parallel,
-                     const GraphOptions& graphs) {
+                     const GraphOptions& graphs, bool runs_operators) {
   StepRules rules;
   rules.model = model;
   rules.is_moe = model.is_moe();
   rules.shape = shape;
-  settle_dispatch(rules, parallel);
+  settle_dispatch(rules, parallel, runs_operators);
   warn_of_idle_flags(rules, parallel);
   settle_budget(rules, parallel.layout, graphs);
   if (graphs.enforce_eager) return rules;

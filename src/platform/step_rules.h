@@ -40,8 +40,9 @@ struct StepRules : Remarks {
   std::optional<int> graph_size_for(int max_tokens) const;
 };
 
-// The model's draft layers count only if they are to run.
+// The model's draft layers count only if they are to run. Where the platform's own operators are to run,
+// their limits hold. Other ranks only rehearse the rules, and are warned of those.
 StepRules step_rules(const ModelShape& model, const StepShape& shape, const ParallelOptions& parallel,
-                     const GraphOptions& graphs);
+                     const GraphOptions& graphs, bool runs_operators);
 
 }  // namespace moraine

@@ -133,11 +133,40 @@ TEST(Plan, AnImpossibleLayoutIsABrokenLimit) {
   EXPECT_EQ(plan.at("estimated"), true);
 }
 
-TEST(Plan, WarnsOfFp8WhereVllmAscendRefusesIt) {
-  EXPECT_THAT(warnings_of(plan_of(fixture("quantized/fp8-moe"), "--platform a3")),
-              Contains(says("FP8", "a3")));
-  EXPECT_THAT(warnings_of(plan_of(fixture("quantized/fp8-moe"), "--platform a5")),
-              Contains(says("FP8")).Times(0));
+constexpr std::string_view kQwen3Moe235b = R"({
+  "architectures": ["Qwen3MoeForCausalLM"], "num_hidden_layers": 94, "hidden_size": 4096, "head_dim": 128,
+  "num_attention_heads": 64, "num_key_value_heads": 4, "vocab_size": 151936, "max_position_embeddings": 40960,
+  "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 1536})";
+
+TEST(Plan, OnAscendIsTheAnswerOfThatDevice) {
+  const TempDir model;
+  Json config = parse_json(kQwen3Moe235b, "the config");
+  config["num_hidden_layers"] = 1;
+  config["quantization_config"] = {{"quant_method", "fp8"}, {"weight_block_size", {128, 128}}};
+  const std::string fp8 = model.write("fp8.json", to_text(config));
+  EXPECT_THAT(warnings_of(plan_of(fp8, "--platform a3")), ElementsAre(says("would not start", "FP8", "W8A8")));
+  EXPECT_THAT(warnings_of(plan_of(fp8, "--platform a3 --device cpu")), IsEmpty());
+  EXPECT_THAT(warnings_of(plan_of(fixture("aligned/deepseek-v3"), "--platform a2")), IsEmpty());
+  EXPECT_THAT(warnings_of(plan_of(fixture("aligned/deepseek-v3"), "--platform 310p")), ElementsAre(says("latent", "310P")));
+}
+
+// Its weights are 438 GiB, and a card has 55 GiB to spend.
+TEST(Plan, SaysWhetherALayoutFitsAndWhichWould) {
+  const TempDir model;
+  model.write("config.json", kQwen3Moe235b);
+  const Json on_four = plan_of(model.path(), "--platform a2 -tp 4");
+  EXPECT_EQ(on_four.at("fits"), false);
+  EXPECT_EQ(on_four.at("fitting_layout"), Json({{"tp_size", 8}, {"dp_size", 2}, {"ep_size", 16}}));
+  EXPECT_EQ(plan_of(model.path(), "--platform a2 -tp 8 -dp 2 -ep").at("fits"), true);
+  EXPECT_EQ(plan_of(model.path(), "--platform a2 -tp 4 --device-memory-bytes 160G").at("fits"), true);
+}
+
+TEST(Plan, TheCacheMustFitToo) {
+  const std::string model = fixture("aligned/qwen3");
+  EXPECT_EQ(plan_of(model).at("fits"), nullptr);
+  const std::string flags = "--platform a3 --device-memory-bytes 12M --max-num-batched-tokens 64 --max-model-len ";
+  EXPECT_EQ(plan_of(model, flags + "1024").at("fits"), true);
+  EXPECT_THAT(run_plan(model, flags + "4096 --gpu-memory-utilization 0.6").out, ContainsRegex("fits +no: .*of 4096; -tp 2 -dp 1 would fit"));
 }
 
 TEST(Plan, ADenseModelDispatchesNothing) {

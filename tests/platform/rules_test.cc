@@ -74,6 +74,11 @@ EngineOptions on(const std::string& platform, int tensor, int data, int max_num_
   return options;
 }
 
+EngineOptions on_npus(EngineOptions options) {
+  options.device.name = "ascend";
+  return options;
+}
+
 TEST(Vectors, DispatchSelection) {
   const std::vector<Row> rows = read_rows("dispatch-selection.csv");
   ASSERT_EQ(rows.size(), 70);
@@ -232,22 +237,39 @@ TEST(Limits, EachIsNamedWithTheNearestSettingThatWorks) {
   EXPECT_THAT(warnings(moe_config(256, 8, 512), on("a3", 1, 16)), ElementsAre(says("1024 to 8192, not 512")));
   EXPECT_THAT(warnings(moe_config(256, 8, 1000), on("a2", 8, 2)),
               ElementsAre(says("steps of 32", "allgather")));
-  EXPECT_THAT(warnings(moe_config(1024), on("a2", 8, 8)), ElementsAre(says("512 experts", "dispatcher mc2")));
+  EXPECT_THAT(warnings(moe_config(1024), on("a2", 8, 8)), ElementsAre(says("512 experts", "allgather")));
   EXPECT_THAT(warnings(moe_config(512), on("a2", 8, 1)), IsEmpty());  // MC2 is not used
   EXPECT_THAT(warnings(moe_config(7, 3, 48), on("cpu", 1, 3)), IsEmpty());
 }
 
-TEST(Limits, TheWindowOnA2FollowsEachOperatorsFormula) {
+TEST(Limits, TheWindowFollowsEachOperatorsFormula) {
   const Config config = moe_config(256, 8, 7168);
   EngineOptions options = on("a2", 1, 32, 64);
   const StepRules hierarchical = rules_for(config, options);
   // (256 + 32 / 4) x 64 x (2 x 7168 + 16 x 8) bytes are 233.1 MB.
   EXPECT_EQ(hccl_buffsize_mb(hierarchical.dispatch, hierarchical.model), 234 + 8);
-  EXPECT_THAT(hierarchical.warnings, ElementsAre(says("HCCL_BUFFSIZE=242")));
+  EXPECT_THAT(rules_for(config, on_npus(options)).notes, Contains(says("HCCL_BUFFSIZE=242")));
   options.parallel.moe_dispatcher = mc2;
   // 64 x 32 x 8 x 7168 x 4 bytes are 448 MB.
   EXPECT_EQ(hccl_buffsize_mb(rules_for(config, options).dispatch, hierarchical.model), 448 + 4);
-  EXPECT_EQ(hccl_buffsize_mb(rules_for(config, on("a3", 1, 32)).dispatch, hierarchical.model), std::nullopt);
+  // 2 x 32 x (256 x 14,848 + 8 x 14,336) bytes are 239 MB.
+  EXPECT_EQ(hccl_buffsize_mb(rules_for(config, on("a3", 1, 32)).dispatch, hierarchical.model), 239);
+}
+
+TEST(Limits, OnNpusAnotherDispatcherTakesOverWhereOneIsBroken) {
+  const auto first_method = [](const Config& config, const EngineOptions& options) {
+    return rules_for(config, on_npus(options)).choose(1).method;
+  };
+  EXPECT_EQ(first_method(moe_config(), on("a2", 8, 8)), mc2_hierarchical);
+  EXPECT_EQ(first_method(moe_config(), on("a2", 8, 16)), mc2);
+  EXPECT_EQ(first_method(moe_config(256, 8, 8192), on("a2", 8, 16)), allgather);
+  EXPECT_EQ(first_method(moe_config(512), on("a2", 8, 2)), allgather);
+  EXPECT_EQ(first_method(moe_config(256, 8, 512), on("a3", 1, 16)), allgather);
+  EXPECT_THAT(rules_for(moe_config(), on_npus(on("a3", 1, 15))).warnings, ElementsAre(says("divide evenly", "allgather is used", "-tp 1 -dp 16")));
+  EngineOptions forced = on("310p", 1, 4);
+  forced.parallel.moe_dispatcher = mc2;
+  EXPECT_EQ(first_method(moe_config(), forced), allgather);
+  EXPECT_THAT(rules_for(moe_config(), on_npus(forced)).warnings, ElementsAre(says("not followed", "no operator")));
 }
 
 TEST(GraphSizes, TheDefaultListIsVllms) {
@@ -334,6 +356,31 @@ TEST_F(RandomDeployments, EveryGraphSizeCanBeCaptured) {
     }
     ASSERT_FALSE(is_mc2(rules.choose(rules.mc2_capacity + 1).method)) << i;
   }
+}
+
+// The limits are written out again here, from the operators' documents.
+TEST_F(RandomDeployments, NeverGiveAnOperatorMoreThanItTakes) {
+  int num_with_mc2 = 0;
+  for (int i = 0; i < 3000; ++i) {
+    const bool is_a2 = i % 2 == 0;
+    EngineOptions options = on_npus(random_options(is_a2 ? "a2" : "a3"));
+    if (i % 3 > 0) options.parallel.layout = {1 << (up_to(4) - 1), 1 << (up_to(7) - 1), true};
+    const int ranks = options.parallel.layout.num_ranks();
+    const int experts = 64 * up_to(20);
+    const int top_k = up_to(18);
+    const int hidden = 512 * up_to(22);
+    const StepRules rules = rules_for(moe_config(experts, top_k, hidden), options);
+    const DispatchMethod method = rules.choose(rules.mc2_capacity).method;
+    if (!is_mc2(method)) continue;
+    ++num_with_mc2;
+    const bool is_flat = method == mc2;
+    ASSERT_TRUE(top_k <= 16 && experts % ranks == 0) << i;
+    ASSERT_LE(ceil_div(rules.mc2_capacity, options.parallel.layout.tensor), is_flat == is_a2 ? 256 : 512) << i;
+    ASSERT_LE(experts, is_flat && !is_a2 ? 1024 : 512) << i;
+    ASSERT_TRUE(is_a2 ? hidden <= (is_flat ? 7168 : 10240) : hidden >= 1024 && hidden <= 8192) << i;
+    ASSERT_TRUE(is_flat || (ranks % 16 == 0 && ranks <= (is_a2 ? 64 : 256))) << i;
+  }
+  EXPECT_GT(num_with_mc2, 200);
 }
 
 TEST_F(RandomDeployments, TakingAWarningsAdviceEndsIt) {

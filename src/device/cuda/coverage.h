@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <concepts>
 #include <optional>
 #include <string>
 
@@ -10,9 +9,6 @@
 
 // What the kernels cover. It needs no toolkit, so that any build can plan for a GPU.
 namespace moraine::cuda::coverage {
-
-template <typename Held, typename... Listed>
-concept OneOf = (std::same_as<Held, Listed> || ...);
 
 template <typename Held>
 concept HasKernel =

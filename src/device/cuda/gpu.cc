@@ -1,32 +1,10 @@
 #include "device/cuda/gpu.h"
 
+#include "device/cuda/coverage.h"
 #include "device/cuda/program.h"
 
 namespace moraine::cuda {
 namespace {
-
-// A grid has 65,535 blocks along the outputs, of 16 each.
-constexpr int kMostOutputs = 65'535 * 16;
-
-// For what CUDA, cuBLASLt and NCCL take as they go: code, graphs, buffers, and allocations rounded up.
-constexpr int kReservedShare = 32;
-
-// Of an op that has a kernel. Null if that does all that the op asks for.
-const char* missing_setting(const Op& op) {
-  if (const auto* attention = std::get_if<op::Attention>(&op); attention != nullptr && attention->sinks) {
-    return "sinks";
-  }
-  if (const auto* route = std::get_if<op::Route>(&op)) {
-    if (route->experts_by_token) return "experts that go by the token";
-    if (route->scoring == op::Route::Scoring::sqrt_softplus) return "scores by softplus";
-    if (route->expert_scales) return "a scale for each expert";
-  }
-  if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
-    if (delta->decays_per_head() > 1 || delta->least_log_decay) return "a decay for each channel";
-    if (delta->has_sigmoid_gates) return "sigmoid gates";
-  }
-  return nullptr;
-}
 
 class Gpu final : public Device {
  public:
@@ -35,36 +13,17 @@ class Gpu final : public Device {
   std::string name() const override { return resources_.context.name(); }
 
   int64_t usable_bytes() const override {
-    const double share = resources_.settings.options.memory_utilization;
     resources_.context.enter();
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "asking about memory");
-    const auto allowed = static_cast<int64_t>(std::min(share * static_cast<double>(total), 1.0 * free));
-    return std::max<int64_t>(allowed - static_cast<int64_t>(total) / kReservedShare, 0);
+    return usable_share(static_cast<int64_t>(total), static_cast<int64_t>(free),
+                        resources_.settings.options.memory_utilization);
   }
 
   void require_kernels(const Graph& graph) const override {
-    for (const Node& node : graph.nodes) {
-      if (!has_kernel(node.op)) {
-        throw Error("the op {} has no CUDA kernel; use --device cpu", traits_of(node.op).name);
-      }
-      if (const char* setting = missing_setting(node.op)) {
-        throw Error("the op {} has no CUDA kernel for {}; use --device cpu", traits_of(node.op).name,
-                    setting);
-      }
-    }
-    for (const Matrix& matrix : graph.matrices) {
-      const MatrixFormat& format = matrix.format;
-      if (format.element == Element::fp4 || format.element == Element::int16 ||
-          format.element == Element::blocks || format.input.kind == InputQuantization::Kind::per_block ||
-          format.input.order) {
-        throw Error("{} is {}, which has no CUDA kernel; use --device cpu", matrix.name, matrix.scheme);
-      }
-      if (matrix.outputs > kMostOutputs) {
-        throw Error("{} has {} outputs, and the CUDA kernels take {}; use --device cpu", matrix.name,
-                    matrix.outputs, kMostOutputs);
-      }
+    if (const std::optional<std::string> missing = coverage::find_missing_kernel(graph)) {
+      throw Error("{}; use --device cpu", *missing);
     }
     for (const StateSpec& spec : graph.states) {
       if (shared_bytes_of(delta_rule_of(spec)) <= resources_.context.queue().max_shared_bytes) continue;
@@ -85,7 +44,7 @@ class Gpu final : public Device {
 
   std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity,
                                 const Program* lender) override {
-    return resources_.or_fail_all([&] {
+    return failing_all_ranks(resources_.settings.ranks, [&] {
       require_kernels(graph);
       resources_.context.enter();
       if (resources_.links) resources_.links->connect();

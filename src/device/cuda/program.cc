@@ -183,7 +183,9 @@ void CudaProgram::make_stages() {
 std::unique_ptr<Plan> CudaProgram::capture(int num_tokens) {
   auto plan = std::make_unique<CudaPlan>(
       *this, Extent{num_tokens, std::min(num_tokens, capacity_.num_outputs), num_tokens});
-  if (!dispatches() && !resources_.settings.options.profile) resources_.or_fail_all([&] { plan->run({}); });
+  if (!dispatches() && !resources_.settings.options.profile) {
+    failing_all_ranks(resources_.settings.ranks, [&] { plan->run({}); });
+  }
   return plan;
 }
 

@@ -20,17 +20,6 @@ struct Resources {
   // Of any step within the capacity.
   Extent largest_extent(const Capacity& capacity) const;
 
-  // GPUs load and capture together, so the others would wait for one that has failed.
-  template <typename Work>
-  auto or_fail_all(const Work& work) try {
-    return work();
-  } catch (const std::exception& error) {
-    if (const Ranks* ranks = settings.ranks) {
-      ranks->communicator.fail(fmt::format("rank {}: {}", ranks->rank(), error.what()));
-    }
-    throw;
-  }
-
   DeviceSettings settings;
   Context context;
   Blas blas;

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "device/cuda/coverage.h"
 #include "device/cuda/stage.h"
 
 namespace moraine::cuda {
@@ -158,10 +159,12 @@ RowOp row_op_of(const Task& task, const StageContext& context) {
   return row;
 }
 
-bool has_kernel(const Op& op) {
-  return std::visit(
-      []<typename Held>(const Held&) { return HasOwnStage<Held> || std::invocable<RowBinder, Held>; }, op);
+template <typename... Ops>
+constexpr bool is_listed_rightly(const std::variant<Ops...>* /*ops*/) {
+  return ((coverage::HasKernel<Ops> == (HasOwnStage<Ops> || std::invocable<RowBinder, Ops>)) && ...);
 }
+static_assert(is_listed_rightly(static_cast<const Op*>(nullptr)),
+              "coverage.h must list the ops with kernels");
 
 Stage make_row_stage(const Task& task, const StageContext& context) {
   const ValueType& type = context.type(task.outputs[0]);

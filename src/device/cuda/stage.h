@@ -76,9 +76,6 @@ concept HasOwnStage =
 // The others are kinds of RowOp, and so is a task that only makes an operand.
 Stage make_row_stage(const Task& task, const StageContext& context);
 
-// In either way.
-bool has_kernel(const Op& op);
-
 // The shape alone.
 DeltaRule delta_rule_of(const StateSpec& spec);
 

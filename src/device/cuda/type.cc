@@ -39,7 +39,8 @@ extern const DeviceType type = {
           return is_exact ? with_wide_floats(std::move(recipe)) : std::move(recipe);
         },
     .lowering = [](bool is_exact) { return Lowering{.all_reduce = is_exact ? DType::f32 : DType::bf16}; },
-    .find_missing_kernel = coverage::find_missing_kernel,
+    .find_missing_kernel = [](const Graph& graph,
+                              Platform /*platform*/) { return coverage::find_missing_kernel(graph); },
     .open = open_gpu};
 
 }  // namespace moraine::cuda

@@ -8,7 +8,8 @@
 // The table of devices: the folders beside this one. The first is the default.
 #define MORAINE_FOR_EACH_DEVICE(DO) \
   DO(cpu)                           \
-  DO(cuda)
+  DO(cuda)                          \
+  DO(ascend)
 
 namespace moraine {
 

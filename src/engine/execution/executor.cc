@@ -56,7 +56,6 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
   CacheRoom room = shards[0].room;
   for (const WorkerOutput& shard : shards) room.share_with(shard.room);
   deployment_ = plan_deployment(worker_->model(), options, room);
-  deployment_.capacity.mc2_tokens = rules_.mc2_capacity;
 
   for (const std::string& note : rules_.notes) log_info("{}", note);
   if (!rules_.notes.empty() && !rules_.graph_sizes.empty()) {
@@ -65,7 +64,7 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
   for (const std::string& warning : rules_.warnings) log_warning("{}", warning);
   const DeviceType& device = find_device(options.device.name);
   if (!device.caveat.empty()) log_warning("{}", device.caveat);
-  if (world_ || options.parallel.platform != device.platform) log_layout(open, shards);
+  if (world_ || parse_platform(options.parallel.platform) != Platform::cpu) log_layout(open, shards);
 }
 
 void Executor::log_layout(const OpenModel& open, std::span<const WorkerOutput> shards) const {
@@ -130,6 +129,7 @@ void Executor::start(Pass pass, std::vector<WorkerInput> inputs) try {
     input.step.caches.resize(deployment_.capacity.cache_groups.size());  // of an idle replica
     input.graph_size = rules_.graph_size_for(max_tokens);
     input.step.dispatch_method = rules_.choose(max_tokens).method;
+    input.step.max_tokens_across_dp = max_tokens;
   }
   count(inputs[0], num_new_images);
 

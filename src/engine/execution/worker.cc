@@ -57,9 +57,10 @@ Worker::Worker(Model shard, const OpenModel& open, World* world)
                                        : world->machines());
   }
   const auto [index, count] = local_rank(world);
-  device_ = find_device(options_.device.name)
-                .open({pool_, options_.device, options_.model.is_exact(), ranks_ ? &*ranks_ : nullptr, index,
-                       count});
+  device_ =
+      find_device(options_.device.name)
+          .open({pool_, options_.device, options_.model.is_exact(), ranks_ ? &*ranks_ : nullptr, index, count,
+                 model_.activations.value_or(Element::bf16), parse_platform(options_.parallel.platform)});
 }
 
 WorkerOutput Worker::execute(const WorkerCall& call) {

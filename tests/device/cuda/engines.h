@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/oracle.h"
+#include "support/fixture_cases.h"
 
 namespace moraine::testing {
 
@@ -13,10 +13,6 @@ inline EngineOptions on_gpu(EngineOptions options) {
   if (!options.cache.num_blocks) options.cache.num_blocks = 40;
   if (options.graphs.capture_sizes.empty()) options.graphs.capture_sizes = {4};
   return options;
-}
-
-inline Request greedy_request(std::vector<Token> prompt, int max_tokens) {
-  return {.prompt = std::move(prompt), .sampling = {.temperature = 0}, .max_tokens = max_tokens};
 }
 
 }  // namespace moraine::testing

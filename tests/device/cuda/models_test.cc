@@ -1,15 +1,9 @@
-#include <cmath>
 #include <numeric>
-#include <ranges>
-#include <utility>
 #include <valarray>
 
-#include "base/file.h"
 #include "device/cuda/engines.h"
 #include "device/cuda/gpu.h"
 #include "engine/open_model.h"
-#include "image/decode.h"
-#include "image/settings.h"
 #include "support/errors.h"
 
 // Whole models through the engine, against what transformers gave.
@@ -40,31 +34,8 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
     return cases;
   }
 
-  void place_images(const Json& one, Request& request) const {
-    int place = 0;
-    for (const std::string name : one.value("images", Json::array())) {
-      const auto image = std::make_shared<Image>(
-          make_image(decode_image(read_text(fixture("images/" + name))), read_image_settings(checkpoint)));
-      while (request.prompt[place] != checkpoint.config.get<int>("image_token_id")) ++place;
-      request.images.push_back({std::exchange(place, place + image->num_tokens), image});
-    }
-  }
-
-  std::vector<Output> run_together(Engine& engine, bool only_scores = false) const {
-    std::vector<Request> requests;
-    for (const Json& one : short_cases()) {
-      Request& request =
-          requests.emplace_back(greedy_request(one["tokens"], only_scores ? 1 : one["greedy"].size()));
-      request.prompt_logprobs = 0;
-      place_images(one, request);
-    }
-    std::vector<Output> outputs;
-    for (std::future<Output>& future : start_together(engine, requests)) outputs.push_back(future.get());
-    return outputs;
-  }
-
   void expect_transformers(Engine& engine) const {
-    const std::vector<Output> outputs = run_together(engine);
+    const std::vector<Output> outputs = run_cases(engine, checkpoint, short_cases());
     ASSERT_FALSE(outputs.empty());
     for (size_t i = 0; const Json& one : short_cases()) {
       const Output& output = outputs[i++];
@@ -121,18 +92,7 @@ class GpuSixteenBits : public GpuModel {
   void expect_less_error_than_transformers(int num_ranks) const {
     Engine engine = engine_on_threads(
         checkpoint, on_gpu({.model = {.dtype = "bfloat16"}, .parallel = {.layout = {num_ranks}}}));
-    const std::vector<Output> outputs = run_together(engine, /*only_scores=*/true);
-    double ours = 0;
-    double theirs = 0;
-    for (size_t i = 0; const Json& one : short_cases()) {
-      for (size_t at = 0; const TokenLogprob& scored :
-                          outputs[i++].prompt_logprobs | std::views::transform(&PositionLogprobs::chosen)) {
-        const double exact = one["logprobs"][at];
-        ours += std::pow(scored.logprob - exact, 2);
-        theirs += std::pow(one["bf16_logprobs"][at++].get<double>() - exact, 2);
-      }
-    }
-    EXPECT_LT(ours, theirs);
+    EXPECT_LT(error_over_bf16(run_cases(engine, checkpoint, short_cases(), /*only_scores=*/true), short_cases()), 1);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "base/floats.h"
 #include "base/vectors.h"
 #include "device/cpu/cpu_device.h"
+#include "device/ops/published_sizes.h"
 #include "device/ops/suite.h"
 #include "support/errors.h"
 
@@ -94,6 +95,23 @@ TEST_P(Ops, ASequenceGoesOnFromImportedBlocks) {
     if (!can_run(trial.graph)) return;
     const auto [stayed, moved] = hand_over(trial, target(), target());
     EXPECT_TRUE(is_within(0, moved, stayed));
+  }
+}
+
+TEST_P(Ops, BlocksOfPublishedSizesMeanTheSameOnTheCpu) {
+  ThreadPool pool(1);
+  const auto device = cpu::open_device({pool}, cpu::kernels_named("portable"));
+  const Target host{device.get()};
+  constexpr int kLength = kPrefixBlocks * 16 + 3;
+  for (const auto make : {published_attention, published_latent_attention}) {
+    Trial trial = narrowed(make({kLength, kLength}, random));
+    if (!can_run(trial.graph)) continue;
+    std::copy_n(trial.input.begin(), trial.input.size() / 2, trial.input.begin() + std::ssize(trial.input) / 2);
+    const Table all = trial.run({});
+    const Table expected(all.end() - 3, all.end());
+    const double allowed = tolerance(expected, {1200, 2}) + narrowing_error(trial.graph) * largest_magnitude(expected);
+    EXPECT_TRUE(is_within(allowed, hand_over(trial, host, target()).second, expected));
+    EXPECT_TRUE(is_within(allowed, hand_over(trial, target(), host).second, expected));
   }
 }
 

@@ -75,7 +75,7 @@ TEST_P(Ops, IntegerSumsAreExactAtTheEndsOfTheRange) {
     if (!can_run(trial.graph)) return;
     std::fill_n(trial.input.begin(), kInputs, -500);
     std::fill_n(trial.input.begin() + kInputs, kInputs, 500);
-    EXPECT_EQ(trial.run(target()), (Table{{-128.0F * kInputs * weight}, {127.0F * kInputs * weight}}));
+    EXPECT_EQ(trial.run(target()), held(Table{{-128.0F * kInputs * weight}, {127.0F * kInputs * weight}}));
   }
 }
 
@@ -104,7 +104,7 @@ TEST_P(Ops, IntegerSumsAreExactForEveryPairOfCodes) {
     expected.emplace_back();
     for (const auto [a, b] : kWeights) expected.back().push_back(256 * first * a - 128 * b);
   }
-  EXPECT_EQ(trial.run(target()), expected);
+  EXPECT_EQ(trial.run(target()), held(expected));
 }
 
 // Each row of inputs is a row of the weights, which makes the largest sums that there can be.
@@ -153,7 +153,7 @@ TEST_P(Ops, ARowOfZerosQuantizesToZeros) {
   Trial trial = product_trial(matrix, 1, random);
   if (!can_run(trial.graph)) return;
   std::ranges::fill(trial.input, 0);
-  EXPECT_EQ(trial.run(target())[0], matrix.read({0, 5}).bias);
+  EXPECT_EQ(trial.run(target())[0], held(matrix.read({0, 5}).bias));
 }
 
 }  // namespace

@@ -54,7 +54,10 @@ using MakeShare = Trial (*)(const MatrixFormat&, const op::RowSplit&);
 
 bool has_devices(const Subject& subject, int count) try {
   ThreadPool pool(1);
-  return subject.open({.pool = pool, .local_rank = count - 1, .num_local_ranks = count}) != nullptr;
+  DeviceSettings last = subject.settings(pool);
+  last.local_rank = count - 1;
+  last.num_local_ranks = count;
+  return subject.open(last) != nullptr;
 } catch (const Error&) {
   return false;
 }
@@ -66,7 +69,7 @@ std::vector<Table> run_on_ranks(const Subject& subject, int num_ranks, MakeShare
     const int rank = communicator.rank();
     const Ranks ranks{communicator, {.tensor = num_ranks}, Topology::in_runs(num_ranks, num_ranks)};
     ThreadPool pool(1);
-    const auto device = subject.open({pool, {}, subject.is_exact, &ranks, rank, num_ranks});
+    const auto device = subject.open({pool, {}, subject.is_exact, &ranks, rank, num_ranks, subject.settings(pool).activations});
     results[rank] = make(format, split_for(rank, num_ranks)).run({device.get(), subject.lowering}, {3, 1});
   });
   return results;
@@ -97,7 +100,7 @@ TEST_P(Ops, RanksShareRowParallelProducts) {
                      << name << (make == row_parallel_trial ? "" : " experts") << " on " << num_ranks);
         const Graph share = lowered(make(format, split_for(0, num_ranks)).graph, subject.lowering);
         const double allowed = tolerance(expected, {kSplitInputs}) +
-                               all_reduce_error(share, format, num_ranks) * largest_magnitude(expected);
+                               (all_reduce_error(share, format, num_ranks) + narrowing_error(alone.graph)) * largest_magnitude(expected);
         const std::vector<Table> results = run_on_ranks(subject, num_ranks, make, format);
         EXPECT_TRUE(is_within(subject.keeps_its_bits ? 0 : allowed, results[0], expected));
         EXPECT_EQ(std::ranges::count(results, results[0]), num_ranks);

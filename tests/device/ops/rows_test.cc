@@ -142,10 +142,10 @@ TEST_P(Ops, AResultIsTheInputOfALaterStep) {
   const Trial trial(builder, builder.scale(builder.input(kInput, 5), 2), {3}, random);
   if (!can_run(trial.graph)) return;
   Runner runner(target(), trial.graph, trial.capacity(3));
+  const auto plan = runner.program().capture(3);
   Table doubled(3);
   trial.run_step(runner, {{0, {0, 3}}}, doubled);
 
-  const auto plan = runner.program().capture(3);
   const std::vector<int> rows = {2, 0};
   const Binding earlier{kInput, runner.program().eager().result(ports::kLogits), rows};
   plan->run(lone_step({}, rows, {0, 2}), {&earlier, 1});

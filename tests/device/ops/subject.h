@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,12 @@ struct Subject {
   bool may_narrow = false;       // the terms of a product, to 16 bits
   bool keeps_its_bits = false;   // whatever the chunks, the threads and the ranks
   bool runs_everything = false;  // any other may refuse int16, and a test of an op that it refuses is skipped
+
+  std::optional<Element> activations;  // if every value that it holds has 16 bits
+
+  DeviceSettings settings(ThreadPool& pool) const {
+    return {.pool = pool, .is_exact = is_exact, .activations = activations.value_or(Element::bf16)};
+  }
 };
 
 // An accelerator: with --dtype float32, and without.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "graph/scalar.h"
 
 namespace moraine::testing {
 namespace {
@@ -49,7 +50,36 @@ int narrowings(const MatrixFormat& format) {
   return is_integer || format.element == Element::f32 ? 0 : 1;
 }
 
-void Ops::SetUp() { device_ = GetParam().open({.pool = pool_, .is_exact = GetParam().is_exact}); }
+void Ops::SetUp() {
+  device_ = GetParam().open(GetParam().settings(pool_));
+  if (!device_) GTEST_SKIP() << "the hardware lacks this mode";
+}
+
+Row Ops::held(Row values) const {
+  if (!GetParam().activations) return values;
+  return scalar::as_cached(std::move(values), *GetParam().activations, nullptr);
+}
+
+Table Ops::held(Table rows) const {
+  for (Row& row : rows) row = held(std::move(row));
+  return rows;
+}
+
+Trial Ops::narrowed(Trial trial) const {
+  trial.input = held(std::move(trial.input));
+  trial.cache_element = GetParam().activations.value_or(trial.cache_element);
+  return trial;
+}
+
+// An op rounds what it is given as constants, and its result. A rounding before an int8 product may flip a code.
+double Ops::narrowing_error(const Graph& graph) const {
+  if (!GetParam().activations) return 0;
+  const double rounding = GetParam().activations == Element::bf16 ? 0x1p-9 : 0x1p-12;
+  const bool has_codes = std::ranges::any_of(graph.matrices, [](const Matrix& matrix) {
+    return matrix.format.input.kind != InputQuantization::Kind::none;
+  });
+  return 2 * rounding * static_cast<double>(lowered(graph).nodes.size()) + (has_codes ? 1.0 / 127 : 0);
+}
 
 bool Ops::can_run(const Graph& graph) const try {
   device_->require_kernels(lowered(graph, GetParam().lowering));
@@ -71,11 +101,12 @@ double Ops::tolerance(const Table& expected, const Demands& demands) const {
   return (4 * std::sqrt(demands.terms) * 0x1p-24 + num_narrowed * 2 * 0x1p-8) * largest_magnitude(expected);
 }
 
-void Ops::check(const Trial& trial, const Demands& demands) {
-  if (!can_run(trial.graph)) return;
+void Ops::check(const Trial& given, const Demands& demands) {
+  if (!can_run(given.graph)) return;
+  const Trial trial = narrowed(given);
   const Table expected = trial.run({});
   ASSERT_GT(largest_magnitude(expected), 0);
-  const double allowed = tolerance(expected, demands);
+  const double allowed = tolerance(expected, demands) + narrowing_error(trial.graph) * largest_magnitude(expected);
   if (GetParam().keeps_its_bits) return check_bits(trial, expected, allowed);
 
   constexpr int kSpareRows = 3;
@@ -92,7 +123,7 @@ void Ops::check_bits(const Trial& trial, const Table& expected, double tolerance
   ASSERT_TRUE(is_within(tolerance, whole, expected));
   for (const Pace pace : {Pace{1, 0}, {2, 0}, {3, 0}, {5, 3}, {11, 0}}) {
     ThreadPool pool(1 + pace.chunk % 2);
-    const auto device = GetParam().open({.pool = pool, .is_exact = GetParam().is_exact});
+    const auto device = GetParam().open(GetParam().settings(pool));
     ASSERT_TRUE(is_within(0, trial.run({device.get(), GetParam().lowering}, pace), whole))
         << "in chunks of " << pace.chunk;
   }

@@ -35,7 +35,17 @@ class Ops : public ::testing::TestWithParam<Subject> {
   bool can_run(const Graph& graph) const;
 
   double tolerance(const Table& expected, const Demands& demands) const;
-  void check(const Trial& trial, const Demands& demands);
+  void check(const Trial& given, const Demands& demands);
+
+  // Rounded to the subject's activations.
+  Row held(Row values) const;
+  Table held(Table rows) const;
+
+  // With such inputs and such a cache.
+  Trial narrowed(Trial trial) const;
+
+  // What those add to the error, relative to the results.
+  double narrowing_error(const Graph& graph) const;
 
   Random random{2026};
 
