@@ -6,38 +6,40 @@ namespace moraine::ascend::cann {
 namespace {
 
 // As torch-npu has it, the storage is flat.
-Out create_tensor(const View& view) {
+aclTensor* create_tensor(const View& view) {
   int64_t storage = 1;
   for (size_t dim = 0; dim < view.shape.size(); ++dim) storage += (view.shape[dim] - 1) * view.strides[dim];
-  return MORAINE_CANN(aclCreateTensor)(view.shape.data(), view.shape.size(), view.type, view.strides.data(), 0,
-                                       ACL_FORMAT_ND, &storage, 1, view.data);
+  return MORAINE_CANN(aclCreateTensor)(view.shape.data(), view.shape.size(), view.type, view.strides.data(),
+                                       0, ACL_FORMAT_ND, &storage, 1, view.data);
 }
 
 }  // namespace
 
 template <typename T>
-T* Arguments::own(T* object, Status (*destroy)(const T*)) {
+T* Arguments::own(T* object, aclnnStatus (*destroy)(const T*)) {
   if (object == nullptr) throw Error("CANN could not describe an operator's argument");
   objects_.emplace_back(object, destroy);
   return object;
 }
 
-Out Arguments::operator()(const View& view) {
+aclTensor* Arguments::operator()(const View& view) {
   return own(create_tensor(view), MORAINE_CANN(aclDestroyTensor).unchecked);
 }
 
-OutList Arguments::operator()(const List& list) {
+aclTensorList* Arguments::operator()(const List& list) {
   if (!list.only) return nullptr;
-  In tensor = create_tensor(*list.only);
+  const aclTensor* tensor = create_tensor(*list.only);
   return own(MORAINE_CANN(aclCreateTensorList)(&tensor, 1), MORAINE_CANN(aclDestroyTensorList).unchecked);
 }
 
-Ints Arguments::operator()(const std::vector<int64_t>& values) {
-  return own(MORAINE_CANN(aclCreateIntArray)(values.data(), values.size()), MORAINE_CANN(aclDestroyIntArray).unchecked);
+const aclIntArray* Arguments::operator()(const std::vector<int64_t>& values) {
+  return own(MORAINE_CANN(aclCreateIntArray)(values.data(), values.size()),
+             MORAINE_CANN(aclDestroyIntArray).unchecked);
 }
 
-Number Arguments::operator()(Scalar scalar) {
-  return own(MORAINE_CANN(aclCreateScalar)(&scalar.value, ACL_FLOAT), MORAINE_CANN(aclDestroyScalar).unchecked);
+const aclScalar* Arguments::operator()(Scalar scalar) {
+  return own(MORAINE_CANN(aclCreateScalar)(&scalar.value, ACL_FLOAT),
+             MORAINE_CANN(aclDestroyScalar).unchecked);
 }
 
 }  // namespace moraine::ascend::cann

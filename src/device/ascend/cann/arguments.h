@@ -22,11 +22,11 @@ struct Scalar {
 // Makes CANN's objects for the arguments of one call, and destroys them after it.
 class Arguments {
  public:
-  Out operator()(const View& view);
-  Out operator()(const std::optional<View>& view) { return view ? (*this)(*view) : nullptr; }
-  OutList operator()(const List& list);
-  Ints operator()(const std::vector<int64_t>& values);
-  Number operator()(Scalar scalar);
+  aclTensor* operator()(const View& view);
+  aclTensor* operator()(const std::optional<View>& view) { return view ? (*this)(*view) : nullptr; }
+  aclTensorList* operator()(const List& list);
+  const aclIntArray* operator()(const std::vector<int64_t>& values);
+  const aclScalar* operator()(Scalar scalar);
 
   // Some prototypes lack the const, though nothing writes there.
   char* operator()(const char* text) { return const_cast<char*>(text); }
@@ -39,7 +39,7 @@ class Arguments {
 
  private:
   template <typename T>
-  T* own(T* object, Status (*destroy)(const T*));
+  T* own(T* object, aclnnStatus (*destroy)(const T*));
 
   std::vector<std::shared_ptr<const void>> objects_;
 };

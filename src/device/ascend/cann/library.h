@@ -34,7 +34,8 @@ struct Function {
 template <typename Prepare, typename Run>
 struct Operator {
   // Users know both by the name of the second.
-  Operator(Function<Prepare> first, Function<Run> second) : prepare{second.name, first.unchecked}, run(second) {}
+  Operator(Function<Prepare> first, Function<Run> second)
+      : prepare{second.name, first.unchecked}, run(second) {}
 
   Function<Prepare> prepare;
   Function<Run> run;
@@ -43,12 +44,12 @@ struct Operator {
 }  // namespace moraine::ascend::cann
 
 // With the type that its prototype has. It is looked up once.
-#define MORAINE_CANN(name)                                                                            \
-  ([] {                                                                                               \
-    using namespace ::moraine::ascend::cann;                                                          \
-    static const Function<decltype(&(name))> function{                                                \
-        #name, reinterpret_cast<decltype(&(name))>(find_function(#name))};                            \
-    return function;                                                                                  \
+#define MORAINE_CANN(name)                                                                          \
+  ([] {                                                                                             \
+    static const ::moraine::ascend::cann::Function<decltype(&(name))> function{                     \
+        #name, reinterpret_cast<decltype(&(name))>(::moraine::ascend::cann::find_function(#name))}; \
+    return function;                                                                                \
   }())
 
-#define MORAINE_ACLNN(op) ::moraine::ascend::cann::Operator(MORAINE_CANN(aclnn##op##GetWorkspaceSize), MORAINE_CANN(aclnn##op))
+#define MORAINE_ACLNN(op) \
+  ::moraine::ascend::cann::Operator(MORAINE_CANN(aclnn##op##GetWorkspaceSize), MORAINE_CANN(aclnn##op))

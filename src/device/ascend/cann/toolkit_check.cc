@@ -1,5 +1,5 @@
-// Compiled only where a CANN toolkit is installed, with -Werror. It has no code: a prototype of ours that differs
-// from the toolkit's conflicts with it.
+// Compiled only where a CANN toolkit is installed. It has no code: a prototype of ours that differs from the
+// toolkit's conflicts with it.
 #include <aclnn/acl_meta.h>
 #include <aclnnop/aclnn_add.h>
 #include <aclnnop/aclnn_add_layer_norm.h>
