@@ -58,12 +58,12 @@ struct NibbleDot {
 template <int kBits>
 struct BlockDot {
   static constexpr bool kSignedWeights = kBits == 8;
-  static constexpr int kNarrowPlanes = kBits == 8 ? 1 : 128 >> kBits;
+  static constexpr int kNarrowPlanes = kBits == 8 ? 0 : 128 >> kBits;
 
   MORAINE_INLINE static Ints add(Ints sums, Ints weights, Ints codes) {
     if constexpr (kSignedWeights) {
-      codes = Ints(_mm256_sign_epi8(__m256i(codes), __m256i(weights)));
-      weights = Ints(_mm256_abs_epi8(__m256i(weights)));
+      const Ints signed_codes[] = {Ints(_mm256_sign_epi8(__m256i(codes), __m256i(weights)))};
+      return ByteDot::add(sums, {Ints(_mm256_abs_epi8(__m256i(weights)))}, signed_codes);
     }
     sums = Ints(_mm256_add_epi16(__m256i(sums), _mm256_maddubs_epi16(__m256i(weights), __m256i(codes))));
     asm volatile("" : "+x"(sums));

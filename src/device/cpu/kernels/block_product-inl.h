@@ -9,7 +9,7 @@ namespace moraine::cpu::MORAINE_ISA {
 inline void quantize_to_runs(const float* x, const BlockLayout& layout, std::byte* row) {
   constexpr int kRunLength = Coding::kRunLength;
   const Coding& coding = layout.coding;
-  const int zero = has_whole_bytes(coding) ? (kByteFlip != 0 ? 0 : 128) : coding.zero;
+  const int zero = has_whole_bytes(coding) && kByteFlip != 0 ? 0 : zero_of(coding);
   const float largest = largest_magnitude(x, layout.num_runs * kRunLength);
   const float least = std::max(largest * InputQuantization::kLeastBlockShare, 0x1p-100F);
   auto* run = reinterpret_cast<InputRun*>(row + sizeof(float));
@@ -67,11 +67,14 @@ MORAINE_INLINE void add_block_run(BlockTotals<kRows, kPanels>& totals, const Inp
   MORAINE_UNROLL
   for (int group = 0; group < kGroups; ++group) {
     const Range planes = Range{group, group + 1} * kPlanes;
-    Ints sums[kRows][kPanels][kVectorsPerPanel];
-    for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-      sums[row][panel][v] = broadcast_word(&inputs[row]->first_sums[group]);
-    });
+    Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
+    const auto add_first_sums = [&]() MORAINE_INLINE_LAMBDA {
+      for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
+        sums[row][panel][v] += broadcast_word(&inputs[row]->first_sums[group]);
+      });
+    };
     if constexpr (kStep == 0) {
+      if constexpr (!Dot::kSignedWeights) add_first_sums();
       add_planes<Dot>(sums, inputs, weights, planes);
     } else {
       MORAINE_UNROLL
@@ -82,6 +85,7 @@ MORAINE_INLINE void add_block_run(BlockTotals<kRows, kPanels>& totals, const Inp
           sums[row][panel][v] += Dot::widen(narrow[row][panel][v]);
         });
       }
+      add_first_sums();
     }
     GroupScales scales[kPanels][kVectorsPerPanel];
     for_each_sum<1, kPanels>([&](int, int panel, int v) MORAINE_INLINE_LAMBDA {
@@ -189,10 +193,12 @@ class BlockProduct {
     const int chunk_bytes = kRunsPerChunk / layout_.runs_per_block * layout_.block_bytes;
     const int64_t next = int64_t{runs.end} / layout_.runs_per_block * layout_.block_bytes;
     const int num_tiles = ceil_div(num_rows, kTileRows);
+    const auto [rows_each, num_taller] = std::div(num_rows, num_tiles);
     const int bytes_per_run = ceil_div(chunk_bytes, num_tiles * kRunsPerChunk);
     for (int slot = 0; slot < num_panels_; slot += kTilePanels) {
+      Range rows;
       for (int tile = 0; tile < num_tiles; ++tile) {
-        const Range rows = share({0, num_rows}, tile, num_tiles);
+        rows = Range{0, rows_each + (tile < num_taller ? 1 : 0)} + rows.end;
         with_constant_rows<kTileRows>(rows.size(), [&](auto height) MORAINE_INLINE_LAMBDA {
           add_tile<kBits, kGroups, height()>(chunk, runs, rows.begin, slot,
                                              next + tile * kRunsPerChunk * bytes_per_run, bytes_per_run);
@@ -226,6 +232,8 @@ class BlockProduct {
         });
       }
       add_block_run<kBits, kGroups>(totals, inputs, ExpandedRun::View{chunk[run], slot}, has_minimums);
+      // Narrow sums come with few registers, which the weights need more than the totals do.
+      if constexpr (BlockDot<4>::kNarrowPlanes > 0) asm volatile("" : "+m"(totals));
       MORAINE_UNROLL
       for (const InputRun*& input : inputs) ++input;
     }
@@ -236,7 +244,7 @@ class BlockProduct {
 
   [[gnu::noinline]] void add_chunk_of_floats(const ExpandedRun* chunk, Range runs) const {
     const Coding& coding = layout_.coding;
-    const int zero = has_whole_bytes(coding) ? 128 : coding.zero;
+    const int zero = zero_of(coding);
     const int32_t flip = has_whole_bytes(coding) ? kByteFlip : 0;
     const int size = runs.size() * Coding::kRunLength;
     for (int slot = 0; slot < num_panels_; ++slot) {

@@ -6,23 +6,29 @@
 namespace moraine::cpu::MORAINE_ISA {
 
 // What kernels must know of a Coding as they are compiled.
-template <int kStoredBits, int kInputsPerGroup, bool kHasBook = false>
+template <int kStoredBits, int kInputsPerGroup, int kBookBits = 0>
 struct RunShape {
   static constexpr int kBits = kStoredBits;
   static constexpr int kGroups = Coding::kRunLength / kInputsPerGroup;
-  static constexpr bool kBook = kHasBook;
+  static constexpr bool kBook = kBookBits > 0;
+  static constexpr int kValueBits = std::max(kBits, kBookBits);
 
   // Where sums are never narrow, all but whole bytes are multiplied alike.
   static constexpr int kPlaneBits =
-      kBook || kBits == 8 ? 8 : (BlockDot<4>::kNarrowPlanes == 0 ? 4 : std::max(kBits, 4));
+      kValueBits == 8 ? 8 : (BlockDot<4>::kNarrowPlanes == 0 ? 4 : std::max(kValueBits, 4));
 };
+
+// Its values have five bits, which some instruction sets multiply faster than eight.
+inline bool has_small_book(const Coding& coding) {
+  return coding.book != nullptr &&
+         std::ranges::all_of(*coding.book, [](int value) { return std::abs(value) < 16; });
+}
 
 template <typename Body>
 MORAINE_INLINE void with_run_shape(const Coding& coding, const Body& body) {
   const bool has_halves = coding.group_size < Coding::kRunLength;
-  if (coding.book != nullptr) {
-    return has_halves ? body(RunShape<4, 16, true>()) : body(RunShape<4, 32, true>());
-  }
+  if (has_small_book(coding)) return has_halves ? body(RunShape<4, 16, 5>()) : body(RunShape<4, 32, 5>());
+  if (coding.book != nullptr) return body(RunShape<4, 32, 8>());
   switch (coding.bits) {
     case 2: return body(RunShape<2, 16>());
     case 3: return body(RunShape<3, 16>());
@@ -38,12 +44,21 @@ constexpr int32_t kEachByte = 0x01010101;
 // What turns unsigned whole bytes into those that this instruction set multiplies.
 constexpr int32_t kByteFlip = BlockDot<8>::kSignedWeights ? static_cast<int32_t>(0x80808080) : 0;
 
-inline bool has_whole_bytes(const Coding& coding) { return coding.book != nullptr || coding.bits == 8; }
+inline bool has_whole_bytes(const Coding& coding) {
+  return (coding.book != nullptr && !has_small_book(coding)) || coding.bits == 8;
+}
+
+// What is added to a value to make it unsigned.
+inline int zero_of(const Coding& coding) {
+  if (has_small_book(coding)) return 16;
+  return has_whole_bytes(coding) ? 128 : coding.zero;
+}
 
 inline Ints book_table(const Coding& coding) {
   VectorOf<int8_t, sizeof(Ints)> table{};
-  for (size_t i = 0; coding.book != nullptr && i < sizeof table; ++i) table[i] = (*coding.book)[i % 16];
-  return Ints(table) ^ static_cast<int32_t>(0x80808080) ^ kByteFlip;
+  for (size_t i = 0; coding.book != nullptr && i < sizeof table; ++i)
+    table[i] = static_cast<int8_t>((*coding.book)[i % 16] + zero_of(coding));
+  return Ints(table) ^ (has_whole_bytes(coding) ? kByteFlip : 0);
 }
 
 struct GroupScales {
