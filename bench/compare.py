@@ -34,6 +34,7 @@ from workloads import (
     Precision,
     Workload,
     ceiling,
+    precision_of_file,
 )
 
 # What each program does in one turn. All but the first two run in 8 bits only.
@@ -140,6 +141,15 @@ def parse_arguments() -> argparse.Namespace:
     add("peers", nargs="*", type=Path, help="paths of llama-bench programs")
     add("--shapes", nargs="*", choices=SHAPES, default=SHAPES, help="models with random weights")
     add("--real", nargs=2, type=Path, metavar=("FOLDER", "GGUF"), help="a real model, and the same in BF16")
+    add(
+        "--file",
+        nargs=2,
+        type=Path,
+        action="append",
+        default=[],
+        metavar=("FOLDER", "GGUF"),
+        help="a GGUF file for all programs to run, after a folder with its config.json",
+    )
     add("--precisions", nargs="+", choices=precisions, default=precisions, help="forms of the weights")
     add("--workloads", nargs="+", choices=TURNS, default=list(TURNS), help="what to time")
     add("--rounds", type=positive, default=3, help="turns that each program gets")
@@ -147,8 +157,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--chart", type=Path, help="an image of the ratios to write")
     add("--cache", type=Path, default=Path.home() / ".cache/moraine/gguf", help="for the peers' weights")
     args = parser.parse_args()
-    if not args.shapes and not args.real:
-        parser.error("there is nothing to time: give --shapes or --real")
+    if not args.shapes and not args.real and not args.file:
+        parser.error("there is nothing to time: give --shapes, --real or --file")
     if args.chart and not args.peers:
         parser.error("--chart needs a peer")
     return args
@@ -160,10 +170,15 @@ def main() -> None:
     if args.real:
         models.append(Model(args.real[1].stem, *args.real))
     precisions = [precision for precision in PRECISIONS if precision.name in args.precisions]
+    subjects = [*itertools.product(models, precisions)]
     try:
+        subjects += [
+            (Model(file.stem, folder), precision_of_file(file, read_shape(folder)))
+            for folder, file in args.file
+        ]
         peers = [Peer(path, args.threads, args.cache) for path in args.peers]
         comparison = Comparison([Moraine(args.threads), *peers], args.threads)
-        for model, precision, turn in itertools.product(models, precisions, args.workloads):
+        for (model, precision), turn in itertools.product(subjects, args.workloads):
             if precision.name == "8-bit" or turn in ("prefill", "decode"):
                 for first in range(args.rounds):
                     comparison.run_round(first, model, precision, TURNS[turn])

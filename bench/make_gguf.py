@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-SHAPES = ("dense-0.6b", "moe-1b")
+SHAPES = ("dense-0.6b", "moe-1b", "moe-30b-slice")
 ALIGNMENT = 32
 GGML_F32, GGML_BF16 = 0, 30
 FILE_TYPE_BF16 = 32

@@ -34,13 +34,16 @@ class Moraine:
         self.num_threads = num_threads
 
     def measure(self, model: Model, precision: Precision, workloads: tuple[Workload, ...]) -> Rates:
-        weights = () if model.gguf else ("--load-format", "dummy")
+        weights = () if model.gguf or precision.file else ("--load-format", "dummy")
         flags = (*weights, *precision.moraine_flags, "--threads", str(self.num_threads))
-        return {w: (self.serve if w == SERVING else self.bench)(model, flags, w) for w in workloads}
+        path = precision.file or model.folder
+        return {
+            w: self.serve(model, flags, w) if w == SERVING else self.bench(path, flags, w) for w in workloads
+        }
 
-    def bench(self, model: Model, flags: tuple[str, ...], workload: Workload) -> float:
+    def bench(self, path: Path, flags: tuple[str, ...], workload: Workload) -> float:
         report = run(
-            *(MORAINE, "bench", model.folder, *flags, "--json", "--repeats", 1),
+            *(MORAINE, "bench", path, *flags, "--json", "--repeats", 1),
             # The first token comes out of the prefill, so it is not a step of decoding.
             *("--input-len", max(workload.input_len, 1), "--output-len", workload.output_len + 1),
             *("--depth", workload.depth, "--concurrency", workload.sequences),
@@ -77,7 +80,7 @@ class Peer:
         self.name = "ik_llama.cpp" if self.is_ik else "llama.cpp"
 
     def measure(self, model: Model, precision: Precision, workloads: tuple[Workload, ...]) -> Rates:
-        flags = ("-m", self.gguf(model, precision.gguf_type), "-t", self.num_threads)
+        flags = ("-m", precision.file or self.gguf(model, precision.gguf_type), "-t", self.num_threads)
         if SERVING in workloads:
             return self.batched_bench(flags)
         return {workload: self.bench(flags, workload) for workload in workloads}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from make_gguf import Shape
+from make_gguf import Shape, tensors
 
 CACHE_BYTES = 2  # of an element, in all three programs
 
@@ -21,6 +21,12 @@ class Precision:
     moraine_flags: tuple[str, ...]
     gguf_type: str
     weight_bits: float
+    file: Path | None = None  # a GGUF file that all programs run as it is
+
+
+def precision_of_file(file: Path, shape: Shape) -> Precision:
+    """Its arithmetic is held to the limit of four bits."""
+    return Precision("4-bit", (), "", 8 * file.stat().st_size / sum(t.count for t in tensors(shape)), file)
 
 
 PRECISIONS = (
