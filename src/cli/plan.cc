@@ -100,6 +100,7 @@ Json forecast_json(const Forecast& plan) {
           {"estimated", !plan.memory || plan.memory->is_estimate},
           {"device_memory_bytes", plan.fit ? Json(plan.fit->device_bytes) : Json()},
           {"fits", plan.fit ? Json(plan.fit->fits) : Json()},
+          {"would_start", plan.memory && plan.memory->would_start},
           {"fitting_layout", plan.fit ? layout_json(plan.fit->other_layout) : Json()},
           {"notes", rules.notes},
           {"warnings", rules.warnings}};
@@ -141,8 +142,9 @@ std::string fit_row(const Forecast& plan) {
   const auto& [device_bytes, wanted_tokens, fits, other] = *plan.fit;
   const int64_t tokens = plan.memory->cache_tokens;
   if (fits) {
-    return table_row("fits", fmt::format("yes, in {} a device, with a cache of {} tokens",
-                                         format_bytes(device_bytes), tokens));
+    return table_row(
+        "fits", fmt::format("yes, in {} a device, with a cache of {} tokens{}", format_bytes(device_bytes),
+                            tokens, plan.memory->would_start ? "" : "; but see the warnings"));
   }
   const std::string cause = tokens == 0
                                 ? "the weights leave no room for a step and the cache"
@@ -234,8 +236,15 @@ void plan(CommandLine& line) {
       "--device-memory-bytes", "BYTES", "Memory of each device, such as 32G (the platform's usual)",
       [&device_bytes](const std::string& text) { device_bytes = parse_integer(text, 1, int64_t{1} << 50); });
 
+  // This check comes before those of the engine's flags, which depend on the device.
+  EngineOptions* given_options = nullptr;
+  line.check([&] {
+    if (line.given({"--device"}).empty()) choose_device(*given_options);
+  });
+
   // Whatever `serve` takes, so that a command line can be planned as it stands.
   ServingFlags serving(line);
+  given_options = &serving.engine().options;
   line.alias("-q", "--quantization");
   ServerOptions unused;
   add_server_flags(line, unused);
@@ -244,8 +253,7 @@ void plan(CommandLine& line) {
                       {"--device", "--gpu-memory-utilization", "--language-model-only"});
   line.parse();
 
-  EngineOptions options = serving.engine().options;
-  if (line.given({"--device"}).empty()) choose_device(options);
+  const EngineOptions& options = *given_options;
   if (!device_bytes) device_bytes = device_memory_bytes(parse_platform(options.parallel.platform));
   const Checkpoint checkpoint = serving.model().open_without_weights(/*with_tokenizer=*/false);
   Forecast forecast{checkpoint.name, options, step_rules(model_shape(checkpoint), options)};

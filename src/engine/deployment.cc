@@ -275,6 +275,19 @@ int fit_length(const Model& model, std::optional<int> max_model_len, int cache_t
   return cache_tokens;
 }
 
+// The attention of 310P takes so many keys, in whole blocks.
+int within_operators(int length, const EngineOptions& options) {
+  const int most = 65'536 / options.cache.block_size * options.cache.block_size;
+  const bool is_on_310p = find_device(options.device.name).detect_platform != nullptr &&
+                          parse_platform(options.parallel.platform) == Platform::ascend_310p;
+  if (!is_on_310p || length <= most) return length;
+  if (options.model.max_model_len) {
+    throw Error("attention on 310p takes {} tokens at most; lower --max-model-len", most);
+  }
+  log_info("the model's length shrinks to the {} tokens that attention on 310p takes", most);
+  return most;
+}
+
 }  // namespace
 
 void CacheRoom::share_with(const CacheRoom& other) {
@@ -314,8 +327,9 @@ WeightPlacement weight_placement(const Model& model, const EngineOptions& option
 
 Deployment plan_deployment(const Model& model, const EngineOptions& options, const CacheRoom& room) {
   Deployment deployment{capacity_for(model, options, room.groups)};
-  deployment.max_model_len =
-      fit_length(model, options.model.max_model_len, room.longest_sequence(options.cache.block_size));
+  deployment.max_model_len = within_operators(
+      fit_length(model, options.model.max_model_len, room.longest_sequence(options.cache.block_size)),
+      options);
   deployment.max_image_tokens = std::min(room.num_image_tokens, deployment.max_model_len);
   for (const auto [retention, num_blocks] : room.groups) {
     if (retention.is_paged()) deployment.cache_bytes += num_blocks * block_bytes(model, options, retention);

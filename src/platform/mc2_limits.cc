@@ -14,6 +14,7 @@ namespace {
 constexpr int kA2AdvisedCapacity = 256;
 constexpr int kA3AdvisedCapacity = 512;
 
+constexpr int kMostRanksOf310p = 32;
 constexpr int kMaxTopK = 16;
 constexpr int kMaxExpertRanks = 768;  // of any operator
 // A2's full mesh has this many counters for each peer, and vllm-ascend gives up either form of MC2 above it.
@@ -194,6 +195,10 @@ void keep_mc2_limits(DispatchRule& rule, const ModelShape& model, Remarks& remar
                        fmt::join(faults_of(method), ", and "));
   };
   const auto is_refused = [&](DispatchMethod method) { return is_mc2(method) && !faults_of(method).empty(); };
+  if (rule.platform == Platform::ascend_310p && ranks > kMostRanksOf310p) {
+    remarks.warnings.push_back(
+        fmt::format("HCCL joins at most {} of 310p, in one server; lower -tp or -dp", kMostRanksOf310p));
+  }
   if (rule.platform == Platform::ascend_310p && method_for_small_batches(rule) != allgather) {
     remarks.warnings.emplace_back("--moe-dispatcher is not followed, as 310p has no operator for it");
     rule.forced.reset();
@@ -232,6 +237,10 @@ std::optional<int64_t> hccl_buffsize_mb(const DispatchRule& rule, const ModelSha
         1.0 * ceil_div(model.num_experts, ranks) * ranks * round_up(round_up(row_bytes, 32) + 64, 512);
     return std::max<int64_t>(
         megabytes(2.0 * tokens * (arrivals + 1.0 * model.top_k * round_up(row_bytes, 512))), 2);
+  }
+  if (rule.platform == Platform::a3) {
+    const int64_t notes_bytes = 3 * (int64_t{model.top_k} + 7) / 8 * 8 * 4 + 64;
+    return megabytes(1.0 * model.num_experts * tokens * (2.0 * model.hidden_size + notes_bytes)) + 404;
   }
   if (method == DispatchMethod::mc2) {
     const int copies = std::min(ceil_div(model.num_experts, ranks), model.top_k);

@@ -29,7 +29,8 @@ Platform parse_platform(std::string_view name) {
 std::string_view name_of(Platform platform) { return kPlatformNames[static_cast<int>(platform)]; }
 
 std::optional<int64_t> device_memory_bytes(Platform platform) {
-  if (platform == Platform::a2 || platform == Platform::a3) return int64_t{64} << 30;
+  // A card of 64 GB reports 60.96 GiB.
+  if (platform == Platform::a2 || platform == Platform::a3) return int64_t{62'400} << 20;
   if (platform == Platform::ascend_310p) return int64_t{43} << 30;  // a chip of the Atlas 300I Duo with 96 GB
   return std::nullopt;
 }

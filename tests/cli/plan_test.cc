@@ -144,13 +144,15 @@ TEST(Plan, OnAscendIsTheAnswerOfThatDevice) {
   config["num_hidden_layers"] = 1;
   config["quantization_config"] = {{"quant_method", "fp8"}, {"weight_block_size", {128, 128}}};
   const std::string fp8 = model.write("fp8.json", to_text(config));
-  EXPECT_THAT(warnings_of(plan_of(fp8, "--platform a3")), ElementsAre(says("would not start", "FP8", "W8A8")));
+  EXPECT_THAT(warnings_of(plan_of(fp8, "--platform a3")),
+              ElementsAre(says("would not start", "FP8", "W8A8")));
   EXPECT_THAT(warnings_of(plan_of(fp8, "--platform a3 --device cpu")), IsEmpty());
   EXPECT_THAT(warnings_of(plan_of(fixture("aligned/deepseek-v3"), "--platform a2")), IsEmpty());
-  EXPECT_THAT(warnings_of(plan_of(fixture("aligned/deepseek-v3"), "--platform 310p")), ElementsAre(says("latent", "310P")));
+  EXPECT_THAT(warnings_of(plan_of(fixture("aligned/deepseek-v3"), "--platform 310p")),
+              ElementsAre(says("latent", "310P")));
 }
 
-// Its weights are 438 GiB, and a card has 55 GiB to spend.
+// Its weights are 438 GiB, and a card has 53 GiB to spend.
 TEST(Plan, SaysWhetherALayoutFitsAndWhichWould) {
   const TempDir model;
   model.write("config.json", kQwen3Moe235b);
@@ -161,12 +163,21 @@ TEST(Plan, SaysWhetherALayoutFitsAndWhichWould) {
   EXPECT_EQ(plan_of(model.path(), "--platform a2 -tp 4 --device-memory-bytes 160G").at("fits"), true);
 }
 
+// Two layers take 12 GiB with the vocabulary, and 4 KiB of cache a token.
 TEST(Plan, TheCacheMustFitToo) {
-  const std::string model = fixture("aligned/qwen3");
-  EXPECT_EQ(plan_of(model).at("fits"), nullptr);
-  const std::string flags = "--platform a3 --device-memory-bytes 12M --max-num-batched-tokens 64 --max-model-len ";
-  EXPECT_EQ(plan_of(model, flags + "1024").at("fits"), true);
-  EXPECT_THAT(run_plan(model, flags + "4096 --gpu-memory-utilization 0.6").out, ContainsRegex("fits +no: .*of 4096; -tp 2 -dp 1 would fit"));
+  const TempDir model;
+  Json config = parse_json(kQwen3Moe235b, "the config");
+  config["num_hidden_layers"] = 2;
+  config["max_position_embeddings"] = 1 << 20;
+  model.write("config.json", to_text(config));
+  EXPECT_EQ(plan_of(model.path()).at("fits"), nullptr);
+  const std::string flags = "--platform a3 --device-memory-bytes 16G --max-model-len ";
+  EXPECT_EQ(plan_of(model.path(), flags + "65536").at("fits"), true);
+  EXPECT_EQ(plan_of(model.path(), flags + "65536 --gpu-memory-utilization 0.7").at("fits"), false);
+  EXPECT_THAT(run_plan(model.path(), flags + "1048576").out,
+              ContainsRegex("fits +no: .*of 1048576; -tp 2 -dp 1 .*would fit"));
+  EXPECT_THAT(warnings_of(plan_of(model.path(), "--platform 310p --max-model-len 100000")),
+              ElementsAre(says("65536")));
 }
 
 TEST(Plan, ADenseModelDispatchesNothing) {

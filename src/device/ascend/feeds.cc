@@ -1,7 +1,6 @@
 #include "device/ascend/feeds.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "device/ascend/arithmetic.h"
@@ -12,14 +11,18 @@ namespace {
 
 constexpr int64_t kFeedChunkBytes = 2 << 20;
 
-// So that sizes which creep up from step to step do not each take a new chunk.
-int64_t room_for(int64_t bytes) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes))); }
-
 }  // namespace
 
-Feeds::Feeds(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running, aclDataType type)
-    : queue_(queue), graph_(graph), capacity_(capacity), running_(running), type_(type),
-      lasting_(Memory::on_npu, kFeedChunkBytes), passing_(Memory::on_npu, kFeedChunkBytes), pinned_(Memory::pinned, kFeedChunkBytes) {}
+Feeds::Feeds(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running,
+             aclDataType type)
+    : queue_(queue),
+      graph_(graph),
+      capacity_(capacity),
+      running_(running),
+      type_(type),
+      lasting_(Memory::on_npu, kFeedChunkBytes),
+      passing_(Memory::on_npu, kFeedChunkBytes),
+      pinned_(Memory::pinned, kFeedChunkBytes) {}
 
 StepRows Feeds::add(aclDataType type, Rows rows, int width, Sender sender) {
   const View all = lasting_.push(type, {ValueLayout::most_rows(capacity_, rows), width});
@@ -28,7 +31,7 @@ StepRows Feeds::add(aclDataType type, Rows rows, int width, Sender sender) {
 
 StepRows Feeds::indices(Rows rows, int width, Fill<int> fill) {
   return add(ACL_INT32, rows, width, [=, this, fill = std::move(fill)](const View& to) {
-    std::byte* const staged = pinned_.push(room_for(to.bytes()));
+    std::byte* const staged = pinned_.push(to.bytes());
     const std::span values(reinterpret_cast<int*>(staged), to.count());
     std::ranges::fill(values, 0);
     for (int row = 0; row < running_.live(rows); ++row) fill(row, values.subspan(row * width, width));
@@ -37,18 +40,20 @@ StepRows Feeds::indices(Rows rows, int width, Fill<int> fill) {
 }
 
 StepRows Feeds::floats(int width, Fill<float> fill) {
-  return add(type_, Rows::tokens, width, [this, fill = std::move(fill)](const View& to) { send_floats(to, fill); });
+  return add(type_, Rows::tokens, width,
+             [this, fill = std::move(fill)](const View& to) { send_floats(to, fill); });
 }
 
 StepRows Feeds::input(InputId id) {
   if (!inputs_.contains(id)) {
-    inputs_[id] = add(type_, Rows::tokens, graph_.inputs[id].width, [=, this](const View& to) { send_input(id, to); });
+    inputs_[id] =
+        add(type_, Rows::tokens, graph_.inputs[id].width, [=, this](const View& to) { send_input(id, to); });
   }
   return inputs_[id];
 }
 
 void Feeds::send_floats(const View& rows, const Fill<float>& fill) {
-  std::byte* const staged = pinned_.push(room_for(rows.bytes()));
+  std::byte* const staged = pinned_.push(rows.bytes());
   std::vector<float> values(rows.width());
   for (int row = 0; row < rows.rows(); ++row) {
     std::ranges::fill(values, 0);
@@ -73,7 +78,8 @@ void Feeds::send_input(InputId id, const View& rows) {
     sources.resize(num_live);
     std::iota(sources.begin(), sources.end(), 0);
   }
-  const View result(const_cast<std::byte*>(binding.rows.data), type_, {binding.rows.num_rows, binding.rows.row_bytes / bytes_of(type_)});
+  const View result(const_cast<std::byte*>(binding.rows.data), type_,
+                    {binding.rows.num_rows, binding.rows.row_bytes / bytes_of(type_)});
   take_rows(queue_, result.columns({0, rows.width()}), send_now(sources, {num_live}), rows[{0, num_live}]);
   queue_.zero(rows[{num_live, rows.rows()}]);
 }
@@ -85,8 +91,8 @@ void Feeds::send() {
 }
 
 View Feeds::send_now(std::span<const int> values, Shape shape) {
-  View sent(passing_.push(room_for(std::ssize(values) * int64_t{sizeof(int)})), ACL_INT32, std::move(shape));
-  std::byte* const staged = pinned_.push(room_for(sent.bytes()));
+  View sent = passing_.push(ACL_INT32, std::move(shape));
+  std::byte* const staged = pinned_.push(sent.bytes());
   std::ranges::copy(std::as_bytes(values), staged);
   queue_.move(sent.data, staged, sent.bytes(), ACL_MEMCPY_HOST_TO_DEVICE);
   return sent;

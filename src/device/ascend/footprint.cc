@@ -10,6 +10,8 @@ namespace moraine::ascend {
 namespace {
 
 constexpr int kValueBytes = 2;
+constexpr int64_t kWorkspaceBytes = 128 << 20;
+constexpr int64_t kSmallBytes = 16 << 20;  // the causal mask, vectors, and what the host sends
 
 int number_of(Value value) { return static_cast<int>(value); }
 
@@ -66,7 +68,25 @@ int64_t widened_bytes(const Graph& graph, const ValueLayout& layout) {
   return bytes;
 }
 
+// Each group of ranks has HCCL's buffer twice. A draft head, which borrows, and an encoder use the same
+// groups.
+int64_t hccl_bytes(const Graph& graph, const Capacity& capacity) {
+  if (!graph.borrowed.empty() || graph.caches.empty()) return 0;
+  const auto is_exchange = [](const Node& node) { return traits_of(node.op).is_exchange; };
+  const int for_experts = capacity.method_within == capacity.method_above ? 1 : 2;
+  const int num_groups =
+      (std::ranges::any_of(graph.nodes, is_exchange) ? 1 : 0) + (dispatches(graph) ? for_experts : 0);
+  return 2 * num_groups * (std::max<int64_t>(capacity.mc2_window_mb, kDefaultHcclBuffsizeMb) << 20);
+}
+
 }  // namespace
+
+bool dispatches(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    const auto* experts = std::get_if<op::Experts>(&node.op);
+    return experts != nullptr && experts->own_experts;
+  });
+}
 
 bool ValueLayout::is_alias(const Op& op) {
   return std::holds_alternative<op::Cast>(op) || std::holds_alternative<op::Quantize>(op);
@@ -121,18 +141,17 @@ ValueLayout::ValueLayout(const Graph& graph, const Capacity& capacity) : is_wide
 int64_t scratch_bytes(const Graph& graph, const Capacity& capacity) {
   int64_t bytes = 0;
   for (const Node& node : graph.nodes) bytes = std::max(bytes, temporary_bytes(graph, node, capacity));
-  return bytes;
+  return bytes + kWorkspaceBytes;
 }
 
 int64_t working_bytes(const Graph& graph, const Capacity& capacity) {
   const ValueLayout layout(graph, capacity);
-  int64_t bytes = layout.bytes() + scratch_bytes(graph, capacity) + widened_bytes(graph, layout);
+  int64_t bytes = layout.bytes() + scratch_bytes(graph, capacity) + widened_bytes(graph, layout) +
+                  hccl_bytes(graph, capacity);
   for (const InputSpec& input : graph.inputs) {
     bytes += int64_t{capacity.num_tokens} * input.width * kValueBytes;
   }
-  // Each of up to three groups of ranks has HCCL's buffer twice. A draft head, which borrows, uses the same.
-  const int64_t buffer_bytes = std::max<int64_t>(capacity.mc2_window_mb - kDefaultHcclBuffsizeMb, 0) << 20;
-  return bytes + (graph.borrowed.empty() && !graph.caches.empty() ? 6 * buffer_bytes : 0);
+  return bytes + kSmallBytes;
 }
 
 }  // namespace moraine::ascend

@@ -12,8 +12,8 @@ namespace moraine::ascend {
 // Kernels may touch 32 bytes past the end of a tensor, and are fastest on one that is aligned to 512.
 constexpr int64_t padded_bytes(int64_t bytes) { return round_up<int64_t>(bytes + 32, 512); }
 
-// Where a graph's values lie. Floats have 16 bits, whatever type the graph gives them, and a product quantises
-// its own inputs. So the result of a Cast or a Quantize is its input.
+// Where a graph's values lie. Floats have 16 bits, whatever type the graph gives them, and a product
+// quantises its own inputs. So the result of a Cast or a Quantize is its input.
 class ValueLayout {
  public:
   ValueLayout(const Graph& graph, const Capacity& capacity);
@@ -34,6 +34,9 @@ class ValueLayout {
   std::vector<int64_t> offsets_;
   int64_t bytes_ = 0;
 };
+
+// Whether its tokens travel to the experts of other ranks.
+bool dispatches(const Graph& graph);
 
 // An estimate of one op's temporaries. Operators do not say what workspace they want until they are called.
 int64_t scratch_bytes(const Graph& graph, const Capacity& capacity);

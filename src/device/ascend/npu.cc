@@ -37,7 +37,7 @@ class Npu final : public Device {
       require_kernels(graph);
       context_.enter();
       if (settings_.ranks != nullptr) {
-        links_.connect(*settings_.ranks, capacity, AscendProgram::dispatches(graph));
+        links_.connect(*settings_.ranks, capacity, dispatches(graph));
       }
       return std::make_unique<AscendProgram>(context_, settings_, links_, graph, capacity,
                                              static_cast<const AscendProgram*>(lender));

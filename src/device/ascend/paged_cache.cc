@@ -19,19 +19,20 @@ std::vector<int8_t> causal_triangle(int side) {
 }  // namespace
 
 // Kernels read whole blocks, and a weight of zero does not undo a NaN, so the blocks start as zeros.
-PagedCaches::PagedCaches(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running,
-                         Feeds& feeds, WeightStore& weights, aclDataType type)
+PagedCaches::PagedCaches(Queue& queue, const Graph& graph, const Capacity& capacity,
+                         const RunningStep& running, Feeds& feeds, WeightStore& weights, aclDataType type)
     : queue_(queue), capacity_(capacity), running_(running), feeds_(feeds) {
   constexpr int kMaskSide = 2048;
   const auto allocate = [&](int width) {
     View blocks(nullptr, type, {capacity.cache_groups[0].num_blocks, capacity.block_size, width});
-    blocks.data = memory_.emplace_back(Memory::on_npu(blocks.bytes())).data();
+    blocks.place_at(memory_.emplace_back(Memory::on_npu(blocks.bytes())).data());
     queue.zero(blocks);
     return blocks;
   };
   for (const CacheSpec& spec : graph.caches) {
     const int key_width = spec.latent_rank.value_or(spec.width());
-    layers_.push_back({allocate(key_width), allocate(spec.values_per_entry() - key_width), spec.latent_rank.has_value()});
+    layers_.push_back(
+        {allocate(key_width), allocate(spec.values_per_entry() - key_width), spec.latent_rank.has_value()});
   }
   if (!layers_.empty() && !queue.is_310p()) {
     causal_mask_ = weights.integers(causal_triangle(kMaskSide), ACL_INT8, {kMaskSide, kMaskSide});
@@ -72,7 +73,8 @@ void PagedCaches::add_batch(std::span<const Range> entries) {
   const int64_t width = ceil_div(std::ranges::max(batch.lengths), capacity_.block_size);
   std::vector<int> tables(entries.size() * width);
   for (size_t i = 0; i < entries.size(); ++i) {
-    std::copy_n(step.caches[0].table_of(step.sequence_of(entries[i].begin)), ceil_div(batch.lengths[i], capacity_.block_size), &tables[i * width]);
+    std::copy_n(step.caches[0].table_of(step.sequence_of(entries[i].begin)),
+                ceil_div(batch.lengths[i], capacity_.block_size), &tables[i * width]);
   }
   batch.tables = feeds_.send_now(tables, {std::ssize(entries), width});
   batches_.push_back(std::move(batch));
@@ -83,9 +85,12 @@ void PagedCaches::write(CacheId cache, const View& keys, const View& values) {
   const Range live{0, running_.live(Rows::tokens)};
   if (live.size() == 0) return;
   if (!queue_.is_310p()) {
-    const auto by_head = [](const View& blocks, const View& rows) { return blocks.unflatten(2, {rows.shape[1], rows.width()}); };
-    return queue_.launch(MORAINE_ACLNN(ScatterPaKvCache), keys[live], by_head(layer.keys, keys), slots_, values[live],
-                         by_head(layer.values, values), nullptr, nullptr, nullptr, "Norm", nullptr, nullptr, nullptr);
+    const auto by_head = [](const View& blocks, const View& rows) {
+      return blocks.unflatten(2, {rows.shape[1], rows.width()});
+    };
+    return queue_.launch(MORAINE_ACLNN(ScatterPaKvCache), keys[live], by_head(layer.keys, keys), slots_,
+                         values[live], by_head(layer.values, values), nullptr, nullptr, nullptr, "Norm",
+                         nullptr, nullptr, nullptr);
   }
   // No operator that scatters is documented for 310P, so each run of slots is a copy.
   const std::vector<int>& slots = running_.step->caches[0].slots;
@@ -94,31 +99,35 @@ void PagedCaches::write(CacheId cache, const View& keys, const View& values) {
     run = Range{0, 1} + run.end;
     while (run.end < live.end && slots[run.end] == slots[run.end - 1] + 1) ++run.end;
     for (const auto& [blocks, rows] : {std::pair(&layer.keys, &keys), {&layer.values, &values}}) {
-      queue_.move(blocks->data + slots[run.begin] * slot_bytes, (*rows)[run].data, run.size() * slot_bytes, ACL_MEMCPY_DEVICE_TO_DEVICE);
+      queue_.move(blocks->data + slots[run.begin] * slot_bytes, (*rows)[run].data, run.size() * slot_bytes,
+                  ACL_MEMCPY_DEVICE_TO_DEVICE);
     }
   }
 }
 
-void PagedCaches::attend(CacheId cache, const View& queries, const std::optional<View>& rotary_queries, float scale, const View& y) {
+void PagedCaches::attend(CacheId cache, const View& queries, const std::optional<View>& rotary_queries,
+                         float scale, const View& y) {
   constexpr int kCausalFromTheEnd = 3;
   const Layer& layer = layers_[cache];
   queue_.zero(y[{running_.live(Rows::tokens), y.rows()}]);
   if (queue_.is_310p()) return attend_by_token(layer, queries, scale, y);
   for (const auto& [rows, query_ends, lengths, tables] : batches_) {
     const auto rotary = layer.is_latent ? std::optional((*rotary_queries)[rows]) : std::nullopt;
-    queue_.launch(MORAINE_ACLNN(FusedInferAttentionScoreV4), queries[rows], List{layer.keys},
-                  List{layer.is_latent ? layer.keys : layer.values}, nullptr, causal_mask_, query_ends, lengths,
-                  /*five scales, and two of the cache*/ nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr,
-                  tables, /*two paddings*/ nullptr, nullptr, /*four of the cache*/ nullptr, nullptr, nullptr, nullptr,
-                  /*a shared prefix*/ nullptr, nullptr, nullptr, rotary, layer.is_latent ? std::optional(layer.values) : std::nullopt,
-                  nullptr, nullptr, /*learnable_sink=*/nullptr, queries.shape[1], scale, INT_MAX, INT_MAX, "TND",
-                  layer.keys.width() / queries.width(), kCausalFromTheEnd, /*inner_precise=*/0, capacity_.block_size, 0,
-                  /*softmax_lse_flag=*/false, 0, 0, 0, y[rows], nullptr);
+    queue_.launch(
+        MORAINE_ACLNN(FusedInferAttentionScoreV4), queries[rows], List{layer.keys},
+        List{layer.is_latent ? layer.keys : layer.values}, nullptr, causal_mask_, query_ends, lengths,
+        /*five scales, and two of the cache*/ nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr,
+        tables, /*two paddings*/ nullptr, nullptr, /*four of the cache*/ nullptr, nullptr, nullptr, nullptr,
+        /*a shared prefix*/ nullptr, nullptr, nullptr, rotary,
+        layer.is_latent ? std::optional(layer.values) : std::nullopt, nullptr, nullptr,
+        /*learnable_sink=*/nullptr, queries.shape[1], scale, INT_MAX, INT_MAX, "TND",
+        layer.keys.width() / queries.width(), kCausalFromTheEnd, /*inner_precise=*/0, capacity_.block_size, 0,
+        /*softmax_lse_flag=*/false, 0, 0, 0, y[rows], nullptr);
   }
 }
 
-// The paged attention of 310P takes one token for each entry, and one query for each key head. So the queries that
-// share a head take turns.
+// The paged attention of 310P takes one token for each entry, and one query for each key head. So the queries
+// that share a head take turns.
 void PagedCaches::attend_by_token(const Layer& layer, const View& queries, float scale, const View& y) {
   const int num_key_heads = layer.keys.width() / queries.width();
   const Shape groups{num_key_heads, queries.shape[1] / num_key_heads};
@@ -128,9 +137,10 @@ void PagedCaches::attend_by_token(const Layer& layer, const View& queries, float
     const View results = queue_.temporary_like(turns);
     const Shape by_entry{rows.size(), 1, layer.keys.width()};
     for (int turn = 0; turn < turns.rows(); ++turn) {
-      queue_.launch(MORAINE_ACLNN(IncreFlashAttentionV4), turns.select(0, turn).reshape(by_entry), List{layer.keys},
-                    List{layer.values}, nullptr, nullptr, lengths, /*seven scales*/ nullptr, nullptr, nullptr, nullptr,
-                    nullptr, nullptr, nullptr, tables, nullptr, num_key_heads, scale, "BSH", 0, capacity_.block_size,
+      queue_.launch(MORAINE_ACLNN(IncreFlashAttentionV4), turns.select(0, turn).reshape(by_entry),
+                    List{layer.keys}, List{layer.values}, nullptr, nullptr, lengths, /*seven scales*/ nullptr,
+                    nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, tables, nullptr, num_key_heads,
+                    scale, "BSH", 0, capacity_.block_size,
                     /*inner_precise=*/0, results.select(0, turn).reshape(by_entry));
     }
     copy(queue_, results.permute({1, 2, 0, 3}), y[rows].unflatten(1, groups));
@@ -151,11 +161,15 @@ void PagedCaches::for_each_run(int block, const std::function<void(std::byte*, i
 }
 
 void PagedCaches::export_block(int block, std::span<std::byte> bytes) const {
-  for_each_run(block, [&](const std::byte* run, int64_t size) { download(run, std::exchange(bytes, bytes.subspan(size)).first(size)); });
+  for_each_run(block, [&](const std::byte* run, int64_t size) {
+    download(run, std::exchange(bytes, bytes.subspan(size)).first(size));
+  });
 }
 
 void PagedCaches::import_block(int block, std::span<const std::byte> bytes) const {
-  for_each_run(block, [&](std::byte* run, int64_t size) { upload(std::exchange(bytes, bytes.subspan(size)).first(size), run); });
+  for_each_run(block, [&](std::byte* run, int64_t size) {
+    upload(std::exchange(bytes, bytes.subspan(size)).first(size), run);
+  });
 }
 
 }  // namespace moraine::ascend

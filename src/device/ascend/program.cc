@@ -76,7 +76,7 @@ ResultRows AscendPlan::fetch(std::string_view name, std::span<const int> rows) {
   if (rows.empty()) return {nullptr, width, width};
   auto& [pinned, floats] = program_.fetched_[result_named(at.graph, name)];
   program_.context_.enter();
-  const int64_t first = rows.front() * all.row_bytes;
+  const int64_t first = rows.front() * all.row_bytes / Queue::kCopyAlignment * Queue::kCopyAlignment;
   const int64_t end = (rows.back() + 1) * all.row_bytes;
   if (end > pinned.bytes()) pinned = Memory::pinned(std::max(end, 2 * pinned.bytes()));
   floats.resize(pinned.bytes() / all.value_bytes);
@@ -111,13 +111,6 @@ AscendProgram::~AscendProgram() {
     wait();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): whoever gave it up has said why
   }
-}
-
-bool AscendProgram::dispatches(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    const auto* experts = std::get_if<op::Experts>(&node.op);
-    return experts != nullptr && experts->own_experts;
-  });
 }
 
 std::unique_ptr<Plan> AscendProgram::capture(int num_tokens) {

@@ -32,11 +32,9 @@ class AscendPlan final : public Plan {
 
 class AscendProgram final : public Program {
  public:
-  AscendProgram(const Context& context, const DeviceSettings& settings, const Links& links, const Graph& graph,
-                const Capacity& capacity, const AscendProgram* lender);
+  AscendProgram(const Context& context, const DeviceSettings& settings, const Links& links,
+                const Graph& graph, const Capacity& capacity, const AscendProgram* lender);
   ~AscendProgram() override;
-
-  static bool dispatches(const Graph& graph);
 
   Plan& eager() override { return eager_; }
   std::unique_ptr<Plan> capture(int num_tokens) override;

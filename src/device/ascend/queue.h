@@ -49,12 +49,14 @@ class Queue {
     aclOpExecutor* executor = nullptr;
     op.prepare(convert(arguments)..., &workspace_bytes, &executor);
     const Stack::Mark before = mark();
-    void* const workspace = workspace_bytes > 0 ? scratch_.push(static_cast<int64_t>(workspace_bytes)) : nullptr;
+    void* const workspace =
+        workspace_bytes > 0 ? scratch_.push(static_cast<int64_t>(workspace_bytes)) : nullptr;
     op.run(workspace, workspace_bytes, executor, stream());
     release_temporaries(before);
   }
 
-  // Of contiguous bytes. Any on the host are pinned.
+  // Of contiguous bytes, from and to such a boundary. Any on the host are pinned.
+  static constexpr int kCopyAlignment = 64;
   void move(std::byte* to, const std::byte* from, int64_t bytes, aclrtMemcpyKind kind);
   void zero(const View& contiguous);
 

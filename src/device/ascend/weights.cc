@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "checkpoint/rotation.h"
+#include "device/ascend/coverage.h"
 
 namespace moraine::ascend {
 namespace {
@@ -39,9 +40,15 @@ int64_t cube_scale(float scale) {
 
 }  // namespace
 
-WeightStore::WeightStore(const Context& context, ThreadPool& pool, const Graph& graph, aclDataType type, const WeightStore* lender)
-    : context_(context), pool_(pool), graph_(graph), type_(type), lender_(lender), memory_(Memory::on_npu, kVectorChunkBytes),
- one_(constant(std::array{1.0F}, ACL_FLOAT, {1})) {}
+WeightStore::WeightStore(const Context& context, ThreadPool& pool, const Graph& graph, aclDataType type,
+                         const WeightStore* lender)
+    : context_(context),
+      pool_(pool),
+      graph_(graph),
+      type_(type),
+      lender_(lender),
+      memory_(Memory::on_npu, kVectorChunkBytes),
+      one_(constant(std::array{1.0F}, ACL_FLOAT, {1})) {}
 
 View WeightStore::constant(std::span<const float> values, aclDataType type, Shape shape) {
   std::vector<std::byte> encoded(values.size() * bytes_of(type));
@@ -50,9 +57,13 @@ View WeightStore::constant(std::span<const float> values, aclDataType type, Shap
 }
 
 NormWeights WeightStore::norm(const Norm& norm) {
-  const auto send = [&](const std::vector<float>& values) { return constant(values, type_, {norm.gain.size}); };
+  const auto send = [&](const std::vector<float>& values) {
+    return constant(values, type_, {norm.gain.size});
+  };
   NormWeights weights{send(norm.gain.read()), std::nullopt, norm.epsilon, norm.centered};
-  if (norm.bias || norm.centered) weights.bias = send(norm.bias ? norm.bias->read() : std::vector<float>(norm.gain.size));
+  if (norm.bias || norm.centered) {
+    weights.bias = send(norm.bias ? norm.bias->read() : std::vector<float>(norm.gain.size));
+  }
   return weights;
 }
 
@@ -67,7 +78,9 @@ MatrixRows WeightStore::read(std::span<const MatrixId> ids, const View& values,
   const int outputs = graph_.matrices[ids[0]].outputs;
   const int parts_each = ceil_div(outputs, ceil_div(kValuesPerRead, values.width()));
   const size_t num_rows = ids.size() * outputs;
-  MatrixRows all{.scales = std::vector<float>(num_rows), .sum_bias = std::vector<int32_t>(num_rows), .bias = std::vector<float>(num_rows)};
+  MatrixRows all{.scales = std::vector<float>(num_rows),
+                 .sum_bias = std::vector<int32_t>(num_rows),
+                 .bias = std::vector<float>(num_rows)};
   pool_.for_each(static_cast<int>(ids.size()) * parts_each, [&](int part, int /*thread*/) {
     const int index = part / parts_each;
     const Matrix& matrix = graph_.matrices[ids[index]];
@@ -87,18 +100,24 @@ MatrixRows WeightStore::read(std::span<const MatrixId> ids, const View& values,
 const MatrixStack& WeightStore::floats(std::span<const MatrixId> ids, aclDataType type) {
   if (const MatrixStack* known = find(ids[0], type)) return *known;
   MatrixStack stack{.values = {nullptr, type, shape_of(graph_, ids)}, .one = one_};
-  stack.values.data = values_.emplace_back(Memory::on_npu(stack.values.bytes())).data();
-  const MatrixRows rest = read(ids, stack.values, [type](const Matrix& matrix, MatrixRows& rows) { make_floats(matrix, rows, type); });
-  if (!is_all_zeros(rest.bias)) stack.bias = constant(rest.bias, type, {stack.values.shape[0], stack.values.shape[1]});
+  stack.values.place_at(values_.emplace_back(Memory::on_npu(stack.values.bytes())).data());
+  const MatrixRows rest = read(
+      ids, stack.values, [type](const Matrix& matrix, MatrixRows& rows) { make_floats(matrix, rows, type); });
+  if (!is_all_zeros(rest.bias)) {
+    stack.bias = constant(rest.bias, type, {stack.values.shape[0], stack.values.shape[1]});
+  }
   return stacks_[{ids[0], type}] = std::move(stack);
 }
 
 const MatrixStack& WeightStore::as_run(std::span<const MatrixId> ids, bool are_experts) {
   const Matrix& first = graph_.matrices[ids[0]];
-  if (!first.format.has_scales()) return floats(ids, type_);
+  if (!first.format.has_scales() || (context_.soc() == Platform::ascend_310p && is_ragged_on_310p(first))) {
+    return floats(ids, type_);
+  }
   if (const MatrixStack* known = find(ids[0], ACL_INT8)) return *known;
-  MatrixStack stack{.values = {nullptr, ACL_INT8, shape_of(graph_, ids)}, .one = one_, .input = first.format.input};
-  stack.values.data = values_.emplace_back(Memory::on_npu(stack.values.bytes())).data();
+  MatrixStack stack{
+      .values = {nullptr, ACL_INT8, shape_of(graph_, ids)}, .one = one_, .input = first.format.input};
+  stack.values.place_at(values_.emplace_back(Memory::on_npu(stack.values.bytes())).data());
   const MatrixRows rest = read(ids, stack.values, [](const Matrix&, MatrixRows&) {});
   const Shape vectors{std::ssize(ids), first.outputs};
   stack.scales = scales_for(rest.scales, stack, are_experts);
@@ -112,7 +131,9 @@ const MatrixStack& WeightStore::as_run(std::span<const MatrixId> ids, bool are_e
 View WeightStore::scales_for(const std::vector<float>& scales, const MatrixStack& stack, bool are_experts) {
   const Shape shape{stack.values.shape[0], stack.values.shape[1]};
   if (are_experts) return constant(scales, type_ == ACL_BF16 ? ACL_BF16 : ACL_FLOAT, shape);
-  if (type_ == ACL_BF16 || stack.input.kind != InputQuantization::Kind::fixed) return constant(scales, ACL_FLOAT, shape);
+  if (type_ == ACL_BF16 || stack.input.kind != InputQuantization::Kind::fixed) {
+    return constant(scales, ACL_FLOAT, shape);
+  }
   std::vector<int64_t> packed(scales.size());
   std::ranges::transform(scales, packed.begin(), cube_scale);
   return integers(packed, ACL_INT64, shape);

@@ -5,12 +5,14 @@
 namespace moraine::ascend::cann {
 namespace {
 
-// As torch-npu has it, the storage is flat.
+// As torch-npu has it, the storage is flat. CANN slices a view fastest if it is told of all that it was cut
+// from.
 aclTensor* create_tensor(const View& view) {
-  int64_t storage = 1;
-  for (size_t dim = 0; dim < view.shape.size(); ++dim) storage += (view.shape[dim] - 1) * view.strides[dim];
+  const std::span storage = view.is_contiguous() ? std::span(view.data, view.bytes()) : view.storage;
+  const int64_t count = std::ssize(storage) / bytes_of(view.type);
   return MORAINE_CANN(aclCreateTensor)(view.shape.data(), view.shape.size(), view.type, view.strides.data(),
-                                       0, ACL_FORMAT_ND, &storage, 1, view.data);
+                                       (view.data - storage.data()) / bytes_of(view.type), ACL_FORMAT_ND,
+                                       &count, 1, storage.data());
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ std::vector<const char*> libraries_of(std::string_view function) {
 
 std::string_view way_out(std::string_view function, int status) {
   if (function.starts_with("Hccl")) {
-    return status == HCCL_E_RUNTIME
+    const bool is_collective = function.starts_with("HcclAll") || function.starts_with("HcclReduce");
+    return is_collective && status == HCCL_E_RUNTIME
                ? "while graphs are captured the NPU may be out of streams, so try a lower --max-graphs"
                : "check that the NPUs reach each other (hccn_tool), and that all nodes have the same driver "
                  "and CANN";

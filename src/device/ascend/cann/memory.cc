@@ -30,14 +30,19 @@ void download(const std::byte* from, std::span<std::byte> to) {
 
 std::byte* Stack::push(int64_t bytes) {
   bytes = padded_bytes(bytes);
-  while (top_.chunk < chunks_.size() && top_.offset + bytes > chunks_[top_.chunk].bytes()) top_ = {top_.chunk + 1};
-  if (top_.chunk == chunks_.size()) chunks_.push_back(allocate_(std::max(bytes, chunk_bytes_)));
+  while (top_.chunk < chunks_.size() && top_.offset + bytes > chunks_[top_.chunk].bytes()) {
+    top_ = {top_.chunk + 1};
+  }
+  if (top_.chunk == chunks_.size()) {
+    // With room to spare, so that sizes which creep up from step to step do not each take a new chunk.
+    chunks_.push_back(allocate_(std::max(chunks_.empty() ? bytes : bytes + bytes / 2, chunk_bytes_)));
+  }
   return chunks_[top_.chunk].data() + std::exchange(top_.offset, top_.offset + bytes);
 }
 
 View Stack::push(aclDataType type, Shape shape) {
   View view(nullptr, type, std::move(shape));
-  view.data = push(view.bytes());
+  view.place_at(push(view.bytes()));
   return view;
 }
 

@@ -24,7 +24,15 @@ void with_float_type(aclDataType type, const auto& body) {
 }  // namespace
 
 View::View(std::byte* data, aclDataType type, Shape shape)
-    : data(data), type(type), shape(std::move(shape)), strides(contiguous_strides(this->shape, 1)) {}
+    : data(data),
+      type(type),
+      shape(std::move(shape)),
+      strides(contiguous_strides(this->shape, 1)),
+      storage(data, data != nullptr ? bytes() : 0) {}
+
+void View::place_at(std::byte* address) { *this = {address, type, shape}; }
+
+bool View::is_contiguous() const { return strides == contiguous_strides(shape, 1); }
 
 int64_t View::count() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 

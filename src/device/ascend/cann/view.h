@@ -20,10 +20,15 @@ struct View {
   aclDataType type = ACL_DT_UNDEFINED;
   Shape shape;
   Shape strides;
+  std::span<std::byte> storage;  // the contiguous tensor that it was cut from
 
   View() = default;
   View(std::byte* data, aclDataType type, Shape shape);
 
+  // For one that was made without an address.
+  void place_at(std::byte* address);
+
+  bool is_contiguous() const;
   int rows() const { return static_cast<int>(shape.front()); }
   int width() const { return static_cast<int>(shape.back()); }
   int64_t count() const;

@@ -136,6 +136,8 @@ void by_mc2(Workbench& at, const LocalExperts& experts, const View& x, const Rou
   const char* full_mesh = queue.is_a2() ? "fullmesh" : nullptr;
   const char* algorithm = is_hierarchical ? "hierarchy" : full_mesh;
 
+  const int num_tensor_ranks = queue.is_a2() ? 0 : 1;  // on A3, the length of their counts
+
   const int top_k = routes.experts.width();
   const int64_t all_tokens = int64_t{x.rows()} * group.size();
   const int64_t room = all_tokens * std::min(experts.own.size(), top_k);
@@ -148,17 +150,18 @@ void by_mc2(Workbench& at, const LocalExperts& experts, const View& x, const Rou
   const View ends = queue.temporary(ACL_INT64, {experts.own.size()});
   const View counts = queue.temporary(ACL_INT32, {experts.num_experts + num_server_counts});
   const auto if_sent = [&](const View& view) { return sends_weights ? std::optional(view) : std::nullopt; };
-  queue.launch(
-      MORAINE_ACLNN(MoeDistributeDispatchV2), x, routes.experts, nullptr, nullptr, if_sent(routes.weights),
-      group.name().c_str(), group.size(), group.index(), experts.num_experts, /*no tensor group*/ "", 0, 0,
-      /*no shared experts*/ 0, 0, 0, sends_codes ? kRoundByToken : 0, /*global_bs=*/0, /*running totals*/ 0,
-      algorithm, arrivals, scales, notes, ends, counts, queue.temporary(ACL_INT32, {1}), weights);
+  queue.launch(MORAINE_ACLNN(MoeDistributeDispatchV2), x, routes.experts, nullptr, nullptr,
+               if_sent(routes.weights), group.name().c_str(), group.size(), group.index(),
+               experts.num_experts, /*no tensor group*/ "", num_tensor_ranks, 0,
+               /*no shared experts*/ 0, 0, 0, sends_codes ? kRoundByToken : 0, /*global_bs=*/0,
+               /*running totals*/ 0, algorithm, arrivals, scales, notes, ends, counts,
+               queue.temporary(ACL_INT32, {1}), weights);
 
   const View results = queue.temporary(x.type, arrivals.shape);
   experts.run(at, {arrivals, ends, sends_codes ? std::optional(scales) : std::nullopt}, results);
   queue.launch(MORAINE_ACLNN(MoeDistributeCombineV2), results, routes.experts, notes, counts, routes.weights,
                nullptr, nullptr, nullptr, nullptr, nullptr, if_sent(weights), nullptr, group.name().c_str(),
-               group.size(), group.index(), experts.num_experts, /*no tensor group*/ "", 0, 0,
+               group.size(), group.index(), experts.num_experts, /*no tensor group*/ "", num_tensor_ranks, 0,
                /*no shared experts*/ 0, 0, 0,
                /*global_bs=*/0, 0, /*comm_quant_mode=*/0, 0, algorithm, y);
 }

@@ -56,8 +56,9 @@ inline int zero_of(const Coding& coding) {
 
 inline Ints book_table(const Coding& coding) {
   VectorOf<int8_t, sizeof(Ints)> table{};
-  for (size_t i = 0; coding.book != nullptr && i < sizeof table; ++i)
+  for (size_t i = 0; coding.book != nullptr && i < sizeof table; ++i) {
     table[i] = static_cast<int8_t>((*coding.book)[i % 16] + zero_of(coding));
+  }
   return Ints(table) ^ (has_whole_bytes(coding) ? kByteFlip : 0);
 }
 

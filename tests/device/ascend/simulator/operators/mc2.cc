@@ -45,6 +45,9 @@ void check_a3_limits(const Mc2& mc2, int64_t ep) {
 
 int64_t window_bytes(const Mc2& mc2, int64_t ep) {
   const int64_t row = 2 * mc2.width;
+  if (soc() == Soc::a3 && mc2.is_hierarchical) {  // from the tiling
+    return mc2.experts * mc2.most_tokens * (row + 3 * (mc2.k + 7) / 8 * 8 * 4 + 64) + (404 << 20);
+  }
   if (soc() == Soc::a3) {
     return 2 * mc2.most_tokens *
            (mc2.experts * round_up(round_up(row, 32) + 64, 512) + mc2.k * round_up(row, 512));

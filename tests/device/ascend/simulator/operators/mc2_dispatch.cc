@@ -107,6 +107,8 @@ OPERATOR(MoeDistributeDispatchV2, TensorArg x_arg, TensorArg expert_ids, TensorA
     REQUIRE(among(counts_type, {0, 1}), "expertTokenNumsType must be 0 or 1");
     REQUIRE_OR(kNullParameter, row_scales && tp_counts && (row_weights || soc() == Soc::a3),
                "dynamicScalesOut, tpRecvCountsOut and, on A2, expandScalesOut must not be null, used or not");
+    // The tiling demands this, though the document does not.
+    if (soc() == Soc::a3) call.output("tpRecvCountsOut", tp_counts).of({ACL_INT32}).shaped({tp});
     if (soc() == Soc::a3 && !mc2.is_hierarchical) must_be_null({{"expertScales", weights_arg}});
 
     Dispatch dispatch{.mc2 = mc2, .x = x, .gives_sums = counts_type == 0};

@@ -61,6 +61,8 @@ EXPORTED aclError aclrtMemcpyAsync(void* target, size_t room, const void* source
     const auto queue = Stream::of(stream);
     REQUIRE(size <= room, "count exceeds destMax");
     if (size == 0) return;
+    REQUIRE((reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(source)) % 64 == 0,
+            "both addresses must be aligned to 64 bytes");
     const Transfer transfer{target, source, static_cast<int64_t>(size), kind, true};
     transfer.check();
     queue->submit({"aclrtMemcpyAsync", transfer});
