@@ -76,14 +76,16 @@ void add_device_flags(CommandLine& line, EngineOptions& options) {
   line.value("--device", "NAME", describe_devices(), [&options](const std::string& name) {
     if (name != "auto") options.device.name = find_device(name).name;
   });
-  // Checks, as a command may choose the device once all flags are known.
-  line.value("--gpu-memory-utilization", "SHARE",
-             "Of each GPU's or NPU's memory, for weights and cache (0.9)", [](const std::string&) {});
+  line.value(
+      "--gpu-memory-utilization", "SHARE", "Of each GPU's or NPU's memory, for weights and cache (0.9)",
+      [&options](const std::string& text) { options.device.memory_utilization = parse_number(text, 0); });
+  // A check, as a command may choose the device once all flags are known.
   line.check([&line, &options] {
-    for (const auto& [flag, text] : line.given({"--gpu-memory-utilization"})) {
-      if (!find_device(options.device.name).has_own_memory) return line.ignore(flag);
-      options.device.memory_utilization = parse_number(text, 0);
+    if (line.given({"--gpu-memory-utilization"}).empty() || find_device(options.device.name).has_own_memory) {
+      return;
     }
+    line.ignore("--gpu-memory-utilization");
+    options.device.memory_utilization = DeviceOptions().memory_utilization;
   });
   // On the CPU, the thread that would schedule is busy with the step.
   line.toggle("--async-scheduling", "", [&line, &options] {

@@ -137,9 +137,7 @@ class Inspector {
     if (is_w8a8 && matrix.inputs > kLongestAxis) {
       return fmt::format("the {} inputs of {}", matrix.inputs, matrix.name);
     }
-    const bool is_ragged =
-        is_310p_ && format.input.kind == per_token && (matrix.inputs % 16 != 0 || matrix.outputs % 16 != 0);
-    if (is_ragged) {
+    if (is_310p_ && is_ragged_on_310p(matrix) && (is_expert || matrix.input_multipliers)) {
       return fmt::format("{} on 310P, as it is {} x {} and W8A8 takes multiples of 16", matrix.name,
                          matrix.outputs, matrix.inputs);
     }

@@ -28,7 +28,8 @@ class NpuModel : public ::testing::TestWithParam<std::string> {
       EXPECT_EQ(outputs[i].error, "");
       EXPECT_EQ(outputs[i].tokens.at(0), cases[i]["greedy"][0]) << i;
       // In W8A8 a flipped code can outweigh the gap that the later choices have.
-      if (!GetParam().ends_with("w8a8")) EXPECT_EQ(Json(outputs[i].tokens), cases[i]["greedy"]) << i;
+      if (GetParam().ends_with("w8a8")) continue;
+      EXPECT_EQ(Json(outputs[i].tokens), cases[i]["greedy"]) << i;
     }
     const double error = error_over_bf16(outputs, cases);
     RecordProperty("error_over_bf16", fmt::format("{:.2f}", error));
