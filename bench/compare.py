@@ -26,6 +26,8 @@ from workloads import (
     BATCH_DECODE,
     DECODE,
     DEEP_DECODE,
+    LONG_DECODE,
+    LONG_PREFILL,
     PRECISIONS,
     PREFILL,
     SERVING,
@@ -37,8 +39,21 @@ from workloads import (
     precision_of_file,
 )
 
-# What each program does in one turn. All but the first two run in 8 bits only.
-TURNS = {"prefill": (PREFILL,), "decode": (DECODE,), "deep": (DEEP_DECODE,), "batch": (BATCH_DECODE, SERVING)}
+# What each program does in one turn.
+TURNS = {
+    "prefill": (PREFILL,),
+    "decode": (DECODE,),
+    "deep": (DEEP_DECODE,),
+    "batch": (BATCH_DECODE, SERVING),
+    "long": (LONG_PREFILL, LONG_DECODE),
+}
+
+
+def is_timed(model: Model, precision: Precision, turn: str) -> bool:
+    """The turns that take minutes run in one precision each, and the longest only at a real model's width."""
+    if turn == "long":
+        return precision.name == "4-bit" and model.folder.name == "moe-30b-slice"
+    return precision.name == "8-bit" or turn in ("prefill", "decode")
 
 
 @dataclass
@@ -179,7 +194,7 @@ def main() -> None:
         peers = [Peer(path, args.threads, args.cache) for path in args.peers]
         comparison = Comparison([Moraine(args.threads), *peers], args.threads)
         for (model, precision), turn in itertools.product(subjects, args.workloads):
-            if precision.name == "8-bit" or turn in ("prefill", "decode"):
+            if is_timed(model, precision, turn):
                 for first in range(args.rounds):
                     comparison.run_round(first, model, precision, TURNS[turn])
     except OSError as error:

@@ -8,13 +8,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import requests
 
 from make_gguf import read_shape, write_gguf
 from server_process import MORAINE, TIMEOUT_SECONDS, serve
-from workloads import BATCH_DECODE, SERVING, Model, Precision, Workload
+from workloads import BATCH_DECODE, LONG_DECODE, LONG_PREFILL, SERVING, Model, Precision, Workload
 
 Rates = dict[Workload, float]  # tokens a second
 
@@ -37,19 +38,27 @@ class Moraine:
         weights = () if model.gguf or precision.file else ("--load-format", "dummy")
         flags = (*weights, *precision.moraine_flags, "--threads", str(self.num_threads))
         path = precision.file or model.folder
+        if LONG_PREFILL in workloads:
+            both = self.rates(path, flags, replace(LONG_PREFILL, output_len=LONG_DECODE.output_len))
+            return dict(zip((LONG_PREFILL, LONG_DECODE), both, strict=True))
         return {
             w: self.serve(model, flags, w) if w == SERVING else self.bench(path, flags, w) for w in workloads
         }
 
     def bench(self, path: Path, flags: tuple[str, ...], workload: Workload) -> float:
+        prefill, decode = self.rates(path, flags, workload)
+        return prefill if workload.input_len else decode
+
+    def rates(self, path: Path, flags: tuple[str, ...], workload: Workload) -> tuple[float, float]:
+        """Of prefill and of decode."""
         report = run(
             *(MORAINE, "bench", path, *flags, "--json", "--repeats", 1),
             # The first token comes out of the prefill, so it is not a step of decoding.
             *("--input-len", max(workload.input_len, 1), "--output-len", workload.output_len + 1),
             *("--depth", workload.depth, "--concurrency", workload.sequences),
         )
-        phase = "prefill" if workload.input_len else "decode"
-        return float(json.loads(report)[f"{phase}_tokens_per_second"])
+        rates = json.loads(report)
+        return rates["prefill_tokens_per_second"], rates["decode_tokens_per_second"]
 
     def serve(self, model: Model, flags: tuple[str, ...], workload: Workload) -> float:
         """From the first request to the end of the last stream. No two prompts share a prefix."""
@@ -81,8 +90,15 @@ class Peer:
 
     def measure(self, model: Model, precision: Precision, workloads: tuple[Workload, ...]) -> Rates:
         flags = ("-m", precision.file or self.gguf(model, precision.gguf_type), "-t", self.num_threads)
+        # One run is both workloads of these turns.
         if SERVING in workloads:
-            return self.batched_bench(flags)
+            _, decode, whole = self.batched_bench(flags, SERVING)
+            return {BATCH_DECODE: decode, SERVING: whole}
+        if LONG_PREFILL in workloads:
+            prefill, decode, _ = self.batched_bench(
+                flags, replace(LONG_PREFILL, output_len=LONG_DECODE.output_len)
+            )
+            return {LONG_PREFILL: prefill, LONG_DECODE: decode}
         return {workload: self.bench(flags, workload) for workload in workloads}
 
     def gguf(self, model: Model, gguf_type: str) -> Path:
@@ -113,14 +129,16 @@ class Peer:
         (test,) = json.loads(run(self.program, *flags, *fastest, *lengths, "-r", 1, "-o", "json"))
         return float(test["avg_ts"])
 
-    def batched_bench(self, flags: tuple[object, ...]) -> Rates:
-        """One run is both workloads: its decoding alone, and the whole."""
+    def batched_bench(self, flags: tuple[object, ...], workload: Workload) -> tuple[float, float, float]:
+        """The rates of prefill, of decode and of the whole."""
+        w = workload
+        context = max(w.sequences * (w.input_len + w.output_len), 4096)
         table = run(
-            *(self.program.with_name("llama-batched-bench"), *flags, "-fa", "on", "-c", 4096),
-            *("-npp", SERVING.input_len, "-ntg", SERVING.output_len, "-npl", SERVING.sequences),
+            *(self.program.with_name("llama-batched-bench"), *flags, "-fa", "on", "-c", context),
+            *("-npp", w.input_len, "-ntg", w.output_len, "-npl", w.sequences),
             *(("-rtr",) if self.is_ik else ()),
             with_log=True,
         )
-        (row,) = re.findall(rf"\|\s*{SERVING.input_len} \|.*", table)
-        *_, decode, _, whole = map(float, row.strip("| ").split("|"))
-        return {BATCH_DECODE: decode, SERVING: whole}
+        (row,) = re.findall(rf"\|\s*{w.input_len} \|.*", table)
+        *_, prefill, _, decode, _, whole = map(float, row.strip("| ").split("|"))
+        return prefill, decode, whole

@@ -64,14 +64,17 @@ class LongSequence {
   }
 
  private:
-  // Each pair of bytes is an ordinary fp16, and each four an ordinary float.
+  // Each pair of bytes is an ordinary fp16, and each four an ordinary float. As int16, their lowest bits give
+  // ordinary steps.
   void fill_with_noise() {
     std::mt19937 random(0);
     for (int group = 0; const auto [retention, num_blocks] : capacity_.cache_groups) {
       std::vector<uint16_t> halves(block_bytes(model_.graph, retention, kBlockSize, capacity_.cache_element) /
                                    2);
       for (int block = 0; block < num_blocks; ++block) {
-        std::ranges::generate(halves, [&] { return 0x3800 | (random() & 0x87ff); });
+        for (size_t i = 0; i < halves.size(); ++i) {
+          halves[i] = 0x3800 | (random() & 0x87fe) | (112 >> i % 16 / 2 & 1);
+        }
         program_->import_block(group, block, std::as_bytes(std::span(halves)));
       }
       if (retention.is_paged()) cache_bytes_ += 2 * std::ssize(halves) * num_blocks;

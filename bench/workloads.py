@@ -6,6 +6,7 @@ from pathlib import Path
 from make_gguf import Shape, tensors
 
 CACHE_BYTES = 2  # of an element, in all three programs
+INT16_GAIN = 2  # over fp32, in attention's products
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Workload:
 PREFILL = Workload("512-token prefill", input_len=512)
 DECODE = Workload("decode", output_len=64)
 DEEP_DECODE = Workload("decode after 4,096 tokens", output_len=32, depth=4096)
+LONG_PREFILL = Workload("16,384-token prefill", input_len=16384)
+LONG_DECODE = Workload("decode after 16,384 tokens", output_len=64, depth=16384)
 BATCH_DECODE = Workload("decode, 16 sequences", output_len=32, depth=128, sequences=16)
 SERVING = Workload("HTTP, 16 clients", input_len=128, output_len=32, sequences=16)
 
@@ -72,7 +75,7 @@ def step_seconds(
     products += after_attention + head
     attention = 2 * shape.layers * queries * tokens * (depth + (tokens + 1) / 2)
     rates = limits.products_per_second
-    arithmetic = sequences * (products / rates[precision.name] + attention / rates["bf16"])
+    arithmetic = sequences * (products / rates[precision.name] + attention / (INT16_GAIN * rates["bf16"]))
 
     mlps_read = 1.0
     if shape.experts:  # as if routing were uniform

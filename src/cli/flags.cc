@@ -13,11 +13,23 @@
 namespace moraine::cli {
 namespace {
 
-std::string parse_dtype(const std::string& name) {
+std::string dtype_named(const std::string& name) {
   if (name == "half" || name == "fp16") return "float16";
   if (name == "float" || name == "fp32") return "float32";
-  if (name == "bf16") return "bfloat16";
-  return one_of(name, {"auto", "bfloat16", "float16", "float32"});
+  return name == "bf16" ? "bfloat16" : name;
+}
+
+std::string parse_dtype(const std::string& name) {
+  return one_of(dtype_named(name), {"auto", "bfloat16", "float16", "float32"});
+}
+
+// vLLM's types of 8 bits all name the one that there is.
+std::string parse_cache_dtype(const std::string& name) {
+  constexpr std::array<std::string_view, 6> kEightBits = {
+      "int8", "fp8", "fp8_e4m3", "fp8_e5m2", "int8_per_token_head", "fp8_per_token_head"};
+  return std::ranges::count(kEightBits, name) > 0
+             ? "int8"
+             : one_of(dtype_named(name), {"auto", "bfloat16", "float16", "float32", "int8", "fp8"});
 }
 
 std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
@@ -139,8 +151,9 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
                    parse_integer(text, 1, std::numeric_limits<int64_t>::max());
              });
   line.add("--num-gpu-blocks-override", "Size of the KV cache, in blocks", options.cache.num_blocks);
-  line.value("--kv-cache-dtype", "TYPE", "As --dtype, for the KV cache",
-             [&options](const std::string& name) { options.cache.kv_cache_dtype = parse_dtype(name); });
+  line.value("--kv-cache-dtype", "TYPE",
+             "As --dtype, for the KV cache; or int8 (also called fp8), which halves it",
+             [&options](const std::string& name) { options.cache.kv_cache_dtype = parse_cache_dtype(name); });
   line.add("--enable-prefix-caching", "", options.cache.enable_prefix_caching);
   line.toggle("--no-enable-prefix-caching", "Compute every prompt afresh",
               [&options] { options.cache.enable_prefix_caching = false; });

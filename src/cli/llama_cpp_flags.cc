@@ -27,7 +27,7 @@ constexpr auto kLlamaCppFlags = std::to_array<LlamaCppFlag>({
     {"-b --batch-size -ub --ubatch-size", "use --max-num-batched-tokens"},
     {"-t -tb --threads-batch", "use --threads"},
     {"-s", "use --seed"},
-    {"-ctk --cache-type-k -ctv --cache-type-v", "use --kv-cache-dtype, which takes float types"},
+    {"-ctk --cache-type-k -ctv --cache-type-v", "use --kv-cache-dtype, whose int8 is like q8_0"},
     {"-cram --cache-ram", "use --kv-cache-memory-bytes"},
     {"--no-cache-prompt", "use --no-enable-prefix-caching"},
     {"-ngl --gpu-layers --n-gpu-layers -dev",

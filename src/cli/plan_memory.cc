@@ -69,6 +69,7 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
   const Config text = text_config(checkpoint.config);
   const auto stored = text.get("dtype", text.get<std::string>("torch_dtype", "bfloat16"));
   const auto bytes_of = [&](const std::string& dtype) {
+    if (dtype == "int8") return 1;
     return (dtype == "auto" ? stored : dtype) == "float32" ? 4 : 2;
   };
   const int float_bytes =

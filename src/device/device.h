@@ -84,7 +84,8 @@ class Program {
 
   // Between steps. A block is block_bytes() long and the same on every device, layer after layer: keys and
   // then values as [position][head][dim], in the cache's type; or for each head its state as [key][value],
-  // and the last inputs of its convolution as [tap][query, key, value].
+  // and the last inputs of its convolution as [tap][query, key, value]. A head's int8 codes are followed by
+  // their step, if they have one.
   virtual void export_block(int group, int block, std::span<std::byte> bytes) = 0;
   virtual void import_block(int group, int block, std::span<const std::byte> bytes) = 0;
 
@@ -144,6 +145,7 @@ struct DeviceType {
   bool has_own_memory = false;
   bool is_asynchronous = false;         // the host is free while a step runs
   bool has_narrow_activations = false;  // they, its float weights and its cache have one 16-bit type
+  bool has_integer_attention = false;   // its cache may be int16, as it then is by default, or int8
   std::span<const int> block_sizes;     // that its attention takes, unless it takes any
 
   // The formats that it wants weights in, and its passes.

@@ -25,6 +25,15 @@ std::optional<Element> float_element(std::string_view flag, const std::string& n
   throw Error("{} {} is not supported; choose from auto, bfloat16, float16, float32", flag, name);
 }
 
+std::optional<Element> asked_cache_element(const EngineOptions& options) {
+  const std::string& name = options.cache.kv_cache_dtype;
+  if (name != "int8") return float_element("--kv-cache-dtype", name);
+  if (!find_device(options.device.name).has_integer_attention) {
+    throw Error("--kv-cache-dtype has no type of 8 bits on --device {}; leave it out", options.device.name);
+  }
+  return Element::int8;
+}
+
 bool names_stored_format(const ModelOptions& options) {
   return std::ranges::count(kStoredFormats, options.quantization) > 0;
 }
@@ -43,7 +52,7 @@ Element narrow_element(const Checkpoint& checkpoint, const EngineOptions& option
     throw Error("--dtype {} does not run on {}, which computes in {}float16; leave it out",
                 options.model.dtype, options.parallel.platform, lacks_bf16 ? "" : "bfloat16 or ");
   }
-  if (float_element("--kv-cache-dtype", options.cache.kv_cache_dtype).value_or(element) != element) {
+  if (asked_cache_element(options).value_or(element) != element) {
     throw Error(
         "--kv-cache-dtype {} does not run on {}, whose cache has the activations' type, here {}; leave it "
         "out",
@@ -118,14 +127,14 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
         fmt::format("--quantization {} is for quantised checkpoints, and this one is not; choose from {}",
                     options.model.quantization, fmt::join(recipe_names(), ", ")));
   }
-  if (options.cache.kv_cache_dtype != "auto") {
+  if (asked_cache_element(options).value_or(Element::int8) != Element::int8) {
     for (CacheSpec& cache : model.graph.caches) cache.int8.reset();
   }
   if (device.has_narrow_activations) {
     model.activations = dtype;
     // What is cached has that range already.
     model.for_each_graph([](Graph& graph) {
-      for (CacheSpec& cache : graph.caches) cache.fp16.reset();
+      for (CacheSpec& cache : graph.caches) cache.narrow.reset();
     });
   }
   return model;
@@ -151,13 +160,14 @@ int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) 
          (model.draft ? cache_bytes_per_token(*model.draft, element) : 0);
 }
 
-// fp16 has three more bits than bf16, and layers/cache_scales.h makes up for its range.
+// int16 and fp16 have more bits than bf16, and layers/cache_scales.h makes up for their range.
 Element cache_element(const Model& model, const EngineOptions& options) {
   if (model.activations) return *model.activations;
-  if (const auto element = float_element("--kv-cache-dtype", options.cache.kv_cache_dtype)) return *element;
+  if (const auto element = asked_cache_element(options)) return *element;
   if (const auto element = float_element("--dtype", options.model.dtype)) return *element;
   const auto is_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };
-  return std::ranges::all_of(model.graph.matrices, is_fp32) ? Element::f32 : Element::f16;
+  if (std::ranges::all_of(model.graph.matrices, is_fp32)) return Element::f32;
+  return find_device(options.device.name).has_integer_attention ? Element::int16 : Element::f16;
 }
 
 }  // namespace moraine

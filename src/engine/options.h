@@ -36,7 +36,7 @@ struct SchedulerOptions {
 };
 
 struct CacheOptions {
-  std::string kv_cache_dtype = "auto";  // as ModelOptions::dtype
+  std::string kv_cache_dtype = "auto";  // as ModelOptions::dtype, or "int8"
   int block_size = 16;
   std::optional<int64_t> kv_cache_memory_bytes;
   std::optional<int> num_blocks;  // --num-gpu-blocks-override: the memory of so many blocks of every layer

@@ -50,6 +50,9 @@ struct CacheSpec {
     CacheQuantization values;
   };
 
+  static constexpr int kNarrowestInt16Head = 16;
+  static constexpr int kWidestIntegerHead = 1024;
+
   int num_heads = 0;
   int head_dim = 0;
   std::optional<Scales> int8;  // if the checkpoint asks for that, whatever the other layers hold
@@ -57,7 +60,7 @@ struct CacheSpec {
   // If set, there is one head and no values: a key is a latent of this size, then its rotary part.
   std::optional<int> latent_rank;
 
-  std::optional<Scales> fp16;  // what keeps each channel within that type's narrow range
+  std::optional<Scales> narrow;  // what keeps each channel within the range of fp16, fp8 or an integer
 
   std::optional<int> window;  // how many keys a query sees, its own included
 
@@ -79,15 +82,28 @@ struct CacheSpec {
     return {std::max(end - window.value_or(end), 0), end};
   }
 
-  // In a model whose caches are of the type `usual`.
+  // In a model whose caches are of the type `usual`. Integers are for keys and values, so plain rows take the
+  // float of that size.
   Element element(Element usual) const {
     if (is_exact) return Element::f32;
-    return int8 ? Element::int8 : usual;
+    if (int8) return Element::int8;
+    if (usual != Element::int8 && usual != Element::int16) return usual;
+    if (!has_values()) return usual == Element::int8 ? Element::fp8 : Element::f16;
+    const bool fits =
+        head_dim <= kWidestIntegerHead && (usual == Element::int8 || head_dim >= kNarrowestInt16Head);
+    return fits ? usual : Element::f16;
   }
   const Scales* scales(Element usual) const {
     if (int8) return &*int8;
-    return usual == Element::f16 && fp16 ? &*fp16 : nullptr;
+    return usual != Element::f32 && usual != Element::bf16 && narrow ? &*narrow : nullptr;
   }
+
+  // Whether it holds integers, with a step for each token's key and value in each head. Those of int8 are
+  // floats beside the codes, and those of int16 are among the codes' bits.
+  bool has_steps(Element usual) const {
+    return !int8 && (element(usual) == Element::int8 || element(usual) == Element::int16);
+  }
+  int step_bytes_per_head(Element usual) const { return has_steps(usual) && usual == Element::int8 ? 8 : 0; }
 };
 
 // What one layer of the gated delta rule remembers of a sequence. Each value head has a matrix, and its own

@@ -45,9 +45,16 @@ void Evaluation::write_cache(CacheId cache, CacheEntry entry) {
   const CacheSpec& spec = graph_.caches[cache];
   const Element element = spec.element(capacity_.cache_element);
   const CacheSpec::Scales* scales = spec.scales(capacity_.cache_element);
+  // How int16 rounds is left to the device.
+  const auto held = [&](Row x, CacheQuantization CacheSpec::Scales::* part) {
+    const CacheQuantization* scaling = scales != nullptr ? &(scales->*part) : nullptr;
+    return element == Element::int8 && !spec.int8
+               ? scalar::as_cached_in_steps(std::move(x), spec.head_dim, scaling)
+               : scalar::as_cached(std::move(x), element, scaling);
+  };
   cache_[{cache, tables(spec.retention()).slots[row_]}] = {
-      scalar::as_cached(std::move(entry.keys), element, scales != nullptr ? &scales->keys : nullptr),
-      scalar::as_cached(std::move(entry.values), element, scales != nullptr ? &scales->values : nullptr)};
+      held(std::move(entry.keys), &CacheSpec::Scales::keys),
+      held(std::move(entry.values), &CacheSpec::Scales::values)};
 }
 
 const CacheEntry& Evaluation::cached(CacheId cache, int entry) const {

@@ -16,7 +16,8 @@ int find_port(const std::vector<Port>& ports, std::string_view name, const char*
 }
 
 int64_t entry_bytes(const CacheSpec& cache, Element usual) {
-  return int64_t{cache.values_per_entry()} * element_bytes(cache.element(usual));
+  return int64_t{cache.values_per_entry()} * element_bytes(cache.element(usual)) +
+         int64_t{cache.num_heads} * cache.step_bytes_per_head(usual);
 }
 
 }  // namespace

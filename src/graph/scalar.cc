@@ -163,7 +163,24 @@ Row as_cached(Row x, Element element, const CacheQuantization* scaling) {
     if (element == Element::int8) held = round_to_int8(held);
     if (element == Element::bf16) held = static_cast<float>(BFloat16(held));
     if (element == Element::f16) held = static_cast<float>(Float16(held));
+    if (element == Element::fp8 && held != 0) {
+      const float step = std::ldexp(1.0F, std::max(std::ilogb(held), -6) - 3);
+      held = std::clamp(std::nearbyint(held / step) * step, -448.0F, 448.0F);
+    }
     x[i] = (held - offset[i]) * scale[i];
+  }
+  return x;
+}
+
+Row as_cached_in_steps(Row x, int head_dim, const CacheQuantization* scaling) {
+  const Row scale = scaling != nullptr ? scaling->scale.read() : Row(x.size(), 1);
+  for (size_t first = 0; first < x.size(); first += head_dim) {
+    float largest = 0;
+    for (size_t i = first; i < first + head_dim; ++i) largest = std::max(largest, std::abs(x[i] / scale[i]));
+    const float step = largest == 0 ? 1 : largest / 127;
+    for (size_t i = first; i < first + head_dim; ++i) {
+      x[i] = round_to_int8(x[i] / scale[i] / step) * step * scale[i];
+    }
   }
   return x;
 }

@@ -36,4 +36,7 @@ Row looked_up(const Matrix& table, int row);
 // What a cache gives back for `x`.
 Row as_cached(Row x, Element element, const CacheQuantization* scaling);
 
+// The same for an int8 cache in which each head has a step of its own.
+Row as_cached_in_steps(Row x, int head_dim, const CacheQuantization* scaling);
+
 }  // namespace moraine::scalar

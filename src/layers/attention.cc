@@ -62,8 +62,8 @@ class AttentionHeads {
         {.num_heads = num_key_heads(),
          .head_dim = spec_.head_dim,
          .int8 = int8_scales(scope_, spec_, own_keys_),
-         .fp16 = {{fp16_scales(rotated_bounds(key_bounds, spec_.head_dim, graph_.width(angles_))),
-                   fp16_scales(value_bounds())}},
+         .narrow = {{narrow_scales(rotated_bounds(key_bounds, spec_.head_dim, graph_.width(angles_))),
+                     narrow_scales(value_bounds())}},
          .window = spec_.window});
     return attend(write.cache, graph_.apply(write, qkv, angles_));
   }

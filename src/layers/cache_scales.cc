@@ -9,9 +9,9 @@
 namespace moraine {
 namespace {
 
-// Where a bound lands. That leaves a factor of 64 for quantisation and the amplitude of a rope, and usual
-// values, at a hundredth of the bound, keep all their bits down to a hundred-thousandth of that.
-constexpr int kBoundExponent = 10;
+// Where a bound lands. fp8 still has room for the amplitude of a rope, and in fp16 usual values, at a
+// hundredth of the bound, keep all their bits down to a forty-thousandth of that.
+constexpr int kBoundExponent = 8;
 constexpr int kLargestExponent = 100;  // so that a scale is a normal float
 
 std::vector<float> bias_of(const Norm& norm) {
@@ -118,7 +118,7 @@ Vector joined_bounds(Vector first, Vector second) {
   return first;
 }
 
-CacheQuantization fp16_scales(Vector bounds) {
+CacheQuantization narrow_scales(Vector bounds) {
   const Vector zeros{bounds.name, bounds.size, [size = bounds.size] { return std::vector<float>(size); }};
   bounds.read = [read = std::move(bounds.read)] {
     std::vector<float> scales = read();

@@ -3,8 +3,8 @@
 #include "checkpoint/weights.h"
 #include "graph/ops.h"
 
-// fp16 has three more bits than bf16, but a narrow range. What a cache holds comes from a normed vector, so
-// the weights alone bound each channel, and a power of two brings that bound into range without rounding
+// fp16 and int16 have more bits than bf16, but a narrow range. What a cache holds comes from a normed vector,
+// so the weights alone bound each channel, and a power of two brings that bound into range without rounding
 // anything.
 namespace moraine {
 
@@ -23,6 +23,6 @@ Vector joined_bounds(Vector first, Vector second);
 // Of some of the channels, in this order.
 Vector picked_bounds(Vector bounds, std::vector<Range> channels);
 
-CacheQuantization fp16_scales(Vector bounds);
+CacheQuantization narrow_scales(Vector bounds);
 
 }  // namespace moraine

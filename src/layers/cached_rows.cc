@@ -32,10 +32,10 @@ BoundedRows BoundedRows::rotated(GraphBuilder& graph, const op::Rotate& rotation
 }
 
 CacheId cache_rows(GraphBuilder& graph, const BoundedRows& x, CacheSpec shape) {
-  const CacheQuantization scales = fp16_scales(x.bounds);
+  const CacheQuantization scales = narrow_scales(x.bounds);
   shape.num_heads = std::max(shape.num_heads, 1);
   shape.head_dim = graph.width(x.rows) / shape.num_heads;
-  shape.fp16 = {{scales, scales}};
+  shape.narrow = {{scales, scales}};
   shape.holds_rows = true;
   const CacheId cache = graph.add_cache(std::move(shape));
   graph.apply(op::CacheRows{cache}, x.rows);

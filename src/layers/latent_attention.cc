@@ -92,10 +92,10 @@ CacheId add_latent_cache(const Scope& scope, Value x, const LatentAttentionSpec&
                          const Norm& latent_norm) {
   const int dim = spec.latent_rank + spec.rotary_dim;
   const Vector key = rotary_key_bounds(scope, x, spec);
-  const CacheQuantization scales = fp16_scales(joined_bounds(
+  const CacheQuantization scales = narrow_scales(joined_bounds(
       bounds_of(latent_norm), rotated_bounds(key, spec.rotary_dim, spec.rotary_dim, spec.interleaved)));
   return scope.graph.add_cache(
-      {.num_heads = 1, .head_dim = dim, .latent_rank = spec.latent_rank, .fp16 = {{scales, scales}}});
+      {.num_heads = 1, .head_dim = dim, .latent_rank = spec.latent_rank, .narrow = {{scales, scales}}});
 }
 
 CacheId cache_latents_as_rows(const Scope& scope, Value x, std::optional<Value> angles,

@@ -158,7 +158,7 @@ TEST(VllmFlags, ChooseGraphSizesAsInVllm) {
 
 TEST(VllmFlags, ChooseMc2AsInVllmAscend) {
   const std::string line = fixture("models/qwen3-moe-wide").string() +
-                           " --platform a3 -tp 2 -dp 2 -ep --max-num-seqs 4 --tokens 1 ";
+                           " --platform a3 --device cpu -tp 2 -dp 2 -ep --max-num-seqs 4 --tokens 1 ";
   EXPECT_EQ(planned(line).at("dispatch").at(0).at("method"), "mc2");
   EXPECT_EQ(
       planned(line + "--additional-config.enable_mc2_hierarchy_comm true").at("dispatch").at(0).at("method"),

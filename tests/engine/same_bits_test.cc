@@ -17,6 +17,7 @@ struct Variant {
   std::string quantization;
   Layout layout;
   Speculation::Method drafter = Speculation::Method::ngram;
+  std::string kv_cache_dtype = "auto";
 };
 
 void PrintTo(const Variant& variant, std::ostream* out) {
@@ -55,11 +56,13 @@ class SameBits : public ::testing::TestWithParam<Variant> {
   }
 
   EngineOptions plain_options() const {
-    return {.device = {.threads = 1},
-            .model = {.dtype = GetParam().dtype,
-                      .quantization = GetParam().quantization,
-                      .max_model_len = kMaxLength},
-            .parallel = {.layout = GetParam().layout}};
+    EngineOptions options{.device = {.threads = 1},
+                          .model = {.dtype = GetParam().dtype,
+                                    .quantization = GetParam().quantization,
+                                    .max_model_len = kMaxLength},
+                          .parallel = {.layout = GetParam().layout}};
+    options.cache.kv_cache_dtype = GetParam().kv_cache_dtype;
+    return options;
   }
 
   EngineOptions random_options(int round) {
@@ -140,6 +143,8 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"models/qwen3-next", "auto", "", {}, Speculation::Method::mtp},
         Variant{"models/qwen4-exp", "auto", "", {}, Speculation::Method::mtp},
         Variant{"models/qwen4-moe-stacked", "auto", "w8a8-dynamic", {2, 1, true}},
+        Variant{.model = "models/gpt-oss-saved", .dtype = "auto", .kv_cache_dtype = "int8"},
+        Variant{.model = "models/deepseek-v4", .dtype = "auto", .kv_cache_dtype = "int8"},
         Variant{"models/gpt-oss", "auto"}, Variant{"models/gemma4-per-layer", "auto"},
         Variant{"models/gemma4-moe", "auto", "w4a8"}, Variant{"models/minimax-m2", "auto", "", {2}},
         Variant{"models/glm-5", "auto", "", {}, Speculation::Method::mtp},

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "device/cpu/kernels.h"
+#include "engine/open_model.h"
 #include "models/expected.h"
 #include "support/oracle.h"
 
@@ -95,11 +96,11 @@ INSTANTIATE_TEST_SUITE_P(Gguf, GgufBlocks,
                                            "gguf/blocks-gemma4", "gguf/blocks-gpt-oss"),
                          fixture_name);
 
-class SixteenBits : public Oracle {};
-
-TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
-  for (const char* dtype : {"auto", "bfloat16", "float16"}) {
-    Engine engine(checkpoint, {.model = {.dtype = dtype}});
+class SixteenBits : public Oracle {
+ protected:
+  // Both are roots of mean squares.
+  double error_over_transformers_in_bfloat16(const EngineOptions& options) const {
+    Engine engine(checkpoint, options);
     double our_squares = 0;
     double their_squares = 0;
     for (const Json& one : expected["cases"]) {
@@ -110,8 +111,22 @@ TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
         their_squares += std::pow(one["bf16_logprobs"][i].get<double>() - exact, 2);
       }
     }
-    EXPECT_LT(our_squares, their_squares) << dtype;
+    return std::sqrt(our_squares / their_squares);
   }
+};
+
+TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
+  for (const char* dtype : {"auto", "bfloat16", "float16"}) {
+    EXPECT_LT(error_over_transformers_in_bfloat16({.model = {.dtype = dtype}}), 1) << dtype;
+  }
+}
+
+// fp8 has four bits fewer than bf16, and int8 has more than that.
+TEST_P(SixteenBits, ACacheOfEightIsSmallerAndErrsAsItsBitsAllow) {
+  const EngineOptions narrow{.cache = {.kv_cache_dtype = "int8"}};
+  EXPECT_LT(error_over_transformers_in_bfloat16(narrow), 1 << 4);
+  const Model model = open_model(checkpoint, narrow);
+  EXPECT_LT(cache_bytes_per_token(model, narrow), cache_bytes_per_token(model, {}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, SixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);

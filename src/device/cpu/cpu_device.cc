@@ -61,6 +61,7 @@ extern const DeviceType type = {
     .platform = "cpu",
     .rank_noun = "CPU rank",
     .memory_owner = "this machine's",
+    .has_integer_attention = true,
     .adapt_recipe =
         [](Recipe recipe, bool is_exact) {
           return is_exact ? std::move(recipe) : with_rounded_blocks(with_int16_encoder(std::move(recipe)));

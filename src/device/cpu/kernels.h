@@ -50,9 +50,11 @@ struct KeySpan {
   SpanSums sums;
   float* scratch;  // scratch_floats_per_query() for each query, beginning with the query, scaled
 
-  // Scores have a panel of slack, as short runs are stored 16 wide.
+  // The query; its scores, with a panel of slack, as short runs are stored 16 wide; and its int16 form, with
+  // steps.
   static int scratch_floats_per_query(int head_dim) {
-    return round_up(head_dim, kPanelWidth) + kKeysPerBatch + kPanelWidth;
+    return round_up(head_dim, kPanelWidth) + kKeysPerBatch + round_up(head_dim, 2 * kPanelWidth) / 2 +
+           2 * kPanelWidth;
   }
 };
 

@@ -10,14 +10,18 @@ namespace {
 CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   CacheLayer layer{.group = capacity.find_group(spec.retention()),
                    .element = spec.element(capacity.cache_element),
+                   .has_steps = spec.has_steps(capacity.cache_element),
                    .num_heads = spec.num_heads,
                    .head_dim = spec.head_dim,
                    .block_size = capacity.block_size,
                    .compress_ratio = spec.compress_ratio,
                    .run_length = spec.has_values() ? std::gcd(capacity.block_size, kPanelWidth) : 1};
-  const int64_t bytes_per_dim = int64_t{layer.run_length} * element_bytes(layer.element);
-  layer.keys_bytes = spec.has_values() ? spec.head_dim * bytes_per_dim : 0;
-  layer.run_bytes = layer.keys_bytes + round_up(spec.head_dim, kPanelWidth) * bytes_per_dim;
+  const int64_t size = element_bytes(layer.element);
+  const int key_dim = round_up(spec.head_dim, layer.has_steps ? 4 : 1);  // in whole words
+  layer.keys_bytes = spec.has_values() ? key_dim * layer.run_length * size : 0;
+  layer.run_bytes = layer.keys_bytes +
+                    round_up(spec.head_dim, kPanelWidth) * layer.run_layout().padded_length() * size +
+                    layer.run_length * spec.step_bytes_per_head(capacity.cache_element);
   layer.head_bytes = round_up(layer.entries_per_block() / layer.run_length * layer.run_bytes, kLineBytes);
   if (const CacheSpec::Scales* scales = spec.scales(capacity.cache_element)) {
     layer.key_scaling = {scales->keys.scale.read(), scales->keys.offset.read()};
@@ -30,13 +34,15 @@ void visit_head(const CacheLayer& layer, const CacheLayer::Run& run, int positio
                 const BlockVisitor& visit) {
   const size_t size = element_bytes(layer.element);
   const int place = position % layer.run_length;
-  for (int dim = 0; dim < layer.head_dim; dim += of_keys ? 1 : kPanelWidth) {
-    if (of_keys) {
-      visit({run.keys + (dim * layer.run_length + place) * size, size});
-    } else {
-      visit({run.values + (dim * layer.run_length + place * kPanelWidth) * size,
-             std::min(kPanelWidth, layer.head_dim - dim) * size});
-    }
+  const RunLayout layout = layer.run_layout();
+  const int stretch = of_keys || layout.in_pairs ? 1 : kPanelWidth;
+  for (int dim = 0; dim < layer.head_dim; dim += stretch) {
+    visit({of_keys ? run.keys + layout.key(place, dim) * size : run.values + layout.value(place, dim) * size,
+           std::min(stretch, layer.head_dim - dim) * size});
+  }
+  if (layer.has_steps && layer.element == Element::int8) {
+    visit(std::as_writable_bytes(
+        std::span((of_keys ? layer.key_steps(run) : layer.value_steps(run)) + place, 1)));
   }
 }
 

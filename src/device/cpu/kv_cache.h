@@ -8,14 +8,32 @@
 
 #include "base/pages.h"
 #include "base/thread_pool.h"
+#include "device/cpu/panel.h"
 #include "graph/step.h"
 
 namespace moraine::cpu {
 
-// One layer's share of every block. For each head a block holds runs of consecutive positions: the keys as
-// [dim][position], then the values as [dim / 16][position][16]. Both are panels, so that attention is two
-// matrix products like any other. Of latents and other plain rows, it holds one for each entry, padded to
-// whole panels.
+// Where the numbers of a run of consecutive positions are: the keys as [dim][position], then the values as
+// [dim / 16][position][16]. Both are panels, so that attention is two matrix products like any other.
+struct RunLayout {
+  int length;
+  bool in_pairs;  // for products of int16: two dims of a key, and two positions of a value, lie side by side
+
+  int padded_length() const { return in_pairs ? round_up(length, 2) : length; }
+
+  int key(int position, int dim) const {
+    return in_pairs ? (dim / 2 * length + position) * 2 + dim % 2 : dim * length + position;
+  }
+  int value(int position, int dim) const {
+    const int panel = dim / kPanelWidth * padded_length() * kPanelWidth;
+    const int lane = dim % kPanelWidth;
+    return panel + (in_pairs ? (position / 2 * kPanelWidth + lane) * 2 + position % 2
+                             : position * kPanelWidth + lane);
+  }
+};
+
+// One layer's share of every block. For each head a block holds runs of keys and values. Of latents and other
+// plain rows, it holds one for each entry, padded to whole panels.
 struct CacheLayer {
   struct Run {
     std::byte* keys;
@@ -45,11 +63,20 @@ struct CacheLayer {
     return row(blocks[position / block_size], head, position % block_size);
   }
 
+  RunLayout run_layout() const { return {run_length, has_steps}; }
+
+  // Of int8 codes: one for each position.
+  float* key_steps(const Run& run) const { return value_steps(run) - run_length; }
+  float* value_steps(const Run& run) const {
+    return reinterpret_cast<float*>(run.keys + run_bytes) - run_length;
+  }
+
   int entries_per_block() const { return ceil_div(block_size, compress_ratio); }
   bool is_scaled() const { return !key_scaling.scale.empty(); }
 
   int group = 0;
   Element element = Element::f32;
+  bool has_steps = false;  // see CacheSpec
   int num_heads = 0;
   int head_dim = 0;
   int block_size = 0;

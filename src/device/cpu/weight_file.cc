@@ -16,12 +16,12 @@ constexpr int64_t kWindowBytes = PackedWeights::kWindowBytes;
 // Sections are advised apart, so they share no page, of any size that Linux has.
 constexpr int64_t kSectionAlignment = 64 << 10;
 
-std::vector<Vector*> fp16_scales_of(std::vector<CacheSpec>& caches) {
+std::vector<Vector*> narrow_scales_of(std::vector<CacheSpec>& caches) {
   std::vector<Vector*> scales;
   for (CacheSpec& cache : caches) {
-    if (!cache.fp16) continue;
-    scales.push_back(&cache.fp16->keys.scale);
-    if (cache.has_values()) scales.push_back(&cache.fp16->values.scale);
+    if (!cache.narrow) continue;
+    scales.push_back(&cache.narrow->keys.scale);
+    if (cache.has_values()) scales.push_back(&cache.narrow->values.scale);
   }
   return scales;
 }
@@ -98,7 +98,7 @@ class WeightFile::Writer {
 
   void read_scales() {
     std::vector<CacheSpec> caches = file_.graph_.caches;
-    const std::vector<Vector*> scales = fp16_scales_of(caches);
+    const std::vector<Vector*> scales = narrow_scales_of(caches);
     const size_t first = lists_.size();
     lists_.resize(first + scales.size());
     pool_.for_each(static_cast<int>(scales.size()),
@@ -204,7 +204,7 @@ std::string WeightFile::describe() const {
                    static_cast<int>(format.input.kind), format.input.rotate, layout.planes,
                    layout.signed_bytes, panels.begin, panels.end);
   }
-  for (const CacheSpec& cache : graph_.caches) text += cache.fp16 ? 's' : '-';
+  for (const CacheSpec& cache : graph_.caches) text += cache.narrow ? 's' : '-';
   return text;
 }
 
@@ -215,7 +215,7 @@ std::span<const float> WeightFile::list(const MappedFile& file, int index) const
 
 std::vector<CacheSpec> WeightFile::caches(const MappedFile& file) const {
   std::vector<CacheSpec> caches = graph_.caches;
-  for (auto index = static_cast<int>(entries_.size()); Vector * scales : fp16_scales_of(caches)) {
+  for (auto index = static_cast<int>(entries_.size()); Vector * scales : narrow_scales_of(caches)) {
     scales->read = [stored = list(file, index++)] { return std::vector(stored.begin(), stored.end()); };
   }
   return caches;

@@ -37,6 +37,12 @@ inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 inline Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
 
+inline Ints load_pairs(const int8_t* from) {
+  VectorOf<int8_t, 2 * kLanes> bytes;
+  std::memcpy(&bytes, from, sizeof bytes);
+  return Ints(__builtin_convertvector(bytes, VectorOf<int16_t, 2 * kLanes>));
+}
+
 inline Ints add_pair_products(Ints sums, Ints a, Ints b) {
   return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
 }

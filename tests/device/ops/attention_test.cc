@@ -134,6 +134,74 @@ OP_CASE(AttentionOverANarrowCache) {
   }
 }
 
+// Keys are neither normed nor rotated, so that both sides round the same ones to int8.
+Trial integer_trial(const AttentionShape& shape, Random& random) {
+  GraphBuilder builder;
+  CacheSpec spec = shape.cache();
+  const CacheQuantization scales{random.vector(spec.width(), 0.1F), random.vector(spec.width(), 0, 0)};
+  if (shape.kv_heads > 1) spec.narrow = {scales, scales};
+  const Value y = attend(builder, builder.input(kInput, shape.input_width()),
+                         builder.apply(op::RopeAngles{{0}}), {builder.add_cache(spec)}, scale_for(shape.dim));
+  Trial trial(builder, y, {shape.tokens, 3}, random);
+  trial.block_size = shape.block_size;
+  trial.cache_element = shape.element;
+  return trial;
+}
+
+// An int16 code of a key or a query is off by at most 2 / 32,000 of the vector's length, which is sqrt(dim)
+// of its usual channels. A score has both errors, and passes them on to the result.
+Demands integer_demands(const AttentionShape& shape) {
+  return {.terms = shape.dim + shape.tokens, .rounding = 2 * 2 * std::sqrt(shape.dim) / 32'000};
+}
+
+TEST_P(Ops, AttentionInIntegers) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  using enum Element;
+  for (const AttentionShape shape : {AttentionShape{2, 2, 64, 16, 150, {}, int16},
+                                     {1, 7, 17, 5, 140, {}, int16},
+                                     {3, 1, 18, 4, 270, 37, int16},
+                                     {1, 50, 16, 48, 9, {}, int16},
+                                     {1, 1, 16, 6, 1100, 530, int16},
+                                     {1, 2, 15, 16, 20, {}, int16},
+                                     {2, 2, 64, 16, 150, {}, int8},
+                                     {1, 3, 5, 3, 140, 37, int8},
+                                     {2, 1, 18, 2, 30, 1, int8}}) {
+    SCOPED_TRACE(::testing::Message() << "dim " << shape.dim << " in blocks of " << shape.block_size);
+    check(integer_trial(shape, random), integer_demands(shape));
+  }
+}
+
+// Equal channels make the largest products of keys, and equal keys the largest sums of values.
+TEST_P(Ops, AttentionInIntegersBearsItsLargestSums) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  const AttentionShape shape{1, 1, 64, 16, 130, {}, Element::int16};
+  Trial trial = integer_trial(shape, random);
+  for (int row = 0; row < trial.num_tokens(); ++row) {
+    float* query = &trial.input[row * shape.input_width()];
+    const bool is_chosen = row % 9 != 0;
+    std::fill_n(query, 2 * shape.dim, 45'999.0F / 8 / 4096);
+    if (!is_chosen) std::fill_n(query + shape.dim, shape.dim, 0.0F);
+    std::fill_n(query + 2 * shape.dim, shape.dim, is_chosen ? -31'999.0F / 4096 : 0);
+  }
+  check(trial, integer_demands(shape));
+}
+
+TEST_P(Ops, AttentionInIntegersShowsWhatIsNotFiniteToThoseThatSeeIt) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  constexpr int kRow = 5;
+  for (const Element element : {Element::int16, Element::int8}) {
+    for (const int column : {16 + 3, 32 + 3}) {
+      const AttentionShape shape{1, 1, 16, 16, 12, 3, element};
+      Trial trial = integer_trial(shape, random);
+      trial.input[kRow * shape.input_width() + column] = -std::numeric_limits<float>::infinity();
+      const Table rows = trial.run(target());
+      for (int row = 0; row < shape.tokens; ++row) {
+        EXPECT_EQ(std::isnan(rows[row][0]), row >= kRow && row < kRow + *shape.window) << row;
+      }
+    }
+  }
+}
+
 // The shapes straddle the tiles of a GPU's kernels.
 OP_CASE(AttentionOfTwoSequences) {
   using enum Element;
@@ -259,6 +327,22 @@ OP_CASE(LatentAttention) {
     check(latent_trial(builder, shape, rows, 1.1F, 2 * scale_for(dim), random),
           {dim + shape.lengths[0], 1, {}});
   }
+}
+
+TEST_P(Ops, LatentAttentionInEightBits) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of 8 bits";
+  const LatentShape shape{2, 23, 4, 16, {150}, Element::int8};
+  GraphBuilder builder;
+  const Value x = builder.input(kInput, 87);
+  int taken = 0;
+  const auto next = [&](int width) {
+    return pick(builder, x, {Range{0, width} + std::exchange(taken, taken + width)});
+  };
+  Trial trial = latent_trial(builder, shape, next, 1, scale_for(shape.rank), random);
+  constexpr int kFirstLatent = 14;
+  std::ranges::copy(std::array{0.0F, 0x1p-10F, 0x1.8p-9F, -0x1.fp-7F, 1.0625F, 1.1875F},
+                    &trial.input[kFirstLatent]);
+  check(trial, {27 + 150});
 }
 
 OP_CASE(LatentAttentionOfTwoSequences) {

@@ -98,6 +98,17 @@ TEST_P(Ops, ASequenceGoesOnFromImportedBlocks) {
   }
 }
 
+TEST_P(Ops, ASequenceGoesOnFromImportedIntegers) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  for (const auto& [element, block_size] :
+       {std::pair(Element::int16, 16), {Element::int16, 3}, {Element::int8, 20}}) {
+    SCOPED_TRACE(block_size);
+    const auto [stayed, moved] =
+        hand_over(trial_of_every_cache(element, block_size, random), target(), target());
+    EXPECT_TRUE(is_within(0, moved, stayed));
+  }
+}
+
 TEST_P(Ops, BlocksOfPublishedSizesMeanTheSameOnTheCpu) {
   ThreadPool pool(1);
   const auto device = cpu::open_device({pool}, cpu::kernels_named("portable"));
@@ -106,10 +117,12 @@ TEST_P(Ops, BlocksOfPublishedSizesMeanTheSameOnTheCpu) {
   for (const auto make : {published_attention, published_latent_attention}) {
     Trial trial = narrowed(make({kLength, kLength}, random));
     if (!can_run(trial.graph)) continue;
-    std::copy_n(trial.input.begin(), trial.input.size() / 2, trial.input.begin() + std::ssize(trial.input) / 2);
+    std::copy_n(trial.input.begin(), trial.input.size() / 2,
+                trial.input.begin() + std::ssize(trial.input) / 2);
     const Table all = trial.run({});
     const Table expected(all.end() - 3, all.end());
-    const double allowed = tolerance(expected, {1200, 2}) + narrowing_error(trial.graph) * largest_magnitude(expected);
+    const double allowed =
+        tolerance(expected, {1200, 2}) + narrowing_error(trial.graph) * largest_magnitude(expected);
     EXPECT_TRUE(is_within(allowed, hand_over(trial, host, target()).second, expected));
     EXPECT_TRUE(is_within(allowed, hand_over(trial, target(), host).second, expected));
   }

@@ -132,7 +132,7 @@ OP_CASE(SparseAttention) {
     GraphBuilder builder;
     const auto [queries, rows] = input_parts<2>(builder, {kv_heads * group * key_dim, kv_heads * row});
     const CacheQuantization scales{random.vector(kv_heads * row, 0.1F), random.vector(kv_heads * row, 0, 0)};
-    const CacheId cache = cached(builder, rows, {.num_heads = kv_heads, .fp16 = {{scales, scales}}});
+    const CacheId cache = cached(builder, rows, {.num_heads = kv_heads, .narrow = {{scales, scales}}});
     const op::SparseAttention attend{{cache}, key_dim, values, 1 / std::sqrt(static_cast<float>(key_dim))};
     Trial trial(builder, builder.apply(attend, queries), {tokens, 3}, random);
     trial.cache_element = element;

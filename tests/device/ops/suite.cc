@@ -71,7 +71,8 @@ Trial Ops::narrowed(Trial trial) const {
   return trial;
 }
 
-// An op rounds what it is given as constants, and its result. A rounding before an int8 product may flip a code.
+// An op rounds what it is given as constants, and its result. A rounding before an int8 product may flip a
+// code.
 double Ops::narrowing_error(const Graph& graph) const {
   if (!GetParam().activations) return 0;
   const double rounding = GetParam().activations == Element::bf16 ? 0x1p-9 : 0x1p-12;
@@ -98,7 +99,8 @@ bool Ops::can_run(const Graph& graph) const try {
 // of a product adds a rounding of bf16 on either side.
 double Ops::tolerance(const Table& expected, const Demands& demands) const {
   const int num_narrowed = GetParam().may_narrow ? demands.num_narrowed : 0;
-  return (4 * std::sqrt(demands.terms) * 0x1p-24 + num_narrowed * 2 * 0x1p-8) * largest_magnitude(expected);
+  return (4 * std::sqrt(demands.terms) * 0x1p-24 + num_narrowed * 2 * 0x1p-8 + demands.rounding) *
+         largest_magnitude(expected);
 }
 
 void Ops::check(const Trial& given, const Demands& demands) {
@@ -106,7 +108,8 @@ void Ops::check(const Trial& given, const Demands& demands) {
   const Trial trial = narrowed(given);
   const Table expected = trial.run({});
   ASSERT_GT(largest_magnitude(expected), 0);
-  const double allowed = tolerance(expected, demands) + narrowing_error(trial.graph) * largest_magnitude(expected);
+  const double allowed =
+      tolerance(expected, demands) + narrowing_error(trial.graph) * largest_magnitude(expected);
   if (GetParam().keeps_its_bits) return check_bits(trial, expected, allowed);
 
   constexpr int kSpareRows = 3;

@@ -20,6 +20,8 @@ struct Demands {
 
   // Beside the whole. A device that keeps its bits is tried with many more.
   std::vector<int> chunks = {3};
+
+  double rounding = 0;  // what integers add to the error, relative to the results
 };
 
 // int8 products of one group narrow nothing.

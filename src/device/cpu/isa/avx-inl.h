@@ -53,6 +53,8 @@ MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) {
   return sums;
 }
 
+MORAINE_INLINE Ints load_pairs(const int8_t* from) { return Ints(_mm256_cvtepi8_epi16(load_128(from))); }
+
 MORAINE_INLINE Ints look_up_bytes(Ints table, Ints indices) {
   return Ints(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
 }

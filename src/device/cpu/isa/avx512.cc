@@ -52,6 +52,10 @@ MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) {
 
 MORAINE_INLINE Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
 
+MORAINE_INLINE Ints load_pairs(const int8_t* from) {
+  return Ints(_mm512_cvtepi8_epi16(_mm256_loadu_epi8(from)));
+}
+
 MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
   sums = Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
   asm volatile("" : "+v"(sums));

@@ -52,6 +52,8 @@ MORAINE_INLINE Ints broadcast_word(const void* from) {
   return vld1q_dup_s32(static_cast<const int32_t*>(from));
 }
 
+MORAINE_INLINE Ints load_pairs(const int8_t* from) { return Ints(vmovl_s8(vld1_s8(from))); }
+
 MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
   const auto first = int16x8_t(a);
   const auto second = int16x8_t(b);

@@ -51,6 +51,13 @@ MORAINE_INLINE Floats add_product(Floats sums, Floats a, Floats b) { return a * 
 
 MORAINE_INLINE Ints broadcast_word(const void* from) { return *static_cast<const int32_t*>(from) + Ints{}; }
 
+// Two bytes into the signed halves of each word.
+MORAINE_INLINE Ints load_pairs(const int8_t* from) {
+  VectorOf<int8_t, 2 * kLanes> bytes;
+  std::memcpy(&bytes, from, sizeof bytes);
+  return Ints(__builtin_convertvector(bytes, VectorOf<int16_t, 2 * kLanes>));
+}
+
 // Adds, within each word, the products of its two signed halves.
 MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
   return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);

@@ -1,74 +1,28 @@
 #pragma once
 
-#include "device/cpu/kernels/rows-inl.h"
-#include "device/cpu/kernels/tile-inl.h"
+#include "device/cpu/kernels/key_batches-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
 
-// Attention with a running softmax. A key that a query may not see gets a weight of exactly zero, which
-// changes no sum, so a query gives the same bits whichever others share its tile.
+// Attention in floats, to which the cache is widened as it is read.
 template <typename T>
-class KeyAttention {
+class FloatAttention : KeyBatches {
  public:
-  explicit KeyAttention(const KeySpan& span)
-      : span_(span),
-        dim_(span.cache.head_dim),
-        padded_dim_(round_up(dim_, kPanelWidth)),
-        run_length_(span.cache.run_length),
-        stride_(KeySpan::scratch_floats_per_query(dim_)),
-        num_queries_(static_cast<int>(span.query_positions.size())),
-        num_keys_(span.query_positions.back() + 1) {}
+  explicit FloatAttention(const KeySpan& span) : KeyBatches(span) {}
 
   void run() {
-    for (int query = 0; query < num_queries_; ++query) {
-      std::fill_n(weighted_values(query), padded_dim_, 0.0F);
-      largest_score(query) = std::numeric_limits<float>::lowest();
-      total_weight(query) = 0;
-    }
-    const int first_key = std::max(visible_keys(0).begin / run_length_ * run_length_, span_.first_key);
-    const int end = std::min(num_keys_, span_.first_key + KeySpan::kLength);
-    for (batch_ = first_key / kKeysPerBatch * kKeysPerBatch; batch_ < end; batch_ += kKeysPerBatch) {
-      keys_ = {std::max(first_key - batch_, 0), std::min(end - batch_, kKeysPerBatch)};
-      const Range runs{keys_.begin / run_length_, ceil_div(keys_.end, run_length_)};
-      find_runs(runs);
-      for_each_tile<kFloatTileRows, kFloatAccumulators>(
-          num_queries_, runs,
-          [&]<int kRows, int kRuns>(int query, int run) { score<kRows, kRuns>(query, run); });
+    for_each_batch([&](Range runs) {
+      for_each_tile_of(runs,
+                       [&]<int kRows, int kRuns>(int query, int run) { score<kRows, kRuns>(query, run); });
+      for (int query = 0; query < num_queries_; ++query) raise_largest_score(query);
       for (int query = 0; query < num_queries_; ++query) weigh(query);
-      for_each_tile<kFloatTileRows, kFloatAccumulators>(
-          num_queries_, {0, padded_dim_ / kPanelWidth},
-          [&]<int kRows, int kPanels>(int query, int panel) { add_values<kRows, kPanels>(query, panel); });
-    }
+      for_each_tile_of(value_panels(), [&]<int kRows, int kPanels>(int query, int panel) {
+        add_values<kRows, kPanels>(query, panel);
+      });
+    });
   }
 
  private:
-  static constexpr int kKeysPerBatch = KeySpan::kKeysPerBatch;
-
-  const float* scaled_query(int query) const { return span_.scratch + query * stride_; }
-  float* scores(int query) const { return span_.scratch + query * stride_ + padded_dim_; }
-  float* weighted_values(int query) const { return span_.sums.values(query); }
-  float& largest_score(int query) const { return span_.sums.largest_score(query); }
-  float& total_weight(int query) const { return span_.sums.total_weight(query); }
-
-  Range visible_keys(int query) const {
-    const int end = span_.query_positions[query] + 1;
-    return {std::max(end - span_.window, 0), end};
-  }
-
-  // Those of the next batch too: values are fetched while keys are used, and the next keys while values are.
-  // After the last key come the first of the next head, which is likely to be this thread's next task.
-  void find_runs(Range runs) {
-    const int block_size = span_.cache.block_size;
-    const int keys_per_head = std::max(round_up(num_keys_, run_length_), kKeysPerBatch);
-    for (int run = runs.begin; run < runs.end + kKeysPerBatch / run_length_; ++run) {
-      const int key = batch_ + run * run_length_;
-      const bool wraps = key >= keys_per_head && span_.head + 1 < span_.cache.num_heads;
-      const int position = std::min(wraps ? key - keys_per_head : key, num_keys_ - 1);
-      runs_[run] = span_.cache.run(span_.blocks[position / block_size], span_.head + int{wraps},
-                                   position % block_size);
-    }
-  }
-
   template <int kRows, int kRuns>
   [[gnu::noinline]] void score(int first_query, int first_run) {
     const float* queries[kRows];
@@ -92,34 +46,18 @@ class KeyAttention {
     });
   }
 
-  // Turns a query's scores into weights, and rescales what it has summed if a larger score came.
-  void weigh(int query) {
+  // Turns a query's scores into weights.
+  MORAINE_INLINE void weigh(int query) {
     float* row = scores(query);
-    const Range visible = visible_keys(query);
-    const Range whole{keys_.begin / kLanes * kLanes, round_up(keys_.end, kLanes)};
-    std::fill(row + whole.begin, row + std::clamp(visible.begin - batch_, whole.begin, whole.end),
-              -kInfinity);
-    std::fill(row + std::clamp(visible.end - batch_, whole.begin, whole.end), row + whole.end, -kInfinity);
-
-    const float previous = largest_score(query);
-    Floats largest_lanes = broadcast(previous);
-    for (int key = whole.begin; key < whole.end; key += kLanes) {
-      largest_lanes = max(load(row + key), largest_lanes);
-    }
-    const float largest = max_of_lanes(largest_lanes);
+    const float largest = span_.sums.largest_score(query);
+    const Range whole = keys_in_vectors();
     Floats totals{};
     for (int key = whole.begin; key < whole.end; key += kLanes) {
       const Floats weights = exp(load(row + key) - largest);
       store(row + key, weights);
       totals += weights;
     }
-    if (largest != previous) {
-      const float factor = exp(broadcast(previous - largest))[0];
-      scale(weighted_values(query), factor, padded_dim_, weighted_values(query));
-      total_weight(query) *= factor;
-      largest_score(query) = largest;
-    }
-    total_weight(query) += sum_of_lanes(totals);
+    span_.sums.total_weight(query) += sum_of_lanes(totals);
   }
 
   template <int kRows, int kPanels>
@@ -157,18 +95,6 @@ class KeyAttention {
       store(place(row, panel, v), sums[row][panel][v]);
     });
   }
-
-  const KeySpan& span_;
-  const int dim_;
-  const int padded_dim_;
-  const int run_length_;
-  const int64_t stride_;
-  const int num_queries_;
-  const int num_keys_;
-
-  int batch_ = 0;  // the position where the current batch starts
-  Range keys_;     // within the batch: those that some query sees, from the start of a run
-  CacheLayer::Run runs_[2 * kKeysPerBatch];
 };
 
 }  // namespace moraine::cpu::MORAINE_ISA

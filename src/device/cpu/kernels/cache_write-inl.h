@@ -4,19 +4,37 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
-// Narrows `count` floats that belong at `channel` of a token's keys or values.
+// `count` floats that belong at `channel` of a token's keys or values, in the cache's units.
+MORAINE_INLINE Floats as_held(const float* token, const CacheLayer::Scaling& scaling, int channel,
+                              int count) {
+  const Floats x = load(token + channel, count);
+  if (scaling.scale.empty()) return x;
+  return x / load(&scaling.scale[channel], count) + load(&scaling.offset[channel], count);
+}
+
+// The bits of the nearest Float8, which is at most its largest.
+MORAINE_INLINE Ints round_to_float8(Floats x) {
+  constexpr float kSmallestNormal = 0x1p-6F;
+  const Floats size = min(abs(x), broadcast(448));
+  // A sum of this size has room for three bits of the mantissa.
+  const Floats rounder = max(Floats(Ints(size) & 0x7f800000), broadcast(kSmallestNormal)) * 0x1p20F;
+  const Ints steps = Ints(size + rounder) - Ints(rounder);
+  const Ints binades = (Ints(rounder) - Ints(broadcast(kSmallestNormal * 0x1p20F))) >> 20;
+  return (binades + steps) | (Ints(x) >> 24 & 0x80);
+}
+
 template <typename T>
 MORAINE_INLINE void narrow(const float* token, const CacheLayer::Scaling& scaling, int channel, int count,
                            T (&out)[kLanes]) {
-  Floats x = load(token + channel, count);
-  if (!scaling.scale.empty()) {
-    x = x / load(&scaling.scale[channel], count) + load(&scaling.offset[channel], count);
-  }
+  const Floats x = as_held(token, scaling, channel, count);
   if constexpr (std::is_same_v<T, Float16>) {
     store(out, x);
   } else if constexpr (std::is_same_v<T, int8_t>) {
     const Ints rounded = round_to_int8(x);
     for (int lane = 0; lane < kLanes; ++lane) out[lane] = static_cast<int8_t>(rounded[lane]);
+  } else if constexpr (std::is_same_v<T, Float8>) {
+    const Ints rounded = round_to_float8(x);
+    for (int lane = 0; lane < kLanes; ++lane) out[lane] = {static_cast<uint8_t>(rounded[lane])};
   } else {
     for (int lane = 0; lane < kLanes; ++lane) out[lane] = static_cast<T>(x[lane]);
   }

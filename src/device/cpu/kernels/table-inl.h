@@ -7,6 +7,7 @@
 #include "device/cpu/kernels/delta_rule-inl.h"
 #include "device/cpu/kernels/encoder_attention-inl.h"
 #include "device/cpu/kernels/float_product-inl.h"
+#include "device/cpu/kernels/integer_attention-inl.h"
 #include "device/cpu/kernels/integer_product-inl.h"
 #include "device/cpu/kernels/latent_attention-inl.h"
 #include "device/cpu/kernels/pair_product-inl.h"
@@ -60,28 +61,44 @@ void with_cache_type(const CacheLayer& cache, const Body& body) {
   cache.element == Element::int8 ? body(int8_t{0}) : with_float_cache_type(cache, body);
 }
 
+template <typename Body>
+void with_code_type(const CacheLayer& cache, const Body& body) {
+  cache.element == Element::int8 ? body(int8_t{0}) : body(int16_t{0});
+}
+
+template <typename Body>
+void with_row_type(const CacheLayer& cache, const Body& body) {
+  cache.element == Element::fp8 ? body(Float8()) : with_float_cache_type(cache, body);
+}
+
 inline void attend(const KeySpan& span) {
-  with_cache_type(span.cache, [&]<typename T>(T) { KeyAttention<T>(span).run(); });
+  if (span.cache.has_steps) {
+    return with_code_type(span.cache, [&]<typename T>(T) { IntegerAttention<T>(span).run(); });
+  }
+  with_cache_type(span.cache, [&]<typename T>(T) { FloatAttention<T>(span).run(); });
 }
 
 inline void write_cache(const CacheLayer& cache, int slot, const float* keys, const float* values) {
+  if (cache.has_steps) {
+    return with_code_type(cache, [&]<typename T>(T) { write_codes_as<T>(cache, slot, keys, values); });
+  }
   with_cache_type(cache, [&]<typename T>(T) { write_cache_as<T>(cache, slot, keys, values); });
 }
 
 inline void attend_latents(const LatentSpan& span) {
-  with_float_cache_type(span.cache, [&]<typename T>(T) { SpanAttention(span).run<T>(); });
+  with_row_type(span.cache, [&]<typename T>(T) { SpanAttention(span).run<T>(); });
 }
 
 inline void write_rows(const CacheLayer& cache, int slot, const float* heads) {
-  with_float_cache_type(cache, [&]<typename T>(T) { write_rows_as<T>(cache, slot, heads); });
+  with_row_type(cache, [&]<typename T>(T) { write_rows_as<T>(cache, slot, heads); });
 }
 
 inline void score_index_keys(const RowSpan& span, const float* weights, float* sums) {
-  with_float_cache_type(span.cache, [&]<typename T>(T) { RowProducts<T>(span).sum_relus(weights, sums); });
+  with_row_type(span.cache, [&]<typename T>(T) { RowProducts<T>(span).sum_relus(weights, sums); });
 }
 
 inline void attend_rows(const RowSpan& span, int first_value, SpanSums sums) {
-  with_float_cache_type(span.cache, [&]<typename T>(T) { RowProducts<T>(span).attend(first_value, sums); });
+  with_row_type(span.cache, [&]<typename T>(T) { RowProducts<T>(span).attend(first_value, sums); });
 }
 
 inline void attend_encoder(const EncoderTile& tile) { EncoderTileAttention(tile).run(); }

@@ -1,0 +1,185 @@
+#pragma once
+
+#include "device/cpu/kernels/cache_codes-inl.h"
+#include "device/cpu/kernels/key_batches-inl.h"
+
+namespace moraine::cpu::MORAINE_ISA {
+
+MORAINE_INLINE Ints load_pairs(const int16_t* from) { return load_words(from); }
+
+// accumulate() for words that hold two int16 each. The range is not empty.
+template <int kRows, int kPanels, typename Lines>
+MORAINE_INLINE void accumulate_pairs(Ints (&sums)[kRows][kPanels][kVectorsPerPanel],
+                                     const float* const (&inputs)[kRows], Range range, const Lines& lines) {
+  int64_t k = range.begin;
+  do {  // as a loop that might not run, g++ spills the sums
+    MORAINE_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) {
+      Ints line[kVectorsPerPanel];
+      MORAINE_UNROLL
+      for (int v = 0; v < kVectorsPerPanel; ++v) line[v] = lines(k, panel, v);
+      for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
+        sums[row][panel][v] =
+            add_pair_products(sums[row][panel][v], line[v], broadcast_word(inputs[row] + k));
+      });
+    }
+  } while (++k < range.end);
+}
+
+// Attention over a cache of integers. A query, and its weights in each batch, are rounded to int16, whose
+// products go twice as fast as those of floats. Their sums are exact.
+template <typename T>
+class IntegerAttention : KeyBatches {
+ public:
+  explicit IntegerAttention(const KeySpan& span)
+      : KeyBatches(span), keys_per_word_(std::min(run_length_, 2)) {}
+
+  void run() {
+    for (int query = 0; query < num_queries_; ++query) round_query(query);
+    for_each_batch([&](Range runs) {
+      find_steps(runs);
+      for_each_tile_of(runs,
+                       [&]<int kRows, int kRuns>(int query, int run) { score<kRows, kRuns>(query, run); });
+      // A loop for each pass, as one query's are a chain, while the CPU overlaps those of neighbours.
+      for (int query = 0; query < num_queries_; ++query) raise_largest_score(query);
+      for (int query = 0; query < num_queries_; ++query) weigh(query);
+      for (int query = 0; query < num_queries_; ++query) round_weights(query);
+      for_each_tile_of(value_panels(), [&]<int kRows, int kPanels>(int query, int panel) {
+        add_values<kRows, kPanels>(query, panel);
+      });
+    });
+  }
+
+ private:
+  static constexpr int kCodesPerLine = 2 * kPanelWidth;
+
+  // In the scratch, after the scores. The codes of the weights take the place of those.
+  float* query_codes(int query) const { return scores(query) + kKeysPerBatch + kPanelWidth; }
+  float& query_step(int query) const { return query_codes(query)[padded_dim_ / 2]; }
+  float& weight_step(int query) const { return query_codes(query)[padded_dim_ / 2 + 1]; }
+
+  void round_query(int query) {
+    const float* x = scaled_query(query);
+    const float step = query_step(query) = step_for_products(x, dim_);
+    for_each_vector(dim_, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+      store_int16(query_codes(query) + i / 2,
+                  round_to_int16(step > 0 ? load(x + i, count) / step : Floats{}));
+    });
+  }
+
+  void find_steps(Range runs) {
+    for (int run = runs.begin; run < runs.end; ++run) {
+      read_steps<T>(span_.cache, runs_[run], key_steps_ + run * run_length_,
+                    value_steps_ + run * run_length_);
+    }
+    const Range whole = keys_in_vectors();
+    std::fill(value_steps_ + whole.begin, value_steps_ + keys_.begin, 0.0F);
+    std::fill(value_steps_ + keys_.end, value_steps_ + whole.end, 0.0F);
+  }
+
+  template <int kRows, int kRuns>
+  [[gnu::noinline]] void score(int first_query, int first_run) {
+    const float* queries[kRows];
+    MORAINE_UNROLL
+    for (int row = 0; row < kRows; ++row) queries[row] = query_codes(first_query + row);
+    const T* keys[kRuns];
+    MORAINE_UNROLL
+    for (int run = 0; run < kRuns; ++run) keys[run] = reinterpret_cast<const T*>(runs_[first_run + run].keys);
+
+    const int64_t run_length = run_length_;
+    const int64_t keys_bytes = span_.cache.keys_bytes;
+    Ints sums[kRows][kRuns][kVectorsPerPanel] = {};
+    accumulate_pairs(
+        sums, queries, {0, ceil_div(dim_, 2)}, [&](int64_t pair, int run, int v) MORAINE_INLINE_LAMBDA {
+          const T* line = keys[run] + pair * 2 * run_length;
+          if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + keys_bytes, 0, kIntoL2);
+          return load_pairs(line + v * 2 * kLanes);
+        });
+    float* first_score = scores(first_query);
+    const float* first_step = &query_step(first_query);
+    for_each_sum<kRows, kRuns>([&, stride = stride_](int row, int run, int v) MORAINE_INLINE_LAMBDA {
+      const int64_t key = (first_run + run) * run_length + v * kLanes;
+      const Floats sum = __builtin_convertvector(sums[row][run][v], Floats);
+      store(first_score + row * stride + key, sum * load(key_steps_ + key) * first_step[row * stride]);
+    });
+  }
+
+  // A weight takes its value's step in. The step of the weights then makes their codes add up to
+  // kLargestCode.
+  MORAINE_INLINE void weigh(int query) {
+    float* row = scores(query);
+    const float largest = span_.sums.largest_score(query);
+    const Range whole = keys_in_vectors();
+    Floats totals{};
+    Floats stepped_totals{};
+    for (int key = whole.begin; key < whole.end; key += kLanes) {
+      const Floats weights = exp(load(row + key) - largest);
+      const Floats stepped = weights * load(value_steps_ + key);
+      store(row + key, stepped);
+      totals += weights;
+      stepped_totals += stepped;
+    }
+    span_.sums.total_weight(query) += sum_of_lanes(totals);
+    weight_step(query) =
+        std::max(sum_of_lanes(stepped_totals) * (1 / kLargestCode), std::numeric_limits<float>::min());
+  }
+
+  MORAINE_INLINE void round_weights(int query) {
+    float* row = scores(query);
+    const float factor = 1 / weight_step(query);
+    const Range whole = keys_in_vectors();
+    for (int key = whole.begin; key < whole.end; key += kLanes) {
+      const Ints codes = round_to_int16(load(row + key) * factor);
+      // A run of one position has zeros for the other halves of its words.
+      keys_per_word_ == 2 ? store_int16(row + key / 2, codes) : store(row + key, Floats(codes));
+    }
+  }
+
+  template <int kRows, int kPanels>
+  [[gnu::noinline]] void add_values(int first_query, int first_panel) {
+    const float* weights[kRows];
+    MORAINE_UNROLL
+    for (int row = 0; row < kRows; ++row) weights[row] = scores(first_query + row);
+    Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
+
+    const int words_per_run = run_length_ / keys_per_word_;
+    const int64_t panel_size = words_per_run * kCodesPerLine;
+    const CacheLayer::Run* run = &runs_[keys_.begin / run_length_];
+    const int runs_per_batch = kKeysPerBatch / run_length_;
+    const int end = ceil_div(keys_.end, keys_per_word_);
+    int first = keys_.begin / keys_per_word_;
+    do {
+      const T* values =
+          reinterpret_cast<const T*>(run->values) + first_panel * panel_size - first * kCodesPerLine;
+      // In the order of their addresses, which memory serves faster than that of the panels.
+      const T* next_keys = reinterpret_cast<const T*>(run[runs_per_batch].keys) + first_panel * panel_size -
+                           first * kPanels * kCodesPerLine;
+      accumulate_pairs(
+          sums, weights, {first, std::min(first + words_per_run, end)},
+          [&](int64_t pair, int panel, int v) MORAINE_INLINE_LAMBDA {
+            const T* ahead = next_keys + (pair * kPanels + panel) * kCodesPerLine;
+            if (v == 0) __builtin_prefetch(ahead, 0, kIntoL2);
+            return load_pairs(values + panel * panel_size + pair * kCodesPerLine + v * 2 * kLanes);
+          });
+      ++run;
+      first += words_per_run;
+    } while (first < end);
+
+    float* first_sum = weighted_values(first_query) + first_panel * kPanelWidth;
+    const float* first_step = &weight_step(first_query);
+    const int64_t sums_stride = SpanSums::stride(dim_);
+    for_each_sum<kRows, kPanels>([&, stride = stride_](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
+      float* place = first_sum + row * sums_stride + panel * kPanelWidth + v * kLanes;
+      const Floats sum = __builtin_convertvector(sums[row][panel][v], Floats);
+      store(place, multiply_add(sum, broadcast(first_step[row * stride]), load(place)));
+    });
+  }
+
+  const int keys_per_word_;
+
+  // Of the batch, with a panel of slack.
+  float key_steps_[kKeysPerBatch + kPanelWidth];
+  float value_steps_[kKeysPerBatch + kPanelWidth];
+};
+
+}  // namespace moraine::cpu::MORAINE_ISA
