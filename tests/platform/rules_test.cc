@@ -265,11 +265,13 @@ TEST(Limits, OnNpusAnotherDispatcherTakesOverWhereOneIsBroken) {
   EXPECT_EQ(first_method(moe_config(256, 8, 8192), on("a2", 8, 16)), allgather);
   EXPECT_EQ(first_method(moe_config(512), on("a2", 8, 2)), allgather);
   EXPECT_EQ(first_method(moe_config(256, 8, 512), on("a3", 1, 16)), allgather);
-  EXPECT_THAT(rules_for(moe_config(), on_npus(on("a3", 1, 15))).warnings, ElementsAre(says("divide evenly", "allgather is used", "-tp 1 -dp 16")));
+  EXPECT_THAT(rules_for(moe_config(), on_npus(on("a3", 1, 15))).warnings,
+              ElementsAre(says("divide evenly", "allgather is used", "-tp 1 -dp 16")));
   EngineOptions forced = on("310p", 1, 4);
   forced.parallel.moe_dispatcher = mc2;
   EXPECT_EQ(first_method(moe_config(), forced), allgather);
-  EXPECT_THAT(rules_for(moe_config(), on_npus(forced)).warnings, ElementsAre(says("not followed", "no operator")));
+  EXPECT_THAT(rules_for(moe_config(), on_npus(forced)).warnings,
+              ElementsAre(says("not followed", "no operator")));
 }
 
 TEST(GraphSizes, TheDefaultListIsVllms) {
@@ -375,7 +377,8 @@ TEST_F(RandomDeployments, NeverGiveAnOperatorMoreThanItTakes) {
     ++num_with_mc2;
     const bool is_flat = method == mc2;
     ASSERT_TRUE(top_k <= 16 && experts % ranks == 0) << i;
-    ASSERT_LE(ceil_div(rules.mc2_capacity, options.parallel.layout.tensor), is_flat == is_a2 ? 256 : 512) << i;
+    ASSERT_LE(ceil_div(rules.mc2_capacity, options.parallel.layout.tensor), is_flat == is_a2 ? 256 : 512)
+        << i;
     ASSERT_LE(experts, is_flat && !is_a2 ? 1024 : 512) << i;
     ASSERT_TRUE(is_a2 ? hidden <= (is_flat ? 7168 : 10240) : hidden >= 1024 && hidden <= 8192) << i;
     ASSERT_TRUE(is_flat || (ranks % 16 == 0 && ranks <= (is_a2 ? 64 : 256))) << i;

@@ -16,14 +16,17 @@ inline Request greedy_request(std::vector<Token> prompt, int max_tokens) {
 }
 
 // Each scores its prompt, and unless `only_scores` goes on as far as the case does.
-inline std::vector<Output> run_cases(Engine& engine, const Checkpoint& checkpoint, const std::vector<Json>& cases, bool only_scores = false) {
+inline std::vector<Output> run_cases(Engine& engine, const Checkpoint& checkpoint,
+                                     const std::vector<Json>& cases, bool only_scores = false) {
   std::vector<Request> requests;
   for (const Json& one : cases) {
-    Request& request = requests.emplace_back(greedy_request(one["tokens"], only_scores ? 1 : one["greedy"].size()));
+    Request& request =
+        requests.emplace_back(greedy_request(one["tokens"], only_scores ? 1 : one["greedy"].size()));
     request.prompt_logprobs = 0;
     int place = 0;
     for (const std::string name : one.value("images", Json::array())) {
-      const auto image = std::make_shared<Image>(make_image(decode_image(read_text(fixture("images/" + name))), read_image_settings(checkpoint)));
+      const auto image = std::make_shared<Image>(
+          make_image(decode_image(read_text(fixture("images/" + name))), read_image_settings(checkpoint)));
       while (request.prompt[place] != checkpoint.config.get<int>("image_token_id")) ++place;
       request.images.push_back({std::exchange(place, place + image->num_tokens), image});
     }

@@ -26,7 +26,9 @@ void layer_norm_on_310p(Queue& queue, const View& x, const NormWeights& weights,
 
 }  // namespace
 
-void copy(Queue& queue, const View& from, const View& to) { queue.launch(MORAINE_ACLNN(InplaceCopy), to, from); }
+void copy(Queue& queue, const View& from, const View& to) {
+  queue.launch(MORAINE_ACLNN(InplaceCopy), to, from);
+}
 
 View contiguous(Queue& queue, const View& x) {
   View y = queue.temporary_like(x);
@@ -78,17 +80,19 @@ void norm(Queue& queue, const View& x, const NormWeights& weights, const View& y
   } else if (queue.is_310p()) {
     layer_norm_on_310p(queue, x, weights, y);
   } else {
-    queue.launch(MORAINE_ACLNN(LayerNorm), x, weights.gain.shape, weights.gain, weights.bias, weights.epsilon, y,
-                 nullptr, nullptr);
+    queue.launch(MORAINE_ACLNN(LayerNorm), x, weights.gain.shape, weights.gain, weights.bias, weights.epsilon,
+                 y, nullptr, nullptr);
   }
 }
 
-void add_and_norm(Queue& queue, const View& x, const View& update, const NormWeights& weights, const View& y, const View& sum) {
+void add_and_norm(Queue& queue, const View& x, const View& update, const NormWeights& weights, const View& y,
+                  const View& sum) {
   if (weights.centered) {
     add(queue, x, update, sum);
     return norm(queue, sum, weights, y);
   }
-  queue.launch(MORAINE_ACLNN(AddRmsNorm), x, update, weights.gain, weights.epsilon, y, one_for_each_row(queue, x), sum);
+  queue.launch(MORAINE_ACLNN(AddRmsNorm), x, update, weights.gain, weights.epsilon, y,
+               one_for_each_row(queue, x), sum);
   if (weights.bias) add(queue, y, *weights.bias, y);
 }
 

@@ -4,8 +4,8 @@
 
 #include "device/ascend/queue.h"
 
-// The small operators that stages are put together from. An input may be any view; an output is contiguous, but
-// for that of copy().
+// The small operators that stages are put together from. An input may be any view; an output is contiguous,
+// but for that of copy().
 namespace moraine::ascend {
 
 inline constexpr int8_t kKeepType = 0;  // how the cube unit multiplies
@@ -33,6 +33,7 @@ struct NormWeights {
 
 // Over the last dimension.
 void norm(Queue& queue, const View& x, const NormWeights& weights, const View& y);
-void add_and_norm(Queue& queue, const View& x, const View& update, const NormWeights& weights, const View& y, const View& sum);
+void add_and_norm(Queue& queue, const View& x, const View& update, const NormWeights& weights, const View& y,
+                  const View& sum);
 
 }  // namespace moraine::ascend

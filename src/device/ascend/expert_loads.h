@@ -9,8 +9,8 @@
 
 namespace moraine::ascend {
 
-// Counts the tokens of each expert on the host, which knows what is padding. A replica's first rank counts its
-// own tokens, for all experts.
+// Counts the tokens of each expert on the host, which knows what is padding. A replica's first rank counts
+// its own tokens, for all experts.
 class ExpertLoads {
  public:
   explicit ExpertLoads(Queue& queue) : queue_(queue) {}

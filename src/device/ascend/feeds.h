@@ -28,7 +28,8 @@ struct RunningStep {
 class StepRows {
  public:
   StepRows() = default;
-  StepRows(View all, Rows rows, const RunningStep& running) : all_(std::move(all)), rows_(rows), running_(&running) {}
+  StepRows(View all, Rows rows, const RunningStep& running)
+      : all_(std::move(all)), rows_(rows), running_(&running) {}
 
   View operator*() const { return all_[{0, running_->padded(rows_)}]; }
   View live() const { return all_[{0, running_->live(rows_)}]; }
@@ -47,7 +48,8 @@ class Feeds {
   template <typename T>
   using Fill = std::function<void(int row, std::span<T> values)>;
 
-  Feeds(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running, aclDataType type);
+  Feeds(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running,
+        aclDataType type);
 
   StepRows indices(Rows rows, int width, Fill<int> fill);
   StepRows floats(int width, Fill<float> fill);

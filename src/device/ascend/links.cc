@@ -35,7 +35,8 @@ void require_window(int64_t megabytes) {
   const std::string wanted = std::to_string(std::max<int64_t>(megabytes, kDefaultHcclBuffsizeMb));
   setenv(kVariable, wanted.c_str(), /*replace=*/0);
   if (const char* given = std::getenv(kVariable); std::strtoll(given, nullptr, 10) < megabytes) {
-    throw Error("MC2 needs a window of {} MB, and {} is {}; unset that, or lower --mc2-capacity", megabytes, kVariable, given);
+    throw Error("MC2 needs a window of {} MB, and {} is {}; unset that, or lower --mc2-capacity", megabytes,
+                kVariable, given);
   }
 }
 
@@ -51,13 +52,15 @@ Group::Group(const Ranks& ranks, int size, int stride) : size_(size), index_(ran
   const std::span bytes = std::as_writable_bytes(std::span(&id, 1));
   if (index_ == 0) {
     MORAINE_CANN(HcclGetRootInfo)(&id);
-    for (int member = 1; member < size; ++member) messages.wait(messages.send(first + member * stride, channel, bytes), kWhat);
+    for (int member = 1; member < size; ++member)
+      messages.wait(messages.send(first + member * stride, channel, bytes), kWhat);
   } else {
     messages.wait(messages.receive(first, channel, bytes), kWhat);
   }
   HcclComm communicator = nullptr;
   MORAINE_CANN(HcclCommInitRootInfo)(size, &id, index_, &communicator);
-  communicator_ = {communicator, [&messages, destroy = MORAINE_CANN(HcclCommDestroy).unchecked](HcclComm own) {
+  communicator_ = {communicator,
+                   [&messages, destroy = MORAINE_CANN(HcclCommDestroy).unchecked](HcclComm own) {
                      if (!messages.has_failed()) destroy(own);  // or it might wait for the lost
                    }};
   std::array<char, COMM_NAME_MAX_LENGTH> name{};
@@ -66,11 +69,13 @@ Group::Group(const Ranks& ranks, int size, int stride) : size_(size), index_(ran
 }
 
 void Group::all_reduce(Queue& queue, const View& own, const View& total) const {
-  MORAINE_CANN(HcclAllReduce)(own.data, total.data, own.count(), hccl_type(own), HCCL_REDUCE_SUM, communicator_.get(), queue.stream());
+  MORAINE_CANN(HcclAllReduce)(own.data, total.data, own.count(), hccl_type(own), HCCL_REDUCE_SUM,
+                              communicator_.get(), queue.stream());
 }
 
 void Group::all_gather(Queue& queue, const View& own, const View& all) const {
-  MORAINE_CANN(HcclAllGather)(own.data, all.data, own.count(), hccl_type(own), communicator_.get(), queue.stream());
+  MORAINE_CANN(HcclAllGather)(own.data, all.data, own.count(), hccl_type(own), communicator_.get(),
+                              queue.stream());
 }
 
 View Group::all_gather(Queue& queue, const View& own) const {
@@ -82,15 +87,17 @@ View Group::all_gather(Queue& queue, const View& own) const {
 }
 
 void Group::reduce_scatter(Queue& queue, const View& all, const View& own) const {
-  MORAINE_CANN(HcclReduceScatter)(all.data, own.data, own.count(), hccl_type(own), HCCL_REDUCE_SUM, communicator_.get(), queue.stream());
+  MORAINE_CANN(HcclReduceScatter)(all.data, own.data, own.count(), hccl_type(own), HCCL_REDUCE_SUM,
+                                  communicator_.get(), queue.stream());
 }
 
 void Group::all_to_all(Queue& queue, const View& outgoing, std::span<const int> sent, const View& incoming,
                        std::span<const int> received) const {
   const Portions out(sent, outgoing.width());
   const Portions in(received, incoming.width());
-  MORAINE_CANN(HcclAlltoAllV)(outgoing.data, out.counts.data(), out.offsets.data(), hccl_type(outgoing), incoming.data,
-                              in.counts.data(), in.offsets.data(), hccl_type(incoming), communicator_.get(), queue.stream());
+  MORAINE_CANN(HcclAlltoAllV)(outgoing.data, out.counts.data(), out.offsets.data(), hccl_type(outgoing),
+                              incoming.data, in.counts.data(), in.offsets.data(), hccl_type(incoming),
+                              communicator_.get(), queue.stream());
 }
 
 void Links::connect(const Ranks& ranks, const Capacity& capacity, bool dispatches) {
@@ -99,7 +106,8 @@ void Links::connect(const Ranks& ranks, const Capacity& capacity, bool dispatche
     if (is_needed && group.size() < size) group = Group(ranks, size, stride);
   };
   const auto uses = [&](DispatchMethod method) {
-    return dispatches && (capacity.method_for(0) == method || capacity.method_for(capacity.num_tokens) == method);
+    return dispatches &&
+           (capacity.method_for(0) == method || capacity.method_for(capacity.num_tokens) == method);
   };
   const bool uses_mc2 = uses(DispatchMethod::mc2) || uses(DispatchMethod::mc2_hierarchical);
   if (uses_mc2) require_window(capacity.mc2_window_mb);

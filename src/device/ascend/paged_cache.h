@@ -9,12 +9,12 @@
 
 namespace moraine::ascend {
 
-// The caches of a program's layers, and attention over them. All of it goes by what the host knows of a step, and
-// so is work for outside graphs. It takes a step's own rows only.
+// The caches of a program's layers, and attention over them. All of it goes by what the host knows of a step,
+// and so is work for outside graphs. It takes a step's own rows only.
 class PagedCaches {
  public:
-  PagedCaches(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running, Feeds& feeds,
-              WeightStore& weights, aclDataType type);
+  PagedCaches(Queue& queue, const Graph& graph, const Capacity& capacity, const RunningStep& running,
+              Feeds& feeds, WeightStore& weights, aclDataType type);
 
   // After Feeds::send().
   void start_step();
@@ -23,7 +23,8 @@ class PagedCaches {
   void write(CacheId cache, const View& keys, const View& values);
 
   // Padding gets zeros, as what it had before might not be finite.
-  void attend(CacheId cache, const View& queries, const std::optional<View>& rotary_queries, float scale, const View& y);
+  void attend(CacheId cache, const View& queries, const std::optional<View>& rotary_queries, float scale,
+              const View& y);
 
   // As Program has them. The NPU is idle.
   void export_block(int block, std::span<std::byte> bytes) const;

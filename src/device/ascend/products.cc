@@ -26,7 +26,8 @@ View smoothed(Queue& queue, View x, const MatrixStack& stack) {
   const View blocks = has_tail ? contiguous(queue, x.columns(whole_blocks)) : x;
   View rotated = queue.temporary_like(blocks);
   const Shape by_block{blocks.count() / kRotationBlock, kRotationBlock};
-  queue.launch(MORAINE_ACLNN(Matmul), blocks.reshape(by_block), *stack.rotation, rotated.reshape(by_block), kKeepType);
+  queue.launch(MORAINE_ACLNN(Matmul), blocks.reshape(by_block), *stack.rotation, rotated.reshape(by_block),
+               kKeepType);
   if (!has_tail) return rotated;
   View all = contiguous(queue, x);
   copy(queue, rotated, all.columns(whole_blocks));
@@ -55,9 +56,10 @@ void grouped_product(Queue& queue, const Codes& x, const View& ends, const View&
   constexpr int kOneOutput = 2;
   constexpr int kGroupsOfRows = 0;
   constexpr int kRunningTotals = 0;
-  queue.launch(MORAINE_ACLNN(GroupedMatmulV4), List{x.values}, List{matrices.permute({0, 2, 1})}, List{sum_bias},
-               List{scales}, nullptr, nullptr, nullptr, List{x.scales}, ends, nullptr, nullptr, nullptr, kOneOutput,
-               kGroupsOfRows, kRunningTotals, /*act_type=*/0, List{y}, nullptr, nullptr);
+  queue.launch(MORAINE_ACLNN(GroupedMatmulV4), List{x.values}, List{matrices.permute({0, 2, 1})},
+               List{sum_bias}, List{scales}, nullptr, nullptr, nullptr, List{x.scales}, ends, nullptr,
+               nullptr, nullptr, kOneOutput, kGroupsOfRows, kRunningTotals, /*act_type=*/0, List{y}, nullptr,
+               nullptr);
 }
 
 // Only a grouped product knows which expert a row has: that of ones with each expert's vector is the vector.
@@ -82,7 +84,8 @@ void float_linear(Queue& queue, const View& x, const MatrixStack& matrix, const 
   const View weights = matrix.values.select(0, 0).permute({1, 0});
   const View inputs = cast(queue, x, y.type);
   if (!matrix.bias) return queue.launch(MORAINE_ACLNN(Matmul), inputs, weights, y, kKeepType);
-  queue.launch(MORAINE_ACLNN(Addmm), first_of(matrix.bias), inputs, weights, cann::Scalar{1}, cann::Scalar{1}, y, kKeepType);
+  queue.launch(MORAINE_ACLNN(Addmm), first_of(matrix.bias), inputs, weights, cann::Scalar{1}, cann::Scalar{1},
+               y, kKeepType);
 }
 
 }  // namespace
@@ -97,22 +100,24 @@ void linear(Queue& queue, const View& x, const MatrixStack& matrix, const View& 
   const View inputs = smoothed(queue, x, matrix);
   const View weights = matrix.values.select(0, 0);
   if (queue.is_310p() && !is_fixed(matrix)) {
-    queue.launch(MORAINE_ACLNN(QuantMatmulDequant), inputs, weights, first_of(matrix.scales), nullptr, nullptr, nullptr,
-                 nullptr, "pertoken", /*transpose_weight=*/true, y);
+    queue.launch(MORAINE_ACLNN(QuantMatmulDequant), inputs, weights, first_of(matrix.scales), nullptr,
+                 nullptr, nullptr, nullptr, "pertoken", /*transpose_weight=*/true, y);
   } else {
     const Range columns{0, x.width()};
-    const Codes codes = is_fixed(matrix) ? round_by_factor(queue, inputs, matrix.input_factors.select(0, 0)[columns],
-                                                           matrix.input_factors.select(0, 0)[columns + x.width()])
-                                         : round_by_token(queue, inputs);
-    queue.launch(MORAINE_ACLNN(QuantMatmulV4), codes.values, weights, first_of(matrix.scales), nullptr, codes.scales,
-                 first_of(matrix.sum_bias), false, /*transpose_x2=*/true, y);
+    const Codes codes = is_fixed(matrix)
+                            ? round_by_factor(queue, inputs, matrix.input_factors.select(0, 0)[columns],
+                                              matrix.input_factors.select(0, 0)[columns + x.width()])
+                            : round_by_token(queue, inputs);
+    queue.launch(MORAINE_ACLNN(QuantMatmulV4), codes.values, weights, first_of(matrix.scales), nullptr,
+                 codes.scales, first_of(matrix.sum_bias), false, /*transpose_x2=*/true, y);
   }
   if (matrix.bias) add(queue, y, matrix.bias->select(0, 0), y);
 }
 
 void linear_by_head(Queue& queue, const View& x, const MatrixStack& matrices, const View& y) {
   const View by_head = queue.temporary_like(y.permute({1, 0, 2}));
-  queue.launch(MORAINE_ACLNN(BatchMatMul), x.permute({1, 0, 2}), matrices.values.permute({0, 2, 1}), by_head, kKeepType);
+  queue.launch(MORAINE_ACLNN(BatchMatMul), x.permute({1, 0, 2}), matrices.values.permute({0, 2, 1}), by_head,
+               kKeepType);
   copy(queue, by_head.permute({1, 0, 2}), y);
   if (matrices.bias) add(queue, y, *matrices.bias, y);
 }
@@ -121,15 +126,18 @@ void linear_by_expert(Queue& queue, const ExpertRows& rows, const MatrixStack& m
   if (matrices.values.type != ACL_INT8) {
     grouped_product(queue, {rows.x}, rows.ends, matrices.values, std::nullopt, std::nullopt, y);
   } else if (rows.scales) {
-    grouped_product(queue, {rows.x, rows.scales}, rows.ends, matrices.values, std::nullopt, matrices.scales, y);
+    grouped_product(queue, {rows.x, rows.scales}, rows.ends, matrices.values, std::nullopt, matrices.scales,
+                    y);
   } else if (const View x = smoothed(queue, rows.x, matrices); queue.is_310p()) {
-    queue.launch(MORAINE_ACLNN(QuantGroupedMatmulDequant), x, matrices.values, matrices.scales, rows.ends, nullptr, nullptr,
-                 nullptr, nullptr, "pertoken", /*transpose_weight=*/true, y);
+    queue.launch(MORAINE_ACLNN(QuantGroupedMatmulDequant), x, matrices.values, matrices.scales, rows.ends,
+                 nullptr, nullptr, nullptr, nullptr, "pertoken", /*transpose_weight=*/true, y);
   } else {
-    grouped_product(queue, is_fixed(matrices) ? round_by_expert(queue, rows, x, matrices) : round_by_token(queue, x),
+    grouped_product(queue,
+                    is_fixed(matrices) ? round_by_expert(queue, rows, x, matrices) : round_by_token(queue, x),
                     rows.ends, matrices.values, matrices.sum_bias, matrices.scales, y);
   }
-  if (matrices.bias) add(queue, y, vector_of_each_row(queue, rows, *matrices.bias, cast(queue, matrices.one, y.type)), y);
+  if (matrices.bias)
+    add(queue, y, vector_of_each_row(queue, rows, *matrices.bias, cast(queue, matrices.one, y.type)), y);
 }
 
 }  // namespace moraine::ascend

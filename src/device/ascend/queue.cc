@@ -64,7 +64,8 @@ Recording Queue::record(const std::function<void()>& launches) {
     end_piece();
   } catch (...) {
     aclmdlRI piece = nullptr;
-    if (std::exchange(is_capturing_, false) && MORAINE_CANN(aclmdlRICaptureEnd).unchecked(context_.stream(), &piece) == ACL_SUCCESS) {
+    if (std::exchange(is_capturing_, false) &&
+        MORAINE_CANN(aclmdlRICaptureEnd).unchecked(context_.stream(), &piece) == ACL_SUCCESS) {
       MORAINE_CANN(aclmdlRIDestroy).unchecked(piece);
     }
     recording_ = nullptr;

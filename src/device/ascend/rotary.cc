@@ -9,8 +9,9 @@ namespace moraine::ascend {
 void RotaryTables::Tables::rotate(Queue& queue, const View& queries, const View& keys) const {
   constexpr int kBatchSequenceHeadDim = 1;
   const auto as_batch = [](const View& rows) { return rows.unflatten(0, {1, rows.rows()}); };
-  queue.launch(MORAINE_ACLNN(ApplyRotaryPosEmb), as_batch(queries), as_batch(keys), as_batch((*cosines).heads(keys.width())),
-               as_batch((*sines).heads(keys.width())), kBatchSequenceHeadDim);
+  queue.launch(MORAINE_ACLNN(ApplyRotaryPosEmb), as_batch(queries), as_batch(keys),
+               as_batch((*cosines).heads(keys.width())), as_batch((*sines).heads(keys.width())),
+               kBatchSequenceHeadDim);
 }
 
 const RotaryTables::Tables& RotaryTables::for_heads(Value angles, int head_dim) {
@@ -26,7 +27,8 @@ const RotaryTables::Tables& RotaryTables::for_heads(Value angles, int head_dim) 
       }
     });
   };
-  return tables_[{angles, head_dim}] = {table([](double x) { return std::cos(x); }), table([](double x) { return std::sin(x); })};
+  return tables_[{angles, head_dim}] = {table([](double x) { return std::cos(x); }),
+                                        table([](double x) { return std::sin(x); })};
 }
 
 }  // namespace moraine::ascend

@@ -19,7 +19,8 @@ class RotaryTables {
     void rotate(Queue& queue, const View& queries, const View& keys) const;
   };
 
-  RotaryTables(const Graph& graph, const RunningStep& running, Feeds& feeds) : graph_(graph), running_(running), feeds_(feeds) {}
+  RotaryTables(const Graph& graph, const RunningStep& running, Feeds& feeds)
+      : graph_(graph), running_(running), feeds_(feeds) {}
 
   // `angles` is the result of a RopeAngles. Each half of a wider head has them at its start.
   const Tables& for_heads(Value angles, int head_dim);

@@ -24,8 +24,8 @@ struct MatrixStack {
   std::optional<View> input_multipliers;
   std::optional<View> rotation;
 
-  // Of fixed quantisation: for each matrix the reciprocal of its scale, and then its offset. A lone matrix has
-  // each of them for every input, as vllm-ascend passes them.
+  // Of fixed quantisation: for each matrix the reciprocal of its scale, and then its offset. A lone matrix
+  // has each of them for every input, as vllm-ascend passes them.
   View input_factors;
 };
 
@@ -33,7 +33,8 @@ struct MatrixStack {
 class WeightStore {
  public:
   // `type` is that of the activations.
-  WeightStore(const Context& context, ThreadPool& pool, const Graph& graph, aclDataType type, const WeightStore* lender);
+  WeightStore(const Context& context, ThreadPool& pool, const Graph& graph, aclDataType type,
+              const WeightStore* lender);
 
   // What the matrices stand for, in this type, whatever they are stored as.
   const MatrixStack& floats(std::span<const MatrixId> ids, aclDataType type);
@@ -57,7 +58,8 @@ class WeightStore {
   const MatrixStack* find(MatrixId first, aclDataType type) const;
 
   // `convert` makes the values of some rows what the NPU is to hold. Returns all else that the rows have.
-  MatrixRows read(std::span<const MatrixId> ids, const View& values, const std::function<void(const Matrix&, MatrixRows&)>& convert);
+  MatrixRows read(std::span<const MatrixId> ids, const View& values,
+                  const std::function<void(const Matrix&, MatrixRows&)>& convert);
 
   View scales_for(const std::vector<float>& scales, const MatrixStack& stack, bool are_experts);
   void add_input_constants(std::span<const MatrixId> ids, MatrixStack& stack, bool are_experts);

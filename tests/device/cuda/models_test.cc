@@ -92,7 +92,9 @@ class GpuSixteenBits : public GpuModel {
   void expect_less_error_than_transformers(int num_ranks) const {
     Engine engine = engine_on_threads(
         checkpoint, on_gpu({.model = {.dtype = "bfloat16"}, .parallel = {.layout = {num_ranks}}}));
-    EXPECT_LT(error_over_bf16(run_cases(engine, checkpoint, short_cases(), /*only_scores=*/true), short_cases()), 1);
+    EXPECT_LT(
+        error_over_bf16(run_cases(engine, checkpoint, short_cases(), /*only_scores=*/true), short_cases()),
+        1);
   }
 };
 

@@ -20,7 +20,8 @@ Trial published_latent_attention(std::vector<int> lengths, Random& random) {
   constexpr int kPlain = 16;
   constexpr int kQueries = kHeads * (kPlain + kRotary);
   GraphBuilder builder;
-  const CacheId cache = builder.add_cache({.num_heads = 1, .head_dim = kRank + kRotary, .latent_rank = kRank});
+  const CacheId cache =
+      builder.add_cache({.num_heads = 1, .head_dim = kRank + kRotary, .latent_rank = kRank});
   op::MultiHeadLatentAttention attention{{cache, kHeads, random.norm(kRank), /*interleaved=*/true}, 0.04F};
   for (const auto& [outputs, inputs] : {std::pair(kRank, kPlain), {8, kRank}}) {
     for (int head = 0; head < kHeads; ++head) {
@@ -28,7 +29,8 @@ Trial published_latent_attention(std::vector<int> lengths, Random& random) {
     }
   }
   const Value x = builder.input(kInput, kQueries + kRank + kRotary);
-  const Value y = builder.apply(attention, pick(builder, x, {{0, kQueries}}), pick(builder, x, {{kQueries, builder.width(x)}}),
+  const Value y = builder.apply(attention, pick(builder, x, {{0, kQueries}}),
+                                pick(builder, x, {{kQueries, builder.width(x)}}),
                                 builder.apply(op::RopeAngles{random.floats(kRotary / 2)}));
   return {builder, y, std::move(lengths), random};
 }
@@ -55,7 +57,8 @@ Trial experts_of_published_sizes(const op::Route& route, const MatrixFormat& for
   for (const auto& [outputs, inputs] : {std::pair(2 * kChannels, kWidth), {kWidth, kChannels}}) {
     MatrixFormat own = format;
     for (int expert = 0; expert < kExperts; ++expert) {
-      if (own.input.kind == InputQuantization::Kind::fixed) own.input = {own.input.kind, 1.1F * own.input.scale, own.input.offset + 1};
+      if (own.input.kind == InputQuantization::Kind::fixed)
+        own.input = {own.input.kind, 1.1F * own.input.scale, own.input.offset + 1};
       experts.matrices.push_back(builder.add_matrix(random.matrix(outputs, inputs, own)));
     }
   }
@@ -74,7 +77,8 @@ OP_CASE(AnMlpOfPublishedSizes) {
     SCOPED_TRACE(name);
     GraphBuilder builder;
     const Value gate_up = times(builder, builder.input(kInput, 96), random.matrix(64, 96, format));
-    check({builder, builder.apply(op::SiluMul{}, builder.scale(gate_up, 0.25F)), {5, 1}, random}, {2 * 96, 2 * narrowings(format)});
+    check({builder, builder.apply(op::SiluMul{}, builder.scale(gate_up, 0.25F)), {5, 1}, random},
+          {2 * 96, 2 * narrowings(format)});
   }
 }
 
@@ -82,7 +86,9 @@ OP_CASE(ExpertsOfPublishedSizes) {
   for (const auto& [name, format] : common_formats()) {
     SCOPED_TRACE(name);
     if (format.input.kind != InputQuantization::Kind::none) continue;
-    check(experts_of_published_sizes({.top_k = 3, .renormalize = format.element == Element::f16}, format, random), {4 * 128, 2 * narrowings(format)});
+    check(experts_of_published_sizes({.top_k = 3, .renormalize = format.element == Element::f16}, format,
+                                     random),
+          {4 * 128, 2 * narrowings(format)});
   }
 }
 
@@ -101,7 +107,8 @@ OP_CASE(ExpertsOfPublishedSizesInStaticW8A8) {
 
 OP_CASE(ExpertsOfPublishedSizesInGroups) {
   using enum op::Route::Scoring;
-  for (const op::Route& route : {op::Route{3, true, 2.5F, sigmoid, random.vector(8, 0.3F, 0), 4, 2}, {2, false, 16, softmax, std::nullopt, 2, 1}}) {
+  for (const op::Route& route : {op::Route{3, true, 2.5F, sigmoid, random.vector(8, 0.3F, 0), 4, 2},
+                                 {2, false, 16, softmax, std::nullopt, 2, 1}}) {
     check(experts_of_published_sizes(route, {Element::bf16}, random), {4 * 128, 2});
   }
 }

@@ -69,7 +69,8 @@ std::vector<Table> run_on_ranks(const Subject& subject, int num_ranks, MakeShare
     const int rank = communicator.rank();
     const Ranks ranks{communicator, {.tensor = num_ranks}, Topology::in_runs(num_ranks, num_ranks)};
     ThreadPool pool(1);
-    const auto device = subject.open({pool, {}, subject.is_exact, &ranks, rank, num_ranks, subject.settings(pool).activations});
+    const auto device = subject.open(
+        {pool, {}, subject.is_exact, &ranks, rank, num_ranks, subject.settings(pool).activations});
     results[rank] = make(format, split_for(rank, num_ranks)).run({device.get(), subject.lowering}, {3, 1});
   });
   return results;
@@ -100,7 +101,8 @@ TEST_P(Ops, RanksShareRowParallelProducts) {
                      << name << (make == row_parallel_trial ? "" : " experts") << " on " << num_ranks);
         const Graph share = lowered(make(format, split_for(0, num_ranks)).graph, subject.lowering);
         const double allowed = tolerance(expected, {kSplitInputs}) +
-                               (all_reduce_error(share, format, num_ranks) + narrowing_error(alone.graph)) * largest_magnitude(expected);
+                               (all_reduce_error(share, format, num_ranks) + narrowing_error(alone.graph)) *
+                                   largest_magnitude(expected);
         const std::vector<Table> results = run_on_ranks(subject, num_ranks, make, format);
         EXPECT_TRUE(is_within(subject.keeps_its_bits ? 0 : allowed, results[0], expected));
         EXPECT_EQ(std::ranges::count(results, results[0]), num_ranks);

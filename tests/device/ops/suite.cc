@@ -106,7 +106,11 @@ double Ops::tolerance(const Table& expected, const Demands& demands) const {
 void Ops::check(const Trial& given, const Demands& demands) {
   if (!can_run(given.graph)) return;
   const Trial trial = narrowed(given);
-  const Table expected = trial.run({});
+  Trial defined = trial;
+  for (Matrix& matrix : defined.graph.matrices) {
+    if (GetParam().widens(matrix)) matrix.format.input = {};
+  }
+  const Table expected = defined.run({});
   ASSERT_GT(largest_magnitude(expected), 0);
   const double allowed =
       tolerance(expected, demands) + narrowing_error(trial.graph) * largest_magnitude(expected);

@@ -39,8 +39,10 @@ Platform detect_soc() {
 
 Context::Context(int index) : soc_(detect_soc()), index_(index) {
   if (index >= count_npus()) {
-    throw Error("each rank needs an NPU, and this machine shows {}; lower -tp or -dp, or see to ASCEND_RT_VISIBLE_DEVICES",
-                count_npus());
+    throw Error(
+        "each rank needs an NPU, and this machine shows {}; lower -tp or -dp, or see to "
+        "ASCEND_RT_VISIBLE_DEVICES",
+        count_npus());
   }
   MORAINE_CANN(aclrtSetDevice)(index);
   MORAINE_CANN(aclrtGetCurrentContext)(&context_);

@@ -23,7 +23,8 @@ class Memory {
   int64_t bytes() const { return bytes_; }
 
  private:
-  Memory(void* data, int64_t bytes, aclError (*free)(void*)) : data_(static_cast<std::byte*>(data), free), bytes_(bytes) {}
+  Memory(void* data, int64_t bytes, aclError (*free)(void*))
+      : data_(static_cast<std::byte*>(data), free), bytes_(bytes) {}
 
   std::shared_ptr<std::byte> data_;
   int64_t bytes_ = 0;
@@ -33,7 +34,8 @@ class Memory {
 void upload(std::span<const std::byte> from, std::byte* to);
 void download(const std::byte* from, std::span<std::byte> to);
 
-// Hands out memory as a stack does. It grows by chunks and gives none back, as captured graphs hold addresses.
+// Hands out memory as a stack does. It grows by chunks and gives none back, as captured graphs hold
+// addresses.
 class Stack {
  public:
   struct Mark {

@@ -21,9 +21,11 @@ struct LocalExperts {
 };
 
 // For a rank that has all experts, or a slice of each.
-void run_in_place(Workbench& at, const LocalExperts& experts, const View& x, const Routes& routes, const View& y);
+void run_in_place(Workbench& at, const LocalExperts& experts, const View& x, const Routes& routes,
+                  const View& y);
 
-// By the step's method. Its rows divide among the tensor ranks; and but for All2AllV, all replicas have as many.
+// By the step's method. Its rows divide among the tensor ranks; and but for All2AllV, all replicas have as
+// many.
 void dispatch(Workbench& at, const LocalExperts& experts, const View& x, const Routes& routes, const View& y);
 
 }  // namespace moraine::ascend

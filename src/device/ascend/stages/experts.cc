@@ -5,7 +5,8 @@
 namespace moraine::ascend {
 namespace {
 
-// 310P has no fused gate for every number of experts. A softmax over the chosen logits is the renormalised one.
+// 310P has no fused gate for every number of experts. A softmax over the chosen logits is the renormalised
+// one.
 void route_on_310p(Queue& queue, const op::Route& op, const View& logits, const Routes& routes) {
   const auto softmax = [&](const View& x, View y) {
     queue.launch(MORAINE_ACLNN(Softmax), x, -1, y);
@@ -13,7 +14,8 @@ void route_on_310p(Queue& queue, const op::Route& op, const View& logits, const 
   };
   const View best = op.renormalize ? queue.temporary_like(routes.weights) : routes.weights;
   const View experts = queue.temporary(ACL_INT64, best.shape);
-  queue.launch(MORAINE_ACLNN(Topk), op.renormalize ? logits : softmax(logits, queue.temporary_like(logits)), op.top_k, -1, true, true, best, experts);
+  queue.launch(MORAINE_ACLNN(Topk), op.renormalize ? logits : softmax(logits, queue.temporary_like(logits)),
+               op.top_k, -1, true, true, best, experts);
   queue.launch(MORAINE_ACLNN(Cast), experts, ACL_INT32, routes.experts);
   if (op.renormalize) softmax(best, routes.weights);
   if (op.scale != 1) scale(queue, routes.weights, op.scale, routes.weights);
@@ -23,17 +25,23 @@ LocalExperts local_experts(const op::Experts& op, int num_experts, Workbench& at
   const Range own = op.own_experts.value_or(Range{0, num_experts});
   std::vector numbers(num_experts, own.size());
   std::iota(numbers.begin() + own.begin, numbers.begin() + own.end, 0);
-  return {at.weights.for_experts(std::span(op.matrices).first(own.size())), at.weights.for_experts(op.down_projections()),
-          op.split, own, num_experts, at.weights.integers(numbers, ACL_INT32, {num_experts})};
+  return {at.weights.for_experts(std::span(op.matrices).first(own.size())),
+          at.weights.for_experts(op.down_projections()),
+          op.split,
+          own,
+          num_experts,
+          at.weights.integers(numbers, ACL_INT32, {num_experts})};
 }
 
 // As RowSplit::whole_outputs().
-void run_sliced(Workbench& at, const LocalExperts& experts, const View& x, const Routes& routes, const View& y) {
+void run_sliced(Workbench& at, const LocalExperts& experts, const View& x, const Routes& routes,
+                const View& y) {
   const op::RowSplit& split = experts.split;
   if (split.inputs.size() <= 1 || split.stays_partial) return run_in_place(at, experts, x, routes, y);
   const View own = at.queue.temporary(y.type, {y.rows(), experts.down.values.shape[1]});
   run_in_place(at, experts, x, routes, own);
-  split.all_reduce ? at.links.tensor_ranks.all_reduce(at.queue, own, y) : gather_columns(at, own, widths_of(split.outputs), y);
+  split.all_reduce ? at.links.tensor_ranks.all_reduce(at.queue, own, y)
+                   : gather_columns(at, own, widths_of(split.outputs), y);
 }
 
 }  // namespace
@@ -48,16 +56,18 @@ Stage make_stage(const op::Route& op, const Node& node, Workbench& at) {
     const int is_sigmoid = op.scoring == op::Route::Scoring::sigmoid ? 1 : 0;
     const bool has_groups = op.top_groups < op.num_groups;
     const int by_best_two = has_groups && logits.width() > op.num_groups ? is_sigmoid : 0;
-    at.queue.launch(MORAINE_ACLNN(MoeGatingTopK), logits, bias, op.top_k, has_groups ? op.top_groups : 1, has_groups ? op.num_groups : 1, by_best_two,
-                    op.renormalize ? 1 - is_sigmoid : 0, is_sigmoid, /*out_flag=*/false, op.scale, op::Route::kLeastTotal,
-                    routes.weights, routes.experts, at.queue.temporary_like(logits));
+    at.queue.launch(MORAINE_ACLNN(MoeGatingTopK), logits, bias, op.top_k, has_groups ? op.top_groups : 1,
+                    has_groups ? op.num_groups : 1, by_best_two, op.renormalize ? 1 - is_sigmoid : 0,
+                    is_sigmoid, /*out_flag=*/false, op.scale, op::Route::kLeastTotal, routes.weights,
+                    routes.experts, at.queue.temporary_like(logits));
   };
 }
 
 Stage make_stage(const op::Experts& op, const Node& node, Workbench& at) {
   const ValueType& choices = at.graph.type(node.inputs[1]);
   std::function<void(const View&)> count;
-  if (at.links.tensor_ranks.index() == 0) count = at.loads.watch(op.layer, choices, ValueLayout::most_rows(at.capacity, choices.rows));
+  if (at.links.tensor_ranks.index() == 0)
+    count = at.loads.watch(op.layer, choices, ValueLayout::most_rows(at.capacity, choices.rows));
   return [&at, &op, &node, count, experts = local_experts(op, choices.width, at)] {
     const Routes routes = at.routes(node.inputs[1]);
     if (count) count(routes.experts);

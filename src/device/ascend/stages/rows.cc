@@ -44,9 +44,10 @@ GridCorner grid_corner(const op::AddGridEmbedding& op, const RunningStep& runnin
 }
 
 Stage rows_from_outputs_on(int count, const Node& node, Workbench& at) {
-  const StepRows sources = at.feeds.indices(Rows::outputs, count, [&running = at.running](int output, std::span<int> rows) {
-    std::iota(rows.begin(), rows.end(), running.step->output_rows[output]);
-  });
+  const StepRows sources =
+      at.feeds.indices(Rows::outputs, count, [&running = at.running](int output, std::span<int> rows) {
+        std::iota(rows.begin(), rows.end(), running.step->output_rows[output]);
+      });
   return unary(node, at, [=](Queue& queue, const View& x, const View& y) {
     take_rows(queue, x, *sources, y.reshape({y.rows() * count, x.width()}));
   });
@@ -66,7 +67,8 @@ Stage make_stage(const op::Embed& op, const Node& node, Workbench& at) {
   const StepRows indices = at.feeds.indices(Rows::tokens, 1, [=](int row, std::span<int> index) {
     if (own.contains(token_at(row))) index[0] = token_at(row) - own.begin;
   });
-  const StepRows is_own = at.feeds.floats(1, [=](int row, std::span<float> factor) { factor[0] = own.contains(token_at(row)) ? 1 : 0; });
+  const StepRows is_own = at.feeds.floats(
+      1, [=](int row, std::span<float> factor) { factor[0] = own.contains(token_at(row)) ? 1 : 0; });
   return [=, &at, y = at[node.outputs[0]]] {
     look_up(at.queue, table, *indices, *y);
     multiply(at.queue, *y, *is_own, *y);
@@ -76,20 +78,25 @@ Stage make_stage(const op::Embed& op, const Node& node, Workbench& at) {
 Stage make_stage(const op::AddGridEmbedding& op, const Node& node, Workbench& at) {
   std::array<std::pair<StepRows, StepRows>, 4> corners;
   for (int corner = 0; corner < std::ssize(corners); ++corner) {
-    const auto near = [&op, &running = at.running, corner](int patch) { return grid_corner(op, running, patch, corner); };
-    corners[corner] = {at.feeds.indices(Rows::tokens, 1, [=](int patch, std::span<int> cell) { cell[0] = near(patch).cell; }),
-                       at.feeds.floats(1, [=](int patch, std::span<float> weight) { weight[0] = near(patch).weight; })};
+    const auto near = [&op, &running = at.running, corner](int patch) {
+      return grid_corner(op, running, patch, corner);
+    };
+    corners[corner] = {
+        at.feeds.indices(Rows::tokens, 1,
+                         [=](int patch, std::span<int> cell) { cell[0] = near(patch).cell; }),
+        at.feeds.floats(1, [=](int patch, std::span<float> weight) { weight[0] = near(patch).weight; })};
   }
-  return unary(node, at, [corners, table = table_of(op.table, at)](Queue& queue, const View& x, const View& y) {
-    const View term = queue.temporary_like(y);
-    queue.zero(y);
-    for (const auto& [cells, weights] : corners) {
-      look_up(queue, table, *cells, term);
-      multiply(queue, term, *weights, term);
-      add(queue, y, term, y);
-    }
-    add(queue, y, x, y);
-  });
+  return unary(node, at,
+               [corners, table = table_of(op.table, at)](Queue& queue, const View& x, const View& y) {
+                 const View term = queue.temporary_like(y);
+                 queue.zero(y);
+                 for (const auto& [cells, weights] : corners) {
+                   look_up(queue, table, *cells, term);
+                   multiply(queue, term, *weights, term);
+                   add(queue, y, term, y);
+                 }
+                 add(queue, y, x, y);
+               });
 }
 
 Stage make_stage(const op::MergeInput& op, const Node& node, Workbench& at) {
@@ -111,7 +118,9 @@ Stage make_stage(const op::Scale& op, const Node& node, Workbench& at) {
 }
 
 Stage make_stage(const op::Add& /*op*/, const Node& node, Workbench& at) {
-  return unary(node, at, [addend = at[node.inputs[1]]](Queue& queue, const View& x, const View& y) { add(queue, x, *addend, y); });
+  return unary(node, at, [addend = at[node.inputs[1]]](Queue& queue, const View& x, const View& y) {
+    add(queue, x, *addend, y);
+  });
 }
 
 Stage make_stage(const op::AddNorm& op, const Node& node, Workbench& at) {
@@ -119,9 +128,10 @@ Stage make_stage(const op::AddNorm& op, const Node& node, Workbench& at) {
   if (node.inputs.size() == 1) {
     return unary(node, at, [=](Queue& queue, const View& x, const View& y) { norm(queue, x, weights, y); });
   }
-  return unary(node, at, [weights, update = at[node.inputs[1]], sum = at[node.outputs[1]]](Queue& queue, const View& x, const View& y) {
-    add_and_norm(queue, x, *update, weights, y, *sum);
-  });
+  return unary(
+      node, at,
+      [weights, update = at[node.inputs[1]], sum = at[node.outputs[1]]](
+          Queue& queue, const View& x, const View& y) { add_and_norm(queue, x, *update, weights, y, *sum); });
 }
 
 Stage make_stage(const op::Concat& /*op*/, const Node& node, Workbench& at) {
@@ -144,22 +154,32 @@ Stage make_stage(const op::PickColumns& op, const Node& node, Workbench& at) {
   });
 }
 
-Stage make_stage(const op::SelectOutputs& /*op*/, const Node& node, Workbench& at) { return rows_from_outputs_on(1, node, at); }
+Stage make_stage(const op::SelectOutputs& /*op*/, const Node& node, Workbench& at) {
+  return rows_from_outputs_on(1, node, at);
+}
 
-Stage make_stage(const op::MergeRows& op, const Node& node, Workbench& at) { return rows_from_outputs_on(op.count, node, at); }
+Stage make_stage(const op::MergeRows& op, const Node& node, Workbench& at) {
+  return rows_from_outputs_on(op.count, node, at);
+}
 
 Stage make_stage(const op::SiluMul& /*op*/, const Node& node, Workbench& at) {
-  return unary(node, at, [](Queue& queue, const View& x, const View& y) { queue.launch(MORAINE_ACLNN(SwiGlu), x, -1, y); });
+  return unary(node, at, [](Queue& queue, const View& x, const View& y) {
+    queue.launch(MORAINE_ACLNN(SwiGlu), x, -1, y);
+  });
 }
 
 Stage make_stage(const op::Gelu& op, const Node& node, Workbench& at) {
-  return unary(node, at, [op](Queue& queue, const View& x, const View& y) { queue.launch(MORAINE_ACLNN(GeluV2), x, op.by_tanh ? 1 : 0, y); });
+  return unary(node, at, [op](Queue& queue, const View& x, const View& y) {
+    queue.launch(MORAINE_ACLNN(GeluV2), x, op.by_tanh ? 1 : 0, y);
+  });
 }
 
 Stage make_stage(const op::Linear& op, const Node& node, Workbench& at) {
   const bool is_wide = (*at[node.outputs[0]]).type == ACL_FLOAT;
-  const MatrixStack& matrix = is_wide ? at.weights.floats({&op.matrix, 1}, ACL_FLOAT) : at.weights.for_linear(op.matrix);
-  return unary(node, at, [&matrix](Queue& queue, const View& x, const View& y) { linear(queue, x, matrix, y); });
+  const MatrixStack& matrix =
+      is_wide ? at.weights.floats({&op.matrix, 1}, ACL_FLOAT) : at.weights.for_linear(op.matrix);
+  return unary(node, at,
+               [&matrix](Queue& queue, const View& x, const View& y) { linear(queue, x, matrix, y); });
 }
 
 }  // namespace moraine::ascend

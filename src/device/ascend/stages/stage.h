@@ -26,8 +26,8 @@ struct Routes {
 
 // What the stages of one program share. It lives as long as they do.
 struct Workbench {
-  Workbench(const Context& context, ThreadPool& pool, const Ranks* ranks, const Links& links, const Graph& graph,
-            const Capacity& capacity, aclDataType type, const Workbench* lender);
+  Workbench(const Context& context, ThreadPool& pool, const Ranks* ranks, const Links& links,
+            const Graph& graph, const Capacity& capacity, aclDataType type, const Workbench* lender);
 
   StepRows operator[](Value value) const;
   Routes routes(Value value) const;

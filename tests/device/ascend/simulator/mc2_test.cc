@@ -52,6 +52,7 @@ TEST(Mc2, MatchesTheReference) {
 TEST(Mc2, HierarchyRoundsEachNodesSum) {
   for (const bool is_a2 : {true, false}) {
     const Setting soc("ASCEND_SIMULATOR_SOC", is_a2 ? "a2" : "a3");
+    const Setting buffer("HCCL_BUFFSIZE", "405");
     on_devices(16, [&](Bench& bench, HcclComm comm, int rank) {
       const int width = is_a2 ? 32 : 1024;
       RoundTrip trip(comm, rank);

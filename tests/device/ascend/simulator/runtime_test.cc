@@ -144,7 +144,7 @@ TEST_F(CannRuntime, ReadsHostBuffersLate) {
 }
 
 TEST_F(CannRuntime, NeedsHostBuffersPinnedUntilTheCopyIsDone) {
-  const float pageable = 0;
+  alignas(64) const float pageable = 0;
   EXPECT_FAILS(send(&pageable), kBadParameter, "not pinned");
   float* source = pinned();
   EXPECT_WORKS(send(source));
