@@ -2,6 +2,13 @@
 
 #include <sys/auxv.h>
 
+#ifdef __x86_64__
+#include <asm/prctl.h>
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include <string>
 
 #include "base/error.h"
@@ -21,10 +28,28 @@ extern const Kernels kernels;
 }
 namespace avx512 {
 extern const Kernels kernels;
-}
+extern const Kernels amx_kernels;
+}  // namespace avx512
 namespace neon_dotprod {
 extern const Kernels kernels;
 }
+
+#ifdef __x86_64__
+namespace {
+
+// Linux saves the tiles only for a process that has asked.
+bool enable_amx() {
+  constexpr unsigned kTilesAndInt8 = 3U << 24;
+  constexpr int kTileData = 18;
+  unsigned other = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &other, &other, &other, &features) != 0 &&
+         (features & kTilesAndInt8) == kTilesAndInt8 &&
+         syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, kTileData) == 0;
+}
+
+}  // namespace
+#endif
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported;
@@ -32,6 +57,7 @@ std::vector<const Kernels*> supported_kernels() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c")) {
     if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      if (enable_amx()) supported.push_back(&avx512::amx_kernels);
       supported.push_back(&avx512::kernels);
     }
     if (__builtin_cpu_supports("avxvnni")) supported.push_back(&avx_vnni::kernels);

@@ -8,6 +8,7 @@ namespace moraine::cpu {
 namespace {
 
 constexpr int kCheckedOutputs = 80;  // a wide tile and a narrow one
+constexpr int kManyRows = 17;        // likewise, on AMX
 
 bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   const bool by_blocks = format.input.kind == InputQuantization::Kind::per_block;
@@ -26,16 +27,20 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   std::vector<std::byte> quantized(layout.quantized_row_bytes + kLineBytes);
   if (layout.is_integer()) kernels.quantize(x.data(), layout, quantized.data());
   const std::byte* input = layout.is_integer() ? quantized.data() : reinterpret_cast<std::byte*>(x.data());
-  std::vector<float> y(kCheckedOutputs);
-  float* output = y.data();
-  kernels.multiply({packed, 0, 1, {&input, 1}, {&output, 1}});
+  std::vector<std::array<float, kCheckedOutputs>> y(1 + kManyRows);
+  const std::vector inputs(y.size(), input);
+  std::vector<float*> outputs(y.size());
+  std::ranges::transform(y, outputs.begin(), [](auto& row) { return row.data(); });
+  kernels.multiply({packed, 0, 1, std::span(inputs).first(1), std::span(outputs).first(1)});
+  kernels.multiply({packed, 0, 1, std::span(inputs).last(kManyRows), std::span(outputs).last(kManyRows)});
+  if (std::ranges::count(y, y[0]) != std::ssize(y)) return false;
 
   const std::vector<float> weights = dequantize(rows, format, num_inputs);
   const double tolerance = format.element == Element::int16 ? 0.5 : 0.01;  // the sums are near 1,000
   for (int n = 0; n < kCheckedOutputs; ++n) {
     double expected = 0;
     for (int k = 0; k < num_inputs; ++k) expected += double{x[k]} * weights[n * num_inputs + k];
-    const bool is_close = std::abs(y[n] - expected) < tolerance;
+    const bool is_close = std::abs(y[0][n] - expected) < tolerance;
     if (!is_close) return false;
   }
   return true;

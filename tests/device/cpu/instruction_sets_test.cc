@@ -7,7 +7,8 @@
 
 namespace moraine::cpu::emulated_avx512 {
 extern const Kernels kernels;
-}
+extern const Kernels amx_kernels;
+}  // namespace moraine::cpu::emulated_avx512
 namespace moraine::cpu::emulated_avx_vnni {
 extern const Kernels kernels;
 }
@@ -20,6 +21,7 @@ std::vector<const cpu::Kernels*> all_kernels() {
   std::vector<const cpu::Kernels*> kernels = cpu::supported_kernels();
 #ifdef __x86_64__
   kernels.push_back(&cpu::emulated_avx512::kernels);
+  kernels.push_back(&cpu::emulated_avx512::amx_kernels);
   kernels.push_back(&cpu::emulated_avx_vnni::kernels);
 #endif
   return kernels;
@@ -51,6 +53,13 @@ TEST_P(HostKernels, PassTheCheckAtStartUp) {
   EXPECT_TRUE(cpu::multiplies_correctly(*GetParam()));
   cpu::Kernels misread = *GetParam();
   misread.multiply = [](const cpu::Product& product) { product.outputs[0][0] = 1; };
+  EXPECT_FALSE(cpu::multiplies_correctly(misread));
+
+  // AMX takes only products of many rows.
+  misread.multiply = [](const cpu::Product& product) {
+    GetParam()->multiply(product);
+    if (product.num_rows() > 16) product.outputs[16][0] += 1;
+  };
   EXPECT_FALSE(cpu::multiplies_correctly(misread));
 }
 

@@ -74,10 +74,44 @@ MORAINE_INLINE Ints look_up_bytes(Ints table, Ints indices) {
 
 constexpr bool kSignedByteProducts = false;
 
+// In assembly, as the intrinsics of g++ 12 do not tell it which memory they read.
+struct Tiles {
+  static constexpr std::string_view kName = "amx-int8";
+
+  static void configure() {
+    struct alignas(kLineBytes) Config {
+      uint8_t palette = 1;
+      uint8_t reserved[15] = {};
+      uint16_t bytes_per_row[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+      uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+    };
+    static constexpr Config kConfig;
+    asm volatile("ldtilecfg %0" : : "m"(kConfig));
+  }
+  static void release() { asm volatile("tilerelease"); }
+
+  template <int kTile>
+  static void zero() {
+    asm volatile("tilezero %%tmm%c0" : : "i"(kTile));
+  }
+  template <int kTile>
+  static void load(const void* from, int64_t stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kTile>
+  static void store(void* to, int64_t stride) {
+    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(to), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kSums, int kSigned, int kUnsigned>
+  static void add_products() {
+    asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kSigned), "i"(kUnsigned));
+  }
+};
+
 }  // namespace moraine::cpu::avx512
 
 #include "device/cpu/isa/dot_product-inl.h"
-#include "device/cpu/kernels/table-inl.h"
+#include "device/cpu/kernels/amx_product-inl.h"
 
 MORAINE_END_TARGET
 

@@ -103,8 +103,7 @@ inline void attend_rows(const RowSpan& span, int first_value, SpanSums sums) {
 
 inline void attend_encoder(const EncoderTile& tile) { EncoderTileAttention(tile).run(); }
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
-extern constinit const Kernels kernels = {
+constexpr Kernels kTable = {
     .name = kName,
     .word_format = {.byte_planes = Words<8>::kPlanes,
                     .nibble_planes = Words<4>::kPlanes,
@@ -137,5 +136,8 @@ extern constinit const Kernels kernels = {
     .rotate_halves = rotate_halves,
     .sampling = {largest, exponentiate, sum_from},
 };
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): each instruction set has its own namespace.
+extern constinit const Kernels kernels = kTable;
 
 }  // namespace moraine::cpu::MORAINE_ISA
