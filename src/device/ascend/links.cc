@@ -52,8 +52,9 @@ Group::Group(const Ranks& ranks, int size, int stride) : size_(size), index_(ran
   const std::span bytes = std::as_writable_bytes(std::span(&id, 1));
   if (index_ == 0) {
     MORAINE_CANN(HcclGetRootInfo)(&id);
-    for (int member = 1; member < size; ++member)
+    for (int member = 1; member < size; ++member) {
       messages.wait(messages.send(first + member * stride, channel, bytes), kWhat);
+    }
   } else {
     messages.wait(messages.receive(first, channel, bytes), kWhat);
   }

@@ -136,8 +136,9 @@ void linear_by_expert(Queue& queue, const ExpertRows& rows, const MatrixStack& m
                     is_fixed(matrices) ? round_by_expert(queue, rows, x, matrices) : round_by_token(queue, x),
                     rows.ends, matrices.values, matrices.sum_bias, matrices.scales, y);
   }
-  if (matrices.bias)
+  if (matrices.bias) {
     add(queue, y, vector_of_each_row(queue, rows, *matrices.bias, cast(queue, matrices.one, y.type)), y);
+  }
 }
 
 }  // namespace moraine::ascend

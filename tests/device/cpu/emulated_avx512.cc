@@ -45,8 +45,9 @@ struct Tiles {
       const auto* left = reinterpret_cast<const int8_t*>(&tiles[kSigned][m]);
       for (int k = 0; k < kRows; ++k) {
         const auto* right = reinterpret_cast<const uint8_t*>(&tiles[kUnsigned][k]);
-        for (int byte = 0; byte < kLineBytes; ++byte)
+        for (int byte = 0; byte < kLineBytes; ++byte) {
           tiles[kSums][m][byte / 4] += left[4 * k + byte % 4] * right[byte];
+        }
       }
     }
   }

@@ -57,8 +57,9 @@ Trial experts_of_published_sizes(const op::Route& route, const MatrixFormat& for
   for (const auto& [outputs, inputs] : {std::pair(2 * kChannels, kWidth), {kWidth, kChannels}}) {
     MatrixFormat own = format;
     for (int expert = 0; expert < kExperts; ++expert) {
-      if (own.input.kind == InputQuantization::Kind::fixed)
+      if (own.input.kind == InputQuantization::Kind::fixed) {
         own.input = {own.input.kind, 1.1F * own.input.scale, own.input.offset + 1};
+      }
       experts.matrices.push_back(builder.add_matrix(random.matrix(outputs, inputs, own)));
     }
   }

@@ -66,8 +66,9 @@ Stage make_stage(const op::Route& op, const Node& node, Workbench& at) {
 Stage make_stage(const op::Experts& op, const Node& node, Workbench& at) {
   const ValueType& choices = at.graph.type(node.inputs[1]);
   std::function<void(const View&)> count;
-  if (at.links.tensor_ranks.index() == 0)
+  if (at.links.tensor_ranks.index() == 0) {
     count = at.loads.watch(op.layer, choices, ValueLayout::most_rows(at.capacity, choices.rows));
+  }
   return [&at, &op, &node, count, experts = local_experts(op, choices.width, at)] {
     const Routes routes = at.routes(node.inputs[1]);
     if (count) count(routes.experts);

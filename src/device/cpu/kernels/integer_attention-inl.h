@@ -7,6 +7,21 @@ namespace moraine::cpu::MORAINE_ISA {
 
 MORAINE_INLINE Ints load_pairs(const int16_t* from) { return load_words(from); }
 
+// For x up to 0. It is within 4e-6, which is less than rounding to int16 loses, and exactly 0 from -88 down.
+MORAINE_INLINE Floats rough_exp(Floats x) {
+  constexpr float kLog2E = 1.44269504F;
+  constexpr float kBiasedRounder = kRounder + 127;
+  const Floats bounded = max(broadcast(-88), x);
+  const Floats exponent = multiply_add(bounded, broadcast(kLog2E), broadcast(kBiasedRounder));
+  const Floats rest = multiply_add(bounded, broadcast(kLog2E), kBiasedRounder - exponent);
+  Floats series = broadcast(0.0095828534F);
+  MORAINE_UNROLL
+  for (const float term : {0.055906428F, 0.24024099F, 0.69312419F, 1.0F}) {
+    series = multiply_add(series, rest, broadcast(term));
+  }
+  return series * Floats(UnsignedInts(exponent) << kMantissaBits);
+}
+
 // accumulate() for words that hold two int16 each. The range is not empty.
 template <int kRows, int kPanels, typename Lines>
 MORAINE_INLINE void accumulate_pairs(Ints (&sums)[kRows][kPanels][kVectorsPerPanel],
@@ -113,7 +128,7 @@ class IntegerAttention : KeyBatches {
     Floats totals{};
     Floats stepped_totals{};
     for (int key = whole.begin; key < whole.end; key += kLanes) {
-      const Floats weights = exp(load(row + key) - largest);
+      const Floats weights = rough_exp(load(row + key) - largest);
       const Floats stepped = weights * load(value_steps_ + key);
       store(row + key, stepped);
       totals += weights;
