@@ -125,6 +125,7 @@ struct Kernels {
   void (*attend)(const KeySpan& span);
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
   void (*attend_latents)(const LatentSpan& span);
+  void (*round_latent_queries)(float* panel, int dim);  // if their cache multiplies integers
   void (*write_rows)(const CacheLayer& cache, int slot, const float* heads);
   void (*score_index_keys)(const RowSpan& span, const float* weights, float* sums);  // in whole panels
   void (*attend_rows)(const RowSpan& span, int first_value, SpanSums sums);

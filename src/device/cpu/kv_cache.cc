@@ -11,6 +11,9 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   CacheLayer layer{.group = capacity.find_group(spec.retention()),
                    .element = spec.element(capacity.cache_element),
                    .has_steps = spec.has_steps(capacity.cache_element),
+                   .multiplies_integers =
+                       spec.latent_rank && !spec.is_exact &&
+                       (capacity.cache_element == Element::int16 || capacity.cache_element == Element::int8),
                    .num_heads = spec.num_heads,
                    .head_dim = spec.head_dim,
                    .block_size = capacity.block_size,

@@ -76,7 +76,8 @@ struct CacheLayer {
 
   int group = 0;
   Element element = Element::f32;
-  bool has_steps = false;  // see CacheSpec
+  bool has_steps = false;            // see CacheSpec
+  bool multiplies_integers = false;  // of latents, which are rounded to int16 as they are read
   int num_heads = 0;
   int head_dim = 0;
   int block_size = 0;

@@ -29,8 +29,10 @@ class LatentAttentionStage final : public SpanningStage {
   void set_up(const RunningStep& /*step*/, const Tile& tile, float* scratch) const override {
     for (int first = tile.queries.begin; first < tile.queries.end; first += kPanelWidth) {
       const Range queries{first, std::min(first + kPanelWidth, tile.queries.end)};
+      float* panel = scratch;
       scratch = pack(queries_, tile, queries, {0, shape().width}, scratch);
       scratch = pack(rotary_queries_, tile, queries, {shape().width, cache_.head_dim}, scratch);
+      if (cache_.multiplies_integers) kernels().round_latent_queries(panel, cache_.head_dim);
     }
   }
 

@@ -22,9 +22,10 @@ struct LatentSpan {
   SpanSums sums;
   float* scratch;
 
+  // Scores; a tile of latents; and with integers, the span's latents in pairs and a step for each query.
   static int64_t scratch_floats(int num_queries, int head_dim) {
-    return int64_t{round_up(num_queries, kPanelWidth)} * kLatentsPerSpan +
-           int64_t{kPanelWidth} * round_up(head_dim, kPanelWidth);
+    return int64_t{round_up(num_queries, kPanelWidth)} * (kLatentsPerSpan + 1) +
+           int64_t{kPanelWidth + kLatentsPerSpan / 2} * round_up(head_dim, kPanelWidth);
   }
 };
 

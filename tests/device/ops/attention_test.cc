@@ -329,20 +329,26 @@ OP_CASE(LatentAttention) {
   }
 }
 
-TEST_P(Ops, LatentAttentionInEightBits) {
-  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of 8 bits";
-  const LatentShape shape{2, 23, 4, 16, {150}, Element::int8};
-  GraphBuilder builder;
-  const Value x = builder.input(kInput, 87);
-  int taken = 0;
-  const auto next = [&](int width) {
-    return pick(builder, x, {Range{0, width} + std::exchange(taken, taken + width)});
-  };
-  Trial trial = latent_trial(builder, shape, next, 1, scale_for(shape.rank), random);
-  constexpr int kFirstLatent = 14;
-  std::ranges::copy(std::array{0.0F, 0x1p-10F, 0x1.8p-9F, -0x1.fp-7F, 1.0625F, 1.1875F},
-                    &trial.input[kFirstLatent]);
-  check(trial, {27 + 150});
+TEST_P(Ops, LatentAttentionInIntegers) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it does not attend in integers";
+  for (const LatentShape& shape : {LatentShape{2, 23, 4, 16, {211}, Element::int8},
+                                   {3, 24, 8, 3, {205, 2}, Element::int16},
+                                   {70, 17, 6, 16, {7}, Element::int16},
+                                   {1, 512, 64, 16, {9}, Element::int16}}) {
+    SCOPED_TRACE(::testing::Message() << "rank " << shape.rank);
+    const int dim = shape.rank + shape.rotary;
+    GraphBuilder builder;
+    const Value x = builder.input(kInput, (shape.heads + 1) * dim + shape.heads * 3);
+    int taken = 0;
+    const auto next = [&](int width) {
+      return pick(builder, x, {Range{0, width} + std::exchange(taken, taken + width)});
+    };
+    Trial trial = latent_trial(builder, shape, next, 1, scale_for(shape.rank), random);
+    // In the first latent: what fp8 holds without an exponent, and its ties.
+    std::ranges::copy(std::array{0.0F, 0x1p-10F, 0x1.8p-9F, -0x1.fp-7F, 1.0625F, 1.1875F},
+                      &trial.input[shape.heads * (shape.rotary + 3)]);
+    check(trial, integer_demands({.dim = dim, .tokens = shape.lengths[0]}));
+  }
 }
 
 OP_CASE(LatentAttentionOfTwoSequences) {

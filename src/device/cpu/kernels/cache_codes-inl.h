@@ -29,6 +29,11 @@ inline float step_for_products(const float* x, int size) {
 // In its low 16 bits.
 MORAINE_INLINE Ints round_to_int16(Floats x) { return Ints(x + kRounder); }
 
+// Words of two such codes, as floats to be stored.
+MORAINE_INLINE Floats side_by_side(Ints first, Ints second) {
+  return Floats(UnsignedInts(first & 0xffff) | UnsignedInts(second) << 16);
+}
+
 MORAINE_INLINE void store_int16(void* to, Ints x) {
   const auto narrow = __builtin_convertvector(x, VectorOf<int16_t, kLanes>);
   std::memcpy(to, &narrow, sizeof narrow);

@@ -23,7 +23,7 @@ MORAINE_INLINE Floats rough_exp(Floats x) {
 }
 
 // accumulate() for words that hold two int16 each. The range is not empty.
-template <int kRows, int kPanels, typename Lines>
+template <int kInputStride = 1, int kRows, int kPanels, typename Lines>
 MORAINE_INLINE void accumulate_pairs(Ints (&sums)[kRows][kPanels][kVectorsPerPanel],
                                      const float* const (&inputs)[kRows], Range range, const Lines& lines) {
   int64_t k = range.begin;
@@ -35,14 +35,14 @@ MORAINE_INLINE void accumulate_pairs(Ints (&sums)[kRows][kPanels][kVectorsPerPan
       for (int v = 0; v < kVectorsPerPanel; ++v) line[v] = lines(k, panel, v);
       for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
         sums[row][panel][v] =
-            add_pair_products(sums[row][panel][v], line[v], broadcast_word(inputs[row] + k));
+            add_pair_products(sums[row][panel][v], line[v], broadcast_word(inputs[row] + k * kInputStride));
       });
     }
   } while (++k < range.end);
 }
 
 // Attention over a cache of integers. A query, and its weights in each batch, are rounded to int16, whose
-// products go twice as fast as those of floats. Their sums are exact.
+// products go up to twice as fast as those of floats. Their sums are exact.
 template <typename T>
 class IntegerAttention : KeyBatches {
  public:

@@ -1,24 +1,68 @@
 #pragma once
 
-#include "device/cpu/kernels/attention-inl.h"
+#include "device/cpu/kernels/tile-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
 
 // A latent is both key and value, and is cached once, as a plain row. So that no product needs it transposed,
 // lanes run across the queries for the scores, and along the latent for the weighted sums. A latent that a
 // query may not see gets a weight of exactly zero, so its bits do not depend on the other queries.
-class SpanAttention {
- public:
-  explicit SpanAttention(const LatentSpan& span)
+class SpanOfLatents {
+ protected:
+  static_assert(kFloatTileRows <= kPanelWidth, "LatentSpan::scratch_floats() has room for no more");
+
+  explicit SpanOfLatents(const LatentSpan& span)
       : span_(span),
         dim_(span.cache.head_dim),
         padded_dim_(round_up(dim_, kPanelWidth)),
         num_latents_(span.positions.size()),
-        num_query_panels_(ceil_div(span.num_queries, kPanelWidth)) {}
+        num_query_panels_(ceil_div(span.num_queries, kPanelWidth)) {
+    for (int index = 0; index < num_latents_; ++index) {
+      latents_[index] = span.cache.entry(span.blocks, 0, span.positions.begin + index);
+    }
+    std::fill_n(latents_ + num_latents_, kFloatTileRows * 2, latents_[num_latents_ - 1]);  // to prefetch
+  }
+
+  // In panels of queries, [latent][16].
+  float* scores(int query) const {
+    return span_.scratch + query / kPanelWidth * kLatentsPerSpan * kPanelWidth + query % kPanelWidth;
+  }
+  float* spare_row(int row) const { return scores(num_query_panels_ * kPanelWidth) + row * padded_dim_; }
+
+  // The softmax of a vector of queries. weight_of(exponent, latent) stores a weight, and returns it.
+  template <typename WeightOf>
+  MORAINE_INLINE void weigh_each(int first_query, int count, const WeightOf& weight_of) {
+    const float* column = scores(first_query);
+    const Ints last_visible = load_words(span_.query_positions + first_query) - span_.positions.begin;
+    const auto visible_score = [&](int latent) MORAINE_INLINE_LAMBDA {
+      return latent <= last_visible ? load(column + latent * kPanelWidth) : broadcast(-kInfinity);
+    };
+    Floats largest = broadcast(std::numeric_limits<float>::lowest());
+    for (int latent = 0; latent < count; ++latent) largest = max(visible_score(latent), largest);
+    Floats total{};
+    for (int latent = 0; latent < count; ++latent) {
+      total += weight_of(visible_score(latent) - largest, latent);
+    }
+    for (int lane = 0; lane < std::min(kLanes, span_.num_queries - first_query); ++lane) {
+      span_.sums.largest_score(first_query + lane) = largest[lane];
+      span_.sums.total_weight(first_query + lane) = total[lane];
+    }
+  }
+
+  const LatentSpan& span_;
+  const int dim_;
+  const int padded_dim_;
+  const int num_latents_;
+  const int num_query_panels_;
+  const std::byte* latents_[kLatentsPerSpan + 2 * kFloatTileRows];
+};
+
+class FloatLatentAttention : SpanOfLatents {
+ public:
+  explicit FloatLatentAttention(const LatentSpan& span) : SpanOfLatents(span) {}
 
   template <typename T>
   void run() {
-    find_latents();
     for (int first = 0; first < num_latents_; first += kFloatTileRows) {
       const int count = std::min(kFloatTileRows, num_latents_ - first);
       for (int row = 0; row < count; ++row) widen(reinterpret_cast<const T*>(latents_[first + row]), row);
@@ -31,25 +75,9 @@ class SpanAttention {
   }
 
  private:
-  static_assert(kFloatTileRows <= kPanelWidth, "LatentSpan::scratch_floats() has room for no more");
-
-  // In panels of queries, [latent][16].
-  float* scores(int query) const {
-    return span_.scratch + query / kPanelWidth * kLatentsPerSpan * kPanelWidth + query % kPanelWidth;
-  }
-  float* widened(int row) const { return scores(num_query_panels_ * kPanelWidth) + row * padded_dim_; }
-
-  void find_latents() {
-    const CacheLayer& cache = span_.cache;
-    for (int index = 0; index < num_latents_; ++index) {
-      latents_[index] = cache.entry(span_.blocks, 0, span_.positions.begin + index);
-    }
-    std::fill_n(latents_ + num_latents_, kFloatTileRows * 2, latents_[num_latents_ - 1]);  // to prefetch
-  }
-
   template <typename T>
   void widen(const T* latent, int row) {
-    float* floats = widened(row);
+    float* floats = spare_row(row);
     for (int64_t i = 0, size = padded_dim_; i < size; i += kLanes) store(floats + i, load(latent + i));
   }
 
@@ -63,7 +91,7 @@ class SpanAttention {
   [[gnu::noinline]] void score(int first_latent, int first_panel) {
     const float* latents[kRows];
     MORAINE_UNROLL
-    for (int row = 0; row < kRows; ++row) latents[row] = widened(row);
+    for (int row = 0; row < kRows; ++row) latents[row] = spare_row(row);
     const int64_t panel_size = int64_t{dim_} * kPanelWidth;
     const float* queries = span_.queries + first_panel * panel_size;
 
@@ -87,22 +115,11 @@ class SpanAttention {
   // Turns the scores of a vector of queries into weights.
   void weigh(int first_query) {
     float* column = scores(first_query);
-    const Ints last_visible = load_words(span_.query_positions + first_query) - span_.positions.begin;
-    const auto visible_score = [&](int latent) MORAINE_INLINE_LAMBDA {
-      return latent <= last_visible ? load(column + latent * kPanelWidth) : broadcast(-kInfinity);
-    };
-    Floats largest = broadcast(std::numeric_limits<float>::lowest());
-    for (int latent = 0; latent < num_latents_; ++latent) largest = max(visible_score(latent), largest);
-    Floats total{};
-    for (int latent = 0; latent < num_latents_; ++latent) {
-      const Floats weights = exp(visible_score(latent) - largest);
+    weigh_each(first_query, num_latents_, [&](Floats exponent, int latent) MORAINE_INLINE_LAMBDA {
+      const Floats weights = exp(exponent);
       store(column + latent * kPanelWidth, weights);
-      total += weights;
-    }
-    for (int lane = 0; lane < std::min(kLanes, span_.num_queries - first_query); ++lane) {
-      span_.sums.largest_score(first_query + lane) = largest[lane];
-      span_.sums.total_weight(first_query + lane) = total[lane];
-    }
+      return weights;
+    });
   }
 
   template <typename T, int kRows, int kPanels>
@@ -122,13 +139,6 @@ class SpanAttention {
             sums[row][panel][v]);
     });
   }
-
-  const LatentSpan& span_;
-  const int dim_;
-  const int padded_dim_;
-  const int num_latents_;
-  const int num_query_panels_;
-  const std::byte* latents_[kLatentsPerSpan + 2 * kFloatTileRows];
 };
 
 }  // namespace moraine::cpu::MORAINE_ISA

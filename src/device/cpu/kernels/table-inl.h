@@ -8,6 +8,7 @@
 #include "device/cpu/kernels/encoder_attention-inl.h"
 #include "device/cpu/kernels/float_product-inl.h"
 #include "device/cpu/kernels/integer_attention-inl.h"
+#include "device/cpu/kernels/integer_latent_attention-inl.h"
 #include "device/cpu/kernels/integer_product-inl.h"
 #include "device/cpu/kernels/latent_attention-inl.h"
 #include "device/cpu/kernels/pair_product-inl.h"
@@ -86,7 +87,11 @@ inline void write_cache(const CacheLayer& cache, int slot, const float* keys, co
 }
 
 inline void attend_latents(const LatentSpan& span) {
-  with_row_type(span.cache, [&]<typename T>(T) { SpanAttention(span).run<T>(); });
+  if (!span.cache.multiplies_integers) {
+    return with_float_cache_type(span.cache, [&]<typename T>(T) { FloatLatentAttention(span).run<T>(); });
+  }
+  IntegerLatentAttention attention(span);
+  span.cache.element == Element::fp8 ? attention.run<Float8>() : attention.run<Float16>();
 }
 
 inline void write_rows(const CacheLayer& cache, int slot, const float* heads) {
@@ -113,6 +118,7 @@ constexpr Kernels kTable = {
     .attend = attend,
     .write_cache = write_cache,
     .attend_latents = attend_latents,
+    .round_latent_queries = round_latent_queries,
     .write_rows = write_rows,
     .score_index_keys = score_index_keys,
     .attend_rows = attend_rows,
