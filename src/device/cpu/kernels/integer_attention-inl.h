@@ -5,6 +5,8 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
+constexpr float kLeastWeights = 1e-30F;  // kLargestCode over a smaller sum could overflow
+
 MORAINE_INLINE Ints load_pairs(const int16_t* from) { return load_words(from); }
 
 // For x up to 0. It is within 4e-6, which is less than rounding to int16 loses, and exactly 0 from -88 down.
@@ -119,8 +121,7 @@ class IntegerAttention : KeyBatches {
     });
   }
 
-  // A weight takes its value's step in. The step of the weights then makes their codes add up to
-  // kLargestCode.
+  // A weight takes its value's step in. weight_step() is left with the sum of such weights.
   MORAINE_INLINE void weigh(int query) {
     float* row = scores(query);
     const float largest = span_.sums.largest_score(query);
@@ -135,19 +136,23 @@ class IntegerAttention : KeyBatches {
       stepped_totals += stepped;
     }
     span_.sums.total_weight(query) += sum_of_lanes(totals);
-    weight_step(query) =
-        std::max(sum_of_lanes(stepped_totals) * (1 / kLargestCode), std::numeric_limits<float>::min());
+    weight_step(query) = sum_of_lanes(stepped_totals);
   }
 
+  // The codes add up to about kLargestCode. Their step keeps the sum exact, since equal weights all round one
+  // way.
   MORAINE_INLINE void round_weights(int query) {
     float* row = scores(query);
-    const float factor = 1 / weight_step(query);
+    const float factor = kLargestCode / std::max(weight_step(query), kLeastWeights);
     const Range whole = keys_in_vectors();
+    Ints totals{};
     for (int key = whole.begin; key < whole.end; key += kLanes) {
-      const Ints codes = round_to_int16(load(row + key) * factor);
-      // A run of one position has zeros for the other halves of its words.
+      const Ints codes = round_to_int16(load(row + key) * factor) & 0xffff;
+      totals += codes;
+      // A run of one position has a word for each.
       keys_per_word_ == 2 ? store_int16(row + key / 2, codes) : store(row + key, Floats(codes));
     }
+    weight_step(query) /= static_cast<float>(std::max(sum_of_lanes(totals), 1));
   }
 
   template <int kRows, int kPanels>
