@@ -108,7 +108,7 @@ void Ops::check(const Trial& given, const Demands& demands) {
   const Trial trial = narrowed(given);
   Trial defined = trial;
   for (Matrix& matrix : defined.graph.matrices) {
-    if (GetParam().widens(matrix)) matrix.format.input = {};
+    if (GetParam().widens(matrix)) matrix.format.input.kind = InputQuantization::Kind::none;
   }
   const Table expected = defined.run({});
   ASSERT_GT(largest_magnitude(expected), 0);

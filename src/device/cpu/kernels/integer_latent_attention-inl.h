@@ -124,16 +124,18 @@ class IntegerLatentAttention : SpanOfLatents {
       stepped_total += weights * value_steps_[latent];
       return weights;
     });
-    const Floats steps =
-        max(broadcast(std::numeric_limits<float>::min()), stepped_total * (1 / kLargestCode));
-    store(weight_steps() + first_query, steps);
-    const Floats factors = 1 / steps;
+    const Floats factors = kLargestCode / max(broadcast(kLeastWeights), stepped_total);
+    Ints total{};
     const auto codes = [&](int latent) MORAINE_INLINE_LAMBDA {
-      return round_to_int16(load(column + latent * kPanelWidth) * factors);
+      const Ints rounded = round_to_int16(load(column + latent * kPanelWidth) * factors) & 0xffff;
+      total += rounded;
+      return rounded;
     };
     for (int pair = 0; pair < num_pairs_; ++pair) {
       store(column + pair * kPanelWidth, side_by_side(codes(2 * pair), codes(2 * pair + 1)));
     }
+    store(weight_steps() + first_query,
+          stepped_total / max(__builtin_convertvector(total, Floats), broadcast(1)));
   }
 
   void add_all_latents() {

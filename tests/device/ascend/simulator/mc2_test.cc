@@ -30,7 +30,7 @@ struct RoundTrip {
     change_both({{"epWorldSize", 16}, {"moeExpertNum", 16}, {"commAlg", algorithm}});
     dispatch = changed(dispatch, CannJson::parse(R"({
         "expertIds": {"values": [0, 15, 9, 3]}, "assistInfoOut": {"shape": [16384]}, "expertTokenNumsOut": {"shape": [1]},
-        "epRecvCountsOut": {"shape": [1040]}, "expandScalesOut": {"shape": [128]}})"));
+        "epRecvCountsOut": {"shape": [1040]}, "tpRecvCountsOut": {"shape": [0]}, "expandScalesOut": {"shape": [128]}})"));
     dispatch = changed(dispatch, {{"x", {{"shape", {8, width}}}}, {"expandXOut", {{"shape", {128, width}}}}});
     combine = changed(combine, {{"xOut", {{"shape", {8, width}}}}});
   }
