@@ -25,8 +25,8 @@ struct Subject {
 
   std::optional<Element> activations;  // if every value that it holds has 16 bits
 
-  // Whether it multiplies these int8 weights by inputs that it has not rounded.
-  bool (*widens)(const Matrix& matrix) = [](const Matrix&) { return false; };
+  // What a matrix stands for, if that is not what its format says.
+  Matrix (*as_multiplied)(const Matrix& matrix) = [](const Matrix& matrix) { return matrix; };
 
   DeviceSettings settings(ThreadPool& pool) const {
     return {.pool = pool, .is_exact = is_exact, .activations = activations.value_or(Element::bf16)};

@@ -107,9 +107,7 @@ void Ops::check(const Trial& given, const Demands& demands) {
   if (!can_run(given.graph)) return;
   const Trial trial = narrowed(given);
   Trial defined = trial;
-  for (Matrix& matrix : defined.graph.matrices) {
-    if (GetParam().widens(matrix)) matrix.format.input.kind = InputQuantization::Kind::none;
-  }
+  for (Matrix& matrix : defined.graph.matrices) matrix = GetParam().as_multiplied(matrix);
   const Table expected = defined.run({});
   ASSERT_GT(largest_magnitude(expected), 0);
   const double allowed =
