@@ -22,6 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CODE_FOLDERS = ("src", "tests", "scripts", "bench")
 DEVICE_TABLE = Path("src/device/table/devices.cc")  # the one file that knows them all
+TOOLKIT_CHECK = Path("src/device/ascend/cann/toolkit_check.cc")  # has no code, and compiles only with CANN
 CACHE = Path.home() / ".cache" / "moraine"
 CLANG_FORMAT = ("clang-format-19",)
 CLANG_TIDY = ("clang-tidy-19", "-p", "build-dev", "--quiet")
@@ -185,6 +186,7 @@ def main() -> None:
 
     files = find_files(args.paths or [ROOT / folder for folder in CODE_FOLDERS if (ROOT / folder).exists()])
     cpp = [file for file in files if file.suffix in (".cc", ".h", ".cu", ".cuh")]
+    sources = [file for file in cpp if file.suffix == ".cc" and file != TOOLKIT_CHECK]
     python = [file for file in files if file.suffix == ".py"]
     if args.format:
         results = {
@@ -198,7 +200,7 @@ def main() -> None:
             "ruff format": passes([*RUFF, "format", "--diff"], python),
             "ruff check": passes([*RUFF, "check"], python),
             "mypy": passes(MYPY, [file for file in python if not file.is_relative_to("tests")]),
-            "clang-tidy": is_tidy([file for file in cpp if file.suffix == ".cc"], args.jobs),
+            "clang-tidy": is_tidy(sources, args.jobs),
         }
     if failed := [name for name, passed in results.items() if not passed]:
         sys.exit(f"failed: {', '.join(failed)}")
