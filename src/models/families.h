@@ -59,6 +59,6 @@ Outputs deepseek_v32(const Scope& root, const Config& config);
 Outputs glm_moe_dsa(const Scope& root, const Config& config);
 Outputs kimi_k25(const Scope& root, const Config& config);
 Outputs deepseek_v4(const Scope& root, const Config& config);
-Outputs glm5_next(const Scope& root, const Config& config);
+Outputs glm5_next(const Scope& root, const Config& outer);
 
 }  // namespace moraine::families

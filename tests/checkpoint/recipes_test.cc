@@ -21,8 +21,8 @@ using ::testing::Each;
 using ::testing::Ge;
 using ::testing::Le;
 
-const MatrixFormat kInt8 = {.element = Element::int8};
-const MatrixFormat kInt4 = {.element = Element::int4, .group_size = kInt4GroupSize};
+const MatrixFormat int8_format = {.element = Element::int8};
+const MatrixFormat int4_format = {.element = Element::int4, .group_size = kInt4GroupSize};
 
 // The squared error that the best scale for 32 Gaussian weights leaves in 16 levels, as a share of their
 // variance, by exhaustive search in PyTorch. Taking the peak to -8 leaves 0.0074.
@@ -76,7 +76,7 @@ TEST(Rounding, Int8IsWithinHalfAStepAndUsesItsRange) {
   for (const int inputs : {1, 31, 32, 100}) {
     const Floats weights = gaussians(5 * inputs, inputs);
     const MatrixRows rows = round_to_int8(weights, inputs);
-    const Floats rounded = dequantize(rows, kInt8, inputs);
+    const Floats rounded = dequantize(rows, int8_format, inputs);
     for (size_t i = 0; i < weights.size(); ++i) {
       EXPECT_NEAR(rounded[i], weights[i], 0.5001 * rows.scales[i / inputs]);
     }
@@ -89,7 +89,7 @@ TEST(Rounding, Int4IsCloseToTheBestScale) {
   for (const int inputs : {256, 250}) {
     const Floats weights = gaussians(400 * inputs, inputs);
     const MatrixRows rows = round_to_int4(weights, Floats(inputs, 1));
-    EXPECT_LT(relative_error(dequantize(rows, kInt4, inputs), weights), 1.06 * kBestInt4Error);
+    EXPECT_LT(relative_error(dequantize(rows, int4_format, inputs), weights), 1.06 * kBestInt4Error);
     EXPECT_THAT(to_floats(rows.values, DType::i8), Each(AllOf(Ge(-8), Le(7))));
     for (const float scale : rows.scales) ASSERT_EQ(static_cast<float>(BFloat16(scale)), scale);
   }
@@ -100,7 +100,7 @@ TEST(Rounding, Int4SparesAnImportantInput) {
   const auto error_of_first_input = [&](float its_importance) {
     Floats importance(kInt4GroupSize, 1);
     importance[0] = its_importance;
-    const Floats rounded = dequantize(round_to_int4(weights, importance), kInt4, kInt4GroupSize);
+    const Floats rounded = dequantize(round_to_int4(weights, importance), int4_format, kInt4GroupSize);
     double error = 0;
     for (size_t i = 0; i < weights.size(); i += kInt4GroupSize) error += std::pow(rounded[i] - weights[i], 2);
     return error;
@@ -147,15 +147,15 @@ TEST(Recipes, LeaveRoutersFourBitsAndIntegerInputsAlone) {
     stored.format = format;
     return find_recipe(recipe)({stored}, role).at(0).format;
   };
-  const MatrixFormat kFp8{Element::fp8};
+  const MatrixFormat fp8_format{Element::fp8};
   for (const std::string_view name : recipe_names()) {
     EXPECT_EQ(format_after(name, floats.format, MatrixRole::router), floats.format);
-    EXPECT_EQ(format_after(name, kFp8, MatrixRole::embedding), kFp8);
-    EXPECT_EQ(format_after(name, kFp8, MatrixRole::mlp_output),
+    EXPECT_EQ(format_after(name, fp8_format, MatrixRole::embedding), fp8_format);
+    EXPECT_EQ(format_after(name, fp8_format, MatrixRole::mlp_output),
               format_after(name, floats.format, MatrixRole::mlp_output));
     for (const MatrixFormat& format :
          {MatrixFormat{Element::fp4, 32},
-          kInt4,
+          int4_format,
           {.element = Element::int8, .input = {InputQuantization::Kind::fixed}}}) {
       EXPECT_EQ(format_after(name, format, MatrixRole::mlp_output), format);
     }

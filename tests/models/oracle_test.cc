@@ -63,6 +63,7 @@ class GgufBlocks : public Oracle {
     Engine engine = engine_on_threads(checkpoint, options);
     std::vector<float> all;
     const Output output = score(engine, expected["cases"].back());
+    all.reserve(output.prompt_logprobs.size() + output.logprobs.size());
     for (const auto& place : output.prompt_logprobs) all.push_back(place.chosen.logprob);
     for (const auto& place : output.logprobs) all.push_back(place.chosen.logprob);
     return all;

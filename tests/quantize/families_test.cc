@@ -74,15 +74,16 @@ class EveryFamily : public ::testing::TestWithParam<std::string> {
     const std::unique_ptr<Program> program = cpu_->load(model.graph, capacity, nullptr);
     program->eager().run(lone_step(capacity, text(1, kTextLength, 1)[0], {0, kTextLength}), {});
     const ResultRows rows = program->eager().fetch_all(ports::kLogits);
-    std::vector<Row> all;
-    for (int row = 0; row < kTextLength; ++row) all.emplace_back(rows[row].begin(), rows[row].end());
+    std::vector<Row> all(kTextLength);
+    for (int row = 0; row < kTextLength; ++row) all[row].assign(rows[row].begin(), rows[row].end());
     return all;
   }
 
   // Of the token a quarter of the way from the best. Any rounding sends some others to other experts or keys.
   double error_of(const std::vector<Row>& actual) const {
-    std::vector<double> errors;
-    for (int row = 0; row < kTextLength; ++row) errors.push_back(relative_error(actual[row], exact_[row]));
+    std::vector<double> errors(kTextLength);
+    std::ranges::transform(actual, exact_, errors.begin(),
+                           [](const Row& got, const Row& exact) { return relative_error(got, exact); });
     std::ranges::sort(errors);
     return errors[kTextLength / 4];
   }

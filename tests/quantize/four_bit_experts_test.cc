@@ -154,6 +154,7 @@ TEST_F(FourBitExperts, RunWithTensorAndExpertParallelism) {
     const Output output =
         generate(engine, {.prompt = random_text(100, 1, 12, 1)[0], .max_tokens = 1, .prompt_logprobs = 0});
     std::vector<float> all;
+    all.reserve(output.prompt_logprobs.size());
     for (const auto& place : output.prompt_logprobs) all.push_back(place.chosen.logprob);
     return all;
   };

@@ -295,7 +295,8 @@ std::string outline_of_messages(const Json& messages) {
     if (!message[1].is_null()) {
       outline += "|" + message[1].get<std::string>().substr(std::size("functions")) + text;
     } else {
-      outline += (!outline.empty() && channel == last_channel ? "\n" : "|" + channel) + text;
+      outline += (!outline.empty() && channel == last_channel ? "\n" : "|" + channel);
+      outline += text;
     }
     last_channel = channel;
   }

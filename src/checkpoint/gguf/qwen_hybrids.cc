@@ -173,7 +173,7 @@ void read_ngram_memory(Decoder& decoder) {
     if (values.empty()) metadata.reject(theirs, "is missing");
     place.put(theirs, {.matrix = {std::string(theirs), "I64", static_cast<int>(values.size()), 1},
                        .file = metadata.file().path().filename(),
-                       .read_integers = [values] { return values; }});
+                       .read_integers = [values] { return std::vector(values); }});
     place.rename({{theirs, ours}});
   }
 

@@ -125,7 +125,7 @@ void fold_zero_point(int zero_point, int inputs, MatrixRows& rows) {
 // y = sum_k (xq - input_zero_point) * weight * input's scale * weight_scale + bias.
 Matrix int8_matrix(Layer& layer, const Group& group) {
   layer.require_zeros("weight_zero_point");
-  InputQuantization input = kPerToken;
+  InputQuantization input = per_token_input;
   if (!group.has_dynamic_inputs) {
     std::optional<std::string_view> zero_point;
     if (group.has_input_zero_point || layer.find("input_zero_point") != nullptr) {

@@ -98,7 +98,7 @@ Matrix Layer::matrix(std::string_view scheme, MatrixFormat format, Columns colum
     if (columns.bias) rows.bias = columns.bias->read_floats(range);
     return rows;
   };
-  return {prefix_, std::string(scheme), outputs(), inputs(), format, std::move(read)};
+  return {prefix_, std::string(scheme), outputs(), inputs(), std::move(format), std::move(read)};
 }
 
 Matrix Layer::float_matrix(const Tensor& weight) {

@@ -17,7 +17,7 @@ inline constexpr DTypes kNumbers = {DType::f32, DType::bf16, DType::f16, DType::
 // For int8 activations whose scale is not to be had. It spans eight deviations of a normalised input.
 inline constexpr float kStandInScale = 1.0F / 16;
 
-inline const InputQuantization kPerToken = {InputQuantization::Kind::per_token};
+inline const InputQuantization per_token_input = {InputQuantization::Kind::per_token};
 
 // The tensors that the columns of MatrixRows are read from. A scheme whose files hold a column in another
 // form leaves it out here, and fills it in with amend().

@@ -48,7 +48,7 @@ Matrix w4a8_dynamic(Layer& layer, const LayerDescription& description) {
       layer.take("weight", {DType::i8}, {is_packed ? ceil_div(outputs, 2) : outputs, layer.inputs()});
   const Tensor channel_scales = layer.take("weight_scale", kFloats, {outputs, 1});
 
-  MatrixFormat format{.element = Element::int4, .input = kPerToken};
+  MatrixFormat format{.element = Element::int4, .input = per_token_input};
   Columns columns{.scales = channel_scales, .bias = layer.take_bias()};
   const bool is_grouped = description.has_second_scales;
   if (is_grouped) {

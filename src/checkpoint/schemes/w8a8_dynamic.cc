@@ -7,7 +7,7 @@ Matrix w8a8_dynamic(Layer& layer, const LayerDescription& description) {
   layer.require_zeros("weight_offset");
   // The stated group size is often that of a model's 4-bit layers, so only the scales themselves tell.
   const int group_size = layer.has_files() ? layer.group_size("weight_scale", description.group_size) : 0;
-  const MatrixFormat format{.element = Element::int8, .group_size = group_size, .input = kPerToken};
+  const MatrixFormat format{.element = Element::int8, .group_size = group_size, .input = per_token_input};
   return layer.matrix(
       description.type, format,
       {.values = layer.take_weight({DType::i8}),

@@ -132,6 +132,7 @@ ValueLayout::ValueLayout(const Graph& graph, const Capacity& capacity) : is_wide
   }
   const ArenaLayout arena(stages, sizes, results);
   std::vector<int64_t> starts;
+  starts.reserve(arena.slots.size());
   for (const auto [rows, bytes_each] : arena.slots) {
     starts.push_back(std::exchange(bytes_, bytes_ + padded_bytes(most_rows(capacity, rows) * bytes_each)));
   }

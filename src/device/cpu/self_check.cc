@@ -50,7 +50,7 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
 
 bool multiplies_correctly(const Kernels& kernels) {
   using enum Element;
-  const InputQuantization kWhole{InputQuantization::Kind::fixed};
+  const InputQuantization whole{InputQuantization::Kind::fixed};
   const std::vector<MatrixFormat> formats = {
       {f32},
       {bf16},
@@ -58,8 +58,8 @@ bool multiplies_correctly(const Kernels& kernels) {
       {fp8},
       {int8},
       {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0},
-      {.element = int8, .input = kWhole},
-      {.element = int4, .input = kWhole},
+      {.element = int8, .input = whole},
+      {.element = int4, .input = whole},
       {.element = int4, .input = {InputQuantization::Kind::per_block}},
       {.element = fp4, .input = {InputQuantization::Kind::per_block}},
       {.element = int16, .input = {InputQuantization::Kind::per_group}}};

@@ -23,7 +23,7 @@ std::vector<NamedFormat> coded_formats() {
       {"fp4", {.element = Element::fp4, .group_size = 32, .scale_type = DType::fp8_e8m0}}};
   for (const BlockType* type : {&q4_0, &q4_1, &q5_0, &q5_1, &q8_0, &q2_k, &q3_k, &q4_k, &q5_k, &q6_k, &iq4_nl,
                                 &iq4_xs, &mxfp4, &nvfp4, &kStaysStored}) {
-    formats.push_back({type->name.data(), {.element = Element::blocks, .blocks = type}});
+    formats.push_back({type->name, {.element = Element::blocks, .blocks = type}});
   }
   return formats;
 }

@@ -7,7 +7,7 @@
 namespace moraine::testing {
 namespace {
 
-const MatrixFormat kDynamicInt8{.element = Element::int8, .input = {InputQuantization::Kind::per_token}};
+const MatrixFormat dynamic_int8{.element = Element::int8, .input = {InputQuantization::Kind::per_token}};
 
 Trial product_trial(const Matrix& matrix, int num_tokens, Random& random) {
   GraphBuilder builder;
@@ -43,7 +43,7 @@ OP_CASE(OperandsAreMadeByTheOpBeforeOrShared) {
   const Value normed = builder.apply(op::AddNorm{random.norm(140)}, x, x);
   const Value y =
       builder.concat({product(normed, {}), product(normed, {Element::f32}), product(normed, {}), normed,
-                      product(builder.apply(op::SiluMul{}, x), {Element::f16}), product(x, kDynamicInt8)});
+                      product(builder.apply(op::SiluMul{}, x), {Element::f16}), product(x, dynamic_int8)});
   Trial trial(builder, y, {5, 16}, random);
   std::fill_n(trial.input.begin(), 140, 0.0F);  // a row with no scale
   check(trial, {140, 1});
@@ -149,7 +149,7 @@ TEST_P(Ops, Int16ProductsNeverOverflowAndBeatBfloat16) {
 }
 
 TEST_P(Ops, ARowOfZerosQuantizesToZeros) {
-  const Matrix matrix = random.matrix(5, 9, kDynamicInt8);
+  const Matrix matrix = random.matrix(5, 9, dynamic_int8);
   Trial trial = product_trial(matrix, 1, random);
   if (!can_run(trial.graph)) return;
   std::ranges::fill(trial.input, 0);

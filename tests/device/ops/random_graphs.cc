@@ -109,29 +109,28 @@ Value Random::gated_delta(GraphBuilder& builder, const StateSpec& spec, int num_
 
 std::vector<NamedFormat> all_formats() {
   using enum Element;
-  const InputQuantization kDynamic{InputQuantization::Kind::per_token};
-  const InputQuantization kRotated{.kind = InputQuantization::Kind::per_token, .rotate = true};
-  const InputQuantization kFixed{InputQuantization::Kind::fixed, 0.011F, -9};  // narrow, so that inputs clip
-  return {
-      {"f32", {f32}},
-      {"bf16", {bf16}},
-      {"f16", {f16}},
-      {"fp8", {.element = fp8, .group_size = 24}},
-      {"w8a16", {.element = int8, .has_offsets = true}},
-      {"w8a16_groups", {.element = int8, .group_size = 7, .has_offsets = true}},
-      {"mxfp4", {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0}},
-      {"w4a16", {.element = int4}},
-      {"w4a16_groups", {.element = int4, .group_size = 32, .scale_type = DType::bf16}},
-      {"w4a16_odd_groups",
-       {.element = int4, .group_size = 11, .has_offsets = true, .scale_type = DType::f16}},
-      {"w8a8_static", {.element = int8, .input = kFixed}},
-      {"w8a8_dynamic", {.element = int8, .input = kDynamic}},
-      {"w8a8_groups", {.element = int8, .group_size = 10, .input = kDynamic}},
-      {"w8a8_rotated", {.element = int8, .input = kRotated}},
-      {"w16a16", {.element = int16, .group_size = 51, .input = {InputQuantization::Kind::per_group}}},
-      {"w4a8", {.element = int4, .input = kDynamic}},
-      {"w4a8_odd_groups", {.element = int4, .group_size = 13, .input = kDynamic}},
-      {"w4a8_rotated", {.element = int4, .group_size = 32, .scale_type = DType::bf16, .input = kRotated}}};
+  const InputQuantization dynamic{InputQuantization::Kind::per_token};
+  const InputQuantization rotated{.kind = InputQuantization::Kind::per_token, .rotate = true};
+  const InputQuantization fixed{InputQuantization::Kind::fixed, 0.011F, -9};  // narrow, so that inputs clip
+  return {{"f32", {f32}},
+          {"bf16", {bf16}},
+          {"f16", {f16}},
+          {"fp8", {.element = fp8, .group_size = 24}},
+          {"w8a16", {.element = int8, .has_offsets = true}},
+          {"w8a16_groups", {.element = int8, .group_size = 7, .has_offsets = true}},
+          {"mxfp4", {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0}},
+          {"w4a16", {.element = int4}},
+          {"w4a16_groups", {.element = int4, .group_size = 32, .scale_type = DType::bf16}},
+          {"w4a16_odd_groups",
+           {.element = int4, .group_size = 11, .has_offsets = true, .scale_type = DType::f16}},
+          {"w8a8_static", {.element = int8, .input = fixed}},
+          {"w8a8_dynamic", {.element = int8, .input = dynamic}},
+          {"w8a8_groups", {.element = int8, .group_size = 10, .input = dynamic}},
+          {"w8a8_rotated", {.element = int8, .input = rotated}},
+          {"w16a16", {.element = int16, .group_size = 51, .input = {InputQuantization::Kind::per_group}}},
+          {"w4a8", {.element = int4, .input = dynamic}},
+          {"w4a8_odd_groups", {.element = int4, .group_size = 13, .input = dynamic}},
+          {"w4a8_rotated", {.element = int4, .group_size = 32, .scale_type = DType::bf16, .input = rotated}}};
 }
 
 }  // namespace moraine::testing

@@ -42,7 +42,7 @@ class Random {
 };
 
 struct NamedFormat {
-  const char* name;
+  std::string_view name;
   MatrixFormat format;
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 // For the usual op, of one input and one output.
 template <typename Body>
-Stage unary(const Node& node, Workbench& at, Body body) {
+Stage unary(const Node& node, Workbench& at, const Body& body) {
   return [&queue = at.queue, x = at[node.inputs[0]], y = at[node.outputs[0]], body] { body(queue, *x, *y); };
 }
 

@@ -116,6 +116,7 @@ Bench::Bench(int device) : device_(device) {
   EXPECT_WORKS(aclrtCreateStream(&stream));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a function that is not exported should end the tests.
 Bench::~Bench() {
   for (const auto& [destroy, handle] : owned_) call_exported(destroy, {handle});
   aclrtDestroyStreamForce(stream);

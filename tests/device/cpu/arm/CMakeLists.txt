@@ -35,10 +35,10 @@ endfunction()
 
 add_part(base -O0 base/file.cc base/log.cc base/machine.cc base/mapped_file.cc base/numbers.cc base/pages.cc base/progress.cc base/thread_pool.cc)
 add_part(checkpoint -O0 checkpoint/float_forms.cc checkpoint/gaussian.cc checkpoint/matrix.cc checkpoint/rotation.cc
-  checkpoint/tensor.cc checkpoint/recipes/*.cc)
+  checkpoint/tensor.cc checkpoint/blocks/*.cc checkpoint/recipes/*.cc)
 add_part(exchanges -O0 comm/communicator.cc comm/ranks.cc comm/round.cc comm/tensor_ranks.cc comm/tree_sum.cc moe/*.cc)
 add_part(graph -O1 graph/*.cc graph/ops/*.cc)
-add_part(stages -O0 device/*.cc device/cpu/*.cc)
+add_part(stages -O0 device/*.cc device/cpu/*.cc device/cpu/row_ops/*.cc)
 add_part(neon_dotprod -O2 device/cpu/isa/neon_dotprod.cc)
 add_part(portable -O2 device/cpu/isa/portable.cc)
 add_part(suite -O0 ../tests/device/ops/*.cc ../tests/device/cpu/instruction_sets_test.cc

@@ -39,6 +39,7 @@ struct RootFile {
   int file;
   uint64_t token;
 
+  RootFile(int file, uint64_t token) : file(file), token(token) {}
   ~RootFile() { ::close(file); }
 };
 
@@ -84,7 +85,7 @@ HcclRootInfo Communicator::make_root() {
   root.file = memfd_create(root.name().c_str(), MFD_CLOEXEC);
   REQUIRE_OR(HCCL_E_SYSCALL, root.file >= 0 && ftruncate(root.file, file_bytes(kMostRanks)) == 0,
              "cannot make the group's file: ", std::strerror(errno));
-  Handles<RootFile>::add(std::shared_ptr<RootFile>(new RootFile{root.file, root.token}));
+  Handles<RootFile>::add(std::make_shared<RootFile>(root.file, root.token));
   HcclRootInfo info{};
   std::memcpy(info.internal, &root, sizeof root);
   return info;

@@ -46,7 +46,7 @@ class Communicator {
  public:
   static HcclRootInfo make_root();
   // Waits for the other ranks.
-  Communicator(const HcclRootInfo& root, int rank, int size);
+  Communicator(const HcclRootInfo& info, int rank, int size);
 
   // Fails unless it belongs to the calling thread's context.
   static std::shared_ptr<Communicator> of(HcclComm handle);
