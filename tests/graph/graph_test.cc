@@ -14,7 +14,7 @@ Matrix shape(int outputs, int inputs, InputQuantization input = {}) {
   return {.name = "w",
           .outputs = outputs,
           .inputs = inputs,
-          .format = {.element = Element::int8, .input = input}};
+          .format = {.element = Element::int8, .input = std::move(input)}};
 }
 
 std::vector<std::string> op_names(const Graph& graph) {

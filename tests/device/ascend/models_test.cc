@@ -121,6 +121,7 @@ INSTANTIATE_TEST_SUITE_P(Aligned, NpuDispatch,
 
 std::vector<double> scores_of(const Output& output) {
   std::vector<double> scores;
+  scores.reserve(output.logprobs.size());
   for (const PositionLogprobs& position : output.logprobs) scores.push_back(position.chosen.logprob);
   return scores;
 }
