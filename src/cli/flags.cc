@@ -29,7 +29,7 @@ std::string parse_cache_dtype(const std::string& name) {
       "int8", "fp8", "fp8_e4m3", "fp8_e5m2", "int8_per_token_head", "fp8_per_token_head"};
   return std::ranges::count(kEightBits, name) > 0
              ? "int8"
-             : one_of(dtype_named(name), {"auto", "bfloat16", "float16", "float32", "int8", "fp8"});
+             : one_of(dtype_named(name), {"auto", "bfloat16", "float16", "float32", "int16", "int8", "fp8"});
 }
 
 std::optional<DispatchMethod> parse_dispatcher(const std::string& name) {
@@ -152,7 +152,7 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
              });
   line.add("--num-gpu-blocks-override", "Size of the KV cache, in blocks", options.cache.num_blocks);
   line.value("--kv-cache-dtype", "TYPE",
-             "As --dtype, for the KV cache; or int8 (also called fp8), which halves it",
+             "As --dtype, for the KV cache; or int16, or int8 (also called fp8), which halves it",
              [&options](const std::string& name) { options.cache.kv_cache_dtype = parse_cache_dtype(name); });
   line.add("--enable-prefix-caching", "", options.cache.enable_prefix_caching);
   line.toggle("--no-enable-prefix-caching", "Compute every prompt afresh",

@@ -38,7 +38,8 @@ void perplexity(CommandLine& line) {
   std::optional<std::string> baseline_name;
   bool wants_json = false;
   line.add("--text", "The text to score, in windows of --max-model-len (2048) tokens", text);
-  line.value("--baseline", "MODEL", "A model to compare with; --quantization does not apply to it",
+  line.value("--baseline", "MODEL",
+             "A model to compare with; --quantization and a cache of integers do not apply to it",
              [&](const std::string& name) { baseline_name = name; });
   line.add("--json", "Print JSON", wants_json);
   ModelFlags model(line);

@@ -27,11 +27,12 @@ std::optional<Element> float_element(std::string_view flag, const std::string& n
 
 std::optional<Element> asked_cache_element(const EngineOptions& options) {
   const std::string& name = options.cache.kv_cache_dtype;
-  if (name != "int8") return float_element("--kv-cache-dtype", name);
+  if (name != "int8" && name != "int16") return float_element("--kv-cache-dtype", name);
   if (!find_device(options.device.name).has_integer_attention) {
-    throw Error("--kv-cache-dtype has no type of 8 bits on --device {}; leave it out", options.device.name);
+    throw Error("--kv-cache-dtype takes only float types of 16 or 32 bits on --device {}; leave it out",
+                options.device.name);
   }
-  return Element::int8;
+  return name == "int8" ? Element::int8 : Element::int16;
 }
 
 bool names_stored_format(const ModelOptions& options) {

@@ -133,6 +133,7 @@ Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<
                               const std::filesystem::path& text, const EngineOptions& options) {
   EngineOptions baseline_options = options;
   baseline_options.model.quantization.clear();
+  if (options.cache.kv_cache_dtype.starts_with("int")) baseline_options.cache.kv_cache_dtype = "auto";
   const Model model = runnable_model(checkpoint, options);
   const std::optional<Model> baseline_model =
       baseline ? std::optional(runnable_model(*baseline, baseline_options)) : std::nullopt;

@@ -149,6 +149,18 @@ TEST(Perplexity, IsTheSameOnTwoRanks) {
   EXPECT_EQ(run_program(words).out, alone.out);
 }
 
+TEST(Perplexity, ShowsTheCostOfACacheOfIntegers) {
+  const TempDir folder;
+  const std::string text = folder.write("text", "The red fox ran over the snow and into the trees.");
+  const auto divergence = [&](const std::string& type) {
+    const Outcome outcome = run_program({"perplexity", tiny_model(), "--baseline", tiny_model(), "--dtype",
+                                         "float32", "--kv-cache-dtype", type, "--json", "--text", text});
+    return parse_json(outcome.out, "the report").at("kl_divergence").get<double>();
+  };
+  EXPECT_GT(divergence("int8"), divergence("int16"));
+  EXPECT_EQ(divergence("fp8"), divergence("int8"));
+}
+
 class ServingRanks : public ::testing::Test {
  protected:
   pid_t pid_of_rank(int rank) const {

@@ -78,6 +78,13 @@ TEST_P(GpuLacksKernels, AndNamesOneBeforeLoading) {
 INSTANTIATE_TEST_SUITE_P(Families, GpuLacksKernels, ::testing::ValuesIn(fixtures_that_run("models", false)),
                          fixture_name);
 
+TEST(GpuCache, HoldsNoIntegersOfItsOwn) {
+  const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));
+  EXPECT_EQ(cache_element(open_model(checkpoint, on_gpu({})), on_gpu({})), Element::f16);
+  EXPECT_THAT([&] { open_model(checkpoint, on_gpu({.cache = {.kv_cache_dtype = "int8"}})); },
+              fails_with("--kv-cache-dtype", "--device cuda"));
+}
+
 bool has_gpus(int count) {
   ThreadPool pool(1);
   try {
