@@ -75,7 +75,10 @@ void MappedWeights::bring_in_all(int64_t own_bytes, ThreadPool& pool) {
     progress.advance(turn_of(all, index).size());
   });
 
-  const ByteRange held = first_huge_pages(own_bytes, all);
+  // A copy that pushed the file out of the page cache would make the next start slow. The KV cache may take
+  // the other half.
+  const int64_t spare_bytes = std::max<int64_t>(available_memory_bytes() - all.size(), 0) / 2;
+  const ByteRange held = first_huge_pages(std::min(own_bytes, spare_bytes), all);
   if (held.size() < kBytesPerTurn || count_huge_file_bytes() - huge_before >= all.size() / 4 * 3) return;
   log_info("the file is mapped in small pages, so {} of it is copied to huge ones in the background",
            format_bytes(held.size()));
