@@ -17,10 +17,11 @@ class SpanOfLatents {
         padded_dim_(round_up(dim_, kPanelWidth)),
         num_latents_(span.positions.size()),
         num_query_panels_(ceil_div(span.num_queries, kPanelWidth)) {
+    const std::byte* latent = nullptr;
     for (int index = 0; index < num_latents_; ++index) {
-      latents_[index] = span.cache.entry(span.blocks, 0, span.positions.begin + index);
+      latents_[index] = latent = span.cache.entry(span.blocks, 0, span.positions.begin + index);
     }
-    std::fill_n(latents_ + num_latents_, kFloatTileRows * 2, latents_[num_latents_ - 1]);  // to prefetch
+    std::fill_n(latents_ + num_latents_, kFloatTileRows * 2, latent);  // to prefetch
   }
 
   // In panels of queries, [latent][16].
