@@ -3,7 +3,9 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <span>
+#include <functional>
+#include <map>
+#include <system_error>
 
 #include "base/error.h"
 #include "base/machine.h"
@@ -11,15 +13,10 @@
 namespace moraine {
 namespace {
 
-void keep_on(std::span<const Cpus> nodes) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const Cpus& node : nodes) {
-    for (const int cpu : node) CPU_SET(cpu, &set);
-  }
-  if (sched_setaffinity(0, sizeof set, &set) != 0) {
-    throw Error("cannot set the CPU affinity: {}", errno_text());
-  }
+// As far as a cgroup's quota lets them be used.
+int move_to_and_count_cores(const Cpus& cpus) {
+  keep_on(pthread_self(), cpus);
+  return usable_cores();
 }
 
 }  // namespace
@@ -37,19 +34,40 @@ Cpus allowed_cpus() {
 
 std::vector<Cpus> numa_nodes() { return CpuTopology::of_this_machine().split_by_node(allowed_cpus()); }
 
-std::optional<int> keep_on_one_node(const std::vector<Cpus>& nodes, int rank, int num_ranks,
-                                    std::optional<int> wanted_threads) {
-  const auto node_of = [&](int index) { return index * nodes.size() / num_ranks; };
-  int num_neighbours = 0;
-  for (int other = 0; other < num_ranks; ++other) num_neighbours += node_of(other) == node_of(rank) ? 1 : 0;
+void keep_on(pthread_t thread, const Cpus& cpus) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  if (const int code = pthread_setaffinity_np(thread, sizeof set, &set); code != 0) {
+    throw Error("cannot set the CPU affinity: {}", std::system_category().message(code));
+  }
+}
 
-  keep_on(nodes);
-  const int share_of_all = usable_cores() / num_ranks;  // which a cgroup's quota may lower
-  keep_on({&nodes[node_of(rank)], 1});
-  const int num_cores = std::max(std::min(usable_cores() / num_neighbours, share_of_all), 1);
-  if (wanted_threads.value_or(0) <= num_cores) return num_cores;
-  keep_on(nodes);
-  return std::nullopt;
+ThreadPlacement place_rank(const std::vector<Cpus>& nodes, int rank, int num_ranks,
+                           std::optional<int> wanted_threads) {
+  const auto first_node = [&](int index) { return index * static_cast<int>(nodes.size()) / num_ranks; };
+  int num_neighbours = 0;
+  for (int other = 0; other < num_ranks; ++other)
+    num_neighbours += first_node(other) == first_node(rank) ? 1 : 0;
+
+  std::multimap<int, Cpus, std::greater<>> own;  // by the rank's share of their cores
+  for (int node = first_node(rank); node < std::max(first_node(rank + 1), first_node(rank) + 1); ++node) {
+    own.emplace(std::max(move_to_and_count_cores(nodes[node]) / num_neighbours, 1), nodes[node]);
+  }
+  int most_threads = 0;
+  for (int count = 0; const auto& [cores, cpus] : own) most_threads = std::max(most_threads, ++count * cores);
+
+  Cpus all;
+  for (const Cpus& node : nodes) all.insert(all.end(), node.begin(), node.end());
+  const int share_of_all = std::max(move_to_and_count_cores(all) / num_ranks, 1);
+  ThreadPlacement placement{wanted_threads.value_or(std::min(most_threads, share_of_all))};
+  if (placement.num_threads > most_threads) return placement;
+  for (const auto& [cores, cpus] : own) {
+    placement.nodes.push_back(cpus);
+    if (std::ssize(placement.nodes) * cores >= placement.num_threads) break;
+  }
+  keep_on(pthread_self(), placement.nodes.front());
+  return placement;
 }
 
 }  // namespace moraine

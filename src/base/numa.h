@@ -1,12 +1,14 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <optional>
 #include <vector>
 
 #include "base/cpu_topology.h"
 
 // Memory is slower from another NUMA node, and a page lies on the node of the thread that first touches it.
-// So a rank that keeps its threads on one node has its weights there too.
+// So threads stay on their nodes, and each node packs the weights that its own threads will read.
 namespace moraine {
 
 // The calling thread's affinity.
@@ -15,10 +17,21 @@ Cpus allowed_cpus();
 // Those, by node.
 std::vector<Cpus> numa_nodes();
 
-// Spreads a machine's ranks evenly over the nodes, and keeps the calling thread, with those that it starts
-// from now on, on its rank's node. Returns the rank's share of that node's cores. If it wants more threads
-// than that, it gets all nodes and no result.
-std::optional<int> keep_on_one_node(const std::vector<Cpus>& nodes, int rank, int num_ranks,
-                                    std::optional<int> wanted_threads);
+void keep_on(pthread_t thread, const Cpus& cpus);
+
+// Where a rank's threads run.
+struct ThreadPlacement {
+  int num_threads = 1;
+  std::vector<Cpus> nodes;  // each gets an equal run of the threads. Without any, they run anywhere.
+
+  bool operator==(const ThreadPlacement&) const = default;
+};
+
+// Shares the nodes evenly among a machine's ranks. A rank's threads take as few of its own as have room for
+// them, and by default there are as many as its nodes can have in equal numbers. The calling thread, with
+// those that it starts from now on, stays on the first of them. More threads than there is room for run
+// anywhere.
+ThreadPlacement place_rank(const std::vector<Cpus>& nodes, int rank, int num_ranks,
+                           std::optional<int> wanted_threads);
 
 }  // namespace moraine

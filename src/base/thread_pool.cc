@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <exception>
 
@@ -10,12 +11,15 @@ namespace moraine {
 // Longer than the gap between two steps, so that a busy engine never pays for a wake-up.
 constexpr std::chrono::microseconds kStayAwake(1000);
 
-ThreadPool::ThreadPool(int num_threads) {
+ThreadPool::ThreadPool(const ThreadPlacement& placement)
+    : num_nodes_(std::max(static_cast<int>(placement.nodes.size()), 1)) {
+  const auto& [num_threads, nodes] = placement;
   try {
     for (int thread = 1; thread < num_threads; ++thread) {
       workers_.emplace_back(&ThreadPool::work, this, thread);
+      if (num_nodes_ > 1) keep_on(workers_.back().native_handle(), nodes[thread * num_nodes_ / num_threads]);
     }
-  } catch (const std::system_error& error) {
+  } catch (const std::exception& error) {
     stop();
     throw Error("cannot start {} threads: {}", num_threads, error.what());
   }
@@ -52,22 +56,38 @@ void ThreadPool::work(int thread) {
   }
 }
 
-void ThreadPool::for_each(int count, const std::function<void(int, int)>& body) {
-  if (count == 1) {
-    body(0, 0);
-    return;
-  }
-  std::atomic<int> next = 0;
+// The threads are in as many equal groups as there are counts.
+template <typename Body>
+void ThreadPool::claim_in_groups(std::span<const int> counts, std::span<std::atomic<int>> next,
+                                 const Body& body) {
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   run([&](int thread) {
+    const int group = thread * static_cast<int>(counts.size()) / size();
     try {
-      for (int index = next++; index < count && !failed; index = next++) body(index, thread);
+      for (int index = next[group]++; index < counts[group] && !failed; index = next[group]++) {
+        body(group, index, thread);
+      }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
+    // The job takes workers only while the caller is in it.
+    if (thread == 0)
+      spin_until([&] { return failed || std::ranges::equal(counts, next, std::less_equal()); });
   });
   if (failure) std::rethrow_exception(failure);
+}
+
+void ThreadPool::for_each(int count, const std::function<void(int, int)>& body) {
+  if (count == 1) return body(0, 0);
+  std::atomic<int> next = 0;
+  claim_in_groups({&count, 1}, {&next, 1},
+                  [&](int /*group*/, int index, int thread) { body(index, thread); });
+}
+
+void ThreadPool::for_each_by_node(std::span<const int> counts, const std::function<void(int, int)>& body) {
+  std::vector<std::atomic<int>> next(counts.size());
+  claim_in_groups(counts, next, [&](int node, int index, int /*thread*/) { body(node, index); });
 }
 
 }  // namespace moraine

@@ -19,6 +19,7 @@ struct SpeculativeKeys {
   std::optional<int> num_tokens;
   std::optional<int> min_ngram;
   std::optional<int> max_ngram;
+  std::optional<bool> is_adaptive;
 };
 
 Speculation::Method speculation_method(const SpeculativeKeys& keys) {
@@ -59,6 +60,7 @@ Speculation to_speculation(const SpeculativeKeys& keys) {
     throw UsageError("--speculative-config: \"num_speculative_tokens\" is missing; try 4");
   }
   speculation.num_tokens = keys.num_tokens.value_or(speculation.num_tokens);
+  speculation.is_adaptive = keys.is_adaptive.value_or(speculation.is_adaptive);
   speculation.max_ngram =
       keys.max_ngram.value_or(std::max(speculation.max_ngram, keys.min_ngram.value_or(0)));
   speculation.min_ngram = keys.min_ngram.value_or(std::min(speculation.min_ngram, speculation.max_ngram));
@@ -81,6 +83,7 @@ void add_speculation_flags(CommandLine& line, EngineOptions& options) {
     take("num_speculative_tokens", keys->num_tokens);
     take("prompt_lookup_min", keys->min_ngram);
     take("prompt_lookup_max", keys->max_ngram);
+    take("enable_adaptive_verification", keys->is_adaptive);
     for (const std::string& key : others) pass_over(line, key, config.json().at(key));
   };
   line.section("Speculation");

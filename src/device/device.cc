@@ -12,6 +12,11 @@ void Plan::run(const Step& step, std::span<const Binding> inputs) {
   finish();
 }
 
+bool Plan::run_part(const Step& step, std::span<const Binding> inputs, int /*part*/) {
+  run(step, inputs);
+  return true;
+}
+
 ResultRows Plan::fetch_all(std::string_view name) {
   std::vector<int> rows(result(name).num_rows);
   std::iota(rows.begin(), rows.end(), 0);

@@ -53,6 +53,10 @@ class Plan {
   // Brings a result to the host. Only the `rows`, which ascend, are valid.
   virtual ResultRows fetch(std::string_view name, std::span<const int> rows) = 0;
 
+  // An encoder's step, in parts that count from 0, so that other programs can run between them. All ranks cut
+  // it alike. Returns whether that was the last part. A device that is quick enough has only one.
+  virtual bool run_part(const Step& step, std::span<const Binding> inputs, int part);
+
   void run(const Step& step, std::span<const Binding> inputs = {});
   ResultRows fetch_all(std::string_view name);
 };

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "device/table/devices.h"
 #include "engine/drafting/drafter.h"
+#include "engine/scheduling/image_queue.h"
 #include "engine/scheduling/scheduler.h"
 
 // What other threads call. It reaches the engine's own as mail.
@@ -56,7 +57,10 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
   const Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
                                      options.has_draft_head() ? max_drafts - 1 : 0};
   schedulers_.reserve(options.parallel.layout.data);
-  while (std::ssize(schedulers_) < options.parallel.layout.data) schedulers_.emplace_back(settings);
+  for (int replica = 0; replica < options.parallel.layout.data; ++replica) {
+    schedulers_.emplace_back(settings);
+    image_queues_.emplace_back(executor_->encoder_cache(replica));
+  }
   if (const auto& speculation = options.speculation) {
     drafter_ = options.has_draft_head() ? make_mtp_drafter(*speculation, *executor_)
                                         : make_ngram_drafter(*speculation);
@@ -125,8 +129,7 @@ RequestId Engine::submit(Request request, OutputSink sink) {
   std::shared_ptr<Sequence> sequence = make_sequence(std::move(request), std::move(sink));
   const RequestId id = sequence->id;
   const std::scoped_lock lock(mutex_);
-  mail_.emplace_back(
-      [this, sequence = std::move(sequence)] { schedulers_[choose_replica(*sequence)].add(sequence); });
+  mail_.emplace_back([this, sequence = std::move(sequence)] { add(sequence); });
   ++num_arriving_;
   ++stats_.num_waiting;
   has_mail_.notify_one();

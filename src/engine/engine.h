@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -23,6 +24,7 @@ namespace moraine {
 class Communicator;
 class Drafter;
 class Executor;
+class ImageQueue;
 class Scheduler;
 class Sequence;
 class World;
@@ -101,7 +103,12 @@ class Engine {
   void run();
   bool is_idle() const;
   void take_mail();
+  bool has_steps_to_run() const;
+  int num_waiting_for_images() const;
+  void add(std::shared_ptr<Sequence> sequence);
   int choose_replica(const Sequence& sequence);
+  void take_turn();
+  bool encode_images();
   void step();
   void schedule();
   void launch_next();
@@ -116,7 +123,9 @@ class Engine {
   bool schedules_ahead_;
 
   // Only the engine's thread touches these.
-  std::vector<Scheduler> schedulers_;  // by replica
+  std::vector<Scheduler> schedulers_;                    // by replica
+  std::vector<ImageQueue> image_queues_;                 // likewise
+  std::chrono::steady_clock::duration encoders_lead_{};  // in time taken, over the steps
   int last_replica_;
   std::unique_ptr<Drafter> drafter_;
   std::unordered_map<RequestId, std::vector<Token>> drafts_;

@@ -5,6 +5,7 @@
 #include "engine/drafting/drafter.h"
 #include "engine/engine.h"
 #include "engine/execution/model_inputs.h"
+#include "engine/scheduling/image_queue.h"
 #include "engine/scheduling/scheduler.h"
 
 // The engine's own thread: schedule, launch, update, draft, deliver.
@@ -16,7 +17,7 @@ void Engine::run() {
     try {
       if (running_.empty()) std::ranges::for_each(std::exchange(chores_, {}), &Task::operator());
       throw_if_failed();
-      if (!is_idle()) step();
+      take_turn();
     } catch (const RankFailure& failure) {
       break_down(failure.what());
     } catch (const std::exception& error) {  // out of memory, most likely
@@ -28,7 +29,17 @@ void Engine::run() {
 }
 
 bool Engine::is_idle() const {
-  return running_.empty() && chores_.empty() && std::ranges::all_of(schedulers_, &Scheduler::is_idle);
+  return !has_steps_to_run() && chores_.empty() && num_waiting_for_images() == 0;
+}
+
+bool Engine::has_steps_to_run() const {
+  return !running_.empty() || !std::ranges::all_of(schedulers_, &Scheduler::is_idle);
+}
+
+int Engine::num_waiting_for_images() const {
+  int count = 0;
+  for (const ImageQueue& queue : image_queues_) count += queue.num_waiting();
+  return count;
 }
 
 void Engine::take_mail() {
@@ -38,6 +49,13 @@ void Engine::take_mail() {
   num_arriving_ = 0;
   lock.unlock();
   for (const Task& task : mail) task();
+}
+
+void Engine::add(std::shared_ptr<Sequence> sequence) {
+  const int replica = choose_replica(*sequence);
+  if (sequence->request.images.empty()) return schedulers_[replica].add(std::move(sequence));
+  const int num_cached = schedulers_[replica].cache().find_prefix(*sequence).num_blocks * limits_.block_size;
+  image_queues_[replica].add(std::move(sequence), num_cached);
 }
 
 // The one that will be done with the prompt first: one that has its prefix, unless that is far busier. Equals
@@ -55,6 +73,33 @@ int Engine::choose_replica(const Sequence& sequence) {
   return last_replica_;
 }
 
+// While both have work, the encoder and the steps get equal time.
+void Engine::take_turn() {
+  for (size_t replica = 0; replica < schedulers_.size(); ++replica) {
+    for (auto& sequence : image_queues_[replica].take_ready()) schedulers_[replica].add(std::move(sequence));
+  }
+  if (!has_steps_to_run()) encoders_lead_ = {};
+  const auto began = std::chrono::steady_clock::now();
+  if (running_.empty() && encoders_lead_.count() <= 0 && encode_images()) {
+    encoders_lead_ += std::chrono::steady_clock::now() - began;
+  } else if (has_steps_to_run()) {
+    step();
+    encoders_lead_ = std::max(encoders_lead_, {}) - (std::chrono::steady_clock::now() - began);
+    if (num_waiting_for_images() == 0) encoders_lead_ = {};
+  }
+}
+
+// Returns whether there was a part to do.
+bool Engine::encode_images() {
+  if (num_waiting_for_images() == 0) return false;
+  std::vector<std::optional<EncodePart>> parts(image_queues_.size());
+  std::ranges::transform(image_queues_, parts.begin(), &ImageQueue::next_part);
+  if (std::ranges::none_of(parts, [](const auto& part) { return part.has_value(); })) return false;
+  publish_stats();
+  executor_->encode_parts(parts);
+  return true;
+}
+
 // An accelerator would idle through all but the run. So the next step may be scheduled while one runs, and
 // launched before that one's outputs are delivered. It is then still running on return.
 void Engine::step() {
@@ -62,7 +107,7 @@ void Engine::step() {
     schedule();
     launch_next();
   }
-  if (schedules_ahead_ && chores_.empty()) schedule();
+  if (schedules_ahead_ && chores_.empty() && num_waiting_for_images() == 0) schedule();
 
   const std::vector<Batch> batches = std::exchange(running_, {});
   std::vector<std::vector<SampleResult>> results = executor_->finish();
@@ -105,17 +150,18 @@ void Engine::launch_next() {
 }
 
 void Engine::remove(RequestId id) {
+  for (ImageQueue& queue : image_queues_) queue.remove(id);
   for (Scheduler& scheduler : schedulers_) scheduler.remove(id);
 }
 
 // A step that is running is left to end, with nobody to hear of it.
 void Engine::end_all(const std::string& reason) {
   queue_.clear();
-  for (Scheduler& scheduler : schedulers_) {
-    for (const auto& sequence : scheduler.clear()) {
-      sequence->sink({.finish = FinishReason::error, .error = reason});
-    }
-  }
+  const auto end = [&](const auto& sequence) {
+    sequence->sink({.finish = FinishReason::error, .error = reason});
+  };
+  for (Scheduler& scheduler : schedulers_) std::ranges::for_each(scheduler.clear(), end);
+  for (ImageQueue& queue : image_queues_) std::ranges::for_each(queue.clear(), end);
 }
 
 void Engine::break_down(const std::string& reason) {
@@ -131,7 +177,7 @@ void Engine::publish_stats() {
   SchedulerStats stats;
   for (const Scheduler& scheduler : schedulers_) stats += scheduler.stats();
   const std::scoped_lock lock(mutex_);
-  stats.num_waiting += num_arriving_;
+  stats.num_waiting += num_arriving_ + num_waiting_for_images();
   stats_ = std::move(stats);
 }
 

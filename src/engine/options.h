@@ -54,6 +54,7 @@ struct Speculation {
   int num_tokens = 1;  // drafted for each request in a step, at most
   int min_ngram = 2;   // the lengths of the match that `ngram` looks for
   int max_ngram = 4;
+  bool is_adaptive = true;  // drafts only what pays, by the clock
 };
 
 struct EngineOptions {

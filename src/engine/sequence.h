@@ -42,6 +42,7 @@ class Sequence {
   std::span<const Digest> digests() const { return digests_; }
   bool has_digests() const { return settings_.has_digests; }
 
+  bool is_finished() const { return finish_.has_value(); }
   bool is_scoring() const { return request.prompt_logprobs && num_generated() == 0; }
 
   // The logits of this position and all later ones are still wanted, so the cache cannot stand in for them.

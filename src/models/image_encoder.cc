@@ -10,7 +10,7 @@ ImageEncoder::ImageEncoder(Device& device, const VisionEncoder& encoder, int max
       program_(
           device.load(encoder.graph, {max_patches, max_patches / encoder.patches_per_token()}, nullptr)) {}
 
-std::vector<float> ImageEncoder::encode(std::span<const float> patches, int grid_rows, int grid_columns) {
+void ImageEncoder::begin(std::vector<float> patches, int grid_rows, int grid_columns) {
   const int side = encoder_.merge_size;
   const int64_t num_patches = int64_t{grid_rows} * grid_columns;
   if (std::min(grid_rows, grid_columns) < 1 || num_patches > max_patches_ || grid_rows % side != 0 ||
@@ -22,27 +22,40 @@ std::vector<float> ImageEncoder::encode(std::span<const float> patches, int grid
     throw Error("{} values are not {} patches of {}", patches.size(), num_patches, encoder_.patch_values());
   }
 
-  Step step;
-  step.add_sequence(std::vector<Token>(num_patches), 0, 0);  // only their number counts
-  std::vector<int> places;
+  patches_ = std::move(patches);
+  places_.clear();
+  next_part_ = 0;
+  step_ = {};
+  step_.add_sequence(std::vector<Token>(num_patches), 0, 0);  // only their number counts
   for (int top = 0; top < grid_rows; top += side) {
     for (int left = 0; left < grid_columns; left += side) {
-      step.output_rows.push_back(step.num_outputs() * side * side);
-      for (int i = 0; i < side * side; ++i) places.insert(places.end(), {0, top + i / side, left + i % side});
+      step_.output_rows.push_back(step_.num_outputs() * side * side);
+      for (int i = 0; i < side * side; ++i)
+        places_.insert(places_.end(), {0, top + i / side, left + i % side});
     }
   }
-  const RowsView pixels{std::as_bytes(patches).data(), encoder_.patch_values() * int64_t{sizeof(float)},
-                        step.num_tokens()};
+}
+
+std::optional<std::vector<float>> ImageEncoder::advance() {
+  const std::array inputs{Binding{ports::kPixelValues, RowsView::of(patches_, encoder_.patch_values())},
+                          Binding{ports::kMropePositions, RowsView::of(places_, 3)}};
   Plan& plan = program_->eager();
-  plan.run(step, std::array{Binding{ports::kPixelValues, pixels},
-                            Binding{ports::kMropePositions, RowsView::of(places, 3)}});
+  if (!plan.run_part(step_, inputs, next_part_++)) return std::nullopt;
+  patches_ = std::vector<float>();
   const ResultRows result = plan.fetch_all(ports::kImageEmbeds);
   std::vector<float> rows;
-  rows.reserve(int64_t{step.num_outputs()} * result.width);
-  for (int token = 0; token < step.num_outputs(); ++token) {
+  rows.reserve(int64_t{step_.num_outputs()} * result.width);
+  for (int token = 0; token < step_.num_outputs(); ++token) {
     rows.insert(rows.end(), result[token].begin(), result[token].end());
   }
   return rows;
+}
+
+std::vector<float> ImageEncoder::encode(std::vector<float> patches, int grid_rows, int grid_columns) {
+  begin(std::move(patches), grid_rows, grid_columns);
+  while (true) {
+    if (std::optional<std::vector<float>> rows = advance()) return *std::move(rows);
+  }
 }
 
 }  // namespace moraine

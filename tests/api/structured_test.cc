@@ -165,7 +165,7 @@ class ScriptThen final : public Constraint {
 TEST_F(Structured, DraftsAtTheEndOfReasoningDoNotEscape) {
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));
   Engine drafting(checkpoint, {.model = {.dtype = "float32"},
-                               .speculation = Speculation{Speculation::Method::ngram, 3, 2, 4}});
+                               .speculation = fixed({Speculation::Method::ngram, 3, 2, 4})});
   std::string reasoning = "0123456789";
   for (const char* drafted : {"The", "{{"}) {
     // The prompt has the same text, so it is drafted. Each length puts the marker elsewhere in a step.

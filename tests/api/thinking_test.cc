@@ -144,7 +144,7 @@ TEST(Thinking, DraftsDoNotPassTheBudget) {
   Engine drafting(open_checkpoint(fixture("models/qwen3")),
                   {.device = {.threads = 1},
                    .model = {.dtype = "float32"},
-                   .speculation = Speculation{Speculation::Method::ngram, 3, 2, 4}});
+                   .speculation = fixed({Speculation::Method::ngram, 3, 2, 4})});
   for (int budget = 8; budget < 12; ++budget) {
     const Json fields = {{"thinking_token_budget", budget},
                          {"logit_bias", {{std::to_string(thinker.scripted.byte_token('1')), 100}}}};

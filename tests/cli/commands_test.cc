@@ -114,16 +114,18 @@ TEST(Flags, SpeculationComesInVllmsForms) {
     return engine_options({"--speculative_config", json}).speculation;
   };
   EXPECT_FALSE(engine_options({}).speculation);
-  EXPECT_THAT(from(R"({"method": "deepseek_mtp"})"), Optional(FieldsAre(mtp, 1, 2, 4)));
+  EXPECT_THAT(from(R"({"method": "deepseek_mtp"})"), Optional(FieldsAre(mtp, 1, 2, 4, true)));
+  EXPECT_THAT(from(R"({"method": "mtp", "enable_adaptive_verification": false})"),
+              Optional(FieldsAre(mtp, 1, 2, 4, false)));
   EXPECT_THAT(from(R"({"method": "qwen3_next_mtp", "num_speculative_tokens": 3, "enforce_eager": true})"),
-              Optional(FieldsAre(mtp, 3, 2, 4)));
+              Optional(FieldsAre(mtp, 3, 2, 4, true)));
   EXPECT_THAT(from(R"({"model": "[ngram]", "num_speculative_tokens": 5, "prompt_lookup_max": 1})"),
-              Optional(FieldsAre(ngram, 5, 1, 1)));
+              Optional(FieldsAre(ngram, 5, 1, 1, true)));
   EXPECT_THAT(
       engine_options({"--speculative-config.method", "ngram", "--speculative_config.prompt_lookup_min=6",
                       "--speculative-config.num_speculative_tokens", "2"})
           .speculation,
-      Optional(FieldsAre(ngram, 2, 6, 6)));
+      Optional(FieldsAre(ngram, 2, 6, 6, true)));
 }
 
 TEST(Flags, WhatCannotWorkIsRefusedByName) {

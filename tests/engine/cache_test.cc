@@ -91,7 +91,7 @@ class MovingBlocks : public ::testing::TestWithParam<std::string> {
 TEST_P(MovingBlocks, AnotherEngineGoesOnFromThemWithTheSameBits) {
   for (const Layout layout : {Layout{}, {2, 2}}) {
     EngineOptions options{.cache = {.block_size = 4}, .parallel = {.layout = layout}};
-    if (GetParam().starts_with("drafting")) options.speculation = {Speculation::Method::mtp, 2};
+    if (GetParam().starts_with("drafting")) options.speculation = fixed({Speculation::Method::mtp, 2});
     Engine source = engine_on_threads(checkpoint, options);
     EXPECT_TRUE(source.export_prefix(request).empty());
     const Output cold = generate(source, request);

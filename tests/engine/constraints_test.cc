@@ -59,13 +59,13 @@ class Constraints : public ::testing::Test {
 };
 
 TEST_F(Constraints, DraftsPreemptionAndRanksChangeNoBit) {
-  const Speculation ngram{Speculation::Method::ngram, 4, 1, 4};
+  const Speculation ngram = fixed({Speculation::Method::ngram, 4, 1, 4});
   Engine plain(checkpoint, {.model = {.max_model_len = 64}});
   int64_t num_drafted = 0;
   int64_t num_preemptions = 0;
   for (const EngineOptions& options :
        {EngineOptions{.model = {.max_model_len = 64}, .speculation = ngram},
-        {.model = {.max_model_len = 64}, .speculation = Speculation{Speculation::Method::mtp, 2}},
+        {.model = {.max_model_len = 64}, .speculation = fixed({Speculation::Method::mtp, 2})},
         {.model = {.max_model_len = 64}, .cache = {.block_size = 8, .num_blocks = 10}},
         {.model = {.max_model_len = 64}, .parallel = {.layout = {1, 2, false}}, .speculation = ngram}}) {
     Engine engine = engine_on_threads(checkpoint, options);

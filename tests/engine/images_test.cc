@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "engine/execution/image_inputs.h"
+#include "engine/scheduling/image_queue.h"
 #include "image/decode.h"
 #include "support/errors.h"
 #include "support/oracle.h"
@@ -88,7 +89,7 @@ TEST_P(Seeing, ChunksCachesPreemptionAndDraftsChangeNoBit) {
     Engine busy(checkpoint, {.model = {.quantization = "w8a8-dynamic"},
                              .scheduler = {.max_num_batched_tokens = 11},
                              .cache = {.block_size = block_size, .num_blocks = ceil_div(kLength, block_size)},
-                             .speculation = Speculation{method, 3, 1}});
+                             .speculation = fixed({method, 3, 1})});
     std::vector<Request> twice = requests;
     twice.insert(twice.begin(), requests.begin(), requests.end());
     for (size_t i = 0; std::future<Output> & future : start_together(busy, twice)) {
@@ -125,6 +126,42 @@ TEST_P(Seeing, AnImageIsKnownByItsContentAndEncodedOnce) {
   other_salt.cache_salt = "another team";
   EXPECT_EQ(generate(engine, other_salt).num_cached_tokens, 0);
   EXPECT_EQ(engine.stats().num_encoded_images, 3);
+}
+
+TEST_P(Seeing, OthersGoOnWhileAnImageIsEncoded) {
+  for (const bool schedules_ahead : {false, true}) {
+    const Json& one = expected["image_cases"][0];
+    std::promise<std::future<Output>> seeing;
+    int num_outputs = 0;
+    std::atomic<int> num_meanwhile = 0;
+    Engine engine(checkpoint,
+                  {.model = {.dtype = "float32"}, .scheduler = {.async_scheduling = schedules_ahead}});
+    engine.submit({.prompt = {1}, .max_tokens = 200}, [&](const Output& /*output*/) {
+      if (num_outputs++ == 0) seeing.set_value(start(engine, request_of(one)));
+      const bool is_encoded = engine.stats().num_encoded_images > 0;
+      num_meanwhile += num_outputs > (schedules_ahead ? 2 : 1) && !is_encoded ? 1 : 0;
+      return !is_encoded;
+    });
+    EXPECT_EQ(Json(seeing.get_future().get().get().tokens), one["greedy"]);
+    EXPECT_GT(num_meanwhile, 0);
+  }
+}
+
+TEST_P(Seeing, ARequestCanEndWhileItsImageIsEncoded) {
+  const Json& cases = expected["image_cases"];
+  std::promise<std::future<Output>> seeing;
+  int num_outputs = 0;
+  Engine engine(checkpoint, {.model = {.dtype = "float32"}});
+  engine.submit({.prompt = {1}, .max_tokens = 200}, [&](const Output& /*output*/) {
+    if (++num_outputs == 1) seeing.set_value(start(engine, request_of(cases[0])));
+    if (num_outputs == 2) engine.fail_all("enough");
+    return true;
+  });
+  EXPECT_EQ(seeing.get_future().get().get().error, "enough");
+  EXPECT_EQ(engine.stats().num_encoded_images, 0);
+  for (const Json& one : {cases.back(), cases.front()}) {
+    EXPECT_EQ(Json(generate(engine, request_of(one)).tokens), one["greedy"]);
+  }
 }
 
 TEST_P(Seeing, AnImageThatCannotBeEncodedFailsAloneOnSeveralRanks) {
@@ -187,6 +224,40 @@ TEST(EncoderCacheManager, ForgetTheOldestButNeverOneOfTheBatch) {
   EXPECT_THAT(kept_after({1}), ElementsAre());  // nothing changes
   EXPECT_THAT(kept_after({3}), ElementsAre(3, 1));
   EXPECT_THAT(kept_after({4, 5, 1}), ElementsAre(1, 5, 4));
+}
+
+TEST(ImageQueue, EncodesNoFurtherAheadThanTheCacheHolds) {
+  EncoderCacheManager cache(10);
+  ImageQueue queue(cache);
+  const auto add = [&](RequestId id, std::initializer_list<uint8_t> names, int num_cached_tokens = 0) {
+    Request request{.prompt = std::vector<Token>(20), .max_tokens = 1};
+    for (const uint8_t name : names) {
+      const auto image = std::make_shared<Image>(Image{.num_tokens = 4, .digest = {name}});
+      request.images.push_back({4 * static_cast<int>(request.images.size()), image});
+    }
+    queue.add(std::make_shared<Sequence>(id, request, nullptr, Sequence::Settings{100, 16}),
+              num_cached_tokens);
+  };
+  const auto encode_all = [&] {
+    std::vector<int> names;
+    for (queue.take_ready(); const std::optional<EncodePart> part = queue.next_part(); queue.take_ready()) {
+      names.push_back(part->to_begin->digest[0]);
+      EXPECT_EQ(queue.next_part()->to_begin, nullptr);
+      cache.finish_encoding();
+    }
+    return names;
+  };
+  using ::testing::ElementsAre;
+  add(1, {1, 2, 3});
+  add(2, {9, 4}, /*num_cached_tokens=*/4);
+  add(3, {2});
+  EXPECT_THAT(encode_all(), ElementsAre(1, 2));
+  EXPECT_EQ(queue.num_waiting(), 1);
+  queue.remove(1);
+  EXPECT_THAT(encode_all(), ElementsAre(4));
+  EXPECT_EQ(queue.num_waiting(), 0);
+  add(4, {2});
+  EXPECT_EQ(queue.take_ready().size(), 1);
 }
 
 }  // namespace

@@ -63,9 +63,9 @@ TEST_P(Overlap, ChangesNoBitWhileSequencesStopLeaveAndArePreempted) {
         .cache = {.block_size = block_size, .num_blocks = (round % 6 < 3 ? 48 : 960) / block_size},
         .parallel = {.layout = {1, round % 6 == 2 ? 2 : 1}}};
     if (round >= 6) {
-      options.speculation = {
-          round % 2 == 0 && has_head ? Speculation::Method::mtp : Speculation::Method::ngram, between(1, 3),
-          1};
+      options.speculation =
+          fixed({round % 2 == 0 && has_head ? Speculation::Method::mtp : Speculation::Method::ngram,
+                 between(1, 3), 1});
     }
     Engine engine = engine_on_threads(checkpoint, options);
     std::vector<std::future<Output>> futures;

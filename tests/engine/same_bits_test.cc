@@ -76,7 +76,7 @@ class SameBits : public ::testing::TestWithParam<Variant> {
     options.graphs.enforce_eager = round == 3;
     // A head with random weights drafts nothing that holds, so n-grams get a round too.
     const auto drafter = round == 5 ? Speculation::Method::ngram : GetParam().drafter;
-    if (round % 3 != 1) options.speculation = {drafter, between(1, 4), 1, 3};
+    if (round % 3 != 1) options.speculation = fixed({drafter, between(1, 4), 1, 3});
     return options;
   }
 

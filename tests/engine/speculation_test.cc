@@ -16,7 +16,7 @@ class Ngram : public ::testing::Test {
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));
   Engine engine{
       checkpoint,
-      {.model = {.max_model_len = 400}, .speculation = Speculation{Speculation::Method::ngram, 4, 1, 4}}};
+      {.model = {.max_model_len = 400}, .speculation = fixed({Speculation::Method::ngram, 4, 1, 4})}};
 };
 
 TEST_F(Ngram, DraftsGrowWhileTheyHoldAndStopAtEitherLimit) {
@@ -59,7 +59,7 @@ class Mtp : public ::testing::Test {
  protected:
   static EngineOptions with_drafts(int count, EngineOptions options = {}) {
     options.model.dtype = "float32";
-    options.speculation = {Speculation::Method::mtp, count};
+    options.speculation = fixed({Speculation::Method::mtp, count});
     return options;
   }
 
@@ -132,6 +132,16 @@ TEST_F(Mtp, TheHeadDraftsAsWellFromACacheThatOtherTextsWrote) {
   run_all(engine);
   EXPECT_GT(engine.stats().num_prefix_hits, hits_before);
   EXPECT_EQ(engine.stats().speculation.num_accepted, expected_stats(1).num_accepted);
+}
+
+TEST_F(Mtp, DraftingByTheClockChangesNoBit) {
+  const Request request{.prompt = cases[0]["prompt"], .max_tokens = 2000, .logprobs = 1};
+  EngineOptions options{.model = {.dtype = "float32"}};
+  Engine plain(checkpoint, options);
+  options.speculation = {Speculation::Method::mtp, 3};
+  Engine adaptive(checkpoint, options);
+  EXPECT_TRUE(generate(adaptive, request).logprobs == generate(plain, request).logprobs);
+  EXPECT_GT(adaptive.stats().speculation.num_drafts, 0);
 }
 
 TEST_F(Mtp, IdleReplicasJoinTheDraftsToo) {

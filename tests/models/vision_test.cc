@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <deque>
+#include <random>
 #include <regex>
 
 #include "base/file.h"
@@ -223,6 +224,36 @@ TEST_P(EachVisionFamily, QuantizesAtLoadWithAFloatEncoder) {
   EXPECT_GT(error, 1e-3);
   EXPECT_LT(error, 0.2);
   EXPECT_EQ(reader.encode("tall.png"), Reader(checkpoint, cpu).encode("tall.png"));
+}
+
+TEST_P(EachVisionFamily, ALargeImageIsEncodedInMorePartsWithTheBitsOfOne) {
+  const Model model = build_from(checkpoint);
+  const VisionEncoder& tower = model.encoder.value();
+  constexpr int kColumns = 50;
+  constexpr int kPatches = 42 * kColumns;
+  Floats patches(int64_t{kPatches} * tower.patch_values());
+  std::ranges::generate(patches,
+                        [random = std::minstd_rand(1)]() mutable { return random() % 255 / 128.0F - 1; });
+
+  std::vector<int> places;
+  Step step;
+  step.add_sequence(std::vector<Token>(kPatches), 0, 0);
+  for (int patch = 0; patch < kPatches; ++patch) {
+    places.insert(places.end(), {0, patch / kColumns, patch % kColumns});
+    if (patch % tower.patches_per_token() == 0) step.output_rows.push_back(patch);
+  }
+  const std::array inputs{Binding{ports::kPixelValues, RowsView::of(patches, tower.patch_values())},
+                          Binding{ports::kMropePositions, RowsView::of(places, 3)}};
+  const auto whole = cpu.load(tower.graph, {kPatches, step.num_outputs()}, nullptr);
+  const auto parted = cpu.load(tower.graph, {kPatches, step.num_outputs()}, nullptr);
+  whole->eager().run(step, inputs);
+  int num_parts = 1;
+  while (!parted->eager().run_part(step, inputs, num_parts - 1)) ++num_parts;
+  const ResultRows wanted = whole->eager().fetch_all(ports::kImageEmbeds);
+  const ResultRows rows = parted->eager().fetch_all(ports::kImageEmbeds);
+  for (int row = 0; row < step.num_outputs(); ++row)
+    ASSERT_TRUE(std::ranges::equal(rows[row], wanted[row])) << row;
+  EXPECT_EQ(num_parts, 1 + 3 * checkpoint.config.json()["vision_config"]["depth"].get<int>());
 }
 
 TEST_P(EachVisionFamily, AnEncoderInInt16ErrsLessThanRoundingItsResultToBfloat16) {

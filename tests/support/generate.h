@@ -9,6 +9,12 @@
 
 namespace moraine::testing {
 
+// So that what is drafted does not depend on the clock.
+inline Speculation fixed(Speculation speculation) {
+  speculation.is_adaptive = false;
+  return speculation;
+}
+
 // Submits a request. The future holds all its outputs as one.
 inline std::future<Output> start(Engine& engine, Request request) {
   auto promise = std::make_shared<std::promise<Output>>();

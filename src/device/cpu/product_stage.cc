@@ -62,25 +62,32 @@ class SortStage final : public Stage {
   int first_expert_;  // among the pager's
 };
 
-// A linear layer, or one for each expert. A task is a block of one matrix's rows times a few panels.
+// A linear layer, or one for each expert. A task is a block of one matrix's rows times a few panels. All
+// tasks of one slice of the weights come before those of the next, so a thread's share is on its own NUMA
+// node.
 class ProductStage final : public Stage {
  public:
   ProductStage(const Node& node, const StageContext& context)
       : kernels_(context.kernels),
         x_(context[node.inputs[0]]),
         y_(context[node.outputs[0]]),
-        tasks_per_block_(ceil_div(y_.type.width, kPanelWidth * kPanelsPerTask)),
         rows_per_block_(
             std::clamp<int64_t>(kRowBlockBytes / bytes_read(x_), kMinRowsPerBlock, kMaxRowsPerBlock)) {
     if (node.inputs.size() == 2) sorted_ = SortedRoutes{context[node.inputs[1]]};
-    for (const MatrixId id : matrices_multiplied(node.op)) matrices_.push_back(&context.weights.matrix(id));
+    const std::span ids = matrices_multiplied(node.op);
+    num_matrices_ = static_cast<int>(ids.size());
+    outputs_per_slice_ = context.weights.outputs_per_slice(ids[0]);
+    tasks_per_block_ = ceil_div(outputs_per_slice_, kPanelWidth * kPanelsPerTask);
+    for (int slice = 0; slice < context.weights.num_slices(ids[0]); ++slice) {
+      for (const MatrixId id : ids) matrices_.push_back(&context.weights.matrix(id, slice));
+    }
     first_blocks_.resize(matrices_.size() + 1);
   }
 
   int prepare(RunningStep& step) override {
     for (int matrix = 0; matrix < std::ssize(matrices_); ++matrix) {
       first_blocks_[matrix + 1] =
-          first_blocks_[matrix] + ceil_div(rows_of(matrix, step).size(), rows_per_block_);
+          first_blocks_[matrix] + ceil_div(rows_of(matrix % num_matrices_, step).size(), rows_per_block_);
     }
     return first_blocks_.back() * tasks_per_block_;
   }
@@ -100,7 +107,7 @@ class ProductStage final : public Stage {
  private:
   void multiply_block(const RunningStep& step, int block, Range first_panels) const {
     const int index = matrix_of(block);
-    const Range rows = share(rows_of(index, step), block - first_blocks_[index],
+    const Range rows = share(rows_of(index % num_matrices_, step), block - first_blocks_[index],
                              first_blocks_[index + 1] - first_blocks_[index]);
 
     std::array<const std::byte*, kMaxRowsPerBlock> inputs;
@@ -109,12 +116,13 @@ class ProductStage final : public Stage {
     for (int i = 0; i < rows.size(); ++i) {
       const int row = sorted_ ? sorted_->copies()[rows.begin + i] : rows.begin + i;
       inputs[i] = x_.row<std::byte>(row / copies_per_input);
-      outputs[i] = y_.row(row);
+      outputs[i] = y_.row(row) + index / num_matrices_ * outputs_per_slice_;
     }
 
     const PackedMatrix& matrix = *matrices_[index];
     const PackedMatrix& next = *matrices_[matrix_of(std::min(block + 1, first_blocks_.back() - 1))];
-    for (int panel = first_panels.begin; panel < first_panels.end; ++panel) {
+    for (int panel = first_panels.begin; panel < std::min(first_panels.end, matrix.layout().num_panels);
+         ++panel) {
       kernels_.multiply({.matrix = matrix,
                          .first_panel = panel,
                          .panel_stride = tasks_per_block_,
@@ -136,11 +144,13 @@ class ProductStage final : public Stage {
   const Kernels& kernels_;
   Buffer x_;
   Buffer y_;
-  int tasks_per_block_;
   int rows_per_block_;
+  int num_matrices_;
+  int outputs_per_slice_;
+  int tasks_per_block_;
   std::optional<SortedRoutes> sorted_;
-  std::vector<const PackedMatrix*> matrices_;
-  std::vector<int> first_blocks_;  // of each matrix in this step, and the total
+  std::vector<const PackedMatrix*> matrices_;  // the first slice of each, then the second
+  std::vector<int> first_blocks_;              // of each of those in this step, and the total
 };
 
 }  // namespace

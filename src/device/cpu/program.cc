@@ -1,5 +1,6 @@
 #include "device/cpu/program.h"
 
+#include <cstdlib>
 #include <utility>
 
 namespace moraine::cpu {
@@ -65,6 +66,28 @@ std::string stage_name(std::span<const Node> nodes) {
   return name;
 }
 
+class PieceOfStage final : public Stage {
+ public:
+  PieceOfStage(Stage& whole, int index, int count) : whole_(whole), index_(index), count_(count) {
+    seconds = whole.seconds;
+  }
+
+  int prepare(RunningStep& step) override {
+    tasks_ = share({0, whole_.prepare(step)}, index_, count_);
+    return tasks_.size();
+  }
+
+  void run(const RunningStep& step, int task, float* scratch) const override {
+    whole_.run(step, tasks_.begin + task, scratch);
+  }
+
+ private:
+  Stage& whole_;
+  int index_;
+  int count_;
+  Range tasks_;
+};
+
 }  // namespace
 
 // The step runs within start(), and its results are on the host already.
@@ -76,16 +99,30 @@ class CpuProgram::CpuPlan final : public Plan {
 
   void start(const Step& given, std::span<const Binding> inputs,
              std::span<const DrawRequest> /*draws*/) override {
-    program_.weights_.begin_step();
-    RunningStep step(given, program_.bind(given, inputs));
-    num_tokens_ = given.num_tokens();
-    num_outputs_ = given.num_outputs();
+    RunningStep step = begin(given, inputs);
     if (is_whole_) {
       program_.runner_.run(stages_, step);
     } else {
       for (const StagePtr& stage : stages_) program_.runner_.run({&stage, 1}, step);
     }
     if (program_.exchanges_) program_.counters_.dispatch_traffic = program_.exchanges_->dispatch_traffic();
+  }
+
+  // A part is all that lies between two attentions, or a piece of one. Attention grows with the square of the
+  // tokens, so the number of its pieces grows with them.
+  bool run_part(const Step& given, std::span<const Binding> inputs, int part) override {
+    constexpr int kTokensPerPiece = 2048;
+    RunningStep step = begin(given, inputs);
+    const int num_pieces = ceil_div(given.num_tokens(), kTokensPerPiece);
+    const auto [layer, turn] = std::div(part, 1 + num_pieces);
+    const Range between = program_.stages_before_attention(layer);
+    if (turn > 0) {
+      const StagePtr piece = std::make_unique<PieceOfStage>(*stages_[between.end], turn - 1, num_pieces);
+      program_.runner_.run({&piece, 1}, step);
+      return false;
+    }
+    program_.runner_.run(std::span(stages_).subspan(between.begin, between.size()), step);
+    return between.end == std::ssize(stages_);
   }
 
   std::span<const Token> finish() override { return {}; }
@@ -102,6 +139,13 @@ class CpuProgram::CpuPlan final : public Plan {
   }
 
  private:
+  RunningStep begin(const Step& given, std::span<const Binding> inputs) {
+    program_.weights_.begin_step();
+    num_tokens_ = given.num_tokens();
+    num_outputs_ = given.num_outputs();
+    return {given, program_.bind(given, inputs)};
+  }
+
   CpuProgram& program_;
   bool is_whole_;
   std::vector<StagePtr> stages_;
@@ -153,6 +197,16 @@ std::unique_ptr<Plan> CpuProgram::compile(int num_tokens, bool is_whole) {
   results.reserve(graph_.results.size());
   for (const Result& result : graph_.results) results.push_back(context[result.value]);
   return std::make_unique<CpuPlan>(*this, is_whole, std::move(stages), std::move(results));
+}
+
+Range CpuProgram::stages_before_attention(int layer) const {
+  Range between;
+  for (; between.end < std::ssize(stages_); ++between.end) {
+    if (!std::holds_alternative<op::EncoderAttention>(graph_.nodes[stages_[between.end].begin].op)) continue;
+    if (layer-- == 0) break;
+    between.begin = between.end + 1;
+  }
+  return between;
 }
 
 // A result of an earlier step is copied, since plans lay the arena out each in its own way.

@@ -20,6 +20,7 @@ class CpuProgram final : public Program {
   class CpuPlan;
 
   std::unique_ptr<Plan> compile(int num_tokens, bool is_whole);
+  Range stages_before_attention(int layer) const;  // of an encoder, since the one before
   BoundInputs bind(const Step& step, std::span<const Binding> bindings);
   void visit_block(int group, int block, const BlockVisitor& visit) const;
 

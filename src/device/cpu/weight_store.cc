@@ -1,5 +1,7 @@
 #include "device/cpu/weight_store.h"
 
+#include <set>
+
 #include "base/progress.h"
 
 namespace moraine::cpu {
@@ -8,54 +10,92 @@ namespace {
 // A thread takes this many at a time, so that two seldom wait for the same huge page to be cleared.
 constexpr int kReadsPerTask = 64;
 
+struct Slice {
+  MatrixId id;
+  Range outputs;
+  PanelLayout layout;
+};
+
 struct PackingTask {
   const Matrix* matrix;
   PackedMatrix* packed;
+  int first_output;  // of the slice
   Range outputs;
 };
+
+// By node. A task takes a head's matrix whole.
+std::vector<std::vector<Slice>> cut_into_slices(const Graph& graph, std::span<const MatrixId> ids,
+                                                WordFormat word_format, int num_nodes) {
+  std::set<MatrixId> of_heads;
+  for (const Node& node : graph.nodes) {
+    if (!std::holds_alternative<op::HeadLinear>(node.op)) continue;
+    for (const MatrixId id : matrices_multiplied(node.op)) of_heads.insert(id);
+  }
+  std::vector<std::vector<Slice>> slices(num_nodes);
+  for (const MatrixId id : ids) {
+    const Matrix& matrix = graph.matrices[id];
+    const int size = round_up(ceil_div(matrix.outputs, of_heads.contains(id) ? 1 : num_nodes),
+                              Product::kPanelsPerSet * kPanelWidth);
+    for (int node = 0; node * size < matrix.outputs; ++node) {
+      const Range outputs = overlap(Range{node, node + 1} * size, {0, matrix.outputs});
+      PanelLayout layout(matrix, word_format);
+      layout.num_panels = ceil_div(outputs.size(), kPanelWidth);
+      slices[node].push_back({id, outputs, layout});
+    }
+  }
+  return slices;
+}
 
 }  // namespace
 
 WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool,
                          const WeightMapping& mapping, const WeightStore* lender)
-    : graph_(graph), matrices_(graph.matrices.size()) {
+    : graph_(graph), slices_(pool.num_nodes(), std::vector<const PackedMatrix*>(graph.matrices.size())) {
   std::vector<MatrixId> own;
   for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
-    if (lender != nullptr && graph.borrowed.contains(id)) {
-      matrices_[id] = &lender->matrix(graph.borrowed.at(id));
-    } else {
+    if (lender == nullptr || !graph.borrowed.contains(id)) {
       own.push_back(id);
+      continue;
+    }
+    for (int node = 0; node < pool.num_nodes(); ++node) {
+      slices_[node][id] = lender->slices_[node][graph.borrowed.at(id)];
     }
   }
   if (mapping.files != nullptr) {
-    mapped_.emplace(graph, own, kernels.word_format, pool, mapping).list_matrices(matrices_);
+    mapped_.emplace(graph, own, kernels.word_format, pool, mapping).list_matrices(slices_[0]);
   } else {
     read_into_memory(own, kernels.word_format, pool);
   }
 }
 
+// Pages go to the node that first touches them, so each packs its own slices.
 void WeightStore::read_into_memory(std::span<const MatrixId> own, WordFormat word_format, ThreadPool& pool) {
-  int64_t bytes = 0;
-  for (const MatrixId id : own) bytes += PackedMatrix::bytes_for({graph_.matrices[id], word_format});
-  std::byte* memory = pages_.emplace(bytes, "the weights").data();
-
-  std::vector<PackingTask> tasks;
-  for (const MatrixId id : own) {
-    const Matrix& matrix = graph_.matrices[id];
-    PackedMatrix& packed = own_matrices_.emplace_back(PanelLayout(matrix, word_format), memory);
-    matrices_[id] = &packed;
-    memory += PackedMatrix::bytes_for(packed.layout());
-    const int outputs_per_task = kReadsPerTask * outputs_per_read(matrix);
-    for (int first = 0; first < matrix.outputs; first += outputs_per_task) {
-      tasks.push_back({&matrix, &packed, {first, std::min(first + outputs_per_task, matrix.outputs)}});
+  std::vector<std::vector<PackingTask>> tasks(pool.num_nodes());
+  std::vector<int> num_tasks;
+  for (int node = 0; const auto& slices : cut_into_slices(graph_, own, word_format, pool.num_nodes())) {
+    int64_t bytes = 0;
+    for (const Slice& slice : slices) bytes += PackedMatrix::bytes_for(slice.layout);
+    std::byte* memory = pages_.emplace_back(bytes, "the weights").data();
+    for (const auto& [id, outputs, layout] : slices) {
+      const Matrix& matrix = graph_.matrices[id];
+      PackedMatrix& packed = own_matrices_.emplace_back(layout, memory);
+      slices_[node][id] = &packed;
+      memory += PackedMatrix::bytes_for(layout);
+      const int outputs_per_task = kReadsPerTask * outputs_per_read(matrix);
+      for (int first = outputs.begin; first < outputs.end; first += outputs_per_task) {
+        tasks[node].push_back(
+            {&matrix, &packed, outputs.begin, overlap(Range{0, outputs_per_task} + first, outputs)});
+      }
     }
+    num_tasks.push_back(static_cast<int>(tasks[node++].size()));
   }
 
   Progress progress("loading weights", weight_bytes(graph_), Progress::Unit::bytes);
-  pool.for_each(static_cast<int>(tasks.size()), [&](int index, int /*thread*/) {
-    const auto [matrix, packed, outputs] = tasks[index];
+  pool.for_each_by_node(num_tasks, [&](int node, int index) {
+    const auto [matrix, packed, first_output, outputs] = tasks[node][index];
     for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(*matrix)) {
-      packed->read_from(*matrix, {first, std::min(first + outputs_per_read(*matrix), outputs.end)}, first);
+      packed->read_from(*matrix, overlap(Range{0, outputs_per_read(*matrix)} + first, outputs),
+                        first - first_output);
     }
     progress.advance(matrix_bytes(*matrix) / matrix->outputs * outputs.size());
   });

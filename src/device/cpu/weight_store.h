@@ -14,14 +14,22 @@
 
 namespace moraine::cpu {
 
-// A graph's weights, in the layout that the kernels want: in memory, or in a mapped file.
+// A graph's weights, in the layout that the kernels want: in memory, or in a mapped file. In memory, a matrix
+// is cut along its outputs into a slice for each NUMA node. Only the last slice may be smaller.
 class WeightStore {
  public:
   // `lender` has what the graph borrows. Without one, that is read like the rest.
   WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool, const WeightMapping& mapping,
               const WeightStore* lender);
 
-  const PackedMatrix& matrix(MatrixId id) const { return *matrices_[id]; }
+  const PackedMatrix& matrix(MatrixId id, int slice = 0) const { return *slices_[slice][id]; }
+  int num_slices(MatrixId id) const { return ceil_div(graph_.matrices[id].outputs, outputs_per_slice(id)); }
+  int outputs_per_slice(MatrixId id) const { return matrix(id).layout().num_panels * kPanelWidth; }
+
+  // The weights of one output as floats: an embedding.
+  void unpack(MatrixId id, int output, std::span<float> weights) const {
+    matrix(id, output / outputs_per_slice(id)).unpack(output % outputs_per_slice(id), weights);
+  }
 
   // The graph's, with the quickest way to their scales.
   std::vector<CacheSpec> caches() const { return mapped_ ? mapped_->caches() : graph_.caches; }
@@ -42,9 +50,9 @@ class WeightStore {
 
   const Graph& graph_;
   std::optional<MappedWeights> mapped_;
-  std::optional<Pages> pages_;
+  std::deque<Pages> pages_;  // by node
   std::deque<PackedMatrix> own_matrices_;
-  std::vector<const PackedMatrix*> matrices_;
+  std::vector<std::vector<const PackedMatrix*>> slices_;  // by node and matrix
   std::map<const Vector*, std::vector<float>> vectors_;
 };
 

@@ -7,19 +7,53 @@
 namespace moraine {
 namespace {
 
+// How the drafts in one place have fared. It starts out hopeful, and as it forgets it becomes so again, so
+// drafts that were given up get another try.
+class HitRate {
+ public:
+  float value() const { return (num_hits_ + 1) / (num_tries_ + 1); }
+
+  void count(bool is_hit) {
+    num_hits_ += is_hit ? 1 : 0;
+    ++num_tries_;
+  }
+
+  void age() {
+    constexpr float kKept = 1 - 1.0F / 128;
+    num_hits_ *= kKept;
+    num_tries_ *= kKept;
+  }
+
+ private:
+  float num_hits_ = 0;
+  float num_tries_ = 0;
+};
+
 class MtpDrafter final : public Drafter {
  public:
   MtpDrafter(const Speculation& settings, Executor& executor)
-      : num_tokens_(settings.num_tokens), executor_(executor), capacity_(executor.deployment().capacity) {}
+      : Drafter(settings, /*first_price=*/0),
+        executor_(executor),
+        capacity_(executor.deployment().capacity),
+        hit_rates_(settings.num_tokens) {}
 
-  Drafts draft(std::span<const Batch> batches) override {
+ private:
+  using Drafting = std::vector<const Chunk*>;  // one for each output of the last pass
+
+  Drafts draft_at(std::span<const Batch> batches, float price) override {
+    std::ranges::for_each(hit_rates_, &HitRate::age);
+    for (const Batch& batch : batches) {
+      for (const Chunk& chunk : batch) score(chunk);
+    }
+    const int count = num_worth_drafting(static_cast<int>(hit_rates_.size()), price,
+                                         [&](int place) { return hit_rates_[place].value(); });
     Drafts drafts;
     std::vector<Drafting> drafting(batches.size());
-    for (int depth = 0; depth < num_tokens_; ++depth) {
+    for (int depth = 0; depth < std::max(count, 1); ++depth) {
       std::vector<WorkerInput> inputs;
       inputs.reserve(batches.size());
       for (size_t replica = 0; replica < batches.size(); ++replica) {
-        inputs.push_back(depth == 0 ? follow_step(batches[replica], drafting[replica])
+        inputs.push_back(depth == 0 ? follow_step(batches[replica], count > 0, drafting[replica])
                                     : go_deeper(drafts, drafting[replica]));
       }
       if (std::ranges::all_of(inputs, [](const WorkerInput& input) { return input.step.tokens.empty(); })) {
@@ -37,16 +71,22 @@ class MtpDrafter final : public Drafter {
     return drafts;
   }
 
- private:
-  using Drafting = std::vector<const Chunk*>;  // one for each output of the last pass
+  void score(const Chunk& chunk) {
+    const std::vector<Token>& tokens = chunk.sequence->tokens();
+    const size_t first = chunk.positions.end - chunk.drafts.size();
+    for (size_t place = 0; place < chunk.drafts.size() && first + place < tokens.size(); ++place) {
+      hit_rates_[place].count(chunk.drafts[place] == tokens[first + place]);
+    }
+  }
 
   static void want_likeliest(WorkerInput& input) {
     input.step.output_rows.push_back(input.step.num_tokens() - 1);
     input.samples.push_back({.draw = Draw{.sampling = {.temperature = 0}}});
   }
 
-  // The head has a cache of its own, so it reads every row that the step kept, of prompts too.
-  WorkerInput follow_step(const Batch& batch, Drafting& drafting) const {
+  // The head has a cache of its own, so it reads every row that the step kept, of prompts too. A row that
+  // drafts nothing goes no further than that cache.
+  WorkerInput follow_step(const Batch& batch, bool drafts, Drafting& drafting) const {
     WorkerInput input;
     int first_row = 0;
     for (const Chunk& chunk : batch) {
@@ -56,7 +96,7 @@ class MtpDrafter final : public Drafter {
       if (kept.size() <= 0) continue;
       add_draft_rows(input, capacity_, chunk,
                      std::span(chunk.sequence->tokens()).subspan(kept.begin + 1, kept.size()), kept.begin);
-      if (max_drafts(chunk) == 0) continue;
+      if (!drafts || max_drafts(chunk) == 0) continue;
       want_likeliest(input);
       drafting.push_back(&chunk);
     }
@@ -80,9 +120,9 @@ class MtpDrafter final : public Drafter {
     return input;
   }
 
-  int num_tokens_;
   Executor& executor_;
   const Capacity& capacity_;
+  std::vector<HitRate> hit_rates_;  // by a draft's place, over all sequences
 };
 
 }  // namespace

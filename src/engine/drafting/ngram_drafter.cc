@@ -5,8 +5,8 @@
 namespace moraine {
 namespace {
 
-// On a CPU one more row costs about a fifth of a step, so a draft must be likelier than that to pay.
-constexpr float kLeastChance = 0.3F;
+// Until it has been measured. On a CPU one more row costs a fifth to a half of a step.
+constexpr float kFirstPrice = 0.3F;
 
 // The weight of the latest guess in a sequence's hit rate.
 constexpr float kLatestWeight = 0.2F;
@@ -47,9 +47,10 @@ void score_guess(Guesses& guesses, std::span<const Token> tokens) {
 
 class NgramDrafter final : public Drafter {
  public:
-  explicit NgramDrafter(const Speculation& settings) : settings_(settings) {}
+  explicit NgramDrafter(const Speculation& settings) : Drafter(settings, kFirstPrice), settings_(settings) {}
 
-  Drafts draft(std::span<const Batch> batches) override {
+ private:
+  Drafts draft_at(std::span<const Batch> batches, float price) override {
     Drafts drafts;
     auto earlier = std::exchange(guesses_, {});
     for (const Batch& batch : batches) {
@@ -58,14 +59,14 @@ class NgramDrafter final : public Drafter {
         const int count = std::min(settings_.num_tokens, max_drafts(chunk));
         if (count == 0) continue;
         Guesses& guesses = guesses_[sequence.id] = std::move(earlier[sequence.id]);
-        drafts[sequence.id] = draft_after(sequence.tokens(), count, guesses);
+        drafts[sequence.id] = draft_after(sequence.tokens(), count, price, guesses);
       }
     }
     return drafts;
   }
 
- private:
-  std::vector<Token> draft_after(std::span<const Token> tokens, int count, Guesses& guesses) const {
+  std::vector<Token> draft_after(std::span<const Token> tokens, int count, float price,
+                                 Guesses& guesses) const {
     score_guess(guesses, tokens);
     const std::optional<int> from = continuation(tokens, settings_.min_ngram, settings_.max_ngram);
     if (!from) return {};
@@ -73,14 +74,9 @@ class NgramDrafter final : public Drafter {
     // A match that runs into the end repeats.
     const std::span period = tokens.subspan(*from);
     guesses.position = tokens.size();
-    std::vector<Token> drafts;
-    float chance = 1;
-    for (int i = 0; i < count; ++i) {
-      guesses.tokens.push_back(period[i % period.size()]);
-      chance *= guesses.hit_rate;
-      if (chance >= kLeastChance) drafts.push_back(guesses.tokens.back());
-    }
-    return drafts;
+    for (int i = 0; i < count; ++i) guesses.tokens.push_back(period[i % period.size()]);
+    const int num_drafts = num_worth_drafting(count, price, [&](int /*place*/) { return guesses.hit_rate; });
+    return {guesses.tokens.begin(), guesses.tokens.begin() + num_drafts};
   }
 
   Speculation settings_;

@@ -34,20 +34,34 @@ void EncoderCache::check(const Image& image) const {
   }
 }
 
+void EncoderCache::keep_only(std::span<const Digest> digests) {
+  if (digests.empty()) return;
+  std::erase_if(encoded_, [&](const auto& entry) { return std::ranges::count(digests, entry.first) == 0; });
+}
+
+std::vector<float> EncoderCache::patches_of(const Image& image) const {
+  std::vector<float> patches(int64_t{image.grid.num_patches()} * settings_.patch_values());
+  write_patches(image, settings_, patches);
+  return patches;
+}
+
+bool EncoderCache::encode(const EncodePart& part) {
+  keep_only(part.kept_images);
+  if (const auto& image = part.to_begin)
+    encoder_.begin(patches_of(*image), image->grid.rows, image->grid.columns);
+  std::optional<std::vector<float>> rows = encoder_.advance();
+  if (!rows) return false;
+  encoded_[part.digest] = *std::move(rows);
+  return true;
+}
+
 Binding EncoderCache::embeddings_for(const WorkerInput& input) {
-  if (!input.kept_images.empty()) {
-    std::erase_if(encoded_,
-                  [&](const auto& entry) { return std::ranges::count(input.kept_images, entry.first) == 0; });
-  }
+  keep_only(input.kept_images);
   const int64_t width = model_.row_width();
   rows_.clear();
   row_of_token_.assign(input.step.num_tokens(), -1);
   for (const auto& [digest, cells, first_row, image] : input.images) {
-    if (image) {
-      std::vector<float> patches(int64_t{image->grid.num_patches()} * settings_.patch_values());
-      write_patches(*image, settings_, patches);
-      encoded_[digest] = encoder_.encode(patches, image->grid.rows, image->grid.columns);
-    }
+    if (image) encoded_[digest] = encoder_.encode(patches_of(*image), image->grid.rows, image->grid.columns);
     std::iota(&row_of_token_[first_row], &row_of_token_[first_row] + cells.size(), rows_.size() / width);
     const auto all = encoded_.at(digest).begin();
     rows_.insert(rows_.end(), all + cells.begin * width, all + cells.end * width);

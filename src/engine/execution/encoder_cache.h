@@ -17,10 +17,16 @@ class EncoderCache {
   // their step, and leave other ranks waiting in an exchange.
   void check(const Image& image) const;
 
+  // Returns whether the image is done.
+  bool encode(const EncodePart& part);
+
   // Encodes what is new. Returns the step's image embeddings, valid until the next call.
   Binding embeddings_for(const WorkerInput& input);
 
  private:
+  void keep_only(std::span<const Digest> digests);
+  std::vector<float> patches_of(const Image& image) const;
+
   const VisionEncoder& model_;
   ImageSettings settings_;
   int max_tokens_;

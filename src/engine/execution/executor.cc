@@ -161,6 +161,23 @@ std::vector<std::vector<SampleResult>> Executor::finish() try {
   give_up_pass(error);
 }
 
+void Executor::encode_parts(std::span<const std::optional<EncodePart>> parts) try {
+  for (int replica = 0; replica < layout_.data; ++replica) {
+    if (parts[replica]) send({model_number_, *parts[replica]}, ranks_of(replica));
+  }
+  for (int rank = 0; rank < layout_.num_ranks(); ++rank) {
+    const int replica = layout_.replica_of(rank);
+    if (!parts[replica]) continue;
+    const WorkerOutput output = rank == 0 ? worker_->execute({model_number_, *parts[0]}) : receive(rank);
+    if (!output.is_encoded || layout_.tensor_rank_of(rank) != 0) continue;
+    encoder_caches_[replica].finish_encoding();
+    const std::scoped_lock lock(stats_mutex_);
+    ++stats_.num_encoded_images;
+  }
+} catch (const std::exception& error) {
+  give_up_pass(error);
+}
+
 void Executor::give_up_pass(const std::exception& error) {
   std::ranges::fill(encoder_caches_, EncoderCacheManager());  // some images may never have been encoded
   if (!world_) throw;

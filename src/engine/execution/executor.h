@@ -26,6 +26,10 @@ class Executor {
   void start(Pass pass, std::vector<WorkerInput> inputs);
   std::vector<std::vector<SampleResult>> finish();
 
+  // Between passes. Each replica that has a part does it, all at once. Fails as a pass does.
+  void encode_parts(std::span<const std::optional<EncodePart>> parts);
+  EncoderCacheManager& encoder_cache(int replica) { return encoder_caches_[replica]; }
+
   // Between passes.
   Shards export_block(int replica, int group, int block);
   void import_block(int replica, int group, int block, const Shards& shards);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/sha256.h"
 
@@ -39,10 +40,12 @@ void add_images(WorkerInput& input, const Request& request, int first_token) {
         overlap(Range{0, rows.size()} + (first_token - placed.first_token), {0, placed.image->num_tokens});
     if (cells.size() <= 0) continue;
     const int first_row = rows.begin + placed.first_token + cells.begin - first_token;
-    const Digest salted = Sha256().add(placed.image->digest).add(request.cache_salt).finish();
-    input.images.push_back({salted, cells, first_row, placed.image});
+    input.images.push_back({NamedImage(placed.image, request).digest, cells, first_row, placed.image});
   }
 }
+
+NamedImage::NamedImage(std::shared_ptr<const Image> image, const Request& request)
+    : image(std::move(image)), digest(Sha256().add(this->image->digest).add(request.cache_salt).finish()) {}
 
 int EncoderCacheManager::prepare(WorkerInput& input) {
   int num_new = 0;
@@ -54,19 +57,46 @@ int EncoderCacheManager::prepare(WorkerInput& input) {
       continue;
     }
     entries_.push_front({run.digest, run.to_encode->num_tokens});
-    num_tokens_ += run.to_encode->num_tokens;
     ++num_new;
   }
   if (num_new == 0) return 0;
 
-  const auto is_needed = [&](const Entry& entry) {
-    return std::ranges::count(input.images, entry.digest, &WorkerInput::ImageRun::digest) > 0;
-  };
-  for (; num_tokens_ > max_tokens_ && !is_needed(entries_.back()); entries_.pop_back()) {
-    num_tokens_ -= entries_.back().num_tokens;
-  }
-  for (const Entry& entry : entries_) input.kept_images.push_back(entry.digest);
+  under_way_.reset();
+  input.kept_images = make_room(0, [&](const Digest& digest) {
+    return std::ranges::count(input.images, digest, &WorkerInput::ImageRun::digest) > 0;
+  });
   return num_new;
+}
+
+EncodePart EncoderCacheManager::next_part(const NamedImage& wanted, std::span<const NamedImage> needed) {
+  const auto& [image, digest] = wanted;
+  if (under_way_ && under_way_->digest == digest) return {digest};
+  under_way_ = Entry{digest, image->num_tokens};
+  std::vector<Digest> kept = make_room(image->num_tokens, [&](const Digest& held) {
+    return std::ranges::count(needed, held, &NamedImage::digest) > 0;
+  });
+  kept.push_back(digest);
+  return {digest, image, std::move(kept)};
+}
+
+void EncoderCacheManager::finish_encoding() { entries_.push_front(std::exchange(under_way_, {}).value()); }
+
+bool EncoderCacheManager::holds(const Digest& digest) const {
+  return std::ranges::count(entries_, digest, &Entry::digest) > 0;
+}
+
+std::vector<Digest> EncoderCacheManager::make_room(int num_tokens,
+                                                   const std::function<bool(const Digest&)>& is_needed) {
+  int64_t excess = num_tokens - max_tokens_;
+  for (const Entry& entry : entries_) excess += entry.num_tokens;
+  for (auto entry = entries_.end(); excess > 0 && entry != entries_.begin();) {
+    if (is_needed((--entry)->digest)) continue;
+    excess -= entry->num_tokens;
+    entry = entries_.erase(entry);
+  }
+  std::vector<Digest> kept(entries_.size());
+  std::ranges::transform(entries_, kept.begin(), &Entry::digest);
+  return kept;
 }
 
 }  // namespace moraine

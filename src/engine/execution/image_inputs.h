@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <list>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,6 +22,14 @@ std::array<int, 3> rope_position(std::span<const PlacedImage> images, int positi
 // which begin at `first_token` of the sequence.
 void add_images(WorkerInput& input, const Request& request, int first_token);
 
+// An image, under the name that a replica keeps its encoding by.
+struct NamedImage {
+  NamedImage(std::shared_ptr<const Image> image, const Request& request);
+
+  std::shared_ptr<const Image> image;
+  Digest digest;
+};
+
 // Mirrors the encoded images that a replica's ranks hold, and decides for them.
 class EncoderCacheManager {
  public:
@@ -33,15 +43,27 @@ class EncoderCacheManager {
   // longest ago make room, but never one of this input. Returns how many are left to encode.
   int prepare(WorkerInput& input);
 
+  // The next part of the work on an image that they do not hold. None of `needed` makes room for it.
+  EncodePart next_part(const NamedImage& wanted, std::span<const NamedImage> needed);
+
+  // After the last part.
+  void finish_encoding();
+
+  bool holds(const Digest& digest) const;
+  int64_t max_tokens() const { return max_tokens_; }
+
  private:
   struct Entry {
     Digest digest;
     int num_tokens;
   };
 
+  // Returns those that stay.
+  std::vector<Digest> make_room(int num_tokens, const std::function<bool(const Digest&)>& is_needed);
+
   int64_t max_tokens_;
-  int64_t num_tokens_ = 0;
   std::list<Entry> entries_;  // the latest first
+  std::optional<Entry> under_way_;
 };
 
 }  // namespace moraine

@@ -23,23 +23,20 @@ LocalRank local_rank(World* world) {
   return {static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()), static_cast<int>(ranks.size())};
 }
 
-// Returns how many there are to be. Where a launcher has given the ranks cores of their own, its choice
-// stands.
-int place_threads(const DeviceOptions& options, World* world) {
+// Where a launcher has given the ranks cores of their own, its choice stands.
+ThreadPlacement place_threads(const DeviceOptions& options, World* world) {
   static const std::vector<Cpus> nodes = numa_nodes();  // from before the first model was placed
   const int num_sharing = world != nullptr ? world->num_sharing_cores() : 1;
   const int num_threads = thread_count(options, num_sharing);
   const auto [index, count] = local_rank(world);
   if (nodes.size() == 1 || num_sharing != count || find_device(options.name).has_own_memory) {
-    return num_threads;
+    return {num_threads};
   }
-
-  const std::optional<int> num_cores = keep_on_one_node(nodes, index, count, options.threads);
-  if (num_cores && count < std::ssize(nodes)) {
-    log_info("each rank keeps to one of {0} NUMA nodes; to use all, run {0} ranks with -tp or -dp",
-             nodes.size());
-  }
-  return options.threads ? num_threads : *num_cores;
+  ThreadPlacement placement =
+      place_rank(nodes, index, count, options.threads ? std::optional(num_threads) : std::nullopt);
+  if (placement.nodes.size() > 1)
+    log_info("threads and weights are spread over {} NUMA nodes", placement.nodes.size());
+  return placement;
 }
 
 }  // namespace
@@ -65,6 +62,7 @@ Worker::Worker(Model shard, const OpenModel& open, World* world)
 
 WorkerOutput Worker::execute(const WorkerCall& call) {
   if (const auto* block = std::get_if<TransferBlock>(&call.task)) return {.block = transfer(*block)};
+  if (const auto* part = std::get_if<EncodePart>(&call.task)) return {.is_encoded = encoder_->encode(*part)};
   if (const auto* settings = std::get_if<LoadModel>(&call.task)) {
     load(*settings);
     return {};

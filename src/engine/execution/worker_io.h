@@ -39,6 +39,13 @@ struct TransferBlock {
   std::optional<std::vector<std::byte>> bytes;  // to import; without them the block is exported
 };
 
+// A part of the work on an image, between passes. A pass that encodes one itself ends that work.
+struct EncodePart {
+  Digest digest{};
+  std::shared_ptr<const Image> to_begin;  // null to go on
+  std::vector<Digest> kept_images;        // as in WorkerInput
+};
+
 enum class Pass { target, draft };
 
 // A replica's part in a pass.
@@ -69,7 +76,7 @@ struct WorkerInput {
 
 struct WorkerCall {
   int model = 0;  // in the order of opening
-  std::variant<OpenModel, LoadModel, TransferBlock, WorkerInput> task;
+  std::variant<OpenModel, LoadModel, TransferBlock, EncodePart, WorkerInput> task;
 };
 
 struct WorkerOutput {
@@ -80,6 +87,7 @@ struct WorkerOutput {
   CacheRoom room;
 
   std::vector<std::byte> block;
+  bool is_encoded = false;
 
   // After a pass. Only a replica's first rank has samples.
   std::vector<SampleResult> samples;

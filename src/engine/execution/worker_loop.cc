@@ -25,12 +25,14 @@ Checkpoint find_checkpoint(const OpenModel& open) {
                          finds_own_mmproj ? std::nullopt : std::optional(open.mmproj));
 }
 
-// A pass that fails leaves other ranks waiting in an exchange, so only other failures can be reported.
+// A pass or an encoder that fails leaves other ranks waiting in an exchange, so only other failures can be
+// reported.
 WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, World& world) {
   if (const auto* input = std::get_if<WorkerInput>(&call.task)) {
     worker->start(*input);
     return worker->finish(*input);
   }
+  if (std::holds_alternative<EncodePart>(call.task)) return worker->execute(call);
   try {
     if (const auto* open = std::get_if<OpenModel>(&call.task)) {
       Model shard = runnable_model(find_checkpoint(*open), open->options, world.communicator().rank());

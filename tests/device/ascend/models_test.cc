@@ -162,7 +162,7 @@ TEST(NpuDrafts, OfTheMtpHeadAreThoseOfTransformers) {
   const Range places{0, static_cast<int>(tokens.size()) - 1};
   const Model model = runnable_model(
       checkpoint,
-      on_npu({.model = {.dtype = "float16"}, .speculation = Speculation{Speculation::Method::mtp, 1}}));
+      on_npu({.model = {.dtype = "float16"}, .speculation = fixed({Speculation::Method::mtp, 1})}));
   const Capacity capacity = lone_capacity(model.graph, 8);
   ThreadPool pool(1);
   const auto npu = ascend::open_npu({.pool = pool, .activations = Element::f16});
@@ -182,7 +182,7 @@ TEST(NpuDrafts, ChangeNoToken) {
   if (is_310p()) GTEST_SKIP() << "310P has no attention over latents";
   const Checkpoint checkpoint = open_checkpoint(fixture("aligned/deepseek-v3"));
   const std::vector<Json> cases = read_json(checkpoint.folder / "expected.json")["cases"];
-  Engine engine(checkpoint, on_npu({.speculation = Speculation{Speculation::Method::mtp, 2}}));
+  Engine engine(checkpoint, on_npu({.speculation = fixed({Speculation::Method::mtp, 2})}));
   for (size_t i = 0; const Output& output : run_cases(engine, checkpoint, cases)) {
     EXPECT_EQ(Json(output.tokens), cases[i++]["greedy"]);
   }

@@ -213,7 +213,7 @@ TEST(GpuDrafts, AreThoseOfTheCpu) {
   const Checkpoint checkpoint = open_checkpoint(fixture("drafting/deepseek-v3"));
   const Json one = read_json(checkpoint.folder / "expected.json")["cases"][0];
   const EngineOptions options{.model = {.dtype = "float32"},
-                              .speculation = Speculation{Speculation::Method::mtp, 2}};
+                              .speculation = fixed({Speculation::Method::mtp, 2})};
   Engine cpu(checkpoint, options);
   Engine gpu(checkpoint, on_gpu(options));
   for (Engine* engine : {&cpu, &gpu}) {

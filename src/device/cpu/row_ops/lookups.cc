@@ -28,11 +28,13 @@ RowOp RowOpBinder::operator()(const op::Input& op) const {
 
 RowOp RowOpBinder::operator()(const op::Embed& op) const {
   const Range own = Range{0, context_.graph.matrices[op.table].outputs} + op.first_token;
-  return [own, y = y_, table = &context_.weights.matrix(op.table)](const RunningStep& step, int row, float*) {
-    const std::span embedding(y.row(row), y.type.width);
-    if (own.contains(step.tokens[row])) return table->unpack(step.tokens[row] - own.begin, embedding);
-    std::ranges::fill(embedding, 0.0F);
-  };
+  return
+      [own, y = y_, &weights = context_.weights, table = op.table](const RunningStep& step, int row, float*) {
+        const std::span embedding(y.row(row), y.type.width);
+        if (own.contains(step.tokens[row]))
+          return weights.unpack(table, step.tokens[row] - own.begin, embedding);
+        std::ranges::fill(embedding, 0.0F);
+      };
 }
 
 RowOp RowOpBinder::operator()(const op::TokenId& /*op*/) const {
@@ -42,23 +44,23 @@ RowOp RowOpBinder::operator()(const op::TokenId& /*op*/) const {
 }
 
 RowOp RowOpBinder::operator()(const op::NgramEmbed& op) const {
-  return [&op, table = &context_.weights.matrix(op.table), ids = input(0), y = y_](const RunningStep& step,
-                                                                                   int row, float*) {
-    const size_t width = y.type.width / op.heads.size();
-    for (size_t head = 0; head < op.heads.size(); ++head) {
-      table->unpack(op.row_of(op.heads[head], ids.row(row), step.positions[row]),
-                    {y.row(row) + head * width, width});
-    }
-  };
+  return
+      [&op, &weights = context_.weights, ids = input(0), y = y_](const RunningStep& step, int row, float*) {
+        const size_t width = y.type.width / op.heads.size();
+        for (size_t head = 0; head < op.heads.size(); ++head) {
+          weights.unpack(op.table, op.row_of(op.heads[head], ids.row(row), step.positions[row]),
+                         {y.row(row) + head * width, width});
+        }
+      };
 }
 
 RowOp RowOpBinder::operator()(const op::AddGridEmbedding& op) const {
-  return [op, kernels = kernels_, table = &context_.weights.matrix(op.table), x = input(0), y = y_](
+  return [op, kernels = kernels_, &weights = context_.weights, x = input(0), y = y_](
              const RunningStep& step, int row, float* embedding) {
     const float* sum = x.row(row);
     for (const auto& [down, down_weight] : lines_around(step, op, row, 1)) {
       for (const auto& [across, across_weight] : lines_around(step, op, row, 2)) {
-        table->unpack(down * op.side + across, std::span(embedding, y.type.width));
+        weights.unpack(op.table, down * op.side + across, std::span(embedding, y.type.width));
         kernels->add_scaled(sum, embedding, down_weight * across_weight, y.type.width, y.row(row));
         sum = y.row(row);
       }
