@@ -6,6 +6,10 @@
 namespace moraine::cpu {
 namespace {
 
+constexpr int kTokensPerRun = 16;
+
+int64_t floats_per_token(const StateSpec& spec) { return spec.key_dim + DeltaToken::scratch_floats(spec); }
+
 // A task takes one value head through the tokens of one sequence. A token reads the state where the one
 // before left it, and writes it to its slot if it has one, else to the scratch. So saving a state copies
 // nothing.
@@ -49,27 +53,33 @@ class DeltaStage final : public Stage {
     const int query = head / (spec_.num_heads / op_.num_key_heads) * spec_.key_dim;
     const int value = head * spec_.value_dim;
     const int num_channels = 2 * key_width + outputs_.type.width;
-    float* decays = scratch + head_size;
-    DeltaToken token{.spec = spec_,
-                     .columns = {query, key_width + query, 2 * key_width + value},
-                     .taps = {taps_, num_channels},
-                     .norm = norm_,
-                     .has_sigmoid_gates = op_.has_sigmoid_gates,
-                     .decays = decays,
-                     .scratch = decays + spec_.key_dim};
+    const DeltaHead delta_head{.spec = spec_,
+                               .columns = {query, key_width + query, 2 * key_width + value},
+                               .taps = {taps_, num_channels},
+                               .norm = norm_,
+                               .has_sigmoid_gates = op_.has_sigmoid_gates};
     if (starts_[index] == nullptr) std::fill_n(scratch, head_size, 0.0F);
-    token.before = starts_[index] == nullptr ? scratch : starts_[index] + head * head_size;
+    const float* state = starts_[index] == nullptr ? scratch : starts_[index] + head * head_size;
 
+    std::array<DeltaToken, kTokensPerRun> tokens;
     const Range rows = step.sequences[index];
-    for (int row = rows.begin; row < rows.end; ++row, token.before = token.after) {
-      find_decays(head_gates_.row(row) + spec_.num_heads, head, decays);
-      token.strength = sigmoid(head_gates_.row(row)[head]);
-      token.projected = projected_.row(row);
-      token.gates = token.projected + num_channels + value;
-      token.output = outputs_.row(row) + value;
+    for (int row = rows.begin; row < rows.end; ++row) {
+      const int place = (row - rows.begin) % kTokensPerRun;
       const int slot = step.caches[states_.group()].slots[row];
-      token.after = slot < 0 ? scratch : states_.layer(slot, op_.state) + head * head_size;
-      kernels_.advance_delta(token);
+      float* decays = scratch + head_size + place * floats_per_token(spec_);
+      find_decays(head_gates_.row(row) + spec_.num_heads, head, decays);
+      tokens[place] = {.projected = projected_.row(row),
+                       .gates = projected_.row(row) + num_channels + value,
+                       .decays = decays,
+                       .strength = sigmoid(head_gates_.row(row)[head]),
+                       .before = state,
+                       .after = slot < 0 ? scratch : states_.layer(slot, op_.state) + head * head_size,
+                       .output = outputs_.row(row) + value,
+                       .scratch = decays + spec_.key_dim};
+      state = tokens[place].after;
+      if (place + 1 == kTokensPerRun || row + 1 == rows.end) {
+        kernels_.advance_delta(delta_head, std::span(tokens).first(place + 1));
+      }
     }
   }
 
@@ -124,7 +134,7 @@ StagePtr make_stage(const op::GatedDelta& /*op*/, const Node& node, const StageC
 
 int64_t scratch_floats(const op::GatedDelta& op, const Node& /*node*/, const Graph& graph) {
   const StateSpec& spec = graph.states[op.state];
-  return head_floats(spec) + spec.key_dim + DeltaToken::scratch_floats(spec);
+  return head_floats(spec) + kTokensPerRun * floats_per_token(spec);
 }
 
 }  // namespace moraine::cpu

@@ -94,22 +94,25 @@ struct RunningMean {
   float* total_weights;
 };
 
-// One token of one value head of op::GatedDelta.
-struct DeltaToken {
+// One value head of op::GatedDelta.
+struct DeltaHead {
   const StateSpec& spec;
-  std::array<int, 3> columns;  // of the head's query, key and value, in `projected` and in each tap
+  std::array<int, 3> columns;  // of its query, key and value, in a token's projections and in each tap
   Strided<const float> taps;
   NormWeights norm;
   bool has_sigmoid_gates;
-  const float* decays;  // for each row of the matrix
-  float* scratch;       // scratch_floats()
+};
 
-  const float* projected = nullptr;
-  const float* gates = nullptr;
-  float strength = 0;             // of the correction
-  const float* before = nullptr;  // the head's state, as state_store.h lays it out
-  float* after = nullptr;         // may be the same
-  float* output = nullptr;
+// A token of such a head. Its state before is that of the token before it.
+struct DeltaToken {
+  const float* projected;
+  const float* gates;
+  const float* decays;  // for each row of the matrix
+  float strength;       // of the correction
+  const float* before;  // the head's state, as state_store.h lays it out
+  float* after;         // may be the same
+  float* output;
+  float* scratch;  // scratch_floats()
 
   static int scratch_floats(const StateSpec& spec) {
     return spec.key_dim + spec.channels_per_head() + kPanelWidth;
@@ -130,7 +133,7 @@ struct Kernels {
   void (*score_index_keys)(const RowSpan& span, const float* weights, float* sums);  // in whole panels
   void (*attend_rows)(const RowSpan& span, int first_value, SpanSums sums);
   void (*attend_encoder)(const EncoderTile& tile);
-  void (*advance_delta)(const DeltaToken& token);
+  void (*advance_delta)(const DeltaHead& head, std::span<const DeltaToken> tokens);
   void (*quantize)(const float* x, const PanelLayout& layout, std::byte* row);
 
   // quantize() in two halves, for rows that travel in between. The first returns the row's scale.
