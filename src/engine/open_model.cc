@@ -72,6 +72,13 @@ Recipe recipe_for(const ModelOptions& options, std::optional<Element> dtype) {
               options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
 }
 
+bool has_int8_inputs(const Graph& graph) {
+  return std::ranges::any_of(graph.matrices, [](const Matrix& matrix) {
+    using enum InputQuantization::Kind;
+    return matrix.format.input.kind == per_token || matrix.format.input.kind == fixed;
+  });
+}
+
 // One limit may hide another, so the layout shrinks until it works, and the advice is known to hold.
 [[noreturn]] void refuse_layout(const Layout& asked, const std::function<void(const Layout&)>& try_layout) {
   std::vector<std::string> causes;
@@ -102,7 +109,7 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   const std::optional<Element> dtype = device.has_narrow_activations
                                            ? narrow_element(checkpoint, options)
                                            : float_element("--dtype", options.model.dtype);
-  const Recipe recipe = device.adapt_recipe(recipe_for(options.model, dtype), options.model.is_exact());
+  Recipe recipe = device.adapt_recipe(recipe_for(options.model, dtype), options.model.is_exact());
   const std::unique_ptr<Weights> weights =
       options.model.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
   const auto build = [&](const Layout& layout, int index) {
@@ -117,6 +124,11 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
     model = build(options.parallel.layout, rank);
   } catch (const LayoutError&) {
     refuse_layout(options.parallel.layout, [&](const Layout& layout) { build(layout, 0); });
+  }
+  if (!dtype && !find_recipe(options.model.quantization) && model.problems.empty() &&
+      has_int8_inputs(model.graph)) {
+    recipe = with_int8_head(std::move(recipe));
+    model = build(options.parallel.layout, rank);
   }
   if (!options.weights.cache_dir.empty()) model.source = weight_source(checkpoint, *weights, options, rank);
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };

@@ -60,7 +60,8 @@ Vocabulary::Vocabulary(const Scope& root, const Scope& body, const Config& confi
     if (!is_tied) stored_head_ = head;
   }
   // Judged on the whole head, so that all ranks look tokens up in the same form.
-  const std::vector<Matrix> whole_head = root.recipe({stored_head_}, MatrixRole::head);
+  const std::vector<Matrix> whole_head =
+      root.recipe({stored_head_}, is_tied ? MatrixRole::tied_head : MatrixRole::head);
   const bool is_shared = is_tied && whole_head.size() == 1 && serves_as_table(whole_head[0]);
   head_ = add_own_rows(whole_head);
   table_ = is_shared ? head_[0] : add_own_rows(root.recipe({stored_table_}, MatrixRole::embedding))[0];

@@ -75,7 +75,7 @@ SourceLayers place_in_graph(const Graph& graph, SourceLayers& stored) {
 
 // vLLM joins an indexer's keys to its float weights_proj, and looks for no scales of theirs.
 bool SourceLayer::can_be_quantized() const {
-  return !is_bare && !stays_float(role) && role != MatrixRole::head && role != MatrixRole::embedding &&
+  return !is_bare && !stays_float(role) && !is_head(role) && role != MatrixRole::embedding &&
          !matrix.name.ends_with(".indexer.wk");
 }
 

@@ -173,6 +173,26 @@ TEST(Recipes, W4a8KeepsTheFirstRowsOfTheHeadWide) {
   EXPECT_EQ(wide_rows(151'936), 8192);
 }
 
+TEST(Recipes, W4a8KeepsEightBitsWhereFourCostTheMost) {
+  using enum Element;
+  using enum MatrixRole;
+  const auto elements = [](MatrixRole role, int inputs, std::initializer_list<int> outputs) {
+    std::vector<Matrix> parts;
+    for (const int count : outputs) parts.push_back({.outputs = count, .inputs = inputs});
+    std::vector<Element> result;
+    for (const Matrix& piece : find_recipe("w4a8")(parts, role)) result.push_back(piece.format.element);
+    return result;
+  };
+  EXPECT_EQ(elements(attention_input, 2048, {4096, 512, 512}), std::vector({int4, int8}));
+  EXPECT_EQ(elements(attention_input, 1024, {2048, 1024, 1024}), std::vector{int4});
+  EXPECT_EQ(elements(mlp_output, 1536, {576}), std::vector{int8});
+  EXPECT_EQ(elements(expert_input, 2048, {768, 768}), std::vector{int4});
+  EXPECT_EQ(elements(tied_head, 576, {49'152}), std::vector{int8});
+  EXPECT_EQ(elements(tied_head, 1024, {151'936}), std::vector({int8, int4}));
+  EXPECT_EQ(elements(gate, 8192, {320, 4}), std::vector{int8});
+  EXPECT_EQ(elements(gate, 2048, {64}), std::vector{bf16});
+}
+
 // The error of the recipe on one large input, over the error without multipliers.
 double share_of_error_left(const Floats& weights, int inputs, int large_input, MatrixRole role) {
   const Matrix matrix = float_matrix(weights, inputs);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "engine/deployment.h"
+#include "engine/open_model.h"
 #include "support/errors.h"
 #include "support/generate.h"
 #include "support/paths.h"
@@ -130,6 +131,28 @@ TEST_F(Running, RefusesOptionsThatCannotWork) {
               fails_with("ascend", "this one is not"));
   EXPECT_THAT([&] { Engine(checkpoint, {.device = {.instruction_set = "mmx"}}); },
               fails_with("mmx", "portable"));
+}
+
+TEST(OpenModel, TheFloatHeadOfAW8a8CheckpointIsRoundedUnlessADtypeIsGiven) {
+  const auto head_of = [](const Json& quantization, const std::string& dtype) {
+    const TempDir folder;
+    Json config = read_json(fixture("models/qwen3/config.json"));
+    config.update(Json{{"vocab_size", 40'000}, {"dtype", "bfloat16"}});
+    config.update(quantization);
+    folder.write("config.json", to_text(config));
+    const Model model = open_model(open_checkpoint(folder.path(), {.tokenizer = false, .weights = false}),
+                                   {.model = {.dtype = dtype, .dummy_weights = true}});
+    const auto last =
+        std::ranges::find_if(model.graph.nodes.rbegin(), model.graph.nodes.rend(),
+                             [](const Node& node) { return std::holds_alternative<op::Linear>(node.op); });
+    return model.graph.matrices[std::get<op::Linear>(last->op).matrix].format.element;
+  };
+  const Json w8a8 = {{"quantize", "w8a8_dynamic"}};
+  EXPECT_EQ(head_of(w8a8, "auto"), Element::int8);
+  EXPECT_EQ(head_of(w8a8, "bfloat16"), Element::bf16);
+  EXPECT_EQ(head_of(w8a8, "float32"), Element::bf16);
+  EXPECT_EQ(head_of({{"quantize", "w8a16"}}, "auto"), Element::bf16);
+  EXPECT_EQ(head_of(Json::object(), "auto"), Element::bf16);
 }
 
 }  // namespace

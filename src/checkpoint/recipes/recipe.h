@@ -19,16 +19,19 @@ enum class MatrixRole {
   expert_input,  // gate, up
   expert_output,
   head,
+  tied_head,    // is the embedding too, if it comes out in one piece that can be
   draft_input,  // what joins the inputs of a draft head
   gate,         // a few outputs, each of which scales much else
   encoder,      // any layer of a vision encoder
 };
 
-// Whether quantising leaves such a layer alone.
+// Whether quantising leaves such a layer alone. At load, a large gate is an exception.
 constexpr bool stays_float(MatrixRole role) {
   return role == MatrixRole::router || role == MatrixRole::latent_expansion || role == MatrixRole::gate ||
          role == MatrixRole::encoder;
 }
+
+constexpr bool is_head(MatrixRole role) { return role == MatrixRole::head || role == MatrixRole::tied_head; }
 
 // Decides what a layer runs as. It is given the stored matrices that read one input, and returns matrices
 // whose outputs, side by side, stand for theirs. An embedding stays one matrix.
@@ -43,6 +46,10 @@ Recipe narrowed_to(Element element);
 // Each quantises float and FP8 layers, in a file of its own and with a line in recipe.cc.
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role);
 std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
+
+// `recipe`, but with a float head as w8a8_dynamic() has it. Checkpoints whose other layers take int8 inputs
+// leave the head float, and it is then the slowest part of a small model's step.
+Recipe with_int8_head(Recipe recipe);
 
 // `recipe`, after which an encoder's 16-bit layers multiply in int16. That is about as exact as fp16, in the
 // same memory, and takes half the multiplications of floats.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "checkpoint/matrix.h"
+#include "checkpoint/recipes/recipe.h"
 
 namespace moraine {
 
@@ -12,6 +12,14 @@ inline bool is_worth_rounding(const Matrix& matrix) {
   const MatrixFormat& format = matrix.format;
   return format.input == InputQuantization() && !has_four_bits(format.element) &&
          format.element != Element::blocks;
+}
+
+// A smaller matrix stays in the processor's cache, or is little of a step.
+inline bool is_large(const Matrix& matrix) { return int64_t{matrix.outputs} * matrix.inputs >= 1 << 20; }
+
+// Four bits are too few for a gate, but in floats Qwen4's would take a third of a step.
+inline bool is_large_gate(const Matrix& matrix, MatrixRole role) {
+  return role == MatrixRole::gate && is_large(matrix);
 }
 
 // Such a matrix as int8 or int4, for inputs that are multiplied, rotated and then quantised token by token.

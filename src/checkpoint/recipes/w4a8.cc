@@ -57,6 +57,25 @@ std::optional<Vector> multipliers(const Matrix& last_part, MatrixRole role) {
   return Vector{last_part.name, last_part.inputs, [=] { return compute(last_part); }};
 }
 
+// What narrows to a few channels, as keys and values do, loses the most for each byte that four bits save.
+// Experts are left out, as they are nearly all of a model's bytes, and so is what is too small to be worth a
+// product of its own.
+bool is_bottleneck(const Matrix& matrix, MatrixRole role) {
+  constexpr int kLeastWideOutputs = 1024;
+  constexpr int64_t kLeastWeights = 1 << 16;
+  const bool is_projection = role == MatrixRole::attention_input || role == MatrixRole::attention_output ||
+                             role == MatrixRole::mlp_input || role == MatrixRole::mlp_output;
+  return is_projection && matrix.outputs < kLeastWideOutputs && 2 * matrix.outputs <= matrix.inputs &&
+         int64_t{matrix.outputs} * matrix.inputs >= kLeastWeights;
+}
+
+// In eight bits it is the embedding too, which takes less memory than a second form. With a large vocabulary,
+// reading all of it would slow each step too much.
+bool is_small_tied_head(const Matrix& matrix, MatrixRole role) {
+  constexpr int kMostTokens = 1 << 16;
+  return role == MatrixRole::tied_head && matrix.outputs <= kMostTokens;
+}
+
 // Tokenizers number their tokens by frequency, so the first rows get most of the probability.
 std::vector<Matrix> head_with_wide_first_rows(const Matrix& head) {
   constexpr int kMaxWideRows = 8192;
@@ -71,7 +90,13 @@ std::vector<Matrix> head_with_wide_first_rows(const Matrix& head) {
 }  // namespace
 
 std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role) {
+  if (is_large_gate(parts[0], role) || is_small_tied_head(parts[0], role)) {
+    return w8a8_dynamic(std::move(parts), role);
+  }
   const std::optional<Vector> shared_multipliers = multipliers(parts.back(), role);
+  for (Matrix& part : parts) {
+    if (is_bottleneck(part, role) && is_worth_rounding(part)) part = rotate_and_round(part, Element::int8);
+  }
   std::vector<Matrix> result;
   for (Matrix& matrix : as_stored(std::move(parts), role)) {
     const bool is_narrow_table = role == MatrixRole::embedding && matrix.format.has_scales();
@@ -79,7 +104,7 @@ std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role) {
       result.push_back(std::move(matrix));
     } else if (role == MatrixRole::embedding) {
       result.push_back(rotate_and_round(matrix, Element::int8));
-    } else if (role == MatrixRole::head) {
+    } else if (is_head(role)) {
       std::ranges::move(head_with_wide_first_rows(matrix), std::back_inserter(result));
     } else {
       result.push_back(rotate_and_round(matrix, Element::int4, shared_multipliers));

@@ -5,7 +5,7 @@ namespace moraine {
 
 // With eight bits, the rotation alone deals with outliers.
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role) {
-  if (!stays_float(role) && role != MatrixRole::embedding) {
+  if ((!stays_float(role) && role != MatrixRole::embedding) || is_large_gate(parts[0], role)) {
     for (Matrix& part : parts) {
       if (is_worth_rounding(part)) part = rotate_and_round(part, Element::int8);
     }
