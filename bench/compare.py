@@ -19,7 +19,7 @@ from statistics import median
 
 from matplotlib.figure import Figure
 
-from make_gguf import SHAPES, read_shape, shape_folder
+from make_gguf import SHAPES, shape_folder
 from programs import Moraine, Peer, run
 from server_process import MORAINE
 from workloads import (
@@ -37,6 +37,7 @@ from workloads import (
     Workload,
     ceiling,
     precision_of_file,
+    read_shape,
 )
 
 # What each program does in one turn.
@@ -50,10 +51,11 @@ TURNS = {
 
 
 def is_timed(model: Model, precision: Precision, turn: str) -> bool:
-    """The turns that take minutes run in one precision each, and the longest only at a real model's width."""
-    if turn == "long":
-        return precision.name == "4-bit" and model.folder.name == "moe-30b-slice"
-    return precision.name == "8-bit" or turn in ("prefill", "decode")
+    """The turns that take minutes run in one precision each, and slices at real width in four bits alone."""
+    is_short = turn in ("prefill", "decode")
+    if model.name.endswith("-slice"):
+        return precision.name == "4-bit" and (is_short or (turn, model.name) == ("long", "moe-30b-slice"))
+    return is_short or (precision.name == "8-bit" and turn != "long")
 
 
 @dataclass
@@ -94,8 +96,10 @@ class Comparison:
                 print(f"{name}: {program.name} {rate:.1f}", file=sys.stderr)
                 case = self.cases[name]
                 case.rates[program.name].append(rate)
-                if isinstance(program, Moraine):
-                    most, case.limit = ceiling(read_shape(model.folder), precision, workload, self.limits[-1])
+                if isinstance(program, Moraine) and (
+                    found := ceiling(model.folder, precision, workload, self.limits[-1])
+                ):
+                    most, case.limit = found
                     case.shares.append(rate / most)
 
     def print_table(self) -> None:
@@ -104,11 +108,12 @@ class Comparison:
         header = ["Tokens a second", *names, *(["Ratio (range)"] if has_peers else []), "Share of the limit"]
         rows = [header, ["---", *["---:"] * (len(header) - 1)]]
         for name, case in self.cases.items():
-            rows.append([name, *(f"{median(case.rates[program]):.1f}" for program in names)])
+            rates = (case.rates.get(program) for program in names)
+            rows.append([name, *(f"{median(own):.1f}" if own else "" for own in rates)])
             if has_peers:
                 ratios = case.ratios()
                 rows[-1].append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-            rows[-1].append(f"{median(case.shares):.0%} of {case.limit}")
+            rows[-1].append(f"{median(case.shares):.0%} of {case.limit}" if case.shares else "")
         for row in rows:
             print(f"| {' | '.join(row)} |")
 

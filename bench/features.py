@@ -81,7 +81,7 @@ def graphs(num_rounds: int) -> None:
     compare({"eager": partial(decode, "--enforce-eager"), "graphs": decode}, num_rounds)
 
 
-def decode_rate(server: Server, prompt: str, temperature: float, **fields: Any) -> float:
+def decode_rate(server: Server, prompt: str | list[int], temperature: float, **fields: Any) -> float:
     """The first request puts the prompt in the cache."""
     body = {"prompt": prompt, "temperature": temperature, "seed": 1, "ignore_eos": True, **fields}
     server.post("/v1/completions", max_tokens=1, **body)
@@ -104,6 +104,32 @@ def ngram(num_rounds: int) -> None:
             {name: partial(writing_rates, stack.enter_context(server)) for name, server in servers.items()},
             num_rounds,
         )
+
+
+def mtp(num_rounds: int) -> None:
+    """Random weights make every draft fail, so a ratio is what the drafts cost."""
+
+    def drafting(count: int, *, is_adaptive: bool) -> tuple[str, ...]:
+        keys = {"method": "mtp", "num_speculative_tokens": count, "enable_adaptive_verification": is_adaptive}
+        return ("--speculative-config", json.dumps(keys))
+
+    def rate(shape: str, server: Server) -> Rates:
+        return {shape: decode_rate(server, list(range(16)), 1)}
+
+    settings = {
+        "no drafts": (),
+        "always 1": drafting(1, is_adaptive=False),
+        "always 3": drafting(3, is_adaptive=False),
+        "up to 3": drafting(3, is_adaptive=True),
+    }
+    for shape in ("qwen3.5-slice", "deepseek-v3-slice"):
+        model = (str(DENSE.with_name(shape)), "--load-format", "dummy", "--skip-tokenizer-init")
+        flags = ("--quantization", "w4a8", "--max-model-len", "256")
+        with ExitStack() as stack:
+            servers = {
+                name: stack.enter_context(serve(*model, *flags, *own)) for name, own in settings.items()
+            }
+            compare({name: partial(rate, shape, server) for name, server in servers.items()}, num_rounds)
 
 
 def write_wide_model(folder: Path) -> None:
@@ -221,7 +247,9 @@ def busy(num_rounds: int) -> None:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (ranks, graphs, ngram, structured, overhead, long, busy)}
+    suites = {
+        suite.__name__: suite for suite in (ranks, graphs, ngram, mtp, structured, overhead, long, busy)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,136 +1,62 @@
 #!/usr/bin/env python3
-"""Write a random-weight BF16 GGUF (no vocabulary) for benchmarking. Needs only numpy.
+"""Write a GGUF file of random weights, with no vocabulary, for one of the shapes here. Needs only numpy.
 
-    make_gguf.py dense-0.6b dense-BF16.gguf
-    llama-quantize --pure dense-BF16.gguf dense-Q8_0.gguf Q8_0
+    make_gguf.py dense-0.6b Q8_0 dense-Q8_0.gguf
 
-Matrices are N(0, 0.02^2), norms are 1. Embeddings of the untied MoE model are N(0, 1), so that the
-residual stream stays token-specific and routing spreads over the experts.
+Every matrix but a router has the given type, the output head too.
 """
 
 import argparse
-import json
-import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-SHAPES = ("dense-0.6b", "moe-1b", "moe-30b-slice")
+from gguf_families import Metadata, Tensor, metadata, read_config, tensors
+
+SHAPES = (
+    "dense-0.6b",
+    "moe-1b",
+    "moe-30b-slice",
+    "qwen3.5-slice",
+    "qwen4-slice",
+    "deepseek-v3-slice",
+    "gpt-oss-slice",
+)
 ALIGNMENT = 32
-GGML_F32, GGML_BF16 = 0, 30
-FILE_TYPE_BF16 = 32
-POOL_SIZE = 1 << 24  # Tensors are cut from one Gaussian pool at random offsets, for speed.
-CHUNK = 1 << 19
-
-
-@dataclass(frozen=True)
-class Shape:
-    arch: str
-    layers: int
-    hidden: int
-    ffn: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    vocab: int
-    tied: bool
-    experts: int
-    experts_used: int
+BLOCK = 32
+TYPES = {"F32": (0, 128), "Q4_0": (2, 18), "Q8_0": (8, 34), "BF16": (30, 64)}  # the id, and a block's bytes
+POOL_BLOCKS = 1 << 18  # matrices are cut from one pool at random offsets, for speed
+CHUNK_BLOCKS = 1 << 14
 
 
 def shape_folder(name: str) -> Path:
     return Path(__file__).resolve().parent / name
 
 
-def read_shape(folder: Path) -> Shape:
-    config = json.loads((folder / "config.json").read_text())
-    return Shape(
-        arch=config["model_type"].replace("_", ""),
-        layers=config["num_hidden_layers"],
-        hidden=config["hidden_size"],
-        ffn=config.get("moe_intermediate_size", config["intermediate_size"]),
-        heads=config["num_attention_heads"],
-        kv_heads=config["num_key_value_heads"],
-        head_dim=config.get("head_dim", config["hidden_size"] // config["num_attention_heads"]),
-        vocab=config["vocab_size"],
-        tied=config["tie_word_embeddings"],
-        experts=config.get("num_experts", config.get("num_local_experts", 0)),
-        experts_used=config.get("num_experts_per_tok", 0),
-    )
+@cache
+def pool(kind: str, std: float) -> np.ndarray:
+    """Gaussian weights, as a row of bytes for each block."""
+    weights = np.random.default_rng(0).standard_normal((POOL_BLOCKS, BLOCK), np.float32) * np.float32(std)
+    if kind == "BF16":
+        return (weights.view(np.uint32) >> 16).astype(np.uint16).view(np.uint8)
+    scales = np.abs(weights).max(axis=1, keepdims=True) / (127 if kind == "Q8_0" else 7)
+    codes = np.rint(weights / scales).astype(np.int8)
+    if kind == "Q4_0":
+        nibbles = (codes + 8).view(np.uint8)
+        codes = nibbles[:, : BLOCK // 2] | nibbles[:, BLOCK // 2 :] << 4
+    return np.hstack([scales.astype(np.float16).view(np.uint8), codes.view(np.uint8)])
 
 
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    dims: tuple[int, ...]  # ggml order: fastest-varying first
-    ggml_type: int = GGML_BF16
-    std: float | None = 0.02  # None: all ones
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.dims)
-
-    @property
-    def nbytes(self) -> int:
-        return self.count * (4 if self.ggml_type == GGML_F32 else 2)
-
-
-def norm(name: str, size: int) -> Tensor:
-    return Tensor(name, (size,), GGML_F32, std=None)
-
-
-def tensors(s: Shape) -> Iterator[Tensor]:
-    q, kv = s.heads * s.head_dim, s.kv_heads * s.head_dim
-    yield Tensor("token_embd.weight", (s.hidden, s.vocab), std=0.02 if s.tied else 1.0)
-    yield norm("output_norm.weight", s.hidden)
-    if not s.tied:
-        yield Tensor("output.weight", (s.hidden, s.vocab))
-    suffix, stack = ("_exps", (s.experts,)) if s.experts else ("", ())
-    for layer in range(s.layers):
-        p = f"blk.{layer}."
-        yield norm(p + "attn_norm.weight", s.hidden)
-        yield Tensor(p + "attn_q.weight", (s.hidden, q))
-        yield Tensor(p + "attn_k.weight", (s.hidden, kv))
-        yield Tensor(p + "attn_v.weight", (s.hidden, kv))
-        yield Tensor(p + "attn_output.weight", (q, s.hidden))
-        yield norm(p + "attn_q_norm.weight", s.head_dim)
-        yield norm(p + "attn_k_norm.weight", s.head_dim)
-        yield norm(p + "ffn_norm.weight", s.hidden)
-        if s.experts:
-            yield Tensor(p + "ffn_gate_inp.weight", (s.hidden, s.experts), GGML_F32)
-        yield Tensor(f"{p}ffn_gate{suffix}.weight", (s.hidden, s.ffn, *stack))
-        yield Tensor(f"{p}ffn_up{suffix}.weight", (s.hidden, s.ffn, *stack))
-        yield Tensor(f"{p}ffn_down{suffix}.weight", (s.ffn, s.hidden, *stack))
-
-
-def metadata(name: str, s: Shape) -> dict[str, str | int | float]:
-    model: dict[str, int | float] = {
-        "vocab_size": s.vocab,
-        "context_length": 40960,
-        "block_count": s.layers,
-        "embedding_length": s.hidden,
-        "feed_forward_length": s.ffn,
-        "attention.head_count": s.heads,
-        "attention.head_count_kv": s.kv_heads,
-        "attention.key_length": s.head_dim,
-        "attention.value_length": s.head_dim,
-        "attention.layer_norm_rms_epsilon": 1e-6,
-        "rope.freq_base": 1e6,
-    }
-    if s.experts:
-        model["expert_count"] = s.experts
-        model["expert_used_count"] = s.experts_used
-        model["expert_feed_forward_length"] = s.ffn
-    return {
-        "general.architecture": s.arch,
-        "general.name": name,
-        "general.file_type": FILE_TYPE_BF16,
-        "tokenizer.ggml.model": "no_vocab",
-        **{f"{s.arch}.{key}": value for key, value in model.items()},
-    }
+def chunks(tensor: Tensor, kind: str, rng: np.random.Generator) -> Iterator[bytes]:
+    if tensor.stays_float:
+        yield rng.normal(tensor.mean, tensor.std, tensor.count).astype(np.float32).tobytes()
+        return
+    for left in range(tensor.count // BLOCK, 0, -CHUNK_BLOCKS):
+        start = int(rng.integers(POOL_BLOCKS - CHUNK_BLOCKS))
+        yield pool(kind, tensor.std)[start : start + min(left, CHUNK_BLOCKS)].tobytes()
 
 
 def pack_string(text: str) -> bytes:
@@ -138,9 +64,11 @@ def pack_string(text: str) -> bytes:
     return struct.pack("<Q", len(raw)) + raw
 
 
-def pack_value(value: str | float) -> bytes:
+def pack_value(value: str | float | list[int]) -> bytes:
     if isinstance(value, str):
         return struct.pack("<I", 8) + pack_string(value)
+    if isinstance(value, list):
+        return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
     return struct.pack("<II", 4, value) if isinstance(value, int) else struct.pack("<If", 6, value)
 
 
@@ -148,48 +76,36 @@ def padding(size: int) -> bytes:
     return bytes(-size % ALIGNMENT)
 
 
-def header(meta: dict[str, str | int | float], items: list[Tensor]) -> bytes:
+def header(meta: Metadata, items: list[Tensor], kind: str) -> bytes:
     out = b"GGUF" + struct.pack("<IQQ", 3, len(items), len(meta))
     out += b"".join(pack_string(key) + pack_value(value) for key, value in meta.items())
     offset = 0
     for t in items:
-        out += pack_string(t.name)
-        out += struct.pack(f"<I{len(t.dims)}QIQ", len(t.dims), *t.dims, t.ggml_type, offset)
-        offset += t.nbytes + len(padding(t.nbytes))
+        type_id, block_bytes = TYPES["F32" if t.stays_float else kind]
+        out += pack_string(t.name) + struct.pack(f"<I{len(t.dims)}QIQ", len(t.dims), *t.dims, type_id, offset)
+        offset += t.count * block_bytes // BLOCK
+        offset += len(padding(offset))
     return out + padding(len(out))
 
 
-def chunks(t: Tensor, pool: np.ndarray, rng: np.random.Generator) -> Iterator[bytes]:
-    if t.std is None:
-        yield np.ones(t.count, np.float32).tobytes()
-        return
-    for done in range(0, t.count, CHUNK):
-        start = int(rng.integers(POOL_SIZE - CHUNK))
-        values = pool[start : start + min(CHUNK, t.count - done)] * np.float32(t.std)
-        if t.ggml_type == GGML_BF16:
-            values = (values.view(np.uint32) >> 16).astype(np.uint16)
-        yield values.tobytes()
-
-
-def write_gguf(name: str, path: Path, seed: int) -> None:
-    shape = read_shape(shape_folder(name))
-    rng = np.random.default_rng(seed)
-    pool = rng.standard_normal(POOL_SIZE, np.float32)
-    items = list(tensors(shape))
+def write_gguf(folder: Path, kind: str, path: Path) -> None:
+    config = read_config(folder)
+    rng = np.random.default_rng(0)
+    items = list(tensors(config))
     with path.open("wb") as out:
-        out.write(header(metadata(name, shape), items))
-        for t in items:
-            out.writelines(chunks(t, pool, rng))
-            out.write(padding(t.nbytes))
+        out.write(header(metadata(config), items, kind))
+        for tensor in items:
+            out.writelines(chunks(tensor, kind, rng))
+            out.write(padding(out.tell()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("type", choices=("BF16", "Q8_0", "Q4_0"))
     parser.add_argument("output", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    write_gguf(args.shape, args.output, args.seed)
+    write_gguf(shape_folder(args.shape), args.type, args.output)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import requests
 
-from make_gguf import read_shape, write_gguf
+from gguf_families import read_config
+from make_gguf import write_gguf
 from server_process import MORAINE, TIMEOUT_SECONDS, serve
 from workloads import BATCH_DECODE, LONG_DECODE, LONG_PREFILL, SERVING, Model, Precision, Workload
 
@@ -62,7 +63,7 @@ class Moraine:
 
     def serve(self, model: Model, flags: tuple[str, ...], workload: Workload) -> float:
         """From the first request to the end of the last stream. No two prompts share a prefix."""
-        vocabulary = range(read_shape(model.folder).vocab)
+        vocabulary = range(read_config(model.folder)["vocab_size"])
         prompts = [random.choices(vocabulary, k=workload.input_len) for _ in range(workload.sequences + 1)]
         with serve(str(model.folder), *flags, *(() if model.gguf else ("--skip-tokenizer-init",))) as server:
 
@@ -89,6 +90,8 @@ class Peer:
         self.name = "ik_llama.cpp" if self.is_ik else "llama.cpp"
 
     def measure(self, model: Model, precision: Precision, workloads: tuple[Workload, ...]) -> Rates:
+        if self.is_ik and read_config(model.folder)["model_type"].startswith("qwen4"):
+            return {}  # it lacks the family
         flags = ("-m", precision.file or self.gguf(model, precision.gguf_type), "-t", self.num_threads)
         # One run is both workloads of these turns.
         if SERVING in workloads:
@@ -111,12 +114,12 @@ class Peer:
         print(f"Making {path}", file=sys.stderr)
         self.cache.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part")
-        if gguf_type == "BF16":
-            write_gguf(model.name, unfinished, seed=0)
+        if model.gguf is None:
+            write_gguf(model.folder, gguf_type, unfinished)
         else:
             # --pure quantises the output head too, as moraine does.
             quantize = self.program.with_name("llama-quantize")
-            run(quantize, "--pure", self.gguf(model, "BF16"), unfinished, gguf_type)
+            run(quantize, "--pure", model.gguf, unfinished, gguf_type)
         return unfinished.rename(path)
 
     def bench(self, flags: tuple[object, ...], workload: Workload) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from make_gguf import Shape, tensors
+from gguf_families import head_dim, mlp_width, num_experts, read_config, tensors
 
 CACHE_BYTES = 2  # of an element, in all three programs
 INT16_GAIN = 2  # over fp32, in attention's products
@@ -17,6 +17,42 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """Of a plain transformer."""
+
+    layers: int
+    hidden: int
+    ffn: int
+    queries: int
+    keys: int
+    vocab: int
+    is_tied: bool
+    experts: int
+    experts_used: int
+
+    def num_weights(self) -> int:
+        layer = 2 * (self.queries + self.keys) + 3 * self.ffn * (self.experts or 1)
+        return self.hidden * (self.layers * layer + self.vocab * (1 if self.is_tied else 2))
+
+
+def read_shape(folder: Path) -> Shape | None:
+    c = read_config(folder)
+    if c["model_type"] not in ("qwen3", "qwen3_moe", "llama", "granitemoe"):
+        return None
+    return Shape(
+        layers=c["num_hidden_layers"],
+        hidden=c["hidden_size"],
+        ffn=mlp_width(c),
+        queries=c["num_attention_heads"] * head_dim(c),
+        keys=c["num_key_value_heads"] * head_dim(c),
+        vocab=c["vocab_size"],
+        is_tied=c["tie_word_embeddings"],
+        experts=num_experts(c),
+        experts_used=c.get("num_experts_per_tok", 0),
+    )
+
+
+@dataclass(frozen=True)
 class Precision:
     name: str
     moraine_flags: tuple[str, ...]
@@ -25,9 +61,9 @@ class Precision:
     file: Path | None = None  # a GGUF file that all programs run as it is
 
 
-def precision_of_file(file: Path, shape: Shape) -> Precision:
+def precision_of_file(file: Path, shape: Shape | None) -> Precision:
     """Its arithmetic is held to the limit of four bits."""
-    return Precision("4-bit", (), "", 8 * file.stat().st_size / sum(t.count for t in tensors(shape)), file)
+    return Precision("4-bit", (), "", 8 * file.stat().st_size / shape.num_weights() if shape else 0, file)
 
 
 PRECISIONS = (
@@ -65,7 +101,7 @@ def step_seconds(
     shape: Shape, precision: Precision, limits: Limits, sequences: int, tokens: int, depth: float
 ) -> tuple[float, float]:
     """How long one step's reading takes at the limit, and how long its arithmetic does."""
-    queries, keys = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
+    queries, keys = shape.queries, shape.keys
     mlp = 3 * shape.hidden * shape.ffn
     before_attention = shape.hidden * (queries + 2 * keys)
     after_attention = shape.hidden * queries + mlp * (shape.experts_used or 1)
@@ -85,8 +121,22 @@ def step_seconds(
     return (weights * precision.weight_bits / 8 + cache) / limits.bytes_per_second, arithmetic
 
 
-def ceiling(shape: Shape, precision: Precision, workload: Workload, limits: Limits) -> tuple[float, str]:
-    """The most tokens a second, and the limit that sets it."""
+def bytes_of_a_token(folder: Path, precision: Precision) -> float:
+    """Of the weights that it reads, if all had the precision's bits."""
+    c = read_config(folder)
+    chosen = c["num_experts_per_tok"] / num_experts(c)
+    read = (t.count * (chosen if "_exps" in t.name else 1) for t in tensors(c) if "token_embd" not in t.name)
+    return float(sum(read) * precision.weight_bits / 8)
+
+
+def ceiling(
+    folder: Path, precision: Precision, workload: Workload, limits: Limits
+) -> tuple[float, str] | None:
+    """The most tokens a second, and the limit that sets it. Of the newer families, only decode's is known."""
+    shape = read_shape(folder)
+    if shape is None:
+        is_known = workload == DECODE and not precision.file
+        return (limits.bytes_per_second / bytes_of_a_token(folder, precision), "memory") if is_known else None
     w = workload
     prefill = step_seconds(shape, precision, limits, w.sequences, w.input_len, 0) if w.input_len else (0, 0)
     decode = step_seconds(shape, precision, limits, w.sequences, 1, w.depth + w.input_len + w.output_len / 2)

@@ -1,0 +1,126 @@
+#!/usr/bin/env python3
+"""Compare moraine with OpenVINO GenAI and vLLM's CPU build on a real model, in runs that take turns.
+
+Each peer lives in a Python environment of its own, and stays loaded but stopped between its turns.
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from random import choices
+
+INPUT_LEN = 512
+OUTPUT_LEN = 64
+ANSWER = "rates: "  # the peers print much else
+
+# Both would report their use.
+QUIET = {"CI": "true", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+
+Generate = Callable[[list[int], int], object]  # a prompt, and how many tokens to add
+Rates = dict[str, float]
+
+
+def rates_of(generate: Generate) -> Rates:
+    def seconds(input_len: int, output_len: int) -> float:
+        prompt = choices(range(100, 30_000), k=input_len)
+        began = time.perf_counter()
+        generate(prompt, output_len)
+        return time.perf_counter() - began
+
+    prefill = INPUT_LEN / seconds(INPUT_LEN, 1)
+    return {"prefill": prefill, "decode": OUTPUT_LEN / (seconds(8, 1 + OUTPUT_LEN) - seconds(8, 1))}
+
+
+def load_openvino(folder: str) -> Generate:
+    import numpy as np  # noqa: PLC0415
+    import openvino  # noqa: PLC0415
+    import openvino_genai  # noqa: PLC0415
+
+    pipeline = openvino_genai.LLMPipeline(folder, "CPU")
+    return lambda prompt, count: pipeline.generate(
+        openvino.Tensor(np.array([prompt], np.int64)), max_new_tokens=count, ignore_eos=True, do_sample=False
+    )
+
+
+def load_vllm(model: str) -> Generate:
+    import vllm  # noqa: PLC0415
+
+    engine = vllm.LLM(model, dtype="bfloat16", max_model_len=1024)
+    return lambda prompt, count: engine.generate(
+        {"prompt_token_ids": prompt},
+        vllm.SamplingParams(max_tokens=count, ignore_eos=True, temperature=0),
+        use_tqdm=False,
+    )
+
+
+def answer_as_peer(kind: str, model: str) -> None:
+    generate = (load_openvino if kind == "openvino" else load_vllm)(model)
+    for _ in sys.stdin:
+        print(f"\n{ANSWER}{json.dumps(rates_of(generate))}", flush=True)
+
+
+@contextmanager
+def peer(python: str, kind: str, model: str) -> Iterator[Callable[[], Rates]]:
+    command = [python, __file__, "--as-peer", kind, model]
+    pipe, environment = subprocess.PIPE, os.environ | QUIET
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, env=environment, start_new_session=True
+    ) as process:
+
+        def measure() -> Rates:
+            os.killpg(process.pid, signal.SIGCONT)
+            print(file=process.stdin, flush=True)
+            answer = next((line for line in process.stdout or () if line.startswith(ANSWER)), None)
+            if answer is None:
+                sys.exit(f"{kind} ended on {model}")
+            os.killpg(process.pid, signal.SIGSTOP)
+            return dict(json.loads(answer.removeprefix(ANSWER)))
+
+        try:
+            measure()  # to warm up
+            yield measure
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def main() -> None:
+    # The peers' environments lack what these need.
+    from features import compare  # noqa: PLC0415
+    from server_process import Server, serve  # noqa: PLC0415
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument(
+        "--openvino", nargs="+", default=[], help="its Python, then folders that optimum-cli exported"
+    )
+    parser.add_argument("--vllm", help="its Python")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+
+    def generate(server: Server, prompt: list[int], count: int) -> None:
+        server.post("/v1/completions", prompt=prompt, max_tokens=count, ignore_eos=True, temperature=0)
+
+    with ExitStack() as stack:
+        settings: dict[str, Callable[[], Rates]] = {}
+        for flags in ((), ("--quantization", "w8a8-dynamic"), ("--quantization", "w4a8")):
+            server = stack.enter_context(serve(args.model, *flags))
+            settings[" ".join(("moraine", *flags[1:]))] = partial(rates_of, partial(generate, server))
+        for folder in args.openvino[1:]:
+            settings[f"OpenVINO {folder}"] = stack.enter_context(peer(args.openvino[0], "openvino", folder))
+        if args.vllm:
+            settings["vLLM"] = stack.enter_context(peer(args.vllm, "vllm", args.model))
+        compare(settings, args.rounds)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--as-peer"]:
+        answer_as_peer(*sys.argv[2:])
+    else:
+        main()
