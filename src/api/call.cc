@@ -40,7 +40,9 @@ Reply Call::take_reply() {
 std::string Call::take_events() {
   std::string events;
   try {
-    for (const Delta& delta : generation_->take()) events += writer_->events(delta);
+    for (const Delta& delta : generation_->take()) {
+      events += delta.output.progress ? writer_->progress_events(delta) : writer_->events(delta);
+    }
     if (!generation_->ended()) return events;
     events += writer_->closing_events();
   } catch (const std::exception& exception) {

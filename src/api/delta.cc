@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/ids.h"
+#include "base/json.h"
 
 namespace moraine {
 
@@ -26,6 +27,13 @@ const char* to_string(FinishReason reason) {
     case FinishReason::error: break;
   }
   return "error";
+}
+
+Json describe_progress(const PromptProgress& progress) {
+  return {{"total", progress.num_tokens},
+          {"cache", progress.num_cached},
+          {"processed", progress.num_done},
+          {"time_ms", std::chrono::round<std::chrono::milliseconds>(progress.taken).count()}};
 }
 
 DeltaDecoder::DeltaDecoder(const std::optional<TextStream>& text, const Task& task, int choice)

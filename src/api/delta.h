@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/task.h"
+#include "base/json_fwd.h"
 
 namespace moraine {
 
@@ -28,6 +29,9 @@ struct Delta {
 
 // "stop", "length" or "error"
 const char* to_string(FinishReason reason);
+
+// As llama.cpp's "prompt_progress".
+Json describe_progress(const PromptProgress& progress);
 
 // Turns the outputs of one choice into deltas, and ends it at a stop string.
 class DeltaDecoder {

@@ -13,7 +13,10 @@ namespace moraine {
 class Generation::Inbox {
  public:
   Inbox(const Tokenizer* tokenizer, const Task& task, Listener listener)
-      : listener_(std::move(listener)), stream_(task.stream), num_open_(task.choices.size()) {
+      : listener_(std::move(listener)),
+        stream_(task.stream),
+        streams_progress_(task.streams_progress),
+        num_open_(task.choices.size()) {
     std::optional<TextStream> text;
     if (tokenizer != nullptr) text.emplace(*tokenizer, task.text);
     for (const Request& request : task.choices) {
@@ -29,10 +32,16 @@ class Generation::Inbox {
     const std::scoped_lock lock(mutex_);
     if (closed_) return false;
     const bool was_ready = has_news();
-    Delta delta = choices_[choice].decoder.decode(std::move(output));
-    const bool goes_on = !delta.output.finish;
-    observe(choices_[choice].timeline, delta.output);
-    keep(std::move(delta));
+    bool goes_on = true;
+    if (output.progress) {
+      if (choice == 0 && listener_.on_progress) listener_.on_progress(*output.progress);
+      if (streams_progress_) deltas_.push_back({.choice = choice, .output = std::move(output)});
+    } else {
+      Delta delta = choices_[choice].decoder.decode(std::move(output));
+      goes_on = !delta.output.finish;
+      observe(choices_[choice].timeline, delta.output);
+      keep(std::move(delta));
+    }
     if (!was_ready && has_news()) listener_.wake();
     return goes_on;
   }
@@ -103,6 +112,7 @@ class Generation::Inbox {
   mutable std::mutex mutex_;
   Listener listener_;
   bool stream_;
+  bool streams_progress_;
   size_t num_open_;
   std::vector<Choice> choices_;
   std::deque<Delta> deltas_;  // streamed: in order of arrival; otherwise one for each choice
@@ -111,10 +121,12 @@ class Generation::Inbox {
 };
 
 Generation::Generation(ServedModel& model, Task task, Listener listener) : engine_(model.engine()) {
+  const bool reports_progress = task.streams_progress || listener.on_progress;
   inbox_ = std::make_shared<Inbox>(model.has_tokenizer() ? &model.tokenizer() : nullptr, task,
                                    std::move(listener));
   try {
     for (Request& request : task.choices) {
+      request.reports_progress = reports_progress;
       const auto sink = [inbox = inbox_, choice = requests_.size()](Output output) {
         return inbox->receive(choice, std::move(output));
       };

@@ -39,6 +39,7 @@ class Observer {
 struct Listener {
   std::function<void()> wake;  // called on the engine's thread when ready() turns true
   Observer* observer = nullptr;
+  std::function<void(const PromptProgress&)> on_progress;  // of the first choice, on the engine's thread
   Timeline::Time arrived_at = std::chrono::steady_clock::now();
 };
 

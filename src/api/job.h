@@ -23,6 +23,9 @@ class ReplyWriter {
   virtual std::string closing_events() = 0;
   virtual std::string failure_events(const Failure& failure) = 0;
 
+  // Of a delta that only says how far a prompt has come.
+  virtual std::string progress_events(const Delta& delta) = 0;
+
   // Something that clients skip, for a stream that has been silent. It may come before the first delta.
   virtual std::string keep_alive() { return ": keep-alive\n\n"; }
 };

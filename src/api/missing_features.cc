@@ -57,7 +57,6 @@ constexpr auto kMissingEverywhere = std::to_array<MissingFeature>({
     {"lora_request"},
     {"media_io_kwargs", "{}"},
     {"previous_input_messages", "[]"},
-    {"priority", "0"},
     {"prompt_embeds"},
     {"repetition_detection"},
     {"return_prompt_text", "false"},

@@ -23,6 +23,7 @@ struct Task {
   std::optional<OutputRules> message;  // how to read the text, if it is an assistant's message
   std::vector<Token> eos_tokens;       // the stop tokens that are the model's own
   bool stream = false;
+  bool streams_progress = false;  // through each prompt
 };
 
 }  // namespace moraine

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
@@ -37,10 +38,24 @@ struct ShownAnswer {
   }
 };
 
+// It goes before the answer begins.
+class PromptBar {
+ public:
+  void show(const PromptProgress& progress) {
+    if (!bar_) bar_.emplace("reading the prompt", progress.num_tokens);
+    bar_->advance(progress.num_done - std::exchange(num_done_, progress.num_done));
+    if (num_done_ == progress.num_tokens) bar_.reset();
+  }
+
+ private:
+  std::optional<Progress> bar_;
+  int num_done_ = 0;
+};
+
 // A chat completion request that grows by two messages a turn.
 class Conversation {
  public:
-  Conversation() : request_({{"messages", Json::array()}, {"stream", true}}) {}
+  Conversation() : request_({{"messages", Json::array()}, {"stream", true}, {"return_progress", true}}) {}
 
   void set(const char* field, Json value) { request_[field] = std::move(value); }
 
@@ -66,12 +81,14 @@ class Conversation {
     Doorbell doorbell;
     Generation generation(model, openai::read_chat_completion(model, Fields(request_)).task,
                           doorbell.listener());
+    PromptBar bar;
     ShownAnswer answer;
     size_t num_tokens = 0;
     std::optional<FinishReason> finish;
     while (!generation.ended()) {
       while (!generation.ready()) doorbell.wait();
       for (const Delta& delta : generation.take()) {
+        if (delta.output.progress) bar.show(*delta.output.progress);
         for (const MessagePart& part : delta.parts) answer.show(part);
         num_tokens += delta.output.tokens.size();
         finish = delta.output.finish;

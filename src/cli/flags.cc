@@ -144,6 +144,10 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
   line.add("--max-num-batched-tokens", "Tokens in one step", options.scheduler.max_num_batched_tokens);
   line.add("--long-prefill-token-threshold", "Tokens of one prompt in a step; 0 sets no limit",
            options.scheduler.long_prefill_token_threshold, 0);
+  line.value("--scheduling-policy", "NAME", "fcfs, or priority to heed the requests' own (fcfs)",
+             [&options](const std::string& name) {
+               options.scheduler.heeds_priority = one_of(name, {"fcfs", "priority"}) == "priority";
+             });
   line.add("--block-size", "Tokens in a block of the KV cache", options.cache.block_size);
   line.value("--kv-cache-memory-bytes", "BYTES", "Size of the KV cache, such as 4G",
              [&options](const std::string& text) {
@@ -157,6 +161,16 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
   line.add("--enable-prefix-caching", "", options.cache.enable_prefix_caching);
   line.toggle("--no-enable-prefix-caching", "Compute every prompt afresh",
               [&options] { options.cache.enable_prefix_caching = false; });
+  line.value("--prefix-cache-dir", "FOLDER", "Keep computed prompts here, through eviction and restarts",
+             [&options](const std::string& folder) {
+               if (folder.empty()) throw UsageError("expected a folder");
+               options.cache.prefix_cache_dir = std::filesystem::absolute(folder);
+             });
+  line.value("--prefix-cache-disk-bytes", "BYTES", "Most that it may hold (32G, or half of the free space)",
+             [&options](const std::string& text) {
+               options.cache.prefix_cache_disk_bytes =
+                   parse_integer(text, 1, std::numeric_limits<int64_t>::max());
+             });
 }
 
 }  // namespace

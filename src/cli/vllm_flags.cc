@@ -85,7 +85,6 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--nnodes", kNodeByNode, "1", kUseMpirun},
     {"--node-rank", kNodeByNode, "0", kUseMpirun},
     {"--data-parallel-backend", "ranks that Ray places", "mp", kUseMpirun},
-    {"--scheduling-policy", "another order than that of arrival", "fcfs"},
     {"--max-num-queued-tokens", "a queue that counts tokens", nullptr, "use --max-num-queued-reqs"},
     {"--kv-transfer-config", "transfer of the KV cache"},
     {"--lora-modules", "LoRA"},

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "device/table/devices.h"
+#include "engine/cache/disk_cache.h"
 #include "engine/drafting/drafter.h"
 #include "engine/scheduling/image_queue.h"
 #include "engine/scheduling/scheduler.h"
@@ -17,7 +18,7 @@
 namespace moraine {
 namespace {
 
-EngineLimits limits_of(const Executor& executor) {
+EngineLimits limits_of(const Executor& executor, const EngineOptions& options) {
   Worker& worker = executor.own_worker();
   const Capacity& capacity = executor.deployment().capacity;
   const int64_t num_blocks = int64_t{capacity.cache_groups[0].num_blocks} * capacity.num_replicas;
@@ -27,7 +28,8 @@ EngineLimits limits_of(const Executor& executor) {
           .num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, INT_MAX)),
           .num_threads = worker.pool().size(),
           .instruction_set = worker.device().name(),
-          .reads_images = worker.model().encoder.has_value()};
+          .reads_images = worker.model().encoder.has_value(),
+          .heeds_priority = options.scheduler.heeds_priority};
 }
 
 void log_start(const Executor& executor, const EngineOptions& options, const EngineLimits& limits) {
@@ -48,16 +50,22 @@ void log_start(const Executor& executor, const EngineOptions& options, const Eng
 
 Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world)
     : options_(options),
+      disk_(options.cache.prefix_cache_dir.empty() ? nullptr
+                                                   : std::make_unique<DiskCache>(checkpoint, options)),
       executor_(std::make_unique<Executor>(checkpoint, options, std::move(world))),
-      limits_(limits_of(*executor_)),
+      limits_(limits_of(*executor_, options)),
       schedules_ahead_(
           options.scheduler.async_scheduling.value_or(find_device(options.device.name).is_asynchronous)),
+      pacer_(executor_->own_worker().model().shape, options.scheduler.max_num_batched_tokens),
       last_replica_(options.parallel.layout.data - 1) {
+  const auto wake = [this] { post([] {}); };
+  if (disk_) disk_->attach(*executor_, wake);
   const int max_drafts = options.tokens_per_request() - 1;
-  const Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
-                                     options.has_draft_head() ? max_drafts - 1 : 0};
+  Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
+                               options.has_draft_head() ? max_drafts - 1 : 0};
   schedulers_.reserve(options.parallel.layout.data);
   for (int replica = 0; replica < options.parallel.layout.data; ++replica) {
+    if (disk_) settings.store = &disk_->store_of(replica);
     schedulers_.emplace_back(settings);
     image_queues_.emplace_back(executor_->encoder_cache(replica));
   }
@@ -68,7 +76,6 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
   publish_stats();
   log_start(*executor_, options, limits_);
   if (Communicator* ranks = communicator()) {
-    const auto wake = [this] { post([] {}); };
     ranks->on_failure(wake);
     if (ranks->has_failed()) wake();
   }
@@ -77,11 +84,23 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
 }
 
 Engine::~Engine() {
+  if (disk_) {
+    try {
+      run_between_steps([this] {
+        for (size_t replica = 0; replica < schedulers_.size(); ++replica) {
+          disk_->save_all(replica, schedulers_[replica].cache());
+        }
+      });
+    } catch (const std::exception& error) {
+      log_warning("the latest prompts were not saved: {}", error.what());
+    }
+  }
   post([this] {
     is_stopping_ = true;
     end_all("the engine is shutting down");
   });
   thread_.join();
+  disk_.reset();  // whose writer may still post mail
   if (Communicator* ranks = communicator()) ranks->on_failure(nullptr);
 }
 
@@ -162,9 +181,11 @@ std::vector<ExportedBlock> Engine::export_prefix(Request request) {
       return scheduler.cache().find_prefix(*sequence).num_blocks;
     });
     const auto replica = static_cast<int>(best - schedulers_.begin());
-    best->cache().export_prefix(*sequence, [&](int group, const Digest& digest, int block) {
-      blocks.push_back({group, digest, executor_->export_block(replica, group, block)});
-    });
+    const CacheManager& cache = best->cache();
+    for (const BlockName& name : cache.blocks_to_go_on(*sequence, cache.find_prefix(*sequence).num_blocks)) {
+      blocks.push_back(
+          {name.group, name.digest, executor_->export_block(replica, name.group, *cache.find_block(name))});
+    }
   });
   return blocks;
 }

@@ -17,11 +17,13 @@
 #include "checkpoint/checkpoint.h"
 #include "engine/options.h"
 #include "engine/request.h"
+#include "engine/scheduling/pacer.h"
 #include "engine/stats.h"
 
 namespace moraine {
 
 class Communicator;
+class DiskCache;
 class Drafter;
 class Executor;
 class ImageQueue;
@@ -40,6 +42,7 @@ struct EngineLimits {
   int num_threads = 0;          // of a rank
   std::string instruction_set;  // or the name of the GPU
   bool reads_images = false;
+  bool heeds_priority = false;
 };
 
 // A block of the prefix cache, outside any engine.
@@ -110,14 +113,18 @@ class Engine {
   void take_turn();
   bool encode_images();
   void step();
+  bool may_schedule_ahead() const;
   void schedule();
   void launch_next();
+  bool can_save_blocks() const;
+  void save_blocks();
   void remove(RequestId id);
   void end_all(const std::string& reason);
   void break_down(const std::string& reason);
   void publish_stats();
 
   EngineOptions options_;
+  std::unique_ptr<DiskCache> disk_;  // or null
   std::unique_ptr<Executor> executor_;
   EngineLimits limits_;
   bool schedules_ahead_;
@@ -126,6 +133,8 @@ class Engine {
   std::vector<Scheduler> schedulers_;                    // by replica
   std::vector<ImageQueue> image_queues_;                 // likewise
   std::chrono::steady_clock::duration encoders_lead_{};  // in time taken, over the steps
+  Pacer pacer_;
+  int num_rows_of_last_step_ = 0;
   int last_replica_;
   std::unique_ptr<Drafter> drafter_;
   std::unordered_map<RequestId, std::vector<Token>> drafts_;

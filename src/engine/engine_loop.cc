@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "base/log.h"
+#include "engine/cache/disk_cache.h"
 #include "engine/drafting/drafter.h"
 #include "engine/engine.h"
 #include "engine/execution/model_inputs.h"
@@ -18,6 +19,7 @@ void Engine::run() {
       if (running_.empty()) std::ranges::for_each(std::exchange(chores_, {}), &Task::operator());
       throw_if_failed();
       take_turn();
+      if (running_.empty() && can_save_blocks()) save_blocks();
     } catch (const RankFailure& failure) {
       break_down(failure.what());
     } catch (const std::exception& error) {  // out of memory, most likely
@@ -29,7 +31,7 @@ void Engine::run() {
 }
 
 bool Engine::is_idle() const {
-  return !has_steps_to_run() && chores_.empty() && num_waiting_for_images() == 0;
+  return !has_steps_to_run() && chores_.empty() && num_waiting_for_images() == 0 && !can_save_blocks();
 }
 
 bool Engine::has_steps_to_run() const {
@@ -84,7 +86,9 @@ void Engine::take_turn() {
     encoders_lead_ += std::chrono::steady_clock::now() - began;
   } else if (has_steps_to_run()) {
     step();
-    encoders_lead_ = std::max(encoders_lead_, {}) - (std::chrono::steady_clock::now() - began);
+    const auto taken = std::chrono::steady_clock::now() - began;
+    pacer_.record_step(taken);
+    encoders_lead_ = std::max(encoders_lead_, {}) - taken;
     if (num_waiting_for_images() == 0) encoders_lead_ = {};
   }
 }
@@ -107,7 +111,7 @@ void Engine::step() {
     schedule();
     launch_next();
   }
-  if (schedules_ahead_ && chores_.empty() && num_waiting_for_images() == 0) schedule();
+  if (may_schedule_ahead()) schedule();
 
   const std::vector<Batch> batches = std::exchange(running_, {});
   std::vector<std::vector<SampleResult>> results = executor_->finish();
@@ -130,9 +134,20 @@ void Engine::step() {
   if (failure) std::rethrow_exception(failure);
 }
 
+// All else needs the device between steps.
+bool Engine::may_schedule_ahead() const {
+  const bool may_restore = disk_ && std::ranges::any_of(schedulers_, &Scheduler::has_waiting);
+  return schedules_ahead_ && chores_.empty() && num_waiting_for_images() == 0 && !may_restore &&
+         !can_save_blocks();
+}
+
+// Replicas step together, so a long prompt of one slows the streams of all.
 void Engine::schedule() {
+  const int max_prompt_rows = pacer_.next_prompt_rows(
+      !schedules_ahead_ && std::ranges::any_of(schedulers_, &Scheduler::has_streams) &&
+      std::ranges::any_of(schedulers_, &Scheduler::has_long_prompt));
   std::vector<ScheduledStep>& steps = queue_.emplace_back();
-  for (Scheduler& scheduler : schedulers_) steps.push_back(scheduler.schedule(drafts_));
+  for (Scheduler& scheduler : schedulers_) steps.push_back(scheduler.schedule(drafts_, max_prompt_rows));
 }
 
 void Engine::launch_next() {
@@ -144,9 +159,23 @@ void Engine::launch_next() {
   }
   queue_.pop_front();
   if (std::ranges::all_of(batches, &Batch::empty)) return;
+  num_rows_of_last_step_ = 0;
+  for (const WorkerInput& input : inputs) num_rows_of_last_step_ += input.step.num_tokens();
   publish_stats();
   executor_->start(Pass::target, std::move(inputs));
   running_ = std::move(batches);
+}
+
+bool Engine::can_save_blocks() const { return disk_ && !is_broken_ && disk_->can_save(); }
+
+// Enough to keep up with a prompt, and little beside the time of a step.
+void Engine::save_blocks() {
+  constexpr int64_t kLeastBytes = 4 << 20;
+  constexpr int64_t kBytesPerRow = 256 << 10;
+  const int64_t num_rows = std::exchange(num_rows_of_last_step_, 0);
+  for (size_t replica = 0; replica < schedulers_.size(); ++replica) {
+    disk_->save(replica, schedulers_[replica].cache(), kLeastBytes + num_rows * kBytesPerRow);
+  }
 }
 
 void Engine::remove(RequestId id) {

@@ -37,6 +37,12 @@ void check(const CacheOptions& options) {
                  std::numeric_limits<int>::max() / options.block_size);
   require_within("--kv-cache-memory-bytes", options.kv_cache_memory_bytes,
                  std::numeric_limits<int64_t>::max());
+  if (options.prefix_cache_disk_bytes && options.prefix_cache_dir.empty()) {
+    throw Error("--prefix-cache-disk-bytes bounds the folder of --prefix-cache-dir; give that too");
+  }
+  if (!options.prefix_cache_dir.empty() && !options.enable_prefix_caching) {
+    throw Error("--prefix-cache-dir has nothing to keep with --no-enable-prefix-caching; leave one out");
+  }
 }
 
 void check_block_size(int block_size, const DeviceType& device) {

@@ -30,6 +30,7 @@ struct SchedulerOptions {
   int max_num_seqs = 128;
   int max_num_batched_tokens = 512;
   int long_prefill_token_threshold = 0;  // the most tokens of one prompt in a step; 0 for no such limit
+  bool heeds_priority = false;           // --scheduling-policy priority
 
   // Whether a step is scheduled while the one before runs. It is on a device that leaves the host free.
   std::optional<bool> async_scheduling;
@@ -41,6 +42,8 @@ struct CacheOptions {
   std::optional<int64_t> kv_cache_memory_bytes;
   std::optional<int> num_blocks;  // --num-gpu-blocks-override: the memory of so many blocks of every layer
   bool enable_prefix_caching = true;
+  std::string prefix_cache_dir;  // empty for none
+  std::optional<int64_t> prefix_cache_disk_bytes;
 };
 
 // --speculative-config

@@ -54,6 +54,17 @@ struct Request {
 
   // On the output, if any. Where it allows only stop tokens, min_tokens gives way.
   std::shared_ptr<const Constraint> constraint;
+
+  int priority = 0;               // the lowest goes first
+  bool reports_progress = false;  // with an output after each step of its prompt
+};
+
+// How far a prompt has been computed, in tokens.
+struct PromptProgress {
+  int num_tokens = 0;
+  int num_cached = 0;
+  int num_done = 0;                             // those among them
+  std::chrono::steady_clock::duration taken{};  // since it left the queue
 };
 
 // Log-probabilities are the model's own: before constraints, bias, penalties and temperature.
@@ -80,6 +91,8 @@ enum class FinishReason {
 
 // What one step added to a request.
 struct Output {
+  std::optional<PromptProgress> progress;  // an output that has this has nothing else
+
   std::vector<Token> tokens;               // empty only with max_tokens 0 or an error
   std::vector<PositionLogprobs> logprobs;  // one for each token, if asked for
 

@@ -36,8 +36,9 @@ struct SchedulerStats {
   int num_used_blocks = 0;  // as CacheManager::occupancy() counts; not those kept only for reuse
 
   // Totals since start-up.
-  int64_t num_prefix_queries = 0;  // in tokens
-  int64_t num_prefix_hits = 0;     // in tokens
+  int64_t num_prefix_queries = 0;   // in tokens
+  int64_t num_prefix_hits = 0;      // in tokens
+  int64_t num_restored_tokens = 0;  // of those hits, thanks to the disk
   int64_t num_preemptions = 0;
   int64_t num_step_tokens = 0;
   SpeculationStats speculation;
@@ -48,6 +49,7 @@ struct SchedulerStats {
     num_used_blocks += other.num_used_blocks;
     num_prefix_queries += other.num_prefix_queries;
     num_prefix_hits += other.num_prefix_hits;
+    num_restored_tokens += other.num_restored_tokens;
     num_preemptions += other.num_preemptions;
     num_step_tokens += other.num_step_tokens;
     speculation.num_drafts += other.speculation.num_drafts;

@@ -1,5 +1,6 @@
 #include "server/access.h"
 
+#include <fmt/format.h>
 #include <openssl/crypto.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <sstream>
 
 #include "api/reply.h"
+#include "base/sha256.h"
 
 namespace moraine {
 namespace {
@@ -40,11 +42,13 @@ std::optional<std::string> find_tenant(const HttpRequest& request, std::span<con
   const std::string_view bearer =
       boost::istarts_with(authorization, kScheme) ? authorization.substr(kScheme.size()) : "";
   std::string tenant;
-  for (size_t place = 0; place < keys.size(); ++place) {
-    const auto is_key = [&key = keys[place]](std::string_view given) {
+  for (const std::string& key : keys) {
+    const auto is_key = [&key](std::string_view given) {
       return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
     };
-    if (is_key(bearer) || is_key(request.header("x-api-key"))) tenant += fmt::format("{},", place);
+    if (is_key(bearer) || is_key(request.header("x-api-key"))) {
+      tenant += fmt::format("{:02x},", fmt::join(Sha256().add(key).finish(), ""));
+    }
   }
   return keys.empty() || !tenant.empty() ? std::optional(tenant) : std::nullopt;
 }

@@ -11,8 +11,8 @@
 // a page came from.
 namespace moraine {
 
-// Names the keys that let `request` in by their places among `keys`. Nothing if none does, and an empty name
-// if there are no keys.
+// Names the keys that let `request` in by their digests, since what is cached for a key may outlast the
+// server. Nothing if none does, and an empty name if there are no keys.
 std::optional<std::string> find_tenant(const HttpRequest& request, std::span<const std::string> keys);
 
 // A site can point its own name at 127.0.0.1, and a browser then takes this server for that site's. Only the

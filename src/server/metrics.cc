@@ -73,6 +73,10 @@ void describe_cache(Sheet& sheet, const EngineLimits& limits, const EngineStats&
       .Increment(stats.num_prefix_queries);
   sheet.counter("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.")
       .Increment(stats.num_prefix_hits);
+  sheet
+      .counter("vllm:external_prefix_cache_hits_total",
+               "Tokens among those that came from --prefix-cache-dir.")
+      .Increment(stats.num_restored_tokens);
 }
 
 void describe_steps(Sheet& sheet, const EngineStats& stats) {

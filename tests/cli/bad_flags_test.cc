@@ -94,9 +94,8 @@ TEST(BadFlags, AnEmptyKeyStartsNoServer) {
 
 TEST(VllmFlags, ThoseThatAskForWhatIsMissingAreRefused) {
   for (const std::string flag :
-       {"--scheduling-policy priority", "--enable-eplb", "--cpu-offload-gb 0.5",
-        "--no-enable-chunked-prefill", "--disable-chunked-mm-input", "--max-num-queued-tokens 9",
-        "--distributed-executor-backend ray", "--data-parallel-backend ray",
+       {"--enable-eplb", "--cpu-offload-gb 0.5", "--no-enable-chunked-prefill", "--disable-chunked-mm-input",
+        "--max-num-queued-tokens 9", "--distributed-executor-backend ray", "--data-parallel-backend ray",
         "--guided-decoding-backend xgrammar:disable-any-whitespace",
         "--structured-outputs-config.disable_any_whitespace true",
         "--structured-outputs-config.reasoning_parser qwen3", "--attention-config.use_non_causal true",

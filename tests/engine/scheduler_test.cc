@@ -6,6 +6,7 @@
 #include <random>
 
 #include "engine/execution/model_inputs.h"
+#include "engine/scheduling/pacer.h"
 
 namespace moraine::testing {
 namespace {
@@ -30,9 +31,11 @@ class Rehearsal {
         max_drafts_(max_drafts),
         slots_(capacity.cache_groups.size()) {}
 
-  RequestId add(std::vector<Token> prompt, int max_tokens, std::string salt = "") {
-    const Request request{
-        .prompt = std::move(prompt), .max_tokens = max_tokens, .cache_salt = std::move(salt)};
+  RequestId add(std::vector<Token> prompt, int max_tokens, std::string salt = "", int priority = 0) {
+    const Request request{.prompt = std::move(prompt),
+                          .max_tokens = max_tokens,
+                          .cache_salt = std::move(salt),
+                          .priority = priority};
     ++last_id_;
     sequences[last_id_] = std::make_shared<Sequence>(last_id_, request, nullptr,
                                                      Sequence::Settings{1000, capacity_.block_size});
@@ -155,9 +158,9 @@ class RandomLoad {
 
   void run(Rehearsal& rehearsal) {
     for (int event = 0; event < 60 && !::testing::Test::HasFatalFailure(); ++event) {
-      std::vector<Token> prompt(between(1, 14));
+      std::vector<Token> prompt(between(1, between(0, 1) == 0 ? 14 : 2));
       for (Token& token : prompt) token = between(0, 5) / 5;
-      if (between(0, 2) == 0) rehearsal.add(prompt, between(1, 10));
+      if (between(0, 2) == 0) rehearsal.add(prompt, between(1, 10), "", between(0, 4) / 4 * between(-1, 1));
       if (between(0, 9) == 0) rehearsal.scheduler.remove(between(1, 20));
       if (!rehearsal.is_idle()) rehearsal.step();
     }
@@ -309,6 +312,100 @@ TEST(Scheduler, ALongPromptDoesNotHoldUpDecoding) {
     rehearsal.step();
     EXPECT_EQ(rehearsal.sequences[1]->num_generated(), step);
   }
+}
+
+class Sharing : public ::testing::Test {
+ protected:
+  // Until the request has its first token.
+  int steps_for(RequestId id) {
+    int count = 0;
+    for (; rehearsal.sequences[id]->num_generated() == 0 && !HasFatalFailure(); ++count) rehearsal.step();
+    return count;
+  }
+
+  RequestId add(int length, int priority = 0, int max_tokens = 1) {
+    return rehearsal.add(std::vector<Token>(length, ++last_token), max_tokens, "", priority);
+  }
+
+  Rehearsal rehearsal{capacity_of(32, 8, 500, 4), 4};
+  Token last_token = 1;
+};
+
+TEST_F(Sharing, AShortPromptPassesLongOnesThatRunOrWait) {
+  const RequestId running = add(640);
+  add(640);
+  rehearsal.step();
+  EXPECT_EQ(steps_for(add(20)), 1);
+  EXPECT_EQ(steps_for(running), 19);
+}
+
+TEST_F(Sharing, WhatIsCachedOfAPromptDoesNotCountAsItsLength) {
+  std::vector<Token> conversation(600, 1);
+  steps_for(rehearsal.add(conversation, 1));
+  add(640);
+  rehearsal.step();
+  conversation.resize(620, 0);
+  EXPECT_EQ(steps_for(rehearsal.add(conversation, 1)), 1);
+}
+
+TEST_F(Sharing, PromptsOfLikeLengthsGoInTurn) {
+  const RequestId first = add(320);
+  const RequestId second = add(160);
+  EXPECT_EQ(steps_for(first), 10);
+  EXPECT_EQ(steps_for(second), 5);
+}
+
+TEST_F(Sharing, AFloodOfShortPromptsLeavesALongOneEveryOtherStep) {
+  const RequestId long_one = add(640);
+  for (int count = 0; count < 300; ++count) add(8);
+  EXPECT_LE(steps_for(long_one), 2 * 20);
+}
+
+TEST_F(Sharing, NobodyPassesAPromptThatWaitsForBlocks) {
+  add(900, 0, 90);
+  steps_for(add(900, 0, 90));
+  const RequestId blocked = add(900);
+  const RequestId behind = add(4);
+  rehearsal.step();
+  rehearsal.step();
+  EXPECT_EQ(rehearsal.sequences[behind]->num_generated(), 0);
+  EXPECT_GT(steps_for(blocked), 0);
+}
+
+TEST_F(Sharing, PriorityGoesBeforeArrivalAndLength) {
+  const RequestId early = add(320);
+  rehearsal.step();
+  const RequestId humble = add(4, 1);
+  EXPECT_EQ(steps_for(add(320, -1)), 10);
+  EXPECT_EQ(steps_for(early), 9);
+  EXPECT_EQ(steps_for(humble), 1);
+}
+
+TEST_F(Sharing, AnUrgentRequestTakesTheSeatOfTheLeastUrgent) {
+  const RequestId humble = add(4, 5, 100);
+  for (int count = 0; count < 3; ++count) add(4, 0, 100);
+  rehearsal.step();
+  EXPECT_EQ(steps_for(add(4, 0, 100)), 1);
+  EXPECT_EQ(rehearsal.sequences[humble]->num_generated(), 1);
+  EXPECT_EQ(rehearsal.scheduler.stats().num_preemptions, 1);
+  rehearsal.finish();
+  EXPECT_EQ(rehearsal.sequences[humble]->num_generated(), 100);
+}
+
+TEST(Pacer, GivesStreamsASmallShareOfTheTimeBesideALongPrompt) {
+  using std::chrono::milliseconds;
+  Pacer pacer({.num_experts = 128, .top_k = 8}, 512);
+  int num_prompt_steps = 0;
+  int num_stream_steps = 0;
+  while (num_prompt_steps < 100) {
+    const int rows = pacer.next_prompt_rows(/*is_contended=*/true);
+    ASSERT_TRUE(rows == 0 || rows == 512);
+    pacer.record_step(milliseconds(rows == 0 ? 50 : 6400));
+    ++(rows == 0 ? num_stream_steps : num_prompt_steps);
+  }
+  EXPECT_EQ(num_stream_steps, 4 * 99);
+  EXPECT_EQ(pacer.next_prompt_rows(/*is_contended=*/false), INT_MAX);
+  EXPECT_EQ(Pacer({}, 512).next_prompt_rows(/*is_contended=*/true), 128);
 }
 
 }  // namespace

@@ -27,6 +27,10 @@ class MessageWriter final : public BlockWriter {
 
   std::string keep_alive() override { return typed_event("ping", Json::object()); }
 
+  std::string progress_events(const Delta& delta) override {
+    return typed_event("ping", {{"prompt_progress", describe_progress(*delta.output.progress)}});
+  }
+
  private:
   Json whole() override {
     Json reply = empty_message();

@@ -111,6 +111,15 @@ class Writer : public ReplyWriter {
     return chunk;
   }
 
+  // A choice that has nothing but this empty field.
+  std::string progress_event(const Delta& delta, const char* key, Json empty) const {
+    Json progress = chunk(
+        {{"index", delta.choice}, {key, std::move(empty)}, {"logprobs", nullptr}, {"finish_reason", nullptr}},
+        delta);
+    progress["prompt_progress"] = describe_progress(*delta.output.progress);
+    return event(to_text(progress));
+  }
+
   // How log-probabilities name a token.
   std::string label(Token token) const {
     if (form_.tokens_as_ids || form_.tokenizer == nullptr) return fmt::format("token_id:{}", token);
@@ -160,6 +169,7 @@ class CompletionWriter final : public Writer {
   }
 
   std::string events(const Delta& delta) override { return event(to_text(chunk(choice(delta), delta))); }
+  std::string progress_events(const Delta& delta) override { return progress_event(delta, "text", ""); }
 
  private:
   Json choice(const Delta& delta) {
@@ -245,6 +255,10 @@ class ChatWriter final : public Writer {
                       delta);
     describe_prompt(role, delta);
     return event(to_text(role)) + event(to_text(content));
+  }
+
+  std::string progress_events(const Delta& delta) override {
+    return progress_event(delta, "delta", Json::object());
   }
 
  private:

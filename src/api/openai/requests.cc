@@ -107,6 +107,14 @@ std::string read_cache_salt(const Fields& request) {
   return salt.value_or("");
 }
 
+int read_priority(const ServedModel& model, const Fields& request) {
+  const int priority = request.integer("priority", std::numeric_limits<int>::min()).value_or(0);
+  if (priority != 0 && !model.limits().heeds_priority) {
+    request.reject("priority", "needs a server that was started with --scheduling-policy priority");
+  }
+  return priority;
+}
+
 int read_max_tokens(const ServedModel& model, const Fields& request, const Request& choice,
                     TokenLimit limit) {
   const bool scores_prompt = choice.prompt_logprobs || request.boolean("echo").value_or(false);
@@ -171,6 +179,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
                const std::vector<Token>& eos_tokens) {
   Task task{.text = read_text_options(model, request), .stream = request.boolean("stream").value_or(false)};
   if (task.stream && form.prompt_logprobs) request.reject("prompt_logprobs", "cannot be streamed");
+  task.streams_progress = request.boolean("return_progress").value_or(false) && task.stream;
   if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = eos_tokens;
 
   Request choice{
@@ -180,6 +189,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
       .logprobs = form.logprobs,
       .prompt_logprobs = std::max(form.prompt_logprobs, form.echo ? form.logprobs : std::nullopt),
       .cache_salt = read_cache_salt(request),
+      .priority = read_priority(model, request),
   };
   choice.stop_tokens.insert(choice.stop_tokens.end(), task.eos_tokens.begin(), task.eos_tokens.end());
   const std::optional<uint64_t> seed = read_seed(request);

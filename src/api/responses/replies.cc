@@ -76,6 +76,13 @@ class ResponseWriter final : public BlockWriter {
     return opening + response_event("response.failed");
   }
 
+  std::string progress_events(const Delta& delta) override {
+    const std::string opening = begin();
+    return opening +
+           event("response.in_progress",
+                 {{"response", response_}, {"prompt_progress", describe_progress(*delta.output.progress)}});
+  }
+
   // Codex times the gaps between events, and a comment is none.
   std::string keep_alive() override {
     return num_events_ == 0 ? begin() : response_event("response.in_progress");

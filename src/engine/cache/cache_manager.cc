@@ -6,49 +6,113 @@
 
 namespace moraine {
 
-CacheManager::CacheManager(const Capacity& capacity)
-    : block_size_(capacity.block_size), sizes_(capacity.cache_groups) {
+CacheManager::CacheManager(const Capacity& capacity, BlockStore* store)
+    : block_size_(capacity.block_size), sizes_(capacity.cache_groups), store_(store) {
   for (const CacheGroup& group : capacity.cache_groups) {
     groups_.push_back(
         (group.retention.is_paged() ? make_paged_manager : make_recurrent_manager)(group, block_size_));
   }
 }
 
-int CacheManager::longest_hit(const GroupManager& group, std::span<const Digest> digests) const {
+int CacheManager::longest_hit(int group, std::span<const Digest> digests, Reach reach) const {
+  const GroupManager& manager = *groups_[group];
+  const bool asks_store = reach == Reach::store_too && store_ != nullptr;
   auto length = static_cast<int>(digests.size());
   const auto is_missing = [&](int index) {
-    return group.has_block(index) && !group.pool.find(digests[index]);
+    return manager.has_block(index) && !manager.pool.find(digests[index]) &&
+           !(asks_store && store_->has({group, digests[index]}));
   };
-  if (group.first_needed_block(length * block_size_) == 0) {
+  if (manager.first_needed_block(length * block_size_) == 0) {
     int index = 0;
     while (index < length && !is_missing(index)) ++index;
     return index;
   }
-  for (int index = length - 1; index >= group.first_needed_block(length * block_size_); --index) {
+  for (int index = length - 1; index >= manager.first_needed_block(length * block_size_); --index) {
     if (is_missing(index)) length = index;
   }
   return length;
 }
 
 // A group that can go on from one place may lack an earlier one, so they are asked until all agree.
-PrefixHit CacheManager::find_prefix(const Sequence& sequence) const {
+PrefixHit CacheManager::find_prefix(const Sequence& sequence, Reach reach) const {
   const std::span digests = sequence.digests();
   const size_t most = std::min<size_t>(digests.size(), sequence.first_output_position() / block_size_);
-  const int num_shared = longest_hit(*groups_[0], digests.first(most));
+  const int num_shared = longest_hit(0, digests.first(most), reach);
   int length = num_shared;
   for (int before = -1; groups_.size() > 1 && std::exchange(before, length) != length;) {
-    for (const auto& group : groups_) length = longest_hit(*group, digests.first(length));
+    for (int group = 0; group < std::ssize(groups_); ++group) {
+      length = longest_hit(group, digests.first(length), reach);
+    }
   }
   return {length, num_shared};
 }
 
-std::optional<int> CacheManager::admit(const Sequence& sequence) {
-  const PrefixHit hit = find_prefix(sequence);
-  if (!std::ranges::all_of(groups_, [&](const auto& group) { return group->can_admit(sequence, hit); })) {
-    return std::nullopt;
+bool CacheManager::can_admit(const Sequence& sequence, PrefixHit hit) const {
+  return std::ranges::all_of(groups_, [&](const auto& group) { return group->can_admit(sequence, hit); });
+}
+
+std::optional<CacheManager::Admission> CacheManager::admit(const Sequence& sequence) {
+  PrefixHit hit = find_prefix(sequence);
+  if (!can_admit(sequence, hit)) return std::nullopt;
+  const int num_in_memory = hit.num_blocks;
+  if (store_ != nullptr) {
+    PrefixHit stored;
+    do {
+      stored = find_prefix(sequence, Reach::store_too);
+    } while (!restore(sequence, stored.num_blocks));
+    hit = {find_prefix(sequence).num_blocks, stored.num_shared};
+    if (!can_admit(sequence, hit)) return std::nullopt;
+    keepings_[sequence.id] = {std::chrono::system_clock::now(), hit.num_shared, hit.num_blocks};
+    keep(sequence, hit.num_blocks, /*is_place_to_go_on=*/true);
   }
   for (const auto& group : groups_) group->admit(sequence, hit);
-  return hit.num_blocks * block_size_;
+  return Admission{hit.num_blocks * block_size_, std::max(hit.num_blocks - num_in_memory, 0) * block_size_};
+}
+
+// Brings into memory what going on from there needs, as far as there is room. False if the store has lost
+// some of it.
+bool CacheManager::restore(const Sequence& sequence, int num_blocks) {
+  // What is there already is held, or it might be evicted for the rest.
+  std::vector<BlockName> missing;
+  std::vector<BlockName> held;
+  for (const BlockName& name : blocks_to_go_on(sequence, num_blocks)) {
+    const std::optional<int> block = find_block(name);
+    if (block) groups_[name.group]->pool.retain(*block);
+    (block ? held : missing).push_back(name);
+  }
+  std::vector<int> blocks;
+  for (const BlockName& name : missing) {
+    BlockPool& pool = groups_[name.group]->pool;
+    if (pool.num_free() == 0) break;
+    blocks.push_back(pool.allocate());
+  }
+  missing.resize(blocks.size());
+
+  const std::vector<bool> is_restored = store_->restore(missing, blocks);
+  for (size_t i = 0; i < missing.size(); ++i) {
+    BlockPool& pool = groups_[missing[i].group]->pool;
+    if (is_restored[i]) pool.publish(blocks[i], missing[i].digest);
+    pool.release(blocks[i]);
+  }
+  for (const BlockName& name : held) groups_[name.group]->pool.release(*find_block(name));
+  return std::ranges::count(is_restored, false) == 0;
+}
+
+// Groups that need all their blocks get each one kept. Windows and states are kept only at places from which
+// a later prompt is likely to go on.
+void CacheManager::keep(const Sequence& sequence, int num_blocks, bool is_place_to_go_on) {
+  Keeping& keeping = keepings_.at(sequence.id);
+  for (int group = 0; const auto& manager : groups_) {
+    const bool needs_all = manager->first_needed_block(INT_MAX) == 0;
+    const int first = needs_all ? keeping.num_kept : manager->first_needed_block(num_blocks * block_size_);
+    for (int index = first; index < num_blocks && (needs_all || is_place_to_go_on); ++index) {
+      // A prefix loses its end before its start.
+      const BlockStore::Time used_at = keeping.admitted_at - std::chrono::nanoseconds(index);
+      if (manager->has_block(index)) store_->keep({group, sequence.digests()[index]}, used_at);
+    }
+    ++group;
+  }
+  keeping.num_kept = num_blocks;
 }
 
 void CacheManager::trim(const Sequence& sequence, Range positions) {
@@ -81,12 +145,24 @@ std::vector<GroupBlocks> CacheManager::launch(const Sequence& sequence, Range po
   return blocks;
 }
 
+// An output is kept when it ends, so that decoding is left in peace.
 void CacheManager::settle(const Sequence& sequence, int num_computed) {
   publish(sequence, num_computed);
   for (const auto& group : groups_) group->settle(sequence, num_computed);
+  if (store_ == nullptr) return;
+  Keeping& keeping = keepings_.at(sequence.id);
+  keeping.num_computed = std::min<int>(num_computed / block_size_, sequence.digests().size());
+  const int last_boundary = groups_[0]->last_prompt_boundary(sequence);
+  for (int count = keeping.num_kept + 1; count <= std::min(keeping.num_computed, last_boundary); ++count) {
+    keep(sequence, count, is_likely_branch(count, last_boundary, keeping.num_shared));
+  }
 }
 
 void CacheManager::release(const Sequence& sequence) {
+  if (store_ != nullptr) {
+    keep(sequence, keepings_.at(sequence.id).num_computed, /*is_place_to_go_on=*/true);
+    keepings_.erase(sequence.id);
+  }
   for (const auto& group : groups_) group->release(sequence);
 }
 
@@ -99,17 +175,16 @@ int CacheManager::occupancy() const {
   return static_cast<int>(most);
 }
 
-void CacheManager::export_prefix(const Sequence& sequence,
-                                 const std::function<void(int, const Digest&, int)>& read) const {
-  const int length = find_prefix(sequence).num_blocks;
-  for (int number = 0; const auto& group : groups_) {
-    for (int index = length - 1; index >= group->first_needed_block(length * block_size_); --index) {
-      if (group->has_block(index)) {
-        read(number, sequence.digests()[index], *group->pool.find(sequence.digests()[index]));
-      }
+std::vector<BlockName> CacheManager::blocks_to_go_on(const Sequence& sequence, int num_blocks) const {
+  std::vector<BlockName> names;
+  for (int group = 0; const auto& manager : groups_) {
+    for (int index = num_blocks - 1; index >= manager->first_needed_block(num_blocks * block_size_);
+         --index) {
+      if (manager->has_block(index)) names.push_back({group, sequence.digests()[index]});
     }
-    ++number;
+    ++group;
   }
+  return names;
 }
 
 void CacheManager::import_block(int group, const Digest& digest, const std::function<void(int)>& write) {

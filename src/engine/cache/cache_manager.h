@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
+#include "engine/cache/block_store.h"
 #include "engine/cache/group_manager.h"
 
 namespace moraine {
@@ -13,13 +15,22 @@ namespace moraine {
 // others, while a step that uses it is still to run.
 class CacheManager {
  public:
-  explicit CacheManager(const Capacity& capacity);
+  enum class Reach { memory, store_too };
+
+  struct Admission {
+    int num_cached_tokens = 0;
+    int num_restored_tokens = 0;  // of those
+  };
+
+  // With a store, admit() may not be called while a step runs.
+  explicit CacheManager(const Capacity& capacity, BlockStore* store = nullptr);
 
   // The longest prefix that every group can go on from.
-  PrefixHit find_prefix(const Sequence& sequence) const;
+  PrefixHit find_prefix(const Sequence& sequence, Reach reach = Reach::memory) const;
 
-  // Takes that prefix and the blocks to go on with, or nothing. Returns how many tokens are cached.
-  std::optional<int> admit(const Sequence& sequence);
+  // Takes that prefix, from the store too, and the blocks to go on with; or nothing.
+  std::optional<Admission> admit(const Sequence& sequence);
+  bool can_admit(const Sequence& sequence) const { return can_admit(sequence, find_prefix(sequence)); }
 
   // Gives up the blocks that computing these positions has no need of.
   void trim(const Sequence& sequence, Range positions);
@@ -37,9 +48,11 @@ class CacheManager {
 
   void release(const Sequence& sequence);
 
-  // Calls `read` with each block that find_prefix() counts on, the last first.
-  void export_prefix(const Sequence& sequence,
-                     const std::function<void(int group, const Digest& digest, int block)>& read) const;
+  // Those that going on after so many blocks needs, each group's last first.
+  std::vector<BlockName> blocks_to_go_on(const Sequence& sequence, int num_blocks) const;
+  std::optional<int> find_block(const BlockName& name) const {
+    return groups_[name.group]->pool.find(name.digest);
+  }
 
   // Publishes a block once `write` has filled it, unless the group has the digest already, or no block free.
   void import_block(int group, const Digest& digest, const std::function<void(int block)>& write);
@@ -50,11 +63,24 @@ class CacheManager {
   int occupancy() const;
 
  private:
-  int longest_hit(const GroupManager& group, std::span<const Digest> digests) const;
+  // How far the store has been told of a sequence.
+  struct Keeping {
+    BlockStore::Time admitted_at;
+    int num_shared = 0;
+    int num_computed = 0;  // in blocks, like the others
+    int num_kept = 0;
+  };
+
+  int longest_hit(int group, std::span<const Digest> digests, Reach reach) const;
+  bool can_admit(const Sequence& sequence, PrefixHit hit) const;
+  bool restore(const Sequence& sequence, int num_blocks);
+  void keep(const Sequence& sequence, int num_blocks, bool is_place_to_go_on);
 
   int block_size_;
   std::vector<CacheGroup> sizes_;
   std::vector<std::unique_ptr<GroupManager>> groups_;
+  BlockStore* store_;
+  std::unordered_map<RequestId, Keeping> keepings_;
 };
 
 }  // namespace moraine

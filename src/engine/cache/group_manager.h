@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <climits>
 #include <memory>
 #include <vector>
@@ -15,6 +16,14 @@ struct PrefixHit {
   int num_blocks = 0;  // that it can skip
   int num_shared = 0;  // that the first group has: as far as earlier prompts were the same
 };
+
+// Whether a later prompt is likely to leave this one after so many blocks: near its end, or where this one
+// left an earlier one. At distances from the end that double, few places lose at most as much again as the
+// part that differs.
+inline bool is_likely_branch(int num_blocks, int last_boundary, int num_shared) {
+  const auto distance = static_cast<unsigned>(last_boundary - num_blocks);
+  return distance == 0 || std::has_single_bit(distance) || num_blocks == num_shared;
+}
 
 // What one sequence has of one cache group in one step. See BlockTables.
 struct GroupBlocks {
@@ -44,13 +53,13 @@ class GroupManager {
   virtual void settle(const Sequence& /*sequence*/, int /*num_computed*/) {}
   virtual void release(const Sequence& sequence) = 0;
 
-  BlockPool pool;
-
- protected:
   int last_prompt_boundary(const Sequence& sequence) const {
     return (static_cast<int>(sequence.request.prompt.size()) - 1) / block_size_;
   }
 
+  BlockPool pool;
+
+ protected:
   int block_size_;
 };
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "engine/cache/group_manager.h"
 
@@ -105,14 +104,11 @@ class RecurrentManager final : public GroupManager {
     return pool.find(sequence.digests()[num_blocks - 1]);
   }
 
-  // A later prompt mostly leaves this one near its end, or where this one left an earlier one. At distances
-  // from the end that double, few snapshots lose at most as much again as the part that differs.
   bool wants_snapshot(const Holding& held, int num_blocks, int last_in_step) const {
     if (!held.sequence->has_digests() || snapshot_after(*held.sequence, num_blocks)) return false;
-    const int distance = last_prompt_boundary(*held.sequence) - num_blocks;
-    if (distance < 0) return num_blocks == last_in_step;
-    return distance == 0 || std::has_single_bit(static_cast<unsigned>(distance)) ||
-           num_blocks == held.num_shared;
+    const int last_boundary = last_prompt_boundary(*held.sequence);
+    return num_blocks > last_boundary ? num_blocks == last_in_step
+                                      : is_likely_branch(num_blocks, last_boundary, held.num_shared);
   }
 
   // Of the output only the latest is kept: a next turn has all of it, or drops it from its start.

@@ -185,7 +185,7 @@ void Executor::give_up_pass(const std::exception& error) {
   throw RankFailure("{}", world_->communicator().failure());
 }
 
-Executor::Shards Executor::export_block(int replica, int group, int block) {
+Shards Executor::export_block(int replica, int group, int block) {
   Shards shards;
   for (WorkerOutput& output : call_all({model_number_, TransferBlock{group, block}}, ranks_of(replica))) {
     shards.push_back(std::move(output.block));
@@ -193,12 +193,12 @@ Executor::Shards Executor::export_block(int replica, int group, int block) {
   return shards;
 }
 
-void Executor::import_block(int replica, int group, int block, const Shards& shards) {
+void Executor::import_block(int replica, int group, int block, Shards shards) {
   if (std::ssize(shards) != layout_.tensor) {
     throw Error("a block from -tp {} does not fit -tp {}", shards.size(), layout_.tensor);
   }
-  for (int rank = layout_.leader_of(replica); const std::vector<std::byte>& shard : shards) {
-    call_all({model_number_, TransferBlock{group, block, shard}}, Range{0, 1} + rank++);
+  for (int rank = layout_.leader_of(replica); std::vector<std::byte> & shard : shards) {
+    call_all({model_number_, TransferBlock{group, block, std::move(shard)}}, Range{0, 1} + rank++);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/cache/block_file.h"
 #include "engine/execution/image_inputs.h"
 #include "engine/execution/worker.h"
 #include "engine/stats.h"
@@ -14,8 +15,6 @@ namespace moraine {
 // A model loaded on all ranks, as rank 0 commands it. That has a worker too, the first of replica 0.
 class Executor {
  public:
-  using Shards = std::vector<std::vector<std::byte>>;  // by tensor rank
-
   // Starts or joins the ranks, unless it is given them. `model_number` counts the executors of one world.
   // What rank 0 can tell to be impossible is refused before any other starts.
   Executor(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world = nullptr,
@@ -32,7 +31,7 @@ class Executor {
 
   // Between passes.
   Shards export_block(int replica, int group, int block);
-  void import_block(int replica, int group, int block, const Shards& shards);
+  void import_block(int replica, int group, int block, Shards shards);
 
   const Deployment& deployment() const { return deployment_; }
   const std::shared_ptr<World>& world() const { return world_; }  // null with one rank

@@ -103,7 +103,6 @@ void Worker::load(const LoadModel& load) {
     LoadedGraph& loaded = graphs_.emplace_back(LoadedGraph{graph, device_->load(graph, capacity_, lender)});
     for (const int size : load.graph_sizes) loaded.captured[size] = loaded.program->capture(size);
   };
-  graphs_.reserve(2);
   add(model_.graph, nullptr);
   if (model_.draft) add(*model_.draft, graphs_[0].program.get());
   if (image_settings_) encoder_.emplace(*device_, *model_.encoder, *image_settings_, load.max_image_tokens);
@@ -113,11 +112,11 @@ void Worker::load(const LoadModel& load) {
 std::vector<std::byte> Worker::transfer(const TransferBlock& transfer) {
   const auto& [group, block, imported] = transfer;
   const Retention retention = capacity_.cache_groups.at(group).retention;
-  std::vector<std::byte> bytes(block_bytes(model_, options_, retention));
-  if (imported && imported->size() != bytes.size()) {
-    throw Error("a block of {} bytes does not fit a cache whose blocks have {}", imported->size(),
-                bytes.size());
+  const int64_t num_bytes = block_bytes(model_, options_, retention);
+  if (imported && std::ssize(*imported) != num_bytes) {
+    throw Error("a block of {} bytes does not fit a cache whose blocks have {}", imported->size(), num_bytes);
   }
+  std::vector<std::byte> bytes(imported ? 0 : num_bytes);
   for (int64_t first = 0; const auto& [graph, program, captured] : graphs_) {
     const int64_t size = block_bytes(graph, retention, capacity_.block_size, capacity_.cache_element);
     if (size == 0) continue;
@@ -125,7 +124,6 @@ std::vector<std::byte> Worker::transfer(const TransferBlock& transfer) {
              : program->export_block(group, block, std::span(bytes).subspan(first, size));
     first += size;
   }
-  if (imported) bytes.clear();
   return bytes;
 }
 

@@ -1,10 +1,17 @@
 #include "engine/scheduling/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace moraine {
 namespace {
+
+// So a prompt waits for another at most so many times as long as its own takes.
+constexpr int kLengthRatioToPass = 8;
+
+// Each of those that wait costs a search of the cache in each step.
+constexpr int kMostWaitingToSearch = 64;
 
 std::span<const Token> drafts_of(const Sequence& sequence, const Drafts& drafts) {
   const auto found = drafts.find(sequence.id);
@@ -13,13 +20,21 @@ std::span<const Token> drafts_of(const Sequence& sequence, const Drafts& drafts)
 
 }  // namespace
 
-Scheduler::Scheduler(Settings settings) : settings_(std::move(settings)), cache_(settings_.capacity) {
+Scheduler::Scheduler(Settings settings)
+    : settings_(std::move(settings)), cache_(settings_.capacity, settings_.store) {
   totals_.speculation.num_accepted.resize(settings_.max_drafts);
 }
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
-  const auto place = waiting_.insert(waiting_.end(), {std::move(sequence)});
+  Entry entry{std::move(sequence)};
+  const auto behind = end_of_peers(waiting_, entry);
+  const auto place = waiting_.insert(behind, std::move(entry));
   by_id_[place->sequence->id] = place;
+}
+
+std::list<Scheduler::Entry>::iterator Scheduler::end_of_peers(std::list<Entry>& entries, const Entry& entry) {
+  const auto is_ahead = [&](const Entry& other) { return priority_of(other) <= priority_of(entry); };
+  return std::find_if(entries.rbegin(), entries.rend(), is_ahead).base();
 }
 
 void Scheduler::remove(RequestId id) {
@@ -31,7 +46,7 @@ void Scheduler::remove(RequestId id) {
 }
 
 std::vector<std::shared_ptr<const Sequence>> Scheduler::clear() {
-  cache_ = CacheManager(settings_.capacity);
+  cache_ = CacheManager(settings_.capacity, settings_.store);
   by_id_.clear();
   running_.splice(running_.end(), waiting_);
   std::vector<std::shared_ptr<const Sequence>> sequences;
@@ -48,26 +63,96 @@ bool Scheduler::is_decoding(const Entry& entry) {
   return entry.is_awaited || entry.num_computed == entry.sequence->num_tokens() - 1;
 }
 
-ScheduledStep Scheduler::schedule(const Drafts& drafts) {
+bool Scheduler::has_streams() const { return std::ranges::any_of(running_, is_decoding); }
+
+bool Scheduler::has_long_prompt() const {
+  return std::ranges::any_of(running_, [this](const Entry& entry) {
+    return num_tokens_to_compute(entry) > settings_.capacity.num_tokens;
+  });
+}
+
+bool Scheduler::can_start(const Entry& entry) const {
+  return has_seat() && cache_.can_admit(*entry.sequence);
+}
+
+int Scheduler::num_tokens_to_compute(const Entry& entry) const {
+  const Sequence& sequence = *entry.sequence;
+  if (entry.is_running) return sequence.num_tokens() - entry.num_computed;
+  const PrefixHit hit = cache_.find_prefix(sequence, CacheManager::Reach::store_too);
+  return sequence.num_tokens() - hit.num_blocks * settings_.capacity.block_size;
+}
+
+int Scheduler::most_rows_of_a_prompt() const {
+  const int threshold = settings_.options.long_prefill_token_threshold;
+  return threshold > 0 ? std::min(threshold, tokens_left_) : tokens_left_;
+}
+
+ScheduledStep Scheduler::schedule(const Drafts& drafts, int max_prompt_rows) {
   ScheduledStep step;
   tokens_left_ = settings_.capacity.num_tokens;
   outputs_left_ = settings_.capacity.num_outputs;
+  make_way_for_priority();
   const int64_t preemptions_before = totals_.num_preemptions;
 
   std::vector<Entry*> ready = make_room_for_running();
   const auto prompts =
       std::ranges::stable_partition(ready, [](const Entry* entry) { return is_decoding(*entry); });
   add_decoding_shares({ready.begin(), prompts.begin()}, drafts, step);
-  for (const Entry* entry : prompts) {
-    if (has_rows()) add_prompt_share(*entry, step);
-  }
   const bool is_cache_tight = totals_.num_preemptions > preemptions_before;
-  while (!is_cache_tight && has_rows() && !waiting_.empty() &&
-         std::ssize(running_) < settings_.options.max_num_seqs && admit(waiting_.front())) {
-    running_.splice(running_.end(), waiting_, waiting_.begin());
-    add_prompt_share(running_.back(), step);
+  const std::vector<Entry*> line = line_of_prompts(prompts, /*may_admit=*/!is_cache_tight);
+  if (!were_passed_ && add_passing_shares(line, step)) {
+    were_passed_ = true;
+  } else if (max_prompt_rows > 0) {
+    were_passed_ = false;
+    tokens_left_ = std::min(tokens_left_, max_prompt_rows);
+    add_shares_in_turn(line, step);
   }
   return step;
+}
+
+void Scheduler::make_way_for_priority() {
+  while (has_waiting() && !running_.empty() && priority_of(waiting_.front()) < priority_of(running_.back()) &&
+         !can_start(waiting_.front())) {
+    preempt_last();
+  }
+}
+
+std::vector<Scheduler::Entry*> Scheduler::line_of_prompts(std::span<Entry* const> running, bool may_admit) {
+  std::vector<Entry*> line(running.begin(), running.end());
+  const size_t most =
+      may_admit && has_seat() ? std::max(settings_.options.max_num_seqs, kMostWaitingToSearch) : 0;
+  for (Entry& entry : waiting_ | std::views::take(most)) line.push_back(&entry);
+  std::ranges::inplace_merge(line, line.begin() + running.size(), {},
+                             [](const Entry* entry) { return priority_of(*entry); });
+  return line;
+}
+
+// Of the short prompts that would get no row in turn. Nobody passes one that waits for room rather than for
+// rows, or it might never get any.
+bool Scheduler::add_passing_shares(std::span<Entry* const> line, ScheduledStep& step) {
+  const size_t num_shares = step.shares.size();
+  int64_t rows_left_in_turn = tokens_left_;
+  int longest_ahead = 0;
+  for (Entry* entry : line | std::views::take(kMostWaitingToSearch)) {
+    if (!has_rows() || priority_of(*entry) > priority_of(*line[0])) break;
+    if (rows_left_in_turn > 0 && !entry->is_running && !can_start(*entry)) break;
+    const int length = num_tokens_to_compute(*entry);
+    if (rows_left_in_turn > 0 || length > longest_ahead / kLengthRatioToPass) {
+      rows_left_in_turn -= std::min(length, most_rows_of_a_prompt());
+      longest_ahead = std::max(longest_ahead, length);
+    } else if (entry->is_running || admit(*entry)) {
+      add_prompt_share(*entry, step);
+    }
+  }
+  return step.shares.size() > num_shares;
+}
+
+void Scheduler::add_shares_in_turn(std::span<Entry* const> line, ScheduledStep& step) {
+  for (bool may_admit = true; Entry * entry : line) {
+    if (!has_rows()) return;
+    if (!entry->is_running) may_admit = may_admit && admit(*entry);
+    if (entry->is_running) add_prompt_share(*entry, step);
+  }
 }
 
 // Returns those that can go on, with a place for one more token each. Drafts get only the blocks that are
@@ -85,22 +170,23 @@ std::vector<Scheduler::Entry*> Scheduler::make_room_for_running() {
     if (entry.is_awaited && (sequence.is_scoring() || sequence.num_tokens_left() <= 1)) continue;
     const auto has_room = [&](int position) { return cache_.reserve(sequence, position + 1) > position; };
     const int certain_position = std::min(entry.num_computed, sequence.num_tokens());
-    while (!has_room(certain_position) && &entry != &running_.back()) preempt_newest();
+    while (!has_room(certain_position) && &entry != &running_.back()) preempt_last();
     if (has_room(entry.num_computed)) {
       ready.push_back(&entry);
     } else if (!entry.is_awaited) {  // or else its running step may yet reject drafts, or end it
-      preempt_newest();
+      preempt_last();
       break;
     }
   }
   return ready;
 }
 
-void Scheduler::preempt_newest() {
+void Scheduler::preempt_last() {
   Entry& entry = running_.back();
   cache_.release(*entry.sequence);
   entry.is_running = false;
-  waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
+  const auto first_peer = std::ranges::lower_bound(waiting_, priority_of(entry), {}, priority_of);
+  waiting_.splice(first_peer, running_, std::prev(running_.end()));
   ++totals_.num_preemptions;
 }
 
@@ -124,11 +210,9 @@ void Scheduler::add_decoding_shares(std::span<Entry* const> entries, const Draft
 
 void Scheduler::add_prompt_share(const Entry& entry, ScheduledStep& step) {
   const Sequence& sequence = *entry.sequence;
-  const int threshold = settings_.options.long_prefill_token_threshold;
   const int first_output = sequence.first_output_position();
-  int end =
-      std::min({sequence.num_tokens(), first_output + outputs_left_,
-                entry.num_computed + (threshold > 0 ? std::min(threshold, tokens_left_) : tokens_left_)});
+  int end = std::min(
+      {sequence.num_tokens(), first_output + outputs_left_, entry.num_computed + most_rows_of_a_prompt()});
   end = std::min(end, cache_.reserve(sequence, end));
   cache_.publish(sequence, end);
   step.shares.push_back({sequence.id, end - entry.num_computed});
@@ -137,15 +221,17 @@ void Scheduler::add_prompt_share(const Entry& entry, ScheduledStep& step) {
 }
 
 bool Scheduler::admit(Entry& entry) {
-  const std::optional<int> num_cached = entry.is_awaited ? std::nullopt : cache_.admit(*entry.sequence);
-  if (!num_cached) return false;
+  const auto admission = entry.is_launched || !has_seat() ? std::nullopt : cache_.admit(*entry.sequence);
+  if (!admission) return false;
+  running_.splice(end_of_peers(running_, entry), waiting_, by_id_.at(entry.sequence->id));
   entry.is_running = true;
-  entry.num_computed = *num_cached;
+  entry.num_computed = admission->num_cached_tokens;
   if (entry.first_scheduled_at) return true;
   entry.first_scheduled_at = std::chrono::steady_clock::now();
-  entry.num_cached_tokens = *num_cached;
+  entry.num_cached_tokens = admission->num_cached_tokens;
   totals_.num_prefix_queries += entry.sequence->has_digests() ? entry.sequence->num_tokens() : 0;
-  totals_.num_prefix_hits += *num_cached;
+  totals_.num_prefix_hits += admission->num_cached_tokens;
+  totals_.num_restored_tokens += admission->num_restored_tokens;
   return true;
 }
 
@@ -170,6 +256,7 @@ Batch Scheduler::launch(const ScheduledStep& step, const Drafts& drafts) {
                      cache_.launch(sequence, {begin, end}),
                      room});
     entry->num_computed = end;
+    entry->is_launched = true;
     entry->is_awaited = outputs.size() > 0;
     totals_.num_step_tokens += end - begin;
   }
@@ -184,7 +271,11 @@ void Scheduler::update(const Batch& batch, std::span<SampleResult> results,
     Entry* entry = find(chunk.sequence->id);
     if (entry == nullptr) continue;
     Sequence& sequence = *entry->sequence;
+    if (sequence.request.reports_progress && sequence.num_generated() == 0) {
+      deliveries.push_back({chunk.sequence, {.progress = progress_of(*entry, chunk)}});
+    }
     std::optional<Output> output = sequence.advance(chunk.output_positions.begin, chunk.drafts, own);
+    entry->is_launched = false;
     entry->is_awaited = false;
     // What rejected drafts wrote will be overwritten.
     entry->num_computed = std::min(chunk.positions.end, sequence.num_tokens() - 1);
@@ -197,6 +288,13 @@ void Scheduler::update(const Batch& batch, std::span<SampleResult> results,
     if (output->finish) remove(sequence.id);
     deliveries.push_back({chunk.sequence, *std::move(output)});
   }
+}
+
+PromptProgress Scheduler::progress_of(const Entry& entry, const Chunk& chunk) {
+  return {.num_tokens = chunk.sequence->num_tokens(),
+          .num_cached = entry.num_cached_tokens,
+          .num_done = chunk.positions.end,
+          .taken = std::chrono::steady_clock::now() - *entry.first_scheduled_at};
 }
 
 void Scheduler::count_drafts(std::span<const Token> drafts, std::span<const Token> drawn) {

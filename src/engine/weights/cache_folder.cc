@@ -8,11 +8,11 @@
 #include <chrono>
 #include <set>
 
-#include "base/disk.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/config.h"
+#include "engine/weights/source.h"
 
 namespace moraine {
 namespace {
@@ -73,13 +73,6 @@ KnownFile parse_known_file(const Config& json) {
 }
 
 }  // namespace
-
-std::string stamp_text(const File& file) {
-  if (is_in_memory(file.path())) return "";
-  const FileStamp stamp = file.stamp();
-  return fmt::format("{} {} {} {} {}", stamp.device, stamp.inode, stamp.size, stamp.modified_ns,
-                     stamp.changed_ns);
-}
 
 // Held for moments, so that nobody sees half a note, or weights whose note is yet to come.
 class CacheFolder::Lock {

@@ -83,7 +83,4 @@ class CacheFolder {
   std::filesystem::path path_;
 };
 
-// As a KnownFile has it. Empty on a tmpfs, where a write through a mapping can leave it as it was.
-std::string stamp_text(const File& file);
-
 }  // namespace moraine

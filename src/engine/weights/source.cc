@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 
+#include "base/disk.h"
 #include "base/json.h"
+#include "base/sha256.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/stored_weights.h"
@@ -54,6 +57,33 @@ WeightSource weight_source(const Checkpoint& checkpoint, const Weights& weights,
                      ? checkpoint.gguf->files
                      : files_in(checkpoint.folder, dynamic_cast<const StoredWeights&>(weights).table());
   return source;
+}
+
+std::string stamp_text(const File& file) {
+  if (is_in_memory(file.path())) return "";
+  const FileStamp stamp = file.stamp();
+  return fmt::format("{} {} {} {} {}", stamp.device, stamp.inode, stamp.size, stamp.modified_ns,
+                     stamp.changed_ns);
+}
+
+std::string settled_stamp(const File& file) {
+  using namespace std::chrono_literals;
+  const std::chrono::nanoseconds changed(file.stamp().changed_ns);
+  const std::chrono::nanoseconds tick = changed % 1s == 0s ? 2000ms : 20ms;
+  const auto age = std::chrono::system_clock::now().time_since_epoch() - changed;
+  return std::chrono::abs(age) > tick ? stamp_text(file) : "";
+}
+
+void require_unchanged(const File& file, const FileStamp& before) {
+  if (file.stamp() != before)
+    throw Error("{} changed while it was being read; start again", file.path().string());
+}
+
+std::string key_from(std::initializer_list<std::string_view> parts) {
+  Sha256 hash;
+  for (const std::string_view part : parts) hash.add(fmt::format("{}:", part.size())).add(part);
+  const Digest digest = hash.finish();
+  return fmt::format("{:02x}", fmt::join(std::span(digest).first(16), ""));
 }
 
 }  // namespace moraine

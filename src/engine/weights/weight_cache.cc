@@ -3,34 +3,17 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <mutex>
 
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "base/sha256.h"
 #include "engine/weights/packed_file.h"
+#include "engine/weights/source.h"
 
 namespace moraine {
 namespace {
-
-std::string digest_of(std::initializer_list<std::string_view> parts) {
-  Sha256 hash;
-  for (const std::string_view part : parts) hash.add(fmt::format("{}:", part.size())).add(part);
-  const Digest digest = hash.finish();
-  return fmt::format("{:02x}", fmt::join(std::span(digest).first(16), ""));
-}
-
-// A second write within a tick of the file system's clock would leave the stamp as it is.
-std::string settled_stamp(const File& file) {
-  using namespace std::chrono_literals;
-  const std::chrono::nanoseconds changed(file.stamp().changed_ns);
-  const std::chrono::nanoseconds tick = changed % 1s == 0s ? 2000ms : 20ms;
-  const auto age = std::chrono::system_clock::now().time_since_epoch() - changed;
-  return std::chrono::abs(age) > tick ? stamp_text(file) : "";
-}
 
 bool is_gone(const std::string& path) {
   std::error_code unknown;
@@ -59,13 +42,13 @@ void WeightCache::checksum_sources() {
     checksums += known.checksum;
     note_.sources[absolute(file->path())] = known;
   }
-  note_.contents = digest_of({source_.config, checksums});
+  note_.contents = key_from({source_.config, checksums});
 }
 
 std::unique_ptr<const File> WeightCache::open(const PackedWeights& weights) {
   if (note_.contents.empty()) checksum_sources();
-  const std::string key = digest_of({fmt::format("{} {}", CacheNote::kVersion, geteuid()), note_.contents,
-                                     source_.settings, weights.layout});
+  const std::string key = key_from({fmt::format("{} {}", CacheNote::kVersion, geteuid()), note_.contents,
+                                    source_.settings, weights.layout});
   std::optional<FileStamp> refused;
   if (std::unique_ptr<const File> file = reuse(key, refused)) return file;
   const CacheFolder::Claim claim = folder_.claim(key);
@@ -115,9 +98,7 @@ std::unique_ptr<const File> WeightCache::write(const std::string& key, const Cac
         }
       });
   for (size_t i = 0; i + 1 < source_.files.size(); ++i) {  // but the program, which cannot be written to
-    if (source_.files[i]->stamp() != stamps_[i]) {
-      throw Error("{} changed while it was being read; start again", source_.files[i]->path().string());
-    }
+    require_unchanged(*source_.files[i], stamps_[i]);
   }
   CacheNote note = note_;
   note.weights.checksum = checksum_of(sums);

@@ -1,0 +1,106 @@
+#!/usr/bin/env python3
+"""Measure what a long prompt does to other requests, and how fast the disk brings it back.
+
+    long_prompts.py sharing bench/moe-30b-slice --tokens 4000
+    long_prompts.py restart bench/moe-30b-slice --tokens 16000
+
+The model has random weights in four bits.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import requests
+
+from server_process import TIMEOUT_SECONDS, Server, serve
+
+FLAGS = ("--load-format", "dummy", "--skip-tokenizer-init", "--quantization", "w4a8")
+SHORT_TOKENS = 20
+
+
+def new_prompt(length: int) -> list[int]:
+    return random.choices(range(1000), k=length)
+
+
+def first_token_seconds(server: Server, prompt: list[int]) -> float:
+    began = time.perf_counter()
+    server.post("/v1/completions", prompt=prompt, max_tokens=1)
+    return time.perf_counter() - began
+
+
+def beside_others(server: Server, length: int) -> tuple[float, float, list[float]]:
+    """The long prompt's time, a short one's that comes a second later, and the gaps in a stream."""
+    body = {"prompt": [1], "max_tokens": length, "ignore_eos": True, "stream": True}
+    url = f"{server.url}/v1/completions"
+
+    def short_one() -> float:
+        time.sleep(1)
+        return first_token_seconds(server, new_prompt(SHORT_TOKENS))
+
+    with (
+        requests.post(url, json=body, stream=True, timeout=TIMEOUT_SECONDS) as reply,
+        ThreadPoolExecutor() as pool,
+    ):
+        long, short = pool.submit(first_token_seconds, server, new_prompt(length)), pool.submit(short_one)
+        events = (line for line in reply.iter_lines(chunk_size=None) if line.startswith(b"data"))
+        times = [time.perf_counter() for _ in itertools.takewhile(lambda _: not long.done(), events)]
+    return long.result(), short.result(), [later - earlier for earlier, later in itertools.pairwise(times)]
+
+
+def sharing(model: str, length: int, num_rounds: int) -> None:
+    rounds = []
+    with serve(model, *FLAGS) as server:
+        for _ in range(num_rounds):
+            alone = first_token_seconds(server, new_prompt(length))
+            long, short, gaps = beside_others(server, length)
+            rounds.append((alone, long / alone - 1, short, len(gaps) / long, max(gaps)))
+    alone, loss, short, rate, gap = map(median, zip(*rounds, strict=True))
+    print(f"{length} tokens take {alone:.1f} s alone, and {loss:+.1%} beside a stream and a short request")
+    print(f"the short request's first token: {short:.2f} s")
+    print(f"the stream: {rate:.1f} tokens a second, at most {gap:.2f} s apart")
+
+
+def drop_from_page_cache(folder: Path) -> None:
+    os.sync()
+    for file in folder.iterdir():
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def restart(model: str, length: int, num_rounds: int) -> None:
+    prompt = new_prompt(length)
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+
+        def after_a_start(*, is_cold: bool = False) -> float:
+            with serve(model, *FLAGS, "--prefix-cache-dir", folder) as server:
+                if is_cold:
+                    drop_from_page_cache(Path(folder))
+                return first_token_seconds(server, prompt)
+
+        computed = after_a_start()
+        print(f"{length} tokens are computed in {computed:.1f} s")
+        for source, is_cold in (("the page cache", False), ("the disk", True)):
+            seconds = median(after_a_start(is_cold=is_cold) for _ in range(num_rounds))
+            print(f"and come back from {source} in {seconds:.2f} s, {computed / seconds:.0f} times as fast")
+
+
+def main() -> None:
+    suites = {suite.__name__: suite for suite in (sharing, restart)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suite", choices=suites)
+    parser.add_argument("model")
+    parser.add_argument("--tokens", type=int, required=True)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    suites[args.suite](args.model, args.tokens, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
