@@ -106,10 +106,10 @@ def step_seconds(
     before_attention = shape.hidden * (queries + 2 * keys)
     after_attention = shape.hidden * queries + mlp * (shape.experts_used or 1)
     head = shape.hidden * shape.vocab
-    # Only a sequence's last token goes on from the last attention.
+    # Only a sequence's last token goes through the last attention, and on from there.
     products = tokens * (shape.layers * (before_attention + after_attention) - after_attention)
     products += after_attention + head
-    attention = 2 * shape.layers * queries * tokens * (depth + (tokens + 1) / 2)
+    attention = 2 * queries * ((shape.layers - 1) * tokens * (depth + (tokens + 1) / 2) + depth + tokens)
     rates = limits.products_per_second
     arithmetic = sequences * (products / rates[precision.name] + attention / (INT16_GAIN * rates["bf16"]))
 

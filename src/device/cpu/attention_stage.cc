@@ -13,7 +13,7 @@ class AttentionStage final : public SpanningStage {
   AttentionStage(const Node& node, const StageContext& context, const op::Attention& op,
                  const CacheLayer& cache)
       : SpanningStage(
-            context,
+            node, context,
             {.cache_group = cache.group,
              .num_heads = cache.num_heads,
              .queries_per_token = context[node.inputs[0]].type.width / (cache.num_heads * cache.head_dim),

@@ -12,13 +12,14 @@ constexpr int kLatentQueriesPerTile = 4 * kPanelWidth;
 class LatentAttentionStage final : public SpanningStage {
  public:
   LatentAttentionStage(const op::LatentAttention& op, const Node& node, const StageContext& context, int rank)
-      : SpanningStage(context, {.cache_group = context.cache.layer(op.cache).group,
-                                .num_heads = 1,
-                                .queries_per_token = context[node.inputs[0]].type.width / rank,
-                                .queries_per_tile = kLatentQueriesPerTile,
-                                .width = rank,
-                                .span_length = kLatentsPerSpan,
-                                .window = std::numeric_limits<int>::max()}),
+      : SpanningStage(node, context,
+                      {.cache_group = context.cache.layer(op.cache).group,
+                       .num_heads = 1,
+                       .queries_per_token = context[node.inputs[0]].type.width / rank,
+                       .queries_per_tile = kLatentQueriesPerTile,
+                       .width = rank,
+                       .span_length = kLatentsPerSpan,
+                       .window = std::numeric_limits<int>::max()}),
         op_(op),
         cache_(context.cache.layer(op_.cache)),
         queries_(context[node.inputs[0]]),

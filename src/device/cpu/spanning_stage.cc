@@ -1,11 +1,26 @@
 #include "device/cpu/spanning_stage.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace moraine::cpu {
+namespace {
 
-SpanningStage::SpanningStage(const StageContext& context, const Shape& shape)
-    : kernels_(context.kernels), shape_(shape), shared_(context.shared_scratch) {
+bool is_read_for_outputs_alone(const Graph& graph, Value value) {
+  const auto reads_every_row = [value](const Node& node) {
+    return !std::holds_alternative<op::SelectOutputs>(node.op) && std::ranges::count(node.inputs, value) > 0;
+  };
+  return std::ranges::none_of(graph.nodes, reads_every_row) &&
+         std::ranges::count(graph.results, value, &Result::value) == 0;
+}
+
+}  // namespace
+
+SpanningStage::SpanningStage(const Node& node, const StageContext& context, const Shape& shape)
+    : kernels_(context.kernels),
+      shape_(shape),
+      shared_(context.shared_scratch),
+      serves_outputs_alone_(is_read_for_outputs_alone(context.graph, node.outputs[0])) {
   first_tiles_.reserve(context.num_tokens + 1);
 }
 
@@ -44,6 +59,13 @@ Range SpanningStage::spans_of(const RunningStep& step, Range queries) const {
   return {first_key / shape_.span_length, position_of(step, queries.end - 1) / shape_.span_length + 1};
 }
 
+bool SpanningStage::is_wanted(const RunningStep& step, const Tile& tile) const {
+  const Range rows{tile.queries.begin / shape_.queries_per_token,
+                   ceil_div(tile.queries.end, shape_.queries_per_token)};
+  return !serves_outputs_alone_ ||
+         std::ranges::any_of(step.output_rows, [&rows](int row) { return rows.contains(row); });
+}
+
 // False if that makes no more tasks, or if the sums of all the spans do not fit the shared scratch.
 bool SpanningStage::split_into_spans(const RunningStep& step) {
   int most_queries = 0;
@@ -60,6 +82,7 @@ bool SpanningStage::split_into_spans(const RunningStep& step) {
 
 void SpanningStage::run_tile(const RunningStep& step, int index, float* scratch) const {
   const Tile tile = tile_at(step, index);
+  if (!is_wanted(step, tile)) return;
   const int64_t own_floats = sums_floats(shape_.queries_per_tile, shape_.width);
   const SpanSums total{scratch, shape_.width};
   const SpanSums next{scratch + own_floats / 2, shape_.width};
@@ -78,6 +101,7 @@ void SpanningStage::run_span(const RunningStep& step, int task, float* scratch) 
   const auto index = static_cast<int>(std::ranges::upper_bound(firsts, task) - firsts.begin()) - 1;
   const int first = firsts[index];
   const Tile tile = tile_at(step, index);
+  if (!is_wanted(step, tile)) return;
   const auto sums_of = [&](int span_task) {
     return SpanSums{&shared_[span_task * floats_per_span_], shape_.width};
   };

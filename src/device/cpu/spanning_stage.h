@@ -42,7 +42,7 @@ class SpanningStage : public Stage {
     int window;
   };
 
-  SpanningStage(const StageContext& context, const Shape& shape);
+  SpanningStage(const Node& node, const StageContext& context, const Shape& shape);
 
   // Those that some of the queries see: at least one.
   virtual Range spans_of(const RunningStep& step, Range queries) const;
@@ -81,6 +81,7 @@ class SpanningStage : public Stage {
 
   int num_tiles() const { return first_tiles_.back() * shape_.num_heads; }
   Tile tile_at(const RunningStep& step, int index) const;
+  bool is_wanted(const RunningStep& step, const Tile& tile) const;
   bool split_into_spans(const RunningStep& step);
   void run_tile(const RunningStep& step, int index, float* scratch) const;
   void run_span(const RunningStep& step, int task, float* scratch) const;
@@ -89,6 +90,7 @@ class SpanningStage : public Stage {
   const Kernels& kernels_;
   Shape shape_;
   std::span<float> shared_;
+  bool serves_outputs_alone_;  // as in the last layer, where most of a prompt only has to reach the cache
 
   // Of this step.
   std::vector<int> first_tiles_;  // of each sequence within one head, and the total

@@ -18,11 +18,12 @@ class SparseAttentionStage final : public SpanningStage {
  public:
   SparseAttentionStage(const op::SparseAttention& op, const Node& node, const StageContext& context,
                        int per_token)
-      : SpanningStage(context, {.cache_group = context.cache.layer(op.caches[0]).group,
-                                .num_heads = context.cache.layer(op.caches[0]).num_heads,
-                                .queries_per_token = per_token,
-                                .queries_per_tile = sparse_queries_per_tile(per_token),
-                                .width = op.value_columns.size()}),
+      : SpanningStage(node, context,
+                      {.cache_group = context.cache.layer(op.caches[0]).group,
+                       .num_heads = context.cache.layer(op.caches[0]).num_heads,
+                       .queries_per_token = per_token,
+                       .queries_per_tile = sparse_queries_per_tile(per_token),
+                       .width = op.value_columns.size()}),
         op_(op),
         specs_(context.graph.caches),
         cache_(context.cache),
