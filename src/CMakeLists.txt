@@ -14,8 +14,8 @@ moraine_layer(models layers device)
 moraine_layer(engine image models device_table Boost::headers)
 moraine_layer(quantize engine text)
 moraine_layer(api engine text)
-moraine_layer(server api Boost::headers OpenSSL::Crypto PkgConfig::prometheus)
-moraine_layer(cli server quantize CLI11::CLI11)
+moraine_layer(server api Boost::headers OpenSSL::SSL PkgConfig::prometheus)
+moraine_layer(cli server quantize CLI11::CLI11 PkgConfig::yaml)
 set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 
 # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.

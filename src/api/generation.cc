@@ -21,7 +21,8 @@ class Generation::Inbox {
     if (tokenizer != nullptr) text.emplace(*tokenizer, task.text);
     for (const Request& request : task.choices) {
       const Timeline timeline{.arrived_at = listener_.arrived_at,
-                              .num_prompt_tokens = static_cast<int>(request.prompt.size())};
+                              .num_prompt_tokens = static_cast<int>(request.prompt.size()),
+                              .is_first_of_prompt = request.sampling.choice == 0};
       choices_.push_back({DeltaDecoder(text, task, choices_.size()), timeline});
     }
     if (!stream_) deltas_.resize(choices_.size());
@@ -71,8 +72,9 @@ class Generation::Inbox {
   void close(size_t num_submitted) {
     const std::scoped_lock lock(mutex_);
     closed_ = true;
-    const size_t num_running = num_open_ - (choices_.size() - num_submitted);
-    for (size_t i = 0; i < num_running && listener_.observer != nullptr; ++i) listener_.observer->on_abort();
+    for (size_t i = 0; i < num_submitted && listener_.observer != nullptr; ++i) {
+      if (!choices_[i].timeline.has_finished) listener_.observer->on_abort(choices_[i].timeline);
+    }
     listener_ = {};
   }
 
@@ -102,9 +104,11 @@ class Generation::Inbox {
     timeline.previous_output_at = std::exchange(timeline.last_output_at, std::chrono::steady_clock::now());
     if (++timeline.num_outputs == 1) {
       timeline.scheduled_at = output.scheduled_at;
+      timeline.num_cached_tokens = output.num_cached_tokens;
       timeline.first_output_at = timeline.last_output_at;
     }
     timeline.num_output_tokens += output.tokens.size();
+    timeline.has_finished = output.finish.has_value();
     if (output.finish != FinishReason::error) listener_.observer->on_output(timeline, output.tokens.size());
     if (output.finish) listener_.observer->on_finish(timeline, *output.finish);
   }

@@ -23,7 +23,10 @@ struct Timeline {
   Time last_output_at;
   int num_outputs = 0;
   int num_prompt_tokens = 0;
+  int num_cached_tokens = 0;
   int num_output_tokens = 0;
+  bool is_first_of_prompt = true;  // the others share its prompt
+  bool has_finished = false;
 };
 
 // Hears of every choice as it runs, mostly on the engine's thread, so it must be quick.
@@ -32,7 +35,7 @@ class Observer {
   virtual ~Observer() = default;
   virtual void on_output(const Timeline& timeline, int num_new_tokens) = 0;
   virtual void on_finish(const Timeline& timeline, FinishReason reason) = 0;
-  virtual void on_abort() = 0;
+  virtual void on_abort(const Timeline& timeline) = 0;
 };
 
 // Who waits for a generation. Nothing here is called once the generation is destroyed.

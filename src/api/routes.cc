@@ -6,6 +6,7 @@
 
 #include "api/anthropic/requests.h"
 #include "api/fields.h"
+#include "api/media/data_url.h"
 #include "api/media/parts.h"
 #include "api/openai/requests.h"
 #include "api/prompts.h"
@@ -21,18 +22,20 @@ namespace {
 
 Reply ok(const Json& body) { return {.body = to_text(body)}; }
 
-Reply list_models(ServedModel& model, const Fields& /*request*/) {
+Json model_card(const ServedModel& model, const std::string& name) {
   static const std::time_t created = std::time(nullptr);
+  return {{"id", name},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "moraine"},
+          {"root", model.source()},
+          {"parent", nullptr},
+          {"max_model_len", model.limits().max_model_len}};
+}
+
+Reply list_models(ServedModel& model, const Fields& /*request*/) {
   Json cards = Json::array();
-  for (const std::string& name : model.options().names) {
-    cards.push_back({{"id", name},
-                     {"object", "model"},
-                     {"created", created},
-                     {"owned_by", "moraine"},
-                     {"root", model.source()},
-                     {"parent", nullptr},
-                     {"max_model_len", model.limits().max_model_len}});
-  }
+  for (const std::string& name : model.options().names) cards.push_back(model_card(model, name));
   return ok({{"object", "list"}, {"data", cards}});
 }
 
@@ -71,7 +74,7 @@ Reply detokenize(ServedModel& model, const Fields& request) {
 
 Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
   const Tokenizer& tokenizer = model.tokenizer();
-  Json info = read_tokenizer_settings(model.folder());
+  Json info = read_tokenizer_settings(model.tokenizer_path());
   info.erase("added_tokens_decoder");
   for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
     if (Json& token = info[key]; token.is_object()) token = Json(token["content"]);
@@ -79,7 +82,7 @@ Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
   if (const std::optional<Token> eos = tokenizer.eos_token()) info["eos_token"] = tokenizer.piece(*eos);
 
   std::filesystem::path template_file = model.options().chat_template;
-  if (template_file.empty()) template_file = model.folder() / "chat_template.jinja";
+  if (template_file.empty()) template_file = model.tokenizer_path() / "chat_template.jinja";
   Json& chat_template = info["chat_template"];
   if (is_regular_file(template_file)) chat_template = read_text(template_file);
   return ok(info);
@@ -120,9 +123,8 @@ const Route& find_route(std::string_view method, std::string_view path) {
   return *found;
 }
 
-void check_model_name(const ServedModel& model, const Fields& request) {
-  const std::string name = request.string("model").value_or("");
-  if (name.empty() || std::ranges::count(model.options().names, name) > 0) return;
+void check_model_name(const ServedModel& model, const std::string& name) {
+  if (std::ranges::count(model.options().names, name) > 0) return;
   throw RequestError({
       .status = 404,
       .message = fmt::format(R"(the model "{:.200}" does not exist; this is "{}")", name, model.name()),
@@ -131,17 +133,34 @@ void check_model_name(const ServedModel& model, const Fields& request) {
   });
 }
 
+constexpr std::string_view kModelPrefix = "/v1/models/";
+
+// A name has slashes, which some clients escape and some do not.
+Reply describe_model(const ServedModel& model, std::string_view method, std::string_view path) {
+  if (method != "GET") throw RequestError(wrong_method("/v1/models/NAME", "GET"));
+  const std::string name = unescape_url(path.substr(kModelPrefix.size()));
+  check_model_name(model, name);
+  return ok(model_card(model, name));
+}
+
 }  // namespace
 
 Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
               ImagePolicy images) {
+  if (path.starts_with(kModelPrefix)) return describe_model(model, method, path);
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
   const Fields request(json);
-  check_model_name(model, request);
+  if (const auto name = request.string("model"); name && !name->empty()) check_model_name(model, *name);
   if (images == ImagePolicy::defer && has_image_parts(json)) return Deferred();
   return found.answer(model, request);
+}
+
+std::optional<std::string_view> route_pattern(std::string_view path) {
+  if (path.starts_with(kModelPrefix)) return "/v1/models/{model}";
+  const auto* found = std::ranges::find(kRoutes, path, &Route::path);
+  return found == kRoutes.end() ? std::nullopt : std::optional(found->path);
 }
 
 Failure wrong_method(std::string_view path, std::string_view allowed) {

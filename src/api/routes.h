@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -18,6 +19,9 @@ using Outcome = std::variant<Reply, Job, Deferred>;
 // Reads a request to any route of the API. Throws an Error for a bad one.
 Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
               ImagePolicy images = ImagePolicy::read);
+
+// The route that `path` belongs to, with a name in braces for a part that varies.
+std::optional<std::string_view> route_pattern(std::string_view path);
 
 // The 405 of a route that only takes `allowed`.
 Failure wrong_method(std::string_view path, std::string_view allowed);

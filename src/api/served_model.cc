@@ -4,22 +4,36 @@
 #include <iterator>
 
 #include "base/error.h"
+#include "checkpoint/overrides.h"
 #include "text/grammar/token_index.h"
 
 namespace moraine {
+namespace {
+
+GenerationDefaults choose_defaults(const Checkpoint& checkpoint, const ServingOptions& options) {
+  GenerationDefaults defaults = checkpoint.generation;
+  if (!options.generation_config.empty()) {
+    defaults = read_generation_defaults(Config::read(options.generation_config));
+    std::ranges::copy(checkpoint.generation.eos_tokens, std::back_inserter(defaults.eos_tokens));
+  }
+  if (!options.use_generation_config) defaults = {.eos_tokens = checkpoint.generation.eos_tokens};
+  if (options.override_generation_config) override_sampling(defaults, *options.override_generation_config);
+  return defaults;
+}
+
+}  // namespace
 
 ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engine_options,
                          ServingOptions options)
     : source_(checkpoint.name),
-      folder_(checkpoint.folder),
+      tokenizer_path_(checkpoint.tokenizer_path()),
       options_(std::move(options)),
-      defaults_(checkpoint.generation),
+      defaults_(choose_defaults(checkpoint, options_)),
       seeds_(options_.seed.value_or(std::random_device()())),
-      text_(load_text(folder_, options_)),
+      text_(load_text(tokenizer_path_, options_)),
       engine_(checkpoint, engine_options),
       images_(checkpoint, options_.media, limits().reads_images) {
   if (options_.names.empty()) options_.names.push_back(checkpoint.name);
-  if (!options_.use_generation_config) defaults_ = {.eos_tokens = checkpoint.generation.eos_tokens};
 
   std::vector<Token>& eos_tokens = defaults_.eos_tokens;
   if (has_tokenizer()) std::ranges::copy(tokenizer().end_tokens(), std::back_inserter(eos_tokens));

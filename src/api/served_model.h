@@ -29,7 +29,9 @@ struct ServingOptions {
   std::optional<Config> default_chat_template_kwargs;
   std::optional<const ToolFormat*> tool_call_parser;  // these two overrule what the template shows
   std::optional<const ReasoningFormat*> reasoning_parser;
-  bool use_generation_config = true;  // for sampling defaults; its stop tokens always count
+  bool use_generation_config = true;        // for sampling defaults; its stop tokens always count
+  std::filesystem::path generation_config;  // a file in place of the model's
+  std::optional<Config> override_generation_config;
   int max_logprobs = 20;
   bool return_tokens_as_token_ids = false;
   std::optional<uint64_t> seed;  // makes the seeds of unseeded requests repeat from run to run
@@ -43,7 +45,7 @@ class ServedModel {
 
   const std::string& name() const { return options_.names.front(); }
   const std::string& source() const { return source_; }  // the folder or id that was given
-  const std::filesystem::path& folder() const { return folder_; }
+  const std::filesystem::path& tokenizer_path() const { return tokenizer_path_; }
   const ServingOptions& options() const { return options_; }
   const GenerationDefaults& defaults() const { return defaults_; }
   const EngineLimits& limits() const { return engine_.limits(); }
@@ -74,7 +76,7 @@ class ServedModel {
   std::vector<Token> turn_end_tokens() const;
 
   std::string source_;
-  std::filesystem::path folder_;
+  std::filesystem::path tokenizer_path_;
   ServingOptions options_;
   GenerationDefaults defaults_;
   std::vector<Token> chat_eos_tokens_;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/gguf.h"
+#include "base/vocabulary_file.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/gguf/model.h"
 #include "checkpoint/gguf/parts.h"
@@ -16,6 +17,12 @@ namespace moraine {
 namespace {
 
 namespace fs = std::filesystem;
+
+hub::Settings hub_settings(const fs::path& download_dir) {
+  hub::Settings settings = hub::Settings::from_environment();
+  if (!download_dir.empty()) settings.cache = download_dir;
+  return settings;
+}
 
 fs::path find_model(const std::string& model, CheckpointParts parts, const std::string& revision,
                     const fs::path& download_dir) {
@@ -35,9 +42,7 @@ fs::path find_model(const std::string& model, CheckpointParts parts, const std::
     throw Error("there is no folder {}; give a model's folder, or a Hugging Face id as OWNER/NAME", model);
   }
   try {
-    hub::Settings settings = hub::Settings::from_environment();
-    if (!download_dir.empty()) settings.cache = download_dir;
-    return hub::fetch_snapshot(model, revision, parts, settings);
+    return hub::fetch_snapshot(model, revision, parts, hub_settings(download_dir));
   } catch (const Error& error) {
     if (!fs::is_directory(fs::path(model).parent_path(), ignored)) throw;
     // With its first half a folder, this is more likely a mistyped path than an id.
@@ -45,7 +50,7 @@ fs::path find_model(const std::string& model, CheckpointParts parts, const std::
   }
 }
 
-void add_eos_tokens(const Config& config, std::vector<Token>& tokens) {
+void read_eos_tokens(const Config& config, std::vector<Token>& tokens) {
   constexpr size_t kMaxEosTokens = 1024;
   const auto listed = config.get<std::vector<int>>("eos_token_id", {});
   if (listed.size() > kMaxEosTokens) {
@@ -105,7 +110,7 @@ GenerationDefaults read_generation_defaults(const Config& config) {
   if (config.has("max_new_tokens")) {
     defaults.max_new_tokens = config.size("max_new_tokens", std::nullopt, std::numeric_limits<int>::max());
   }
-  add_eos_tokens(config, defaults.eos_tokens);
+  read_eos_tokens(config, defaults.eos_tokens);
   return defaults;
 }
 
@@ -119,11 +124,28 @@ Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts, cons
   Checkpoint checkpoint = file ? gguf::open_checkpoint(*file, mmproj) : open_folder(model, path);
   checkpoint.name = model;
   checkpoint.download_dir = download_dir;
-  add_eos_tokens(checkpoint.config, checkpoint.generation.eos_tokens);
-  if (const auto text = checkpoint.config.find<Config>("text_config")) {
-    add_eos_tokens(*text, checkpoint.generation.eos_tokens);
-  }
+  add_eos_tokens(checkpoint);
   return checkpoint;
+}
+
+fs::path find_tokenizer(const std::string& name, const std::string& revision, const fs::path& download_dir) {
+  std::error_code absent;
+  if (fs::is_directory(name, absent)) {
+    if (vocabulary_file_in(name)) return name;
+    throw Error("--tokenizer {} has no tokenizer.json; give a folder that has one", name);
+  }
+  if (fs::exists(name, absent) || !hub::is_model_id(name) || name.find(':') != name.npos) {
+    throw Error("--tokenizer {} is no folder; give the one with tokenizer.json, or an id as OWNER/NAME",
+                name);
+  }
+  return hub::fetch_tokenizer(name, revision, hub_settings(download_dir));
+}
+
+void add_eos_tokens(Checkpoint& checkpoint) {
+  read_eos_tokens(checkpoint.config, checkpoint.generation.eos_tokens);
+  if (const auto text = checkpoint.config.find<Config>("text_config")) {
+    read_eos_tokens(*text, checkpoint.generation.eos_tokens);
+  }
 }
 
 std::optional<std::string> stated_dtype(const Config& config) {

@@ -42,6 +42,13 @@ struct Checkpoint {
   GenerationDefaults generation;
   std::filesystem::path download_dir;       // as open_checkpoint() got it, for ranks on other machines
   std::shared_ptr<const gguf::Model> gguf;  // null for a folder
+  std::string overrides;                    // those that `config` has had, for other ranks
+  std::filesystem::path other_tokenizer;    // the folder that --tokenizer names, if it is given
+
+  // Where the tokenizer and the chat template are.
+  const std::filesystem::path& tokenizer_path() const {
+    return other_tokenizer.empty() ? folder : other_tokenizer;
+  }
 };
 
 // `model` is a folder, a GGUF file, or a Hugging Face id whose files are brought into the hub cache first.
@@ -51,7 +58,14 @@ Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts = {},
                            const std::filesystem::path& download_dir = {},
                            const std::optional<std::filesystem::path>& mmproj = std::nullopt);
 
+// The folder of a tokenizer, which is given as a model is, and needs no config.json.
+std::filesystem::path find_tokenizer(const std::string& name, const std::string& revision = "main",
+                                     const std::filesystem::path& download_dir = {});
+
 GenerationDefaults read_generation_defaults(const Config& config);
+
+// Adds those that the config names to the generation defaults.
+void add_eos_tokens(Checkpoint& checkpoint);
 
 // The type of a model's floats as its config names it, such as "bfloat16".
 std::optional<std::string> stated_dtype(const Config& config);

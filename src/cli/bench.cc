@@ -58,7 +58,8 @@ void bench(CommandLine& line) {
   line.add("--json", "Print JSON", as_json);
   ModelFlags model(line);
   EngineFlags flags(line);
-  line.without_effect({"Images", "--skip-tokenizer-init"}, {"--language-model-only"});
+  line.without_effect({"Images", "--skip-tokenizer-init", "--tokenizer", "--tokenizer-revision"},
+                      {"--language-model-only"});
   line.parse();
   const RankRole role(flags.options);
   if (role.is_worker()) return run_as_worker();

@@ -6,11 +6,15 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <ranges>
+#include <set>
+#include <sstream>
 #include <stdexcept>
 #include <utility>
 
 #include "base/json.h"
 #include "base/log.h"
+#include "cli/flag_file.h"
 #include "cli/flag_values.h"
 #include "cli/output.h"
 #include "cli/spelling.h"
@@ -22,8 +26,16 @@ namespace {
 // Ends the name of the hidden flag that gets the keys of a JSON flag.
 constexpr const char* kKeySuffix = ".KEY";
 
-// "b.c" and "1" give {"b": {"c": 1}}. A value that is not JSON is a string.
+std::string json_list(const std::string& words) {
+  Json list = Json::array();
+  std::istringstream stream(words);
+  for (std::string word; std::getline(stream, word, ',');) list.push_back(word);
+  return to_text(list);
+}
+
+// "b.c" and "1" give {"b": {"c": 1}}. A value that is not JSON is a string, or after "b.c+" a list of them.
 std::string nested_json(std::string keys, const std::string& value) {
+  if (keys.ends_with('+')) return nested_json(keys.substr(0, keys.size() - 1), json_list(value));
   std::ranges::replace(keys, '-', '_');
   const size_t dot = keys.find('.');
   const std::string inner = dot != keys.npos      ? nested_json(keys.substr(dot + 1), value)
@@ -31,6 +43,12 @@ std::string nested_json(std::string keys, const std::string& value) {
                                                   : to_text(value);
   return fmt::format("{{{}: {}}}", to_text(keys.substr(0, dot)), inner);
 }
+
+std::string opposite_of(const std::string& name) {
+  return name.starts_with("--no-") ? "--" + name.substr(5) : "--no-" + name.substr(2);
+}
+
+bool is_toggle(const CLI::Option* option) { return option != nullptr && option->get_expected_max() == 0; }
 
 }  // namespace
 
@@ -51,6 +69,7 @@ struct CommandLine::Parser {
   std::vector<std::function<void()>> checks;
   std::vector<std::string> ignored;
   size_t num_positionals = 0;
+  std::string file_flag;
   std::vector<std::string> problems;
   bool is_misused = false;  // as against asking only for what is missing
 
@@ -136,7 +155,14 @@ struct CommandLine::Parser {
     const CLI::Option* option = nullptr;
     std::string keys;                  // of a JSON flag, after its dot
     std::optional<std::string> value;  // after "="
+    bool only_undoes = false;          // it is not declared, and `option` is its opposite
+
+    // The same for all uses that set one thing.
+    std::string subject() const { return long_name(name.starts_with("--no-") ? opposite_of(name) : name); }
   };
+
+  // Each is a flag and its value, or a toggle.
+  using Words = std::vector<std::vector<std::string>>;
 
   std::optional<Use> recognize(std::string word) const {
     if (aliases.contains(word)) word = aliases.at(word);
@@ -148,6 +174,11 @@ struct CommandLine::Parser {
       use.name = usual_spelling(use.name.substr(0, dot)) + kKeySuffix;
     }
     use.option = find(use.name);
+    if (use.option == nullptr && !use.value && use.name.starts_with("--")) {
+      const CLI::Option* opposite = find(opposite_of(use.name));
+      use.only_undoes = is_toggle(opposite);
+      if (use.only_undoes) use.option = opposite;
+    }
     return use.option == nullptr ? std::nullopt : std::optional(use);
   }
 
@@ -164,22 +195,59 @@ struct CommandLine::Parser {
     return at < arguments.size() && arguments[at] != "--" && !looks_like_flag(arguments[at]);
   }
 
-  // Adds the flag at `at` to `words` once for each of its values, and moves past those.
-  void take_flag(Use use, size_t& at, std::vector<std::vector<std::string>>& words) {
-    const std::string& typed = arguments[at++];
-    if (use.option->get_expected_max() == 0) {
-      // Of --x and --no-x, the last counts.
-      const std::string opposite =
-          use.name.starts_with("--no-") ? "--" + use.name.substr(5) : "--no-" + use.name.substr(2);
-      std::erase(words, std::vector{opposite});
-      words.push_back({use.value ? use.name + "=" + *use.value : use.name});
-      return;
-    }
-    if (!use.value && !is_value(at)) return complain(typed + " needs a value");
-    const std::string value = use.value ? *use.value : arguments[at++];
+  bool is_list(const Use& use) const { return std::ranges::find(flags, use.option, &Flag::option)->is_list; }
+
+  static void add_toggle(const Use& use, Words& words) {
+    std::erase(words, std::vector{opposite_of(use.name)});
+    if (!use.only_undoes) words.push_back({use.value ? use.name + "=" + *use.value : use.name});
+  }
+
+  static void add_value(const Use& use, const std::string& value, Words& words) {
     words.push_back({use.name, use.name.ends_with(kKeySuffix) ? nested_json(use.keys, value) : value});
-    const auto flag = std::ranges::find(flags, use.option, &Flag::option);
-    while (flag->is_list && is_plain(at)) words.push_back({use.name, arguments[at++]});
+  }
+
+  // Adds the flag at `at` to `words` once for each of its values, and moves past those.
+  void take_flag(const Use& use, size_t& at, Words& words) {
+    const std::string& typed = arguments[at++];
+    if (is_toggle(use.option)) return add_toggle(use, words);
+    if (!use.value && !is_value(at)) return complain(typed + " needs a value");
+    add_value(use, use.value ? *use.value : arguments[at++], words);
+    while (is_list(use) && is_plain(at)) add_value(use, arguments[at++], words);
+  }
+
+  void take_setting(const Use& use, const FlagSetting& setting, const std::string& place, Words& words) {
+    if (use.name == file_flag) return complain(place + " names another file of flags");
+    if (!setting.value) return complain(fmt::format("{} gives {} no value", place, use.subject()));
+    if (is_toggle(use.option)) {
+      const std::optional<bool> is_set = parse_truth(*setting.value);
+      if (!is_set) return complain(fmt::format("{} must set {} to true or false", place, use.name));
+      return add_toggle(*is_set ? use : *recognize(opposite_of(use.name)), words);
+    }
+    for (const std::string& value : is_list(use) ? setting.items : std::vector{*setting.value}) {
+      add_value(use, value, words);
+    }
+  }
+
+  // Adds the flags of the file that `words` name, if any, but for those whose subjects are `settled`.
+  void take_file(std::set<std::string> settled, Words& words) {
+    const auto names_file = [this](const auto& use) { return use.front() == file_flag; };
+    if (std::ranges::count_if(words, names_file) > 1) throw UsageError("give only one file");
+    const auto found = std::ranges::find_if(words, names_file);
+    if (found == words.end()) return;
+    const std::string path = found->back();
+    settled.erase(file_flag);
+    const std::vector<FlagSetting> settings = read_flag_file(path);
+    for (const FlagSetting& setting : settings | std::views::reverse) {  // of two, the later counts
+      const std::string name = setting.name.starts_with('-') ? setting.name : "--" + setting.name;
+      const std::string place = fmt::format("line {} of {}", setting.line, path);
+      const std::optional<Use> use = recognize(name);
+      if (!use || use->value) {
+        complain(fmt::format("{}: {}", place, describe_unknown_flag(name, "its key", flag_names())));
+      } else if (!settled.contains(use->subject()) &&
+                 (!use->keys.empty() || settled.insert(use->subject()).second)) {
+        take_setting(*use, setting, place, words);
+      }
+    }
   }
 
   std::vector<std::string> flag_names() const {
@@ -192,28 +260,32 @@ struct CommandLine::Parser {
   // The arguments in a form that CLI11 cannot misread: it would take "-hf" for "-h -f", and the value of a
   // misspelt flag for the model. Their places count from the command, as in a shell.
   std::vector<std::string> respell() {
-    std::vector<std::vector<std::string>> words;
+    Words words;
+    std::set<std::string> subjects;
     std::vector<std::string> positionals = {"--"};
     bool are_flags_over = false;
     for (size_t at = 0; at < arguments.size();) {
-      const size_t place = at + 2;
+      const std::string place = fmt::format("argument {}", at + 2);
       if (!are_flags_over && arguments[at] == "--") {
         are_flags_over = true;
         ++at;
       } else if (are_flags_over || is_plain(at)) {
         if (positionals.size() > num_positionals) {
-          complain(fmt::format("argument {} belongs to no flag", place));
+          complain(place + " belongs to no flag");
         } else {
           positionals.push_back(arguments[at]);
         }
         ++at;
       } else if (const std::optional<Use> use = recognize(arguments[at])) {
+        subjects.insert(use->subject());
         take_flag(*use, at, words);
       } else {
         complain(describe_unknown_flag(arguments[at++], place, flag_names()));
         while (is_plain(at)) ++at;
       }
     }
+    if (positionals.size() > num_positionals) subjects.insert("--model");
+    attempt(file_flag + ": ", [&] { take_file(std::move(subjects), words); });
     std::vector<std::string> all;
     for (const auto& use : words) all.insert(all.end(), use.begin(), use.end());
     all.insert(all.end(), positionals.begin(), positionals.end());
@@ -236,6 +308,8 @@ void CommandLine::alias(std::string name, std::string flag) {
   parser_->aliases[std::move(name)] = std::move(flag);
 }
 
+bool CommandLine::declares(const std::string& name) const { return parser_->find(name) != nullptr; }
+
 void CommandLine::toggle(const std::string& names, const std::string& help, std::function<void()> set) {
   parser_->place(names, parser_->app.add_flag_callback(parser_->without_alias(names), std::move(set), help));
 }
@@ -254,6 +328,11 @@ void CommandLine::values(const std::string& names, const std::string& value_name
 void CommandLine::json(const std::string& names, const std::string& help, const Setter& set) {
   value(names, "JSON", help, set);
   parser_->add(Parser::long_name(names) + kKeySuffix, "", "", set)->take_all();
+}
+
+void CommandLine::flag_file(const std::string& name, const std::string& help) {
+  value(name, "FILE", help, [](const std::string& /*path*/) {});
+  parser_->file_flag = name;
 }
 
 void CommandLine::positional(const std::string& name, const std::string& help, std::string& target) {

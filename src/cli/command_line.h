@@ -41,11 +41,16 @@ class CommandLine {
   // Another spelling of a flag, or of a flag with its value, which --help does not show.
   void alias(std::string name, std::string flag);
 
+  bool declares(const std::string& name) const;
+
+  // Of --x and --no-x the last counts. One of the two that is not declared only takes the other back.
   void toggle(const std::string& names, const std::string& help, std::function<void()> set);
   void value(const std::string& names, const std::string& value_name, const std::string& help, Setter set);
   void values(const std::string& names, const std::string& value_name, const std::string& help, Setter add);
   // As in vLLM, `--a.b.c 1` is `--a '{"b": {"c": 1}}'`. Each such key is a further call of `set`.
   void json(const std::string& names, const std::string& help, const Setter& set);
+  // Its value is a file of further flags, as in cli/flag_file.h. One that the line has too is left out whole.
+  void flag_file(const std::string& name, const std::string& help);
   void positional(const std::string& name, const std::string& help, std::string& target);
 
   void add(const std::string& names, const std::string& help, bool& target);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/overrides.h"
 #include "cli/graph_flags.h"
 #include "cli/media_flags.h"
 #include "cli/speculation_flags.h"
@@ -25,8 +26,8 @@ std::string parse_dtype(const std::string& name) {
 
 // vLLM's types of 8 bits all name the one that there is.
 std::string parse_cache_dtype(const std::string& name) {
-  constexpr std::array<std::string_view, 6> kEightBits = {
-      "int8", "fp8", "fp8_e4m3", "fp8_e5m2", "int8_per_token_head", "fp8_per_token_head"};
+  constexpr std::array<std::string_view, 7> kEightBits = {
+      "int8", "fp8", "fp8_e4m3", "fp8_e5m2", "fp8_ds_mla", "int8_per_token_head", "fp8_per_token_head"};
   return std::ranges::count(kEightBits, name) > 0
              ? "int8"
              : one_of(dtype_named(name), {"auto", "bfloat16", "float16", "float32", "int16", "int8", "fp8"});
@@ -128,7 +129,11 @@ void add_weight_flags(CommandLine& line, EngineOptions& options) {
   line.add("--quantization", "NAME", "Quantise while loading, such as w8a8-dynamic",
            options.model.quantization);
   line.value("--load-format", "NAME", "dummy makes up the weights, for benchmarks",
-             [&options](const std::string& name) {
+             [&line, &options](const std::string& name) {
+               // Other readers of the same files.
+               if (name == "fastsafetensors" || name == "runai_streamer" || name == "instanttensor") {
+                 return line.ignore("--load-format");
+               }
                options.model.dummy_weights =
                    one_of(name, {"auto", "safetensors", "hf", "gguf", "dummy"}) == "dummy";
              });
@@ -173,39 +178,27 @@ void add_capacity_flags(CommandLine& line, EngineOptions& options) {
              });
 }
 
+void add_generation_config_flags(CommandLine& line, ServingOptions& options) {
+  line.value("--generation-config", "NAME",
+             "Sampling defaults: auto for the model's, vllm for none, or a folder",
+             [&options](const std::string& name) {
+               if (name.empty()) throw UsageError("expected auto, vllm or a folder");
+               options.use_generation_config = name != "vllm";
+               if (name == "auto" || name == "vllm") return;
+               options.generation_config = std::filesystem::path(name) / "generation_config.json";
+             });
+  line.json("--override-generation-config", R"(Defaults in place of those, such as {"temperature": 0.6})",
+            merging_json_reader([&line, &options](const Config& config) {
+              read_generation_defaults(config);  // to check the values
+              for (const std::string& key : config.keys()) {
+                if (std::ranges::count(kSamplingDefaultKeys, key) > 0) continue;
+                line.ignore("--override-generation-config." + key);
+              }
+              options.override_generation_config = config;
+            }));
+}
+
 }  // namespace
-
-ModelFlags::ModelFlags(CommandLine& line, std::string* next_positional) {
-  line.section("Model");
-  line.positional("MODEL", "A folder, a GGUF file or a Hugging Face id", name_);
-  line.add("--model", "MODEL", "The same, as a flag", flagged_name_);
-  line.add("--revision", "NAME", "Branch, tag or commit of a Hugging Face model", revision_);
-  line.add("--download-dir", "FOLDER", "Where Hugging Face models are kept (the hub cache)", download_dir_);
-  line.value("--mmproj", "FILE", "The vision encoder of a GGUF model (the one beside it)",
-             [this](const std::string& file) { mmproj_ = file; });
-  line.check([this, next_positional] {
-    if (!flagged_name_.empty()) {
-      if (next_positional != nullptr && next_positional->empty()) next_positional->swap(name_);
-      if (!name_.empty() && name_ != flagged_name_) {
-        throw UsageError("--model: the model is already given, by an argument without a flag");
-      }
-      name_ = flagged_name_;
-    }
-    if (name_.empty()) throw UsageError("a model is needed: put a folder or an id right after the command");
-  });
-}
-
-bool ModelFlags::is_bare_config() const {
-  const std::filesystem::path file = name_;
-  std::error_code absent;
-  return file.extension() == ".json" && is_regular_file(file, absent);
-}
-
-Checkpoint ModelFlags::open_without_weights(bool with_tokenizer) const {
-  if (!is_bare_config()) return open({.tokenizer = with_tokenizer, .weights = false});
-  return {
-      .name = name_, .folder = std::filesystem::absolute(name_).parent_path(), .config = Config::read(name_)};
-}
 
 EngineFlags::EngineFlags(CommandLine& line) {
   line.section("Engine");
@@ -242,15 +235,7 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
   line.value("--reasoning-parser", "NAME", "How the model marks its reasoning (as its template shows)",
              [this](const std::string& name) { options_.reasoning_parser = reasoning_format_named(name); });
   line.toggle("--enable-auto-tool-choice", "", [] {});  // always on
-  line.value("--generation-config", "NAME", "vllm ignores the model's sampling defaults (auto)",
-             [this](const std::string& name) {
-               if (name != "auto" && name != "vllm") {
-                 throw UsageError(
-                     "expected auto or vllm; to use another generation_config.json, put it in a copy of the "
-                     "model's folder");
-               }
-               options_.use_generation_config = name == "auto";
-             });
+  add_generation_config_flags(line, options_);
   line.add("--max-logprobs", "Most alternatives that a request may ask for", options_.max_logprobs, 0);
   line.add("--return-tokens-as-token-ids", "Name tokens token_id:N in log-probabilities",
            options_.return_tokens_as_token_ids);

@@ -9,39 +9,12 @@
 #include "checkpoint/checkpoint.h"
 #include "cli/command_line.h"
 #include "cli/flag_values.h"
+#include "cli/model_flags.h"
 #include "engine/options.h"
 
 // The groups of flags that commands share. Each declares its flags when it is made, and holds their values
 // once the line is parsed.
 namespace moraine::cli {
-
-// MODEL, and where it comes from.
-class ModelFlags {
- public:
-  // With --model, the first argument without a flag is `next_positional`, if the command has one.
-  explicit ModelFlags(CommandLine& line, std::string* next_positional = nullptr);
-  ModelFlags(const ModelFlags&) = delete;
-
-  const std::string& name() const { return name_; }
-
-  Checkpoint open(CheckpointParts parts = {}) const {
-    return open_checkpoint(name_, parts, revision_, download_dir_, mmproj_);
-  }
-  Checkpoint open_other(const std::string& name, CheckpointParts parts) const {
-    return open_checkpoint(name, parts, "main", download_dir_);
-  }
-
-  // For commands that run nothing, and so also take a config file by itself.
-  bool is_bare_config() const;
-  Checkpoint open_without_weights(bool with_tokenizer) const;
-
- private:
-  std::string name_;
-  std::string flagged_name_;
-  std::string revision_ = "main";
-  std::string download_dir_;
-  std::optional<std::filesystem::path> mmproj_;
-};
 
 // For every command that runs a model.
 struct EngineFlags {
@@ -63,6 +36,7 @@ class ServingFlags {
   EngineFlags& engine() { return engine_; }
   const EngineFlags& engine() const { return engine_; }
   const std::filesystem::path& chat_template() const { return options_.chat_template; }
+  const std::filesystem::path& generation_config() const { return options_.generation_config; }
 
   CheckpointParts parts() const;
   Checkpoint open() const { return model_.open(parts()); }

@@ -82,8 +82,9 @@ constexpr auto kLlamaCppFlags = std::to_array<LlamaCppFlag>({
     {"-md --model-draft -hfd --spec-type --draft --draft-max --draft-min --spec-draft-n-max "
      "--spec-draft-model -ngld",
      "use --speculative-config, with the method ngram or mtp"},
-    {"--rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx --override-kv",
-     "leave it out, and change the file's metadata with gguf-py's gguf-set-metadata"},
+    {"--rope-scale --rope-freq-scale --yarn-orig-ctx", "use --rope-scaling, which takes JSON"},
+    {"--rope-freq-base", "use --rope-theta"},
+    {"--override-kv", "use --hf-overrides, with the keys of config.json"},
     {"--api-key-file", "put the key in VLLM_API_KEY"},
     {"--ssl-key-file", "use --ssl-keyfile"},
     {"--ssl-cert-file", "use --ssl-certfile"},

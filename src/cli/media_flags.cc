@@ -69,8 +69,12 @@ void add_media_flags(CommandLine& line, MediaOptions& options) {
   line.add("--language-model-only", "Refuse all images", options.language_model_only);
   add_limit_flags(line, options);
   line.json("--mm-processor-kwargs", "min_pixels and max_pixels, in place of the model's",
-            merging_json_reader(
-                [&options](const Config& kwargs) { options.pixel_range = read_processor_kwargs(kwargs); }));
+            merging_json_reader([&line, &options](const Config& kwargs) {
+              Json others = kwargs.json();
+              // Gemma 4's, which reads no images here.
+              if (others.erase("max_soft_tokens") > 0) line.ignore("--mm-processor-kwargs.max_soft_tokens");
+              options.pixel_range = read_processor_kwargs(kwargs.with(std::move(others)));
+            }));
   line.values("--allowed-media-domains", "HOST", "Hosts that images may be fetched from",
               [&options](const std::string& host) { options.allowed_domains.push_back(parse_host(host)); });
   line.value("--allowed-local-media-path", "FOLDER", "Where file: URLs may point",

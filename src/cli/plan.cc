@@ -243,13 +243,14 @@ void plan(CommandLine& line) {
   });
 
   // Whatever `serve` takes, so that a command line can be planned as it stands.
-  ServingFlags serving(line);
-  given_options = &serving.engine().options;
-  line.alias("-q", "--quantization");
   ServerOptions unused;
   add_server_flags(line, unused);
   line.toggle("--profile", "", [] {});
-  line.without_effect({"Engine", "Images", "Requests", "Server", "--load-format", "--rank-timeout"},
+  ServingFlags serving(line);
+  given_options = &serving.engine().options;
+  line.alias("-q", "--quantization");
+  line.without_effect({"Engine", "Images", "Requests", "Server", "--load-format", "--rank-timeout",
+                       "--tokenizer", "--tokenizer-revision"},
                       {"--device", "--gpu-memory-utilization", "--language-model-only"});
   line.parse();
 

@@ -85,7 +85,7 @@ void quantize(CommandLine& line) {
   require_stored_dtype(source.config, flags.options.model.dtype);
   QuantizeOptions options{.scheme = *scheme, .device = flags.options.device};
   if (calibration) {
-    options.text = read_windows(*calibration, Tokenizer(source.folder), kCalibrationLength);
+    options.text = read_windows(*calibration, Tokenizer(source.tokenizer_path()), kCalibrationLength);
     if (const int num_tokens = longest(*options.text); num_tokens < kCalibrationLength) {
       log_warning("{} has only {} tokens; a few thousand calibrate better", calibration->string(),
                   num_tokens);

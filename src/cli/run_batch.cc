@@ -18,15 +18,18 @@ namespace fs = std::filesystem;
 ResumeNote describe_run(const CommandLine& line, const ServingFlags& flags, const Checkpoint& checkpoint) {
   ResumeNote run{.release = release(),
                  .flags = line.given({"Weights", "Images", "Requests", "--device", "--instruction-set",
-                                      "--seed", "--kv-cache-dtype", "--skip-tokenizer-init"})};
+                                      "--seed", "--kv-cache-dtype", "--skip-tokenizer-init", "--hf-overrides",
+                                      "--rope-scaling", "--rope-theta"})};
   ThreadPool pool(thread_count(flags.engine().options.device));
   for (auto& [name, sum] : fingerprints(checkpoint, flags.parts(), pool)) {
     run.files[fmt::format("the model's {}{}", is_weight_file(name) ? "weights file " : "", name)] =
         std::move(sum);
   }
-  run.flags.erase("--chat-template");
-  if (const fs::path& file = flags.chat_template(); !file.empty()) {
-    run.files["the --chat-template file"] =
+  for (const auto& [flag, file] : {std::pair{"--chat-template", flags.chat_template()},
+                                   {"--generation-config", flags.generation_config()}}) {
+    if (file.empty()) continue;
+    run.flags.erase(flag);
+    run.files[fmt::format("the {} file", flag)] =
         is_other(file) ? ResumeNote::kUnreadable : fingerprint(file, pool);
   }
   return run;

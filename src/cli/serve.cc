@@ -31,7 +31,7 @@ void exit_on_signals() {
 }  // namespace
 
 void serve(CommandLine& line) {
-  ServerOptions options;
+  ServerOptions options{.version = release()};
   add_server_flags(line, options);
   ServingFlags flags(line);
   line.section("Server");

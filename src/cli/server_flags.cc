@@ -72,6 +72,50 @@ void add_cors_flags(CommandLine& line, CorsOptions& cors) {
   line.toggle("--no-allow-credentials", "", [&cors] { cors.allow_credentials = false; });
 }
 
+// An empty name is what an unset variable leaves, and must not turn TLS off.
+void add_pem_file(CommandLine& line, const char* name, const char* help, std::string& target) {
+  line.value(name, "FILE", help, [&target](const std::string& file) {
+    if (file.empty()) throw UsageError("expected a file");
+    target = file;
+  });
+}
+
+void add_tls_flags(CommandLine& line, TlsOptions& tls) {
+  using ClientCertificate = TlsOptions::ClientCertificate;
+  add_pem_file(line, "--ssl-certfile", "Serve HTTPS, with this certificate and its chain", tls.certfile);
+  add_pem_file(line, "--ssl-keyfile", "Its private key (in the same file)", tls.keyfile);
+  line.value("--ssl-cert-reqs", "N", "Clients' certificates: 0 asks for none, 1 checks any, 2 needs one (0)",
+             [&tls](const std::string& text) {
+               tls.client_certificate = static_cast<ClientCertificate>(parse_integer(text, 0, 2));
+             });
+  add_pem_file(line, "--ssl-ca-certs", "Certificates that sign those of clients", tls.ca_certs);
+  line.add("--ssl-ciphers", "LIST", "Ciphers for TLS 1.2, as OpenSSL lists them", tls.ciphers);
+  line.check([&line, &tls] {
+    const bool checks_clients = tls.client_certificate != ClientCertificate::none;
+    if (tls.certfile.empty() && (checks_clients || !(tls.keyfile + tls.ca_certs + tls.ciphers).empty())) {
+      throw UsageError("TLS needs the server's certificate: give --ssl-certfile");
+    }
+    if (checks_clients && tls.ca_certs.empty()) {
+      throw UsageError("--ssl-cert-reqs needs --ssl-ca-certs, to check clients' certificates against");
+    }
+    if (!checks_clients && !tls.ca_certs.empty()) line.ignore("--ssl-ca-certs without --ssl-cert-reqs");
+  });
+}
+
+// vLLM has a log of requests and another of accesses. The one line here does for both.
+void add_log_flags(CommandLine& line, RequestLogOptions& log) {
+  const auto turn_off = [&log] { log.is_on = false; };
+  line.toggle("--disable-log-requests", "Log no line for each request", turn_off);
+  line.toggle("--no-enable-log-requests", "", turn_off);
+  line.toggle("--disable-uvicorn-access-log", "", turn_off);
+  line.value("--uvicorn-log-level", "", "", [turn_off](const std::string& level) {
+    one_of(level, {"trace", "debug", "info", "warning", "error", "critical"});
+    if (level == "warning" || level == "error" || level == "critical") turn_off();
+  });
+  line.value("--disable-access-log-for-endpoints", "", "",
+             [&log](const std::string& text) { log.unlogged_paths = parse_words(text); });
+}
+
 void add_seconds(CommandLine& line, const char* name, const char* help, ServerOptions::Duration& target,
                  double min) {
   using Seconds = std::chrono::duration<double>;
@@ -107,6 +151,8 @@ void add_server_flags(CommandLine& line, ServerOptions& options) {
                 }
               });
   add_cors_flags(line, options.cors);
+  add_tls_flags(line, options.tls);
+  add_log_flags(line, options.request_log);
   line.add("--max-num-queued-reqs", "Requests that may wait or run; more get a 429",
            options.max_num_queued_reqs);
   add_seconds(line, "--client-timeout", "After which a stalled client is dropped", options.client_timeout,

@@ -87,8 +87,12 @@ void add_speculation_flags(CommandLine& line, EngineOptions& options) {
     for (const std::string& key : others) pass_over(line, key, config.json().at(key));
   };
   line.section("Speculation");
-  line.json("--speculative-config", R"(Such as {"method": "ngram", "num_speculative_tokens": 4})",
+  line.json("-sc,--speculative-config", R"(Such as {"method": "ngram", "num_speculative_tokens": 4})",
             json_reader(read));
+  for (const auto& [flag, key] :
+       {std::pair{"method", "method"}, {"model", "model"}, {"tokens", "num_speculative_tokens"}}) {
+    line.alias(fmt::format("--spec-{}", flag), fmt::format("--speculative-config.{}", key));
+  }
   line.check([keys, &options] {
     if (keys->is_given) options.speculation = to_speculation(*keys);
   });

@@ -66,7 +66,8 @@ std::optional<std::string> closest_name(std::string_view word, std::span<const s
   return longer == names.end() ? std::nullopt : std::optional(*longer);
 }
 
-std::string describe_unknown_flag(std::string_view word, size_t place, std::span<const std::string> flags) {
+std::string describe_unknown_flag(std::string_view word, std::string_view place,
+                                  std::span<const std::string> flags) {
   constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
   constexpr size_t kLongestShortFlag = 5;  // a longer word with one dash may be a key that starts so
   std::string name(word.substr(0, word.find_first_not_of(kLetters)));
@@ -78,7 +79,7 @@ std::string describe_unknown_flag(std::string_view word, size_t place, std::span
   }
   const std::optional<std::string> closest = closest_name(name, flags);
   if (closest == name) {
-    return fmt::format("argument {} has more than {}; make its value an argument of its own", place, name);
+    return fmt::format("{} has more than {}; make its value an argument of its own", place, name);
   }
   if (const auto advice = llama_cpp_advice(name)) {
     return fmt::format("unknown flag {}, which is llama.cpp's; {}", name, *advice);
@@ -87,7 +88,7 @@ std::string describe_unknown_flag(std::string_view word, size_t place, std::span
   if (name.starts_with("--") || (!name.empty() && name.size() <= kLongestShortFlag)) {
     return "unknown flag " + name;
   }
-  return fmt::format("argument {} is an unknown flag", place);
+  return fmt::format("{} is an unknown flag", place);
 }
 
 }  // namespace moraine::cli

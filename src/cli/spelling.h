@@ -14,8 +14,9 @@ bool looks_like_flag(std::string_view word);
 // The one of `names` that `word` is a slip for or the start of, whatever dashes they begin with.
 std::optional<std::string> closest_name(std::string_view word, std::span<const std::string> names);
 
-// Names the flag without its value, or else only its `place` among the arguments, and suggests one of
+// Names the flag without its value, or else only its `place`, such as "argument 3", and suggests one of
 // `flags`, or what takes the place of one of llama.cpp's.
-std::string describe_unknown_flag(std::string_view word, size_t place, std::span<const std::string> flags);
+std::string describe_unknown_flag(std::string_view word, std::string_view place,
+                                  std::span<const std::string> flags);
 
 }  // namespace moraine::cli

@@ -14,8 +14,9 @@ namespace moraine {
 namespace {
 
 // These say what a checkpoint is, which it says itself.
-constexpr std::array<std::string_view, 5> kStoredFormats = {"ascend", "compressed-tensors", "fp8", "gguf",
-                                                            "mxfp4"};
+constexpr auto kStoredFormats = std::to_array<std::string_view>(
+    {"ascend", "awq", "awq_marlin", "compressed-tensors", "fp8", "gguf", "gptq", "gptq_marlin", "modelopt",
+     "modelopt_fp4", "moe_wna16", "mxfp4"});
 
 std::optional<Element> float_element(std::string_view flag, const std::string& name) {
   if (name == "auto") return std::nullopt;

@@ -27,16 +27,27 @@ void copy_between(const fs::path& from, const fs::path& to, const std::string& n
   if (failure) throw Error("cannot copy {}: {}", (from / name).string(), failure.message());
 }
 
+bool serves_tokenizer(std::string_view name) {
+  constexpr auto kParts = std::to_array<std::string_view>({"token", "chat_template", "vocab", "merges"});
+  return std::ranges::any_of(kParts, [&](std::string_view part) { return name.find(part) != name.npos; });
+}
+
 // The tokenizer, templates, licence and lesser configs, but not those of the source's quantisation.
-void copy_other_files(const fs::path& from, const fs::path& to) {
+bool is_copied(const std::string& name) {
   constexpr auto kEndings = std::to_array<std::string_view>(
       {".json", ".jinja", ".model", ".tiktoken", ".txt", "LICENSE", "NOTICE", "_templates"});
-  for (const std::string& name : list_folder(from)) {
-    const bool is_wanted =
-        std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
-    const bool is_replaced =
-        name == "config.json" || name == kModelOptConfig || is_weight_file(name) || find_description({name});
-    if (is_wanted && !is_replaced) copy_between(from, to, name);
+  const bool is_replaced =
+      name == "config.json" || name == kModelOptConfig || is_weight_file(name) || find_description({name});
+  return !is_replaced &&
+         std::ranges::any_of(kEndings, [&](std::string_view end) { return name.ends_with(end); });
+}
+
+void copy_other_files(const Checkpoint& source, const fs::path& to) {
+  for (const bool of_tokenizer : {false, true}) {
+    const fs::path& from = of_tokenizer ? source.tokenizer_path() : source.folder;
+    for (const std::string& name : list_folder(from)) {
+      if (is_copied(name) && serves_tokenizer(name) == of_tokenizer) copy_between(from, to, name);
+    }
   }
 }
 
@@ -48,8 +59,8 @@ void write_config(const Checkpoint& source, const fs::path& folder) {
     num_erased += config.erase(key);
     if (source.config.has("text_config")) num_erased += config["text_config"].erase(key);
   }
-  num_erased == 0 ? copy_between(source.folder, folder, "config.json")
-                  : write_text(folder / "config.json", to_text(config, 2) + "\n");
+  num_erased == 0 && source.overrides.empty() ? copy_between(source.folder, folder, "config.json")
+                                              : write_text(folder / "config.json", to_text(config, 2) + "\n");
 }
 
 // A config that names no type leaves it to the weights.
@@ -142,7 +153,7 @@ void write_modelslim(const Checkpoint& checkpoint, const fs::path& destination,
   require_in_vocabulary(windows, vocab_size);
 
   NewFolder folder(destination);
-  copy_other_files(checkpoint.folder, folder.path());
+  copy_other_files(checkpoint, folder.path());
 
   const std::unique_ptr<Device> device = find_device(options.device.name).open({pool, options.device});
   Statistics statistics = observe_inputs(source, windows, *device, options.on_step);

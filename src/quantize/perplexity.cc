@@ -142,10 +142,10 @@ Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<
       std::min(model.max_positions, baseline ? baseline_model->max_positions : kDefaultWindow);
   const int window = options.model.max_model_len.value_or(std::min(max_positions, kDefaultWindow));
   if (window < 2) throw Error("--max-model-len is {}, but a prediction takes two tokens", window);
-  const Windows windows = read_windows(text, Tokenizer(checkpoint.folder), window);
+  const Windows windows = read_windows(text, Tokenizer(checkpoint.tokenizer_path()), window);
   require_in_vocabulary(windows, model.vocab_size);
   if (baseline && (baseline_model->vocab_size != model.vocab_size ||
-                   read_windows(text, Tokenizer(baseline->folder), window) != windows)) {
+                   read_windows(text, Tokenizer(baseline->tokenizer_path()), window) != windows)) {
     throw Error(
         "{} and {} differ in vocabulary, so they cannot be compared token by token; run each without "
         "--baseline",

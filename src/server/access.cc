@@ -81,7 +81,7 @@ HttpHeaders cors_headers(const HttpRequest& request, const CorsOptions& cors) {
   // Browsers take no wildcard together with credentials.
   const bool is_for_all = is_listed("*", cors.origins) && !cors.allow_credentials;
   headers.emplace_back("Access-Control-Allow-Origin", is_for_all ? "*" : origin);
-  headers.emplace_back("Access-Control-Expose-Headers", "Retry-After");
+  headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
   if (cors.allow_credentials) headers.emplace_back("Access-Control-Allow-Credentials", "true");
   return headers;
 }

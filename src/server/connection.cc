@@ -77,13 +77,17 @@ awaitable<void> Connection::serve(Site& site, asio::ip::tcp::socket socket) {
 }
 
 Connection::Connection(Site& site, asio::ip::tcp::socket socket)
-    : site_(site), wire_(std::make_shared<Wire>(std::move(socket), site.options.client_timeout)) {
+    : site_(site), wire_(std::make_shared<Wire>(std::move(socket), site.options.client_timeout, site.tls)) {
   site_.connections.insert(this);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): Asio throws here only if the reactor itself has failed.
 Connection::~Connection() {
   close();
+  if (record_) record_->publish(site_.options.request_log, /*was_delivered=*/false);
+  if (!wire_->tls_problem().empty() && site_.options.request_log.is_on) {
+    log_info("TLS with {} failed: {}", wire_->client_address(), wire_->tls_problem());
+  }
   if (is_queued_) --site_.num_queued;
   site_.connections.erase(this);
 }
@@ -99,11 +103,14 @@ std::optional<std::string> Connection::tenant() const {
 awaitable<void> Connection::answer_next() {
   try {
     co_await wire_->read_head();
+    record();
     co_await answer();
   } catch (const RequestError& error) {
     send_failure(error.failure());
   }
   co_await wire_->flush();
+  record().publish(site_.options.request_log, /*was_delivered=*/true);
+  record_.reset();
   if (std::exchange(is_queued_, false)) --site_.num_queued;
   is_answering_ = false;
   idle_since_ = Clock::now();
@@ -114,11 +121,13 @@ awaitable<void> Connection::answer() {
   refuse_foreign_host(request(), site_.options.allowed_hosts);
   const CorsOptions& cors = site_.options.cors;
   if (is_preflight(request(), cors)) {
-    wire_->send_whole(200, begin_response("text/plain", grant_preflight(request(), cors)), "");
-  } else if (request().path == "/health" || request().path == "/metrics") {
+    send_whole(200, "text/plain", "", grant_preflight(request(), cors));
+  } else if (is_probe(request().path)) {
     co_await answer_probe();
   } else if (request().path == "/") {
     answer_page();
+  } else if (request().path == "/version") {
+    answer_version();
   } else {
     co_await answer_call();
   }
@@ -133,13 +142,13 @@ awaitable<void> Connection::answer_probe() {
       text = site_.metrics.text(/*with_routing=*/sends_all_prompts);
     };
     co_await run_on(site_.reporter, write);
-    co_return wire_->send_whole(200, begin_response("text/plain; version=0.0.4; charset=utf-8"), text);
+    co_return send_whole(200, "text/plain; version=0.0.4; charset=utf-8", text);
   }
   require_not_draining();
   if (site_.stalls.is_stalled()) {
     throw RequestError({.status = 503, .message = "the engine has work and makes no progress"});
   }
-  wire_->send_whole(200, begin_response("text/plain"), "");
+  send_whole(200, "text/plain", "");
 }
 
 // A browser cannot send a key with an address. So its 401 is the page too, which holds nothing of this server
@@ -150,7 +159,13 @@ void Connection::answer_page() {
   const bool has_key = tenant().has_value();
   HttpHeaders headers = page_headers();
   if (!has_key) headers.emplace_back("WWW-Authenticate", "Bearer");
-  wire_->send_whole(has_key ? 200 : 401, begin_response("text/html; charset=utf-8", headers), page_html());
+  send_whole(has_key ? 200 : 401, "text/html; charset=utf-8", page_html(), std::move(headers));
+}
+
+void Connection::answer_version() {
+  require_api_key();
+  require_method_get();
+  send_whole(200, "application/json", fmt::format(R"({{"version":"{}"}})", site_.options.version));
 }
 
 awaitable<void> Connection::answer_call() {
@@ -199,7 +214,7 @@ awaitable<void> Connection::start(std::optional<Call>& call) {
   // The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
   if (request().method == "POST") take_place_in_queue();
 
-  const Listener listener{.wake = wire_->waker(), .observer = &site_.metrics};
+  const Listener listener{.wake = wire_->waker(), .observer = &record()};
   ImagePolicy images = ImagePolicy::defer;
   const std::function<void()> parse = [&] {
     if (wire_->is_closed()) throw ClientGone();
@@ -218,7 +233,7 @@ awaitable<void> Connection::send_reply(Call& call) {
   Reply reply;
   const std::function<void()> write = [&] { reply = call.take_reply(); };
   co_await run_on(site_.workers, write);
-  wire_->send_whole(reply.status, begin_response("application/json"), reply.body);
+  send_whole(reply.status, "application/json", reply.body);
 }
 
 // The engine never waits for a reader: what is not yet read waits in the wire.
@@ -231,7 +246,7 @@ awaitable<void> Connection::send_stream(Call& call) {
   const std::function<void()> write = [&] { events = call.take_events(); };
 
   // The second header keeps nginx from collecting the events.
-  wire_->begin_stream(begin_response("text/event-stream; charset=utf-8",
+  wire_->begin_stream(begin_response(200, "text/event-stream; charset=utf-8",
                                      {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}));
   for (Clock::time_point keep_alive_at = next_keep_alive(); !call.stream_ended(); events.clear()) {
     if (wire_->num_unsent() > options.max_unsent_bytes) {
@@ -258,8 +273,16 @@ awaitable<void> Connection::await_news(const Call& call, Clock::time_point until
   co_await wire_->sleep_until(call.ready() ? Clock::now() : until);
 }
 
+// It begins with the request's headers, or with the failure to read them.
+RequestRecord& Connection::record() {
+  return record_ ? *record_ : record_.emplace(request(), wire_->client_address(), site_.metrics);
+}
+
 // Adds what every response has.
-HttpHeaders Connection::begin_response(const char* content_type, HttpHeaders headers) {
+HttpHeaders Connection::begin_response(int status, const char* content_type, HttpHeaders headers) {
+  record().set_status(status);
+  headers.emplace_back("X-Request-Id", record().id());
+  if (request().path.starts_with("/v1/messages")) headers.emplace_back("Request-Id", record().id());
   if (site_.is_draining) wire_->make_last_response();
   headers.emplace_back("Content-Type", content_type);
   headers.emplace_back("X-Content-Type-Options", "nosniff");
@@ -267,11 +290,17 @@ HttpHeaders Connection::begin_response(const char* content_type, HttpHeaders hea
   return headers;
 }
 
+void Connection::send_whole(int status, const char* content_type, std::string_view body,
+                            HttpHeaders headers) {
+  wire_->send_whole(status, begin_response(status, content_type, std::move(headers)), body);
+}
+
 void Connection::send_failure(const Failure& failure) {
-  HttpHeaders headers = begin_response("application/json");
+  HttpHeaders headers;
   if (failure.status == 401) headers.emplace_back("WWW-Authenticate", "Bearer");
   if (failure.status == 429 || failure.status == 503) headers.emplace_back("Retry-After", "1");
-  wire_->send_whole(failure.status, headers, error_reply(failure, request().path).body);
+  send_whole(failure.status, "application/json", error_reply(failure, request().path).body,
+             std::move(headers));
 }
 
 }  // namespace moraine

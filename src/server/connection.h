@@ -5,6 +5,7 @@
 #include <string>
 
 #include "api/call.h"
+#include "server/request_record.h"
 #include "server/site.h"
 #include "server/wire.h"
 
@@ -38,6 +39,7 @@ class Connection {
   Wire::Awaitable<void> answer();
   Wire::Awaitable<void> answer_probe();
   void answer_page();
+  void answer_version();
   Wire::Awaitable<void> answer_call();
 
   void require_method_get() const;
@@ -50,11 +52,14 @@ class Connection {
   Wire::Awaitable<void> send_stream(Call& call);
   Wire::Awaitable<void> await_news(const Call& call, Wire::Clock::time_point until);
 
-  HttpHeaders begin_response(const char* content_type, HttpHeaders headers = {});
+  RequestRecord& record();
+  HttpHeaders begin_response(int status, const char* content_type, HttpHeaders headers);
+  void send_whole(int status, const char* content_type, std::string_view body, HttpHeaders headers = {});
   void send_failure(const Failure& failure);
 
   Site& site_;
   std::shared_ptr<Wire> wire_;
+  std::optional<RequestRecord> record_;  // of the request that is being answered
   Wire::Clock::time_point idle_since_ = Wire::Clock::now();
   bool is_answering_ = false;
   bool is_queued_ = false;

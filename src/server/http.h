@@ -20,6 +20,9 @@ struct HttpRequest {
   }
 };
 
+// Machines ask for these every few seconds. They need no key, and are neither logged nor counted.
+inline bool is_probe(std::string_view path) { return path == "/health" || path == "/metrics"; }
+
 using HttpHeaders = std::vector<std::pair<std::string_view, std::string>>;
 
 }  // namespace moraine

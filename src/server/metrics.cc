@@ -45,9 +45,12 @@ class Sheet {
     prometheus::BuildGauge().Name(name).Help(help).Labels(labels_).Register(registry_).Add(labels).Set(value);
   }
 
+  prometheus::Family<Histogram>& histograms(const char* name, const char* help) {
+    return prometheus::BuildHistogram().Name(name).Help(help).Labels(labels_).Register(registry_);
+  }
+
   Histogram& histogram(const char* name, const char* help, const Buckets& bounds) {
-    return prometheus::BuildHistogram().Name(name).Help(help).Labels(labels_).Register(registry_).Add({},
-                                                                                                      bounds);
+    return histograms(name, help).Add({}, bounds);
   }
 
   Histogram& durations(const char* name, const char* help) {
@@ -166,6 +169,13 @@ struct Metrics::Requests {
   Histogram& prompt_length = sheet.lengths("vllm:request_prompt_tokens", "Tokens in a prompt.");
   Histogram& output_length = sheet.lengths("vllm:request_generation_tokens", "Tokens in an output.");
   Histogram& longest_output = sheet.lengths("vllm:request_max_num_generation_tokens", "Tokens in an output.");
+
+  prometheus::Family<Counter>& responses =
+      sheet.counters("http_requests_total", "HTTP requests, by the class of their status.");
+  prometheus::Family<Counter>& statuses =
+      sheet.counters("moraine:http_responses_total", "HTTP requests, by their exact status.");
+  prometheus::Family<Histogram>& response_time = sheet.histograms(
+      "http_request_duration_seconds", "From a request's headers to the end of its response.");
 };
 
 Metrics::Metrics(ServedModel& model) : model_(model), requests_(std::make_unique<Requests>(model.name())) {}
@@ -213,5 +223,13 @@ void Metrics::on_finish(const Timeline& timeline, FinishReason reason) {
 void Metrics::on_abort() { requests_->ended_by("abort").Increment(); }
 
 void Metrics::on_queue_full() { requests_->refused.Increment(); }
+
+void Metrics::on_response(std::string_view handler, std::string_view method, int status, double duration_s) {
+  Labels labels = {{"handler", std::string(handler)}, {"method", std::string(method)}};
+  requests_->response_time.Add(labels, Buckets{0.1, 0.5, 1, 5, 10, 60, 600}).Observe(duration_s);
+  labels["status"] = fmt::format("{}xx", status / 100);
+  requests_->responses.Add(labels).Increment();
+  requests_->statuses.Add({{"status", std::to_string(status)}}).Increment();
+}
 
 }  // namespace moraine

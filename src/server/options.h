@@ -14,6 +14,22 @@ struct CorsOptions {
   bool allow_credentials = false;
 };
 
+// Files in PEM.
+struct TlsOptions {
+  enum class ClientCertificate { none, optional, required };  // as Python's ssl numbers them
+
+  std::string certfile;  // none turns TLS off
+  std::string keyfile;   // none if the key is in `certfile`
+  std::string ca_certs;
+  std::string ciphers;
+  ClientCertificate client_certificate = ClientCertificate::none;
+};
+
+struct RequestLogOptions {
+  bool is_on = true;
+  std::vector<std::string> unlogged_paths;
+};
+
 // The flags of `moraine serve`.
 struct ServerOptions {
   using Duration = std::chrono::milliseconds;
@@ -23,6 +39,9 @@ struct ServerOptions {
   std::vector<std::string> api_keys;  // if there are any, one is needed for all but /health and /metrics
   CorsOptions cors;
   std::vector<std::string> allowed_hosts;  // what Host may name beside this machine; "*" allows all
+  TlsOptions tls;
+  RequestLogOptions request_log;
+  std::string version;  // what /version says
 
   int max_num_queued_reqs = 1024;     // waiting and running together, as in vLLM
   size_t max_unsent_bytes = 8 << 20;  // a stream's reader that is further behind has to catch up

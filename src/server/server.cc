@@ -59,6 +59,7 @@ int num_answering(const Site& site) {
 class Server::Network {
  public:
   explicit Network(ServerOptions options) : options_(std::move(options)) {
+    if (!options_.tls.certfile.empty()) tls_.emplace(options_.tls);
     try {
       acceptor_ = tcp::acceptor(io_, resolve(io_, options_));
     } catch (const boost::system::system_error& error) {
@@ -75,7 +76,7 @@ class Server::Network {
   int port() const { return endpoint_.port(); }
 
   void run(ServedModel& model) {
-    Site site{model, options_};
+    Site site{model, options_, tls_ ? &*tls_ : nullptr};
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
     asio::co_spawn(io_, accept(site), asio::detached);
@@ -87,7 +88,7 @@ class Server::Network {
     if (!is_loopback(address) && options_.api_keys.empty()) {
       log_warning("there is no --api-key, so whoever reaches this machine may use the model");
     }
-    log_info("Serving {} on http://{}:{}", model.name(),
+    log_info("Serving {} on {}://{}:{}", model.name(), tls_ ? "https" : "http",
              address.is_v6() ? fmt::format("[{}]", address.to_string()) : address.to_string(), port());
     io_.run();
     model.engine().on_failure(nullptr);
@@ -170,6 +171,7 @@ class Server::Network {
   }
 
   ServerOptions options_;
+  std::optional<TlsContext> tls_;
   asio::io_context io_{1};
   tcp::acceptor acceptor_{io_};
   tcp::endpoint endpoint_;

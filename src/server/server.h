@@ -7,7 +7,7 @@
 
 namespace moraine {
 
-// The API over HTTP/1.1.
+// The API over HTTP/1.1, with or without TLS.
 class Server {
  public:
   // Takes the port at once, or throws. Clients that come before run() wait.

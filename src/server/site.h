@@ -7,6 +7,7 @@
 #include "server/metrics.h"
 #include "server/options.h"
 #include "server/stall_detector.h"
+#include "server/tls.h"
 
 namespace moraine {
 
@@ -16,6 +17,7 @@ class Connection;
 struct Site {
   ServedModel& model;
   const ServerOptions& options;
+  const TlsContext* tls;  // null for plain HTTP
   Metrics metrics{model};
 
   // For what would hold up the network thread. Each kind has threads of its own, so that none waits for

@@ -58,8 +58,12 @@ struct Wire::Parser : http::request_parser<http::string_body> {
   }
 };
 
-Wire::Wire(tcp::socket socket, Clock::duration timeout)
-    : socket_(std::move(socket)), alarm_(socket_.get_executor()), timeout_(timeout) {
+Wire::Wire(tcp::socket socket, Clock::duration timeout, const TlsContext* tls)
+    : socket_(std::move(socket)),
+      alarm_(socket_.get_executor()),
+      timeout_(timeout),
+      client_address_(socket_.remote_endpoint().address().to_string()) {
+  if (tls != nullptr) tls_.emplace(*tls);
   socket_.set_option(tcp::no_delay(true));
   socket_.set_option(tcp::socket::keep_alive(true));  // finds clients that vanish without a word
   socket_.non_blocking(true);
@@ -86,7 +90,7 @@ Wire::Awaitable<void> Wire::read_head() {
 
 Wire::Awaitable<std::string> Wire::read_body(const std::function<void(size_t)>& on_growth) {
   if (!parser_->is_version_1_0() && boost::beast::iequals(request_.header("expect"), "100-continue")) {
-    output_ += "HTTP/1.1 100 Continue\r\n\r\n";
+    queue("HTTP/1.1 100 Continue\r\n\r\n");
     transmit();
   }
   // Every so many bytes buy another timeout, so that a slow line passes and a trickle does not.
@@ -136,28 +140,43 @@ void Wire::receive() {
   socket_.async_wait(tcp::socket::wait_read, [this, self = shared_from_this()](error_code error) {
     awaits_input_ = false;
     std::array<char, kReadBytes> bytes;
-    if (!error) input_.append(bytes.data(), socket_.read_some(asio::buffer(bytes), error));
+    const size_t num_read = error ? 0 : socket_.read_some(asio::buffer(bytes), error);
     has_hung_up_ = error && error != asio::error::would_block;
+    if (num_read > 0) take({bytes.data(), num_read});
     alarm_.cancel();
     receive();
   });
+}
+
+void Wire::take(std::string_view bytes) {
+  if (!tls_) {
+    input_ += bytes;
+    return;
+  }
+  has_hung_up_ = !tls_->receive(bytes, input_, output_);
+  if (num_unsent() > 0) transmit();  // the handshake
+}
+
+void Wire::queue(std::string_view text) {
+  if (tls_) return tls_->send(text, output_);
+  output_ += text;
 }
 
 void Wire::send_head(int status, const HttpHeaders& headers, std::optional<size_t> length) {
   std::string().swap(parser_->get().body());  // frees one that was refused half-way
   const bool is_old = parser_->is_version_1_0();
   is_reusable_ = is_reusable_ && parser_->is_done() && (length || !is_old);
-  output_ += fmt::format("HTTP/1.{} {} {}\r\nConnection: {}\r\n", is_old ? 0 : 1, status,
-                         std::string_view(http::obsolete_reason(http::int_to_status(status))),
-                         is_reusable_ ? "keep-alive" : "close");
-  for (const auto& [name, value] : headers) output_ += fmt::format("{}: {}\r\n", name, value);
-  if (length) output_ += fmt::format("Content-Length: {}\r\n", *length);
-  output_ += length || is_old ? "\r\n" : "Transfer-Encoding: chunked\r\n\r\n";
+  std::string head = fmt::format("HTTP/1.{} {} {}\r\nConnection: {}\r\n", is_old ? 0 : 1, status,
+                                 std::string_view(http::obsolete_reason(http::int_to_status(status))),
+                                 is_reusable_ ? "keep-alive" : "close");
+  for (const auto& [name, value] : headers) head += fmt::format("{}: {}\r\n", name, value);
+  if (length) head += fmt::format("Content-Length: {}\r\n", *length);
+  queue(head + (length || is_old ? "\r\n" : "Transfer-Encoding: chunked\r\n\r\n"));
 }
 
 void Wire::send_whole(int status, const HttpHeaders& headers, std::string_view body) {
   send_head(status, headers, body.size());
-  if (parser_->get().method() != http::verb::head) output_ += body;
+  if (parser_->get().method() != http::verb::head) queue(body);
   transmit();
 }
 
@@ -168,13 +187,12 @@ void Wire::begin_stream(const HttpHeaders& headers) {
 
 void Wire::send_piece(std::string_view piece) {
   if (piece.empty()) return;  // an empty chunk would end the stream
-  output_ +=
-      parser_->is_version_1_0() ? std::string(piece) : fmt::format("{:x}\r\n{}\r\n", piece.size(), piece);
+  queue(parser_->is_version_1_0() ? std::string(piece) : fmt::format("{:x}\r\n{}\r\n", piece.size(), piece));
   transmit();
 }
 
 void Wire::end_stream() {
-  if (!parser_->is_version_1_0()) output_ += "0\r\n\r\n";
+  if (!parser_->is_version_1_0()) queue("0\r\n\r\n");
   transmit();
 }
 
@@ -225,6 +243,8 @@ std::function<void()> Wire::waker() {
 
 Wire::Awaitable<void> Wire::linger() {
   if (parser_->is_done() && input_.empty()) co_return;
+  end_tls();
+  tls_.reset();  // what is dropped needs no decrypting
   socket_.shutdown(tcp::socket::shutdown_send);
   const Clock::time_point deadline = Clock::now() + 5s;
   for (bool has_come = true; has_come;) {
@@ -240,7 +260,17 @@ void Wire::drop() {
   throw ClientGone();
 }
 
+// Only after all that was to be sent, and only if the socket has room.
+void Wire::end_tls() {
+  if (!tls_ || is_closed_ || num_unsent() > 0) return;
+  std::string notice;
+  tls_->finish(notice);
+  error_code ignored;
+  socket_.write_some(asio::buffer(notice), ignored);
+}
+
 void Wire::close() {
+  end_tls();
   is_closed_ = true;
   error_code ignored;
   socket_.close(ignored);  // NOLINT(bugprone-unused-return-value): it is `ignored` again

@@ -11,13 +11,14 @@
 #include <string>
 
 #include "server/http.h"
+#include "server/tls.h"
 
 namespace moraine {
 
 // The client has left, or has stalled and been dropped. Nobody is there to tell.
 struct ClientGone : std::exception {};
 
-// HTTP/1.1 on one client's socket. It lives on the network thread.
+// HTTP/1.1 on one client's socket, inside TLS if there is a context. It lives on the network thread.
 //
 // Bytes come and go in the background, so sending never waits and a hang-up is seen at any time. Every wait
 // has a deadline for a client that stalls, and throws ClientGone once the socket is closed.
@@ -27,8 +28,11 @@ class Wire : public std::enable_shared_from_this<Wire> {
   template <typename T>
   using Awaitable = boost::asio::awaitable<T>;
 
-  Wire(boost::asio::ip::tcp::socket socket, Clock::duration timeout);
+  Wire(boost::asio::ip::tcp::socket socket, Clock::duration timeout, const TlsContext* tls);
   ~Wire();
+
+  const std::string& client_address() const { return client_address_; }
+  std::string_view tls_problem() const { return tls_ ? tls_->problem() : std::string_view(); }
 
   // Both throw a RequestError for what is malformed, too large or too slow. So may `on_growth`, which hears
   // how much of the body has come.
@@ -68,14 +72,19 @@ class Wire : public std::enable_shared_from_this<Wire> {
   bool parse();
   Awaitable<bool> await_input(Clock::time_point deadline);
   void receive();
+  void take(std::string_view bytes);
 
   void send_head(int status, const HttpHeaders& headers, std::optional<size_t> length);
+  void queue(std::string_view text);
   void transmit();
+  void end_tls();
   [[noreturn]] void drop();
 
   boost::asio::ip::tcp::socket socket_;
   boost::asio::steady_timer alarm_;
   Clock::duration timeout_;
+  std::string client_address_;
+  std::optional<TlsSession> tls_;
   std::atomic<bool> is_closed_ = false;
 
   std::string input_;  // not yet parsed
@@ -85,7 +94,7 @@ class Wire : public std::enable_shared_from_this<Wire> {
   HttpRequest request_;
   bool is_reusable_ = true;
 
-  std::string output_;
+  std::string output_;   // as it goes to the socket
   size_t num_sent_ = 0;  // of output_
   bool awaits_room_ = false;
   Clock::time_point last_sent_at_;

@@ -49,7 +49,7 @@ TEST_F(LongTokenApi, AChoiceThatTheEngineRefusesIsNoAbort) {
   struct AbortCounter : Observer {
     void on_output(const Timeline& /*timeline*/, int /*num_new_tokens*/) override {}
     void on_finish(const Timeline& /*timeline*/, FinishReason /*reason*/) override {}
-    void on_abort() override { ++count; }
+    void on_abort(const Timeline& /*timeline*/) override { ++count; }
     int count = 0;
   } aborts;
   Call call(api.model, "POST", kCompletions, R"({"prompt": ["c", "b"]})",

@@ -118,6 +118,21 @@ class Hub : public ::testing::Test {
       .endpoint = server.endpoint(), .cache = dir.path(), .first_retry_delay = std::chrono::milliseconds(1)};
 };
 
+TEST_F(Hub, ATokenizerNeedsNoConfigAndBringsNoWeights) {
+  const auto fetch_tokenizer = [this] { return hub::fetch_tokenizer("owner/name", "main", settings); };
+  server.publish({{"config.json", "{}"}, {"model.safetensors", weights}});
+  EXPECT_THAT(fetch_tokenizer, fails_with("has no tokenizer.json"));
+
+  files.erase("config.json");
+  server.publish(files);
+  const fs::path snapshot = fetch_tokenizer();
+  EXPECT_THAT(list_folder(snapshot),
+              ElementsAre("chat_template.jinja", "generation_config.json", "tokenizer.json"));
+  server.take_requests();
+  EXPECT_EQ(fetch_tokenizer(), snapshot);
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+}
+
 TEST_F(Hub, DownloadsTheNeededFilesIntoTheStandardLayout) {
   const fs::path snapshot = fetch();
   EXPECT_EQ(snapshot, repo / "snapshots" / server.commit());

@@ -94,19 +94,29 @@ TEST(BadFlags, AnEmptyKeyStartsNoServer) {
 
 TEST(VllmFlags, ThoseThatAskForWhatIsMissingAreRefused) {
   for (const std::string flag :
-       {"--enable-eplb", "--cpu-offload-gb 0.5", "--no-enable-chunked-prefill", "--disable-chunked-mm-input",
-        "--max-num-queued-tokens 9", "--distributed-executor-backend ray", "--data-parallel-backend ray",
+       {"--enable-eplb",
+        "--cpu-offload-gb 0.5",
+        "--no-enable-chunked-prefill",
+        "--disable-chunked-mm-input",
+        "--max-num-queued-tokens 9",
+        "--distributed-executor-backend ray",
+        "--data-parallel-backend ray",
         "--guided-decoding-backend xgrammar:disable-any-whitespace",
         "--structured-outputs-config.disable_any_whitespace true",
-        "--structured-outputs-config.reasoning_parser qwen3", "--attention-config.use_non_causal true",
-        "--additional-config.enable_fused_mc2 1", "--additional-config.eplb_config.dynamic_eplb True",
+        "--structured-outputs-config.reasoning_parser qwen3",
+        "--attention-config.use_non_causal true",
+        "--additional-config.enable_fused_mc2 1",
+        "--additional-config.eplb_config.dynamic_eplb True",
         "--additional-config.scheduler_config.short_request_first_config.enabled true",
         "--additional-config.dump_config_path a.json",
+        "--disable-sliding-window",
+        "--uds a.sock",
+        "--reasoning-config.reasoning_end_str Enough.",
+        "--media-io-kwargs.image.rgba_background_color [0,0,0]",
         "--speculative-config.rejection_sample_method synthetic --speculative-config.method mtp",
         "--speculative-config.num_speculative_token 3 --speculative-config.method mtp"}) {
     expect_failure(run_words("plan MODEL " + flag), 1, flag.substr(0, flag.find(' ')));
   }
-  expect_failure(run_words("plan MODEL --generation-config MODEL"), 2, "a copy of the model's folder");
 
   const TempDir folder;
   for (const std::string flag : {"--dtype float16", "--device cuda", "--language-model-only"}) {
@@ -126,13 +136,38 @@ TEST(VllmFlags, TheTokenizerModeOfABuiltInTemplateIsIgnoredAndAnotherIsRefused) 
 TEST(VllmFlags, ThoseThatAskForWhatIsSoAnywayAreTakenInSilence) {
   const Outcome outcome = run_words(
       "plan MODEL --scheduling-policy fcfs --cpu-offload-gb 0.0 --enable-chunked-prefill "
-      "--disable-log-requests "
+      "--disable-log-stats --no-enable-lora --no-enable-log-outputs "
       "--enable-eplb --no-enable-eplb --distributed-executor-backend mp --additional-config.enable_fused_mc2 "
       "0 "
       "--additional-config.eplb_config.dynamic_eplb False --structured-outputs-config.disable_any_whitespace "
       "false");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.err, "");
+}
+
+TEST(VllmFlags, ThoseThatChangeNoAnswerShareOneWarning) {
+  const std::vector<std::string> flags = {"--enable-log-outputs",
+                                          "--moe-backend triton",
+                                          "--chat-template-content-format string",
+                                          "--mamba-ssm-cache-dtype float16",
+                                          "--load-format fastsafetensors",
+                                          "--ignore-patterns a/* b/*",
+                                          "--max-lora-rank 64",
+                                          "--kernel-config {}",
+                                          "--compilation-config.custom_ops+ +a,-b",
+                                          "--reasoning-config.reasoning_end_str </think>",
+                                          "--media-io-kwargs.video.num_frames -1",
+                                          "--mm-processor-kwargs.max_soft_tokens 560"};
+  for (const char* command : {"plan", "chat"}) {
+    std::string line = fmt::format("{} MODEL", command);
+    for (const std::string& flag : flags) line += " " + flag;
+    const Outcome outcome = run_words(line);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    const std::string warning = outcome.err.substr(0, outcome.err.find('\n'));
+    for (const std::string& flag : flags) {
+      EXPECT_THAT(warning, says("Ignored", flag.substr(0, flag.find_first_of("+ "))));
+    }
+  }
 }
 
 TEST(VllmFlags, ChooseGraphSizesAsInVllm) {

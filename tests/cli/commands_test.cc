@@ -139,7 +139,7 @@ TEST(Flags, WhatCannotWorkIsRefusedByName) {
       {{"--compilation-config", "4"}, "--compilation-config"},
       {{"-cc.mode"}, "-cc.mode needs a value"},
       {{"--threads.a", "1"}, "unknown flag"},
-      {{"--hf-overrides", "{}"}, "edit that file"},
+      {{"--hf-config-path", "a"}, "use --hf-overrides"},
       {{"--moe-dispatcher", "fused"}, "mc2-hierarchical"},
       {{"--cudagraph-capture-sizes", ""}, "--enforce-eager"},
       {{"--graph-batch-sizes", "4,0"}, "--graph-batch-sizes"},

@@ -258,6 +258,31 @@ TEST_F(Resuming, RefusesToMixTwoRuns) {
   EXPECT_EQ(replies_in(read_text(output)).size(), 20);
 }
 
+TEST_F(Resuming, RefusesOtherOverridesWhereverTheyAreGiven) {
+  const TempDir other;
+  other.copy_fixture("models/qwen3");
+  const std::string yaml = folder.write("flags.yaml", "hf-overrides: {rms_norm_eps: 0.5}");
+  const Arguments more = {"--config", yaml, "--tokenizer", other.path(), "--generation-config", other.path()};
+  const std::string kept = fill_the_disk(more);
+  for (const auto& [file, text, part] :
+       {std::tuple{std::filesystem::path(yaml), "hf-overrides: {rms_norm_eps: 0.4}", "--hf-overrides was"},
+        {other.path() / "chat_template.jinja", "{{ messages }}", "chat_template.jinja has changed"},
+        {other.path() / "generation_config.json", "{}", "--generation-config file has changed"}}) {
+    const std::string before = read_text(file);
+    std::ofstream(file) << text;
+    expect_failure(run_program(command(more)), 1, part);
+    std::ofstream(file) << before;
+  }
+  for (const std::string flag :
+       {"--rope-theta=9", "--rope-scaling.factor=1", "--override-generation-config={}"}) {
+    Arguments changed = more;
+    changed.push_back(flag);
+    expect_failure(run_program(command(changed)), 1,
+                   flag.substr(0, flag.find_first_of(".=")) + " was not given");
+  }
+  expect_to_finish(kept, more);
+}
+
 TEST_F(Resuming, RefusesAModelWithOneOtherByte) {
   const std::string chat_template = folder.write("own.jinja", "{{ messages }} ");
   const Arguments more = {"--chat-template", chat_template};

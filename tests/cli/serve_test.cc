@@ -68,8 +68,30 @@ TEST(ServerFlags, NameWhatIsWrong) {
   }
 }
 
+TEST(ServerFlags, TurnTheRequestLogOffUnderEachOfVllmsNames) {
+  for (const char* flag : {"--disable-log-requests", "--no-enable-log-requests",
+                           "--disable-uvicorn-access-log", "--uvicorn-log-level=warning"}) {
+    EXPECT_FALSE(server_options({flag}).request_log.is_on) << flag;
+  }
+  const RequestLogOptions log =
+      server_options({"--uvicorn-log-level=info", "--disable-access-log-for-endpoints", "/a,/b"}).request_log;
+  EXPECT_TRUE(log.is_on);
+  EXPECT_THAT(log.unlogged_paths, ElementsAre("/a", "/b"));
+}
+
+TEST(ServerFlags, NeverLeaveTlsHalfOn) {
+  for (const char* flag : {"--ssl-keyfile=k", "--ssl-certfile=", "--ssl-cert-reqs=2", "--ssl-ca-certs=a"}) {
+    EXPECT_THAT([&] { server_options({flag}); }, fails_with("--ssl-certfile")) << flag;
+  }
+  std::vector<std::string> flags = {"--ssl-certfile=c", "--ssl-cert-reqs=2"};
+  EXPECT_THAT([&] { server_options(flags); }, fails_with("needs --ssl-ca-certs"));
+  flags.emplace_back("--ssl-ca-certs=a");
+  EXPECT_EQ(server_options(flags).tls.client_certificate, TlsOptions::ClientCertificate::required);
+}
+
 TEST(Serve, LogsNoPromptAndNoKey) {
-  Program server = serving({"--enable-log-requests"}, {"/usr/bin/env", "VLLM_API_KEY=secret-key"});
+  Program server =
+      serving({"--enable-log-requests", "--enable-log-outputs"}, {"/usr/bin/env", "VLLM_API_KEY=secret-key"});
   const int port = port_of(server);
   const auto status = [port](const char* path, std::string_view body, const char* key = "secret-key") {
     return HttpClient(port).request(path, body, std::string("x-api-key: ") + key + "\r\n").status;
@@ -81,7 +103,7 @@ TEST(Serve, LogsNoPromptAndNoKey) {
       status("/v1/chat/completions", R"({"messages": [{"role": "user", "content": [{"type": "secret"}]}]})"),
       400);
   server.signal(SIGTERM);
-  EXPECT_THAT(server.wait().err, Not(HasSubstr("secret")));
+  EXPECT_THAT(server.wait().err, AllOf(says("status=200", "status=401"), Not(HasSubstr("secret"))));
 }
 
 TEST(Serve, ASignalLetsOpenRequestsFinishAndExitsWith0) {

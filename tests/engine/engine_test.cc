@@ -126,7 +126,7 @@ TEST_F(Running, RefusesOptionsThatCannotWork) {
   EXPECT_THAT([&] { plan({.cache = {.block_size = 0}}); }, fails_with("--block-size is 0"));
   EXPECT_THAT([&] { plan({.graphs = {.capture_sizes = {-1}}}); }, fails_with("graph size is -1"));
   EXPECT_THAT([&] { plan({.model = {.dtype = "int3"}}); }, fails_with("--dtype int3"));
-  EXPECT_THAT([&] { plan({.model = {.quantization = "awq"}}); }, fails_with("awq", "w8a8-dynamic"));
+  EXPECT_THAT([&] { plan({.model = {.quantization = "hqq"}}); }, fails_with("hqq", "w8a8-dynamic"));
   EXPECT_THAT([&] { Engine(checkpoint, {.model = {.quantization = "ascend"}}); },
               fails_with("ascend", "this one is not"));
   EXPECT_THAT([&] { Engine(checkpoint, {.device = {.instruction_set = "mmx"}}); },

@@ -36,6 +36,8 @@ std::string decode_base64(std::string text) {
   return bytes;
 }
 
+}  // namespace
+
 std::string unescape_url(std::string_view text) {
   if (text.empty()) return {};  // to libcurl, a length of 0 means a C string
   int size = 0;
@@ -44,8 +46,6 @@ std::string unescape_url(std::string_view text) {
   if (!bytes) throw std::bad_alloc();
   return {bytes.get(), static_cast<size_t>(size)};
 }
-
-}  // namespace
 
 std::string read_data_url(std::string_view url) {
   const size_t comma = url.find(',');

@@ -11,4 +11,7 @@ std::string read_data_url(std::string_view url);
 
 std::string to_data_url(std::string_view bytes);
 
+// "a%2Fb" gives "a/b".
+std::string unescape_url(std::string_view text);
+
 }  // namespace moraine

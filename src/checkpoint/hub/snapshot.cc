@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 #include <set>
 
 #include "base/error.h"
@@ -92,10 +93,6 @@ class Download {
 
   void run(const Listing& listing, CheckpointParts parts) {
     const auto& [commit, names] = listing;
-    if (parts.weights && !find_weights(names)) throw Error("{}", explain_no_weights(names, id_));
-    if (!contains(names, "config.json")) {
-      throw Error("{} has no config.json; name a model in the transformers format", id_);
-    }
     const FileNames chosen = choose_files(names, parts);
     fetch(commit, chosen);
     fetch(commit, shards_of(cache_.snapshot(commit), chosen));
@@ -239,6 +236,13 @@ std::optional<fs::path> find_cached_gguf(const std::string& id, const std::strin
   return snapshot / files.front();
 }
 
+[[noreturn]] void refuse_offline(const std::string& id, std::string_view absent, const Settings& settings) {
+  throw Error(
+      "{} is not a folder, and the cache in {} lacks its {}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE "
+      "to download it",
+      id, settings.cache.string(), absent);
+}
+
 fs::path find_or_download(const std::string& id, const std::string& tag, const std::string& revision,
                           CheckpointParts parts, const Settings& settings) {
   const Cache cache(settings, id);
@@ -252,24 +256,52 @@ fs::path find_or_download(const std::string& id, const std::string& tag, const s
     complete_snapshot(id, cache, *commit, parts, settings);
     return cache.snapshot(*commit);
   }
-  if (settings.is_offline) {
-    throw Error(
-        "{} is not a folder, and the cache in {} lacks its {}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE "
-        "to download it",
-        id, settings.cache.string(), absent.front());
-  }
+  if (settings.is_offline) refuse_offline(id, absent.front(), settings);
   const Listing listing = Repository(id, settings).list(revision);
   fs::path found = cache.snapshot(listing.commit);
   // A command that reads no weights has no need of so large a download, unless a tag asks for it.
   const bool config_will_do = tag.empty() && !parts.weights && contains(listing.names, "config.json");
   if (means_gguf(listing.names, tag) && !config_will_do) {
     found = download_gguf(id, tag, listing, cache, settings);
+  } else if (parts.weights && !find_weights(listing.names)) {
+    throw Error("{}", explain_no_weights(listing.names, id));
+  } else if (!contains(listing.names, "config.json")) {
+    throw Error("{} has no config.json; name a model in the transformers format", id);
   } else {
     Download(id, cache, settings).run(listing, parts);
   }
   // Last, so that an update which breaks off leaves the old snapshot in use.
   cache.set_commit(revision, listing.commit);
   return found;
+}
+
+fs::path find_or_download_tokenizer(const std::string& id, const std::string& revision,
+                                    const Settings& settings) {
+  constexpr CheckpointParts kParts{.weights = false};
+  const Cache cache(settings, id);
+  if (const auto commit = cache.find_commit(revision);
+      commit && vocabulary_file_in(cache.snapshot(*commit))) {
+    complete_snapshot(id, cache, *commit, kParts, settings);
+    return cache.snapshot(*commit);
+  }
+  if (settings.is_offline) refuse_offline(id, "tokenizer.json", settings);
+  const Listing listing = Repository(id, settings).list(revision);
+  if (!find_vocabulary_file(listing.names)) {
+    throw Error("{} has no tokenizer.json; give --tokenizer a repository that has one", id);
+  }
+  Download(id, cache, settings).run(listing, kParts);
+  cache.set_commit(revision, listing.commit);
+  return cache.snapshot(listing.commit);
+}
+
+fs::path use_cache(const std::string& revision, const std::function<fs::path()>& find) {
+  if (!stays_inside(revision)) throw Error("\"{}\" is not a branch, a tag or a commit", revision);
+  try {
+    return find();
+  } catch (const fs::filesystem_error& error) {
+    throw Error("cannot use {} in the model cache: {}; fix that, or point HF_HOME elsewhere",
+                error.path1().string(), error.code().message());
+  }
 }
 
 }  // namespace
@@ -289,15 +321,14 @@ bool is_model_id(std::string_view text) {
 
 fs::path fetch_snapshot(const std::string& model, const std::string& revision, CheckpointParts parts,
                         const Settings& settings) {
-  if (!stays_inside(revision)) throw Error("\"{}\" is not a branch, a tag or a commit", revision);
   const size_t colon = model.find(':');
   const std::string tag = colon == std::string::npos ? "" : model.substr(colon + 1);
-  try {
-    return find_or_download(model.substr(0, colon), tag, revision, parts, settings);
-  } catch (const fs::filesystem_error& error) {
-    throw Error("cannot use {} in the model cache: {}; fix that, or point HF_HOME elsewhere",
-                error.path1().string(), error.code().message());
-  }
+  return use_cache(revision,
+                   [&] { return find_or_download(model.substr(0, colon), tag, revision, parts, settings); });
+}
+
+fs::path fetch_tokenizer(const std::string& id, const std::string& revision, const Settings& settings) {
+  return use_cache(revision, [&] { return find_or_download_tokenizer(id, revision, settings); });
 }
 
 }  // namespace moraine::hub

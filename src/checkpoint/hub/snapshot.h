@@ -17,4 +17,8 @@ bool is_model_id(std::string_view text);
 std::filesystem::path fetch_snapshot(const std::string& model, const std::string& revision,
                                      CheckpointParts parts, const Settings& settings);
 
+// The folder in the cache that has a repository's tokenizer. That need not be a model's.
+std::filesystem::path fetch_tokenizer(const std::string& id, const std::string& revision,
+                                      const Settings& settings);
+
 }  // namespace moraine::hub

@@ -45,7 +45,8 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
                        rules_.ranks_per_node,
                        image_settings(checkpoint, own_shard),
                        checkpoint.download_dir,
-                       has_mmproj ? absolute(checkpoint.gguf->mmproj) : ""};
+                       has_mmproj ? absolute(checkpoint.gguf->mmproj) : "",
+                       checkpoint.overrides};
   if (world_ && !rules_.ranks_per_node && world_->machines().num_nodes() > 1) {
     options.parallel.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(own_shard.shape, options);

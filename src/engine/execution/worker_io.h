@@ -24,7 +24,8 @@ struct OpenModel {
   std::optional<int> ranks_per_node;    // in place of the real machines
   std::optional<ImageSettings> images;  // if the encoder is to run
   std::string download_dir;
-  std::string mmproj;  // on the machine of rank 0; empty for none
+  std::string mmproj;     // on the machine of rank 0; empty for none
+  std::string overrides;  // of the config
 };
 
 struct LoadModel {

@@ -3,6 +3,7 @@
 #include <array>
 #include <filesystem>
 
+#include "checkpoint/overrides.h"
 #include "engine/execution/worker.h"
 
 namespace moraine {
@@ -35,7 +36,9 @@ WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, Wor
   if (std::holds_alternative<EncodePart>(call.task)) return worker->execute(call);
   try {
     if (const auto* open = std::get_if<OpenModel>(&call.task)) {
-      Model shard = runnable_model(find_checkpoint(*open), open->options, world.communicator().rank());
+      Checkpoint checkpoint = find_checkpoint(*open);
+      override_config(checkpoint, open->overrides);
+      Model shard = runnable_model(checkpoint, open->options, world.communicator().rank());
       worker = std::make_unique<Worker>(std::move(shard), *open, &world);
     }
     return worker->execute(call);
