@@ -18,6 +18,7 @@ string(REGEX MATCH -fsanitize sanitized "${CMAKE_CXX_FLAGS_RELEASE}")
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/page.cmake)
 include(cmake/cuda.cmake)
 include(cmake/ascend.cmake)
 

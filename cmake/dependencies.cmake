@@ -18,3 +18,4 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
 
+find_file(MARKDOWN_IT markdown-it.js PATHS /usr/share/javascript/markdown-it REQUIRED)

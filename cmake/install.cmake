@@ -6,6 +6,8 @@ install(DIRECTORY docs TYPE DOC)
 install(FILES packaging/moraine.service DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 # Where Debian looks for a licence.
 install(FILES LICENSE TYPE DOC RENAME copyright)
+# The page has that library inside it.
+install(FILES /usr/share/doc/libjs-markdown-it/copyright TYPE DOC RENAME copyright.markdown-it OPTIONAL)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)

@@ -15,6 +15,7 @@ moraine_layer(engine image models device_table Boost::headers)
 moraine_layer(quantize engine text)
 moraine_layer(api engine text)
 moraine_layer(server api Boost::headers OpenSSL::SSL PkgConfig::prometheus)
+moraine_embed_page(server)
 moraine_layer(cli server quantize CLI11::CLI11 PkgConfig::yaml)
 set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 

@@ -10,10 +10,11 @@
 namespace moraine {
 namespace {
 
-// The file is one raw string, so that embedding it takes no build step.
-constexpr std::string_view kPage =
-#include "server/page.html"
+// cmake/page.cmake makes one raw string of the files in server/page.
+constexpr char kDocument[] =
+#include "server/page.inc"
     ;
+constexpr std::string_view kPage(kDocument, sizeof kDocument - 1);
 
 // How a Content-Security-Policy names the page's one element of a kind.
 std::string policy_source(std::string_view tag) {

@@ -1,6 +1,7 @@
 """The page at `/`, in headless Chromium, against a tiny MoE model that can be made to say chosen things."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,19 @@ FIXTURES = Path(__file__).resolve().parent.parent / "fixtures" / "models"
 NAME = '<img src=x onerror="window.broken=1">{a="b"} 1\\'
 THOUGHT = "</details><script>window.broken=1</script>"
 ANSWER = '<img src=x onerror="window.broken=1">\n\ndata: [DONE]\n\n<a href="javascript:1">é &amp; **狐**</a>'
-SCRIPT = (f"<think>{THOUGHT}", f"</think>{ANSWER}")
+MARKDOWN = """## Plan
+
+3. *one* `a<b`
+4. [two](https://a.example/?b=1&c=2) [three](javascript:alert(1)) ![four](https://a.example/4.png)
+
+| left | right |
+|---|--:|
+| ~~x~~ | 1 |
+
+```html
+<script>window.broken=1</script> **kept**
+"""
+SCRIPT = (f"<think>{THOUGHT}", f"</think>{ANSWER}", MARKDOWN)
 TEMPLATE = "{# <think></think> #}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
 FIRST_SCRIPTED_TOKEN = 313
 
@@ -24,6 +37,7 @@ SAY_THE_SCRIPT = {
     "temperature": 0,
     "max_tokens": 2,
 }
+SAY_MARKDOWN = {"logit_bias": {FIRST_SCRIPTED_TOKEN + 2: 100}, "temperature": 0, "max_tokens": 1}
 GO_ON_AND_ON = {"ignore_eos": True, "max_tokens": 100_000, "logit_bias": {70: 100}}
 
 expect.set_options(timeout=60_000)
@@ -91,12 +105,140 @@ def test_what_the_model_says_and_is_called_stays_text(tab, moe_url):
     expect(answer.locator(".note")).to_contain_text("2 tokens")
 
     assert answer.locator("details .reasoning").text_content() == THOUGHT
-    assert answer.locator(".content").text_content() == ANSWER
+    paragraphs = ANSWER.replace("&amp;", "&").replace("**", "").split("\n\n")
+    assert answer.locator(".content p").all_text_contents() == paragraphs
     assert tab.locator(".user").text_content() == "<b>Hi</b>"
     assert tab.locator("#model").text_content() == NAME
     assert tab.locator("img, a, #log b, #log script").count() == 0
     assert tab.evaluate("window.broken") is None
     assert all(address.startswith(moe_url + "/") for address in addresses)
+
+
+def test_an_answer_is_markdown_that_loads_nothing(tab, moe_url):
+    addresses = []
+    tab.on("request", lambda request: addresses.append(request.url))
+    tab.goto(moe_url)
+    answer, _ = ask(tab, "Hi", SAY_MARKDOWN)
+    expect(answer.locator(".note")).to_be_visible()
+
+    expect(answer.get_by_role("heading", level=2)).to_have_text("Plan")
+    expect(answer.locator("ol")).to_have_attribute("start", "3")
+    assert answer.locator("li > em, li > code").all_text_contents() == ["one", "a<b"]
+    links = answer.get_by_role("link").evaluate_all("links => links.map(a => [a.text, a.href, a.rel])")
+    assert links == [
+        ["two", "https://a.example/?b=1&c=2", "noreferrer"],
+        ["four", "https://a.example/4.png", "noreferrer"],
+    ]
+    expect(answer.get_by_role("cell", name="1")).to_have_css("text-align", "right")
+    assert answer.locator("pre code").text_content() == "<script>window.broken=1</script> **kept**\n"
+    assert all(address.startswith(moe_url + "/") for address in addresses)
+
+
+def test_no_text_makes_more_than_plain_elements_and_streaming_changes_nothing(tab, moe_url):
+    marks = [*'()<>*`\n "', "**", "```", "\n\n", "- ", "1. ", "> ", "# ", "|a|\n|:-:|\n"]
+    links = ["[a]", "![a]", "[a]: ", "[a](", "[b](https://a.example 'c')", "<img src=x>", "<script>"]
+    addresses = ["javascript:1", "JaVa&#x53;cript:1", "data:,a", "/a", "//a.example", "https://a.example"]
+    draw = random.Random(1)
+    texts = ["".join(draw.choices(marks + links + addresses, k=30)) for _ in range(300)] + [
+        "> " * 5000,
+        "[" * 5000,
+    ]
+    tab.goto(moe_url)
+    boxes = tab.evaluate(
+        """texts => texts.map(text => {
+            const [whole, streamed] = [0, 1].map(() => document.createElement("div"));
+            showMarkdown(whole, text);
+            for (const share of [0.2, 0.5, 0.8, 1]) showMarkdown(streamed, text.slice(0, share * text.length));
+            const describe = made => [made.localName, made.getAttributeNames(), made.getAttribute("href")];
+            return [whole.isEqualNode(streamed), [...whole.querySelectorAll("*")].map(describe)];
+        })""",
+        texts,
+    )
+    assert all(is_same for is_same, _ in boxes)
+    elements = [element for _, found in boxes for element in found]
+    plain = (
+        "p br hr a span em strong s code pre ul ol li blockquote h1 h2 h3 h4 h5 h6 table thead tbody tr th td"
+    )
+    assert {"a", "table", "pre"} <= {tag for tag, _, _ in elements} <= set(plain.split())
+    attributes = {name for _, names, _ in elements for name in names}
+    assert attributes <= {"class", "href", "title", "target", "rel", "start", "style"}
+    assert all(address.startswith(("https://", "mailto:")) for tag, _, address in elements if tag == "a")
+
+
+def test_settings_are_sent_and_outlast_a_reload_with_the_chat(tab, moe_url):
+    tab.goto(moe_url)
+    _, request = ask(tab, "Plain", {"model": "other"})
+    assert set(request) == {"model", "messages", "stream", "stream_options", "return_progress"}
+    expect(tab.locator("#log .error")).to_be_visible()
+
+    tab.get_by_role("button", name="Settings").click()
+    for label, value in [("System prompt", "Be <brief>."), ("Top p", "0.5"), ("Top k", "0"), ("Seed", "7")]:
+        tab.get_by_label(label).fill(value)
+    answer, _ = ask(tab, "First", SAY_THE_SCRIPT)
+    expect(answer.locator(".note")).to_contain_text("2 tokens")
+    shown = tab.locator("#log").inner_html()
+
+    tab.reload()
+    assert tab.locator("#log").inner_html() == shown
+    answer, request = ask(tab, "Second", GO_ON_AND_ON)
+    assert [message["content"] for message in request["messages"]] == [
+        "Be <brief>.",
+        "First",
+        ANSWER,
+        "Second",
+    ]
+    assert request["messages"][0]["role"] == "system"
+    assert (request["top_p"], request["top_k"], request["seed"]) == (0.5, 0, 7)
+
+    expect(answer.locator(".content")).not_to_be_empty()
+    tab.reload()
+    expect(answer.locator(".note")).to_have_text("stopped")
+    expect(answer.locator(".content")).not_to_be_empty()
+    tab.get_by_role("button", name="New chat").click()
+    tab.reload()
+    expect(tab.locator("#log")).to_be_empty()
+
+
+def test_the_prefix_cache_shows_for_an_answer_and_for_the_server(tab, scripted_model):
+    with serve(*scripted_model) as fresh:
+        tab.goto(fresh.url)
+        answer, _ = ask(tab, "The red fox ran over the snow. " * 9, SAY_THE_SCRIPT)
+        expect(answer.locator(".note")).to_contain_text("· 0 of ")
+        answer, request = ask(tab, "And then?", SAY_THE_SCRIPT)
+        expect(answer.locator(".note")).to_contain_text("cached")
+        first, second = (
+            fresh.post("/tokenize", messages=messages)["count"]
+            for messages in (request["messages"][:1], request["messages"])
+        )
+        cached = first // 16 * 16
+        expect(answer.locator(".note")).to_contain_text(f"{cached} of {second} prompt tokens cached")
+        expect(tab.locator("#prefix-tokens")).to_have_text(f"{cached} of {first + second} prompt tokens")
+        expect(tab.locator("#prefix-bar")).to_be_visible()
+
+
+def test_progress_through_a_prompt_shows_until_the_first_token(tab, moe_url):
+    """The test feeds the stream itself, since a tiny model has read any prompt before the next frame."""
+    tab.goto(moe_url)
+    tab.evaluate("""() => {
+        const [stream, fetchReally] = [new TextEncoderStream(), fetch];
+        const writer = stream.writable.getWriter();
+        window.feed = chunk => { writer.write(`data: ${JSON.stringify(chunk)}\\n\\n`) };
+        window.fetch = async (path, options) =>
+            options?.body ? new Response(stream.readable) : fetchReally(path, options);
+    }""")
+    tab.get_by_label("Message").fill("Hi")
+    tab.keyboard.press("Enter")
+    progress = {"total": 4000, "cache": 1000, "processed": 2000, "time_ms": 3000}
+    tab.evaluate(
+        "chunk => feed(chunk)", {"choices": [{"delta": {"content": None}}], "prompt_progress": progress}
+    )
+    expect(tab.locator(".note")).to_have_text(
+        "reading the prompt: 2,000 of 4,000 tokens · 1,000 cached · 6 s left"
+    )
+    expect(tab.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "2000")
+    tab.evaluate("chunk => feed(chunk)", {"choices": [{"delta": {"content": "Yes"}}]})
+    expect(tab.locator(".content")).to_have_text("Yes")
+    expect(tab.get_by_role("progressbar")).to_be_hidden()
 
 
 def test_the_browser_itself_refuses_markup_and_other_servers(chromium, moe_url):
@@ -181,7 +323,7 @@ def test_a_guarded_page_asks_for_the_key_and_keeps_it_nowhere(tab, scripted_mode
         key.press("Enter")
         answer, _ = ask(tab, "Hi", SAY_THE_SCRIPT)
         expect(answer.locator(".note")).to_contain_text("2 tokens")
-        assert tab.evaluate("[localStorage.length, sessionStorage.length, document.cookie]") == [0, 0, ""]
+        assert "sesame" not in tab.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
         assert tab.url == guarded.url + "/"
 
 
@@ -207,7 +349,8 @@ def test_another_site_gets_in_only_if_it_is_allowed(chromium, moe_url):
 def test_it_fits_a_phone_and_follows_the_colour_scheme(tab, moe_url):
     tab.set_viewport_size({"width": 360, "height": 640})
     tab.goto(moe_url)
-    answer, _ = ask(tab, "W" * 200, SAY_THE_SCRIPT)
+    tab.get_by_role("button", name="Settings").click()
+    answer, _ = ask(tab, "W" * 200, SAY_MARKDOWN)
     expect(answer.locator(".note")).to_be_visible()
     expect(tab.get_by_role("button", name="Send")).to_be_in_viewport(ratio=1)
     assert tab.evaluate("document.documentElement.scrollWidth") == 360

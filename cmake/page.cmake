@@ -1,0 +1,20 @@
+# moraine_embed_page(TARGET) joins the files of src/server/page into one document, which TARGET includes as a raw
+# string. This is done while configuring, so that clang-tidy finds it without a build.
+function(moraine_embed_page target)
+  set(folder ${PROJECT_SOURCE_DIR}/src/server/page)
+  set(scripts ${MARKDOWN_IT})
+  foreach(name common markdown answer settings chat dashboard)
+    list(APPEND scripts ${folder}/${name}.js)
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/index.html ${folder}/style.css ${scripts})
+
+  file(READ ${folder}/index.html document)
+  file(READ ${folder}/style.css STYLE)
+  foreach(script ${scripts})
+    file(READ ${script} text)
+    string(APPEND SCRIPT "${text}\n")
+  endforeach()
+  string(CONFIGURE "${document}" document @ONLY)
+  file(CONFIGURE OUTPUT generated/server/page.inc CONTENT "R\"html(@document@)html\"\n" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()
