@@ -35,7 +35,7 @@ class Generation::Inbox {
     const bool was_ready = has_news();
     bool goes_on = true;
     if (output.progress) {
-      if (choice == 0 && listener_.on_progress) listener_.on_progress(*output.progress);
+      if (listener_.observer != nullptr) listener_.observer->on_progress(*output.progress);
       if (streams_progress_) deltas_.push_back({.choice = choice, .output = std::move(output)});
     } else {
       Delta delta = choices_[choice].decoder.decode(std::move(output));
@@ -125,7 +125,7 @@ class Generation::Inbox {
 };
 
 Generation::Generation(ServedModel& model, Task task, Listener listener) : engine_(model.engine()) {
-  const bool reports_progress = task.streams_progress || listener.on_progress;
+  const bool reports_progress = task.streams_progress || listener.observer != nullptr;
   inbox_ = std::make_shared<Inbox>(model.has_tokenizer() ? &model.tokenizer() : nullptr, task,
                                    std::move(listener));
   try {

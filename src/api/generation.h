@@ -33,6 +33,7 @@ struct Timeline {
 class Observer {
  public:
   virtual ~Observer() = default;
+  virtual void on_progress(const PromptProgress& progress) = 0;
   virtual void on_output(const Timeline& timeline, int num_new_tokens) = 0;
   virtual void on_finish(const Timeline& timeline, FinishReason reason) = 0;
   virtual void on_abort(const Timeline& timeline) = 0;
@@ -42,7 +43,6 @@ class Observer {
 struct Listener {
   std::function<void()> wake;  // called on the engine's thread when ready() turns true
   Observer* observer = nullptr;
-  std::function<void(const PromptProgress&)> on_progress;  // of the first choice, on the engine's thread
   Timeline::Time arrived_at = std::chrono::steady_clock::now();
 };
 

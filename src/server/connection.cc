@@ -84,7 +84,7 @@ Connection::Connection(Site& site, asio::ip::tcp::socket socket)
 // NOLINTNEXTLINE(bugprone-exception-escape): Asio throws here only if the reactor itself has failed.
 Connection::~Connection() {
   close();
-  if (record_) record_->publish(site_.options.request_log, /*was_delivered=*/false);
+  if (record_) record_->publish(/*was_delivered=*/false);
   if (!wire_->tls_problem().empty() && site_.options.request_log.is_on) {
     log_info("TLS with {} failed: {}", wire_->client_address(), wire_->tls_problem());
   }
@@ -109,7 +109,7 @@ awaitable<void> Connection::answer_next() {
     send_failure(error.failure());
   }
   co_await wire_->flush();
-  record().publish(site_.options.request_log, /*was_delivered=*/true);
+  record().publish(/*was_delivered=*/true);
   record_.reset();
   if (std::exchange(is_queued_, false)) --site_.num_queued;
   is_answering_ = false;
@@ -275,7 +275,9 @@ awaitable<void> Connection::await_news(const Call& call, Clock::time_point until
 
 // It begins with the request's headers, or with the failure to read them.
 RequestRecord& Connection::record() {
-  return record_ ? *record_ : record_.emplace(request(), wire_->client_address(), site_.metrics);
+  return record_
+             ? *record_
+             : record_.emplace(request(), wire_->client_address(), site_.metrics, site_.options.request_log);
 }
 
 // Adds what every response has.

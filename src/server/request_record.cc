@@ -37,21 +37,23 @@ std::string_view method_label(std::string_view method) {
 
 }  // namespace
 
-RequestRecord::RequestRecord(const HttpRequest& request, std::string client, Metrics& metrics)
+RequestRecord::RequestRecord(const HttpRequest& request, std::string client, Metrics& metrics,
+                             const RequestLogOptions& log)
     : metrics_(metrics),
+      is_logged_(log.is_on && std::ranges::count(log.unlogged_paths, request.path) == 0),
       id_(request.header("x-request-id").empty() ? random_id("")
                                                  : as_safe_word(request.header("x-request-id"))),
       client_(std::move(client)),
       method_(request.method),
       path_(request.path) {}
 
-void RequestRecord::publish(const RequestLogOptions& log, bool was_delivered) const {
+void RequestRecord::publish(bool was_delivered) const {
   if (is_probe(path_)) return;
   const double total_ms = milliseconds(began_at_, std::chrono::steady_clock::now());
   if (path_ != "/version") {
     metrics_.on_response(handler_label(path_), method_label(method_), status_, total_ms / 1000);
   }
-  if (!log.is_on || std::ranges::count(log.unlogged_paths, path_) > 0) return;
+  if (!is_logged_) return;
   log_info("request id={} client={} method={} route={} status={}{} total_ms={:.0f}", id_, client_,
            as_safe_word(method_), as_safe_word(path_), status_, describe_outcome(was_delivered), total_ms);
 }
@@ -71,6 +73,17 @@ std::string RequestRecord::describe_outcome(bool was_delivered) const {
   constexpr std::array kNames = {"stop", "length", "abort", "error"};
   const Ending ending = was_delivered ? *ending_ : std::max(*ending_, Ending::abort);
   return fmt::format("{} finish={}", text, kNames[static_cast<int>(ending)]);
+}
+
+void RequestRecord::on_progress(const PromptProgress& progress) {
+  constexpr std::chrono::seconds kInterval(5);
+  const Timeline::Time now = std::chrono::steady_clock::now();
+  if (!is_logged_ || progress.num_done == progress.num_tokens || now - progress_logged_at_ < kInterval)
+    return;
+  progress_logged_at_ = now;
+  log_info("progress of {}: {} of {} prompt tokens, {:.0f} a second", id_, progress.num_done,
+           progress.num_tokens,
+           (progress.num_done - progress.num_cached) / std::chrono::duration<double>(progress.taken).count());
 }
 
 void RequestRecord::on_output(const Timeline& timeline, int num_new_tokens) {
