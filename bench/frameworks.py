@@ -20,8 +20,14 @@ INPUT_LEN = 512
 OUTPUT_LEN = 64
 ANSWER = "rates: "  # the peers print much else
 
-# Both would report their use.
-QUIET = {"CI": "true", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+# Both would report their use, and vLLM would take most of the memory and leave a core idle.
+PEER_SETTINGS = {
+    "CI": "true",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_NUM_OF_RESERVED_CPU": "0",
+}
 
 Generate = Callable[[list[int], int], object]  # a prompt, and how many tokens to add
 Rates = dict[str, float]
@@ -52,7 +58,7 @@ def load_openvino(folder: str) -> Generate:
 def load_vllm(model: str) -> Generate:
     import vllm  # noqa: PLC0415
 
-    engine = vllm.LLM(model, dtype="bfloat16", max_model_len=1024)
+    engine = vllm.LLM(model, dtype="auto", max_model_len=1024, enforce_eager=True)
     return lambda prompt, count: engine.generate(
         {"prompt_token_ids": prompt},
         vllm.SamplingParams(max_tokens=count, ignore_eos=True, temperature=0),
@@ -69,7 +75,7 @@ def answer_as_peer(kind: str, model: str) -> None:
 @contextmanager
 def peer(python: str, kind: str, model: str) -> Iterator[Callable[[], Rates]]:
     command = [python, __file__, "--as-peer", kind, model]
-    pipe, environment = subprocess.PIPE, os.environ | QUIET
+    pipe, environment = subprocess.PIPE, os.environ | PEER_SETTINGS
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, text=True, env=environment, start_new_session=True
     ) as process:
