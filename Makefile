@@ -10,6 +10,7 @@
 # make soak             loads the server with 200 clients for ROUNDS; ARGS go to tests/soak
 # make fuzz             fuzzes each parser for FUZZ_SECONDS
 # make check-arm        tests the Arm kernels under qemu
+# make check-arm-server builds the whole program for Arm, and runs its engine and server tests under qemu; needs root
 # make check-real       compares published models with transformers; ARGS go to pytest
 # make check-clients    runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
 # make check-gpu        runs the CUDA tests and the benchmark on a real GPU, with no download
@@ -42,7 +43,7 @@ PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
 .PHONY: all serve test install uninstall package lint format bench soak fuzz venv $(PACKAGE_GROUPS)
 .PHONY: check-races check-sanitizers check-arm check-real check-clients check-gpu check-install check-clean
-.PHONY: check-npu ascend-simulator
+.PHONY: check-npu ascend-simulator check-arm-server
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -99,6 +100,9 @@ check-arm: build-packages arm-packages
 	cmake --build build-arm
 	qemu-aarch64 -cpu neoverse-n1 build-arm/ops_test --gtest_brief=1 --gtest_filter='*/neon_dotprod' >build-arm/log; \
 	  status=$$?; cat build-arm/log; test $$status = 0 && ! grep -q ' 0 tests' build-arm/log
+
+check-arm-server: build-packages arm-packages arm-server-packages
+	sh scripts/check_arm_server.sh build-arm-server
 
 check-real: all venv
 	$(PYTHON) -m pytest $(ARGS)
