@@ -40,3 +40,6 @@ target_link_libraries(sparsity_bench PRIVATE engine)
 add_executable(limits_bench EXCLUDE_FROM_ALL bench/limits.cc)
 target_link_libraries(limits_bench PRIVATE base)
 target_compile_options(limits_bench PRIVATE -march=native -ffp-contract=fast)
+
+add_executable(schemas_bench EXCLUDE_FROM_ALL bench/schemas.cc)
+target_link_libraries(schemas_bench PRIVATE text)

@@ -1,5 +1,6 @@
 #include "api/answer_format.h"
 
+#include "api/synonyms.h"
 #include "base/json.h"
 #include "text/grammar/answer.h"
 
@@ -43,6 +44,9 @@ void read_vllm_formats(const Fields& fields, const std::string& prefix, Formats&
   using Kind = AnswerFormat::Kind;
   if (fields.has(prefix + "json")) formats.push_back(format_in(fields, prefix + "json", Kind::json));
   if (fields.string(prefix + "regex")) formats.push_back(format_in(fields, prefix + "regex", Kind::regex));
+  if (fields.string(prefix + "grammar")) {
+    formats.push_back(format_in(fields, prefix + "grammar", Kind::vllm_grammar));
+  }
   if (fields.has(prefix + "choice")) {
     fields.strings(prefix + "choice");  // throws unless they are
     formats.push_back(format_in(fields, prefix + "choice", Kind::choice));
@@ -50,11 +54,20 @@ void read_vllm_formats(const Fields& fields, const std::string& prefix, Formats&
   if (fields.boolean(prefix + "json_object").value_or(false)) {
     formats.push_back(any_json_object(fields.path_of(prefix + "json_object")));
   }
-  for (const char* name : {"grammar", "structural_tag", "whitespace_pattern", "disable_any_whitespace",
-                           "disable_additional_properties"}) {
+  for (const char* name :
+       {"structural_tag", "whitespace_pattern", "disable_any_whitespace", "disable_additional_properties"}) {
     if (fields.differs(prefix + name, "false")) {
       fields.reject(prefix + name, "is not supported; leave it out");
     }
+  }
+}
+
+// llama.cpp's and SGLang's, whose clients send an empty string for none.
+void read_other_grammars(const Fields& holder, Formats& formats) {
+  using Kind = AnswerFormat::Kind;
+  for (const auto& [key, kind] :
+       {std::pair("grammar", Kind::llama_cpp_grammar), {"ebnf", Kind::vllm_grammar}}) {
+    if (!holder.string(key).value_or("").empty()) formats.push_back(format_in(holder, key, kind));
   }
 }
 
@@ -72,7 +85,11 @@ void AnswerFormat::allow_in(grammar::AnswerGrammar& answer) const {
   if (kind == Kind::choice) return answer.allow_choices({value->begin(), value->end()});
   if (!value->is_string()) return answer.allow_json(*value);
   const auto& text = value->get_ref<const std::string&>();
-  kind == Kind::regex ? answer.allow_matches(text) : answer.allow_json(parse_json(text, "it"));
+  if (kind == Kind::json) return answer.allow_json(parse_json(text, "it"));
+  if (kind == Kind::regex) return answer.allow_matches(text);
+  if (kind == Kind::llama_cpp_grammar) return answer.allow_gbnf(text, grammar::GbnfDialect::llama_cpp);
+  grammar::looks_like_gbnf(text) ? answer.allow_gbnf(text, grammar::GbnfDialect::xgrammar)
+                                 : answer.allow_lark(text);
 }
 
 std::optional<AnswerFormat> read_answer_format(const Fields& request) {
@@ -88,6 +105,7 @@ std::optional<AnswerFormat> read_answer_format(const Fields& request) {
     read_vllm_formats(*outputs, "", formats);
   }
   read_vllm_formats(request, "guided_", formats);
+  for (const Fields& holder : holders_of_settings(request)) read_other_grammars(holder, formats);
   read_ollama_format(request, formats);
   if (formats.empty()) return std::nullopt;
   for (const AnswerFormat& other : formats) {

@@ -13,7 +13,7 @@ class AnswerGrammar;
 
 // The form that a request prescribes for the text of its answer. It borrows from the request.
 struct AnswerFormat {
-  enum class Kind { json, regex, choice };
+  enum class Kind { json, regex, choice, vllm_grammar, llama_cpp_grammar };
 
   void allow_in(grammar::AnswerGrammar& answer) const;
 

@@ -48,16 +48,14 @@ void compile_field(const Fields& request, std::string_view field, std::string_vi
   }
 }
 
-// A forced call follows its schema even if it is not strict. But one that is expressly not strict has not
-// asked for that, so a schema that cannot be enforced is no reason to refuse it.
+// A forced call follows its schema even if it is not strict. But it has not asked for that, so a schema that
+// cannot be enforced is no reason to refuse it.
 void allow_function(grammar::AnswerGrammar& answer, const ToolChoice::Function& function, bool is_forced) {
   static const Json any_arguments = {{"type", "object"}};
   static const Json no_arguments = {{"type", "object"}, {"additionalProperties", false}};
-  if (!function.strict.value_or(false) && !is_forced) return answer.allow_call(function.name, any_arguments);
-  try {
-    answer.allow_call(function.name, function.parameters != nullptr ? *function.parameters : no_arguments);
-  } catch (const Error&) {
-    if (function.strict.value_or(true)) throw;
+  const Json& parameters = function.parameters != nullptr ? *function.parameters : no_arguments;
+  if (function.is_strict) return answer.allow_call(function.name, parameters);
+  if (!is_forced || !answer.try_to_allow_call(function.name, parameters)) {
     answer.allow_call(function.name, any_arguments);
   }
 }
@@ -66,7 +64,7 @@ void override_parameters(ToolChoice& tools, const ParameterOverrides& overrides)
   for (ToolChoice::Function& function : tools.functions) {
     if (!overrides.contains(function.name)) continue;
     function.parameters = overrides.at(function.name).get();
-    function.strict = true;
+    function.is_strict = true;
   }
 }
 
@@ -116,8 +114,8 @@ void constrain(Task& task, const ServedModel& model, const Fields& request, std:
   override_parameters(tools, overrides);
 
   const bool allows_text = !format && !tools.is_forced;
-  const auto is_strict = [](const ToolChoice::Function& function) { return function.strict.value_or(false); };
-  const bool guards_calls = tools.is_narrowed || std::ranges::any_of(tools.functions, is_strict);
+  const bool guards_calls =
+      tools.is_narrowed || std::ranges::any_of(tools.functions, &ToolChoice::Function::is_strict);
   if (allows_text && (tools.functions.empty() || !guards_calls)) return;
 
   const std::string field = format && !tools.is_forced ? format->field : "tool_choice";
@@ -129,8 +127,8 @@ void constrain(Task& task, const ServedModel& model, const Fields& request, std:
   if (allows_text) answer.allow_text();
   if (format && !tools.is_forced) compile_field(request, field, "", [&] { format->allow_in(answer); });
   for (const ToolChoice::Function& function : tools.functions) {
-    compile_field(request, function.field,
-                  overrides.contains(function.name) ? "" : R"(; with "strict": false it need not be)",
+    const bool is_by_choice = function.is_strict && !overrides.contains(function.name);
+    compile_field(request, function.field, is_by_choice ? R"(; with "strict": false it need not be)" : "",
                   [&] { allow_function(answer, function, tools.is_forced); });
   }
   const grammar::MarkerTokens tokens = tokens_of_markers(model, rules.format, prompt);

@@ -34,6 +34,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"skip_special_tokens"},
     {"return_token_ids", {"return_tokens"}},
     {"cache_salt", {"extra_key"}},
+    {"allowed_token_ids"},
+    {"bad_words"},
     {"guided_json", {"json_schema"}},
     {"guided_regex", {"regex"}},
 });

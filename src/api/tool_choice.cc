@@ -33,7 +33,7 @@ std::vector<ToolChoice::Function> declared_functions(const Fields& request) {
     const std::string field = fmt::format("tools[{}]{}", i, is_wrapped ? ".function" : "");
     const Fields fields(function, field);
     const Json* parameters = fields.find(fields.has("parameters") ? "parameters" : "input_schema");
-    functions.push_back({function["name"], field, parameters, fields.boolean("strict")});
+    functions.push_back({function["name"], field, parameters, fields.boolean("strict").value_or(false)});
   }
   return functions;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,7 +13,7 @@ struct ToolChoice {
     std::string name;
     std::string field;       // such as "tools[2].function"
     const Json* parameters;  // may be null
-    std::optional<bool> strict;
+    bool is_strict;
   };
 
   std::vector<Function> functions;  // that may be called

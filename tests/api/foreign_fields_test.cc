@@ -60,6 +60,9 @@ TEST_P(ForeignFields, SynonymsAreHonoured) {
 TEST_P(ForeignFields, EveryWayToPrescribeAFormatIsHonoured) {
   for (const char* more :
        {R"({"json_schema": {"const": 7}})", R"({"regex": "7"})", R"({"format": {"const": 7}})",
+        R"({"grammar": "root ::= \"\\x37\""})", R"({"sampling_params": {"ebnf": "root ::= [7]"}})",
+        R"({"guided_grammar": "# a: b\nroot ::= \"7\""})",
+        R"({"structured_outputs": {"grammar": "start: '7'"}})",
         R"({"sampling_params": {"json_schema": "{\"const\": 7}"}})",
         R"({"response_format": {"type": "json_object", "schema": {"const": 7}}})",
         R"({"text": {"format": {"type": "json_schema", "schema": {"const": 7}}}})",
@@ -69,12 +72,18 @@ TEST_P(ForeignFields, EveryWayToPrescribeAFormatIsHonoured) {
   }
   EXPECT_TRUE(may_write(R"({"format": "json"})", "{}"));
   expect_refused(R"({"format": "json", "regex": "7"})", "format");
+  expect_refused(R"({"grammar": "root ::= x"})", "grammar");
+}
+
+TEST_P(ForeignFields, TokenFiltersAreHonoured) {
+  EXPECT_TRUE(may_write(R"({"bad_words": ["7"]})", "8"));
+  EXPECT_FALSE(may_write(R"({"bad_words": ["7"]})", "7"));
+  EXPECT_FALSE(may_write(R"({"sampling_params": {"allowed_token_ids": [312]}})", "7"));
 }
 
 TEST_P(ForeignFields, WhatIsNotImplementedIsNamed) {
-  const Json fields =
-      json(R"({"grammar": "root ::= \"yes\"", "mirostat": 2, "typical_p": 0.5, "dry_multiplier": 0.8,
-      "adaptive_target": 0.5, "samplers": ["top_k"], "ebnf": "a", "stop_regex": "a", "lora_path": "a", "priority": 1,
+  const Json fields = json(R"({"grammar_lazy": true, "mirostat": 2, "typical_p": 0.5, "dry_multiplier": 0.8,
+      "adaptive_target": 0.5, "samplers": ["top_k"], "stop_regex": "a", "lora_path": "a", "priority": 1,
       "template": "a", "images": ["a"], "format": "yaml", "previous_response_id": "a", "container": "a"})");
   for (const auto& [field, value] : fields.items()) expect_refused(to_text({{field, value}}), field);
   expect_refused(R"({"options": {"mirostat": 1}})", "options.mirostat");

@@ -101,6 +101,8 @@ TEST(Requests, ABadFieldIsA400ThatNamesIt) {
       {"suffix", {R"("end")"}},
       {"guided_regex", {R"("(a")"}},
       {"guided_grammar", {R"("root ::= a")"}},
+      {"allowed_token_ids", {"[]", "[331]", "5"}},
+      {"bad_words", {R"([" "])", "[1]", to_text(std::string(kMaxBadWordBytes + 1, 'x'))}},
       {"guided_choice", {"[]", "[1]"}},
       {"structured_outputs",
        {R"({"grammar": "a"})", R"({"json": "{"})", R"({"regex": "a", "json_object": true})"}},

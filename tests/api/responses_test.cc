@@ -111,7 +111,9 @@ TEST_F(Responses, ACustomToolsGrammarIsEnforced) {
   EXPECT_THAT(
       input_of(asking("lark", "start: \"a\" LF DIGIT~2\n%import common (LF, DIGIT)")).get<std::string>(),
       ::testing::MatchesRegex("a\n[0-9]{2}"));
-  for (const Json& body : {asking("lark", R"x(start: "(" start ")" | "a")x"), asking("regex", "a)|(b")}) {
+  EXPECT_THAT(input_of(asking("lark", R"x(start: "(" start ")" | "a")x")).get<std::string>(),
+              ::testing::MatchesRegex(R"x(\(*a\)*)x"));
+  for (const Json& body : {asking("lark", "start: absent"), asking("regex", "a)|(b")}) {
     EXPECT_EQ(error(to_text(body))["param"], "tools[0].format.definition");
   }
 

@@ -130,12 +130,26 @@ TEST_F(Structured, UnforcedCallsAreHeldOnlyToWhatIsStrictOrAllowed) {
             quoting);
 }
 
-TEST_F(Structured, AKeywordThatIsNotEnforcedIsNamedUnlessTheFunctionIsExpresslyNotStrict) {
-  Json request = with_tools(R"({"tool_choice": "required", "max_tokens": 1})");
-  request["tools"][1]["function"]["parameters"]["dependentRequired"] = Json::object();
-  EXPECT_THAT([&] { api.chat(request); }, fails_with("400", "tools[1].function", "dependentRequired"));
-  request["tools"][1]["function"]["strict"] = false;
-  EXPECT_NO_THROW(api.chat(request));
+TEST_F(Structured, OnlyAStrictFunctionIsRefusedForItsSchema) {
+  for (const char* pattern : {R"((a)\1)", "((a{999}){999}){999}"}) {
+    Json request = with_tools(R"({"tool_choice": "required", "max_tokens": 1})");
+    request["tools"][0]["function"]["parameters"]["properties"]["word"]["pattern"] = pattern;
+    request["tools"][1]["function"]["strict"] = true;
+    EXPECT_TRUE(may_write(request, R"(<tool_call>{"name": "roll", "arguments": {}}</tool_call>)"));
+    EXPECT_FALSE(may_write(request, R"(<tool_call>{"name": "toss", "arguments": {}}</tool_call>)"));
+    request["tools"][0]["function"]["strict"] = true;
+    EXPECT_THAT([&] { api.chat(request); }, fails_with("400", "tools[0].function", "pattern"));
+  }
+}
+
+TEST_F(Structured, ARandomModelFollowsARecursiveGrammar) {
+  const Json reply = api.chat(request_with(R"x({"grammar": "root ::= \"(\" root \")\" | [a-c]"})x"));
+  for (const Json& choice : reply["choices"]) {
+    const std::string text = choice["message"]["content"];
+    const size_t depth = text.size() / 2;
+    EXPECT_THAT(text, ::testing::MatchesRegex(fmt::format(R"(\({{{0}}}[a-c]\){{{0}}})", depth)));
+    EXPECT_EQ(choice["finish_reason"], "stop");
+  }
 }
 
 // Makes the model write a script first, as far as the real constraint follows it.

@@ -118,11 +118,27 @@ void run_regex(std::string_view input) {
   require(!text || tokenization::is_utf8(*text), "an answer is UTF-8");
 }
 
-void run_lark(std::string_view input) { run_regex(grammar::pattern_of_lark(input)); }
+void run_gbnf(std::string_view input) {
+  std::mt19937 random = random_for(input);
+  grammar::AnswerGrammar answer;
+  answer.allow_gbnf(input,
+                    random() % 2 == 0 ? grammar::GbnfDialect::llama_cpp : grammar::GbnfDialect::xgrammar);
+  const std::optional<std::string> text = follow_masks(answer, random);
+  require(!text || tokenization::is_utf8(*text), "an answer is UTF-8");
+}
+
+void run_lark(std::string_view input) {
+  std::mt19937 random = random_for(input);
+  grammar::AnswerGrammar answer;
+  answer.allow_lark(input);
+  follow_masks(answer, random);
+  run_schema(to_text({{"properties", {{"input", grammar::schema_of_lark(input)}}}, {"required", {"input"}}}));
+}
 
 std::vector<std::string> lark_seeds() {
   return {"start: list\nlist: N | list \",\" N -> more\n%import common.INT -> N\n%ignore /[ .]/s\n",
-          "?start: (\"a\"..\"c\")~1..2 [B]+  // a comment\n  | \"x\\n\"i start\nB.2: \"b\"{2,}\n"};
+          "?start: (\"a\"..\"c\")~1..2 [B]+  // a comment\n  | \"x\\n\"i start\nB.2: \"b\"{2,}\n",
+          "value: '[' (value (',' value)*)? ']' | /[^[]/\n"};
 }
 
 // Outputs
@@ -179,6 +195,7 @@ const Target tokenizer_target{"tokenizer", run_tokenizer, tokenizer_seeds};
 const Target jinja_target{"jinja", run_jinja, jinja_seeds};
 const Target schema_target{"schema", run_schema, [] { return seed_lines("schemas.txt"); }};
 const Target regex_target{"regex", run_regex, [] { return seed_lines("patterns.txt"); }};
+const Target gbnf_target{"gbnf", run_gbnf, [] { return seed_lines("grammars.txt"); }};
 const Target lark_target{"lark", run_lark, lark_seeds};
 const Target output_target{"output", run_output, [] { return seed_lines("outputs.txt"); }};
 

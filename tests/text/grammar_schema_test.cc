@@ -70,6 +70,93 @@ const std::vector<SchemaCase>& schema_cases() {
        {R"({"is":"cat","n":1})", R"({"is":"dog"})"},
        {"{}", R"({"is":"dog","n":1})"}},
       {R"({"type": "boolean", "nullable": true})", {"null", "true"}, {"0"}},
+      {R"({"$schema": "http://json-schema.org/draft-07/schema#", "type": "boolean", "nullable": true})",
+       {"true"},
+       {"null"}},
+
+      // Annotations, and the formats of programming languages
+      {R"({"type": "string", "format": "isbn", "markdownDescription": {"type": 3}, "additionalItems": false})",
+       {R"("a")"},
+       {"3"}},
+      {R"({"type": "integer", "format": "uint32"})", {"0", "4294967295"}, {"-1", "4294967296"}},
+      {R"({"type": "integer", "format": "int8"})", {"-128", "127"}, {"-129", "128"}},
+      {R"({"type": "string", "format": "regex"})",
+       {R"("^[a-z_]+(\\.x|y)?$")"},
+       {R"("(")", R"("a**")", R"("[z-a]")"}},
+      {R"({"type": "string", "format": "ipv4network"})", {R"("10.1.0.0/16")"}, {R"("10.1.0.1/16")"}},
+      {R"({"type": "number", "multipleOf": 0.25, "maximum": 2})",
+       {"2", "-0.75", "1.50"},
+       {"0.3", "0.125", "2.25", "1e0"}},
+      {R"({"type": "integer", "allOf": [{"multipleOf": 1000}, {"multipleOf": 1.5}]})",
+       {"0", "-6000"},
+       {"1000", "1500"}},
+      {R"({"enum": [0.07, 0.075, 3], "multipleOf": 0.01})", {"0.07", "3"}, {"0.075"}},
+      {R"({"type": "string", "pattern": "^[^@\\s]$"})",
+       {R"("a")"},
+       {R"(" ")", R"("\u001e")", "\"\xEF\xBB\xBF\""}},
+
+      // References
+      {R"({"$ref": "#n", "$defs": {"n": {"type": "integer", "$anchor": "n"}}})", {"1"}, {"null"}},
+      {R"({"$id": "https://example.com/a/b.json", "$ref": "../c.json", "$defs": {"x": {"const": 1},
+           "c": {"$id": "/c.json", "$ref": "#/$defs/x", "$defs": {"x": {"const": 2}}}}})",
+       {"2"},
+       {"1"}},
+
+      // Objects
+      {R"({"type": "object", "properties": {"x_a": {"minimum": 3}}, "additionalProperties": false,
+           "patternProperties": {"^x_": {"type": "integer"}, "z$": {"maximum": 5}}})",
+       {R"({"x_a":3,"x_b":9,"z":"s","x_z":5})"},
+       {R"({"x_a":"s"})", R"({"x_a":2})", R"({"x_z":6})", R"({"x_z":"s"})", R"({"y":1})"}},
+      {R"({"type": "object", "properties": {"a": {}, "b": {}, "c": {}, "d": {}}, "required": ["b"],
+           "minProperties": 2, "maxProperties": 3})",
+       {R"({"a":1,"b":1})", R"({"b":1,"d":1})", R"({"b":1,"c":1,"d":1})"},
+       {R"({"b":1})", R"({"a":1,"c":1})", R"({"a":1,"b":1,"c":1,"d":1})"}},
+      {R"({"type": "object", "properties": {"a": {}}, "additionalProperties": true, "minProperties": 2})",
+       {R"({"a":1,"x":1})"},
+       {R"({"a":1})", R"({"x":1,"x":1})"}},
+      {R"({"type": "object", "allOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}, "unevaluatedProperties": {"type": "null"}}]})",
+       {R"({"a":null,"b":1,"c":null})"},
+       {R"({"a":1})", R"({"c":1})"}},
+      {R"({"type": "object", "properties": {"a": {}, "b": {}, "c": {}},
+           "dependentRequired": {"a": ["b"]}, "dependencies": {"c": {"properties": {"b": {"const": 2}}}}})",
+       {"{}", R"({"b":1})", R"({"a":1,"b":1})", R"({"a":1,"b":2,"c":1})"},
+       {R"({"a":1})", R"({"b":1,"c":1})"}},
+
+      // Arrays
+      {R"({"type": "array", "items": {"enum": ["r", "g", 1, 1.0]}, "uniqueItems": true, "minItems": 2})",
+       {R"([1, "g", "r"])", R"(["r",1 ])"},
+       {R"(["r"])", R"(["r","g","r"])", "[1,1.0]", "[1, 1 ]"}},
+      {R"({"type": "array", "items": {"type": "array", "items": {"type": ["string", "number"]}, "uniqueItems": true}})",
+       {R"([["a","a,","[",1,12,1.5],[],["a"]])", R"([["\n", "n"]])"},
+       {R"([["a", "a"]])", R"([["a","\u0061"]])", "[[12,1,12]]", "[[1,1.0]]", "[[1.5,1.50]]"}},
+      {R"({"type": "array", "items": {"type": "integer"}, "contains": {"minimum": 5}})",
+       {"[5,1]"},
+       {"[]", "[1]", "[5.5]"}},
+
+      // What a value must not be
+      {R"({"type": "string", "not": {"enum": ["root", 1]}})",
+       {R"("roo")", R"("roots")"},
+       {R"("root")", R"("r\u006Fot")"}},
+      {R"({"if": {"const": 1}, "then": false})", {"0", "2", "1.5", "null"}, {"1", "1.0"}},
+      {R"({"oneOf": [{"type": "integer"}, {"type": "number", "minimum": 2}]})",
+       {"1", "2.5"},
+       {"2", "3.0", "1.5"}},
+      {R"({"type": "string", "oneOf": [{"format": "uri"}, {"pattern": "^ftp"}]})",
+       {R"("http://a.bc")", R"("ftp")"},
+       {R"("ftp://a.bc")"}},
+      {R"({"type": "array", "oneOf": [{"items": {"type": "string"}}, {"items": {"type": "null"}}]})",
+       {R"(["a"])", "[null,null]"},
+       {"[]", R"(["a",null])"}},
+      {R"({"type": "object", "properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]})",
+       {R"({"a":1})", R"({"b":1})"},
+       {"{}", R"({"a":1,"b":1})"}},
+      {R"({"type": "object", "oneOf": [{"additionalProperties": {"type": "null"}}, {"additionalProperties": {"const": 1}}]})",
+       {R"({"a":null})", R"({"a":1})"},
+       {"{}"}},
+      {R"({"type": "object", "properties": {"is": {"enum": ["x", "y"]}, "n": {"type": "integer"}}, "required": ["is"],
+           "if": {"properties": {"is": {"const": "x"}}}, "then": {"required": ["n"]}, "else": {"not": {"required": ["n"]}}})",
+       {R"({"is":"x","n":1})", R"({"is":"y"})"},
+       {R"({"is":"x"})", R"({"is":"y","n":1})"}},
   };
   return cases;
 }
@@ -123,18 +210,19 @@ TEST(Schemas, NumbersAreWrittenExactlyWhereTheyAreInRange) {
 
 TEST(Schemas, WhatCannotBeEnforcedOrSatisfiedIsRefusedByName) {
   const std::vector<std::pair<const char*, const char*>> refusals = {
-      {R"({"properties": {"a": {"uniqueItems": true}}})",
-       "\"uniqueItems\" is not supported (at #/properties/a)"},
-      {R"({"if": {}})", "\"if\""},
-      {R"({"not": {"type": "null"}})", "\"not\""},
-      {R"({"patternProperties": {}})", "\"patternProperties\""},
-      {R"({"format": "isbn"})", "\"format\" \"isbn\""},
-      {R"({"multipleOf": 0.5})", "\"multipleOf\""},
+      {R"({"properties": {"a": {"maxItems": "2"}}})", "not \"2\" (at #/properties/a)"},
+      {R"({"items": {"type": "object"}, "uniqueItems": true})", "\"uniqueItems\""},
+      {R"({"$dynamicRef": "#a"})", "\"$dynamicRef\""},
+      {R"({"contains": {}, "maxContains": 2})", "\"maxContains\""},
+      {R"({"type": "integer", "not": {"multipleOf": 2}})", "\"not\""},
+      {R"({"enum": [1], "not": {"$ref": "#"}})", "circle"},
+      {R"({"multipleOf": 0})", "\"multipleOf\""},
+      {R"({"multipleOf": 1e-30})", "\"multipleOf\""},
       {R"({"minProperties": 2})", "\"minProperties\""},
       {R"({"pattern": "(a)\\1"})", "\"pattern\""},
       {R"({"pattern": "a.{40}$"})", "too complex"},
       {R"({"pattern": "((a{999}){999}){999}"})", "too complex"},
-      {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "\"oneOf\""},
+      {R"({"type": "object", "oneOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]})", "\"oneOf\""},
       {R"({"type": "text"})", "\"type\""},
       {R"({"minLength": -1})", "\"minLength\""},
       {R"({"required": true})", "\"required\""},
@@ -144,6 +232,7 @@ TEST(Schemas, WhatCannotBeEnforcedOrSatisfiedIsRefusedByName) {
       {R"({"$ref": "#/$defs/absent"})", "\"$ref\""},
       {R"({"$ref": "#"})", "circle"},
       {"false", "no value"},
+      {R"({"type": "array", "items": {"type": "boolean"}, "uniqueItems": true, "minItems": 3})", "no value"},
       {R"({"enum": []})", "no value"},
       {R"({"type": "integer", "exclusiveMinimum": 1, "exclusiveMaximum": 2})", "no value"},
       {R"({"type": "string", "format": "uuid", "maxLength": 35})", "no value"},
@@ -153,6 +242,31 @@ TEST(Schemas, WhatCannotBeEnforcedOrSatisfiedIsRefusedByName) {
   };
   for (const auto& refusal : refusals) {
     EXPECT_THAT([&] { matcher_of_schema(refusal.first); }, fails_with(refusal.second)) << refusal.first;
+  }
+}
+
+TEST(Schemas, UniqueItemsNeverRepeatAndNeverLeadToADeadEnd) {
+  const ToyVocabulary vocabulary(
+      {R"(","a)", R"(["a","a")", R"(a",)", R"(", ")", "ab", R"(b"])", "1,", "1,1", ", 2", " 1"});
+  std::mt19937 random(7);
+  for (const char* item : {R"({"type": "string", "pattern": "^[ab]{1,2}$"})",
+                           R"({"type": "integer", "minimum": 1, "maximum": 12})"}) {
+    const grammar::Matcher start = matcher_of_schema(
+        fmt::format(R"({{"type": "array", "items": {}, "uniqueItems": true, "minItems": 5}})", item),
+        vocabulary);
+    for (int round = 0; round < 20; ++round) {
+      const std::string text = write_at_random(start, vocabulary, random);
+      const Json items = parse_json(text, "it");
+      EXPECT_EQ(std::set<Json>(items.begin(), items.end()).size(), items.size()) << text;
+      for (size_t size = 0; size < text.size(); ++size) {
+        const grammar::Matcher matcher = after_bytes(start, text.substr(0, size)).value();
+        const TokenMask mask = matcher.allowed();
+        for (Token token = 0; token < std::ssize(vocabulary.texts); ++token) {
+          ASSERT_EQ(mask.has(token), matcher.after(token).has_value())
+              << text.substr(0, size) << vocabulary.texts[token];
+        }
+      }
+    }
   }
 }
 

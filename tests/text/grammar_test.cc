@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "grammar_support.h"
 #include "support/errors.h"
+#include "text/grammar/lark.h"
 #include "text/grammar/regex.h"
 
 namespace moraine::testing {
@@ -26,7 +27,8 @@ std::string random_pattern(int depth, std::mt19937& random) {
     pattern +=
         depth > 0 && random() % 3 == 0
             ? fmt::format("(?:{}|{})", random_pattern(depth - 1, random), random_pattern(depth - 1, random))
-            : joined_at_random({"a", "b", "é", ".", R"(\d)", R"(\W)", "[^a1]", "[a-é]", "[-a]", "(^)", "($)"},
+            : joined_at_random({"a", "b", "é", ".", R"(\d)", R"(\W)", "[^a1]", "[a-é]", "[-a]",
+                                R"(\p{Latin})", "(^)", "($)"},
                                1, random);
     pattern += joined_at_random({"", "", "", "*", "+?", "?", "{2}", "{0,2}", "{1,}"}, 1, random);
   }
@@ -38,9 +40,10 @@ TEST(Patterns, MatchWhatPcreMatches) {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   for (int round = 0; round < 300; ++round) {
-    const std::string start =
-        round % 3 > 0 ? "" : fmt::format("^(?{}{})", "=!"[round % 2], random_pattern(0, random));
-    const std::string pattern = start + random_pattern(1, random);
+    std::string pattern = round % 2 == 0 ? "^" : random_pattern(0, random);
+    if (round % 3 > 0) pattern += fmt::format("(?{}{})", "=!"[round % 3 - 1], random_pattern(0, random));
+    pattern += random_pattern(1, random);
+    if (round % 7 == 0) pattern = fmt::format("(?:{})+", pattern);
     int status = 0;
     size_t offset = 0;
     const std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code(
@@ -65,8 +68,8 @@ TEST(Patterns, MatchWhatPcreMatches) {
 }
 
 TEST(Patterns, ThoseWithoutAnAutomatonAreRefused) {
-  for (const char* pattern : {"(", ")", "[a", "*", "a**", "a{2,1}", "[b-a]", "\\", R"(\b)", R"(\p{L})",
-                              R"(\xZ1)", "(?i)a", "(?<=a)b", "a(?=b)"}) {
+  for (const char* pattern : {"(", ")", "[a", "*", "a**", "a{2,1}", "[b-a]", "\\", R"(\b)", R"(\p{Snow})",
+                              R"(\xZ1)", "(?i)a", "(?<=a)b", "(?&0)"}) {
     grammar::Budget budget;
     EXPECT_THAT([&] { grammar::whole_matches(pattern, budget); }, fails_with("pattern")) << pattern;
   }
@@ -144,7 +147,8 @@ class ShapedCalls : public ::testing::TestWithParam<const char*> {
     const Json list = arguments.value("list", Json::array());
     return arguments.at("text").is_string() && !arguments["text"].get<std::string>().empty() &&
            (mixed == 7 || mixed.is_string()) && list.is_array() &&
-           std::ranges::all_of(list, &Json::is_string);
+           std::ranges::all_of(list, &Json::is_string) &&
+           std::set<Json>(list.begin(), list.end()).size() == list.size();
   }
 
   static Pieces tempting_words(const ToolFormat& format) {
@@ -158,7 +162,7 @@ class ShapedCalls : public ::testing::TestWithParam<const char*> {
   const Json tools = parse_json(R"([
       {"name": "save", "parameters": {"type": "object", "required": ["text"], "properties": {
         "mixed": {"anyOf": [{"const": 7}, {"type": "string", "maxLength": 2}]},
-        "text": {"type": "string", "minLength": 1}, "list": {"type": "array", "items": {"type": "string"}}}}},
+        "text": {"type": "string", "minLength": 1}, "list": {"type": "array", "items": {"type": "string"}, "uniqueItems": true}}}},
       {"name": "save_all", "parameters": {"type": "object", "properties": {}}}])",
                                 "the tools");
   OutputRules rules{.format = {tool_format_named(GetParam()), reasoning_format_named("qwen3")},
@@ -204,6 +208,29 @@ grammar::Matcher matcher_of_call(std::string_view format, std::string_view param
   grammar::AnswerGrammar answer({.format = {tool_format_named(format)}, .tools = DeclaredTools(tools)});
   answer.allow_call("f", tools[0]["parameters"]);
   return {std::move(answer).finish(), byte_vocabulary().index};
+}
+
+TEST(ShapedAnswers, ALarkGrammarThatNestsIsEscapedOrKeptFromTheClosingTag) {
+  const std::string parameters =
+      to_text({{"properties", {{"a", grammar::schema_of_lark(R"x(start: "(" (start | /[^()]/)* ")")x")}}},
+               {"required", {"a"}}});
+  const auto takes_in_json = [start = matcher_of_call("hermes", parameters)](std::string_view input) {
+    return takes(start,
+                 fmt::format(R"(<tool_call>{{"name": "f", "arguments": {{"a": "{}"}}}}</tool_call>)", input));
+  };
+  EXPECT_TRUE(takes_in_json(R"x((a(\"\n)()))x"));
+  EXPECT_FALSE(takes_in_json("(a()"));
+  EXPECT_FALSE(takes_in_json(R"x(("))x"));
+
+  const auto takes_in_tags = [start = matcher_of_call("qwen3_xml", parameters)](std::string_view input) {
+    return takes(
+        start,
+        fmt::format("<tool_call>\n<function=f>\n<parameter=a>\n{}\n</parameter>\n</function>\n</tool_call>",
+                    input));
+  };
+  EXPECT_TRUE(takes_in_tags("(<p>(\"\n)</p></par(a))"));
+  EXPECT_FALSE(takes_in_tags("(a()"));
+  EXPECT_FALSE(takes_in_tags("((</parameter>))"));
 }
 
 TEST(ShapedAnswers, DsmlMarksJustTheStringsAsStrings) {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "grammar_support.h"
 #include "support/errors.h"
-#include "text/grammar/regex.h"
 
 namespace moraine::testing {
 namespace {
@@ -14,12 +14,13 @@ struct LarkCase {
   std::vector<const char*> others;
 };
 
-bool has_match(const std::string& pattern, std::string_view text) {
-  grammar::Budget budget;
-  return grammar::texts_with_match(pattern, budget).contains(grammar::code_points(text));
+grammar::Matcher matcher_of_lark(std::string_view source) {
+  grammar::AnswerGrammar answer;
+  answer.allow_lark(source);
+  return {std::move(answer).finish(), byte_vocabulary().index};
 }
 
-TEST(Lark, AGrammarBecomesThePatternOfItsTexts) {
+TEST(Lark, AGrammarHasTheSameTextsAsAnAnswerAndAsAToolsInput) {
   const LarkCase cases[] = {
       {R"x(
         start: "*** Begin" LF edit+ "*** End" LF?  // as a patch
@@ -44,21 +45,33 @@ TEST(Lark, AGrammarBecomesThePatternOfItsTexts) {
        {R"(SeLect ]"\.)", "select a\n/b"},
        {R"(select b"\.)", R"(select a"\x)"}},
       {"start: \"a\"{2,} |\n", {"", "aaa"}, {"a"}},
+      {"\xEF\xBB\xBF?first: 'a' b\r\nb: 'b'+\r\n", {"abb"}, {"b"}},
+      {R"x(start: sum
+           sum: product | sum "+" product
+           product: atom | product "*" atom
+           atom: INT | "(" sum ")"
+           %import common.INT
+           %ignore " ")x",
+       {"1", " (1 + 22) * ((3))"},
+       {"(1", "1 2", "()", "1+"}},
   };
   for (const auto& [source, derived, others] : cases) {
-    const std::string pattern = grammar::pattern_of_lark(source);
-    for (const char* text : derived) EXPECT_TRUE(has_match(pattern, text)) << source << "\n" << text;
-    for (const char* text : others) EXPECT_FALSE(has_match(pattern, text)) << source << "\n" << text;
+    const grammar::Matcher answer = matcher_of_lark(source);
+    const grammar::Matcher input = matcher_of_schema(to_text(grammar::schema_of_lark(source)));
+    const auto num_taking = [&](const char* text) {
+      return takes(answer, text) + takes(input, to_text(text));
+    };
+    for (const char* text : derived) EXPECT_EQ(num_taking(text), 2) << source << "\n" << text;
+    for (const char* text : others) EXPECT_EQ(num_taking(text), 0) << source << "\n" << text;
   }
 }
 
-TEST(Lark, WhatHasNoPatternIsRefused) {
-  std::string doubling = "start: r40\nr0: \"a\"\n";
-  for (int i = 0; i < 40; ++i) doubling += fmt::format("r{0}: r{1} r{1}\n", i + 1, i);
+TEST(Lark, AMistakeIsNamed) {
   const std::pair<std::string, const char*> refusals[] = {
-      {R"(start: "[" start "]" | "a")", "nests in itself"},
       {"start: start", "never ends"},
-      {"a: \"a\"", "start is not defined"},
+      {"", "start is not defined"},
+      {"start: b", "b is not defined"},
+      {"start: /a(?!b)/", "look-aheads"},
       {"start: \"a\"\nstart: \"b\"", "line 2"},
       {"start: /a)|(b/", "closes nothing"},
       {"start: /a/i", "flags"},
@@ -69,17 +82,16 @@ TEST(Lark, WhatHasNoPatternIsRefused) {
       {"%import python.NAME", "common"},
       {"%declare A", "%declare"},
       {"start: " + std::string(1000, '('), "deeper"},
-      {doubling, "too complex"},
   };
   for (const auto& refusal : refusals) {
-    EXPECT_THAT([&] { grammar::pattern_of_lark(refusal.first); }, fails_with(refusal.second))
-        << refusal.first;
+    EXPECT_THAT([&] { matcher_of_lark(refusal.first); }, fails_with(refusal.second)) << refusal.first;
   }
 }
 
 TEST(Lark, ARegularExpressionMatchesTheWholeInput) {
-  EXPECT_TRUE(has_match(grammar::pattern_of_regex("yes|no"), "no"));
-  EXPECT_FALSE(has_match(grammar::pattern_of_regex("yes|no"), "yes!"));
+  const grammar::Matcher start = matcher_of_schema(to_text(grammar::schema_of_regex("yes|no")));
+  EXPECT_TRUE(takes(start, R"("no")"));
+  EXPECT_FALSE(takes(start, R"("yes!")"));
 }
 
 }  // namespace

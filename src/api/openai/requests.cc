@@ -10,6 +10,7 @@
 #include "api/request_limits.h"
 #include "api/synonyms.h"
 #include "api/thinking_budget.h"
+#include "api/token_filters.h"
 #include "base/numbers.h"
 
 namespace moraine::openai {
@@ -229,6 +230,7 @@ Job read_completion(ServedModel& model, const Fields& given) {
   form.logprobs = read_num_logprobs(model, request, "logprobs");
   Task task = read_task(model, request, form, {kUsualMaxTokens}, model.defaults().eos_tokens);
   constrain(task, model, request);
+  filter_tokens(task, model, request);
   require_neutral(request, "messages", "[]");
   return {std::move(task), completion_writer(std::move(form))};
 }
@@ -254,6 +256,7 @@ Job read_chat_on_terms(ServedModel& model, const Fields& given, const ChatTerms&
   task.text.kept_tokens = marker_tokens(format, model.tokenizer());
   constrain(task, model, request, *form.prompts.front().text, terms.parameters);
   limit_thinking(task, model, request, *form.prompts.front().text);
+  filter_tokens(task, model, request);
   require_neutral(request, "prompt", R"("")");
   return {std::move(task), chat_writer(std::move(form), format)};
 }

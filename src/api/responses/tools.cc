@@ -33,12 +33,12 @@ std::optional<Fields> grammar_of(const Fields& tool) {
   return format;
 }
 
-std::string pattern_of_grammar(const Fields& format) {
+Json schema_of_grammar(const Fields& format) {
   const std::string syntax = format.required_string("syntax");
   const std::string definition = format.required_string("definition");
   if (syntax != "lark" && syntax != "regex") format.reject("syntax", R"("lark" or "regex")", syntax);
   try {
-    return syntax == "lark" ? grammar::pattern_of_lark(definition) : grammar::pattern_of_regex(definition);
+    return syntax == "lark" ? grammar::schema_of_lark(definition) : grammar::schema_of_regex(definition);
   } catch (const Error& error) {
     format.reject("definition", fmt::format("cannot be enforced: {}", error.what()));
   }
@@ -106,17 +106,17 @@ class ToolReader {
     chat_.add_tool(tool, name, description, parameters ? &parameters->json() : nullptr);
   }
 
-  // The model is shown the grammar as the client wrote it, and is held to the pattern that it amounts to.
+  // The model is shown the grammar as the client wrote it, and is held to the schema that it amounts to.
   void add_custom(const Fields& tool, const std::string& name,
                   const std::optional<std::string>& description) {
     Json input = {{"type", "string"}};
     if (const std::optional<Fields> format = grammar_of(tool)) {
-      std::string pattern = pattern_of_grammar(*format);
-      num_pattern_bytes_ += pattern.size();
+      const Json schema = schema_of_grammar(*format);
+      num_pattern_bytes_ += to_text(schema).size();
       if (num_pattern_bytes_ > kMaxPatternBytes) {
         format->reject("definition", "is too long, with those before it");
       }
-      chat_.enforce_parameters(name, parameters_with({{"type", "string"}, {"pattern", std::move(pattern)}}));
+      chat_.enforce_parameters(name, parameters_with(schema));
       input["description"] = fmt::format("Follows this {} grammar:\n{}", format->required_string("syntax"),
                                          format->required_string("definition"));
     }

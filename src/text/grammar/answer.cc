@@ -5,7 +5,9 @@
 #include <cctype>
 
 #include "base/json.h"
+#include "text/grammar/lark.h"
 #include "text/grammar/regex.h"
+#include "text/grammar/rule_spelling.h"
 #include "text/grammar/tagged_arguments.h"
 
 namespace moraine::grammar {
@@ -53,6 +55,19 @@ void AnswerGrammar::allow_choices(std::vector<std::string> choices) {
   answers_.push_back(grammar_.one_of(std::move(choices), Grammar::kEnd));
 }
 
+void AnswerGrammar::allow_gbnf(std::string_view rules, GbnfDialect dialect) {
+  allow_rules(parse_gbnf(rules, dialect));
+}
+
+void AnswerGrammar::allow_lark(std::string_view rules) { allow_rules(parse_lark(rules, grammar_.budget())); }
+
+void AnswerGrammar::allow_rules(const RuleSet& rules) {
+  const Node rule = spell(grammar_, rules, Language::of_all_texts(0, grammar_.budget()), Escapes::none);
+  grammar_.prune();
+  if (grammar_.is_dead(rule)) throw Error("no text follows it: its first rule never ends");
+  answers_.push_back(grammar_.call(rule, Grammar::kEnd));
+}
+
 void AnswerGrammar::allow_call(const std::string& name, const Json& parameters) {
   if (!is_plain_name(name)) throw Error("a name must not be empty, or hold white space or any of <>[{{`\"\\");
   JsonRules json(argument_scalars_, parameters);
@@ -62,6 +77,18 @@ void AnswerGrammar::allow_call(const std::string& name, const Json& parameters) 
           : json.rule_for({&parameters}, kObject);
   json.finish(rule);
   functions_.push_back({name, rule});
+}
+
+bool AnswerGrammar::try_to_allow_call(const std::string& name, const Json& parameters) {
+  bool is_allowed = true;
+  std::swap(grammar_.budget(), budget_of_tries_);
+  try {
+    allow_call(name, parameters);
+  } catch (const Error&) {
+    is_allowed = false;
+  }
+  std::swap(grammar_.budget(), budget_of_tries_);
+  return is_allowed;
 }
 
 Grammar AnswerGrammar::finish(const MarkerTokens& tokens) && {

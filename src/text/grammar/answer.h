@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "text/grammar/gbnf.h"
 #include "text/grammar/harmony_turn.h"
 #include "text/grammar/json_rules.h"
 #include "text/output_parser.h"
@@ -24,7 +25,12 @@ class AnswerGrammar {
   void allow_json(const Json& schema);
   void allow_matches(std::string_view pattern);
   void allow_choices(std::vector<std::string> choices);
+  void allow_gbnf(std::string_view rules, GbnfDialect dialect);
+  void allow_lark(std::string_view rules);
   void allow_call(const std::string& name, const Json& parameters);
+
+  // The same, or false if the schema cannot be enforced. Such tries have a budget of their own.
+  bool try_to_allow_call(const std::string& name, const Json& parameters);
 
   // Any text, which calls may follow.
   void allow_text() { allows_text_ = true; }
@@ -42,6 +48,7 @@ class AnswerGrammar {
     Node after_arguments;
   };
 
+  void allow_rules(const RuleSet& rules);
   void add_text_and_calls(Node answer);
   Node after_reasoning(Node answer, const MarkerTokens& tokens);
   Calls calls_in(const CallSpelling& spelling);
@@ -52,6 +59,7 @@ class AnswerGrammar {
 
   OutputRules rules_;
   Grammar grammar_;
+  Budget budget_of_tries_;
   ScalarRules content_scalars_;
   ScalarRules argument_scalars_;
   std::vector<Node> answers_;

@@ -36,6 +36,11 @@ Automaton::State Automaton::next(State state, Token token, std::string_view byte
   return bytes.empty() ? kDead : next(state, bytes);
 }
 
+bool Automaton::has_mark(State state, Mark mark) const {
+  return std::ranges::any_of(sets_[state],
+                             [&](const Place& place) { return grammar_->mark(place.node) == mark; });
+}
+
 Automaton::State Automaton::adopt(const Automaton& other, State state, size_t share, size_t num_shares) {
   Places adopted;
   for (size_t i = share; i < other.sets_[state].size(); i += num_shares) {
@@ -96,7 +101,7 @@ Automaton::State Automaton::settle(Places open) {
     if (place.node == Grammar::kReturn) {
       open.insert(open.end(), sets_[place.callers].begin(), sets_[place.callers].end());
     }
-    bool waits = place.node == Grammar::kEnd;
+    bool waits = place.node == Grammar::kEnd || grammar_->mark(place.node) != Mark::none;
     for (const Edge& edge : grammar_->edges(place.node)) {
       waits |= edge.kind == Edge::Kind::bytes || edge.kind == Edge::Kind::token;
       follow(place, edge, open);
@@ -112,9 +117,13 @@ void Automaton::follow(const Place& place, const Edge& edge, Places& open) {
     case Edge::Kind::bytes:
     case Edge::Kind::token: break;
     case Edge::Kind::empty: go_on(place.counter); break;
-    case Edge::Kind::call:
-      open.push_back({edge.argument, 0, number_of({{edge.next, place.counter, place.callers}})});
+    case Edge::Kind::call: {
+      // A rule that ends by calling itself is a loop, and piles up no callers.
+      const bool is_last = edge.next == Grammar::kReturn;
+      open.push_back({edge.argument, 0,
+                      is_last ? place.callers : number_of({{edge.next, place.counter, place.callers}})});
       break;
+    }
     case Edge::Kind::count:
       if (place.counter < edge.argument) go_on(place.counter + 1);
       break;

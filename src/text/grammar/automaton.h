@@ -36,6 +36,8 @@ class Automaton {
 
   bool can_end(State state) const { return state != kDead && sets_[state].front().node == Grammar::kEnd; }
 
+  bool has_mark(State state, Mark mark) const;
+
   // The same state as `state` is in `other`. Or one of `num_shares`, which together take what it takes.
   State adopt(const Automaton& other, State state, size_t share = 0, size_t num_shares = 1);
 
@@ -44,6 +46,7 @@ class Automaton {
   // From now on, this is thrown if making states takes more steps than `num_steps`.
   struct OutOfSteps : std::exception {};
   void limit_steps(int64_t num_steps) { steps_left_ = num_steps; }
+  int64_t steps_left() const { return steps_left_; }
 
   size_t num_bytes() const { return num_bytes_; }
   const std::shared_ptr<const Grammar>& grammar() const { return grammar_; }

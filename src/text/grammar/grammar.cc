@@ -10,6 +10,7 @@ Node Grammar::add() {
   constexpr size_t kStepsPerNode = 12;
   budget_.spend(kStepsPerNode);
   edges_.emplace_back();
+  marks_.push_back(Mark::none);
   return static_cast<Node>(edges_.size()) - 1;
 }
 
@@ -31,6 +32,13 @@ void Grammar::link_bytes(Node from, int first, int last, Node next) {
 Node Grammar::step(Edge::Kind kind, int argument, Node next) {
   const Node node = add();
   add_edge(node, {.kind = kind, .next = next, .argument = argument});
+  return node;
+}
+
+Node Grammar::marked(Mark mark, Node next) {
+  const Node node = either({next});
+  marks_[node] = mark;
+  has_marks_ = true;
   return node;
 }
 

@@ -32,6 +32,9 @@ struct Edge {
   int argument = 0;
 };
 
+// What a node tells UniqueItems.
+enum class Mark : uint8_t { none, unique_item_start, unique_item_end };
+
 // The texts that a model may write, as a network over bytes whose rules may call each other. It is built back
 // to front: a method takes the node that follows what it adds, and returns the one that begins it.
 class Grammar {
@@ -53,6 +56,7 @@ class Grammar {
 
   Node step(Edge::Kind kind, int argument, Node next);
   Node call(Node rule, Node next) { return step(Edge::Kind::call, rule, next); }
+  Node marked(Mark mark, Node next);
   Node either(std::initializer_list<Node> nodes);
   Node text(std::string_view bytes, Node next);
   Node one_of(std::vector<std::string> texts, Node next);
@@ -71,12 +75,17 @@ class Grammar {
   bool is_dead(Node node) const { return node > kReturn && edges_[node].empty(); }
 
   std::span<const Edge> edges(Node node) const { return edges_[node]; }
+  Mark mark(Node node) const { return marks_[node]; }
+  bool has_marks() const { return has_marks_; }
   Budget& budget() { return budget_; }
 
   Node start = kEnd;
+  int64_t max_mask_steps = INT64_MAX;
 
  private:
   std::vector<std::vector<Edge>> edges_{2};
+  std::vector<Mark> marks_ = std::vector<Mark>(2);
+  bool has_marks_ = false;
   Node num_pruned_ = 2;
   Budget budget_;
 };

@@ -1,60 +1,38 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "text/grammar/grammar.h"
-#include "text/grammar/notation.h"
-#include "text/grammar/schema.h"
-#include "text/grammar/spelling.h"
+#include "text/grammar/alternatives.h"
+#include "text/grammar/scalar_rules.h"
 
 namespace moraine::grammar {
 
-// The rules for strings, numbers and white space, which all schemas of a request share.
-class ScalarRules {
- public:
-  explicit ScalarRules(Grammar& grammar, Notation notation = Notation());
-
-  Grammar& grammar() { return grammar_; }
-  const Notation& notation() const { return notation_; }
-
-  // None, or in JSON also a space, or a line break with a bounded indentation.
-  Node space(Node next);
-
-  Node number_rule(const NumberRange& range, Types types);
-  Node string_rule(const StringShape& string, Schema& schema);
-
-  // Without quotes.
-  Node characters(const Language& language, Count length, Escapes escapes, Node next);
-
- private:
-  Grammar& grammar_;
-  Notation notation_;
-  Language forbidden_;
-  Node space_rule_;
-  std::map<std::pair<NumberRange, Types>, Node> numbers_;
-  std::map<StringShape, Node> strings_;
-};
-
-// Compiles the values of one schema into rules for their text.
+// Compiles the values of one schema into rules for their text. json_arrays.cc and json_objects.cc have the
+// rules of those.
 class JsonRules {
  public:
+  // Unlisted properties of one kind.
+  struct Others {
+    Node name;  // a rule, without quotes
+    AllOf value;
+  };
+
   JsonRules(ScalarRules& scalars, const Json& root);
 
-  Schema& schema() { return schema_; }
+  const Shapes& shapes_of(const AllOf& all) { return alternatives_.of(all); }
+
+  // Whatever their length.
+  Language strings_of(const Shape& shape);
 
   // The rule has no edges until finish().
   Node rule_for(const AllOf& all, Types types = kAnyType);
 
-  // The names that a property of `object` may have if it is not listed.
-  Node other_name(const ObjectShape& object, const Language& possible, Escapes escapes, Node next);
-
-  // The listed properties that may be written, with an Error for a bound on their number that would not hold.
+  // What may be written of an object: the listed properties, and others with `possible` names.
   std::vector<ObjectShape::Property> properties_of(const ObjectShape& object);
+  std::vector<Others> others_of(const ObjectShape& object, const Language& possible, Escapes escapes);
 
   // Strings can be open at once only if they stand in the same kind of `place`, such as after one name. An
   // Error if too many different ones do.
@@ -73,17 +51,25 @@ class JsonRules {
 
   struct Rivals {
     std::set<StringShape> strings;
-    std::set<std::vector<std::string>> patterns;
+    std::set<TextRules> patterns;
   };
 
   void compile(const Value& value, Node rule);
+  Node repeated(Count count, Node element, Node close);
+
   Node array_rule(const ArrayShape& array);
+  Node items(const ArrayShape& array, Node close);
+  Node unique_items(const ArrayShape& array, Node close);
+  Node unique_item_rule(const ArrayShape& array);
+
   Node object_rule(const ObjectShape& object);
-  Node repeated(Count count, Node close, const auto& element);
+  Node after_name(const AllOf& value, Node next);
+  Node name_rule(const AllOf& names, const Language& possible, Escapes escapes);
 
   ScalarRules& scalars_;
   Grammar& grammar_;
   Schema schema_;
+  Alternatives alternatives_;
   std::map<Value, Node> rules_;
   std::vector<const std::pair<const Value, Node>*> asked_for_;
   std::map<std::string, Rivals> rivals_;

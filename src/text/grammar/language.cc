@@ -92,9 +92,9 @@ Language Language::of_texts(std::span<const std::string> texts, Budget& budget) 
   for (const std::string_view text : sorted) {
     budget.spend(text.size() + 1);
     size_t at = 0;
-    for (const char32_t next : code_points(text)) {
-      if (tree.states[at].moves.empty() || tree.states[at].moves.back().chars.first != next) {
-        tree.states[at].moves.push_back({{next, next}, static_cast<int>(tree.states.size())});
+    for (const char32_t one : code_points(text)) {
+      if (tree.states[at].moves.empty() || tree.states[at].moves.back().chars.first != one) {
+        tree.states[at].moves.push_back({{one, one}, static_cast<int>(tree.states.size())});
         tree.states.emplace_back();
       }
       at = tree.states[at].moves.back().target;
@@ -107,11 +107,23 @@ Language Language::of_texts(std::span<const std::string> texts, Budget& budget) 
 bool Language::contains(std::u32string_view text) const {
   if (is_empty()) return false;
   int state = 0;
-  for (const char32_t next : text) {
-    state = first_move(states[state], {next, next}).target;
+  for (const char32_t one : text) {
+    state = first_move(states[state], {one, one}).target;
     if (state == kNowhere) return false;
   }
   return states[state].accepts;
+}
+
+std::optional<int> Language::next(int state, char32_t one) const {
+  const int target = first_move(states[state], {one, one}).target;
+  return target == kNowhere ? std::nullopt : std::optional(target);
+}
+
+bool Language::takes_all_from(int state) const {
+  const auto loops_on = [&](const Move& move, CharRange chars) {
+    return move.target == state && move.chars == chars;
+  };
+  return states[state].accepts && std::ranges::equal(states[state].moves, every_char(), loops_on);
 }
 
 std::vector<int> Language::distances() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -51,6 +52,10 @@ struct Language {
 
   bool is_empty() const { return states.empty(); }
   bool contains(std::u32string_view text) const;
+  std::optional<int> next(int state, char32_t one) const;
+
+  // Whether the state accepts, and every character leads back to it.
+  bool takes_all_from(int state) const;
 
   // For each state, the fewest characters to the end of a text.
   std::vector<int> distances() const;

@@ -7,11 +7,13 @@
 #include <span>
 #include <vector>
 
-#include "text/grammar/regex_syntax.h"
+#include "base/json.h"
+#include "text/grammar/keywords.h"
 
 namespace moraine::grammar {
 namespace {
 
+constexpr const char* kStart = "start";
 constexpr const char* kIgnored = "%ignore";  // stands for what may follow any terminal of a rule
 
 // A stretch of a pattern, or a name that stands for one.
@@ -63,7 +65,7 @@ std::string common_terminal(const std::string& name) {
 }
 
 // ECMAScript's dot takes fewer characters, and its classes may be empty.
-std::string as_ecmascript(std::string_view regex, bool dot_takes_line_breaks) {
+std::string as_ecmascript(std::string_view regex, bool dot_takes_line_breaks, Budget& budget) {
   std::string pattern;
   size_t first_member = 0;  // of the class that is open, if one is
   for (size_t i = 0; i < regex.size(); ++i) {
@@ -81,7 +83,7 @@ std::string as_ecmascript(std::string_view regex, bool dot_takes_line_breaks) {
       pattern += regex[i];
     }
   }
-  parse_regex(pattern);  // so that a stray bracket cannot close the group around it
+  parse_regex(pattern, budget);  // so that a stray bracket cannot close the group around it
   return "(?:" + pattern + ")";
 }
 
@@ -105,13 +107,17 @@ std::string pattern_of_literal(std::string_view text, bool ignores_case) {
 
 class LarkParser {
  public:
-  explicit LarkParser(std::string_view text) : text_(text), rest_(text) {}
+  LarkParser(std::string_view text, Budget& budget) : text_(text), rest_(text), budget_(budget) {
+    refuse_long_source(text);
+    take(kByteOrderMark);
+  }
 
   Definitions whole() && try {
     for (skip_lines(); !rest_.empty(); skip_lines()) {
       statement();
       if (!take("\n") && !rest_.empty()) throw Error("{:.20} is not supported here", rest_);
     }
+    if (!first_rule_.empty()) definitions_.try_emplace(kStart, 1, Sequence{Piece{first_rule_, true}});
     return std::move(definitions_);
   } catch (const Error& error) {
     throw Error("line {}: {}", 1 + std::ranges::count(text_.substr(0, rest_.data() - text_.data()), '\n'),
@@ -192,6 +198,7 @@ class LarkParser {
     }
     expect(":");
     in_rule_ = !names_a_terminal(defined);
+    if (first_rule_.empty()) first_rule_ = defined;
     define(defined, alternatives(0));
   }
 
@@ -232,6 +239,8 @@ class LarkParser {
     Piece piece;
     if (take("\"")) {
       piece.text = literal();
+    } else if (take("'")) {  // vLLM's
+      piece.text = pattern_of_literal(quoted('\''), false);
     } else if (take("/")) {
       piece.text = regex();
     } else {
@@ -267,7 +276,7 @@ class LarkParser {
     if (flags.find_first_not_of("su") != std::string::npos) {
       throw Error("the flags {:.20} of a regular expression are not supported", flags);
     }
-    return as_ecmascript(text, flags.find('s') != std::string::npos);
+    return as_ecmascript(text, flags.find('s') != std::string::npos, budget_);
   }
 
   Sequence repeated(Sequence once) {
@@ -301,25 +310,23 @@ class LarkParser {
 
   std::string_view text_;
   std::string_view rest_;
+  Budget& budget_;
   Definitions definitions_;
+  std::string first_rule_;
   bool in_rule_ = false;
 };
 
-// Puts the pattern of each name in its place.
+// Puts the pattern of each name in its place. An Error if the rules nest, or that grows too long.
 class Inliner {
  public:
-  explicit Inliner(Definitions definitions) : definitions_(std::move(definitions)) {}
+  explicit Inliner(const Definitions& definitions) : definitions_(definitions) {}
 
   std::string pattern_of(const std::string& name) {
     const auto found = definitions_.find(name);
     if (found == definitions_.end() && name == kIgnored) return "";
-    if (found == definitions_.end()) throw Error("{:.100} is not defined", name);
-    if (!open_.insert(name).second) {
-      throw Error(
-          "{:.100} nests in itself; a rule may refer to itself only at the start or end of an alternative",
-          name);
+    if (found == definitions_.end() || !open_.insert(name).second || open_.size() > kMaxNesting) {
+      throw Error("{:.100} has no pattern", name);
     }
-    if (open_.size() > kMaxNesting) throw Error("its rules nest deeper than {} levels", kMaxNesting);
 
     // A: A after | before A | core is (before)* (core) (after)*.
     std::string before;
@@ -363,29 +370,57 @@ class Inliner {
     }
   }
 
-  Definitions definitions_;
+  const Definitions& definitions_;
   std::set<std::string> open_;
   size_t num_bytes_ = 0;
 };
 
-void refuse_long_definition(std::string_view text) {
-  if (text.size() > kMaxSchemaBytes) {
-    throw Error("it has {} bytes, and the limit is {}", text.size(), kMaxSchemaBytes);
-  }
+RuleSet rules_of(const Definitions& definitions, Budget& budget) {
+  RuleSet rules;
+  const auto pattern_of = [&](const Piece& piece) -> std::string {
+    if (!piece.is_name) return piece.text;
+    if (piece.text == kIgnored && !definitions.contains(kIgnored)) return "";
+    return fmt::format("(?&{}){}", rules.number_of(piece.text), piece.text == kIgnored ? "*" : "");
+  };
+  const auto define = [&](const std::string& name, const std::vector<Sequence>& choices) {
+    std::string pattern;
+    for (const Sequence& choice : choices) {
+      if (&choice != choices.data()) pattern += '|';
+      for (const Piece& piece : choice) pattern += pattern_of(piece);
+    }
+    rules.define(name, parse_rule_body(pattern, budget));
+  };
+  rules.number_of("%whole");
+  define("%whole", {Sequence{{kIgnored, true}, {kStart, true}}});
+  for (const auto& [name, choices] : definitions) define(name, choices);
+  rules.require_definitions();
+  return rules;
 }
 
 }  // namespace
 
-std::string pattern_of_lark(std::string_view grammar) {
-  refuse_long_definition(grammar);
-  Inliner inliner(LarkParser(grammar).whole());
-  const std::string ignored = inliner.pattern_of(kIgnored);
-  return "^" + ignored + inliner.pattern_of("start") + "$";
+RuleSet parse_lark(std::string_view grammar, Budget& budget) {
+  return rules_of(LarkParser(grammar, budget).whole(), budget);
 }
 
-std::string pattern_of_regex(std::string_view regex) {
-  refuse_long_definition(regex);
-  return "^" + as_ecmascript(regex, false) + "$";
+// Only a pattern can be kept from just a whole closing tag, so rules are the last resort.
+Json schema_of_lark(std::string_view grammar) {
+  Budget budget;
+  const Definitions definitions = LarkParser(grammar, budget).whole();
+  try {
+    Inliner inliner(definitions);
+    const std::string ignored = inliner.pattern_of(kIgnored);
+    return {{"type", "string"}, {"pattern", "^" + ignored + inliner.pattern_of(kStart) + "$"}};
+  } catch (const Error&) {
+    rules_of(definitions, budget);  // which names a mistake, if that is the cause
+    return {{"type", "string"}, {kLarkKeyword, grammar}};
+  }
+}
+
+Json schema_of_regex(std::string_view regex) {
+  refuse_long_source(regex);
+  Budget budget;
+  return {{"type", "string"}, {"pattern", "^" + as_ecmascript(regex, false, budget) + "$"}};
 }
 
 }  // namespace moraine::grammar

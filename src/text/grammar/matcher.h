@@ -7,11 +7,10 @@
 #include <vector>
 
 #include "base/token_mask.h"
-#include "text/grammar/grammar.h"
+#include "text/grammar/unique_items.h"
 
 namespace moraine::grammar {
 
-class Automaton;
 class TokenIndex;
 
 // How far an output has come in a grammar. It is cheap to copy. Copies share what they have worked out, so
@@ -24,7 +23,8 @@ class Matcher {
   // At the start. `index` must outlive all copies.
   Matcher(Grammar grammar, const TokenIndex& index, ExtraTokens extra_tokens = {});
 
-  // The tokens after which the output can still be finished.
+  // The tokens after which the output can still be finished. An Error if an EBNF grammar has too many
+  // readings of the output by now.
   TokenMask allowed() const;
 
   bool can_end() const;
@@ -35,13 +35,18 @@ class Matcher {
  private:
   struct Memory;
 
+  std::string_view text_of(Token token) const;
+  TokenMask allowed_by_grammar() const;
+  void remove_repeats(TokenMask& mask) const;
   TokenMask taken_by(Automaton& automaton, int state) const;
   TokenMask taken_by_shares() const;
 
-  Matcher(std::shared_ptr<Memory> memory, int state) : memory_(std::move(memory)), state_(state) {}
+  Matcher(std::shared_ptr<Memory> memory, int state, UniqueItems items)
+      : memory_(std::move(memory)), state_(state), items_(std::move(items)) {}
 
   std::shared_ptr<Memory> memory_;
   int state_;
+  UniqueItems items_;
 };
 
 }  // namespace moraine::grammar

@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/json.h"
+#include "base/utf8.h"
 #include "text/grammar/regex.h"
 #include "text/output/arguments.h"
 
@@ -27,6 +28,16 @@ std::string as_pattern(std::string_view text) {
 
 Language Notation::forbidden_strings(Budget& budget) const {
   return forbidden_.empty() ? Language() : texts_with_match(as_pattern(forbidden_), budget);
+}
+
+Language Notation::safe_strings(Budget& budget) const {
+  constexpr size_t kMaxChars = 6;
+  size_t size = 0;
+  for (size_t num_chars = 0; size < forbidden_.size(); ++size) {
+    if (!is_continuation(forbidden_[size]) && ++num_chars > kMaxChars) break;
+  }
+  const Language unsafe = Notation(is_json_, forbidden_.substr(0, size)).forbidden_strings(budget);
+  return difference(Language::of_all_texts(0, budget), unsafe, budget);
 }
 
 Language Notation::free_keys(Budget& budget) const {

@@ -27,6 +27,9 @@ class Notation {
 
   Language forbidden_strings(Budget& budget) const;
 
+  // Strings that are sure to be none of those. It has few states, as it goes by the start of a closing tag.
+  Language safe_strings(Budget& budget) const;
+
   // Those that a property may have if the schema does not list it.
   Language free_keys(Budget& budget) const;
 

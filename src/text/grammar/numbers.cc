@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 
 #include "text/grammar/regex.h"
 
@@ -10,6 +11,7 @@ namespace moraine::grammar {
 namespace {
 
 constexpr std::string_view kIntegers = R"(0|-?[1-9]\d{0,18})";
+constexpr std::string_view kLongIntegers = R"(0|-?[1-9]\d*)";
 constexpr std::string_view kFreeFractions = R"(-?(0|[1-9]\d{0,18})(\.\d{1,18})?([eE][+-]?\d\d?)?)";
 
 // Of up to 15 digits, different numbers stay different as doubles, so none is rounded onto a bound.
@@ -96,6 +98,45 @@ Language within_bounds(Language numbers, const NumberRange& range, Budget& budge
   return numbers;
 }
 
+int64_t power_of_ten(int exponent) { return exponent == 0 ? 1 : 10 * power_of_ten(exponent - 1); }
+
+// The number in units of the last of so many decimals, if it has no more.
+std::optional<long double> in_units(long double number, int decimals) {
+  const int64_t scale = power_of_ten(decimals);
+  const long double units = std::round(number * scale);
+  const bool is_exact = static_cast<double>(units / scale) == static_cast<double>(number);
+  return is_exact ? std::optional(units) : std::nullopt;
+}
+
+struct LongDivision {
+  int64_t rest = 0;
+  std::optional<int> decimals;
+  bool has_too_many = false;
+
+  auto operator<=>(const LongDivision&) const = default;
+};
+
+Language multiples_among(const Language& numbers, NumberRange::Divisor divisor, Budget& budget) {
+  using Progress = LongDivision;
+  const auto read = [&](Progress at, char next) -> Progress {
+    if (next == '-' || at.has_too_many) return at;
+    if (next == '.') return {at.rest, 0};
+    if (at.decimals == divisor.decimals) return next == '0' ? at : Progress{.has_too_many = true};
+    if (at.decimals) ++*at.decimals;
+    return {(10 * at.rest + next - '0') % divisor.units, at.decimals};
+  };
+  const auto is_kept = [&](Progress at) {
+    return !at.has_too_many &&
+           at.rest * power_of_ten(divisor.decimals - at.decimals.value_or(0)) % divisor.units == 0;
+  };
+  return filtered<Progress>(numbers, read, is_kept, budget);
+}
+
+Language numbers_in(const NumberRange& range, std::string_view spelling, Budget& budget) {
+  const Language numbers = within_bounds(whole_matches(spelling, budget), range, budget);
+  return range.divisor ? multiples_among(numbers, *range.divisor, budget) : numbers;
+}
+
 bool is_gap_between(const NumberRange::Bound& max, const NumberRange::Bound& min) {
   return max.value < min.value || (max.value == min.value && (max.is_exclusive || min.is_exclusive));
 }
@@ -110,10 +151,36 @@ void NumberRange::lower_max(Bound bound) {
   if (!max || bound.value < max->value || (bound.value == max->value && bound.is_exclusive)) max = bound;
 }
 
+bool NumberRange::keep_multiples_of(double factor) {
+  constexpr int64_t kMaxUnits = 999'999;
+  constexpr int kMaxDecimals = 9;
+  const Divisor old = divisor.value_or(Divisor{0, 0});
+  for (int decimals = old.decimals; decimals <= kMaxDecimals; ++decimals) {
+    const std::optional<long double> units = in_units(factor, decimals);
+    if (!units) continue;
+    const int64_t old_units = divisor ? old.units * power_of_ten(decimals - old.decimals) : 1;
+    if (*units < 1 || *units > kMaxUnits || old_units > kMaxUnits) return false;
+    divisor = {std::lcm(old_units, static_cast<int64_t>(*units)), decimals};
+    while (divisor->decimals > 0 && divisor->units % 10 == 0) {
+      divisor = {divisor->units / 10, divisor->decimals - 1};
+    }
+    return divisor->units <= kMaxUnits;
+  }
+  return false;
+}
+
 bool NumberRange::contains(long double number) const {
   const Bound point{number, false};
-  return !(min && is_gap_between(point, *min)) && !(max && is_gap_between(*max, point)) &&
-         (!multiple_of || std::fmod(number, *multiple_of) == 0);
+  if ((min && is_gap_between(point, *min)) || (max && is_gap_between(*max, point))) return false;
+  if (!divisor) return true;
+  const std::optional<long double> units = in_units(number, divisor->decimals);
+  return units && std::fmod(*units, divisor->units) == 0;
+}
+
+bool NumberRange::spans_an_integer() const {
+  if (!min || !max) return true;
+  return !is_gap_between(*max,
+                         {min->is_exclusive ? std::floor(min->value) + 1 : std::ceil(min->value), false});
 }
 
 bool NumberRange::lies_below(const NumberRange& other) const {
@@ -121,18 +188,15 @@ bool NumberRange::lies_below(const NumberRange& other) const {
 }
 
 Language integers_in(const NumberRange& range, Budget& budget) {
-  Language integers = within_bounds(whole_matches(kIntegers, budget), range, budget);
-  if (!range.multiple_of) return integers;
-  return filtered<int>(
-      integers,
-      [&](int rest, char next) { return next == '-' ? 0 : (10 * rest + next - '0') % *range.multiple_of; },
-      [](int rest) { return rest == 0; }, budget);
+  return numbers_in(range, range.divisor ? kLongIntegers : kIntegers, budget);
 }
 
-Language fractions_in(const NumberRange& range, Budget& budget) {
-  if (range.multiple_of) return {};
-  if (!range.min && !range.max) return whole_matches(kFreeFractions, budget);
-  return within_bounds(whole_matches(kExactFractions, budget), range, budget);
+Language fractions_in(const NumberRange& range, bool may_be_whole, Budget& budget) {
+  if (range.divisor && range.divisor->decimals == 0) return {};
+  if (may_be_whole) {
+    return numbers_in(range, range == NumberRange() ? kFreeFractions : kExactFractions, budget);
+  }
+  return difference(numbers_in(range, kExactFractions, budget), texts_with_match("0$", budget), budget);
 }
 
 }  // namespace moraine::grammar

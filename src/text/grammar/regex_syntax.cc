@@ -3,10 +3,18 @@
 #include <algorithm>
 #include <optional>
 
+#include "text/tokenizer/unicode.h"
+
 namespace moraine::grammar {
 namespace {
 
 CharSet only(char32_t one) { return {{one, one}}; }
+
+// Dialects differ on whether these are spaces, so they are written neither for \s nor for \S or [^\s].
+CharSet with_disputed_spaces(CharSet chars) {
+  chars.insert(chars.end(), {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}});
+  return chars;
+}
 
 std::optional<CharSet> class_named(char32_t letter) {
   switch (letter) {
@@ -17,19 +25,15 @@ std::optional<CharSet> class_named(char32_t letter) {
                      {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
     case 'D':
     case 'W': return complement(*class_named(letter - 'A' + 'a'));
-    case 'S': {
-      // Dialects differ on whether these are spaces, so they are neither written for \s nor for \S.
-      CharSet spaces = *class_named('s');
-      spaces.insert(spaces.end(), {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}});
-      return complement(spaces);
-    }
+    case 'S': return complement(with_disputed_spaces(*class_named('s')));
     default: return std::nullopt;
   }
 }
 
 class RegexParser {
  public:
-  explicit RegexParser(std::string_view pattern) : text_(code_points(pattern)), rest_(text_) {}
+  RegexParser(std::string_view pattern, bool has_rules, Budget& budget)
+      : text_(code_points(pattern)), rest_(text_), has_rules_(has_rules), budget_(budget) {}
 
   Regex whole() {
     Regex regex = choice(0);
@@ -82,7 +86,9 @@ class RegexParser {
 
   Regex group(int depth) {
     Regex regex;
-    if (take(U"?=")) {
+    if (has_rules_ && take(U"?&")) {
+      regex = {.kind = Kind::rule, .rule = decimal().value()};
+    } else if (take(U"?=")) {
       regex.kind = Kind::ahead;
     } else if (take(U"?!")) {
       regex.kind = Kind::not_ahead;
@@ -139,7 +145,9 @@ class RegexParser {
     };
     const auto is_single = [](const CharSet& set) { return set.size() == 1 && set[0].first == set[0].last; };
     CharSet chars;
+    bool names_spaces = false;
     while (!take(U"]")) {
+      names_spaces |= rest_.starts_with(U"\\s") || rest_.starts_with(U"\\S");
       CharSet next = member();
       if (is_single(next) && !rest_.starts_with(U"-]") && take(U"-")) {
         const CharSet last = member();
@@ -148,7 +156,7 @@ class RegexParser {
       }
       chars.insert(chars.end(), next.begin(), next.end());
     }
-    return is_negated ? complement(chars) : chars;
+    return is_negated ? complement(names_spaces ? with_disputed_spaces(chars) : chars) : chars;
   }
 
   CharSet escaped() {
@@ -157,6 +165,8 @@ class RegexParser {
     if (const size_t at = std::u32string_view(U"tnvfr").find(letter); at != std::u32string_view::npos) {
       return only('\t' + at);
     }
+    if (letter == 'p') return property();
+    if (letter == 'P') return complement(property());
     if (letter == '0') return only(0);
     if (letter == 'x') return only(hexadecimal(2));
     if (letter == 'u') return only(unicode_escape());
@@ -164,6 +174,18 @@ class RegexParser {
       throw Error("\\{} is not supported", static_cast<char>(letter));
     }
     return only(letter);
+  }
+
+  // {L}, or {Script=Greek}
+  CharSet property() {
+    constexpr size_t kStepsPerProperty = 10'000;
+    budget_.spend(kStepsPerProperty);
+    if (!take(U"{")) throw Error("\\p needs a name in braces");
+    std::string name;
+    while (!take(U"}")) name += static_cast<char>(std::min<char32_t>(take_any(), '~'));
+    std::optional<CharSet> chars = tokenization::unicode_property(name.substr(name.find('=') + 1));
+    if (!chars) throw Error("\\p{{{:.40}}} is not supported", name);
+    return *std::move(chars);
   }
 
   char32_t unicode_escape() {
@@ -186,10 +208,18 @@ class RegexParser {
 
   std::u32string text_;
   std::u32string_view rest_;
+  bool has_rules_;
+  Budget& budget_;
 };
 
 }  // namespace
 
-Regex parse_regex(std::string_view pattern) { return RegexParser(pattern).whole(); }
+Regex parse_regex(std::string_view pattern, Budget& budget) {
+  return RegexParser(pattern, false, budget).whole();
+}
+
+Regex parse_rule_body(std::string_view pattern, Budget& budget) {
+  return RegexParser(pattern, true, budget).whole();
+}
 
 }  // namespace moraine::grammar

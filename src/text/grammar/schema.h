@@ -4,58 +4,43 @@
 #include <string>
 #include <vector>
 
-#include "text/grammar/shape.h"
+#include "text/grammar/references.h"
 
 namespace moraine::grammar {
 
-// A JSON Schema, read one value at a time, so that it may refer to itself. It borrows its arguments.
+// A JSON Schema, read one value at a time, so that it may refer to itself. It borrows its arguments. An Error
+// says where in the schema its cause is.
 class Schema {
  public:
   Schema(const Json& root, Budget& budget);
 
-  // The alternatives for a value. An Error says where in the schema its cause is.
-  const std::vector<Shape>& shapes_of(const AllOf& all);
+  // A value must have one of these.
+  const Shapes& shapes_of(const AllOf& all, Reading reading);
 
-  // Throws unless what is written for one branch of a "oneOf" is sure to fail the others.
-  void require_exclusive_branches(const AllOf& all);
+  // What is left of the shapes if they must satisfy `schema` too.
+  Shapes narrowed(Shapes shapes, const Json& schema, Reading reading, int depth = 0);
 
-  // Those of the shape's "enum" that satisfy the rest of it.
-  std::vector<const Json*> valid_values(const Shape& shape);
-
-  bool accepts(const AllOf& all, const Json& value);
-
-  // What satisfies the patterns, whatever its length.
-  const Language& matches_of(const StringShape& string);
-
-  // The same, or the strings in the shape's "enum" if it has one.
-  Language strings_of(const Shape& shape);
+  Patterns& patterns() { return patterns_; }
+  Budget& budget() { return budget_; }
 
   // Such as "#/properties/age".
   std::string place_of(const Json& part) const;
-
- private:
-  using Shapes = std::vector<Shape>;
-
-  Shapes narrowed(Shapes shapes, const Json& schema, int depth);
-  Shapes branched(const Shapes& shapes, const Json& schema, const char* keyword, int depth);
-  const Json& list_in(const Json& schema, const char* keyword) const;
-  const Json& target_of(const Json& reference);
   [[noreturn]] void fail(const Json& part, std::string_view complaint) const;
 
-  bool is_valid(const Shape& shape, const Json& value);
-  bool accepts(const Shape& shape, const Json& value);
-
-  // Whether nothing that is written for `ours` is valid for `theirs`. False where that cannot be shown.
-  bool excludes(const AllOf& ours, const AllOf& theirs, int depth);
-  bool excludes(const Shape& ours, const Shape& theirs, int depth);
-  bool excludes(const ArrayShape& ours, const ArrayShape& theirs, int depth);
-  bool excludes(const ObjectShape& ours, const ObjectShape& theirs, int depth);
+ private:
+  Shapes combined(Shapes shapes, const Json& schema, Reading reading, int depth);
+  Shapes branched(const Shapes& shapes, const Json& schema, const char* keyword, Reading reading, int depth);
+  void require_discriminator(Shapes& shapes, const Json& schema);
+  const Json& list_in(const Json& schema, const char* keyword) const;
+  const Json& target_of(const Json& reference);
 
   const Json& root_;
+  Draft draft_;
   Budget& budget_;
-  std::map<AllOf, Shapes> shapes_;
-  std::map<const Json*, const Json*> targets_;
-  std::map<std::vector<std::string>, Language> matches_;
+  References references_;
+  Patterns patterns_;
+  std::map<AllOf, Shapes> sure_shapes_;
+  std::map<AllOf, Shapes> possible_shapes_;
 };
 
 }  // namespace moraine::grammar

@@ -3,8 +3,6 @@
 #include <utf8proc.h>
 
 #include <array>
-#include <map>
-#include <tuple>
 
 #include "text/output/arguments.h"
 
@@ -25,77 +23,65 @@ std::optional<char32_t> utf8_cut(CharRange chars) {
   return std::nullopt;
 }
 
-class Speller {
- public:
-  Speller(Grammar& grammar, Escapes escapes) : grammar_(grammar), escapes_(escapes) {}
-
-  void link(Node from, const CharSet& set, Node next) {
-    std::vector<std::string> escaped;
-    for (auto [first, last] : set) {
-      for (; first <= last && first <= '\\'; ++first) {
-        const char byte = static_cast<char>(first);
-        if (escapes_ == Escapes::json && (byte < ' ' || byte == '"' || byte == '\\')) {
-          escaped.push_back(json_escaped({&byte, 1}));
-        } else {
-          grammar_.link_bytes(from, byte, byte, next);
-        }
-      }
-      if (first <= last) link_utf8(from, {first, last}, next);
-    }
-    if (escaped.empty()) return;
-    for (std::string& escape : escaped) escape.erase(0, 1);
-    grammar_.link_bytes(from, '\\', '\\',
-                        set == every_char() ? any_escape(next) : some_escapes(escaped, next));
-  }
-
- private:
-  void link_utf8(Node from, CharRange chars, Node next) {
-    for (const std::vector<ByteRange>& sequence : utf8_sequences(chars)) {
-      Node rest = next;
-      for (size_t i = sequence.size() - 1; i > 0; --i) rest = continuation(sequence[i], rest);
-      grammar_.link_bytes(from, sequence[0].first, sequence[0].last, rest);
-    }
-  }
-
-  Node continuation(ByteRange bytes, Node next) {
-    const auto [entry, is_new] = continuations_.try_emplace({bytes.first, bytes.last, next});
-    if (is_new) grammar_.link_bytes(entry->second = grammar_.add(), bytes.first, bytes.last, next);
-    return entry->second;
-  }
-
-  // A rule, since every state of a long pattern may need the same thirty.
-  Node some_escapes(const std::vector<std::string>& escapes, Node next) {
-    const auto [entry, is_new] = escape_rules_.try_emplace(escapes);
-    if (is_new) entry->second = grammar_.one_of(escapes, Grammar::kReturn);
-    return grammar_.call(entry->second, next);
-  }
-
-  // Surrogates come only in pairs.
-  Node any_escape(Node next) {
-    const auto one_of = [this](std::string_view bytes, Node after) {
-      const Node node = grammar_.add();
-      for (const char byte : bytes) grammar_.link_bytes(node, byte, byte, after);
-      return node;
-    };
-    const auto digits = [&](int count, Node after) {
-      for (int i = 0; i < count; ++i) after = one_of("0123456789ABCDEFabcdef", after);
-      return after;
-    };
-    const Node low = grammar_.text("\\u", one_of("Dd", one_of("CDEFcdef", digits(2, next))));
-    const Node after_d =
-        grammar_.either({one_of("01234567", digits(2, next)), one_of("89ABab", digits(2, low))});
-    const Node unit =
-        grammar_.either({one_of("0123456789ABCEFabcef", digits(3, next)), one_of("Dd", after_d)});
-    return grammar_.either({one_of("\"/\\bfnrt", next), grammar_.text("u", unit)});
-  }
-
-  Grammar& grammar_;
-  Escapes escapes_;
-  std::map<std::tuple<uint8_t, uint8_t, Node>, Node> continuations_;
-  std::map<std::vector<std::string>, Node> escape_rules_;
-};
-
 }  // namespace
+
+void Speller::link(Node from, const CharSet& set, Node next) {
+  std::vector<std::string> escaped;
+  for (auto [first, last] : set) {
+    for (; first <= last && first <= '\\'; ++first) {
+      const char byte = static_cast<char>(first);
+      if (escapes_ != Escapes::none && (byte < ' ' || byte == '"' || byte == '\\')) {
+        escaped.push_back(json_escaped({&byte, 1}));
+      } else {
+        grammar_.link_bytes(from, byte, byte, next);
+      }
+    }
+    if (first <= last) link_utf8(from, {first, last}, next);
+  }
+  if (escaped.empty()) return;
+  for (std::string& escape : escaped) escape.erase(0, 1);
+  const bool takes_any = escapes_ == Escapes::json && set == every_char();
+  grammar_.link_bytes(from, '\\', '\\', takes_any ? any_escape(next) : some_escapes(escaped, next));
+}
+
+void Speller::link_utf8(Node from, CharRange chars, Node next) {
+  for (const std::vector<ByteRange>& sequence : utf8_sequences(chars)) {
+    Node rest = next;
+    for (size_t i = sequence.size() - 1; i > 0; --i) rest = continuation(sequence[i], rest);
+    grammar_.link_bytes(from, sequence[0].first, sequence[0].last, rest);
+  }
+}
+
+Node Speller::continuation(ByteRange bytes, Node next) {
+  const auto [entry, is_new] = continuations_.try_emplace({bytes.first, bytes.last, next});
+  if (is_new) grammar_.link_bytes(entry->second = grammar_.add(), bytes.first, bytes.last, next);
+  return entry->second;
+}
+
+// A rule, since every state of a long pattern may need the same thirty.
+Node Speller::some_escapes(const std::vector<std::string>& escapes, Node next) {
+  const auto [entry, is_new] = escape_rules_.try_emplace(escapes);
+  if (is_new) entry->second = grammar_.one_of(escapes, Grammar::kReturn);
+  return grammar_.call(entry->second, next);
+}
+
+// Surrogates come only in pairs.
+Node Speller::any_escape(Node next) {
+  const auto one_of = [this](std::string_view bytes, Node after) {
+    const Node node = grammar_.add();
+    for (const char byte : bytes) grammar_.link_bytes(node, byte, byte, after);
+    return node;
+  };
+  const auto digits = [&](int count, Node after) {
+    for (int i = 0; i < count; ++i) after = one_of("0123456789ABCDEFabcdef", after);
+    return after;
+  };
+  const Node low = grammar_.text("\\u", one_of("Dd", one_of("CDEFcdef", digits(2, next))));
+  const Node after_d =
+      grammar_.either({one_of("01234567", digits(2, next)), one_of("89ABab", digits(2, low))});
+  const Node unit = grammar_.either({one_of("0123456789ABCEFabcef", digits(3, next)), one_of("Dd", after_d)});
+  return grammar_.either({one_of("\"/\\bfnrt", next), grammar_.text("u", unit)});
+}
 
 std::vector<std::vector<ByteRange>> utf8_sequences(CharRange chars) {
   if (const std::optional<char32_t> cut = utf8_cut(chars)) {

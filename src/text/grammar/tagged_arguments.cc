@@ -26,10 +26,9 @@ class TaggedArguments {
           R"("minProperties" and "maxProperties" are not supported in this model's format of arguments)");
     }
     Node rest = grammar_.either({Grammar::kReturn});
-    if (object.writes_others()) {
-      const Node value = after_name(object.other_values, tools_.types_of(tool_, ""), rest);
-      grammar_.link(
-          rest, grammar_.text(format_.before_key[0], json_.other_name(object, names_, Escapes::none, value)));
+    for (const auto& [name, value] : json_.others_of(object, names_, Escapes::none)) {
+      const Node named = grammar_.call(name, after_name(value, tools_.types_of(tool_, ""), rest));
+      grammar_.link(rest, grammar_.text(format_.before_key[0], named));
     }
     const std::vector<ObjectShape::Property> properties = json_.properties_of(object);
     for (const auto& [name, value, is_required] : std::views::reverse(properties)) {
@@ -81,10 +80,12 @@ class TaggedArguments {
     const Language misread = whole_matches(R"(\uFEFF?\s*()" + lookalikes + R"()\s*(\0[^]*)?)", budget);
 
     const Node rule = grammar_.either({json_.rule_for(value, others)});
-    for (const Shape& shape : json_.schema().shapes_of(value)) {
+    for (const Shape& shape : json_.shapes_of(value)) {
       if ((shape.types & kString) == 0) continue;
       grammar_.link(rule,
-                    bare(difference(json_.schema().strings_of(shape), misread, budget), shape.string.length));
+                    shape.string.lark.empty()
+                        ? bare(difference(json_.strings_of(shape), misread, budget), shape.string.length)
+                        : scalars_.lark_rule(shape.string.lark, Escapes::none));
     }
     return rule;
   }
@@ -107,9 +108,8 @@ class TaggedArguments {
 Node tagged_arguments(JsonRules& json, ScalarRules& scalars, const ToolFormat& format,
                       const DeclaredTools& tools, std::string_view tool, const Json& parameters) {
   TaggedArguments arguments(json, scalars, format, tools, tool);
-  json.schema().require_exclusive_branches({&parameters});
   const Node rule = scalars.grammar().add();
-  for (const Shape& shape : json.schema().shapes_of({&parameters})) {
+  for (const Shape& shape : json.shapes_of({&parameters})) {
     if (shape.values) throw Error(R"("enum" and "const" are not supported for all arguments at once)");
     if ((shape.types & kObject) != 0) scalars.grammar().link(rule, arguments.of(shape.object));
   }

@@ -106,6 +106,7 @@ TokenIndex::TokenIndex(std::vector<std::string_view> texts) : texts_(std::move(t
   for (Token token = 0; token < vocab_size; ++token) {
     const std::string_view text = texts_[token];
     if (text.empty()) continue;
+    if (text.find(',') != std::string_view::npos) with_comma_.push_back(token);
     max_token_bytes_ = std::max(max_token_bytes_, text.size());
     const auto holds_it = [&](const std::bitset<256>& bytes) {
       return std::ranges::all_of(text, [&](uint8_t byte) { return bytes[byte]; });
@@ -158,6 +159,23 @@ TokenMask TokenIndex::taken_by(Automaton& automaton, State state) const {
   }
   walk(others_, 0, automaton, state, mask);
   return mask;
+}
+
+std::vector<Token> TokenIndex::tokens_along(const std::function<bool(std::string_view)>& passes) const {
+  std::vector<Token> tokens;
+  std::string text;
+  const auto search = [&](const Tree& tree) {
+    for (size_t i = 0; i < tree.size();) {
+      text.resize(tree[i].depth);
+      text += static_cast<char>(tree[i].byte);
+      const bool goes_on = passes(text);
+      if (goes_on && tree[i].token >= 0) tokens.push_back(tree[i].token);
+      i = goes_on ? i + 1 : tree[i].end;
+    }
+  };
+  for (const Class& one : classes_) search(one.tree);
+  search(others_);
+  return tokens;
 }
 
 // Adds the tokens that the state takes, but need not look at those of up to `known_length` characters.

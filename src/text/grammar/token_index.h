@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +25,10 @@ class TokenIndex {
   std::string_view text(Token token) const { return texts_[token]; }
 
   TokenMask taken_by(Automaton& automaton, Automaton::State state) const;
+
+  // Those of which every start passes the test.
+  std::vector<Token> tokens_along(const std::function<bool(std::string_view)>& passes) const;
+  std::span<const Token> tokens_with_comma() const { return with_comma_; }
 
  private:
   // A tree of texts, with each branch followed by those that grow from it.
@@ -49,6 +55,7 @@ class TokenIndex {
   size_t max_token_bytes_ = 0;
   std::vector<Class> classes_;  // the last one holds the characters of all others
   Tree others_;
+  std::vector<Token> with_comma_;
 };
 
 }  // namespace moraine::grammar
