@@ -83,6 +83,7 @@ def write_lettering() -> None:
     white = lettering("white")
     save("white.png", white)
     save("white.webp", white)
+    save("white.gif", white.getchannel("A").point([20] * 100 + [255] * 156), transparency=20)
     save("white-grey.png", white.convert("LA"))
     save("white-palette.png", white.quantize(8))
     save(
@@ -133,6 +134,11 @@ def write_files() -> None:
     save("alpha.webp", rgba)
     save("turned.webp", rgb, exif=turned(8))
     save("animated.webp", rgb, save_all=True, append_images=[ImageOps.mirror(rgb)])
+
+    save("plain.gif", rgb, interlace=False)
+    save("interlaced.gif", rgb, interlace=True)
+    save("clear.gif", rgb.quantize(13), transparency=3, comment="A comment of two blocks. " * 12)
+    save("animated.gif", rgb, save_all=True, append_images=[ImageOps.mirror(rgb)], loop=0)
 
     # The tiny models read these. The first two have whole patches, and need no resizing.
     save("wide.png", image(160, 128))

@@ -23,8 +23,9 @@ ImageFormat format_of(std::string_view file) {
   if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP") {
     return {"WebP", formats::measure_webp, formats::decode_webp};
   }
+  if (file.starts_with("GIF8")) return {"GIF", formats::measure_gif, formats::decode_gif};
   if (file.empty()) throw Error("the image is empty");
-  throw Error("the image is corrupt, or is not a PNG, JPEG or WebP image; convert it to one of those");
+  throw Error("the image is corrupt, or is not a PNG, JPEG, WebP or GIF image; convert it to one of those");
 }
 
 template <typename Result>

@@ -4,8 +4,8 @@
 
 #include "image/bitmap.h"
 
-// PNG, JPEG and WebP files, known by their contents. A file of another kind, a corrupt one, or one with more
-// than kMaxImagePixels is an Error.
+// PNG, JPEG, WebP and GIF files, known by their contents. A file of another kind, a corrupt one, or one with
+// more than kMaxImagePixels is an Error.
 namespace moraine {
 
 // Reads the header alone. The size is as stored, which EXIF may turn.

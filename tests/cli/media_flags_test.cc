@@ -58,7 +58,7 @@ TEST(ChatImage, SaysWhyAnImageIsRefused) {
     return outcome.err;
   };
   EXPECT_THAT(refusal(fixture("images/expected.json"), "--threads=1"),
-              says("expected.json", "PNG, JPEG or WebP"));
+              says("expected.json", "PNG, JPEG, WebP or GIF"));
   EXPECT_THAT(refusal(fixture("images/rgb.png"), "--threads=1"), says("text-only model"));
   EXPECT_THAT(refusal(fixture("images/rgb.png"), "--language-model-only"),
               says("with --language-model-only"));

@@ -47,8 +47,8 @@ TEST(Decoding, GivesPillowsPixels) {
 }
 
 TEST(Decoding, ShowsTextOfAnyShadeOnAClearGround) {
-  for (const char* name :
-       {"white.png", "white.webp", "white-grey.png", "white-palette.png", "white-key.png", "black.png"}) {
+  for (const char* name : {"white.png", "white.webp", "white-grey.png", "white-palette.png", "white-key.png",
+                           "white.gif", "black.png"}) {
     const auto [darkest, lightest] =
         std::ranges::minmax(decode_image(image_file(std::string("text-") + name)).rgb);
     EXPECT_GT(lightest - darkest, 200) << name;
@@ -68,7 +68,7 @@ constexpr size_t kTrailerBytes = 16;
 
 TEST(Decoding, RefusesEveryTruncation) {
   for (const char* name : {"rgb.png", "interlaced.png", "turned-6.jpg", "progressive.jpg", "lossy.webp",
-                           "lossless.webp", "alpha.webp"}) {
+                           "lossless.webp", "alpha.webp", "plain.gif", "interlaced.gif"}) {
     const std::string file = image_file(name);
     for (size_t size = 1; size < file.size() - kTrailerBytes; size += 3) {
       ASSERT_THAT([&] { decode_image(file.substr(0, size)); }, fails_with("corrupt")) << name << " " << size;
@@ -78,7 +78,8 @@ TEST(Decoding, RefusesEveryTruncation) {
 
 TEST(Decoding, RefusesWhatIsNoImage) {
   EXPECT_THAT([] { decode_image(""); }, fails_with("empty"));
-  EXPECT_THAT([] { decode_image("GIF89a"); }, fails_with("PNG, JPEG or WebP"));
+  EXPECT_THAT([] { decode_image("<svg/>"); }, fails_with("PNG, JPEG, WebP or GIF"));
+  EXPECT_THAT([] { decode_image("GIF89a\1\0\1\0\0\0\0;"sv); }, fails_with("GIF", "no frame"));
 }
 
 TEST(Decoding, NoticesAnyChangeToAPng) {
@@ -93,7 +94,8 @@ TEST(Decoding, NoticesAnyChangeToAPng) {
 TEST(Decoding, DamageGivesAnErrorOrThePromisedSize) {
   std::mt19937 random(1);
   int num_refused = 0;
-  for (const char* name : {"turned-6.jpg", "progressive.jpg", "cmyk.jpg", "turned.webp", "animated.webp"}) {
+  for (const char* name : {"turned-6.jpg", "progressive.jpg", "cmyk.jpg", "turned.webp", "animated.webp",
+                           "clear.gif", "animated.gif"}) {
     const std::string file = image_file(name);
     for (int round = 0; round < 100; ++round) {
       std::string damaged = file;
@@ -130,6 +132,22 @@ TEST(Decoding, JudgesTheSizeFromTheHeader) {
   std::string webp = image_file("animated.webp");
   webp.replace(24, 6, "\x1F\x4E\x00\x1F\x4E\x00"sv);
   EXPECT_THAT([&] { decode_image(webp); }, fails_with("20000 x 20000 pixels"));
+
+  std::string gif = image_file("plain.gif");
+  EXPECT_THAT([&] { decode_image(gif.replace(6, 4, "\xFF\xFF\xFF\xFF")); },
+              fails_with("65535 x 65535 pixels"));
+}
+
+TEST(Decoding, AGifsScreenHoldsItsFrameAndIsClearAroundIt) {
+  std::string file = image_file("plain.gif");
+  const Bitmap frame = decode_image(file);
+  EXPECT_EQ(decode_image(file.replace(6, 4, "\1\0\1\0"sv)).rgb, frame.rgb);
+
+  file.replace(file.find(",\0\0\0\0\x25\0"sv), 5, ",\0\0\2\0"sv);  // two rows down
+  const Bitmap lowered = decode_image(file);
+  ASSERT_EQ(lowered.size, (PixelSize{37, 25}));
+  EXPECT_TRUE(std::equal(frame.rgb.begin(), frame.rgb.end(), lowered.row(2)));
+  EXPECT_EQ(std::count(lowered.row(0), lowered.row(2), lowered.rgb[0]), 2 * lowered.row_bytes());
 }
 
 TEST(Decoding, RefusesEndlessScans) {
