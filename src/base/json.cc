@@ -1,6 +1,8 @@
 #include "base/json.h"
 
+#include <charconv>
 #include <map>
+#include <optional>
 
 #include "base/error.h"
 #include "base/model_file.h"
@@ -102,11 +104,40 @@ std::string quote_non_finite(std::string_view text) {
   return quoted.append(text.substr(copied));
 }
 
+constexpr size_t kUnitEscapeBytes = 6;  // \uXXXX
+
+// Whether `text` starts with the escape of one of the 1,024 surrogates from `first` on.
+bool starts_with_surrogate(std::string_view text, unsigned first) {
+  if (text.size() < kUnitEscapeBytes || !text.starts_with("\\u")) return false;
+  unsigned unit = 0;
+  std::from_chars(text.data() + 2, text.data() + kUnitEscapeBytes, unit, 16);
+  return unit >= first && unit < first + 0x400;
+}
+
+// JavaScript and Python write half of a surrogate pair where a string was cut inside an emoji. That becomes
+// U+FFFD. Nothing if there is none.
+std::optional<std::string> replace_lone_surrogates(std::string_view text) {
+  constexpr unsigned kHigh = 0xD800;
+  constexpr unsigned kLow = 0xDC00;
+  std::optional<std::string> mended;
+  for (size_t at = text.find('\\'); at != std::string_view::npos; at = text.find('\\', at + 2)) {
+    const bool is_high = starts_with_surrogate(text.substr(at), kHigh);
+    if (is_high && starts_with_surrogate(text.substr(at + kUnitEscapeBytes), kLow)) {
+      at += kUnitEscapeBytes;
+    } else if (is_high || starts_with_surrogate(text.substr(at), kLow)) {
+      if (!mended) mended = text;
+      mended->replace(at, kUnitEscapeBytes, "\\ufffd");
+    }
+  }
+  return mended;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
+  const std::optional<std::string> mended = replace_lone_surrogates(text);
   Builder builder(source);
-  Json::sax_parse(text, &builder);
+  Json::sax_parse(mended ? std::string_view(*mended) : text, &builder);
   return std::move(builder).result();
 }
 
