@@ -8,7 +8,7 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
            Listener listener, std::string_view tenant, ImagePolicy images)
     : path_(path) {
   try {
-    Outcome answer = route(model, method, path, body, images);
+    Outcome answer = route(model, method, path, body, images, tenant);
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
       has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();

@@ -17,7 +17,8 @@ namespace moraine {
 class Call {
  public:
   // Parses, renders and tokenises, which takes time in proportion to the body, then starts the generation.
-  // Calls share cached prefixes only if they have the same `tenant`.
+  // Calls share cached prefixes and stored responses only if they have the same `tenant`. `path` may have a
+  // query.
   Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
        Listener listener, std::string_view tenant = {}, ImagePolicy images = ImagePolicy::read);
 

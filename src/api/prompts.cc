@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "api/ids.h"
+#include "api/media/placeholders.h"
 #include "api/reply.h"
 #include "api/request_limits.h"
 #include "api/thinking.h"
@@ -11,31 +13,41 @@
 namespace moraine {
 namespace {
 
+struct Encoding {
+  bool add_special_tokens = false;
+  bool may_overflow = false;  // it is to be counted or cut, and need not fit
+  Tokenizer::TokenFilter is_meant;
+};
+
 // Stops well past the context, so that refusing a huge text costs little more than serving a full one.
-// Clients count to decide what to cut, so counting goes further in a text of moderate size.
-std::vector<Token> encode_bounded(const ServedModel& model, std::string_view text, bool add_special_tokens,
-                                  bool only_counts) {
+// Clients count to decide what to cut, so counting and cutting go further in a text of moderate size.
+std::vector<Token> encode_bounded(const ServedModel& model, std::string_view text, const Encoding& encoding) {
   const size_t length = model.limits().max_model_len;
-  const bool goes_further = only_counts && text.size() <= kModerateTextBytes;
+  const bool goes_further = encoding.may_overflow && text.size() <= kModerateTextBytes;
   const size_t excess = goes_further ? kMaxExcessTokens : std::min(3 * length + 4096, kMaxExcessTokens);
-  auto tokens = model.tokenizer().encode_at_most(text, add_special_tokens, length + excess);
+  auto tokens =
+      model.tokenizer().encode_at_most(text, encoding.add_special_tokens, length + excess, encoding.is_meant);
   if (!tokens) {
     reject_length(model, fmt::format("the prompt has {} bytes, which is far more; shorten it", text.size()));
   }
   return std::move(*tokens);
 }
 
-Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& given) {
+Prompt read_prompt(const ServedModel& model, const Fields& request, const Json& given,
+                   Truncation truncation) {
   Prompt prompt;
   if (given.is_string()) {
     prompt.text = given.get<std::string>();
-    prompt.tokens =
-        encode_bounded(model, *prompt.text, request.boolean("add_special_tokens").value_or(true), false);
+    prompt.tokens = encode_bounded(model, *prompt.text,
+                                   {request.boolean("add_special_tokens").value_or(true),
+                                    truncation.max_tokens.has_value(), placeholders_as_text(model.images())});
   } else {
     prompt.tokens = request.tokens_in(given, "prompt", model.limits().vocab_size);
   }
   model.images().refuse_placeholders(request, "prompt", prompt.tokens);
-  return prompt;
+  const Range kept = truncation.kept_of(prompt.tokens.size());
+  if (kept.size() == std::ssize(prompt.tokens)) return prompt;
+  return {.tokens = {prompt.tokens.begin() + kept.begin, prompt.tokens.begin() + kept.end}};
 }
 
 // Adding a key searches those before it, so the few are added to the many, not the other way round.
@@ -45,6 +57,11 @@ Json template_variables(const ServedModel& model, const Fields& request) {
   if (const Json* documents = request.find("documents")) variables.emplace("documents", Json(*documents));
   const Json defaults = default_variables(model, request);
   for (const auto& [key, value] : defaults.items()) variables.emplace(key, Json(value));
+  if (const auto effort = variables.find("reasoning_effort");
+      effort != variables.end() && effort->is_string()) {
+    const ShownFormats& shown = model.chat_template().formats(request.find("tools"));
+    *effort = std::string(shown.nearest_effort(effort->get_ref<const std::string&>()));
+  }
   return variables;
 }
 
@@ -109,10 +126,9 @@ std::string render_chat(const ServedModel& model, const Fields& request, const J
 }
 
 // Never adds a BOS to the one that the template wrote.
-std::vector<Token> encode_chat(const ServedModel& model, std::string_view text, bool add_special_tokens,
-                               ChatPurpose purpose) {
-  std::vector<Token> tokens = encode_bounded(model, text, add_special_tokens, purpose == ChatPurpose::count);
-  if (add_special_tokens && tokens.size() > 1 && tokens[0] == tokens[1]) {
+std::vector<Token> encode_chat(const ServedModel& model, std::string_view text, const Encoding& encoding) {
+  std::vector<Token> tokens = encode_bounded(model, text, encoding);
+  if (encoding.add_special_tokens && tokens.size() > 1 && tokens[0] == tokens[1]) {
     const std::vector<Token> added = model.tokenizer().encode("", true);
     if (!added.empty() && added.front() == tokens.front()) tokens.erase(tokens.begin());
   }
@@ -120,57 +136,64 @@ std::vector<Token> encode_chat(const ServedModel& model, std::string_view text, 
 }
 
 struct ChatDraft {
+  Json messages;  // from which the prompt's images borrow
   PromptDraft prompt;
   std::string text;
 };
 
 ChatDraft draft_chat(const ServedModel& model, const ImageReader& images, const Fields& request,
-                     ChatPurpose purpose) {
-  std::string text;
-  const auto encode = [&](const Json& messages) {
-    text = render_chat(model, request, messages, purpose);
-    return encode_chat(model, text, request.boolean("add_special_tokens").value_or(false), purpose);
-  };
-  const std::vector<ImagePart> parts = find_image_parts(read_messages(request));
+                     ChatPurpose purpose, bool may_overflow) {
+  ChatDraft draft{.messages = with_notes_on_unread_parts(read_messages(request), images.takes_any())};
+  Encoding encoding{request.boolean("add_special_tokens").value_or(false), may_overflow,
+                    placeholders_as_text(images)};
+  const std::vector<ImagePart> parts = find_image_parts(draft.messages);
   if (parts.empty()) {
-    PromptDraft draft{encode(read_messages(request))};
-    images.refuse_placeholders(request, "messages", draft.tokens);
-    return {std::move(draft), std::move(text)};
+    draft.text = render_chat(model, request, draft.messages, purpose);
+    draft.prompt.tokens = encode_chat(model, draft.text, encoding);
+    return draft;
   }
   images.admit(request, parts.size());
 
-  Json messages = read_messages(request);
-  const auto encode_with = [&](const Json& stand_in) {
+  Json messages = draft.messages;
+  const auto render_with = [&](const Json& stand_in) {
     for (const ImagePart& part : parts) messages[part.message]["content"][part.index] = stand_in;
-    return encode(messages);
+    return render_chat(model, request, messages, purpose);
   };
-  // With text in the place of each image, any placeholder is one that the client wrote.
-  images.refuse_placeholders(request, "messages", encode_with({{"type", "text"}, {"text", "image"}}));
-  PromptDraft draft = images.draft(request, parts, encode_with({{"type", "image"}}));
-  return {std::move(draft), std::move(text)};
+  const std::string mark = random_id("");
+  encoding.is_meant =
+      placeholders_at_marks(images, model.tokenizer(), render_with({{"type", "text"}, {"text", mark}}), mark);
+  draft.text = render_with({{"type", "image"}});
+  draft.prompt = images.draft(request, parts, encode_chat(model, draft.text, encoding));
+  return draft;
 }
 
 }  // namespace
 
-std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request) {
+std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request, Truncation truncation) {
   const Json* field = request.find("prompt");
   if (field == nullptr) request.reject("prompt", "is required");
   if (!field->is_string() && !field->is_array()) {
     request.reject("prompt", "a string, a list of token ids, or a list of either", *field);
   }
   if (field->is_string() || field->empty() || field->front().is_number()) {
-    return {read_prompt(model, request, *field)};
+    return {read_prompt(model, request, *field, truncation)};
   }
   if (field->size() > kMaxChoices) {
     request.reject("prompt", fmt::format("has {} prompts; the limit is {}", field->size(), kMaxChoices));
   }
   std::vector<Prompt> prompts;
-  for (const Json& prompt : *field) prompts.push_back(read_prompt(model, request, prompt));
+  for (const Json& prompt : *field) prompts.push_back(read_prompt(model, request, prompt, truncation));
   return prompts;
 }
 
-Prompt read_chat_prompt(const ServedModel& model, const ImageReader& images, const Fields& request) {
-  auto [draft, text] = draft_chat(model, images, request, ChatPurpose::answer);
+Prompt read_chat_prompt(const ServedModel& model, const ImageReader& images, const Fields& request,
+                        Truncation truncation) {
+  auto [messages, draft, text] =
+      draft_chat(model, images, request, ChatPurpose::answer, truncation.max_tokens.has_value());
+  if (const Range kept = truncation.kept_of(draft.tokens.size()); kept.size() < std::ssize(draft.tokens)) {
+    draft.cut_to(kept);
+    text = model.tokenizer().decode(draft.tokens, false);
+  }
   if (!draft.files.empty() && std::ssize(draft.tokens) > model.limits().max_model_len) {
     reject_length(model,
                   fmt::format("the prompt has {} with its images; send fewer or smaller ones, or lower "
@@ -222,11 +245,11 @@ OutputRules read_output_rules(const ServedModel& model, const Fields& request, c
 }
 
 std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens) {
-  return encode_bounded(model, text, add_special_tokens, true);
+  return encode_bounded(model, text, {.add_special_tokens = add_special_tokens, .may_overflow = true});
 }
 
 std::vector<Token> tokenize_chat(const ServedModel& model, const ImageReader& images, const Fields& request) {
-  return draft_chat(model, images, request, ChatPurpose::count).prompt.tokens;
+  return draft_chat(model, images, request, ChatPurpose::count, /*may_overflow=*/true).prompt.tokens;
 }
 
 void reject_length(const ServedModel& model, std::string_view complaint) {

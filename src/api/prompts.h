@@ -7,14 +7,16 @@
 #include "api/fields.h"
 #include "api/served_model.h"
 #include "api/task.h"
+#include "api/truncation.h"
 
 namespace moraine {
 
 // The "prompt" of a completion: a string, a list of token ids, or a list of either.
-std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request);
+std::vector<Prompt> read_prompts(const ServedModel& model, const Fields& request, Truncation truncation);
 
 // The "messages" and "tools" of a request, through the model's template, with their images.
-Prompt read_chat_prompt(const ServedModel& model, const ImageReader& images, const Fields& request);
+Prompt read_chat_prompt(const ServedModel& model, const ImageReader& images, const Fields& request,
+                        Truncation truncation = {});
 
 // The text that the output continues, if any, once the template has accepted the messages.
 std::string continued_text(const Fields& request);

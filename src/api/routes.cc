@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <ranges>
 
 #include "api/anthropic/requests.h"
 #include "api/fields.h"
@@ -12,6 +13,7 @@
 #include "api/prompts.h"
 #include "api/request_limits.h"
 #include "api/responses/requests.h"
+#include "api/responses/retrieval.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/numbers.h"
@@ -91,12 +93,16 @@ Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
 struct Route {
   std::string_view method;
   std::string_view path;
-  Outcome (*answer)(ServedModel&, const Fields&);
+  Outcome (*answer)(ServedModel&, const Fields&, const Visit&);
 };
 
 template <auto handler>
-Outcome answer_with(ServedModel& model, const Fields& request) {
-  return handler(model, request);
+Outcome answer_with(ServedModel& model, const Fields& request, const Visit& visit) {
+  if constexpr (std::invocable<decltype(handler), ServedModel&, const Fields&>) {
+    return handler(model, request);
+  } else {
+    return handler(model, request, visit);
+  }
 }
 
 constexpr std::array kRoutes = {
@@ -104,6 +110,9 @@ constexpr std::array kRoutes = {
     Route{"POST", "/v1/chat/completions", answer_with<openai::read_chat_completion>},
     Route{"POST", "/v1/responses", answer_with<responses::read_response>},
     Route{"POST", "/v1/responses/input_tokens", answer_with<responses::count_tokens>},
+    Route{"GET", "/v1/responses/{id}", answer_with<responses::retrieve>},
+    Route{"DELETE", "/v1/responses/{id}", answer_with<responses::erase>},
+    Route{"GET", "/v1/responses/{id}/input_items", answer_with<responses::list_input_items>},
     Route{"POST", "/v1/messages", answer_with<anthropic::read_message>},
     Route{"POST", "/v1/messages/count_tokens", answer_with<anthropic::count_tokens>},
     Route{"GET", "/v1/models", answer_with<list_models>},
@@ -112,15 +121,52 @@ constexpr std::array kRoutes = {
     Route{"GET", "/tokenizer_info", answer_with<tokenizer_info>},
 };
 
+constexpr std::string_view kIdMark = "{id}";
+
+// Nothing if the route is for other paths, and empty if it has no id.
+std::optional<std::string_view> id_in(std::string_view path, const Route& route) {
+  const size_t mark = route.path.find(kIdMark);
+  if (mark == route.path.npos) return path == route.path ? std::optional<std::string_view>("") : std::nullopt;
+  if (!path.starts_with(route.path.substr(0, mark))) return std::nullopt;
+  const std::string_view id = path.substr(mark, path.find('/', mark) - mark);
+  if (id.empty() || path.substr(mark + id.size()) != route.path.substr(mark + kIdMark.size())) {
+    return std::nullopt;
+  }
+  return id;
+}
+
+const Route* first_route_for(std::string_view path) {
+  return std::ranges::find_if(kRoutes, [path](const Route& one) { return id_in(path, one).has_value(); });
+}
+
 const Route& find_route(std::string_view method, std::string_view path) {
-  const auto* found = std::ranges::find(kRoutes, path, &Route::path);
-  if (found == kRoutes.end()) {
+  const Route* first = first_route_for(path);
+  if (first == kRoutes.end()) {
     std::string message = fmt::format("there is no route \"{:.200}\"; the API has", path);
-    for (const Route& known : kRoutes) message += fmt::format(" {}", known.path);
+    for (const Route& known : kRoutes) {
+      if (!message.ends_with(known.path)) message += fmt::format(" {}", known.path);
+    }
     throw RequestError({.status = 404, .message = message});
   }
-  if (method != found->method) throw RequestError(wrong_method(path, found->method));
-  return *found;
+  std::string allowed;
+  for (const Route& known : kRoutes) {
+    if (known.path != first->path) continue;
+    if (known.method == method) return known;
+    allowed.append(allowed.empty() ? "" : " and ").append(known.method);
+  }
+  throw RequestError(wrong_method(first->path, allowed));
+}
+
+// Those that a route reads, as strings.
+Json fields_of_query(std::string_view query) {
+  Json fields = Json::object();
+  for (const auto pair : std::views::split(query, '&')) {
+    const std::string_view text(pair.begin(), pair.end());
+    const std::string_view key = text.substr(0, text.find('='));
+    if (key != "after" && key != "limit" && key != "order" && key != "stream") continue;
+    fields[std::string(key)] = unescape_url(text.substr(std::min(key.size() + 1, text.size())));
+  }
+  return fields;
 }
 
 void check_model_name(const ServedModel& model, const std::string& name) {
@@ -145,21 +191,23 @@ Reply describe_model(const ServedModel& model, std::string_view method, std::str
 
 }  // namespace
 
-Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-              ImagePolicy images) {
+Outcome route(ServedModel& model, std::string_view method, std::string_view target, std::string_view body,
+              ImagePolicy images, std::string_view tenant) {
+  const std::string_view path = target.substr(0, target.find('?'));
+  const std::string_view query = target.substr(std::min(path.size() + 1, target.size()));
   if (path.starts_with(kModelPrefix)) return describe_model(model, method, path);
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
-  const Json json = method == "GET" ? Json::object() : parse_json(body, "the request");
+  const Json json = method == "POST" ? parse_json(body, "the request") : fields_of_query(query);
   const Fields request(json);
   if (const auto name = request.string("model"); name && !name->empty()) check_model_name(model, *name);
   if (images == ImagePolicy::defer && has_image_parts(json)) return Deferred();
-  return found.answer(model, request);
+  return found.answer(model, request, {tenant, *id_in(path, found), images});
 }
 
 std::optional<std::string_view> route_pattern(std::string_view path) {
   if (path.starts_with(kModelPrefix)) return "/v1/models/{model}";
-  const auto* found = std::ranges::find(kRoutes, path, &Route::path);
+  const Route* found = first_route_for(path);
   return found == kRoutes.end() ? std::nullopt : std::optional(found->path);
 }
 

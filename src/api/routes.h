@@ -2,23 +2,16 @@
 
 #include <optional>
 #include <string_view>
-#include <variant>
 
-#include "api/job.h"
-#include "api/reply.h"
 #include "api/served_model.h"
+#include "api/visit.h"
 
 namespace moraine {
 
-// Images may wait for a download, so a thread that others need leaves a request with any to another.
-enum class ImagePolicy { read, defer };
-struct Deferred {};
-
-using Outcome = std::variant<Reply, Job, Deferred>;
-
-// Reads a request to any route of the API. Throws an Error for a bad one.
-Outcome route(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-              ImagePolicy images = ImagePolicy::read);
+// Reads a request to any route of the API. `target` is a path, and perhaps a query. Throws an Error for a bad
+// one. A tenant finds only the responses that it has stored.
+Outcome route(ServedModel& model, std::string_view method, std::string_view target, std::string_view body,
+              ImagePolicy images = ImagePolicy::read, std::string_view tenant = {});
 
 // The route that `path` belongs to, with a name in braces for a part that varies.
 std::optional<std::string_view> route_pattern(std::string_view path);

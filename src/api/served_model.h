@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "api/media/image_reader.h"
+#include "api/responses/store.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
@@ -34,7 +35,8 @@ struct ServingOptions {
   std::optional<Config> override_generation_config;
   int max_logprobs = 20;
   bool return_tokens_as_token_ids = false;
-  std::optional<uint64_t> seed;  // makes the seeds of unseeded requests repeat from run to run
+  std::optional<uint64_t> seed;         // makes the seeds of unseeded requests repeat from run to run
+  size_t max_stored_bytes = 256 << 20;  // of responses, over all tenants
   MediaOptions media;
 };
 
@@ -51,6 +53,7 @@ class ServedModel {
   const EngineLimits& limits() const { return engine_.limits(); }
   const ImageReader& images() const { return images_; }
   Engine& engine() { return engine_; }
+  responses::ResponseStore& responses() { return responses_; }
 
   // Without a tokenizer, the other two throw an Error that says to send token ids.
   bool has_tokenizer() const { return text_.has_value(); }
@@ -87,6 +90,7 @@ class ServedModel {
   mutable std::shared_ptr<const grammar::TokenIndex> token_index_;
   Engine engine_;  // after the text, because its thread decodes with the tokenizer until it stops
   ImageReader images_;
+  responses::ResponseStore responses_{options_.max_stored_bytes};
 };
 
 }  // namespace moraine

@@ -40,6 +40,17 @@ std::vector<Token> forcing_tokens(const ServedModel& model, std::string_view mar
   return std::ranges::count(tokens, -1) == 0 ? tokens : std::vector<Token>();
 }
 
+std::shared_ptr<const BudgetRules> rules_of_budget(const ServedModel& model, const ReasoningFormat& format,
+                                                   bool may_reopen) {
+  const auto rules = std::make_shared<BudgetRules>(
+      BudgetRules{model.tokenizer(), format, model.limits().vocab_size, forcing_tokens(model, format.close),
+                  forcing_tokens(model, format.label), may_reopen});
+  if (rules->closing.empty()) {
+    throw Error("thinking cannot be ended, as the vocabulary cannot spell {}", format.close);
+  }
+  return rules;
+}
+
 // Follows the output as OutputParser reads it.
 class ThinkingBudget final : public Constraint {
  public:
@@ -149,17 +160,38 @@ void limit_thinking(Task& task, const ServedModel& model, const Fields& request,
 
   // A grammar lets only the first message be reasoning.
   const bool may_reopen = format->is_harmony && !first.constraint;
-  const auto rules = std::make_shared<BudgetRules>(
-      BudgetRules{model.tokenizer(), *format, model.limits().vocab_size, forcing_tokens(model, format->close),
-                  forcing_tokens(model, format->label), may_reopen});
-  if (rules->closing.empty()) {
-    throw Error("thinking cannot be ended, as the vocabulary cannot spell {}", format->close);
-  }
+  const auto rules = rules_of_budget(model, *format, may_reopen);
   using Phase = ThinkingBudget::Phase;
   const auto budget = std::make_shared<ThinkingBudget>(
       rules, first.constraint, start == OutputStart::in_reasoning ? Phase::reasoning : Phase::opening,
       *thinking.budget);
   for (Request& choice : task.choices) choice.constraint = budget;
+}
+
+void limit_thinking_of_completion(Task& task, const ServedModel& model, const Fields& request) {
+  constexpr const char* kField = "thinking_token_budget";
+  const int budget = request.integer(kField, -1).value_or(-1);
+  if (budget < 0) return;
+  const ReasoningFormat* format = model.options().reasoning_parser.value_or(nullptr);
+  if (format == nullptr) format = model.chat_template().formats(nullptr).output.reasoning;
+  if (format == nullptr) reject_unread_reasoning(request, kField);
+
+  const auto rules = rules_of_budget(model, *format, /*may_reopen=*/true);
+  using Phase = ThinkingBudget::Phase;
+  std::shared_ptr<const Constraint> constraint;
+  for (Request& choice : task.choices) {
+    if (choice.sampling.choice == 0) {  // the others have the same prompt
+      const std::string prompt = model.tokenizer().decode(choice.prompt, false);
+      const size_t open = prompt.rfind(format->open);
+      const bool is_open = open != prompt.npos && prompt.find(format->close, open) == prompt.npos;
+      const int num_spent =
+          is_open ? model.tokenizer().encode(prompt.substr(open + format->open.size()), false).size() : 0;
+      constraint = std::make_shared<ThinkingBudget>(rules, choice.constraint,
+                                                    is_open ? Phase::reasoning : Phase::opening,
+                                                    std::max(budget - num_spent, 0));
+    }
+    choice.constraint = constraint;
+  }
 }
 
 }  // namespace moraine

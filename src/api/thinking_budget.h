@@ -12,4 +12,7 @@ namespace moraine {
 // whatever the template made of that. It goes around any constraint that they have.
 void limit_thinking(Task& task, const ServedModel& model, const Fields& request, std::string_view prompt);
 
+// The same for "thinking_token_budget" in a completion. Reasoning that a prompt has begun counts too.
+void limit_thinking_of_completion(Task& task, const ServedModel& model, const Fields& request);
+
 }  // namespace moraine

@@ -219,7 +219,7 @@ awaitable<void> Connection::start(std::optional<Call>& call) {
   const std::function<void()> parse = [&] {
     if (wire_->is_closed()) throw ClientGone();
     if (is_queued_) require_room_in_engine(site_);  // those before it may have filled that since
-    call.emplace(site_.model, request().method, request().path, body, listener, tenant().value(), images);
+    call.emplace(site_.model, request().method, request().target, body, listener, tenant().value(), images);
   };
   co_await run_on(site_.workers, parse);
   if (!call->is_deferred()) co_return;

@@ -10,7 +10,9 @@ namespace moraine {
 
 struct HttpRequest {
   std::string method;  // GET for a HEAD too
-  std::string path;    // without the query, which some clients add and no route reads
+  std::string path;    // without the query
+  std::string target;  // with it
+
   std::map<std::string, std::string, std::less<>> headers;  // by names in lower case
 
   // Empty if it is absent.

@@ -50,7 +50,8 @@ struct Wire::Parser : http::request_parser<http::string_body> {
   HttpRequest request() const {
     const std::string_view target = get().target();
     HttpRequest request{.method = get().method() == http::verb::head ? "GET" : get().method_string(),
-                        .path = std::string(target.substr(0, target.find('?')))};
+                        .path = std::string(target.substr(0, target.find('?'))),
+                        .target = std::string(target)};
     for (const auto& field : get()) {
       request.headers.emplace(boost::to_lower_copy(std::string(field.name_string())), field.value());
     }

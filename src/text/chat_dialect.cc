@@ -5,49 +5,22 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/history/message.h"
+#include "text/history/order.h"
+#include "text/jinja/strings.h"
 #include "text/jinja/template.h"
+#include "text/output/arguments.h"
+#include "text/tool_list.h"
 
 namespace moraine {
 namespace {
 
+using history::flat_text, history::has_string, history::role_of, history::text_of;
+
 // Each is probed by a rendering.
 constexpr size_t kMaxRoles = 32;
 
-const std::string& text_of(const Json& string) { return string.get_ref<const std::string&>(); }
-
-const std::string& role_of(const Json& message) { return text_of(message["role"]); }
-
-bool has_string(const Json& object, const char* key) {
-  return object.contains(key) && object[key].is_string();
-}
-
-bool is_instruction(const Json& message) {
-  return role_of(message) == "system" || role_of(message) == "developer";
-}
-
-bool is_image(const Json& part) { return has_string(part, "type") && text_of(part["type"]) == "image"; }
-
-const std::string& text_of_part(const Json& content, size_t index) {
-  const Json& part = content[index];
-  if (!has_string(part, "type") || text_of(part["type"]) != "text" || !has_string(part, "text")) {
-    throw Error(R"(content[{}] must be {{"type": "text", "text": ...}}: only text is supported there)",
-                index);
-  }
-  return text_of(part["text"]);
-}
-
-// The text of a message in any form. Parts are joined by a newline, as vLLM joins them.
-std::string flat_text(const Json& message) {
-  if (!message.contains("content") || message["content"].is_null()) return "";
-  const Json& content = message["content"];
-  if (content.is_string()) return text_of(content);
-  if (!content.is_array()) throw Error("content must be a string, a list of parts or null");
-  std::string text;
-  for (size_t i = 0; i < content.size(); ++i) {
-    text.append(i == 0 ? "" : "\n").append(text_of_part(content, i));
-  }
-  return text;
-}
+bool is_image(const Json& part) { return history::has_type(part, "image"); }
 
 void translate_content(Json& message, const ChatDialect& dialect) {
   Json& content = message["content"];
@@ -59,7 +32,7 @@ void translate_content(Json& message, const ChatDialect& dialect) {
   }
   for (size_t i = 0; i < content.size(); ++i) {
     if (is_image(content[i])) continue;
-    text_of_part(content, i);
+    history::text_of_part(content, i);
     // Some clients write every field of every kind of part, and templates ask only which are there.
     for (const char* key : {"image", "image_url", "video"}) content[i].erase(key);
   }
@@ -67,6 +40,7 @@ void translate_content(Json& message, const ChatDialect& dialect) {
 
 Json& function_of(Json& call) { return call.contains("function") ? call["function"] : call; }
 
+// A call that was cut short or is malformed stays in the history, together with the error that it caused.
 void translate_arguments(Json& call, const ChatDialect& dialect) {
   Json& function = function_of(call);
   if (!has_string(function, "name")) throw Error("a tool call must have a function with a name");
@@ -74,11 +48,10 @@ void translate_arguments(Json& call, const ChatDialect& dialect) {
   if (arguments.is_null() || (arguments.is_string() && text_of(arguments).empty())) {
     arguments = Json::object();
   }
-  if (arguments.is_string()) {
-    if (dialect.takes_string_arguments) return;
-    arguments = parse_json(text_of(arguments), "a tool call's arguments");
+  if (arguments.is_string() && dialect.takes_string_arguments) return;
+  if (!arguments.is_object()) {
+    arguments = arguments_as_object(arguments.is_string() ? text_of(arguments) : to_text(arguments));
   }
-  if (!arguments.is_object()) throw Error("a tool call's arguments must be a JSON object");
   if (!dialect.takes_object_arguments) arguments = jinja::tojson(arguments);
 }
 
@@ -88,19 +61,25 @@ CallContent call_content_of(const Json& message) {
   return flat_text(message).empty() ? CallContent::empty : CallContent::text;
 }
 
-void move_calls_into_content(Json& message, const ChatDialect& dialect) {
-  if (dialect.call_list_opener.empty()) {
-    throw Error(
-        "the chat template would leave tool_calls out of the prompt; serve another with --chat-template");
+void move_calls_into_content(Json& message, const ChatDialect& dialect, const ToolFormat* format) {
+  if (dialect.call_list_opener.empty() && format == nullptr) {
+    throw Error("the chat template would leave tool_calls out of the prompt");
   }
+  std::string text = flat_text(message);
   Json list = Json::array();
   for (Json& call : message["tool_calls"]) {
     translate_arguments(call, {.takes_string_arguments = false});
     const Json& function = function_of(call);
-    list.push_back({{"name", function["name"]}, {"arguments", function["arguments"]}});
+    if (dialect.call_list_opener.empty()) {
+      text.append(text.empty() ? "" : "\n")
+          .append(spell_call(text_of(function["name"]), function["arguments"], *format));
+    } else {
+      list.push_back({{"name", function["name"]}, {"arguments", function["arguments"]}});
+    }
   }
+  if (!list.empty()) text.append(dialect.call_list_opener).append(jinja::tojson(list));
   message.erase("tool_calls");
-  set_content(message, flat_text(message).append(dialect.call_list_opener) + jinja::tojson(list), dialect);
+  set_content(message, text, dialect);
 }
 
 // A conversation may have begun with another model. The same id always gives the same nine characters.
@@ -118,10 +97,10 @@ void move_text_into_reasoning(Json& message) {
   message["content"] = "";
 }
 
-void append_calls(Json message, const ChatDialect& dialect, Json& out) {
+void append_calls(Json message, const ChatDialect& dialect, const ToolFormat* format, Json& out) {
   if (!message["tool_calls"].is_array()) throw Error("tool_calls must be a list");
   if (dialect.drops_tool_calls) {
-    move_calls_into_content(message, dialect);
+    move_calls_into_content(message, dialect, format);
     return out.push_back(std::move(message));
   }
   for (Json& call : message["tool_calls"]) {
@@ -145,130 +124,58 @@ void append_calls(Json message, const ChatDialect& dialect, Json& out) {
 
 // Clients write unused fields as null or empty, where templates ask only whether they are there.
 void erase_unused_fields(Json& message) {
-  for (const char* key :
-       {"tool_calls", "tool_call_id", "name", "reasoning", "reasoning_content", "thinking"}) {
+  for (const char* key : {"tool_calls", "function_call", "tool_call_id", "name", "reasoning",
+                          "reasoning_content", "thinking"}) {
     if (message.contains(key) && message[key].empty()) message.erase(key);  // no string counts as empty
   }
 }
 
-// No template reads Ollama's images, or OpenAI's older calls and its sound.
-void refuse_unread_fields(const Json& message) {
-  for (const auto& [key, instead] : {std::pair("images", R"(parts of type "image_url")"),
-                                     {"function_call", R"("tool_calls")"},
-                                     {"audio", "text"}}) {
-    if (message.contains(key) && !message[key].empty()) {
-      throw Error(R"("{}" is not supported; send {})", key, instead);
-    }
+// gpt-oss's template refuses an answer that quotes one. With a space of no width in it, it is text.
+void break_channel_headers(Json& texts) {
+  if (texts.is_structured()) {
+    for (Json& member : texts) break_channel_headers(member);
+  } else if (texts.is_string() && text_of(texts).find("<|channel|>") != std::string::npos) {
+    texts = jinja::replace(text_of(texts), "<|", "<\u200B|");
   }
 }
 
-void append_message(Json message, const ChatDialect& dialect, Json& out) {
+void append_message(Json message, const ChatDialect& dialect, const ToolFormat* calls, Json& out) {
   if (!has_string(message, "role")) throw Error("a message must be an object with a role");
   if (role_of(message) == "developer" && !dialect.takes_developer) message["role"] = "system";
-  refuse_unread_fields(message);
+  if (message.contains("images") && !message["images"].empty()) {  // Ollama's, which no template reads
+    throw Error(R"("images" is not supported; send parts of type "image_url")");
+  }
   erase_unused_fields(message);
+  history::use_usual_fields(message);
+  if (!dialect.takes_channel_headers && role_of(message) == "assistant") break_channel_headers(message);
   alias_reasoning(message);
   if (message.contains("reasoning_content")) message.emplace("reasoning", Json(message["reasoning_content"]));
   shorten_call_id(message, "tool_call_id", dialect);
-  if (message.contains("tool_calls")) return append_calls(std::move(message), dialect, out);
+  if (message.contains("tool_calls")) return append_calls(std::move(message), dialect, calls, out);
   translate_content(message, dialect);
   out.push_back(std::move(message));
 }
 
-bool has_misplaced_instructions(const Json& messages, const ChatDialect& dialect) {
-  size_t count = 0;
-  for (size_t i = 0; i < messages.size(); ++i) {
-    if (!is_instruction(messages[i])) continue;
-    if ((count < i && !dialect.takes_late_system) || (count > 0 && !dialect.takes_several_systems)) {
-      return true;
-    }
-    ++count;
-  }
-  return false;
-}
-
-// Makes all system and developer messages one, at the start.
-Json gather_instructions(Json messages, const ChatDialect& dialect) {
-  Json gathered = Json::array();
-  gathered.push_back(Json());
-  std::string text;
-  for (Json& message : messages) {
-    if (!is_instruction(message)) {
-      gathered.push_back(std::move(message));
-      continue;
-    }
-    text.append(text.empty() ? "" : "\n\n").append(flat_text(message));
-    if (gathered[0].is_null()) gathered[0] = std::move(message);
-  }
-  set_content(gathered[0], text, dialect);
-  return gathered;
-}
-
 void add_instruction(Json& messages, const std::string& instruction, const ChatDialect& dialect) {
-  if (!is_instruction(messages[0])) messages.insert(messages.begin(), Json{{"role", "system"}});
+  if (!history::is_instruction(messages[0])) messages.insert(messages.begin(), Json{{"role", "system"}});
   const std::string text = flat_text(messages[0]);
   set_content(messages[0], text + (text.empty() ? "" : "\n\n") + instruction, dialect);
 }
 
-// Gives each call a message of its own, which its result follows.
-Json separate_calls(Json messages, const ChatDialect& dialect) {
-  Json out = Json::array();
-  for (size_t i = 0; i < messages.size(); ++i) {
-    Json& message = messages[i];
-    if (message.is_null()) continue;  // a result that has moved
-    if (!message.contains("tool_calls") || message["tool_calls"].size() == 1) {
-      out.push_back(std::move(message));
-      continue;
-    }
-    std::multimap<std::string, size_t> results;  // by call id
-    for (size_t j = i + 1; j < messages.size() && role_of(messages[j]) == "tool"; ++j) {
-      if (messages[j].contains("tool_calls")) break;
-      if (has_string(messages[j], "tool_call_id")) results.emplace(text_of(messages[j]["tool_call_id"]), j);
-    }
-    const Json calls = std::move(message["tool_calls"]);
-    for (const Json& call : calls) {
-      message["tool_calls"] = Json::array({call});
-      out.push_back(std::exchange(message, Json{{"role", "assistant"}}));
-      set_call_content(message, *dialect.call_contents.begin(), dialect);
-      if (!has_string(call, "id") || !results.contains(text_of(call["id"]))) continue;
-      out.push_back(std::move(messages[results.extract(text_of(call["id"])).mapped()]));
-    }
-  }
-  return out;
+void add_missing_properties(Json& parameters) {
+  if (parameters.is_null()) parameters["type"] = "object";
+  if (parameters.is_object() && parameters["properties"].is_null()) parameters["properties"] = Json::object();
 }
 
-// A result that names no call keeps its place after the one before it.
-void order_results_by_calls(Json::array_t& messages) {
-  const auto is_result = [](const Json& message) { return role_of(message) == "tool"; };
-  for (auto caller = messages.begin(); caller != messages.end(); ++caller) {
-    if (is_result(*caller) || !caller->contains("tool_calls")) continue;
-    std::map<std::string, size_t> places;
-    for (const Json& call : (*caller)["tool_calls"]) {
-      if (has_string(call, "id")) places.emplace(text_of(call["id"]), places.size());
+// gpt-oss's template adds them to a string as they are.
+void spell_defaults_of_choices(Json& function) {
+  if (!function.contains("parameters") || !function["parameters"].contains("properties")) return;
+  for (Json& schema : function["parameters"]["properties"]) {
+    const bool is_choice = schema.contains("enum") || schema.contains("oneOf");
+    if (is_choice && schema.contains("default") && !schema["default"].is_string()) {
+      schema["default"] = to_text(schema["default"]);
     }
-    std::multimap<size_t, Json> results;
-    size_t place = 0;
-    for (auto result = caller + 1; result != messages.end() && is_result(*result); ++result) {
-      const std::string id = has_string(*result, "tool_call_id") ? text_of((*result)["tool_call_id"]) : "";
-      if (places.contains(id)) place = places[id];
-      results.emplace(place, std::move(*result));
-    }
-    for (auto& [order, result] : results) *++caller = std::move(result);
   }
-}
-
-// Puts it where Mistral's templates do while the user's message is the last, so the prefix stays the same.
-void move_system_into_last_question(Json& messages, const ChatDialect& dialect) {
-  const auto is_question = [](const Json& message) { return role_of(message) == "user"; };
-  const auto question = std::find_if(messages.rbegin(), messages.rend(), is_question);
-  if (!is_instruction(messages[0]) || question == messages.rend() || question == messages.rbegin()) return;
-  const std::string system = flat_text(messages[0]) + "\n\n";
-  if (Json& content = (*question)["content"]; content.is_array()) {
-    content.insert(content.begin(), Json{{"type", "text"}, {"text", system}});
-  } else {
-    set_content(*question, system + flat_text(*question), dialect);
-  }
-  messages.erase(0);
 }
 
 void refuse_dropped_roles(const Json& messages, const ChatDialect& dialect) {
@@ -319,29 +226,29 @@ void alias_reasoning(Json& message) {
   }
 }
 
-Json translate_messages(const Json& messages, const ChatDialect& dialect, const std::string& instruction) {
+Json translate_messages(const Json& messages, const ChatDialect& dialect, const std::string& instruction,
+                        const ToolFormat* calls) {
   Json out = Json::array();
   for (size_t i = 0; i < messages.size(); ++i) {
     try {
-      append_message(messages[i], dialect, out);
+      append_message(messages[i], dialect, calls, out);
     } catch (const Error& error) {
       throw Error("messages[{}]: {}", i, error.what());
     }
   }
   if (!instruction.empty()) add_instruction(out, instruction, dialect);
-  if (has_misplaced_instructions(out, dialect)) out = gather_instructions(std::move(out), dialect);
-  if (!dialect.takes_parallel_calls) out = separate_calls(std::move(out), dialect);
-  if (!dialect.takes_results_in_any_order) order_results_by_calls(out.get_ref<Json::array_t&>());
-  if (dialect.drops_system_unless_user_is_last) move_system_into_last_question(out, dialect);
+  out = history::arrange(std::move(out), dialect);
   refuse_dropped_roles(out, dialect);
   return out;
 }
 
 Json translate_tools(Json tools, const ChatDialect& dialect) {
-  if (dialect.takes_undescribed_tools) return tools;
   for (Json& tool : tools) {
     Json& function = function_of(tool);
-    if (function.is_object() && function["description"].is_null()) function["description"] = "";
+    if (!function.is_object()) continue;
+    if (!dialect.takes_undescribed_tools && function["description"].is_null()) function["description"] = "";
+    if (!dialect.takes_tools_without_properties) add_missing_properties(function["parameters"]);
+    if (!dialect.takes_any_default) spell_defaults_of_choices(function);
   }
   return tools;
 }

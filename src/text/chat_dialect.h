@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/json_fwd.h"
+#include "text/output/formats.h"
 
 namespace moraine {
 
@@ -25,6 +26,7 @@ struct ChatDialect {
   std::map<std::string, ContentForms> content_forms;
   ContentForms content_forms_of(const std::string& role) const;
 
+  bool takes_system = true;
   bool takes_developer = true;
   bool takes_late_system = true;
   bool takes_several_systems = true;
@@ -34,8 +36,17 @@ struct ChatDialect {
   bool takes_string_arguments = true;
   std::set<CallContent> call_contents = {CallContent::empty, CallContent::text};  // never empty
   bool takes_undescribed_tools = true;
+  bool takes_tools_without_properties = true;
+  bool takes_any_default = true;            // of a choice; otherwise only a string
   bool takes_results_in_any_order = true;   // otherwise they go in that of the calls
   bool takes_reasoning_beside_text = true;  // in a message with calls
+  bool takes_results = true;
+  bool takes_lone_results = true;            // that follow no call
+  bool takes_results_of_other_calls = true;  // with an id that none of the calls before them has
+  bool takes_call_before_question = true;
+  bool takes_turns_in_any_order = true;  // otherwise the user and the assistant alternate
+  bool takes_no_question = true;         // a chat in which the user says nothing
+  bool takes_channel_headers = true;     // Harmony's, spelled out in the assistant's text
 
   // What it leaves out of the prompt without a word, in whichever form it comes.
   bool drops_tools = false;
@@ -54,9 +65,10 @@ using ProbeRenderer = std::function<std::string(const Json& messages, const Json
 ChatDialect probe_dialect(const ProbeRenderer& render);
 
 // Rewrites OpenAI's messages, changing only what the template would get wrong. What is malformed, or would
-// still be left out, is an Error. An `instruction` is added to the system message.
-Json translate_messages(const Json& messages, const ChatDialect& dialect,
-                        const std::string& instruction = "");
+// still be left out, is an Error. An `instruction` is added to the system message. Calls that the template
+// has no place for are written into the content in the format `calls`, if there is one.
+Json translate_messages(const Json& messages, const ChatDialect& dialect, const std::string& instruction = "",
+                        const ToolFormat* calls = nullptr);
 
 // The same for the tools, which may be a JSON null.
 Json translate_tools(Json tools, const ChatDialect& dialect);

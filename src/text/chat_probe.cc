@@ -55,6 +55,8 @@ class Prober {
     probe_content("tool");
     probe_exchanges();
     probe_reasoning_beside_text();
+    probe_results();
+    probe_turns();
     return std::move(dialect_);
   }
 
@@ -107,6 +109,8 @@ class Prober {
     return render_exchange(usual_call(), message);
   }
 
+  bool takes_plain_talk() const { return shows(render_around(say("assistant", kWord)), kWord); }
+
   void probe_content(const std::string& role) {
     Json message = say(role);
     message["content"] = kWord;
@@ -122,6 +126,7 @@ class Prober {
   }
 
   void probe_instructions() {
+    dialect_.takes_system = shows(render_around(say("system", kWord)), kWord) || !takes_plain_talk();
     dialect_.takes_developer = shows(render_around(say("developer", kWord)), kWord);
     dialect_.takes_late_system =
         shows(render({say("user"), say("assistant"), say("system", kWord), say("user")}), kWord);
@@ -132,10 +137,17 @@ class Prober {
   void probe_tool_list() {
     dialect_.drops_tools = drops(render(Messages(1, say("user")), probe_tools()), kToolName) &&
                            !shows(render({say("system"), say("user")}, probe_tools()), kToolName);
-    Json undescribed = probe_tools();
-    undescribed[0]["function"].erase("description");
-    dialect_.takes_undescribed_tools =
-        render(Messages(1, say("user")), undescribed) || !render(Messages(1, say("user")), probe_tools());
+    if (!render(Messages(1, say("user")), probe_tools())) return;
+    const auto takes = [&](std::string_view patch) {
+      Json tools = probe_tools();
+      tools[0]["function"].merge_patch(parse_probe(patch));
+      return render(Messages(1, say("user")), tools).has_value();
+    };
+    dialect_.takes_undescribed_tools = takes(R"({"description": null})");
+    dialect_.takes_tools_without_properties =
+        takes(R"({"parameters": null})") && takes(R"({"parameters": {"properties": null}})");
+    dialect_.takes_any_default =
+        takes(R"({"parameters": {"properties": {"place": {"enum": ["a"], "default": 1}}}})");
   }
 
   void probe_calls() {
@@ -195,6 +207,32 @@ class Prober {
     dialect_.takes_reasoning_beside_text = !shows(render_reasoned(usual_call()), kWord) ||
                                            render_reasoned(with_text) ||
                                            !render_exchange(with_text, say("tool"));
+  }
+
+  void probe_results() {
+    if (!takes_plain_talk()) return;
+    Json result = say("tool", kWord);
+    dialect_.takes_results = shows(render_around(result), kWord);
+    result["tool_call_id"] = "call12345";
+    dialect_.takes_lone_results = shows(render({say("user"), say("assistant"), result}), kWord);
+    if (!dialect_.takes_results) {
+      dialect_.drops_tool_calls = !shows(render({say("user"), usual_call(), say("user")}), kOtherWord);
+    } else if (!dialect_.drops_tool_calls) {
+      dialect_.takes_call_before_question =
+          shows(render({usual_call(), result, say("user")}, probe_tools()), kOtherWord);
+      result["tool_call_id"] = "call54321";
+      dialect_.takes_results_of_other_calls = shows(render({say("user"), usual_call(), result}), kWord);
+    }
+  }
+
+  void probe_turns() {
+    if (!takes_plain_talk()) return;
+    dialect_.takes_turns_in_any_order = render({say("user"), say("user")}).has_value();
+    const Json system = say("system", kWord);
+    dialect_.takes_no_question = shows(render(Messages(1, system), probe_tools()), kWord) ||
+                                 !shows(render({system, say("user")}, probe_tools()), kWord);
+    dialect_.takes_channel_headers =
+        render_around(say("assistant", "<|channel|>final<|message|>")).has_value();
   }
 
   ProbeRenderer render_;

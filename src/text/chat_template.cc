@@ -260,7 +260,9 @@ std::string ChatTemplate::render(const Chat& chat) const {
   const Json tools = translate_tools(is_present(chat.tools) ? *chat.tools : Json(), variant.dialect);
   Chat translated = chat;
   translated.tools = &tools;
-  return variant.renderer.render(translate_messages(chat.messages, variant.dialect, instruction), translated);
+  const ToolFormat* calls = chat.calls != nullptr ? chat.calls : &plain_tool_format();
+  return variant.renderer.render(translate_messages(chat.messages, variant.dialect, instruction, calls),
+                                 translated);
 }
 
 const ShownFormats& ChatTemplate::formats(const Json* tools) const {

@@ -1,6 +1,8 @@
 #include "text/format_probe.h"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -18,6 +20,10 @@ constexpr std::string_view kArgument = "wallaroo24";
 constexpr std::string_view kFunction = "find_possum";
 
 constexpr size_t kMaxTagBytes = 64;
+
+// Those of OpenAI, Anthropic and Codex.
+constexpr auto kEfforts = std::to_array<std::string_view>(
+    {"minimal", "low", "medium", "high", "xhigh", "max", "ultra", "persistent"});
 
 bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -59,6 +65,7 @@ class FormatProber {
 
   ShownFormats probe() && {
     probe_switches();
+    probe_efforts();
     probe_reasoning();
     probe_call_format();
     return std::move(shown_);
@@ -115,6 +122,14 @@ class FormatProber {
     }
   }
 
+  void probe_efforts() {
+    for (const std::string_view effort : kEfforts) {
+      Json variables = thinking_variables(true);
+      variables["reasoning_effort"] = effort;
+      if (!render({}, variables).empty()) shown_.efforts.push_back(effort);
+    }
+  }
+
   bool reads_effort() const {
     return render({}, {{"reasoning_effort", "low"}}) != render({}, {{"reasoning_effort", "high"}});
   }
@@ -135,7 +150,8 @@ class FormatProber {
     const ReasoningFormat*& format = shown_.output.reasoning;
     if (opening.ends_with(harmony::kAssistant) && holds(source_, harmony::kChannel)) {
       format = first_of(reasoning_formats(), [](const ReasoningFormat& one) { return one.is_harmony; });
-      shown_.no_effort = "low";  // the least that it knows; its template prints any word
+      shown_.efforts = {"low", "medium", "high"};  // all that it knows; its template prints any word
+      shown_.no_effort = shown_.efforts.front();
       return;
     }
     format = first_of(reasoning_formats(), [&](const ReasoningFormat& one) {
@@ -219,6 +235,15 @@ class FormatProber {
 };
 
 }  // namespace
+
+std::string_view ShownFormats::nearest_effort(std::string_view effort) const {
+  const auto rank = [](std::string_view level) {
+    return std::ranges::find(kEfforts, level) - kEfforts.begin();
+  };
+  if (efforts.empty() || rank(effort) == std::ssize(kEfforts)) return effort;
+  return std::ranges::min(std::views::reverse(efforts), {},
+                          [&](std::string_view level) { return std::abs(rank(level) - rank(effort)); });
+}
 
 // Qwen's and GLM's templates read the first, and DeepSeek's and Granite's the second.
 Json thinking_variables(bool thinks) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json_fwd.h"
 #include "text/chat_dialect.h"
@@ -22,7 +23,13 @@ struct ShownFormats {
   bool has_thinking_switch = false;  // the prompt depends on thinking_variables()
   std::string_view no_effort;  // the `reasoning_effort` for not thinking, unless it refuses all of those
 
+  std::vector<std::string_view>
+      efforts;  // the usual levels of `reasoning_effort` that it takes, lowest first
+
   std::shared_ptr<const ReasoningFormat> own_reasoning;  // markers that no named parser has
+
+  // The nearest of `efforts` to a usual level, and the higher of two. Any other word stays as it is.
+  std::string_view nearest_effort(std::string_view effort) const;
 };
 
 // The variables by which templates are told to let their model think, or not to.

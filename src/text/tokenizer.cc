@@ -35,7 +35,8 @@ struct Tokenizer::Parts {
         normalized_tokens(loaded.added_tokens, true),
         decoder(loaded.pipeline.decoding, all_pieces(loaded), loaded.special_tokens) {}
 
-  void encode(std::string_view text, size_t max_tokens, std::vector<Token>& tokens) const {
+  void encode(std::string_view text, size_t max_tokens, const TokenFilter& is_meant,
+              std::vector<Token>& tokens) const {
     const tokenization::Pipeline& pipeline = loaded.pipeline;
     tokenization::Searcher searcher(text.size());
     tokenization::WordEncoder encoder(pipeline.model, tokens, max_tokens);
@@ -52,10 +53,11 @@ struct Tokenizer::Parts {
       if (token) tokens.push_back(*token);
       check_count();
     };
-    verbatim_tokens.split(text, [&](std::string_view segment, std::optional<Token> token) {
-      normalized_tokens.split(pipeline.normalizer.normalize(segment, searcher), add_segment);
+    const auto add_raw_segment = [&](std::string_view segment, std::optional<Token> token) {
+      normalized_tokens.split(pipeline.normalizer.normalize(segment, searcher), add_segment, is_meant);
       if (token) tokens.push_back(*token);
-    });
+    };
+    verbatim_tokens.split(text, add_raw_segment, is_meant);
   }
 
   tokenization::LoadedTokenizer loaded;
@@ -74,7 +76,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
 }
 
 std::optional<std::vector<Token>> Tokenizer::encode_at_most(std::string_view text, bool add_special_tokens,
-                                                            size_t max_tokens) const {
+                                                            size_t max_tokens,
+                                                            const TokenFilter& is_meant) const {
   if (const size_t offset = tokenization::valid_utf8_bytes(text); offset < text.size()) {
     throw Error("the text is not valid UTF-8: byte {} is 0x{:02X}", offset,
                 static_cast<uint8_t>(text[offset]));
@@ -83,7 +86,7 @@ std::optional<std::vector<Token>> Tokenizer::encode_at_most(std::string_view tex
   std::vector<Token> tokens;
   if (add_special_tokens) tokens = pipeline.prefix;
   try {
-    parts_->encode(text, max_tokens, tokens);
+    parts_->encode(text, max_tokens, is_meant, tokens);
   } catch (const TooManyTokens&) {
     return std::nullopt;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -30,9 +31,12 @@ class Tokenizer {
   // tokenizer's own (such as BOS) around it. Throws if `text` is not UTF-8.
   std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
 
-  // The same, or nothing if that is more than `max_tokens`, in which case it stops early.
+  // Is asked at each spelling of an added token, in order, whether it is that token or plain text.
+  using TokenFilter = std::function<bool(Token)>;
+
+  // As encode(), or nothing if that is more than `max_tokens`, in which case it stops early.
   std::optional<std::vector<Token>> encode_at_most(std::string_view text, bool add_special_tokens,
-                                                   size_t max_tokens) const;
+                                                   size_t max_tokens, const TokenFilter& is_meant = {}) const;
 
   // The one token that `marker` is, if it is one.
   std::optional<Token> token_of(std::string_view marker) const;

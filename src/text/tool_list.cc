@@ -18,14 +18,19 @@ std::string example_arguments(const ToolFormat& format) {
                      format.before_value.empty() ? "" : format.before_value[0], format.after_value[0]);
 }
 
+std::string call_in(const ToolFormat& format, const CallSpelling& spelling, std::string_view name,
+                    std::string_view arguments) {
+  return fmt::format("{}{}{}{}{}{}{}", spelling.opener, spelling.before_name, name,
+                     format.ids == CallIdStyle::numbered_name ? ":0" : "", spelling.after_name, arguments,
+                     trim_end(spelling.end));
+}
+
 std::string example_call(const ToolFormat& format, std::string_view template_source) {
   const auto used = std::ranges::find_if(format.spellings, [&](const CallSpelling& one) {
     return template_source.find(trim_end(trim_start(one.after_name))) != std::string_view::npos;
   });
   const CallSpelling& spelling = used != format.spellings.end() ? *used : format.spellings.front();
-  return fmt::format("{}{}NAME{}{}{}{}", spelling.opener, spelling.before_name,
-                     format.ids == CallIdStyle::numbered_name ? ":0" : "", spelling.after_name,
-                     example_arguments(format), trim_end(spelling.end));
+  return call_in(format, spelling, "NAME", example_arguments(format));
 }
 
 }  // namespace
@@ -36,6 +41,12 @@ std::string list_tools(const Json& tools, const ToolFormat& format, std::string_
     text += "\n" + jinja::tojson(tool.contains("function") ? tool["function"] : tool);
   }
   return text + "\n\nTo call one, write exactly this form:\n" + example_call(format, template_source);
+}
+
+std::string spell_call(std::string_view name, const Json& arguments, const ToolFormat& format) {
+  const bool takes_json = !format.is_harmony && format.quote.empty() && format.before_key.empty();
+  const ToolFormat& used = takes_json ? format : plain_tool_format();
+  return call_in(used, used.spellings.front(), name, jinja::tojson(arguments));
 }
 
 }  // namespace moraine

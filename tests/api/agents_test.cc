@@ -152,6 +152,9 @@ TEST(Agents, ImagesReachTheModelAndABadOneIsNamed) {
   ASSERT_EQ(choice.images.size(), 1);
   const std::span before(choice.prompt.data(), choice.images[0].first_token);
   EXPECT_THAT(scripted.api.model.tokenizer().decode(before, false), says("None."));
+
+  result["input"][0] = {{"role", "developer"}, {"content", Json(result["input"][0]["output"])}};
+  EXPECT_EQ(scripted.job(kResponses, result).task.choices.at(0).images.size(), 1);
 }
 
 }  // namespace

@@ -65,6 +65,85 @@ TEST_F(Anthropic, EveryKindOfBlockReachesTheTemplate) {
             "[tool1:I][tool2:The tool failed.\nJ][user:H][system:K]>");
 }
 
+TEST_F(Anthropic, WhatItsOwnServersDidIsShownWithoutWhatIsEncrypted) {
+  EXPECT_EQ(prompt(R"({"messages": [
+    {"role": "assistant", "content": [
+      {"type": "text", "text": "A"}, {"type": "server_tool_use", "id": "1", "name": "web_search", "input": {"q": 7}},
+      {"type": "web_search_tool_result", "tool_use_id": "1",
+       "content": [{"type": "web_search_result", "title": "B", "encrypted_content": "x"}]},
+      {"type": "mcp_tool_use", "id": "2", "server_name": "crm", "name": "find", "input": {}},
+      {"type": "mcp_tool_result", "tool_use_id": "2", "content": "C"}, {"type": "fallback"}, {"type": "text", "text": "D"}]},
+    {"role": "user", "content": [{"type": "document", "title": "E", "source": {"type": "url", "url": "x"}},
+                                 {"type": "of_next_year", "note": "F", "cache_control": {}}]}]})"),
+            R"([assistant:A1=web_search{"q": 7}][tool1:{"type":"web_search_result","title":"B"}])"
+            "[assistant:2=crm__find{}][tool2:C][assistant:D][user:E\n[A PDF file was here, which you cannot "
+            "read.]\n"
+            R"({"type":"of_next_year","note":"F"}]>)");
+}
+
+TEST_F(Anthropic, ASummaryStandsForWhatCameBeforeIt) {
+  EXPECT_EQ(prompt(R"({"system": "A", "messages": [{"role": "user", "content": "B"},
+    {"role": "assistant", "content": [{"type": "compaction", "content": "C"}, {"type": "text", "text": "D"}]},
+    {"role": "user", "content": "E"}, {"role": "system", "content": "F", "clear_at": "next_user_message"},
+    {"role": "assistant", "content": [{"type": "compaction", "content": null}, {"type": "text", "text": "G"}]},
+    {"role": "user", "content": "H"}, {"role": "system", "content": "I", "clear_at": "next_user_message"},
+    {"role": "system", "output_config": {"effort": "low"}}]})"),
+            "[system:A][user:A summary of the conversation so "
+            "far:\nC][assistant:D][user:E][assistant:G][user:H][system:I]>low");
+}
+
+TEST_F(Anthropic, TheHistoryAddsAndRemovesTools) {
+  EXPECT_EQ(
+      prompt(
+          R"({"tools": [{"name": "tide", "input_schema": {}, "defer_loading": true}, {"name": "old", "input_schema": {}}],
+    "messages": [{"role": "user", "content": "Hi"}, {"role": "system", "content": [
+      {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "tide"}},
+      {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "old"}},
+      {"type": "tool_addition", "tool": {"type": "mcp_toolset_reference", "server_name": "crm"}},
+      {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"name": "new", "input_schema": {}}}}]}]})"),
+      R"({"name": "tide", "parameters": {}}{"name": "new", "parameters": {}}[user:Hi][system:)"
+      "The tool tide is now available.\nThe tool old is no longer available.\nThe tool new is now "
+      "available.]>");
+}
+
+TEST_F(Anthropic, ItsToolsThatTheClientRunsCanBeCalled) {
+  EXPECT_THAT(prompt(R"({"tools": [{"type": "bash_20250124", "name": "bash"}]})"),
+              says(R"({"name": "bash")", R"("command": {"type": "string"}, "restart": {"type": "boolean"})"));
+
+  Json tools = json(R"({"tools": [{"type": "computer_toolset_20260801"}]})");
+  for (const char* member :
+       {"left_click", "right_click", "middle_click", "double_click", "triple_click", "scroll",
+        "left_click_drag", "left_mouse_down", "left_mouse_up", "mouse_move", "hold_key", "zoom", "key"}) {
+    tools["tools"][0]["configs"][member]["enabled"] = false;
+  }
+  EXPECT_THAT(prompt(to_text(tools)),
+              ::testing::AllOf(says("computer__type"), ::testing::Not(says("click"))));
+  EXPECT_EQ(
+      answer(to_text(tools),
+             {R"(<tool_call>{"name": "computer__type", "arguments": {"text": "a"}}</tool_call>)"})["content"],
+      unordered(
+          R"([{"type": "tool_use", "toolset_name": "computer", "name": "type", "input": {"text": "a"}}])"));
+}
+
+TEST_F(Anthropic, ForcingAServerToolSaysThatItIsNotRun) {
+  const Json tools = json(R"({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})");
+  for (const char* choice : {R"({"tool_choice": {"type": "tool", "name": "web_search"}})",
+                             R"({"tool_choice": {"type": "any"}})"}) {
+    EXPECT_THAT(complaint(to_text(with(tools, choice))), says("tool_choice", "web_search", "is not run"));
+  }
+}
+
+TEST_F(Anthropic, NoTokensWarmTheCache) {
+  const Json body = with(request, to_text({{"system", std::string(100, '7')}, {"max_tokens", 0}}));
+  const Json message = api.post(kMessages, body);
+  EXPECT_EQ(message["content"], Json::array());
+  EXPECT_EQ(message["stop_reason"], "max_tokens");
+  EXPECT_EQ(message["usage"]["output_tokens"], 0);
+  const Json streamed = message_from_events(typed_events_of(api.events(kMessages, body)));
+  EXPECT_EQ(streamed["content"], Json::array());
+  EXPECT_GE(streamed["usage"]["cache_read_input_tokens"], 96);
+}
+
 TEST_F(Anthropic, AFinalAssistantMessageIsContinued) {
   const auto ending_with = [&](std::string_view text) {
     return prompt(fmt::format(
@@ -217,7 +296,7 @@ TEST_F(Anthropic, ErrorsNameTheClientsField) {
   };
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"max_tokens": null})", "max_tokens"},
-      {R"({"max_tokens": 0})", "max_tokens"},
+      {R"({"max_tokens": -1})", "max_tokens"},
       {R"({"min_tokens": 5})", "min_tokens"},
       {R"({"messages": null})", "messages"},
       {R"({"messages": [], "system": "A"})", "messages"},
@@ -237,11 +316,10 @@ TEST_F(Anthropic, ErrorsNameTheClientsField) {
       {R"({"tools": [{"name": "f", "strict": true, "input_schema": {"type": "snow"}}]})", "tools[0]"},
       {saying("robot", ""), "messages[0].role"},
       {saying("user", R"({"type": "text"})"), "messages[0].content[0].text"},
-      {saying("user", R"({"type": "tool_use"})"), "messages[0].content[0].type"},
+      {saying("user", "{}"), "messages[0].content[0].type"},
       {saying("assistant", R"({"type": "tool_use", "id": "1", "name": "f", "input": 7})"),
        "messages[0].content[0].input"},
-      {saying("user", R"({"type": "document", "source": {"type": "base64"}})"),
-       "messages[0].content[0].source.type"},
+      {saying("user", R"({"type": "document"})"), "messages[0].content[0].source"},
   };
   for (const auto& [more, field] : cases) {
     EXPECT_THAT(complaint(more), ::testing::StartsWith("\"" + field + "\" ")) << more;

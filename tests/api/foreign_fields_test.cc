@@ -118,8 +118,7 @@ TEST(FieldsOfARoute, AreRefusedOnAnother) {
     EXPECT_THAT([&] { scripted.job(path, with(request, more)); }, fails_with(field)) << more;
   };
   expect_refused(kCompletions, scripted.completion, R"({"tools": [{"name": "f"}]})", "tools");
-  expect_refused(kCompletions, scripted.completion, R"({"thinking_token_budget": 5})",
-                 "thinking_token_budget");
+  expect_refused(kCompletions, scripted.completion, R"({"reasoning_effort": "low"})", "reasoning_effort");
   expect_refused(kChat, scripted.chat, R"({"system": "Be brief."})", "system");
   expect_refused(kChat, scripted.chat, R"({"prompt": "The"})", "prompt");
   expect_refused(kChat, scripted.chat, R"({"documents": [{"text": "a"}]})", "documents");

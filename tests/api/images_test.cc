@@ -36,7 +36,9 @@ class VisionPrompts {
       : reader_(open_checkpoint(fixture("vision/" + name)), options.media, /*has_encoder=*/true),
         api(assemble(name), std::move(options)) {}
 
-  Prompt read(const Json& request) const { return read_chat_prompt(api.model, reader_, Fields(request)); }
+  Prompt read(const Json& request, Truncation truncation = {}) const {
+    return read_chat_prompt(api.model, reader_, Fields(request), truncation);
+  }
   std::vector<Token> count(const Json& request) const {
     return tokenize_chat(api.model, reader_, Fields(request));
   }
@@ -220,16 +222,47 @@ void expect_400(TinyApi& api, const char* path, const Json& request, const char*
   EXPECT_THAT(reply.body, says(cause));
 }
 
-TEST(ImageRoutes, RefuseTypedPlaceholders) {
+TEST(ImagePrompts, KeepTypedPlaceholdersAsText) {
+  constexpr Token kPlaceholder = 315;
   VisionPrompts prompts;
-  expect_400(prompts.api, kChat, asking({text_part("a <|image_pad|>")}), "image placeholder");
-  expect_400(prompts.api, kCompletions, {{"prompt", "<|video_pad|>"}}, "video placeholder");
+  const Tokenizer& tokenizer = prompts.api.model.tokenizer();
+  const Json typed = text_part("a <|image_pad|><|video_pad|>");
+  const Json image = image_part("tall.png");
+  const std::vector<std::pair<std::vector<Json>, const char*>> cases = {
+      {{typed}, "a <|image_pad|><|video_pad|>"},
+      {{typed, image, typed, typed, image, typed}, "<|vision_end|>a <|image_pad|><|video_pad|>a "},
+      {{text_part("<|image"), text_part("_pad|>"), image}, "<|image_pad|><|vision_start|>"}};
+  for (const auto& [parts, text] : cases) {
+    const Prompt prompt = prompts.read(asking(parts));
+    ASSERT_EQ(prompt.images.size(), std::ranges::count(parts, image));
+    EXPECT_EQ(std::ranges::count(prompt.tokens, kPlaceholder), 6 * prompt.images.size());
+    EXPECT_EQ(std::ranges::count(prompt.tokens, tokenizer.token_of("<|video_pad|>")), 0);
+    EXPECT_THAT(tokenizer.decode(prompt.tokens, false), says(text));
+    for (const PlacedImage& placed : prompt.images) {
+      EXPECT_EQ(tokenizer.piece(prompt.tokens[placed.first_token - 1]), "<|vision_start|>");
+    }
+  }
+  EXPECT_GT(prompts.api.complete({{"prompt", "<|video_pad|>"}})["usage"]["prompt_tokens"], 1);
   expect_400(prompts.api, kCompletions, json(R"({"prompt": [[1], [2, 315]]})"), "image placeholder");
-  EXPECT_THAT(prompts.reading(asking({text_part("<|image"), text_part("_pad|>"), image_part("rgb.png")})),
-              fails_with("image placeholder"));
-  EXPECT_EQ(
-      prompts.read(asking({text_part("<|image"), image_part("rgb.png"), text_part("_pad|>")})).images.size(),
-      1);
+}
+
+TEST(ImagePrompts, AreNeverCutInsideAnImage) {
+  constexpr Token kPlaceholder = 315;
+  const VisionPrompts prompts;
+  const Json request = asking({image_part("tall.png"), text_part("a"), image_part("tall.png")});
+  const int length = prompts.read(request).tokens.size();
+  for (int count = 1; count <= length; ++count) {
+    for (const bool keeps_start : {false, true}) {
+      const Prompt prompt = prompts.read(request, {count, keeps_start});
+      EXPECT_THAT(count - std::ssize(prompt.tokens), ::testing::AllOf(::testing::Ge(0), ::testing::Lt(6)));
+      ASSERT_EQ(std::ranges::count(prompt.tokens, kPlaceholder), 6 * prompt.images.size());
+      for (const PlacedImage& placed : prompt.images) {
+        EXPECT_EQ(std::count(&prompt.tokens[placed.first_token], &prompt.tokens[placed.first_token] + 6,
+                             kPlaceholder),
+                  6);
+      }
+    }
+  }
 }
 
 TEST(ImageRoutes, RefuseWhatTheModelCannotRead) {

@@ -29,7 +29,9 @@ TEST_F(Scripted, TextHeldForAStopStringComesOutAtTheEnd) {
   EXPECT_EQ(choice_of(kChat, request, script, FinishReason::length)["message"]["content"], "red fo");
   script.push_back(kEndOfTurn);
   const Json choice = choice_of(kChat, request, script, FinishReason::stop);
-  EXPECT_EQ(choice["message"], json(R"({"role": "assistant", "content": "red fo"})"));
+  EXPECT_EQ(
+      choice["message"],
+      json(R"({"role": "assistant", "content": "red fo", "reasoning": null, "reasoning_content": null})"));
   EXPECT_EQ(choice["finish_reason"], "stop");
   EXPECT_EQ(choice["stop_reason"], nullptr);
 }
@@ -164,7 +166,8 @@ TEST(Streams, ChatGivesTheRoleOnceAndUsageAsAsked) {
                                 "ignore_eos": true})");
   const std::vector<Json> plain = api.stream(kChat, request);
   ASSERT_EQ(plain.size(), 4);
-  EXPECT_EQ(plain[0]["choices"][0]["delta"], json(R"({"role": "assistant", "content": ""})"));
+  EXPECT_EQ(plain[0]["choices"][0]["delta"],
+            json(R"({"role": "assistant", "content": "", "reasoning": null, "reasoning_content": null})"));
   EXPECT_EQ(plain[3]["choices"][0]["finish_reason"], "length");
   EXPECT_EQ(plain[3]["object"], "chat.completion.chunk");
   EXPECT_EQ(plain[3]["id"], plain[0]["id"]);
@@ -188,6 +191,18 @@ TEST(Replies, ChoicesComeInPromptOrderAndEqualTheirOwnRequests) {
   EXPECT_NE(both["choices"][3]["token_ids"], both["choices"][2]["token_ids"]);
   EXPECT_EQ(both["usage"]["prompt_tokens"], 5);
   EXPECT_EQ(both["usage"]["completion_tokens"], 32);
+}
+
+TEST(Replies, VllmsFieldsAreNullUnlessAskedFor) {
+  TinyApi api;
+  const Json completion = api.complete(json(R"({"prompt": [1], "max_tokens": 1})"));
+  const Json chat = api.chat(json(R"({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1})"));
+  for (const char* key : {"prompt_logprobs", "prompt_token_ids"}) {
+    EXPECT_EQ(completion["choices"][0].at(key), nullptr);
+    EXPECT_EQ(chat.at(key), nullptr);
+  }
+  EXPECT_EQ(chat["choices"][0].at("token_ids"), nullptr);
+  EXPECT_EQ(chat["choices"][0]["message"].at("reasoning"), nullptr);
 }
 
 TEST(Replies, UsageCountsCachedTokens) {

@@ -26,7 +26,7 @@ Json response_from_events(const std::vector<Json>& events) {
       continue;
     }
     if (type == "response.output_item.done") {
-      open["status"] = event.at("item").at("status");
+      if (open.contains("status")) open["status"] = event.at("item").at("status");
       EXPECT_EQ(open, event.at("item"));
       output.push_back(std::exchange(open, nullptr));
       continue;
@@ -75,6 +75,103 @@ TEST_F(Responses, EveryKindOfItemReachesTheTemplate) {
     {"type": "function_call_output", "call_id": "3", "output": "J"}]})"),
             R"([system:A][developer:B][user:C][assistant:(D)E1=crm__find{"n": 7}2=patch{"input": "F"}])"
             R"([tool1:G][tool2:H][assistant:(I)3=add{"INVALID_JSON": "{n"}][tool3:J]>Falsenone)");
+}
+
+TEST_F(Responses, CallsOfOtherToolsAreThoseOfFunctions) {
+  EXPECT_EQ(
+      prompt(R"({"input": [
+    {"type": "web_search_call", "id": "1", "status": "completed", "action": {"query": "A"}, "results": [{"title": "B"}]},
+    {"type": "local_shell_call", "id": "x", "call_id": "2", "action": {"command": ["C"]}},
+    {"type": "local_shell_call_output", "id": "2", "output": "D"},
+    {"type": "shell_call", "call_id": "3", "action": {"commands": ["E"]}},
+    {"type": "shell_call_output", "call_id": "3", "output": [{"stdout": "F"}]},
+    {"type": "apply_patch_call", "call_id": "4", "operation": {"path": "G"}},
+    {"type": "apply_patch_call_output", "call_id": "4", "status": "failed"},
+    {"type": "image_generation_call", "id": "5", "status": "completed", "result": "AAAA"},
+    {"type": "current_time_reminder", "id": "x", "current_time": "H"}, {"type": "other"}]})"),
+      R"([assistant:1=web_search{"action": {"query": "A"}}][tool1:{"status":"completed","results":[{"title":"B"}]}])"
+      R"([assistant:2=local_shell{"action": {"command": ["C"]}}][tool2:D])"
+      R"([assistant:3=shell{"action": {"commands": ["E"]}}][tool3:{"stdout":"F"}])"
+      R"([assistant:4=apply_patch{"operation": {"path": "G"}}][tool4:The tool failed.][assistant:5=image_generation{}])"
+      R"([tool5:{"status":"completed","result":"[An image was here, which you cannot read.]"}])"
+      R"([developer:current_time_reminder: {"current_time":"H"}]>)");
+}
+
+TEST_F(Responses, AFileOfTextIsReadAndAnEarlierImageIsANoteToATextModel) {
+  EXPECT_EQ(
+      prompt(R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]},
+    {"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "data:text/plain;base64,SGk="},
+                                 {"type": "input_file", "filename": "b.pdf", "file_data": "data:;base64,JVBERg=="}]}]})"),
+      "[user:[An image was here, which you cannot read.]\na.txt\nHi\n[The file b.pdf was here, which you "
+      "cannot read.]]>");
+}
+
+TEST_F(Responses, TheHistoryChangesTheToolsAndTheEffort) {
+  Json body = json(R"({"tools": [{"type": "function", "name": "a"}, {"type": "web_search"}], "input": [
+    {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "web_search"},
+                                                                {"type": "function", "name": "a", "description": "New."}]},
+    {"type": "tool_search_call", "call_id": "1", "execution": "client", "arguments": {"query": "c"}},
+    {"type": "tool_search_output", "call_id": "1",
+     "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "function", "name": "c"}]}]}]})");
+  const std::string history =
+      R"([assistant:1=tool_search{"query": "c"}][tool1:These tools can now be called: n__c]>)";
+  EXPECT_EQ(prompt(to_text(body)),
+            R"({"name": "a", "description": "New."}{"name": "web_search"}{"name": "n__c"})" + history);
+  body["input"].push_back(json(R"({"type": "configuration_update", "reasoning": {"effort": "low"},
+    "tools": {"remove": [{"type": "namespace", "name": "n"}, {"type": "function", "name": "a"}]}})"));
+  EXPECT_EQ(prompt(to_text(body)), R"({"name": "web_search"})" + history + "Truelow");
+  body["input"].push_back(json(R"({"type": "configuration_update", "tools": {"replace": [
+    {"reference": {"type": "function", "namespace": "n", "name": "c"}}, {"definition": {"type": "function", "name": "d"}}]}})"));
+  EXPECT_EQ(prompt(to_text(body)), R"({"name": "n__c"}{"name": "d"})" + history + "Truelow");
+}
+
+TEST_F(Responses, ItsToolsThatTheClientRunsAreCalledInTheirOwnItems) {
+  const auto items_of = [&](std::string_view tool, std::string_view call, FinishReason finish) {
+    std::vector<Token> script = scripted.tokens({fmt::format("<tool_call>{}", call)});
+    if (finish == FinishReason::stop) script.push_back(kEndOfTurn);
+    return answer_to_script(fmt::format(R"({{"tools": [{}]}})", tool), script, finish)["output"];
+  };
+  EXPECT_EQ(
+      items_of(R"({"type": "shell"})", R"({"name": "shell", "arguments": {"action": {"commands": ["ls"]}}})",
+               FinishReason::stop),
+      unordered(R"([{"type": "shell_call", "status": "completed", "action": {"commands": ["ls"]}}])"));
+  EXPECT_EQ(
+      items_of(R"({"type": "shell"})", R"({"name": "shell", "arguments": {"act)", FinishReason::length),
+      unordered(
+          R"([{"type": "function_call", "status": "incomplete", "name": "shell", "arguments": "{\"act"}])"));
+  EXPECT_EQ(
+      items_of(R"({"type": "tool_search", "execution": "client"})",
+               R"({"name": "tool_search", "arguments": {"query": "a"}})", FinishReason::stop),
+      unordered(
+          R"([{"type": "tool_search_call", "status": "completed", "execution": "client", "arguments": {"query": "a"}}])"));
+  EXPECT_NE(task(R"({"tools": [{"type": "apply_patch"}], "tool_choice": {"type": "apply_patch"}})")
+                .choices[0]
+                .constraint,
+            nullptr);
+  EXPECT_THAT(
+      complaint(
+          R"({"tools": [{"type": "shell", "environment": {"type": "container_auto"}}], "tool_choice": {"type": "shell"}})"),
+      says("shell", "is not run"));
+}
+
+TEST_F(Responses, ACompactionItemHoldsASummaryThatCanBeSentBack) {
+  const char* asking = R"({"input": [{"role": "user", "content": "Hi"}, {"type": "compaction_trigger"}]})";
+  EXPECT_THAT(prompt(asking), says("Hi\n\nSummarise this conversation"));
+  const Json output = json(answer(asking, {"A greeting."})["output"].dump());
+  EXPECT_EQ(output.at(0)["type"], "compaction");
+  EXPECT_EQ(prompt(to_text({{"input", output}})),
+            "[user:A summary of the conversation so far:\nA greeting.]>");
+  EXPECT_THAT(prompt(R"({"input": [{"type": "compaction", "encrypted_content": "gAAA"}]})"),
+              says("An encrypted summary was here"));
+}
+
+TEST_F(Responses, WarmingTheCacheGivesNoOutput) {
+  const Json body = with(request, R"({"prompt_cache_options": {"prewarm": true}})");
+  for (const Json& response :
+       {api.post(kResponses, body), response_from_events(typed_events_of(api.events(kResponses, body)))}) {
+    EXPECT_EQ(response["status"], "completed");
+    EXPECT_EQ(response["output"], Json::array());
+  }
 }
 
 TEST_F(Responses, OnlyAnUnfinishedMessageIsContinued) {
@@ -216,10 +313,9 @@ TEST_F(Responses, ErrorsNameTheClientsField) {
       {R"({"input": null})", "input"},
       {R"({"input": []})", "input"},
       {R"({"input": 7})", "input"},
-      {R"({"input": [{"id": "msg_1"}]})", "input[0].id"},
-      {R"({"input": [{"type": "web_search_call"}]})", "input[0].type"},
-      {R"({"input": [{"type": "function_call_output", "output": ""}]})", "input[0].call_id"},
-      {R"({"input": [{"role": "user", "content": [{"type": "input_file"}]}]})", "input[0].content[0].type"},
+      {R"({"input": [{"type": 7}]})", "input[0].type"},
+      {R"({"input": [{"type": "function_call_output", "call_id": "1"}]})", "input[0].output"},
+      {R"({"input": [{"role": "user", "content": [{"type": "input_text"}]}]})", "input[0].content[0].text"},
       {R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]})",
        "input"},
       {R"({"tools": [{"type": "function"}]})", "tools[0].name"},

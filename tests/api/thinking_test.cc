@@ -85,6 +85,32 @@ TEST(Thinking, ATemplateThatRefusesTheEffortNoneIsNotGivenIt) {
   EXPECT_EQ(thinker.prompt(R"({"reasoning_effort": "none"})"), "HiFalse");
 }
 
+TEST(Thinking, AnEffortThatTheTemplateRefusesBecomesTheNearest) {
+  Thinker thinker(
+      "{{ raise_exception('Bad effort') if reasoning_effort|default('low') not in ['low', 'medium', 'xhigh'] "
+      "}}"
+      "{{ reasoning_effort }}");
+  for (const auto& [asked, given] :
+       {std::pair("minimal", "Hilow"), {"medium", "Himedium"}, {"high", "Hixhigh"}, {"max", "Hixhigh"}}) {
+    EXPECT_EQ(thinker.prompt(to_text({{"reasoning_effort", asked}})), given);
+    EXPECT_EQ(thinker.prompt(to_text({{"output_config", {{"effort", asked}}}}), kMessages), given);
+    EXPECT_EQ(thinker.prompt(to_text({{"reasoning", {{"effort", asked}}}}), kResponses), given);
+  }
+  EXPECT_THAT([&] { thinker.prompt(R"({"reasoning_effort": "hihg"})"); }, fails_with("Bad effort"));
+}
+
+TEST(Thinking, ACompletionsBudgetCountsTheReasoningInItsPrompt) {
+  Thinker thinker("<think>");
+  const Json choices =
+      thinker.scripted.api.complete(json(R"({"prompt": ["<think>", "<think>77", "<think></think>"],
+      "thinking_token_budget": 3, "max_tokens": 14, "skip_special_tokens": false,
+      "logit_bias": )" + to_text({{std::to_string(thinker.scripted.byte_token('7')), 100}}) +
+                                         "}"))["choices"];
+  EXPECT_THAT(choices[0]["text"].get<std::string>(), ::testing::StartsWith("777</think>7"));
+  EXPECT_THAT(choices[1]["text"].get<std::string>(), ::testing::StartsWith("7</think>7"));
+  EXPECT_EQ(choices[2]["text"], std::string(14, '7'));
+}
+
 TEST(Thinking, WithoutASwitchItIsClosedAtOnceOrRefused) {
   Thinker stubborn("<think>");
   for (const char* way : kWaysToTurnOff) {

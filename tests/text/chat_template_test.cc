@@ -257,9 +257,8 @@ TEST(ChatDialect, ArgumentsTakeTheFormThatTheTemplateReads) {
   const ChatTemplate of_objects = printing("c.function.arguments|tojson");
   EXPECT_EQ(prompt(of_objects, calling("null", R"("{\"a\":1}")")), R"({"a": 1})");
   EXPECT_EQ(prompt(of_objects, calling("null", R"("")")), "{}");
-  EXPECT_THAT([&] { prompt(of_objects, calling("null", R"("{\"a\":")")); },
-              fails_with("messages[0]", "not valid JSON"));
-  EXPECT_THAT([&] { prompt(of_objects, calling("null", R"("[1]")")); }, fails_with("must be a JSON object"));
+  EXPECT_EQ(prompt(of_objects, calling("null", R"("{a:")")), R"({"INVALID_JSON": "{a:"})");
+  EXPECT_EQ(prompt(of_objects, calling("null", R"("[1]")")), R"({"INVALID_JSON": "[1]"})");
   const ChatTemplate of_strings = printing("c.function.arguments");
   EXPECT_EQ(prompt(of_strings, calling("null", R"({"a":"é"})")), R"({"a": "é"})");
   EXPECT_EQ(prompt(of_strings, calling("null", R"("{\"a\":1}")")), R"({"a":1})");
@@ -305,11 +304,8 @@ TEST(ChatDialect, ReasoningArrivesUnderAnyName) {
 TEST(ChatDialect, WhatWouldBeLeftOutIsAnError) {
   const ChatTemplate narrow = each_message("{{ m.content if m.role in ['user', 'assistant', 'critic'] }}");
   EXPECT_EQ(prompt(narrow, R"([{"role": "critic", "content": "a"}])"), "a");
-  for (const char* role : {"system", "tool", "judge"}) {
-    EXPECT_THAT([&] { prompt(narrow, fmt::format(R"([{{"role": "{}", "content": "a"}}])", role)); },
-                fails_with("leave messages", role));
-  }
-  EXPECT_THAT([&] { prompt(narrow, calling("null", "{}")); }, fails_with("leave tool_calls out"));
+  EXPECT_THAT([&] { prompt(narrow, R"([{"role": "judge", "content": "a"}])"); },
+              fails_with("leave messages", "judge"));
   const Json tools = json(kTools);
   EXPECT_THAT([&] { narrow.render({.messages = json(kHello), .tools = &tools}); },
               fails_with("leave the tools out"));
@@ -319,10 +315,20 @@ TEST(ChatDialect, WhatWouldBeLeftOutIsAnError) {
   EXPECT_EQ(narrow.render({.messages = json(kHello), .tools = &no_tools}), "Hi");
 }
 
+TEST(ChatDialect, ATemplateOfTwoAlternatingRolesGetsAllInThose) {
+  const ChatTemplate strict = each_message(
+      "{{ raise_exception('No!') if m.role != ['user', 'assistant'][loop.index0 % 2] }}<{{ m.content }}>");
+  EXPECT_EQ(prompt(strict, R"([{"role": "system", "content": "a"}, {"role": "user", "content": "b"},
+      {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f"}}]},
+      {"role": "tool", "tool_call_id": "1", "content": "c"}, {"role": "user", "content": "d"}])"),
+            "<a\n\nb><{\"name\": \"f\", \"parameters\": {}}><A tool returned:\nc\n\nd>");
+  EXPECT_EQ(prompt(strict, R"([{"role": "assistant", "content": "a"}])"), "<><a>");
+}
+
 TEST(ChatDialect, ARefusalComesInTheTemplatesWords) {
   const ChatTemplate strict =
-      each_message("{{ raise_exception('No system!') if m.role == 'system' else m.content }}");
-  EXPECT_THAT([&] { prompt(strict, R"([{"role": "system", "content": "a"}])"); }, fails_with("No system!"));
+      each_message("{{ raise_exception('No judge!') if m.role == 'judge' else m.content }}");
+  EXPECT_THAT([&] { prompt(strict, R"([{"role": "judge", "content": "a"}])"); }, fails_with("No judge!"));
 }
 
 TEST(ChatDialect, MalformedInputIsAnError) {
@@ -399,8 +405,11 @@ const char* served_as(const std::string& chat, std::string_view template_name) {
         "reasoning in two turns"},
        {"DeepSeek"},
        nullptr},
-      {{"whole exchange", "two calls", "reasoning in two turns"}, {"granite"}, kNoEquivalent},
-      {calls, {"granite"}, kNoEquivalent},
+      {{"whole exchange", "two calls", "reasoning in two turns"},
+       {"granite", "Kimi-K2-Thinking"},
+       kNoEquivalent},
+      {calls, {"granite", "Kimi-K2-Thinking"}, kNoEquivalent},
+      {{"awkward tools"}, {"ByteDance"}, kNoEquivalent},
       {{"two calls"}, {"Llama", "openai"}, kNoEquivalent},
       {calls, {"DeepSeek"}, "content null, args string"},
       {{"reasoning", "reasoning_content", "thinking key"}, {""}, "reasoning_content"},

@@ -2,7 +2,6 @@
 
 #include "api/ids.h"
 #include "api/translation/block_writer.h"
-#include "api/translation/chat_request.h"
 
 namespace moraine::anthropic {
 namespace {
@@ -14,7 +13,8 @@ constexpr const char* kSignature = "unsigned";
 
 class MessageWriter final : public BlockWriter {
  public:
-  MessageWriter(std::string model, const Task& task) : BlockWriter(task), model_(std::move(model)) {}
+  MessageWriter(std::string model, Toolsets toolsets, const Task& task)
+      : BlockWriter(task), model_(std::move(model)), toolsets_(std::move(toolsets)) {}
 
   std::string closing_events() override {
     return typed_event("message_delta", {{"delta", ending()}, {"usage", usage()}}) +
@@ -71,17 +71,24 @@ class MessageWriter final : public BlockWriter {
                        {{"index", last_index()}, {"delta", {{"type", type}, {key, text}}}});
   }
 
-  static Json block(const MessagePart& part, bool is_whole) {
+  Json block(const MessagePart& part, bool is_whole) const {
     switch (part.kind) {
       case Kind::reasoning:
         return {{"type", "thinking"}, {"thinking", part.text}, {"signature", is_whole ? kSignature : ""}};
       case Kind::content: return {{"type", "text"}, {"text", part.text}};
       case Kind::call: break;
     }
-    return {{"type", "tool_use"},
-            {"id", part.id},
-            {"name", part.name},
-            {"input", is_whole ? arguments_as_object(part.text) : Json::object()}};
+    Json call = {{"type", "tool_use"},
+                 {"id", part.id},
+                 {"name", part.name},
+                 {"input", is_whole ? arguments_as_object(part.text) : Json::object()}};
+    for (const std::string& toolset : toolsets_) {
+      const std::string prefix = qualified_name(toolset, "");
+      if (part.name.starts_with(prefix)) {
+        call.update({{"name", part.name.substr(prefix.size())}, {"toolset_name", toolset}});
+      }
+    }
+    return call;
   }
 
   Json empty_message() const {
@@ -114,13 +121,14 @@ class MessageWriter final : public BlockWriter {
   }
 
   std::string model_;
+  Toolsets toolsets_;
   std::string id_ = random_id("msg_");
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> message_writer(std::string model, const Task& task) {
-  return std::make_unique<MessageWriter>(std::move(model), task);
+std::unique_ptr<ReplyWriter> message_writer(std::string model, Toolsets toolsets, const Task& task) {
+  return std::make_unique<MessageWriter>(std::move(model), std::move(toolsets), task);
 }
 
 }  // namespace moraine::anthropic

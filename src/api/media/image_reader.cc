@@ -32,6 +32,17 @@ ImageSettings settings_of_part(const ImagePart& part, const ImageSettings& setti
 
 }  // namespace
 
+void PromptDraft::cut_to(Range kept) {
+  for (const ImageFile& file : files) {
+    if (file.tokens.begin < kept.begin) kept.begin = std::max(kept.begin, file.tokens.end);
+    if (file.tokens.end > kept.end) kept.end = std::min(kept.end, file.tokens.begin);
+  }
+  std::erase_if(files, [&](const ImageFile& file) { return overlap(file.tokens, kept).size() <= 0; });
+  for (ImageFile& file : files) file.tokens = file.tokens + -kept.begin;
+  tokens.resize(kept.end);
+  tokens.erase(tokens.begin(), tokens.begin() + kept.begin);
+}
+
 ImageReader::ImageReader(const Checkpoint& checkpoint, MediaOptions options, bool has_encoder)
     : options_(std::move(options)),
       image_token_(checkpoint.config.find<int>("image_token_id")),
@@ -67,11 +78,10 @@ void ImageReader::admit(const Fields& request, size_t num_images) const {
 void ImageReader::refuse_placeholders(const Fields& request, std::string_view key,
                                       std::span<const Token> tokens) const {
   for (const Token token : tokens) {
-    if (token != image_token_ && token != video_token_) continue;
-    request.reject(
-        key, fmt::format("holds the {} placeholder token ({}), which may not be typed or sent as an id; "
-                         "leave it out, and send images as image_url parts of a chat",
-                         token == image_token_ ? "image" : "video", token));
+    if (!is_placeholder(token)) continue;
+    request.reject(key, fmt::format("holds the {} placeholder token ({}), which may not be sent as an id; "
+                                    "leave it out, and send images as image_url parts of a chat",
+                                    token == image_token_ ? "image" : "video", token));
   }
 }
 
@@ -101,8 +111,9 @@ PromptDraft ImageReader::draft(const Fields& request, std::span<const ImagePart>
           fmt::format("the images of a request may have {} pixels together; send fewer or smaller ones",
                       kMaxRequestPixels));
     }
-    draft.files.push_back({part, std::move(bytes), static_cast<int>(draft.tokens.size())});
+    const int first_token = draft.tokens.size();
     draft.tokens.insert(draft.tokens.end(), draft.settings.num_tokens(fitted), token);
+    draft.files.push_back({part, std::move(bytes), {first_token, static_cast<int>(draft.tokens.size())}});
   }
   return draft;
 }
@@ -114,7 +125,7 @@ std::vector<PlacedImage> ImageReader::decode(const PromptDraft& draft) const {
     Image image = blaming(file.part, [&] {
       return make_image(decode_image(file.bytes), settings_of_part(file.part, draft.settings));
     });
-    images.push_back({file.first_token, std::make_shared<const Image>(std::move(image))});
+    images.push_back({file.tokens.begin, std::make_shared<const Image>(std::move(image))});
   }
   return images;
 }

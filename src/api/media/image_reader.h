@@ -11,6 +11,7 @@
 #include "api/fields.h"
 #include "api/media/options.h"
 #include "api/media/parts.h"
+#include "base/numbers.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/request.h"
 
@@ -21,8 +22,11 @@ struct PromptDraft {
   struct ImageFile {
     ImagePart part;
     std::string bytes;
-    int first_token = 0;
+    Range tokens;
   };
+
+  // Keeps these tokens, but for those of an image that is not among them whole.
+  void cut_to(Range kept);
 
   std::vector<Token> tokens;
   std::vector<ImageFile> files;
@@ -35,10 +39,16 @@ class ImageReader {
   // A model whose image settings are missing or broken still serves text.
   ImageReader(const Checkpoint& checkpoint, MediaOptions options, bool has_encoder);
 
+  bool takes_any() const { return refusal_.empty(); }
+
+  // The tokens that stand for a part of an image or a video.
+  std::optional<Token> image_token() const { return image_token_; }
+  bool is_placeholder(Token token) const { return token == image_token_ || token == video_token_; }
+
   // Throws unless the model takes this many images, which is at least one.
   void admit(const Fields& request, size_t num_images) const;
 
-  // Throws if the field `key` gave a token that stands for a part of an image or a video.
+  // Throws if the field `key` gave a placeholder.
   void refuse_placeholders(const Fields& request, std::string_view key, std::span<const Token> tokens) const;
 
   // Fetches and measures the images. `tokens` has one placeholder for each, which is repeated to its size.

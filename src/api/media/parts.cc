@@ -51,6 +51,24 @@ void ImagePart::reject(std::string_view complaint) const {
   });
 }
 
+std::string note_on_unread(std::string_view thing) {
+  return fmt::format("[{} was here, which you cannot read.]", thing);
+}
+
+Json with_notes_on_unread_parts(Json messages, bool reads_images) {
+  for (Json& message : messages) {
+    if (!message.contains("content") || !message["content"].is_array()) continue;
+    if (&message == &messages.back() && message.contains("role") && message["role"] == "user") break;
+    for (Json& part : message["content"]) {
+      const std::string_view type = type_of_part(part);
+      const bool is_image = type == "image_url" || type == "input_image";
+      if (is_image ? reads_images : std::ranges::count(kOtherMedia, type) == 0) continue;
+      part = {{"type", "text"}, {"text", note_on_unread(is_image ? "An image" : "An attachment")}};
+    }
+  }
+  return messages;
+}
+
 std::vector<ImagePart> find_image_parts(const Json& messages) {
   std::vector<ImagePart> images;
   for (size_t message = 0; message < messages.size(); ++message) {
@@ -76,7 +94,7 @@ std::vector<ImagePart> find_image_parts(const Json& messages) {
 bool has_image_parts(const Json& request) {
   if (!request.is_structured()) return false;
   const std::string_view type = request.is_object() ? type_of_part(request) : "";
-  return type == "image_url" || type == "input_image" || type == "image" ||
+  return type == "image_url" || type == "input_image" || type == "image" || type == "computer_screenshot" ||
          std::any_of(request.begin(), request.end(), has_image_parts);
 }
 

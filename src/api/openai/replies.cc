@@ -79,15 +79,17 @@ class Writer : public ReplyWriter {
     choice["stop_reason"] = nullptr;
     if (delta.stop_string) choice["stop_reason"] = *delta.stop_string;
     if (delta.stop_token) choice["stop_reason"] = *delta.stop_token;
-    if (form_.return_token_ids) choice["token_ids"] = delta.output.tokens;
+    choice["token_ids"] = form_.return_token_ids ? Json(delta.output.tokens) : Json();
     return choice;
   }
 
   // Adds what was asked about the prompt: to a choice of a completion, or to the top of a chat completion.
+  // What was not is null, as in vLLM: the SDK has an attribute only for a field that it knows or gets.
   void describe_prompt(Json& holder, const Delta& first) const {
-    if (form_.return_token_ids) holder["prompt_token_ids"] = prompt_of(first).tokens;
+    holder["prompt_token_ids"] = form_.return_token_ids ? Json(prompt_of(first).tokens) : Json();
+    Json& positions = holder["prompt_logprobs"];
     if (!form_.prompt_logprobs) return;
-    Json& positions = holder["prompt_logprobs"] = Json::array({nullptr});
+    positions.push_back(nullptr);
     for (const PositionLogprobs& position : first.output.prompt_logprobs) {
       Json& by_id = positions.emplace_back();
       for (const TokenLogprob& entry : top_and_chosen(position, *form_.prompt_logprobs)) {
@@ -102,6 +104,7 @@ class Writer : public ReplyWriter {
   Json whole(const char* object, Json choices) const {
     Json reply = envelope(object, std::move(choices));
     reply["usage"] = total_usage_.json();
+    reply["kv_transfer_params"] = nullptr;
     return reply;
   }
 
@@ -263,11 +266,10 @@ class ChatWriter final : public Writer {
 
  private:
   Json empty_message() const {
-    Json message = {{"role", "assistant"}, {"content", format_.tools != nullptr ? Json() : Json("")}};
-    if (format_.reasoning != nullptr) {
-      message.update({{"reasoning", nullptr}, {"reasoning_content", nullptr}});
-    }
-    return message;
+    return {{"role", "assistant"},
+            {"content", format_.tools != nullptr ? Json() : Json("")},
+            {"reasoning", nullptr},
+            {"reasoning_content", nullptr}};
   }
 
   // The content stays null only in a message that is nothing but calls.

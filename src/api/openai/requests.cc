@@ -118,9 +118,12 @@ int read_priority(const ServedModel& model, const Fields& request) {
 
 int read_max_tokens(const ServedModel& model, const Fields& request, const Request& choice,
                     TokenLimit limit) {
+  const std::optional<Fields> caching = request.object("prompt_cache_options");
+  const bool only_warms_cache = caching && caching->boolean("prewarm").value_or(false);
   const bool scores_prompt = choice.prompt_logprobs || request.boolean("echo").value_or(false);
   const std::string key = request.path_of("max_tokens");
-  const std::optional<int> asked = request.integer("max_tokens", scores_prompt ? 0 : 1);
+  const std::optional<int> asked =
+      only_warms_cache ? 0 : request.integer("max_tokens", scores_prompt ? 0 : 1);
 
   const int num_prompt_tokens = choice.prompt.size();
   const int room = model.limits().max_model_len - num_prompt_tokens;
@@ -139,6 +142,15 @@ int read_max_tokens(const ServedModel& model, const Fields& request, const Reque
     request.reject("min_tokens", fmt::format(R"(must not be more than "{}", which is {})", key, max_tokens));
   }
   return max_tokens;
+}
+
+Truncation truncation_within(const ServedModel& model, const Fields& request, TokenLimit limit) {
+  const int length = model.limits().max_model_len;
+  const std::optional<int> asked =
+      request.has("truncate_prompt_tokens") ? request.integer("max_tokens", 0) : std::nullopt;
+  const int wanted = asked.value_or(limit.usual < length ? limit.usual : 1);
+  // A limit that is cut to fit may be far beyond the context.
+  return read_truncation(request, length, limit.is_cut_to_fit ? std::min(wanted, length / 2) : wanted);
 }
 
 std::optional<int> read_num_logprobs(const ServedModel& model, const Fields& request, std::string_view key) {
@@ -221,15 +233,17 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
 }  // namespace
 
 Job read_completion(ServedModel& model, const Fields& given) {
-  constexpr int kUsualMaxTokens = 16;
+  constexpr TokenLimit kLimit{.usual = 16};
   refuse_what_completions_lack(given);
   const Fields request = with_synonyms(given);
-  ReplyForm form = read_form(model, request, read_prompts(model, request));
+  ReplyForm form =
+      read_form(model, request, read_prompts(model, request, truncation_within(model, request, kLimit)));
   form.echo = request.boolean("echo").value_or(false);
   refuse_long_echo(request, form);
   form.logprobs = read_num_logprobs(model, request, "logprobs");
-  Task task = read_task(model, request, form, {kUsualMaxTokens}, model.defaults().eos_tokens);
+  Task task = read_task(model, request, form, kLimit, model.defaults().eos_tokens);
   constrain(task, model, request);
+  limit_thinking_of_completion(task, model, request);
   filter_tokens(task, model, request);
   require_neutral(request, "messages", "[]");
   return {std::move(task), completion_writer(std::move(form))};
@@ -242,15 +256,17 @@ Job read_chat_completion(ServedModel& model, const Fields& request) {
 Job read_chat_on_terms(ServedModel& model, const Fields& given, const ChatTerms& terms) {
   refuse_what_chats_lack(given);
   const Fields request = with_synonyms(given);
-  ReplyForm form = read_form(model, request, {read_chat_prompt(model, model.images(), request)});
+  const TokenLimit limit{model.limits().max_model_len, terms.cuts_limit_to_fit};
+  ReplyForm form =
+      read_form(model, request,
+                {read_chat_prompt(model, model.images(), request, truncation_within(model, request, limit))});
   const int num_top = read_num_logprobs(model, request, "top_logprobs").value_or(0);
   if (request.boolean("logprobs").value_or(false)) {
     form.logprobs = num_top;
   } else if (num_top > 0) {
     request.reject("top_logprobs", "needs \"logprobs\": true");
   }
-  Task task = read_task(model, request, form, {model.limits().max_model_len, terms.cuts_limit_to_fit},
-                        model.chat_eos_tokens());
+  Task task = read_task(model, request, form, limit, model.chat_eos_tokens());
   task.message = read_output_rules(model, request, form.prompts.front());
   const OutputFormat format = task.message->format;
   task.text.kept_tokens = marker_tokens(format, model.tokenizer());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/ids.h"
+#include "api/responses/history.h"
 #include "api/translation/block_writer.h"
 
 namespace moraine::responses {
@@ -24,16 +25,19 @@ Json empty_response(const ServedModel& model, const Fields& request, Json tools,
                    {"model", model.name()},
                    {"output", Json::array()},
                    {"usage", nullptr},
-                   {"previous_response_id", nullptr},
-                   {"store", false},
                    {"truncation", "disabled"},
                    {"temperature", shortest(sampling.temperature)},
                    {"top_p", shortest(sampling.top_p)},
                    {"tools", std::move(tools)}};
-  const Json defaults = {{"instructions", nullptr},    {"max_output_tokens", nullptr},
-                         {"metadata", Json::object()}, {"parallel_tool_calls", true},
-                         {"reasoning", nullptr},       {"text", {{"format", {{"type", "text"}}}}},
-                         {"tool_choice", "auto"}};
+  const Json defaults = {{"instructions", nullptr},
+                         {"max_output_tokens", nullptr},
+                         {"metadata", Json::object()},
+                         {"parallel_tool_calls", true},
+                         {"reasoning", nullptr},
+                         {"text", {{"format", {{"type", "text"}}}}},
+                         {"tool_choice", "auto"},
+                         {"previous_response_id", nullptr},
+                         {"store", true}};
   for (const auto& [key, usual] : defaults.items()) {
     response[key] = request.has(key) ? *request.find(key) : usual;
   }
@@ -47,6 +51,14 @@ std::string custom_input(const std::string& arguments) {
   return input != object.end() && input->is_string() ? input->get<std::string>() : arguments;
 }
 
+Json built_in_call(const std::string& tool, const MessagePart& part) {
+  Json call = arguments_as_object(part.text);
+  if (tool == "tool_search") call = {{"arguments", std::move(call)}, {"execution", "client"}};
+  if (tool == "computer") call["pending_safety_checks"] = Json::array();
+  call.update({{"type", tool + "_call"}, {"call_id", part.id}});
+  return call;
+}
+
 Json content_part(const MessagePart& part) {
   if (part.kind == Kind::reasoning) return {{"type", "reasoning_text"}, {"text", part.text}};
   return {{"type", "output_text"},
@@ -57,16 +69,16 @@ Json content_part(const MessagePart& part) {
 
 class ResponseWriter final : public BlockWriter {
  public:
-  ResponseWriter(const ServedModel& model, const Fields& request, Toolbox toolbox, const Task& task)
+  ResponseWriter(const ServedModel& model, const Fields& request, ResponseForm form, const Task& task)
       : BlockWriter(task),
         tokenizer_(model.tokenizer()),
         reasoning_format_(task.message->format.reasoning),
-        tools_(std::move(toolbox.by_function)),
-        response_(empty_response(model, request, std::move(toolbox.declarations), task)) {}
+        form_(std::move(form)),
+        response_(empty_response(model, request, std::move(form_.toolbox.declarations), task)) {}
 
   std::string closing_events() override {
     conclude();
-    return response_event(was_cut_short() ? "response.incomplete" : "response.completed");
+    return response_event("response." + response_["status"].get<std::string>());
   }
 
   std::string failure_events(const Failure& failure) override {
@@ -90,7 +102,7 @@ class ResponseWriter final : public BlockWriter {
 
  private:
   Json whole() override {
-    for (size_t i = 0; i <= last_index(); ++i) finish_item(i, i == last_index() && was_cut_short());
+    for (size_t i = 0; i < so_far().parts.size(); ++i) finish_item(i, i == last_index() && was_cut_short());
     conclude();
     return std::move(response_);
   }
@@ -103,8 +115,8 @@ class ResponseWriter final : public BlockWriter {
 
   std::string open_block() override {
     const MessagePart& part = so_far().parts.back();
-    std::string events = event("response.output_item.added",
-                               {{"output_index", last_index()}, {"item", item(last_index(), "in_progress")}});
+    if (comes_whole(part)) return "";
+    std::string events = added_event(item(last_index(), "in_progress"));
     if (part.kind != Kind::call) {
       events += item_event("response.content_part.added", "part", content_part(part));
     }
@@ -114,7 +126,7 @@ class ResponseWriter final : public BlockWriter {
   // A custom tool's input is inside the arguments, so it comes at once when those are whole.
   std::string fill_block(const std::string& text) override {
     const MessagePart& part = so_far().parts.back();
-    return is_custom(part) ? "" : item_event(stream_of(part) + ".delta", "delta", text);
+    return is_custom(part) || comes_whole(part) ? "" : item_event(stream_of(part) + ".delta", "delta", text);
   }
 
   std::string close_block(bool cut_short) override {
@@ -122,7 +134,9 @@ class ResponseWriter final : public BlockWriter {
     const Json& done = finish_item(last_index(), cut_short);
     const std::string stream = stream_of(part);
     std::string events;
-    if (is_custom(part)) {
+    if (comes_whole(part)) {
+      events += added_event(done);
+    } else if (is_custom(part)) {
       events += item_event(stream + ".delta", "delta", done["input"]);
       events += item_event(stream + ".done", "input", done["input"]);
     } else if (part.kind == Kind::call) {
@@ -135,12 +149,18 @@ class ResponseWriter final : public BlockWriter {
   }
 
   ToolIdentity identity_of(const MessagePart& call) const {
-    const auto found = tools_.find(call.name);
-    return found != tools_.end() ? found->second : ToolIdentity{call.name};
+    const auto found = form_.toolbox.by_function.find(call.name);
+    return found != form_.toolbox.by_function.end() ? found->second : ToolIdentity{call.name};
   }
 
   bool is_custom(const MessagePart& part) const {
-    return part.kind == Kind::call && identity_of(part).is_custom;
+    return part.kind == Kind::call && identity_of(part).kind == ToolIdentity::Kind::custom;
+  }
+
+  // Whether its item has no events for a piece of it.
+  bool comes_whole(const MessagePart& part) const {
+    if (part.kind == Kind::call) return identity_of(part).kind == ToolIdentity::Kind::built_in;
+    return part.kind == Kind::content && form_.is_compaction;
   }
 
   std::string stream_of(const MessagePart& part) const {
@@ -158,6 +178,11 @@ class ResponseWriter final : public BlockWriter {
 
   Json item(size_t index, std::string_view status) const {
     const MessagePart& part = so_far().parts[index];
+    if (part.kind == Kind::content && form_.is_compaction) {
+      return {{"id", item_id(index)},
+              {"type", "compaction"},
+              {"encrypted_content", std::string(kSummaryMark) + part.text}};
+    }
     Json item = {{"id", item_id(index)}, {"status", status}};
     if (part.kind != Kind::call) {
       item.update(part.kind == Kind::reasoning ? Json{{"type", "reasoning"}, {"summary", Json::array()}}
@@ -166,8 +191,14 @@ class ResponseWriter final : public BlockWriter {
       return item;
     }
     const ToolIdentity tool = identity_of(part);
-    item.update(tool.is_custom ? Json{{"type", "custom_tool_call"}, {"input", custom_input(part.text)}}
-                               : Json{{"type", "function_call"}, {"arguments", part.text}});
+    // The item of a built-in tool has no form for half of a call.
+    if (tool.kind == ToolIdentity::Kind::built_in && status == "completed") {
+      Json call = built_in_call(tool.name, part);
+      call.update(item);
+      return call;
+    }
+    item.update(is_custom(part) ? Json{{"type", "custom_tool_call"}, {"input", custom_input(part.text)}}
+                                : Json{{"type", "function_call"}, {"arguments", part.text}});
     item.update({{"call_id", part.id}, {"name", tool.name}});
     if (!tool.name_space.empty()) item["namespace"] = tool.name_space;
     return item;
@@ -181,19 +212,21 @@ class ResponseWriter final : public BlockWriter {
 
   void conclude() {
     const Output& output = so_far().output;
-    response_["status"] = was_cut_short() ? "incomplete" : "completed";
-    if (was_cut_short()) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    const bool is_incomplete = was_cut_short() && !only_warms_cache();
+    response_["status"] = is_incomplete ? "incomplete" : "completed";
+    if (is_incomplete) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
     response_["usage"] = {
         {"input_tokens", num_prompt_tokens()},
         {"input_tokens_details", {{"cached_tokens", output.num_cached_tokens}, {"cache_write_tokens", 0}}},
         {"output_tokens", output.tokens.size()},
         {"output_tokens_details", {{"reasoning_tokens", count_reasoning_tokens()}}},
         {"total_tokens", num_prompt_tokens() + output.tokens.size()}};
+    if (form_.store) form_.store(response_);
   }
 
   // Up to and with the marker that closes the reasoning.
   size_t count_reasoning_tokens() const {
-    if (so_far().parts.front().kind != Kind::reasoning) return 0;
+    if (so_far().parts.empty() || so_far().parts.front().kind != Kind::reasoning) return 0;
     const std::string_view marker = reasoning_format_->close;
     std::string tail;
     size_t count = 0;
@@ -213,6 +246,10 @@ class ResponseWriter final : public BlockWriter {
 
   std::string response_event(std::string_view type) { return event(type, {{"response", response_}}); }
 
+  std::string added_event(const Json& item) {
+    return event("response.output_item.added", {{"output_index", last_index()}, {"item", item}});
+  }
+
   std::string item_event(const std::string& type, const char* key, Json value) {
     Json fields = {
         {"item_id", item_id(last_index())}, {"output_index", last_index()}, {key, std::move(value)}};
@@ -223,7 +260,7 @@ class ResponseWriter final : public BlockWriter {
 
   const Tokenizer& tokenizer_;
   const ReasoningFormat* reasoning_format_;
-  std::map<std::string, ToolIdentity> tools_;
+  ResponseForm form_;
   Json response_;  // with the items that are finished
   std::string item_id_stem_ = random_id("");
   int num_events_ = 0;
@@ -231,9 +268,9 @@ class ResponseWriter final : public BlockWriter {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> response_writer(const ServedModel& model, const Fields& request, Toolbox toolbox,
-                                             const Task& task) {
-  return std::make_unique<ResponseWriter>(model, request, std::move(toolbox), task);
+std::unique_ptr<ReplyWriter> response_writer(const ServedModel& model, const Fields& request,
+                                             ResponseForm form, const Task& task) {
+  return std::make_unique<ResponseWriter>(model, request, std::move(form), task);
 }
 
 }  // namespace moraine::responses

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "api/job.h"
@@ -8,7 +9,15 @@
 
 namespace moraine::responses {
 
-std::unique_ptr<ReplyWriter> response_writer(const ServedModel& model, const Fields& request, Toolbox toolbox,
-                                             const Task& task);
+struct ResponseForm {
+  Toolbox toolbox;
+  bool is_compaction = false;  // the answer is a summary, which goes in a compaction item
+
+  // Gets the finished response before the client does. Empty if it is not to be stored.
+  std::function<void(const Json& response)> store;
+};
+
+std::unique_ptr<ReplyWriter> response_writer(const ServedModel& model, const Fields& request,
+                                             ResponseForm form, const Task& task);
 
 }  // namespace moraine::responses

@@ -8,7 +8,7 @@ namespace moraine {
 
 std::string BlockWriter::body(std::span<const Delta> choices) {
   so_far_ = choices.front();
-  if (so_far_.parts.empty()) so_far_.parts.emplace_back();
+  if (so_far_.parts.empty() && !only_warms_cache_) so_far_.parts.emplace_back();
   return to_text(whole());
 }
 
@@ -20,9 +20,10 @@ std::string BlockWriter::events(const Delta& delta) {
   } else {
     so_far_.append(std::move(rest));
   }
-  if (delta.output.finish && parts.empty() && so_far_.parts.empty()) parts.emplace_back();
-
   std::string events = delta.first ? begin() : "";
+  if (only_warms_cache_) return events;
+
+  if (delta.output.finish && parts.empty() && so_far_.parts.empty()) parts.emplace_back();
   for (MessagePart& part : parts) events += add_part(std::move(part));
   if (delta.output.finish) events += close_block(was_cut_short());
   return events;

@@ -9,14 +9,17 @@
 namespace moraine {
 
 // For protocols whose reply is a list of blocks, each a run of reasoning, a run of text or one call, and
-// whose stream opens, fills and closes one block after another. A reply has at least one block.
+// whose stream opens, fills and closes one block after another. A reply has at least one block, unless the
+// request only warms the cache.
 class BlockWriter : public ReplyWriter {
  public:
   std::string body(std::span<const Delta> choices) final;
   std::string events(const Delta& delta) final;
 
  protected:
-  explicit BlockWriter(const Task& task) : num_prompt_tokens_(task.choices.front().prompt.size()) {}
+  explicit BlockWriter(const Task& task)
+      : num_prompt_tokens_(task.choices.front().prompt.size()),
+        only_warms_cache_(task.choices.front().max_tokens == 0) {}
 
   // The whole reply, once so_far() has ended.
   virtual Json whole() = 0;
@@ -30,6 +33,7 @@ class BlockWriter : public ReplyWriter {
   const Delta& so_far() const { return so_far_; }
   size_t last_index() const { return so_far_.parts.size() - 1; }
   int num_prompt_tokens() const { return num_prompt_tokens_; }
+  bool only_warms_cache() const { return only_warms_cache_; }
   bool was_cut_short() const { return so_far_.output.finish == FinishReason::length; }
 
   // A server-sent event that has its type as its name and as its first field.
@@ -39,6 +43,7 @@ class BlockWriter : public ReplyWriter {
   std::string add_part(MessagePart part);
 
   int num_prompt_tokens_;
+  bool only_warms_cache_;
   Delta so_far_;
 };
 

@@ -23,6 +23,12 @@ void refuse_what_only_chat_can_show(const Fields& request) {
   }
 }
 
+std::string label_of_tool(const Fields& tool) {
+  const auto quoted = [](const std::string& text) { return to_text(text.substr(0, 100)); };
+  const std::optional<std::string> name = tool.string("name");
+  return (name ? quoted(*name) + " of type " : "") + quoted(tool.string("type").value_or("custom"));
+}
+
 }  // namespace
 
 ChatRequest::ChatRequest(ServedModel& model, const Fields& request, std::string_view history,
@@ -30,9 +36,8 @@ ChatRequest::ChatRequest(ServedModel& model, const Fields& request, std::string_
     : model_(model),
       request_(request),
       history_(history),
-      conversation_(model.chat_template()),
+      conversation_(model.chat_template(), model.images().takes_any()),
       chat_(Json::object()) {
-  if (!request.has(history)) request.reject(history, "is required");
   refuse_what_only_chat_can_show(with_synonyms(request));
   if (history != "messages") require_neutral(request, "messages", "[]");
   for (const auto& [key, value] : request.json().get_ref<const Json::object_t&>()) {
@@ -89,14 +94,23 @@ void ChatRequest::enforce_parameters(const std::string& name, Json parameters) {
 }
 
 void ChatRequest::force_tool(const std::string& name) {
+  forced_tool_ = name;
   chat_["tool_choice"] = {{"type", "function"}, {"function", {{"name", name}}}};
 }
 
-void ChatRequest::skip_tool(const Fields& tool) {
-  const auto quoted = [](const std::string& text) { return to_text(text.substr(0, 100)); };
-  const std::optional<std::string> name = tool.string("name");
-  skipped_tools_.push_back((name ? quoted(*name) + " of type " : "") +
-                           quoted(tool.string("type").value_or("custom")));
+void ChatRequest::skip_tool(const Fields& tool) { skipped_tools_.push_back(tool); }
+
+void ChatRequest::refuse_forcing_skipped_tool() const {
+  const auto is_forced = [&](const Json& tool) {
+    return tool["function"]["name"] == forced_tool_.value_or("");
+  };
+  if (std::ranges::any_of(tools_, is_forced)) return;
+  const bool forces_any =
+      tools_.empty() && chat_.contains("tool_choice") && chat_["tool_choice"] == "required";
+  for (const Fields& tool : skipped_tools_) {
+    const std::string name = tool.string("name").value_or(tool.string("type").value_or(""));
+    if (forces_any || name == forced_tool_) request_.reject("tool_choice", forces_hosted_tool(name));
+  }
 }
 
 template <typename Read>
@@ -124,9 +138,12 @@ void ChatRequest::rename_field(Failure& failure) const {
 }
 
 Task ChatRequest::task() {
+  refuse_forcing_skipped_tool();
   if (!skipped_tools_.empty()) {
+    std::vector<std::string> labels;
+    std::ranges::transform(skipped_tools_, std::back_inserter(labels), label_of_tool);
     log_warning("A request is served without these tools, which are not supported: {:.4000}",
-                fmt::format("{}", fmt::join(skipped_tools_, ", ")));
+                fmt::format("{}", fmt::join(labels, ", ")));
   }
   Task task =
       read_as_chat([&](const Fields& chat) { return openai::read_chat_on_terms(model_, chat, terms_).task; });
@@ -147,14 +164,10 @@ bool is_for_the_model(const Fields& tool) {
   return !tool.has("allowed_callers") || std::ranges::count(tool.strings("allowed_callers"), "direct") > 0;
 }
 
-Json arguments_as_object(const std::string& arguments) {
-  Json wrapped = {{"INVALID_JSON", arguments}};
-  try {
-    Json parsed = parse_json(arguments, "a call");
-    return parsed.is_object() ? std::move(parsed) : std::move(wrapped);
-  } catch (const Error&) {
-    return wrapped;
-  }
+std::string forces_hosted_tool(std::string_view name) {
+  return fmt::format(
+      R"(forces "{:.100}", a server-side tool that is not run here; run it in the client, and declare it as a function)",
+      name);
 }
 
 }  // namespace moraine

@@ -56,6 +56,7 @@ class ChatRequest {
   template <typename Read>
   auto read_as_chat(const Read& read);
 
+  void refuse_forcing_skipped_tool() const;
   void rename_field(Failure& failure) const;
 
   ServedModel& model_;
@@ -66,7 +67,8 @@ class ChatRequest {
   Json::array_t tools_;
   // In the chat, and for the client. The narrower come later.
   std::vector<std::pair<std::string, std::string>> paths_;
-  std::vector<std::string> skipped_tools_;
+  std::vector<Fields> skipped_tools_;
+  std::optional<std::string> forced_tool_;
   std::vector<std::pair<int, std::string>> missing_edits_;  // each with its threshold and path
   openai::ChatTerms terms_{.cuts_limit_to_fit = true};
 };
@@ -74,8 +76,7 @@ class ChatRequest {
 // Whether the model itself may call a tool, and not only a program that its vendor runs.
 bool is_for_the_model(const Fields& tool);
 
-// The object that a call's arguments spell, or else one that holds them as text, under Anthropic's key for
-// that.
-Json arguments_as_object(const std::string& arguments);
+// The complaint about a choice of a tool that only its vendor's servers can run.
+std::string forces_hosted_tool(std::string_view name);
 
 }  // namespace moraine

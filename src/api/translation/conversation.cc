@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "api/media/parts.h"
+
 namespace moraine {
 namespace {
 
@@ -50,8 +52,11 @@ bool shows_late_instructions_late(const ChatTemplate& chat_template, const std::
 
 void Conversation::add_instructions(const std::string& role, Content content, const std::string& path) {
   if (content.empty()) return;
-  if (!has_begun_ || keeps_in_place(role)) {
-    show_images_of_results();
+  const bool has_own_turn = !has_begun_ || keeps_in_place(role);
+  if (has_begun_ && has_own_turn) show_images_aside();
+  content = set_images_aside(std::move(content));
+  if (content.empty()) return;
+  if (has_own_turn) {
     turns_.push_back({role, path, std::move(content)});
   } else if (turns_.back().role == "tool") {
     // After a message of the user, templates drop the reasoning that led to the call.
@@ -63,15 +68,19 @@ void Conversation::add_instructions(const std::string& role, Content content, co
 
 void Conversation::add_question(Content content, const std::string& path) {
   join_content(turn_of("user", path).content, std::move(content));
+  latest_question_ = path;
 }
 
 void Conversation::add_result(std::string call_id, Content content, const std::string& path) {
-  Turn turn{.role = "tool", .path = path, .call_id = std::move(call_id)};
-  for (ContentPart& part : content) {
-    (part.is_image() ? images_of_results_ : turn.content).push_back(std::move(part));
-  }
-  turns_.push_back(std::move(turn));
+  turns_.push_back({.role = "tool",
+                    .path = path,
+                    .content = set_images_aside(std::move(content)),
+                    .call_id = std::move(call_id)});
   has_begun_ = true;
+}
+
+void Conversation::add_summary(const std::string& summary, const std::string& path) {
+  add_question({{"A summary of the conversation so far:\n" + summary}}, path);
 }
 
 void Conversation::add_reasoning(std::string text, const std::string& path) {
@@ -87,6 +96,24 @@ void Conversation::add_call(const std::string& id, const std::string& name, Json
   Json function = {{"name", name}, {"arguments", std::move(arguments)}};
   turn_of("assistant", path)
       .calls.push_back({{"id", id}, {"type", "function"}, {"function", std::move(function)}});
+}
+
+Content Conversation::set_images_aside(Content content) {
+  Content rest;
+  for (ContentPart& part : content) {
+    if (part.is_image() && !reads_images_) part = {note_on_unread("An image")};
+    (part.is_image() ? images_aside_ : rest).push_back(std::move(part));
+  }
+  return rest;
+}
+
+void Conversation::forget_turns() {
+  const auto is_instruction = [](const Turn& turn) {
+    return turn.role == "system" || turn.role == "developer";
+  };
+  turns_.erase(std::ranges::find_if_not(turns_, is_instruction), turns_.end());
+  images_aside_.clear();
+  has_begun_ = false;
 }
 
 int Conversation::num_calls() const {
@@ -109,6 +136,7 @@ void Conversation::keep_reasoning(int num_turns) {
 }
 
 bool Conversation::reopen_answer() {
+  show_images_aside();
   if (turns_.empty() || turns_.back().role != "assistant" || !turns_.back().calls.empty()) return false;
   if (!turns_.back().content.empty()) return true;
   if (turns_.back().reasoning.empty()) turns_.pop_back();
@@ -116,9 +144,14 @@ bool Conversation::reopen_answer() {
 }
 
 Json Conversation::messages() {
-  show_images_of_results();
+  show_images_aside();
   Json messages = Json::array();
-  for (const Turn& turn : turns_) {
+  for (Turn& turn : turns_) {
+    // The last turn may have several of the client's messages, of which only the latest is new.
+    for (ContentPart& part : turn.content) {
+      if (reads_images_ || !part.is_image() || part.image_path.starts_with(latest_question_)) continue;
+      part = {note_on_unread("An image")};
+    }
     Json& message = messages.emplace_back(Json{{"role", turn.role}});
     message["content"] = turn.content.empty() && !turn.calls.empty() ? Json() : chat_content(turn.content);
     if (!turn.reasoning.empty()) message["reasoning"] = chat_content(turn.reasoning);
@@ -143,15 +176,16 @@ void Conversation::locate(Failure& failure) const {
 }
 
 Conversation::Turn& Conversation::turn_of(const std::string& role, const std::string& path) {
-  show_images_of_results();
+  show_images_aside();
   if (turns_.empty() || turns_.back().role != role) turns_.push_back({role, path});
   has_begun_ = true;
   return turns_.back();
 }
 
-void Conversation::show_images_of_results() {
-  if (images_of_results_.empty()) return;
-  turns_.push_back({"user", turns_.back().path, std::exchange(images_of_results_, {})});
+void Conversation::show_images_aside() {
+  if (images_aside_.empty()) return;
+  const std::string path = images_aside_.front().image_path;
+  turns_.push_back({"user", path, std::exchange(images_aside_, {})});
 }
 
 bool Conversation::keeps_in_place(const std::string& role) {

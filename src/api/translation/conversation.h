@@ -26,19 +26,28 @@ using Content = std::vector<ContentPart>;
 // thing.
 class Conversation {
  public:
-  explicit Conversation(const ChatTemplate& chat_template) : chat_template_(chat_template) {}
+  Conversation(const ChatTemplate& chat_template, bool reads_images)
+      : chat_template_(chat_template), reads_images_(reads_images) {}
 
   // `role` is "system" or "developer".
   void add_instructions(const std::string& role, Content content, const std::string& path);
   void add_question(Content content, const std::string& path);
   void add_result(std::string call_id, Content content, const std::string& path);
+  void add_summary(const std::string& summary, const std::string& path);
 
   // A run of these is one message of the assistant.
   void add_reasoning(std::string text, const std::string& path);
   void add_answer(std::string text, const std::string& path);
   void add_call(const std::string& id, const std::string& name, Json arguments, const std::string& path);
 
-  bool empty() const { return turns_.empty(); }
+  // Few templates have a place for an image that is not the user's, so the user shows it afterwards. Returns
+  // the rest. For a model that reads none, a note stays in its place.
+  Content set_images_aside(Content content);
+
+  // All but the instructions at the start.
+  void forget_turns();
+
+  bool empty() const { return turns_.empty() && images_aside_.empty(); }
   int num_calls() const;
 
   // Forgets reasoning from before the last question, unless it is in the last `num_turns` answers that have
@@ -64,13 +73,15 @@ class Conversation {
   };
 
   Turn& turn_of(const std::string& role, const std::string& path);
-  void show_images_of_results();
+  void show_images_aside();
   bool keeps_in_place(const std::string& role);
 
   const ChatTemplate& chat_template_;
+  bool reads_images_;
   std::vector<Turn> turns_;
-  Content images_of_results_;  // few templates have a place for them, so the user shows them afterwards
-  bool has_begun_ = false;     // with anything but instructions
+  Content images_aside_;
+  std::string latest_question_;                // its path
+  bool has_begun_ = false;                     // with anything but instructions
   std::map<std::string, bool> kept_in_place_;  // by role
 };
 

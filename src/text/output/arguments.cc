@@ -178,4 +178,9 @@ bool is_json_object(std::string_view text) {
   return parsed && parsed->is_object();
 }
 
+Json arguments_as_object(std::string_view arguments) {
+  std::optional<Json> parsed = try_parse_json(arguments);
+  return parsed && parsed->is_object() ? *std::move(parsed) : Json{{"INVALID_JSON", arguments}};
+}
+
 }  // namespace moraine

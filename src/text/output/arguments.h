@@ -53,4 +53,8 @@ std::optional<std::string> json_string_in(std::string_view text);
 
 bool is_json_object(std::string_view text);
 
+// The object that a call's arguments spell, or else one that holds them as text, under Anthropic's key for
+// that.
+Json arguments_as_object(std::string_view arguments);
+
 }  // namespace moraine

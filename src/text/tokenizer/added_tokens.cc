@@ -46,7 +46,8 @@ AddedTokenFinder::AddedTokenFinder(const AddedTokens& tokens, bool normalized) {
   matcher_ = StringMatcher(contents);
 }
 
-void AddedTokenFinder::split(std::string_view text, const SegmentSink& sink) const {
+void AddedTokenFinder::split(std::string_view text, const SegmentSink& sink,
+                             const std::function<bool(Token)>& is_meant) const {
   size_t taken = 0;  // all before this is in a segment
   size_t from = 0;
   while (const std::optional<Match> match = leftmost_longest(text, from)) {
@@ -56,6 +57,7 @@ void AddedTokenFinder::split(std::string_view text, const SegmentSink& sink) con
         (is_word(tail(text.substr(0, match->begin))) || is_word(head(text.substr(from))))) {
       continue;
     }
+    if (is_meant && !is_meant(id)) continue;
     // A token of white space can lie within what the one before it swallowed.
     std::string_view before = text.substr(taken, match->begin - std::min(taken, match->begin));
     while (token.lstrip && is_space(tail(before))) before.remove_suffix(tail(before).size());

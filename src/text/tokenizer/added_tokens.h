@@ -37,7 +37,9 @@ class AddedTokenFinder {
   // Finds those of `tokens` whose `normalized` is as given.
   AddedTokenFinder(const AddedTokens& tokens, bool normalized);
 
-  void split(std::string_view text, const SegmentSink& sink) const;
+  // A token for which `is_meant`, if there is one, says no stays in the plain text.
+  void split(std::string_view text, const SegmentSink& sink,
+             const std::function<bool(Token)>& is_meant) const;
 
  private:
   struct Match {

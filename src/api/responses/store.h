@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moraine::responses {
+
+struct StoredItem {
+  std::string id;
+  std::string json;
+};
+
+// The responses of a conversation share the items that they have in common.
+using StoredItems = std::vector<std::shared_ptr<const StoredItem>>;
+
+struct StoredResponse {
+  std::string id;
+  std::string json;
+  StoredItems items;  // the whole conversation: its input, and then its output
+  size_t num_inputs = 0;
+};
+
+// Keeps responses in memory, apart for each tenant. When it is full, the tenant that has most in it loses its
+// oldest, so that nobody can crowd the others out. Any thread may use it.
+class ResponseStore {
+ public:
+  explicit ResponseStore(size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  void add(std::string_view tenant, StoredResponse response);
+
+  // Returns whether there was one.
+  bool erase(std::string_view tenant, std::string_view id);
+
+  // These are null if there is none.
+  std::shared_ptr<const StoredResponse> find(std::string_view tenant, std::string_view id);
+  std::shared_ptr<const StoredItem> find_item(std::string_view tenant, std::string_view id);
+
+  size_t num_bytes() const;
+
+ private:
+  // What one tenant has. Keys are views of what they lead to.
+  struct Shelf {
+    using Responses = std::list<std::shared_ptr<const StoredResponse>>;
+
+    void add(std::shared_ptr<const StoredResponse> response);
+    void erase(Responses::iterator place);
+
+    Responses oldest_first;
+    std::map<std::string_view, Responses::iterator> places;
+    std::map<std::pair<std::string_view, std::shared_ptr<const StoredItem>>, int> num_holders;  // by item id
+    size_t num_bytes = 0;
+  };
+
+  size_t count_bytes() const;
+
+  const size_t max_bytes_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Shelf> shelves_;
+};
+
+}  // namespace moraine::responses
