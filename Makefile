@@ -12,7 +12,7 @@
 # make check-arm        tests the Arm kernels under qemu
 # make check-arm-server builds the whole program for Arm, and runs its engine and server tests under qemu; needs root
 # make check-real       compares published models with transformers; ARGS go to pytest
-# make check-clients    runs the openai and anthropic SDKs, lm-eval and a browser against it; ARGS go to pytest
+# make check-clients    runs the SDKs, three agents, lm-eval and a browser against it; ARGS go to pytest
 # make check-gpu        runs the CUDA tests and the benchmark on a real GPU, with no download
 # make check-npu        runs the Ascend tests and the benchmark on real NPUs, and writes build/npu-report.txt
 # make ascend-simulator builds the binary for Ascend, and a stand-in for CANN in build/ascend-simulator

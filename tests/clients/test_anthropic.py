@@ -80,6 +80,16 @@ def test_can_be_made_to_call_a_tool(client):
     assert "city" in message.content[0].input
 
 
+def test_calls_its_own_bash_tool(client):
+    message = client.messages.create(
+        messages=[{"role": "user", "content": "Which files are in this folder? Use ls."}],
+        tools=[{"type": "bash_20250124", "name": "bash"}],
+        tool_choice={"type": "tool", "name": "bash"},
+        **GREEDY,
+    )
+    assert "ls" in message.content[0].input["command"]
+
+
 def test_parses_into_a_model(client):
     message = client.messages.parse(messages=[QUESTION], output_format=Capital, **GREEDY)
     assert message.parsed_output == Capital(city="Paris", continent="Europe")

@@ -115,7 +115,20 @@ def test_a_response_that_is_cut_is_incomplete(client):
     assert last.response.incomplete_details.reason == "max_output_tokens"
 
 
-def test_a_stored_response_is_refused_by_name(client):
+def test_a_response_is_stored_until_it_is_deleted(client):
+    first = client.responses.create(input=QUESTION["content"], **RESPONSE)
+    second = client.responses.create(input="And of Italy?", previous_response_id=first.id, **RESPONSE)
+    assert "Rome" in second.output_text
+    assert client.responses.retrieve(second.id) == second
+    assert [item.role for item in client.responses.input_items.list(second.id)] == [
+        "user",
+        "assistant",
+        "user",
+    ]
+
+    client.responses.delete(first.id)
+    with pytest.raises(openai.NotFoundError):
+        client.responses.retrieve(first.id)
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.responses.create(input="And then?", previous_response_id="resp_1", **RESPONSE)
+        client.responses.create(input="And then?", previous_response_id=first.id, **RESPONSE)
     assert refusal.value.param == "previous_response_id"
