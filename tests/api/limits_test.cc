@@ -47,6 +47,7 @@ TEST_F(LongTokenApi, AHugeTextIsCountedOnlyAsFarAsItWouldBeForAnAnswer) {
 
 TEST_F(LongTokenApi, AChoiceThatTheEngineRefusesIsNoAbort) {
   struct AbortCounter : Observer {
+    void on_progress(const PromptProgress& /*progress*/) override {}
     void on_output(const Timeline& /*timeline*/, int /*num_new_tokens*/) override {}
     void on_finish(const Timeline& /*timeline*/, FinishReason /*reason*/) override {}
     void on_abort(const Timeline& /*timeline*/) override { ++count; }
