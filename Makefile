@@ -10,7 +10,7 @@
 # make soak             loads the server with 200 clients for ROUNDS; ARGS go to tests/soak
 # make fuzz             fuzzes each parser for FUZZ_SECONDS
 # make check-arm        tests the Arm kernels under qemu
-# make check-arm-server builds the whole program for Arm, and runs its engine and server tests under qemu; needs root
+# make check-arm-server builds the whole program for Arm, and tests its server and its families under qemu; needs root
 # make check-real       compares published models with transformers; ARGS go to pytest
 # make check-clients    runs the SDKs, three agents, lm-eval and a browser against it; ARGS go to pytest
 # make check-gpu        runs the CUDA tests and the benchmark on a real GPU, with no download

@@ -45,9 +45,9 @@ def rates_of(generate: Generate) -> Rates:
 
 
 def load_openvino(folder: str) -> Generate:
-    import numpy as np  # noqa: PLC0415
-    import openvino  # noqa: PLC0415
-    import openvino_genai  # noqa: PLC0415
+    import numpy as np
+    import openvino
+    import openvino_genai
 
     pipeline = openvino_genai.LLMPipeline(folder, "CPU")
     return lambda prompt, count: pipeline.generate(
@@ -56,7 +56,7 @@ def load_openvino(folder: str) -> Generate:
 
 
 def load_vllm(model: str) -> Generate:
-    import vllm  # noqa: PLC0415
+    import vllm
 
     engine = vllm.LLM(model, dtype="auto", max_model_len=1024, enforce_eager=True)
     return lambda prompt, count: engine.generate(
@@ -98,8 +98,8 @@ def peer(python: str, kind: str, model: str) -> Iterator[Callable[[], Rates]]:
 
 def main() -> None:
     # The peers' environments lack what these need.
-    from features import compare  # noqa: PLC0415
-    from server_process import Server, serve  # noqa: PLC0415
+    from features import compare
+    from server_process import Server, serve
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")

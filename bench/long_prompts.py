@@ -93,7 +93,9 @@ def restart(model: str, length: int, num_rounds: int) -> None:
 
 def main() -> None:
     suites = {suite.__name__: suite for suite in (sharing, restart)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("suite", choices=suites)
     parser.add_argument("model")
     parser.add_argument("--tokens", type=int, required=True)

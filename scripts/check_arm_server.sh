@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: check_arm_server.sh FOLDER
 # Builds the whole program for 64-bit Arm in FOLDER, against Debian's arm64 libraries, which are unpacked there and not
-# installed. Then, under qemu, it runs the tests of the model, engine and server, and the binary on a tiny model.
+# installed. Then, under qemu, it runs the binary on a tiny model, the tests of the server, and each family against transformers.
 set -eu
 cd "$(dirname "$0")/.."
 mkdir -p "$1"
@@ -25,8 +25,8 @@ cmake --preset release -B "$build" --log-level WARNING -DCMAKE_SYSTEM_NAME=Linux
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS=-Wno-psabi -DCMAKE_SYSROOT="$root" \
   -DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY -DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER \
   -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$root/lib/aarch64-linux-gnu:$root/usr/lib/aarch64-linux-gnu"
-cmake --build "$build" --target moraine engine_test server_test
+cmake --build "$build" --target moraine models_test server_test
 
 qemu-aarch64 "$build/moraine" bench tests/fixtures/models/qwen3-moe --quantization w4a8 --input-len 8 --output-len 8
 qemu-aarch64 "$build/tests/server_test" --gtest_brief=1
-qemu-aarch64 "$build/tests/engine_test" --gtest_brief=1
+qemu-aarch64 "$build/tests/models_test" --gtest_brief=1 --gtest_filter='Families/Oracle.*'

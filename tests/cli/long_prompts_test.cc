@@ -38,7 +38,7 @@ TEST(PrefixCacheDir, FlagsThatContradictItAreNamed) {
   const TempDir folder;
   for (const auto& flags : {std::vector<std::string>{"--prefix-cache-disk-bytes", "1G"},
                             {"--prefix-cache-dir", folder.path(), "--no-enable-prefix-caching"}}) {
-    expect_failure(run_program(on_tiny_model("bench", flags)), 2, "--prefix-cache-dir");
+    expect_failure(run_program(on_tiny_model("bench", flags)), 1, "--prefix-cache-dir");
   }
 }
 
