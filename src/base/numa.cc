@@ -47,8 +47,9 @@ ThreadPlacement place_rank(const std::vector<Cpus>& nodes, int rank, int num_ran
                            std::optional<int> wanted_threads) {
   const auto first_node = [&](int index) { return index * static_cast<int>(nodes.size()) / num_ranks; };
   int num_neighbours = 0;
-  for (int other = 0; other < num_ranks; ++other)
+  for (int other = 0; other < num_ranks; ++other) {
     num_neighbours += first_node(other) == first_node(rank) ? 1 : 0;
+  }
 
   std::multimap<int, Cpus, std::greater<>> own;  // by the rank's share of their cores
   for (int node = first_node(rank); node < std::max(first_node(rank + 1), first_node(rank) + 1); ++node) {

@@ -72,8 +72,9 @@ void ThreadPool::claim_in_groups(std::span<const int> counts, std::span<std::ato
       if (!failed.exchange(true)) failure = std::current_exception();
     }
     // The job takes workers only while the caller is in it.
-    if (thread == 0)
+    if (thread == 0) {
       spin_until([&] { return failed || std::ranges::equal(counts, next, std::less_equal()); });
+    }
   });
   if (failure) std::rethrow_exception(failure);
 }

@@ -30,8 +30,9 @@ void ImageEncoder::begin(std::vector<float> patches, int grid_rows, int grid_col
   for (int top = 0; top < grid_rows; top += side) {
     for (int left = 0; left < grid_columns; left += side) {
       step_.output_rows.push_back(step_.num_outputs() * side * side);
-      for (int i = 0; i < side * side; ++i)
+      for (int i = 0; i < side * side; ++i) {
         places_.insert(places_.end(), {0, top + i / side, left + i % side});
+      }
     }
   }
 }

@@ -78,8 +78,9 @@ std::string RequestRecord::describe_outcome(bool was_delivered) const {
 void RequestRecord::on_progress(const PromptProgress& progress) {
   constexpr std::chrono::seconds kInterval(5);
   const Timeline::Time now = std::chrono::steady_clock::now();
-  if (!is_logged_ || progress.num_done == progress.num_tokens || now - progress_logged_at_ < kInterval)
+  if (!is_logged_ || progress.num_done == progress.num_tokens || now - progress_logged_at_ < kInterval) {
     return;
+  }
   progress_logged_at_ = now;
   log_info("progress of {}: {} of {} prompt tokens, {:.0f} a second", id_, progress.num_done,
            progress.num_tokens,

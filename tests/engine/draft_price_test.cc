@@ -60,8 +60,9 @@ TEST(DraftPrice, BuysTheNumberOfDraftsThatBringsTokensFastest) {
         return tokens / (1 + count * price);
       };
       const int chosen = num_worth_drafting(kMost, price, [&](int /*place*/) { return hit_rate; });
-      for (int count = 0; count <= kMost; ++count)
+      for (int count = 0; count <= kMost; ++count) {
         EXPECT_GE(speed(chosen), speed(count)) << price << " " << hit_rate;
+      }
     }
   }
   EXPECT_EQ(num_worth_drafting(kMost, INFINITY, [](int /*place*/) { return 1.0F; }), 0);

@@ -29,8 +29,9 @@ TEST_P(NumaSlices, ChangeNoBit) {
     for (const Range positions : {Range{0, 39}, {39, 40}}) {
       program->eager().run(lone_step(capacity, tokens, positions));
       const ResultRows logits = program->eager().fetch_all(ports::kLogits);
-      for (int row = 0; row < positions.size(); ++row)
+      for (int row = 0; row < positions.size(); ++row) {
         all.insert(all.end(), logits[row].begin(), logits[row].end());
+      }
     }
     return all;
   };

@@ -251,8 +251,9 @@ TEST_P(EachVisionFamily, ALargeImageIsEncodedInMorePartsWithTheBitsOfOne) {
   while (!parted->eager().run_part(step, inputs, num_parts - 1)) ++num_parts;
   const ResultRows wanted = whole->eager().fetch_all(ports::kImageEmbeds);
   const ResultRows rows = parted->eager().fetch_all(ports::kImageEmbeds);
-  for (int row = 0; row < step.num_outputs(); ++row)
+  for (int row = 0; row < step.num_outputs(); ++row) {
     ASSERT_TRUE(std::ranges::equal(rows[row], wanted[row])) << row;
+  }
   EXPECT_EQ(num_parts, 1 + 3 * checkpoint.config.json()["vision_config"]["depth"].get<int>());
 }
 

@@ -229,7 +229,8 @@ void BlockFolder::write_file(const std::string& key, const Shards& shards) {
   lock.unlock();
   if (listener) listener();
   if (used_at) set_time(path_of(key), *used_at);
-  if ((num_bytes_since_scan_ += size) > max_bytes_ / kScansPerBound) notice_other_runs();
+  num_bytes_since_scan_ += size;
+  if (num_bytes_since_scan_ > max_bytes_ / kScansPerBound) notice_other_runs();
 }
 
 // Only a file that is worth less gives way.

@@ -47,8 +47,9 @@ std::vector<float> EncoderCache::patches_of(const Image& image) const {
 
 bool EncoderCache::encode(const EncodePart& part) {
   keep_only(part.kept_images);
-  if (const auto& image = part.to_begin)
+  if (const auto& image = part.to_begin) {
     encoder_.begin(patches_of(*image), image->grid.rows, image->grid.columns);
+  }
   std::optional<std::vector<float>> rows = encoder_.advance();
   if (!rows) return false;
   encoded_[part.digest] = *std::move(rows);

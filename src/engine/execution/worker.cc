@@ -34,8 +34,9 @@ ThreadPlacement place_threads(const DeviceOptions& options, World* world) {
   }
   ThreadPlacement placement =
       place_rank(nodes, index, count, options.threads ? std::optional(num_threads) : std::nullopt);
-  if (placement.nodes.size() > 1)
+  if (placement.nodes.size() > 1) {
     log_info("threads and weights are spread over {} NUMA nodes", placement.nodes.size());
+  }
   return placement;
 }
 

@@ -27,8 +27,9 @@ class Pacer {
   }
 
   void record_step(Duration taken) {
-    if (prompt_rows_ != INT_MAX)
+    if (prompt_rows_ != INT_MAX) {
       streams_credit_ += prompt_rows_ > 0 ? taken / kPromptTimePerStreamTime : -taken;
+    }
   }
 
  private:

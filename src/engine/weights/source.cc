@@ -75,8 +75,9 @@ std::string settled_stamp(const File& file) {
 }
 
 void require_unchanged(const File& file, const FileStamp& before) {
-  if (file.stamp() != before)
+  if (file.stamp() != before) {
     throw Error("{} changed while it was being read; start again", file.path().string());
+  }
 }
 
 std::string key_from(std::initializer_list<std::string_view> parts) {

@@ -31,8 +31,9 @@ RowOp RowOpBinder::operator()(const op::Embed& op) const {
   return
       [own, y = y_, &weights = context_.weights, table = op.table](const RunningStep& step, int row, float*) {
         const std::span embedding(y.row(row), y.type.width);
-        if (own.contains(step.tokens[row]))
+        if (own.contains(step.tokens[row])) {
           return weights.unpack(table, step.tokens[row] - own.begin, embedding);
+        }
         std::ranges::fill(embedding, 0.0F);
       };
 }
