@@ -1,7 +1,8 @@
 #!/bin/sh
 # Usage: check_arm_server.sh FOLDER
 # Builds the whole program for 64-bit Arm in FOLDER, against Debian's arm64 libraries, which are unpacked there and not
-# installed. Then, under qemu, it runs the binary on a tiny model, the tests of the server, and each family against transformers.
+# installed. Then, under qemu, it runs the binary on a tiny model, the tests of the server, and each family
+# against transformers.
 set -eu
 cd "$(dirname "$0")/.."
 mkdir -p "$1"
@@ -28,5 +29,6 @@ cmake --preset release -B "$build" --log-level WARNING -DCMAKE_SYSTEM_NAME=Linux
 cmake --build "$build" --target moraine models_test server_test
 
 qemu-aarch64 "$build/moraine" bench tests/fixtures/models/qwen3-moe --quantization w4a8 --input-len 8 --output-len 8
-qemu-aarch64 "$build/tests/server_test" --gtest_brief=1
+# Under qemu it takes too long to write enough for a reader to fall behind.
+qemu-aarch64 "$build/tests/server_test" --gtest_brief=1 --gtest_filter='-SlowReader.*'
 qemu-aarch64 "$build/tests/models_test" --gtest_brief=1 --gtest_filter='Families/Oracle.*'
