@@ -55,10 +55,10 @@ def load_openvino(folder: str) -> Generate:
     )
 
 
-def load_vllm(model: str) -> Generate:
+def load_vllm(model: str, dtype: str) -> Generate:
     import vllm
 
-    engine = vllm.LLM(model, dtype="auto", max_model_len=1024, enforce_eager=True)
+    engine = vllm.LLM(model, dtype=dtype, max_model_len=1024, enforce_eager=True)
     return lambda prompt, count: engine.generate(
         {"prompt_token_ids": prompt},
         vllm.SamplingParams(max_tokens=count, ignore_eos=True, temperature=0),
@@ -66,15 +66,15 @@ def load_vllm(model: str) -> Generate:
     )
 
 
-def answer_as_peer(kind: str, model: str) -> None:
-    generate = (load_openvino if kind == "openvino" else load_vllm)(model)
+def answer_as_peer(kind: str, *model: str) -> None:
+    generate = load_openvino(*model) if kind == "openvino" else load_vllm(*model)
     for _ in sys.stdin:
         print(f"\n{ANSWER}{json.dumps(rates_of(generate))}", flush=True)
 
 
 @contextmanager
-def peer(python: str, kind: str, model: str) -> Iterator[Callable[[], Rates]]:
-    command = [python, __file__, "--as-peer", kind, model]
+def peer(python: str, kind: str, *model: str) -> Iterator[Callable[[], Rates]]:
+    command = [python, __file__, "--as-peer", kind, *model]
     pipe, environment = subprocess.PIPE, os.environ | PEER_SETTINGS
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, text=True, env=environment, start_new_session=True
@@ -85,7 +85,7 @@ def peer(python: str, kind: str, model: str) -> Iterator[Callable[[], Rates]]:
             print(file=process.stdin, flush=True)
             answer = next((line for line in process.stdout or () if line.startswith(ANSWER)), None)
             if answer is None:
-                sys.exit(f"{kind} ended on {model}")
+                sys.exit(f"{kind} ended on {model[0]}")
             os.killpg(process.pid, signal.SIGSTOP)
             return dict(json.loads(answer.removeprefix(ANSWER)))
 
@@ -107,6 +107,7 @@ def main() -> None:
         "--openvino", nargs="+", default=[], help="its Python, then folders that optimum-cli exported"
     )
     parser.add_argument("--vllm", help="its Python")
+    parser.add_argument("--vllm-dtype", default="float32", help="bfloat16 is faster where the CPU has it")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
@@ -121,7 +122,7 @@ def main() -> None:
         for folder in args.openvino[1:]:
             settings[f"OpenVINO {folder}"] = stack.enter_context(peer(args.openvino[0], "openvino", folder))
         if args.vllm:
-            settings["vLLM"] = stack.enter_context(peer(args.vllm, "vllm", args.model))
+            settings["vLLM"] = stack.enter_context(peer(args.vllm, "vllm", args.model, args.vllm_dtype))
         compare(settings, args.rounds)
 
 
