@@ -9,7 +9,6 @@ The model has random weights in four bits.
 
 import argparse
 import itertools
-import os
 import random
 import tempfile
 import time
@@ -20,6 +19,7 @@ from statistics import median
 import requests
 
 from server_process import TIMEOUT_SECONDS, Server, serve
+from with_memory import evict
 
 FLAGS = ("--load-format", "dummy", "--skip-tokenizer-init", "--quantization", "w4a8")
 SHORT_TOKENS = 20
@@ -67,13 +67,6 @@ def sharing(model: str, length: int, num_rounds: int) -> None:
     print(f"the stream: {rate:.1f} tokens a second, at most {gap:.2f} s apart")
 
 
-def drop_from_page_cache(folder: Path) -> None:
-    os.sync()
-    for file in folder.iterdir():
-        with file.open("rb") as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def restart(model: str, length: int, num_rounds: int) -> None:
     prompt = new_prompt(length)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
@@ -81,7 +74,7 @@ def restart(model: str, length: int, num_rounds: int) -> None:
         def after_a_start(*, is_cold: bool = False) -> float:
             with serve(model, *FLAGS, "--prefix-cache-dir", folder) as server:
                 if is_cold:
-                    drop_from_page_cache(Path(folder))
+                    evict(Path(folder))
                 return first_token_seconds(server, prompt)
 
         computed = after_a_start()

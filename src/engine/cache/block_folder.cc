@@ -24,7 +24,7 @@ constexpr int kScansPerBound = 16;
 
 int64_t bytes_on_disk(int64_t size) {
   constexpr int64_t kPageBytes = 4096;
-  return ceil_div(size, kPageBytes) * kPageBytes;
+  return round_up(size, kPageBytes);
 }
 
 bool is_owned(const struct stat& status) { return S_ISREG(status.st_mode) && status.st_uid == geteuid(); }

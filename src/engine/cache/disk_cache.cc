@@ -85,9 +85,7 @@ void DiskCache::attach(Executor& executor, std::function<void()> wake) {
   for (const std::shared_ptr<const File>& file : source_.files) {
     checksums += checksum_of_source(*file, worker.pool());
   }
-  for (size_t i = 0; i + 1 < source_.files.size(); ++i) {  // but the program, which cannot be written to
-    require_unchanged(*source_.files[i], stamps_[i]);
-  }
+  require_unchanged(source_, stamps_);
   model_key_ = key_from({source_.config, checksums, source_.settings, settings_, worker.device().name()});
   source_ = {};
   folder_.on_caught_up(std::move(wake));

@@ -74,9 +74,11 @@ std::string settled_stamp(const File& file) {
   return std::chrono::abs(age) > tick ? stamp_text(file) : "";
 }
 
-void require_unchanged(const File& file, const FileStamp& before) {
-  if (file.stamp() != before) {
-    throw Error("{} changed while it was being read; start again", file.path().string());
+void require_unchanged(const WeightSource& source, std::span<const FileStamp> before) {
+  for (size_t i = 0; i + 1 < source.files.size(); ++i) {
+    if (source.files[i]->stamp() != before[i]) {
+      throw Error("{} changed while it was being read; start again", source.files[i]->path().string());
+    }
   }
 }
 

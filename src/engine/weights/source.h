@@ -17,7 +17,8 @@ std::string stamp_text(const File& file);
 // Also empty while a second write, within a tick of the file system's clock, would leave it as it is.
 std::string settled_stamp(const File& file);
 
-void require_unchanged(const File& file, const FileStamp& before);
+// Of all its files but the last, which is the program and cannot be written to.
+void require_unchanged(const WeightSource& source, std::span<const FileStamp> before);
 
 // A digest of these, to name files by.
 std::string key_from(std::initializer_list<std::string_view> parts);

@@ -97,9 +97,7 @@ std::unique_ptr<const File> WeightCache::write(const std::string& key, const Cac
           sums[piece] = sum;
         }
       });
-  for (size_t i = 0; i + 1 < source_.files.size(); ++i) {  // but the program, which cannot be written to
-    require_unchanged(*source_.files[i], stamps_[i]);
-  }
+  require_unchanged(source_, stamps_);
   CacheNote note = note_;
   note.weights.checksum = checksum_of(sums);
   return folder_.publish(key, claim, std::move(note));
