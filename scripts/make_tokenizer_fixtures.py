@@ -5,6 +5,8 @@ what single stages make of every code point, and what patterns match.
 Usage: python scripts/make_tokenizer_fixtures.py
 """
 
+import base64
+import collections
 import itertools
 import json
 import random
@@ -17,6 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from transformers import AutoTokenizer
+
+from chars_map import compile_chars_map
 
 Object = dict[str, Any]
 
@@ -49,6 +54,16 @@ TEXTS = [
 ]
 # Each is a start and a part to repeat: words that are merged in several windows.
 LONG_WORDS = [("", "-"), ("x", " "), ("", "thefox"), ("\u72d0", "red \u0e2a\U0001f98a,")]
+ENCODER_TEXTS = [
+    *TEXTS,
+    "[CLS]The[MASK] [mask] fox [UNK]<mask> a <mask>",
+    "I do not, don't . ? ! ' s ' ve 're",
+    "\u0130stanbul \u039f\u0394\u039f\u03a3 \u1e9e \ufb01x \uff26\uff4f\uff58 \ufdfa",
+    "a" * 12 + " " + "a" * 13 + " " + "fox" * 33 + " " + "fox" * 34,
+    "<unk> <unk>\u0416\u0416<unk>x \u0416a\u0416 <pad",
+    "\xa0\u0301 \uff26\u0301\u0301 e\u0301\u0301 \u0600\uff26\u0301 \r\n\u0301 x\u200b\u0301",
+]
+PAIRS = [("The red fox", "ran."), ("", "fox"), ("fox", "")]
 SPLIT_TEXTS = ["a-a--a", "--a-", "-", "aa", "a---", "-a"]
 
 GPT4_WORDS = (
@@ -107,6 +122,9 @@ class Fixture:
     # What the other files come to, in the terms of tokenizer.json. The library reads no other.
     meant_stages: Object = field(default_factory=dict)
     meant_tokens: Sequence[Object] = ()
+    # Or else the oracle is what AutoTokenizer makes of the folder, which may then have only vocab.txt.
+    follows_class: bool = False
+    has_vocab_txt: bool = False
 
 
 def train(texts: Sequence[str], size: int, alphabet: list[str], reserved: list[str]) -> Object:
@@ -269,6 +287,96 @@ def sentencepiece_fixtures() -> Iterator[Fixture]:
     yield Fixture("unk_unfused", model | {"byte_fallback": False, "fuse_unk": False}, stages, tokens)
 
 
+def chars_map(replacements: dict[str, str]) -> Object:
+    table = base64.b64encode(compile_chars_map(replacements)).decode()
+    return step("Precompiled", precompiled_charsmap=table)
+
+
+def bert_normalizer(**settings: bool) -> Object:
+    usual = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": True}
+    return step("BertNormalizer", **usual | settings)
+
+
+def frequent_parts(words: Iterable[str], count: int) -> list[str]:
+    """Every character but the rarest, then the likeliest runs of two to four."""
+    runs = collections.Counter(
+        word[i : i + n] for word in words for n in range(1, 5) for i in range(len(word) - n + 1)
+    )
+    ranked = sorted(runs, key=lambda run: (len(run) > 1, -runs[run], run))
+    return [run for run in ranked if run not in "\u0416\U0001f98a"][:count]
+
+
+def word_piece_fixtures() -> Iterator[Fixture]:
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    text = " ".join(ENCODER_TEXTS[:12])
+    parts = frequent_parts([*text.split(), *text.lower().split()], 220)
+    pieces = [*names, *parts, *(f"##{part}" for part in parts), "do not", "n't", "'ve", "?", "!", "i\u0307"]
+    vocab = {piece: i for i, piece in enumerate(dict.fromkeys(pieces))}
+    model = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    model |= {"vocab": vocab}
+    stages: Object = {
+        "truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0},
+        "normalizer": bert_normalizer(),
+        "pre_tokenizer": step("BertPreTokenizer"),
+        "post_processor": step("BertProcessing", cls=["[CLS]", 2], sep=["[SEP]", 3]),
+        "decoder": step("WordPiece", prefix="##", cleanup=True),
+    }
+    common: Object = {"added_tokens": [added(name) for name in names], "texts": ENCODER_TEXTS}
+    by_class = common | {"model_type": "bert", "follows_class": True}
+    bert = {"tokenizer_class": "BertTokenizer"}
+    yield Fixture("bert", model, stages, config=bert, **by_class)
+    config: Object = {"tokenizer_class": None, "do_lower_case": False, "tokenize_chinese_chars": False}
+    yield Fixture("bert_cased_by_config", model, stages, config=config, **by_class)
+    config = bert | {"strip_accents": False, "mask_token": "<mask>"}
+    yield Fixture("bert_vocab_txt", model, {}, config=config, has_vocab_txt=True, **by_class)
+
+    short_words = step("WordPiece", **model | {"max_input_chars_per_word": 12})
+    normalizer = step("Sequence", normalizers=[step("NFKD"), step("StripAccents")])
+    splitters = [step("WhitespaceSplit"), step("Punctuation", behavior="Contiguous")]
+    stages |= {"normalizer": normalizer, "pre_tokenizer": step("Sequence", pretokenizers=splitters)}
+    stages |= {"decoder": step("WordPiece", prefix="##", cleanup=False)}
+    yield Fixture("word_piece", short_words, stages, config={"do_lower_case": True}, **common)
+    files = {"sentence_bert_config.json": {"do_lower_case": True}}
+    meant = {"normalizer": step("Sequence", normalizers=[step("Lowercase"), normalizer])}
+    yield Fixture("lowercased_first", short_words, stages, other_files=files, meant_stages=meant, **common)
+
+
+def unigram_fixtures() -> Iterator[Fixture]:
+    names = ["<s>", "<pad>", "</s>", "<unk>"]
+    words = [f"\u2581{word}" for word in " ".join([*ENCODER_TEXTS[:12], "-----"]).split()]
+    rng = random.Random(0)
+    # Few different scores, so that many ways through a word are as good as each other.
+    scored = [[part, -rng.randrange(8, 24) / 4] for part in [*frequent_parts(words, 240), "\u0416a"]]
+    model: Object = {"unk_id": 3, "vocab": [*([name, 0.0] for name in names), *scored]}
+    table = {"\t": " ", "\r": " ", "\xa0": " ", "\x7f": "", "\u200b": " ", "\ufb01": "fi", "\uff26": "F"}
+    table |= {"e\u0301": "\xe9", "\u1112\u1161": "\ud558", "\xbd": "1\u20442"}
+    spaces = step("Replace", pattern={"Regex": " {2,}"}, content=" ")
+    metaspace = step("Metaspace", replacement="\u2581", add_prefix_space=True)
+    stages = {
+        "normalizer": step("Sequence", normalizers=[chars_map(table), spaces]),
+        "pre_tokenizer": metaspace,
+        "post_processor": step(
+            "RobertaProcessing", cls=["<s>", 0], sep=["</s>", 2], trim_offsets=True, add_prefix_space=False
+        ),
+        "decoder": metaspace,
+    }
+    tokens = [*map(added, names), added("<mask>", lstrip=True)]
+    yield Fixture("unigram", model, stages, tokens[:3], texts=ENCODER_TEXTS)
+    config = {"tokenizer_class": "XLMRobertaTokenizer"}
+    yield Fixture(
+        "xlm_roberta", model, stages, tokens, config, "xlm-roberta", texts=ENCODER_TEXTS, follows_class=True
+    )
+    with_bytes = model["vocab"] + [[f"<0x{byte:02X}>", 0.0] for byte in range(0xF0)]
+    strip = step("Strip", strip_left=False, strip_right=True)
+    stages |= {
+        "normalizer": step("Sequence", normalizers=[step("Nmt"), step("NFKC"), strip]),
+        "pre_tokenizer": metaspace | {"split": False},
+        "post_processor": template({"</s>": 2}, "A", "</s>"),
+    }
+    model = step("Unigram", unk_id=3, vocab=with_bytes, byte_fallback=True)
+    yield Fixture("unigram_bytes", model, stages, tokens[:3], texts=ENCODER_TEXTS)
+
+
 def split_fixtures() -> Iterator[Fixture]:
     """Every word is one token here, and without a decoder the words come back with spaces between them."""
     words = ["".join(letters) for n in range(1, 5) for letters in itertools.product("a-", repeat=n)]
@@ -286,6 +394,8 @@ def write_json(path: Path, value: object) -> None:
 
 def write_tokenizer(fixture: Fixture, folder: Path) -> None:
     vocab = fixture.model["vocab"]
+    if isinstance(vocab, list):
+        vocab = {piece: i for i, (piece, _) in enumerate(vocab)}
     new_ids = itertools.count(len(vocab))
     added_tokens = [
         {"id": vocab[token["content"]] if token["content"] in vocab else next(new_ids), **token}
@@ -298,14 +408,22 @@ def write_tokenizer(fixture: Fixture, folder: Path) -> None:
         "config.json": {"model_type": fixture.model_type},
     }
     folder.mkdir(parents=True)
+    if fixture.has_vocab_txt:
+        del files["tokenizer.json"]
+        (folder / "vocab.txt").write_text("".join(f"{piece}\n" for piece in vocab), encoding="utf-8")
     for name, contents in (files | fixture.other_files).items():
         write_json(folder / name, contents)
 
 
 def load_oracle(fixture: Fixture, folder: Path) -> Tokenizer:
-    contents = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
-    tokenizer: Tokenizer = Tokenizer.from_str(json.dumps(contents | fixture.meant_stages))
-    tokenizer.add_tokens([AddedToken(**token) for token in fixture.meant_tokens])
+    tokenizer: Tokenizer
+    if fixture.follows_class:
+        tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    else:
+        contents = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+        tokenizer = Tokenizer.from_str(json.dumps(contents | fixture.meant_stages))
+        tokenizer.add_tokens([AddedToken(**token) for token in fixture.meant_tokens])
+    tokenizer.no_truncation()
     return tokenizer
 
 
@@ -326,7 +444,9 @@ def expected_values(fixture: Fixture, tokenizer: Tokenizer) -> Object:
     sequences = [encode(text, add_special_tokens=True) for text in [*texts[2:4], *texts[11:13], *texts[15:]]]
     sequences += [joined[start : start + 5] for start in starts]
     sequences += [[rng.randrange(size + 8) for _ in range(6)] for _ in range(12)]
-    return {
+    pairs = [(pair, tokenizer.encode(*pair)) for pair in PAIRS if texts is ENCODER_TEXTS]
+    framed = {"pairs": [[*pair, encoding.ids, encoding.type_ids] for pair, encoding in pairs]}
+    return (framed if pairs else {}) | {
         "size": size,
         "eos_token": eos and tokenizer.token_to_id(eos if isinstance(eos, str) else eos["content"]),
         "last_pieces": [tokenizer.id_to_token(number) for number in range(size - 12, size)],
@@ -357,11 +477,19 @@ def every_code_point_cases() -> Iterator[Object]:
         byte_level(),
         step("Whitespace"),
         step("WhitespaceSplit"),
+        step("BertPreTokenizer"),
+        step("Punctuation", behavior="MergedWithNext"),
     ]
     cases = [({"pre_tokenizer": splitter}, "", "") for splitter in splitters]
     cases += [({"pre_tokenizer": step("Digits", individual_digits=True)}, "", "")]
     cases += [({"normalizer": step("NFC")}, *around) for around in [("", ""), ("a\u0345", "\u0334\u0307")]]
     cases += [({"normalizer": step("NFC")}, "\uac00", "\u0301")]
+    cases += [({"normalizer": step(form)}, "a\u0345", "\u0334") for form in ["NFD", "NFKD", "NFKC"]]
+    plain = [step("Lowercase"), step("StripAccents"), step("Nmt"), bert_normalizer(strip_accents=False)]
+    cases += [({"normalizer": normalizer}, "", "") for normalizer in plain]
+    cases += [({"normalizer": bert_normalizer(lowercase=False, strip_accents=True)}, "", "")]
+    clusters = {"normalizer": chars_map({"a": "A", "\u0301": "'"})}
+    cases += [(clusters, *around) for around in [("a", "a\u0302"), ("", "\u0301\u0302")]]
     for stage, before, after in cases:
         tokenizer = Tokenizer.from_str(json.dumps({"model": step("BPE", vocab={}, merges=[])} | stage))
         text = "".join(before + character + after for character in characters)
@@ -388,7 +516,8 @@ def composition_cases() -> list[list[str]]:
 
 def main() -> None:
     shutil.rmtree(FIXTURES, ignore_errors=True)
-    for fixture in [*byte_level_fixtures(), *sentencepiece_fixtures(), *split_fixtures()]:
+    kinds = [byte_level_fixtures, sentencepiece_fixtures, word_piece_fixtures, unigram_fixtures, split_fixtures]
+    for fixture in (fixture for kind in kinds for fixture in kind()):
         folder = FIXTURES / fixture.name
         write_tokenizer(fixture, folder)
         write_json(folder / "expected.json", expected_values(fixture, load_oracle(fixture, folder)))

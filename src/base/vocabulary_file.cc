@@ -28,6 +28,7 @@ std::optional<std::string> find_vocabulary_file(std::span<const std::string> nam
     found = name;
   }
   if (!found && has("tokenizer.model")) return "tokenizer.model";
+  if (!found && has("vocab.txt")) return "vocab.txt";
   return found;
 }
 

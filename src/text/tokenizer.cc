@@ -14,12 +14,32 @@ namespace moraine {
 namespace {
 
 std::vector<std::string_view> all_pieces(const tokenization::LoadedTokenizer& loaded) {
-  std::vector<std::string_view> pieces = loaded.pipeline.model.pieces();
+  std::vector<std::string_view> pieces = loaded.pipeline.vocabulary().pieces();
   for (const auto& [id, token] : loaded.added_tokens) {
     if (std::cmp_greater_equal(id, pieces.size())) pieces.resize(id + 1);
     pieces[id] = token.content;
   }
   return pieces;
+}
+
+using WordSink = tokenization::PreTokenizer::WordSink;
+
+// Each appends the tokens of one word after another.
+WordSink word_encoder(const tokenization::Bpe& model, std::vector<Token>& tokens, size_t max_tokens) {
+  return [encoder = tokenization::WordEncoder(model, tokens, max_tokens)](std::string_view word) mutable {
+    encoder.encode(word);
+  };
+}
+
+WordSink word_encoder(const tokenization::Unigram& model, std::vector<Token>& tokens, size_t max_tokens) {
+  return [encoder = tokenization::UnigramEncoder(model, tokens, max_tokens)](std::string_view word) mutable {
+    encoder.encode(word);
+  };
+}
+
+WordSink word_encoder(const tokenization::WordPiece& model, std::vector<Token>& tokens,
+                      size_t /*max_tokens*/) {
+  return [&](std::string_view word) { model.encode(word, tokens); };
 }
 
 // Leaves the stages, each of which calls the next.
@@ -39,12 +59,13 @@ struct Tokenizer::Parts {
               std::vector<Token>& tokens) const {
     const tokenization::Pipeline& pipeline = loaded.pipeline;
     tokenization::Searcher searcher(text.size());
-    tokenization::WordEncoder encoder(pipeline.model, tokens, max_tokens);
+    const WordSink encode_word = std::visit(
+        [&](const auto& model) { return word_encoder(model, tokens, max_tokens); }, pipeline.model);
     const auto check_count = [&] {
       if (tokens.size() > max_tokens) throw TooManyTokens();
     };
-    const tokenization::PreTokenizer::WordSink add_word = [&](std::string_view word) {
-      encoder.encode(word);
+    const WordSink add_word = [&](std::string_view word) {
+      encode_word(word);
       check_count();
     };
     bool starts_text = true;
@@ -93,6 +114,27 @@ std::optional<std::vector<Token>> Tokenizer::encode_at_most(std::string_view tex
   if (add_special_tokens) tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());
   if (tokens.size() > max_tokens) return std::nullopt;
   return tokens;
+}
+
+std::vector<Token> Tokenizer::frame(std::span<const Token> text) const {
+  const tokenization::Pipeline& pipeline = parts_->loaded.pipeline;
+  std::vector<Token> tokens = pipeline.prefix;
+  tokens.insert(tokens.end(), text.begin(), text.end());
+  tokens.insert(tokens.end(), pipeline.suffix.begin(), pipeline.suffix.end());
+  return tokens;
+}
+
+EncodedPair Tokenizer::frame_pair(std::span<const Token> first, std::span<const Token> second) const {
+  using tokenization::PairPart;
+  EncodedPair pair;
+  for (const PairPart& part : parts_->loaded.pipeline.pair) {
+    std::span<const Token> tokens(&part.token, 1);
+    if (part.token == PairPart::kFirstText) tokens = first;
+    if (part.token == PairPart::kSecondText) tokens = second;
+    pair.tokens.insert(pair.tokens.end(), tokens.begin(), tokens.end());
+    pair.token_types.resize(pair.tokens.size(), part.type);
+  }
+  return pair;
 }
 
 std::optional<Token> Tokenizer::token_of(std::string_view marker) const {

@@ -17,9 +17,15 @@ namespace tokenization {
 class Decoder;
 }
 
-// The tokenizer.json of a model folder, run as the tokenizers library runs it, or else its tiktoken file, run
-// as tiktoken does; or the vocabulary of a GGUF file. Any thread may use it. An id that it does not have (a
-// model may have more embedding rows) is a token with no text.
+// Two texts as one input of an encoder.
+struct EncodedPair {
+  std::vector<Token> tokens;
+  std::vector<int> token_types;  // one for each
+};
+
+// The tokenizer.json or vocab.txt of a model folder, run as the tokenizers library runs it, or else its
+// tiktoken file, run as tiktoken does; or the vocabulary of a GGUF file. Any thread may use it. An id that it
+// does not have (a model may have more embedding rows) is a token with no text.
 class Tokenizer {
  public:
   explicit Tokenizer(const std::filesystem::path& model);
@@ -37,6 +43,10 @@ class Tokenizer {
   // As encode(), or nothing if that is more than `max_tokens`, in which case it stops early.
   std::optional<std::vector<Token>> encode_at_most(std::string_view text, bool add_special_tokens,
                                                    size_t max_tokens, const TokenFilter& is_meant = {}) const;
+
+  // These put the tokenizer's own special tokens around what was encoded without them.
+  std::vector<Token> frame(std::span<const Token> text) const;
+  EncodedPair frame_pair(std::span<const Token> first, std::span<const Token> second) const;
 
   // The one token that `marker` is, if it is one.
   std::optional<Token> token_of(std::string_view marker) const;

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "../text/grammar_support.h"
+#include "base/file.h"
 #include "support/paths.h"
 #include "targets.h"
 #include "text/grammar/lark.h"
@@ -18,13 +19,15 @@ std::mt19937 random_for(std::string_view input) { return std::mt19937(std::hash<
 
 // Tokenizers
 
-constexpr std::array kTokenizerFiles = {"tokenizer.json", "tokenizer_config.json", "config.json",
-                                        "added_tokens.json", "special_tokens_map.json"};
+constexpr std::array kTokenizerFiles = {
+    "tokenizer.json",    "tokenizer_config.json",   "config.json",
+    "added_tokens.json", "special_tokens_map.json", "sentence_bert_config.json"};
 
 Seeds tokenizer_seeds() {
   Seeds seeds;
   for (const std::filesystem::path& folder : fixtures_in("tokenizers")) {
     Json files = bundle(folder, kTokenizerFiles);
+    if (exists(folder / "vocab.txt")) files["vocab.txt"] = read_text(folder / "vocab.txt");
     files["text"] = "<s> It's  1234 cafe\u0301s,\n\n 世界😀<|im_end|> ";
     seeds.push_back(to_text(files));
   }
@@ -35,9 +38,16 @@ void run_tokenizer(std::string_view input) {
   const Json files = parse_json(input, "the input");
   const testing::TempDir dir;
   write_bundle(files, kTokenizerFiles, dir.path());
+  const auto text_of = [&](const char* key) {
+    return files.contains(key) && files[key].is_string() ? files[key].get<std::string>() : "";
+  };
+  if (files.contains("vocab.txt")) dir.write("vocab.txt", text_of("vocab.txt"));
   const Tokenizer tokenizer(dir.path());
-  const bool has_text = files.contains("text") && files["text"].is_string();
-  std::vector<Token> tokens = tokenizer.encode(has_text ? files["text"].get<std::string>() : "", true);
+  std::vector<Token> tokens = tokenizer.encode(text_of("text"), true);
+  require(tokenizer.encode_at_most(text_of("text"), true, tokens.size()) == tokens,
+          "a limit that fits changes nothing");
+  const EncodedPair pair = tokenizer.frame_pair(tokens, tokens);
+  require(pair.tokens.size() == pair.token_types.size(), "each token of a pair has a type");
   std::mt19937 random = random_for(input);
   for (int i = 0; i < 16; ++i) tokens.push_back(random() % (tokenizer.size() + 1));
 

@@ -61,6 +61,21 @@ TEST_P(EqualsTokenizers, InEncoding) {
   }
   const Json& row = expected.at("with_special_tokens");
   EXPECT_EQ(tokenizer.encode(row[0].get<std::string>(), true), row[1].get<Tokens>());
+  EXPECT_EQ(tokenizer.frame(tokenizer.encode(row[0].get<std::string>(), false)), row[1].get<Tokens>());
+}
+
+TEST(Tokenizer, FramesPairsAsTokenizersDoes) {
+  for (const char* name :
+       {"bert", "bert_vocab_txt", "word_piece", "unigram", "unigram_bytes", "xlm_roberta"}) {
+    const Tokenizer tokenizer = load(name);
+    const Json expected = read_json(fixture("tokenizers") / name / "expected.json");
+    for (const Json& row : expected.at("pairs")) {
+      const EncodedPair pair = tokenizer.frame_pair(tokenizer.encode(row[0].get<std::string>(), false),
+                                                    tokenizer.encode(row[1].get<std::string>(), false));
+      EXPECT_EQ(pair.tokens, row[2].get<Tokens>()) << name;
+      EXPECT_EQ(pair.token_types, row[3].get<std::vector<int>>()) << name;
+    }
+  }
 }
 
 TEST_P(EqualsTokenizers, OnLongWords) {
@@ -146,13 +161,16 @@ TEST_F(TokenizerStage, MatchesAsOnigurumaDoes) {
 }
 
 TEST(Tokenizer, StopsAtTheMostTokensThatAreWanted) {
-  const Tokenizer tokenizer = load("glm");
-  for (const std::string& text :
-       {std::string("The red fox ran."), repeated("-", 50'000), repeated("<s>", 9)}) {
-    const Tokens tokens = tokenizer.encode(text, true);
-    EXPECT_EQ(tokenizer.encode_at_most(text, true, tokens.size()), tokens);
-    EXPECT_EQ(tokenizer.encode_at_most(text, true, tokens.size() - 1), std::nullopt);
-    EXPECT_EQ(tokenizer.encode_at_most(text, true, 0), std::nullopt);
+  for (const char* name : {"glm", "bert", "unigram"}) {
+    const Tokenizer tokenizer = load(name);
+    for (const std::string& text :
+         {std::string("The red fox ran."), repeated("-", 50'000), repeated("<s>", 9)}) {
+      const Tokens tokens = tokenizer.encode(text, true);
+      EXPECT_EQ(tokenizer.encode_at_most(text, true, tokens.size()), tokens) << name;
+      for (const size_t fewer : {tokens.size() - 1, tokens.size() / 100, size_t{0}}) {
+        EXPECT_EQ(tokenizer.encode_at_most(text, true, fewer), std::nullopt) << name;
+      }
+    }
   }
 }
 
@@ -200,6 +218,17 @@ TEST(Tokenizer, EncodesAMegabyteOfOneThing) {
       while (text.size() < 1'000'000) text += unit;
       text += unit == " " ? "x" : "";  // which makes the search for the last space backtrack
       EXPECT_TRUE(tokenizer.decode(tokenizer.encode(text, false), false) == text) << name << " " << unit;
+    }
+  }
+}
+
+TEST(Tokenizer, EncodesAMegabyteOfOneThingForAnEncoder) {
+  for (const char* name : {"bert", "word_piece", "unigram", "unigram_bytes"}) {
+    const Tokenizer tokenizer = load(name);
+    const Token last = tokenizer.encode("a .", false).back();
+    for (const std::string unit : {"a", " ", "-", "\u0416", "\u0307\u0323", "\u0600", "\u72d0"}) {
+      EXPECT_EQ(tokenizer.encode(repeated(unit, 1'000'000 / unit.size()) + "a .", false).back(), last)
+          << name << unit;
     }
   }
 }
@@ -265,9 +294,32 @@ TEST_F(TokenizerFolder, NeedsOnlyTokenizerJsonHoweverItWasSaved) {
   EXPECT_EQ(Tokenizer(dir.path()).encode("The fox", true), load("llama3").encode("The fox", true));
 }
 
+TEST_F(TokenizerFolder, ReadsVocabTxtHoweverItWasSavedButOnlyForBert) {
+  dir.write("vocab.txt", "\xEF\xBB\xBF[UNK]\r\n[CLS]\r\n[SEP]\r\nfox\r\n##es");
+  EXPECT_THAT(loading(), fails_with("vocab.txt", "BERT's tokenizer only"));
+  dir.write("config.json", R"({"model_type": "bert"})");
+  EXPECT_EQ(Tokenizer(dir.path()).encode("Foxes ran", true), (Tokens{1, 3, 4, 0, 2}));
+  dir.write("vocab.txt", "fox\n");
+  EXPECT_THAT(loading(), fails_with("vocab.txt", "[UNK] is not in its vocabulary"));
+}
+
+TEST_F(TokenizerFolder, NamesWhatIsWrongWithAUnigram) {
+  const auto write = [&](std::string_view fields) {
+    dir.write("tokenizer.json", fmt::format(R"({{"model": {{{}}}}})", fields));
+  };
+  write(R"("vocab": [["a", "low"]])");
+  EXPECT_THAT(loading(), fails_with("an entry of model.vocab"));
+  write(R"("vocab": [["a", -1]], "unk_id": 1)");
+  EXPECT_THAT(loading(), fails_with("unk_id 1 is not in the vocabulary"));
+  write(fmt::format(R"("vocab": [["{}", -1]])", repeated("a", 513)));
+  EXPECT_THAT(loading(), fails_with("longer than 512 bytes"));
+  write(R"("vocab": [["a", -1]])");
+  EXPECT_THAT([&] { Tokenizer(dir.path()).encode("abba", false); }, fails_with(R"(no piece for "bb")"));
+}
+
 TEST_F(TokenizerFolder, RefusesByNameWhatItCannotRun) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"model": {"type": "Unigram"}})", R"(model.type is "Unigram")"},
+      {R"({"model": {"type": "WordLevel"}})", R"(model.type is "WordLevel")"},
       {R"({"model": null})", "model is missing"},
       {R"({"model": {"dropout": 0.5}})", "model.dropout is 0.5"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
@@ -278,11 +330,13 @@ TEST_F(TokenizerFolder, RefusesByNameWhatItCannotRun) {
       {R"({"model": {"merges": ["a b c"]}})", R"(model.merges is "a b c")"},
       {R"({"model": {"merges": [["z", "z"]]}})", R"("zz", which is not in the vocabulary)"},
       {R"({"added_tokens": [{"id": 1}]})", "added_tokens[0].content is missing"},
-      {R"({"normalizer": {"type": "Lowercase"}})", R"(normalizer.type is "Lowercase")"},
+      {R"({"normalizer": {"type": "ByteLevel"}})", R"(normalizer.type is "ByteLevel")"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"}})",
+       "charsmap is damaged"},
       {R"({"pre_tokenizer": {"pretokenizers": [{"type": "UnicodeScripts"}]}})",
        R"([0].type is "UnicodeScripts")"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
-      {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "post_processor.processors"},
+      {R"({"decoder": {"type": "CTC"}})", "CTC"},
       {R"({"decoder": {"type": "Strip"}})", "Strip"},
       {split_by("(a"), "closing parenthesis"},
       {split_by("[a"), "ends too soon"},
@@ -311,7 +365,6 @@ TEST_F(TokenizerFolder, RefusesABadConfiguration) {
       {R"({"eos_token": 2})", "eos_token must be a token, not 2"},
       {R"({"add_bos_token": "no"})", "add_bos_token must be true or false"},
       {R"({"add_eos_token": true, "eos_token": null})", "no eos_token is named"},
-      {R"({"do_lower_case": true})", "do_lower_case is not supported"},
       {R"({"fast_tokenizer_files": ["tokenizer.4.json"]})", "fast_tokenizer_files is not supported"},
       {R"({"auto_map": {"AutoTokenizer": ["own.Tokenizer", null]}})", "auto_map names a tokenizer in Python"},
       {R"({"added_tokens_decoder": {"x": {"content": "a"}}})", "keyed by token ids"},

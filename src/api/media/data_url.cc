@@ -1,28 +1,17 @@
 #include "api/media/data_url.h"
 
 #include <curl/curl.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <cctype>
 #include <memory>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
 namespace moraine {
 namespace {
-
-// Runs one of OpenSSL's two base64 functions. Both may write a little past their result.
-std::string transcode(int (*function)(unsigned char*, const unsigned char*, int), std::string_view input,
-                      size_t max_size) {
-  std::string output(max_size + 1, '\0');
-  const int size = function(reinterpret_cast<unsigned char*>(output.data()),
-                            reinterpret_cast<const unsigned char*>(input.data()), input.size());
-  if (size < 0) throw Error("the data URL is not valid base64");
-  output.resize(size);
-  return output;
-}
 
 std::string decode_base64(std::string text) {
   std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
@@ -31,9 +20,10 @@ std::string decode_base64(std::string text) {
   std::ranges::replace(text, '_', '/');
   const size_t num_bytes = text.size() * 3 / 4;
   text.resize(round_up(text.size(), 4), 'A');
-  std::string bytes = transcode(EVP_DecodeBlock, text, text.size() / 4 * 3);
-  bytes.resize(num_bytes);
-  return bytes;
+  std::optional<std::string> bytes = from_base64(text);
+  if (!bytes) throw Error("the data URL is not valid base64");
+  bytes->resize(num_bytes);
+  return std::move(*bytes);
 }
 
 }  // namespace
@@ -56,8 +46,6 @@ std::string read_data_url(std::string_view url) {
   return decode_base64(unescape_url(url.substr(comma + 1)));
 }
 
-std::string to_data_url(std::string_view bytes) {
-  return "data:;base64," + transcode(EVP_EncodeBlock, bytes, ceil_div(bytes.size(), 3) * 4);
-}
+std::string to_data_url(std::string_view bytes) { return "data:;base64," + to_base64(bytes); }
 
 }  // namespace moraine

@@ -16,11 +16,6 @@ std::string_view tail(std::string_view text) {
   return text.empty() ? text : text.substr(previous_character(text, text.size()));
 }
 
-bool is_space(std::string_view character) {
-  static const CharClass spaces(*unicode_property("White_Space"));
-  return !character.empty() && spaces.contains(first_code_point(character).value);
-}
-
 // The \w of Rust's regex crate, which also has the two joiners.
 bool is_word(std::string_view character) {
   static const CharClass words(word_chars());
@@ -60,10 +55,10 @@ void AddedTokenFinder::split(std::string_view text, const SegmentSink& sink,
     if (is_meant && !is_meant(id)) continue;
     // A token of white space can lie within what the one before it swallowed.
     std::string_view before = text.substr(taken, match->begin - std::min(taken, match->begin));
-    while (token.lstrip && is_space(tail(before))) before.remove_suffix(tail(before).size());
+    if (token.lstrip) before = without_trailing_space(before);
     sink(before, id);
     taken = token.rstrip ? std::max(taken, from) : from;
-    while (token.rstrip && is_space(head(text.substr(taken)))) taken += head(text.substr(taken)).size();
+    if (token.rstrip) taken = text.size() - without_leading_space(text.substr(taken)).size();
   }
   sink(text.substr(taken), std::nullopt);
 }

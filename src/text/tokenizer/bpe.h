@@ -1,19 +1,18 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "base/token.h"
+#include "text/tokenizer/vocabulary.h"
 
 namespace moraine::tokenization {
 
 // The vocabulary and the merges of a byte-pair encoding.
-class Bpe {
+class Bpe : public Vocabulary {
  public:
   struct Options {
     // A character that has no token becomes its bytes' tokens, or else the unknown token, or else nothing.
@@ -23,29 +22,14 @@ class Bpe {
     bool ignore_merges = false;  // for a word that is a token as a whole
   };
 
-  // Several times the largest vocabulary in use. Tables are as long as the highest id.
-  static constexpr Token kMaxId = (1 << 22) - 1;
+  Bpe(Vocabulary vocabulary, size_t num_merges);
 
-  Bpe(size_t num_pieces, size_t num_merges);
-  ~Bpe();
-  Bpe(Bpe&&) noexcept;
-  Bpe& operator=(Bpe&&) noexcept;
-
-  // All pieces come first, then the merges, best first.
-  void add_piece(std::string_view piece, Token token);
+  // Best first.
   void add_merge(std::string_view left, std::string_view right);
 
   // Or, as in tiktoken: any two pieces that spell a third merge, and the lowest id goes first. With
   // `ranks`, which are by id, the lowest of those does, and a piece with a negative one is never made.
   void add_merges_of_all_pieces(std::span<const int32_t> ranks = {});
-
-  size_t num_pieces() const;
-  bool has(Token token) const;
-  std::optional<Token> find(std::string_view piece) const;
-  std::optional<Token> find_character(std::string_view character) const;  // the same, but quicker
-
-  // By id. The views last as long as this does; one that is null marks an id that is not in use.
-  const std::vector<std::string_view>& pieces() const;
 
   // The token that two neighbours become. The lowest rank goes first.
   struct Merge {
@@ -58,9 +42,8 @@ class Bpe {
   Options options;
 
  private:
-  struct Tables;
-
-  std::unique_ptr<Tables> tables_;
+  boost::unordered_flat_map<uint64_t, Merge> merges_;  // by the two tokens
+  int32_t next_rank_ = 0;
 };
 
 }  // namespace moraine::tokenization

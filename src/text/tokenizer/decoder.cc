@@ -1,12 +1,40 @@
 #include "text/tokenizer/decoder.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
+namespace {
+
+void replace_each(std::string& text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+}
+
+void join_word_piece(const WordPieceDecoding& rules, bool starts_text, std::string& piece) {
+  if (!starts_text) piece = piece.starts_with(rules.prefix) ? piece.substr(rules.prefix.size()) : " " + piece;
+  if (!rules.cleanup) return;
+  using Change = std::pair<std::string_view, std::string_view>;
+  constexpr auto kChanges = std::to_array<Change>({{" .", "."},
+                                                   {" ?", "?"},
+                                                   {" !", "!"},
+                                                   {" ,", ","},
+                                                   {" ' ", "'"},
+                                                   {" n't", "n't"},
+                                                   {" 'm", "'m"},
+                                                   {" do not", " don't"},
+                                                   {" 's", "'s"},
+                                                   {" 've", "'ve"},
+                                                   {" 're", "'re"}});
+  for (const auto& [from, to] : kChanges) replace_each(piece, from, to);
+}
+
+}  // namespace
 
 Decoder::Decoder(DecodingRules rules, std::vector<std::string_view> pieces,
                  std::span<const Token> special_tokens)
@@ -34,15 +62,13 @@ std::string Decoder::decode(std::string_view piece, bool starts_text, Searcher& 
   }
   std::string text(piece);
   if (rules_.space_separated && !starts_text) text.insert(0, " ");
+  if (rules_.word_piece) join_word_piece(*rules_.word_piece, starts_text, text);
   for (const Replace& replace : rules_.replacements) {
     text = replace.pattern.replace(text, replace.content, GrowthLimit(piece.size()), searcher);
   }
   if (const auto& metaspace = rules_.metaspace) {
     const bool drops = starts_text && metaspace->prepend_scheme != Metaspace::PrependScheme::never;
-    const std::string& marker = metaspace->replacement;
-    for (size_t at = text.find(marker); at != std::string::npos; at = text.find(marker, at + !drops)) {
-      text.replace(at, marker.size(), drops ? "" : " ");
-    }
+    replace_each(text, metaspace->replacement, drops ? "" : " ");
   }
   return rules_.byte_level ? from_byte_alphabet(text).value_or(text) : text;
 }

@@ -14,9 +14,16 @@
 
 namespace moraine::tokenization {
 
+// Puts a space before each piece that does not go on with a word.
+struct WordPieceDecoding {
+  std::string prefix = "##";
+  bool cleanup = true;  // but not before a full stop, "'s" and the like
+};
+
 // A chain of decoders from tokenizer.json, in the only order in which they make sense.
 struct DecodingRules {
   bool space_separated = false;  // what a tokenizer without a decoder does
+  std::optional<WordPieceDecoding> word_piece;
   std::vector<Replace> replacements;
   std::optional<Metaspace> metaspace;
   bool byte_fallback = false;

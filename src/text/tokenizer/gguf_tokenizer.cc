@@ -31,8 +31,8 @@ class GgufVocabulary {
  public:
   explicit GgufVocabulary(const GgufFile& file)
       : file_(file), pieces_(file.get<std::vector<std::string_view>>(kGgufTokensKey)) {
-    if (pieces_.empty() || pieces_.size() > Bpe::kMaxId) {
-      file.reject(kGgufTokensKey, fmt::format("must have 1 to {} entries", Bpe::kMaxId));
+    if (pieces_.empty() || pieces_.size() > Vocabulary::kMaxId) {
+      file.reject(kGgufTokensKey, fmt::format("must have 1 to {} entries", Vocabulary::kMaxId));
     }
     for (const int64_t type : list_by_token<int64_t>("tokenizer.ggml.token_type", 1)) {
       const auto token = static_cast<Token>(types_.size());
@@ -116,7 +116,7 @@ class GgufVocabulary {
   }
 
   Bpe without_merges(size_t num_merges) const {
-    Bpe model(pieces_.size(), num_merges);
+    Bpe model(Vocabulary(pieces_.size()), num_merges);
     for (Token token = 0; token < size(); ++token) {
       if (types_[token] == GgufTokenType::unused) continue;
       explain(kGgufTokensKey, [&] { model.add_piece(pieces_[token], token); });
@@ -155,10 +155,10 @@ void add_nfc(const GgufFile& file, bool is_usual, Pipeline& pipeline) {
 
 Pipeline byte_level_pipeline(const GgufFile& file, const GgufVocabulary& vocabulary) {
   const GgufSplitting& splitting = gguf_splitting(file);
-  Pipeline pipeline{.model = splitting.is_tiktoken ? vocabulary.with_merges_by_rank(std::identity())
-                                                   : vocabulary.with_listed_merges(),
-                    .decoding = {.byte_level = true}};
-  pipeline.model.options.ignore_merges = splitting.ignore_merges;
+  Bpe model = splitting.is_tiktoken ? vocabulary.with_merges_by_rank(std::identity())
+                                    : vocabulary.with_listed_merges();
+  model.options.ignore_merges = splitting.ignore_merges;
+  Pipeline pipeline{.model = std::move(model), .decoding = {.byte_level = true}};
   add_nfc(file, splitting.is_nfc, pipeline);
   for (const std::string_view pattern : splitting.patterns) {
     if (!pattern.empty()) pipeline.pre_tokenizer.steps.emplace_back(Split{Pattern::regex(pattern)});
@@ -189,11 +189,11 @@ void spell_spaces(const GgufFile& file, bool has_prefix, Pipeline& pipeline) {
 }
 
 Pipeline sentencepiece_pipeline(const GgufFile& file, Bpe model, bool has_prefix) {
-  Pipeline pipeline{.model = std::move(model), .decoding = {.byte_fallback = true}};
-  pipeline.model.options = {.byte_fallback = true, .fuse_unk = true};
-  if (const auto unknown = find_gguf_token(file, "unknown"); unknown && pipeline.model.has(*unknown)) {
-    pipeline.model.options.unk_token = pipeline.model.pieces()[*unknown];
+  model.options = {.byte_fallback = true, .fuse_unk = true};
+  if (const auto unknown = find_gguf_token(file, "unknown"); unknown && model.has(*unknown)) {
+    model.options.unk_token = model.pieces()[*unknown];
   }
+  Pipeline pipeline{.model = std::move(model), .decoding = {.byte_fallback = true}};
   add_nfc(file, false, pipeline);
   spell_spaces(file, has_prefix, pipeline);
   add_boundary_tokens(file, true, pipeline);

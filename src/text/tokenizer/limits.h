@@ -9,7 +9,8 @@
 namespace moraine::tokenization {
 
 inline constexpr size_t kMaxTokenBytes = 4096;
-inline constexpr size_t kMaxSteps = 64;  // in one stage; also the tokens that go around a text
+inline constexpr size_t kMaxSearchedPieceBytes = 512;  // Unigram and WordPiece look this far from each place
+inline constexpr size_t kMaxSteps = 64;                // in one stage; also the tokens that go around a text
 
 // In a tiktoken file. Finding the merges takes time by the squares of the tokens' lengths.
 inline constexpr size_t kMaxSquaredTokenBytes = 1 << 30;
@@ -25,12 +26,12 @@ inline constexpr int64_t kMaxSearchSteps = 50'000'000;
 inline constexpr int64_t kMaxSearchStepsPerByte = 100;
 inline constexpr size_t kMaxSearchAlternatives = 1 << 21;  // a repeated group leaves one or more each time
 
-inline void check_token_size(std::string_view token) {
-  if (token.size() <= kMaxTokenBytes) return;
-  throw Error("the token \"{:.40}...\" is longer than {} bytes", token, kMaxTokenBytes);
+inline void check_token_size(std::string_view token, size_t max_bytes = kMaxTokenBytes) {
+  if (token.size() <= max_bytes) return;
+  throw Error("the token \"{:.40}...\" is longer than {} bytes", token, max_bytes);
 }
 
-// A few steps that each double a text would fill any memory. Those in use at most treble it.
+// A few steps that each double a text would fill any memory. NFKC makes one character 11 times as long.
 class GrowthLimit {
  public:
   explicit GrowthLimit(size_t original_bytes) : max_bytes_(kMaxFactor * original_bytes + kSlackBytes) {}

@@ -9,6 +9,8 @@
 #include "text/tokenizer/limits.h"
 #include "text/tokenizer/tiktoken_file.h"
 #include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/vocab_file.h"
 #include "text/tokenizer/word_patterns.h"
 
 namespace moraine::tokenization {
@@ -41,7 +43,7 @@ void set_prefix_space(bool is_wanted, Pipeline& pipeline) {
     return;
   }
   std::erase_if(pipeline.normalizer.steps, prepends);
-  if (steps.empty() && pipeline.model.find(Metaspace().replacement)) {
+  if (steps.empty() && pipeline.vocabulary().find(Metaspace().replacement)) {
     steps.emplace_back(Metaspace{.split = false});
   }
   const auto scheme = is_wanted ? Metaspace::PrependScheme::first : Metaspace::PrependScheme::never;
@@ -61,7 +63,7 @@ void set_prefix_space(bool is_wanted, Pipeline& pipeline) {
 
 // Gives added tokens their ids as the tokenizers library does.
 struct Registry {
-  const Bpe& model;
+  const Vocabulary& model;
   AddedTokens tokens;
   std::unordered_map<std::string, Token> ids;
   std::set<std::string> special;  // a token that was special once stays so
@@ -85,7 +87,7 @@ struct Registry {
 };
 
 Registry register_added_tokens(const TokenizerConfig& config, const Pipeline& pipeline) {
-  Registry registry{pipeline.model};
+  Registry registry{pipeline.vocabulary()};
   for (const auto& [id, token] : pipeline.added_tokens) {
     registry.add(token, pipeline.has_true_ids ? std::optional(id) : std::nullopt);
   }
@@ -127,12 +129,38 @@ void set_boundary_token(const BoundaryToken& setting, const Registry& registry, 
   }
 }
 
+// Takes all but the vocabulary from the class.
+void follow_bert_class(const BertSettings& settings, const Registry& registry, Pipeline& pipeline) {
+  const auto id_of = [&](const std::string& content) {
+    if (content.empty()) throw Error("cls_token and sep_token must not be empty");
+    return registry.ids.at(content);
+  };
+  pipeline.normalizer = {};
+  pipeline.normalizer.add_bert_steps(settings.normalization);
+  pipeline.pre_tokenizer.steps = {split_as_bert()};
+  pipeline.frame_as_bert(id_of(settings.cls_token), id_of(settings.sep_token));
+  pipeline.decoding = {.word_piece = WordPieceDecoding()};
+}
+
+// Some files make a token of white space at the end of a text, which the class, like SentencePiece, does not.
+void follow_xlm_roberta_class(Pipeline& pipeline) {
+  std::erase_if(pipeline.normalizer.steps,
+                [](const auto& step) { return !std::holds_alternative<CharsMap>(step); });
+  pipeline.pre_tokenizer.steps = {split_at_spaces(), Metaspace()};
+}
+
 void configure(const TokenizerConfig& config, LoadedTokenizer& loaded) {
   Pipeline& pipeline = loaded.pipeline;
+  Registry registry = register_added_tokens(config, pipeline);
+  if (config.bert && std::holds_alternative<WordPiece>(pipeline.model))
+    follow_bert_class(*config.bert, registry, pipeline);
+  if (config.is_xlm_roberta && std::holds_alternative<Unigram>(pipeline.model))
+    follow_xlm_roberta_class(pipeline);
+  if (config.lowercases_first)
+    pipeline.normalizer.steps.emplace(pipeline.normalizer.steps.begin(), Lowercase{});
   if (config.fix_mistral_regex) fix_mistral_regex(pipeline.pre_tokenizer);
   if (config.add_prefix_space) set_prefix_space(*config.add_prefix_space, pipeline);
 
-  Registry registry = register_added_tokens(config, pipeline);
   set_boundary_token(config.bos, registry, true, pipeline.prefix);
   set_boundary_token(config.eos, registry, false, pipeline.suffix);
   if (const auto eos = registry.ids.find(config.eos.content.value_or("")); eos != registry.ids.end()) {
@@ -167,8 +195,12 @@ LoadedTokenizer load_tokenizer(const std::filesystem::path& folder) {
                 "gives the same tokens, remove auto_map",
                 config_file, config.python_class, file->filename().string());
   }
-  LoadedTokenizer loaded{file->extension() == ".json" ? read_tokenizer_file(*file)
-                                                      : read_tiktoken_file(*file, family, config)};
+  const auto read_pipeline = [&] {
+    if (file->extension() == ".json") return read_tokenizer_file(*file);
+    return file->extension() == ".txt" ? read_vocab_file(*file, config)
+                                       : read_tiktoken_file(*file, family, config);
+  };
+  LoadedTokenizer loaded{read_pipeline()};
   try {
     configure(config, loaded);
   } catch (const Error& error) {

@@ -5,11 +5,12 @@
 #include <vector>
 
 #include "text/tokenizer/added_tokens.h"
-#include "text/tokenizer/tokenizer_file.h"
+#include "text/tokenizer/pipeline.h"
 
 namespace moraine::tokenization {
 
-// tokenizer.json or a tiktoken file, with what the files around it set; or the same from a GGUF file.
+// tokenizer.json, a tiktoken file or vocab.txt, with what the files around it set; or the same from a GGUF
+// file.
 struct LoadedTokenizer {
   Pipeline pipeline;
   AddedTokens added_tokens;  // by their real ids, and normalized where they are to be

@@ -95,6 +95,12 @@ class WordCutter {
 
 }  // namespace
 
+Split split_at_spaces() { return {Pattern::regex(R"(\S+)"), Split::Behavior::removed, true}; }
+
+Split split_as_bert() {
+  return {Pattern::regex(R"([^\s\p{Rust_Punctuation}]+|\S)"), Split::Behavior::removed, true};
+}
+
 void PreTokenizer::split(std::string_view text, bool starts_text, Searcher& searcher,
                          const WordSink& sink) const {
   WordCutter(*this, text.size(), searcher, sink).pass_on(0, text, starts_text);

@@ -19,6 +19,10 @@ struct Split {
   bool invert = false;  // the matches and what lies between them change places
 };
 
+// The library's WhitespaceSplit, and its BertPreTokenizer, which also makes a word of each punctuation mark.
+Split split_at_spaces();
+Split split_as_bert();
+
 // Spells bytes in GPT-2's alphabet.
 struct ByteLevel {
   bool add_prefix_space = false;

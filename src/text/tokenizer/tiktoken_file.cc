@@ -1,13 +1,12 @@
 #include "text/tokenizer/tiktoken_file.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <charconv>
 #include <ranges>
 #include <string>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/model_file.h"
 #include "text/output/text_cursor.h"
@@ -17,33 +16,22 @@
 namespace moraine::tokenization {
 namespace {
 
-// Empty unless it is base64.
-std::string bytes_of_base64(std::string_view text) {
-  const size_t num_digits = text.find_last_not_of('=') + 1;
-  if (text.size() % 4 != 0 || num_digits + 2 < text.size()) return "";
-  std::string bytes(text.size(), '\0');
-  const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                   reinterpret_cast<const unsigned char*>(text.data()), text.size());
-  bytes.resize(size < 0 ? 0 : num_digits * 3 / 4);
-  return bytes;
-}
-
 void add_ranked_token(std::string_view line, Bpe& model) {
   const size_t space = std::min(line.find_first_of(" \t"), line.size());
-  const std::string piece = to_byte_alphabet(bytes_of_base64(line.substr(0, space)));
+  const std::string piece = to_byte_alphabet(from_base64(line.substr(0, space)).value_or(""));
   const std::string_view digits = trim_start(line.substr(space));
   Token rank = -1;
   const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), rank).ptr;
-  if (piece.empty() || end != digits.data() + digits.size() || rank < 0 || rank > Bpe::kMaxId) {
-    throw Error("it is not a token in base64 and a rank of up to {}", Bpe::kMaxId);
+  if (piece.empty() || end != digits.data() + digits.size() || rank < 0 || rank > Vocabulary::kMaxId) {
+    throw Error("it is not a token in base64 and a rank of up to {}", Vocabulary::kMaxId);
   }
   if (model.find(piece) || model.has(rank)) throw Error("it repeats a token or a rank");
   model.add_piece(piece, rank);
 }
 
 Bpe read_ranks(std::string_view text) {
-  const size_t num_lines = std::min<size_t>(std::ranges::count(text, '\n') + 1, Bpe::kMaxId);
-  Bpe model(num_lines, 2 * num_lines);
+  const size_t num_lines = std::min<size_t>(std::ranges::count(text, '\n') + 1, Vocabulary::kMaxId);
+  Bpe model(Vocabulary(num_lines), 2 * num_lines);
   int number = 0;
   for (const auto characters : std::views::split(text, '\n')) {
     ++number;
@@ -64,7 +52,7 @@ Bpe read_ranks(std::string_view text) {
 }
 
 // Ids that are passed over get reserved tokens, as in Kimi's code and in transformers.
-AddedTokens special_tokens_after(const Bpe& model, const TiktokenFamily& family,
+AddedTokens special_tokens_after(const Vocabulary& model, const TiktokenFamily& family,
                                  const TokenizerConfig& config) {
   AddedTokens tokens = config.added_tokens_decoder.value_or(config.added_tokens_file);
   if (tokens.empty() && !config.python_class.empty()) {
@@ -98,7 +86,7 @@ Pipeline read_tiktoken_file(const std::filesystem::path& path, const TiktokenFam
   const std::string text = read_model_file(path);
   try {
     Pipeline pipeline{.model = read_ranks(text), .has_true_ids = true, .decoding = {.byte_level = true}};
-    const AddedTokens added = special_tokens_after(pipeline.model, family, config);
+    const AddedTokens added = special_tokens_after(pipeline.vocabulary(), family, config);
     pipeline.added_tokens.assign(added.begin(), added.end());
     if (family.is_nfc) pipeline.normalizer.steps.emplace_back(Nfc{});
     pipeline.pre_tokenizer.steps.emplace_back(Split{Pattern::regex(family.pattern)});

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/tiktoken_family.h"
 #include "text/tokenizer/tokenizer_config.h"
-#include "text/tokenizer/tokenizer_file.h"
 
 namespace moraine::tokenization {
 

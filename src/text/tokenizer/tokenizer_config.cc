@@ -64,8 +64,7 @@ struct Settings {
 
 void refuse_other_rules(const Settings& settings) {
   for (const std::string_view key :
-       {"split_special_tokens", "do_lower_case",
-        "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}) {
+       {"split_special_tokens", "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}) {
     if (settings.flag(key).value_or(false)) throw Error("{}: {} is not supported", settings.source, key);
   }
   for (const std::string_view key : {"fast_tokenizer_files", "post_processor"}) {
@@ -85,11 +84,34 @@ std::string read_python_class(const Settings& settings) {
 }
 
 // A warning of transformers has had the flag set for many other models, for which transformers disregards it.
-bool wants_mistral_regex(const Settings& settings, const std::filesystem::path& folder) {
+bool wants_mistral_regex(const Settings& settings, std::string_view model_type) {
   if (!settings.flag("fix_mistral_regex").value_or(false)) return false;
   constexpr auto kTypes =
       std::to_array<std::string_view>({"", "mistral", "mistral3", "ministral", "pixtral", "voxtral"});
-  return std::ranges::count(kTypes, Settings::read(folder / "config.json").text("model_type")) > 0;
+  return std::ranges::count(kTypes, model_type) > 0;
+}
+
+// Whether AutoTokenizer takes the class `name`, or its fast twin.
+bool has_class(const Settings& settings, const std::string& name, bool is_usual_for_model) {
+  const std::string named = settings.text("tokenizer_class");
+  return named.empty() ? is_usual_for_model : named == name || named == name + "Fast";
+}
+
+// Gives `settings` the class's own names for the special tokens that it does not name.
+BertSettings read_bert_settings(Settings& settings, const Settings& overrides) {
+  const auto token = [&](const char* name, const char* usual) {
+    if (settings.find(name) == nullptr) settings.values[name] = usual;
+    const Settings& source = overrides.find(name) != nullptr ? overrides : settings;
+    return source.token(name, *source.find(name), true).content;
+  };
+  token("pad_token", "[PAD]");
+  token("mask_token", "[MASK]");
+  return {{.handle_chinese_chars = settings.flag("tokenize_chinese_chars").value_or(true),
+           .strip_accents = settings.flag("strip_accents"),
+           .lowercase = settings.flag("do_lower_case").value_or(true)},
+          token("unk_token", "[UNK]"),
+          token("cls_token", "[CLS]"),
+          token("sep_token", "[SEP]")};
 }
 
 void read_standard_tokens(const Settings& settings, const Settings& overrides, TokenizerConfig& config) {
@@ -149,7 +171,8 @@ AddedTokens read_added_tokens_file(const Settings& file, const TokenizerConfig& 
 }  // namespace
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder) {
-  const Settings settings = Settings::read(folder / "tokenizer_config.json");
+  Settings settings = Settings::read(folder / "tokenizer_config.json");
+  const std::string model_type = Settings::read(folder / "config.json").text("model_type");
   refuse_other_rules(settings);
   if (settings.flag("sanitize_control_tokens").value_or(false)) {
     log_warning(
@@ -157,15 +180,21 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder) {
         "as one",
         settings.source);
   }
-  TokenizerConfig config{.bos = {.is_added = settings.flag("add_bos_token")},
-                         .eos = {.is_added = settings.flag("add_eos_token")},
-                         .add_prefix_space = settings.flag("add_prefix_space"),
-                         .fix_mistral_regex = wants_mistral_regex(settings, folder),
-                         .python_class = read_python_class(settings)};
+  TokenizerConfig config{
+      .bos = {.is_added = settings.flag("add_bos_token")},
+      .eos = {.is_added = settings.flag("add_eos_token")},
+      .add_prefix_space = settings.flag("add_prefix_space"),
+      .fix_mistral_regex = wants_mistral_regex(settings, model_type),
+      .is_xlm_roberta = has_class(settings, "XLMRobertaTokenizer", model_type == "xlm-roberta"),
+      .lowercases_first =
+          Settings::read(folder / "sentence_bert_config.json").flag("do_lower_case").value_or(false),
+      .python_class = read_python_class(settings)};
 
   const Json* decoder = settings.find("added_tokens_decoder");
   const Settings map =
       decoder ? Settings{Json::object()} : Settings::read(folder / "special_tokens_map.json");
+  if (has_class(settings, "BertTokenizer", model_type == "bert"))
+    config.bert = read_bert_settings(settings, map);
   read_standard_tokens(settings, map, config);
   read_other_tokens(settings, config);
   read_other_tokens(map, config);

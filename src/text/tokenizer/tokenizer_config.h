@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/normalizer.h"
 
 namespace moraine::tokenization {
 
@@ -15,14 +16,27 @@ struct BoundaryToken {
   std::optional<bool> is_added;
 };
 
+// The arguments of BertTokenizer.
+struct BertSettings {
+  BertNormalization normalization;
+  std::string unk_token;
+  std::string cls_token;
+  std::string sep_token;
+};
+
 // What the files around tokenizer.json set. The Python class that they name has no say, and nor do its
-// arguments (such as `legacy`) for converting a vocabulary: tokenizer.json is the result of that.
+// arguments (such as `legacy`) for converting a vocabulary: tokenizer.json is the result of that. Two
+// encoders' classes are the exception, since sentence-transformers, which makes their checkpoints, runs
+// those.
 struct TokenizerConfig {
   BoundaryToken bos;
   BoundaryToken eos;
   std::optional<bool> add_prefix_space;
   bool fix_mistral_regex = false;
-  std::string python_class;  // that auto_map names, if it names none that runs tokenizer.json
+  std::optional<BertSettings> bert;  // if the class is that one
+  bool is_xlm_roberta = false;
+  bool lowercases_first = false;  // sentence-transformers' own do_lower_case
+  std::string python_class;       // that auto_map names, if it names none that runs tokenizer.json
 
   std::optional<AddedTokens> added_tokens_decoder;
   AddedTokens added_tokens_file;  // of added_tokens.json, which only counts without the above
@@ -31,8 +45,9 @@ struct TokenizerConfig {
   std::vector<AddedToken> extra_special_tokens;
 };
 
-// Reads tokenizer_config.json, config.json, special_tokens_map.json and added_tokens.json, where they exist.
-// Throws on a setting that would change ids or text in any other way.
+// Reads tokenizer_config.json, config.json, special_tokens_map.json, added_tokens.json and
+// sentence_bert_config.json, where they exist. Throws on a setting that would change ids or text in any other
+// way.
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder);
 
 }  // namespace moraine::tokenization

@@ -3,93 +3,21 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/model_file.h"
+#include "text/tokenizer/field.h"
 #include "text/tokenizer/limits.h"
+#include "text/tokenizer/model_section.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
 namespace {
-
-namespace dom = simdjson::dom;
-
-// A value of the file that can say where it is. Null reads as absent.
-class Field {
- public:
-  Field(std::optional<dom::element> value, std::string path) : value_(value), path_(std::move(path)) {}
-
-  explicit operator bool() const { return value_ && !value_->is_null(); }
-
-  Field operator[](std::string_view key) const {
-    std::string path = fmt::format("{}{}{:.100}", path_, path_.empty() ? "" : ".", key);
-    dom::element member;
-    if (object()[key].get(member) != simdjson::SUCCESS) return {std::nullopt, std::move(path)};
-    return {member, std::move(path)};
-  }
-
-  dom::object object() const { return as<dom::object>("an object"); }
-  dom::array array() const { return as<dom::array>("a list"); }
-  std::string text() const { return std::string(as<std::string_view>("a string")); }
-  bool flag(bool otherwise = false) const { return *this ? as<bool>("true or false") : otherwise; }
-  double number() const { return as<double>("a number"); }
-
-  int count() const {
-    const auto value = as<uint64_t>("a whole number");
-    if (value > Bpe::kMaxId) refuse();
-    return static_cast<int>(value);
-  }
-
-  std::vector<Field> items(size_t most = kMaxSteps) const {
-    if (array().size() > most) refuse_count(most);
-    std::vector<Field> items;
-    for (const dom::element item : array()) {
-      items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()));
-    }
-    return items;
-  }
-
-  // The enumerator whose name stands here. `names` is in the order of the enumeration.
-  template <typename Enum>
-  Enum choice(std::initializer_list<std::string_view> names) const {
-    const auto* found = std::ranges::find(names, text());
-    if (found == names.end()) refuse();
-    return static_cast<Enum>(found - names.begin());
-  }
-
-  void allow_only(std::initializer_list<std::string_view> keys) const {
-    for (const auto [key, value] : object()) {
-      if (std::ranges::find(keys, key) == keys.end() && !value.is_null()) (*this)[key].refuse();
-    }
-  }
-
-  [[noreturn]] void refuse() const {
-    throw Error("{} is {:.100}, which is not supported", path_, simdjson::minify(*value_));
-  }
-
-  [[noreturn]] void refuse_count(size_t most) const {
-    throw Error("{:.200} has more than {} entries", path_, most);
-  }
-
- private:
-  template <typename T>
-  T as(std::string_view expected) const {
-    if (!value_) throw Error("{} is missing", path_);
-    T result{};
-    if (value_->get(result) != simdjson::SUCCESS) {
-      throw Error("{} must be {}", path_.empty() ? "the whole" : path_, expected);
-    }
-    return result;
-  }
-
-  std::optional<dom::element> value_;
-  std::string path_;
-};
 
 // The steps of a stage, with every Sequence opened up. `key` is where a Sequence keeps its own.
 std::vector<Field> steps_of(const Field& stage, std::string_view key) {
@@ -131,80 +59,152 @@ Metaspace read_metaspace(const Field& step) {
   return metaspace;
 }
 
+BertNormalization read_bert_normalizer(const Field& step) {
+  step.allow_only({"type", "clean_text", "handle_chinese_chars", "strip_accents", "lowercase"});
+  const Field accents = step["strip_accents"];
+  return {step["clean_text"].flag(true), step["handle_chinese_chars"].flag(true),
+          accents ? std::optional(accents.flag()) : std::nullopt, step["lowercase"].flag(true)};
+}
+
+CharsMap read_chars_map(const Field& step) {
+  step.allow_only({"type", "precompiled_charsmap"});
+  return CharsMap(from_base64(step["precompiled_charsmap"].text()).value_or(""));
+}
+
+// One that has no settings.
+void read_plain_normalizer(const Field& step, Normalizer& normalizer) {
+  const std::string type = step["type"].text();
+  auto& steps = normalizer.steps;
+  if (type == "NFC") {
+    steps.emplace_back(Nfc{});
+  } else if (type == "NFD") {
+    steps.emplace_back(Nfd{});
+  } else if (type == "NFKD") {
+    steps.emplace_back(Nfkd{});
+  } else if (type == "NFKC") {
+    steps.emplace_back(Nfkd{});
+    steps.emplace_back(Nfc{});
+  } else if (type == "Lowercase") {
+    steps.emplace_back(Lowercase{});
+  } else if (type == "StripAccents") {
+    steps.emplace_back(Replace{Pattern::regex(R"(\p{Rust_Mark}+)"), ""});
+  } else if (type == "Nmt") {
+    normalizer.add_nmt_steps();
+  } else {
+    step["type"].refuse();
+  }
+  step.allow_only({"type"});
+}
+
 Normalizer read_normalizer(const Field& stage) {
   Normalizer normalizer;
   for (const Field& step : steps_of(stage, "normalizers")) {
     const std::string type = step["type"].text();
-    if (type == "NFC") {
-      step.allow_only({"type"});
-      normalizer.steps.emplace_back(Nfc{});
-    } else if (type == "Prepend") {
+    if (type == "Prepend") {
       step.allow_only({"type", "prepend"});
       normalizer.steps.emplace_back(Prepend{step["prepend"].text()});
     } else if (type == "Replace") {
       normalizer.steps.emplace_back(read_replace(step));
+    } else if (type == "Strip") {
+      step.allow_only({"type", "strip_left", "strip_right"});
+      normalizer.steps.emplace_back(Strip{step["strip_left"].flag(), step["strip_right"].flag()});
+    } else if (type == "BertNormalizer") {
+      normalizer.add_bert_steps(read_bert_normalizer(step));
+    } else if (type == "Precompiled") {
+      normalizer.steps.emplace_back(read_chars_map(step));
     } else {
-      step["type"].refuse();
+      read_plain_normalizer(step, normalizer);
     }
   }
   return normalizer;
 }
 
-PreTokenizer read_pre_tokenizer(const Field& stage) {
-  PreTokenizer pre_tokenizer;
-  for (const Field& step : steps_of(stage, "pretokenizers")) {
-    const std::string type = step["type"].text();
-    if (type == "Split") {
-      step.allow_only({"type", "pattern", "behavior", "invert"});
-      const auto behavior = step["behavior"].choice<Split::Behavior>(
-          {"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"});
-      const bool invert = step["invert"].flag();
-      pre_tokenizer.steps.emplace_back(Split{read_pattern(step["pattern"]), behavior, invert});
-    } else if (type == "Digits") {
-      step.allow_only({"type", "individual_digits"});
-      const bool individual = step["individual_digits"].flag();
-      pre_tokenizer.steps.emplace_back(
-          Split{Pattern::regex(individual ? R"(\p{Rust_Numeric})" : R"(\p{Rust_Numeric}+)")});
-    } else if (type == "Whitespace" || type == "WhitespaceSplit") {
-      step.allow_only({"type"});
-      // The \w of Rust's regex crate also has the two joiners.
-      const char* words = type == "Whitespace" ? R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)" : R"(\S+)";
-      pre_tokenizer.steps.emplace_back(Split{Pattern::regex(words), Split::Behavior::removed, true});
-    } else if (type == "ByteLevel") {
-      pre_tokenizer.steps.emplace_back(read_byte_level(step));
-    } else if (type == "Metaspace") {
-      pre_tokenizer.steps.emplace_back(read_metaspace(step));
-    } else {
-      step["type"].refuse();
-    }
-  }
-  return pre_tokenizer;
+Split::Behavior read_behavior(const Field& field) {
+  return field.choice<Split::Behavior>(
+      {"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"});
 }
 
-// Only the template for a single text: nothing here encodes pairs.
+PreTokenizer::Step read_splitting_step(const Field& step) {
+  const std::string type = step["type"].text();
+  if (type == "ByteLevel") return read_byte_level(step);
+  if (type == "Metaspace") return read_metaspace(step);
+  if (type == "Split") {
+    step.allow_only({"type", "pattern", "behavior", "invert"});
+    return Split{read_pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag()};
+  }
+  if (type == "Digits") {
+    step.allow_only({"type", "individual_digits"});
+    const bool individual = step["individual_digits"].flag();
+    return Split{Pattern::regex(individual ? R"(\p{Rust_Numeric})" : R"(\p{Rust_Numeric}+)")};
+  }
+  if (type == "Punctuation") {
+    step.allow_only({"type", "behavior"});
+    return Split{Pattern::regex(R"(\p{Rust_Punctuation})"),
+                 step["behavior"] ? read_behavior(step["behavior"]) : Split::Behavior::isolated};
+  }
+  if (type != "Whitespace" && type != "WhitespaceSplit" && type != "BertPreTokenizer") step["type"].refuse();
+  step.allow_only({"type"});
+  if (type == "WhitespaceSplit") return split_at_spaces();
+  if (type == "BertPreTokenizer") return split_as_bert();
+  // The \w of Rust's regex crate also has the two joiners.
+  return Split{Pattern::regex(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Split::Behavior::removed, true};
+}
+
+// The "single" or the "pair" of a TemplateProcessing.
+std::vector<PairPart> read_parts(const Field& step, const Field& items) {
+  std::vector<PairPart> parts;
+  for (const Field& item : items.items()) {
+    const Field part = item["Sequence"] ? item["Sequence"] : item["SpecialToken"];
+    const int type = part["type_id"] ? part["type_id"].count() : 0;
+    if (item["Sequence"]) {
+      parts.push_back(
+          {part["id"].choice<int>({"A", "B"}) == 0 ? PairPart::kFirstText : PairPart::kSecondText, type});
+      continue;
+    }
+    for (const Field& id : step["special_tokens"][part["id"].text()]["ids"].items()) {
+      parts.push_back({id.count(), type});
+    }
+  }
+  if (parts.size() > kMaxSteps) items.refuse_count(kMaxSteps);
+  return parts;
+}
+
 void read_template(const Field& step, Pipeline& pipeline) {
   step.allow_only({"type", "single", "pair", "special_tokens"});
   int num_texts = 0;
-  for (const Field& item : step["single"].items()) {
-    if (item["Sequence"]) {
-      if (item["Sequence"]["id"].text() != "A") item.refuse();
+  for (const PairPart& part : read_parts(step, step["single"])) {
+    if (part.token == PairPart::kSecondText) step["single"].refuse();
+    if (part.token == PairPart::kFirstText) {
       ++num_texts;
-      continue;
-    }
-    for (const Field& id : step["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].items()) {
-      (num_texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(id.count());
+    } else {
+      (num_texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(part.token);
     }
   }
   if (num_texts != 1) step["single"].refuse();
-  if (pipeline.prefix.size() + pipeline.suffix.size() > kMaxSteps) step["single"].refuse_count(kMaxSteps);
+  if (step["pair"]) pipeline.pair = read_parts(step, step["pair"]);
+}
+
+// Of a token that is given as its piece and its id.
+Token read_id_of(const Field& token) {
+  const std::vector<Field> both = token.items();
+  if (both.size() != 2) token.refuse();
+  return both[1].count();
 }
 
 void read_post_processor(const Field& stage, Pipeline& pipeline) {
-  bool has_template = false;
+  bool has_frame = false;
   for (const Field& step : steps_of(stage, "processors")) {
     const std::string type = step["type"].text();
-    if (type == "TemplateProcessing" && !std::exchange(has_template, true)) {
+    if (type != "ByteLevel" && std::exchange(has_frame, true)) step["type"].refuse();
+    if (type == "TemplateProcessing") {
       read_template(step, pipeline);
+    } else if (type == "BertProcessing") {
+      step.allow_only({"type", "cls", "sep"});
+      pipeline.frame_as_bert(read_id_of(step["cls"]), read_id_of(step["sep"]));
+    } else if (type == "RobertaProcessing") {
+      step.allow_only(
+          {"type", "cls", "sep", "trim_offsets", "add_prefix_space"});  // the two move offsets only
+      pipeline.frame_as_roberta(read_id_of(step["cls"]), read_id_of(step["sep"]));
     } else if (type == "ByteLevel") {
       read_byte_level(step);  // which here moves offsets, and no token
     } else {
@@ -220,6 +220,11 @@ DecodingRules read_decoder(const Field& stage) {
   const auto take = [&](std::string_view type) {
     return next != steps.end() && (*next)["type"].text() == type ? &*next++ : nullptr;
   };
+  if (const Field* step = take("WordPiece")) {
+    step->allow_only({"type", "prefix", "cleanup"});
+    rules.word_piece = {(*step)["prefix"].text(), (*step)["cleanup"].flag(true)};
+    if (next != steps.end()) (*next)["type"].refuse();
+  }
   while (const Field* step = take("Replace")) rules.replacements.push_back(read_replace(*step));
   if (const Field* step = take("Metaspace")) rules.metaspace = read_metaspace(*step);
   if (const Field* step = take("ByteLevel")) {
@@ -237,56 +242,6 @@ DecodingRules read_decoder(const Field& stage) {
   }
   if (next != steps.end()) (*next)["type"].refuse();
   return rules;
-}
-
-// A merge is "left right", or ["left", "right"] since pieces may hold spaces.
-bool read_merge(dom::element merge, Bpe& model) {
-  std::string_view left;
-  std::string_view right;
-  if (std::string_view both; merge.get(both) == simdjson::SUCCESS) {
-    if (both.starts_with("#version")) return true;
-    if (std::ranges::count(both, ' ') != 1) return false;
-    left = both.substr(0, both.find(' '));
-    right = both.substr(left.size() + 1);
-  } else if (dom::array pair; merge.get(pair) != simdjson::SUCCESS || pair.size() != 2 ||
-                              pair.at(0).get(left) != simdjson::SUCCESS ||
-                              pair.at(1).get(right) != simdjson::SUCCESS) {
-    return false;
-  }
-  model.add_merge(left, right);
-  return true;
-}
-
-Bpe read_model(const Field& field) {
-  // The oldest files have no type.
-  if (field["type"] && field["type"].text() != "BPE") field["type"].refuse();
-  field.allow_only({"type", "vocab", "merges", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges",
-                    "dropout", "continuing_subword_prefix", "end_of_word_suffix"});
-  if (field["dropout"] && field["dropout"].number() != 0) field["dropout"].refuse();
-  for (const Field& affix : {field["continuing_subword_prefix"], field["end_of_word_suffix"]}) {
-    if (affix && !affix.text().empty()) affix.refuse();
-  }
-
-  // These two are too long to give each entry a Field.
-  const dom::object vocab = field["vocab"].object();
-  const dom::array merges = field["merges"].array();
-  Bpe model(vocab.size(), merges.size());
-  for (const auto [piece, value] : vocab) {
-    uint64_t id = 0;
-    if (value.get(id) != simdjson::SUCCESS || id > Bpe::kMaxId) {
-      Field(value, fmt::format(R"(the id of "{:.100}" in model.vocab)", piece)).refuse();
-    }
-    model.add_piece(piece, static_cast<Token>(id));
-  }
-  for (const dom::element merge : merges) {
-    if (!read_merge(merge, model)) Field(merge, "an entry of model.merges").refuse();
-  }
-
-  model.options.byte_fallback = field["byte_fallback"].flag();
-  if (field["unk_token"]) model.options.unk_token = field["unk_token"].text();
-  model.options.fuse_unk = field["fuse_unk"].flag();
-  model.options.ignore_merges = field["ignore_merges"].flag();
-  return model;
 }
 
 AddedToken read_added_token(const Field& field) {
@@ -307,12 +262,14 @@ Pipeline read_pipeline(const Field& root) {
   if (root["version"] && root["version"].text() != "1.0") root["version"].refuse();
   Pipeline pipeline{read_model(root["model"])};
   if (const Field tokens = root["added_tokens"]) {
-    for (const Field& token : tokens.items(Bpe::kMaxId)) {
+    for (const Field& token : tokens.items(Vocabulary::kMaxId)) {
       pipeline.added_tokens.emplace_back(token["id"].count(), read_added_token(token));
     }
   }
   pipeline.normalizer = read_normalizer(root["normalizer"]);
-  pipeline.pre_tokenizer = read_pre_tokenizer(root["pre_tokenizer"]);
+  for (const Field& step : steps_of(root["pre_tokenizer"], "pretokenizers")) {
+    pipeline.pre_tokenizer.steps.push_back(read_splitting_step(step));
+  }
   read_post_processor(root["post_processor"], pipeline);
   pipeline.decoding = read_decoder(root["decoder"]);
   return pipeline;

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string>
 
+#include "text/tokenizer/utf8.h"
+
 namespace moraine::tokenization {
 namespace {
 
@@ -18,6 +20,20 @@ struct UnicodeTable {
 constexpr auto kUnicodeTables = std::to_array<UnicodeTable>({
 #include "text/tokenizer/unicode_tables.inc"
 });
+
+struct CaseChange {
+  char32_t from;
+  char32_t to;
+};
+
+constexpr auto kLowercase = std::to_array<CaseChange>({
+#include "text/tokenizer/lowercase_table.inc"
+});
+
+bool starts_with_space(std::string_view text) {
+  static const CharClass spaces(*unicode_property("White_Space"));
+  return !text.empty() && spaces.contains(first_code_point(text).value);
+}
 
 std::string loose_name(std::string_view name) {
   std::string loose;
@@ -72,6 +88,38 @@ const CharSet& word_chars() {
     return grammar::normalized(chars);
   }();
   return words;
+}
+
+std::string lowercased(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) {
+    const auto [code_point, num_bytes] = first_code_point(text);
+    text.remove_prefix(num_bytes);
+    if (num_bytes == 1) {
+      result +=
+          static_cast<char>(code_point >= 'A' && code_point <= 'Z' ? code_point - 'A' + 'a' : code_point);
+      continue;
+    }
+    const auto changes = std::ranges::equal_range(kLowercase, code_point, {}, &CaseChange::from);
+    if (changes.empty()) append_code_point(code_point, result);
+    for (const CaseChange& change : changes) append_code_point(change.to, result);
+  }
+  return result;
+}
+
+std::string_view without_leading_space(std::string_view text) {
+  while (starts_with_space(text)) text.remove_prefix(first_code_point(text).num_bytes);
+  return text;
+}
+
+std::string_view without_trailing_space(std::string_view text) {
+  while (!text.empty()) {
+    const size_t last = previous_character(text, text.size());
+    if (!starts_with_space(text.substr(last))) break;
+    text = text.substr(0, last);
+  }
+  return text;
 }
 
 }  // namespace moraine::tokenization

@@ -2,6 +2,7 @@
 
 #include <bitset>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "text/grammar/language.h"
@@ -13,11 +14,13 @@ using grammar::CharRange;
 using grammar::CharSet;
 
 // The characters of a general category or a script, or of White_Space or Alphabetic. Case, spaces, hyphens
-// and underscores in the name do not count. Three more names are for what that library does without patterns:
+// and underscores in the name do not count. More names are for what that library does without patterns:
 //
-//   Rust_Numeric  what the Digits pre-tokenizer cuts out
-//   NFC_Unstable  what NFC may replace, move, or join to the character before it
-//   NFC_Base      the others that it may take apart, or join one of those to
+//   Rust_Numeric, Rust_Punctuation, Rust_Mark     what Digits and Punctuation cut out, and StripAccents drops
+//   Bert_Control, Bert_Accent, Bert_Chinese       what BertNormalizer drops, and sets apart
+//   NFC_Unstable, NFD_Unstable, NFKD_Unstable     what the form may replace, move, or join to what is before
+//   it NFC_Base                                      the others that NFC may take apart, or join one of those
+//   to Cluster_Head, Cluster_Tail, Cluster_Control   what is one grapheme with the next, the last, or neither
 std::optional<CharSet> unicode_property(std::string_view name);
 
 // A set of characters to look up.
@@ -38,5 +41,10 @@ class CharClass {
 
 // Letters, marks, decimal digits and connectors: Oniguruma's [\w].
 const CharSet& word_chars();
+
+// These take UTF-8.
+std::string lowercased(std::string_view text);
+std::string_view without_leading_space(std::string_view text);
+std::string_view without_trailing_space(std::string_view text);
 
 }  // namespace moraine::tokenization

@@ -1,6 +1,9 @@
 #include "text/tokenizer/utf8.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <array>
 
 namespace moraine::tokenization {
 
@@ -34,6 +37,11 @@ size_t valid_utf8_bytes(std::string_view bytes) {
     end += num_bytes;
   }
   return end;
+}
+
+void append_code_point(char32_t code_point, std::string& text) {
+  std::array<uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code_point, bytes.data()));
 }
 
 int64_t num_characters(std::string_view text) {

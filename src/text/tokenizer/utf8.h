@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "base/utf8.h"
@@ -42,6 +43,8 @@ inline CodePoint first_code_point(std::string_view text) {
   for (size_t i = 1; i < num_bytes; ++i) value = value << 6 | (text[i] & 0x3F);
   return {value, num_bytes};
 }
+
+void append_code_point(char32_t code_point, std::string& text);
 
 // Where the character starts that ends at `position`, which is not 0. `text` is UTF-8.
 inline size_t previous_character(std::string_view text, size_t position) {

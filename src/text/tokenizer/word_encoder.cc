@@ -3,8 +3,6 @@
 #include <optional>
 #include <utility>
 
-#include "base/error.h"
-#include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::tokenization {
@@ -37,25 +35,12 @@ class Speller {
 
  private:
   void settle_unknown(std::vector<Token>& characters) {
-    const std::string& piece = *model_.options.unk_token;
-    const std::optional<Token> unknown = model_.find(piece);
-    if (!unknown) throw Error("the tokenizer's unk_token {:.100} is not in its vocabulary", piece);
-    characters.push_back(*unknown);
+    characters.push_back(model_.unknown_token(*model_.options.unk_token));
     owes_unknown_ = false;
   }
 
   bool spell_bytes(std::string_view character, std::vector<Token>& characters) const {
-    if (!model_.options.byte_fallback) return false;
-    const size_t old_size = characters.size();
-    for (const char byte : character) {
-      const std::optional<Token> token = model_.find(to_byte_piece(byte));
-      if (!token) {
-        characters.resize(old_size);
-        return false;
-      }
-      characters.push_back(*token);
-    }
-    return true;
+    return model_.options.byte_fallback && model_.spell_bytes(character, characters);
   }
 
   const Bpe& model_;
