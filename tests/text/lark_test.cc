@@ -46,6 +46,8 @@ TEST(Lark, AGrammarHasTheSameTextsAsAnAnswerAndAsAToolsInput) {
        {R"(select b"\.)", R"(select a"\x)"}},
       {"start: \"a\"{2,} |\n", {"", "aaa"}, {"a"}},
       {"\xEF\xBB\xBF?first: 'a' b\r\nb: 'b'+\r\n", {"abb"}, {"b"}},
+      {"N: /[0-9]/\nroot: N \\ \r\n  \"!\"", {"1!"}, {"1"}},
+      {R"(start: "\U0001F98A\U0000002E" 'it\'s')", {"🦊.it's"}, {"🦊xit's"}},
       {R"x(start: sum
            sum: product | sum "+" product
            product: atom | product "*" atom
@@ -74,6 +76,7 @@ TEST(Lark, AMistakeIsNamed) {
       {"start: /a(?!b)/", "look-aheads"},
       {"start: \"a\"\nstart: \"b\"", "line 2"},
       {"start: /a)|(b/", "closes nothing"},
+      {R"(start: "\U12")", "8 hexadecimal digits"},
       {"start: /a/i", "flags"},
       {"start: \"a", "not closed"},
       {"start: (\"a\"", "expected )"},

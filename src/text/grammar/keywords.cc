@@ -36,9 +36,7 @@ std::optional<NumberRange> range_of_format(std::string_view format) {
 // The clause holds for the properties that are there already, but for those that are `listed`.
 void add_clause(ObjectShape& object, ObjectShape::Clause clause, std::vector<std::string_view> listed,
                 const Keywords& context) {
-  if (object.clauses.size() == kMaxSchemasOfValue) {
-    throw Error("more than {} schemas apply to one value", kMaxSchemasOfValue);
-  }
+  check_schemas_of_value(object.clauses.size() + 1);
   context.budget.spend(object.properties.size() + listed.size());
   std::ranges::sort(listed);
   for (ObjectShape::Property& property : object.properties) {

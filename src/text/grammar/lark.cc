@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <map>
 #include <set>
 #include <span>
@@ -9,6 +10,7 @@
 
 #include "base/json.h"
 #include "text/grammar/keywords.h"
+#include "text/tokenizer/utf8.h"
 
 namespace moraine::grammar {
 namespace {
@@ -87,15 +89,33 @@ std::string as_ecmascript(std::string_view regex, bool dot_takes_line_breaks, Bu
   return "(?:" + pattern + ")";
 }
 
+// Of what follows \U.
+void append_long_escape(std::string_view digits, std::string& pattern) {
+  uint32_t code_point = 0;
+  const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code_point, 16).ptr;
+  if (end != digits.data() + 8 || code_point > every_char().back().last) {
+    throw Error("\\U needs the 8 hexadecimal digits of a character");
+  }
+  if (code_point <= UINT16_MAX) {
+    pattern += fmt::format("\\u{:04X}", code_point);
+  } else {
+    tokenization::append_code_point(code_point, pattern);
+  }
+}
+
 // `text` is what stands between a string's quotes.
-std::string pattern_of_literal(std::string_view text, bool ignores_case) {
+std::string pattern_of_literal(std::string_view text, bool ignores_case, char quote = '"') {
+  const std::string escapes = std::string(R"(ntrfxu"\)") + quote;
   std::string pattern;
   for (size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<uint8_t>(text[i]);
-    if (byte == '\\' && std::string_view(R"(ntrfxu"\)").find(text[i + 1]) != std::string_view::npos) {
+    if (byte == '\\' && escapes.find(text[i + 1]) != std::string::npos) {
       const size_t size = 2 + (text[i + 1] == 'x' ? 2 : 0) + (text[i + 1] == 'u' ? 4 : 0);
       pattern += text.substr(i, size);
       i += size - 1;
+    } else if (text.substr(i).starts_with("\\U")) {
+      append_long_escape(text.substr(i + 2, 8), pattern);
+      i += 9;
     } else if (ignores_case && std::isalpha(byte) != 0) {
       pattern += fmt::format("[{:c}{:c}]", std::tolower(byte), std::toupper(byte));
     } else {
@@ -129,6 +149,12 @@ class LarkParser {
 
   void skip_blanks() {
     skip(rest_.find_first_not_of(" \t\r"));
+    // A backslash joins the next line to this one.
+    while (rest_.starts_with('\\')) {
+      const size_t end = rest_.find_first_not_of(" \r", 1);
+      if (end == std::string_view::npos || rest_[end] != '\n') break;
+      skip(rest_.find_first_not_of(" \t\r", end + 1));
+    }
     if (rest_.starts_with("//") || rest_.starts_with('#')) skip(rest_.find('\n'));
   }
 
@@ -198,7 +224,7 @@ class LarkParser {
     }
     expect(":");
     in_rule_ = !names_a_terminal(defined);
-    if (first_rule_.empty()) first_rule_ = defined;
+    if (first_rule_.empty() || (in_rule_ && names_a_terminal(first_rule_))) first_rule_ = defined;
     define(defined, alternatives(0));
   }
 
@@ -240,7 +266,7 @@ class LarkParser {
     if (take("\"")) {
       piece.text = literal();
     } else if (take("'")) {  // vLLM's
-      piece.text = pattern_of_literal(quoted('\''), false);
+      piece.text = pattern_of_literal(quoted('\''), false, '\'');
     } else if (take("/")) {
       piece.text = regex();
     } else {

@@ -47,4 +47,8 @@ class Budget {
   int64_t spent_ = 0;
 };
 
+inline void check_schemas_of_value(size_t count) {
+  if (count > kMaxSchemasOfValue) throw Error("more than {} schemas apply to one value", kMaxSchemasOfValue);
+}
+
 }  // namespace moraine::grammar

@@ -22,9 +22,7 @@ void add_term(AllOf& all, Term term) {
   } else if (all != no_value() && std::ranges::count(all, term) == 0) {
     all.push_back(term);
   }
-  if (all.size() > kMaxSchemasOfValue) {
-    throw Error("more than {} schemas apply to one value", kMaxSchemasOfValue);
-  }
+  check_schemas_of_value(all.size());
 }
 
 std::vector<const Json*> constants_of(Types types) {
