@@ -43,6 +43,12 @@ struct EngineLimits {
   std::string instruction_set;  // or the name of the GPU
   bool reads_images = false;
   bool heeds_priority = false;
+
+  bool generates = true;
+  std::optional<PoolingConfig> pooling;  // if the model is meant to embed or score
+  int pooled_size = 0;                   // the width of its embeddings, or the number of its labels
+  int num_token_types = 1;
+  bool is_encoder = false;  // every token sees the whole text
 };
 
 // A block of the prefix cache, outside any engine.
@@ -65,7 +71,8 @@ class Engine {
   const EngineLimits& limits() const { return limits_; }
 
   // Throws an Error for a request that cannot run: an empty prompt, a token outside the vocabulary, or a
-  // prompt that leaves no room for an output. max_tokens beyond the model's length just ends there.
+  // prompt that leaves no room for an output. max_tokens beyond the model's length just ends there. A prompt
+  // that is pooled may have the whole length.
   void check(const Request& request) const;
 
   // Checks and queues the request.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/pooling_config.h"
 #include "device/options.h"
 #include "platform/options.h"
 #include "platform/step_rules.h"
@@ -17,6 +18,7 @@ struct ModelOptions {
   bool dummy_weights = false;  // --load-format dummy
   std::optional<int> max_model_len;
   bool language_model_only = false;  // leaves out the vision encoder
+  PoolingOptions pooling;
 
   bool is_exact() const { return dtype == "float32"; }
 };

@@ -37,6 +37,19 @@ struct PlacedImage {
   std::shared_ptr<const Image> image;
 };
 
+// Asks for an embedding or for scores in place of tokens. Such a request has one output.
+struct PoolingParams {
+  // Left out, these two are the model's. An embedding is cut to its dimensions before it is normalised.
+  std::optional<int> dimensions;
+  std::optional<bool> use_activation;
+
+  std::vector<int> token_types;  // one for each token of the prompt, or none for all 0
+  int first_pooled_token = 0;    // those before it are read, but not pooled
+
+  // As in PoolingConfig. Any model that generates can score by these.
+  std::vector<Token> label_tokens;
+};
+
 struct Request {
   std::vector<Token> prompt;
   SamplingParams sampling;
@@ -57,6 +70,8 @@ struct Request {
 
   int priority = 0;               // the lowest goes first
   bool reports_progress = false;  // with an output after each step of its prompt
+
+  std::optional<PoolingParams> pooling;  // if set, nothing about drawing tokens counts
 };
 
 // How far a prompt has been computed, in tokens.
@@ -84,7 +99,7 @@ struct PositionLogprobs {
 };
 
 enum class FinishReason {
-  stop,    // the last token is one of the request's stop tokens
+  stop,    // the last token is one of the request's stop tokens, or the prompt has been pooled
   length,  // max_tokens, or the model's length
   error,
 };
@@ -93,11 +108,13 @@ enum class FinishReason {
 struct Output {
   std::optional<PromptProgress> progress;  // an output that has this has nothing else
 
-  std::vector<Token> tokens;               // empty only with max_tokens 0 or an error
+  std::vector<Token> tokens;               // empty only with max_tokens 0, pooling or an error
   std::vector<PositionLogprobs> logprobs;  // one for each token, if asked for
 
   // In the first output, if asked for: one for each token of the prompt but the first.
   std::vector<PositionLogprobs> prompt_logprobs;
+
+  std::vector<float> pooled;  // the embedding, or a score for each label; all are finite
 
   int num_cached_tokens = 0;                           // of the prompt, reused from the prefix cache
   std::chrono::steady_clock::time_point scheduled_at;  // when the request left the queue
