@@ -74,8 +74,9 @@ std::optional<std::string> stated_dtype(const Config& config);
 bool has_weight_files(const Checkpoint& checkpoint);
 
 // The stored weights, in whatever scheme each layer has. Reads headers only. A missing or broken file is
-// among the problems() of the result.
-std::unique_ptr<Weights> open_weights(const Checkpoint& checkpoint);
+// among the problems() of the result. `modules` are subfolders with further weights.
+std::unique_ptr<Weights> open_weights(const Checkpoint& checkpoint,
+                                      const std::vector<std::string>& modules = {});
 
 // Gaussian weights for the config alone, of the type and quantisation that the config names.
 std::unique_ptr<Weights> dummy_weights(const Checkpoint& checkpoint);

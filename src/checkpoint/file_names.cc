@@ -79,6 +79,30 @@ std::optional<std::string> find_description(const FileNames& names) {
 
 bool is_index(std::string_view name) { return name.ends_with(kIndex); }
 
+bool is_sentence_transformer_config(std::string_view name) {
+  return name.starts_with("sentence_") && name.ends_with("_config.json");
+}
+
+FileNames find_sentence_files(const FileNames& names) {
+  // Such as 1_Pooling/config.json. Module 0 is the transformer.
+  const auto is_of_module = [](const fs::path& file) {
+    const std::string folder = file.parent_path();
+    const size_t digits = folder.find_first_not_of("0123456789");
+    return digits > 0 && digits < folder.size() && folder[digits] == '_' && folder[0] != '0' &&
+           folder.find('/') == std::string::npos &&
+           (file.filename() == "config.json" || file.filename() == "model.safetensors");
+  };
+  FileNames found;
+  if (std::ranges::count(names, kSentenceModules) == 0) return found;
+  for (const std::string& name : names) {
+    if (name == kSentenceSettings || is_sentence_transformer_config(name) || is_of_module(name)) {
+      found.push_back(name);
+    }
+  }
+  found.emplace_back(kSentenceModules);
+  return found;
+}
+
 std::map<std::string, std::string> read_index(const fs::path& index) {
   const auto weight_map = Config::read(index).get<Config>("weight_map");
   std::map<std::string, std::string> shards;

@@ -14,6 +14,8 @@ using FileNames = std::vector<std::string>;
 
 inline constexpr std::string_view kModelOptConfig = "hf_quant_config.json";
 inline constexpr std::string_view kGptqConfig = "quantize_config.json";
+inline constexpr std::string_view kSentenceModules = "modules.json";
+inline constexpr std::string_view kSentenceSettings = "config_sentence_transformers.json";
 
 // Sorted. Links count even if they lead nowhere, so that opening them says what is wrong.
 FileNames list_folder(const std::filesystem::path& folder);
@@ -31,6 +33,12 @@ std::optional<std::string> find_weights(const FileNames& names);
 std::optional<std::string> find_description(const FileNames& names);
 
 bool is_index(std::string_view name);
+
+// "sentence_bert_config.json", which early releases named after the family.
+bool is_sentence_transformer_config(std::string_view name);
+
+// Those among `names` that sentence-transformers adds to a model, with modules.json last. None without that.
+FileNames find_sentence_files(const FileNames& names);
 
 // The shard of each tensor.
 std::map<std::string, std::string> read_index(const std::filesystem::path& index);

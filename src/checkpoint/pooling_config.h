@@ -40,7 +40,7 @@ struct PoolerModule {
 
 struct PoolingConfig {
   PoolingTask task = PoolingTask::embed;
-  std::vector<PoolingMode> modes;  // none if the family's classifier or the logits give the scores
+  std::vector<PoolingMode> modes;  // none for the family's own
   std::vector<PoolerModule> modules;
   int num_labels = 0;  // of the family's classifier, if that is used
   PoolerActivation activation = PoolerActivation::identity;
@@ -76,7 +76,12 @@ struct PoolingOptions {
   std::optional<int> dimensions;
 };
 
+class Config;
 struct Checkpoint;
+
+// By config.json, for a model that is ...ForSequenceClassification.
+bool has_classifier(const Config& config);
+int count_labels(const Config& config);
 
 // Nothing for a model that only generates. Throws an Error that names what is not supported.
 std::optional<PoolingConfig> read_pooling_config(const Checkpoint& checkpoint,

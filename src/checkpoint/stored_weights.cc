@@ -104,9 +104,11 @@ std::vector<float> StoredWeights::read_cache_parameter(const std::string& name, 
   return values;
 }
 
-std::unique_ptr<Weights> open_weights(const Checkpoint& checkpoint) {
+std::unique_ptr<Weights> open_weights(const Checkpoint& checkpoint, const std::vector<std::string>& modules) {
   if (checkpoint.gguf) return gguf::open_weights(checkpoint.gguf);
-  return std::make_unique<StoredWeights>(checkpoint, TensorTable(checkpoint.folder));
+  TensorTable table(checkpoint.folder);
+  for (const std::string& module : modules) table.add_module(checkpoint.folder, module);
+  return std::make_unique<StoredWeights>(checkpoint, std::move(table));
 }
 
 }  // namespace moraine

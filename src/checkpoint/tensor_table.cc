@@ -87,6 +87,23 @@ void TensorTable::add_shards(const std::filesystem::path& index_file) {
   }
 }
 
+void TensorTable::add_module(const std::filesystem::path& folder, const std::string& module) {
+  try {
+    const std::filesystem::path place = folder / module;
+    const FileNames names = list_folder(place);
+    if (!std::ranges::binary_search(names, "model.safetensors")) {
+      throw Error("{} has no model.safetensors; save the model again with a newer sentence-transformers",
+                  place.string());
+    }
+    for (Tensor& tensor : read_safetensors(place / "model.safetensors")) {
+      tensor.name = fmt::format("{}.{}", module, tensor.name);
+      entries_.try_emplace(tensor.name, Entry{tensor});
+    }
+  } catch (const Error& error) {
+    abandon(error.what());
+  }
+}
+
 const Tensor* TensorTable::find(const std::string& name) const {
   const auto entry = entries_.find(name);
   return entry == entries_.end() ? nullptr : &entry->second.tensor;

@@ -25,6 +25,9 @@ class TensorTable {
   // Reads the headers. A file that cannot be read is a problem, and its tensors are not.
   explicit TensorTable(const std::filesystem::path& folder);
 
+  // Adds the tensors of a subfolder that has weights of its own, as `module`.NAME.
+  void add_module(const std::filesystem::path& folder, const std::string& module);
+
   // False if not even the names of the tensors could be had.
   bool is_listed() const { return is_listed_; }
 

@@ -7,6 +7,7 @@
 #include "checkpoint/overrides.h"
 #include "cli/graph_flags.h"
 #include "cli/media_flags.h"
+#include "cli/pooling_flags.h"
 #include "cli/speculation_flags.h"
 #include "cli/vllm_flags.h"
 #include "device/table/devices.h"
@@ -212,6 +213,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   });
   add_memory_flags(line, options.weights);
   add_weight_flags(line, options);
+  add_pooling_flags(line, options.model.pooling);
   add_capacity_flags(line, options);
   add_parallel_flags(line, options);
   add_graph_flags(line, options);

@@ -12,6 +12,7 @@
 #include "cli/inspect_fit.h"
 #include "cli/output.h"
 #include "engine/deployment.h"
+#include "models/pooling_model.h"
 #include "platform/model_shape.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -57,7 +58,8 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags,
   if (flags.skip_tokenizer_init || is_bare_config) return found;
   if (checkpoint.gguf || vocabulary_file_in(checkpoint.tokenizer_path())) {
     found.attempt([&] { Tokenizer{checkpoint.tokenizer_path()}; });
-    found.attempt([&] { ChatTemplate{checkpoint.tokenizer_path()}; });
+    if (!found.model || found.model->generates())
+      found.attempt([&] { ChatTemplate{checkpoint.tokenizer_path()}; });
   } else {
     found.notes.emplace_back(
         "there is no tokenizer.json here, so the model takes token ids only (--skip-tokenizer-init)");
@@ -87,7 +89,7 @@ int64_t full_request_bytes(const Model& model, Element element) {
   const bool grows =
       std::ranges::any_of(model.graph.caches, [](const CacheSpec& cache) { return !cache.window; });
   return window_bytes(model, element) +
-         (grows ? cache_bytes_per_token(model.graph, element) * model.max_positions : 0);
+         (grows ? cache_bytes_per_token(model.graph, element) * model.usual_length() : 0);
 }
 
 std::vector<Matrix> matrices_of(const Model& model) {
@@ -104,7 +106,12 @@ Json to_json(const Checkpoint& checkpoint, const Inspection& found) {
     for (const char* key : kSizeKeys) {
       if (sizes.has(key)) report[key] = sizes.json()[key];
     }
-    report["max_model_len"] = found.model->max_positions;
+    report["max_model_len"] = found.model->usual_length();
+    if (const auto& pooling = found.model->pooling) {
+      report["task"] = pooling->task == PoolingTask::embed ? "embed" : "score";
+      report["pooled_size"] = pooled_size(*found.model);
+      report["pooling"] = describe_pooling(*found.model);
+    }
     report["parameters"] = found.model->num_parameters;
     report["weight_bytes"] = weight_bytes(*found.model);
     report["kv_bytes_per_token"] = cache_bytes_per_token(graph, found.cache_element);
@@ -184,7 +191,8 @@ std::string describe_model(const Checkpoint& checkpoint, const Inspection& found
     if (sizes.has(key)) text += line(key, to_text(sizes.json()[key]));
   }
   const int64_t token_bytes = cache_bytes_per_token(model.graph, cache_element);
-  text += line("max_model_len", model.max_positions);
+  text += line("max_model_len", model.usual_length());
+  if (model.pooling) text += line("task", describe_pooling(model));
   text += line("parameters", fmt::group_digits(model.num_parameters));
   text += line("weights in memory", format_bytes(weight_bytes(model)));
   if (!model.graph.states.empty()) {
@@ -194,8 +202,10 @@ std::string describe_model(const Checkpoint& checkpoint, const Inspection& found
     text += line("sliding windows", format_bytes(bytes) + " a request");
   }
   text +=
-      line("cache", fmt::format("{} a token, {} for one request of full length", format_bytes(token_bytes),
-                                format_bytes(full_request_bytes(model, cache_element))));
+      line("cache", model.has_cache() ? fmt::format("{} a token, {} for one request of full length",
+                                                    format_bytes(token_bytes),
+                                                    format_bytes(full_request_bytes(model, cache_element)))
+                                      : "none");
   const auto& [fits, reason, ways_out] = found.fit;
   text += line("fits this machine", fmt::format("{}: {}", fits ? (*fits ? "yes" : "no") : "unknown", reason));
   for (const std::string& way : ways_out) text += line("", "- " + way);

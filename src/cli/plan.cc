@@ -141,6 +141,10 @@ std::string fit_row(const Forecast& plan) {
   if (!plan.fit) return "";
   const auto& [device_bytes, wanted_tokens, fits, other] = *plan.fit;
   const int64_t tokens = plan.memory->cache_tokens;
+  if (fits && plan.memory->kv_bytes_per_token == 0) {
+    return table_row("fits", fmt::format("yes, in {} a device{}", format_bytes(device_bytes),
+                                         plan.memory->would_start ? "" : "; but see the warnings"));
+  }
   if (fits) {
     return table_row(
         "fits", fmt::format("yes, in {} a device, with a cache of {} tokens{}", format_bytes(device_bytes),

@@ -21,7 +21,11 @@ Capacity capacity_for(const Model& model, const EngineOptions& options, std::vec
   const SchedulerOptions& steps = options.scheduler;
   const StepRules rules = step_rules(model.shape, options);
   const int num_outputs = std::max(steps.max_num_seqs * options.tokens_per_request(), kMinOutputsPerStep);
-  return {.num_tokens = steps.max_num_batched_tokens,
+  const int longest_whole =
+      model.takes_whole_prompts
+          ? std::min(options.model.max_model_len.value_or(model.usual_length()), model.max_positions)
+          : 0;
+  return {.num_tokens = std::max(steps.max_num_batched_tokens, longest_whole),
           .num_outputs = std::min(steps.max_num_batched_tokens, num_outputs),
           .block_size = options.cache.block_size,
           .cache_groups = std::move(groups),
@@ -126,8 +130,9 @@ class MemoryPlanner {
     if (usable_bytes > weights) {
       throw Error(
           "a step's activations take about {}, and the weights leave {} of memory; lower "
-          "--max-num-batched-tokens and --max-num-seqs",
-          format_bytes(activations), format_bytes(usable_bytes - weights));
+          "--max-num-batched-tokens and {}",
+          format_bytes(activations), format_bytes(usable_bytes - weights),
+          model_.takes_whole_prompts ? "--max-model-len" : "--max-num-seqs");
     }
     throw Error("the model is too large for {} memory: its weights take {} and {} is available{}; {}{}",
                 device_.memory_owner, format_bytes(weights), format_bytes(usable_bytes),
@@ -186,6 +191,10 @@ class MemoryPlanner {
 
   void take_paged_blocks() {
     const int block_size = options_.cache.block_size;
+    if (!model_.has_cache()) {  // its blocks hold nothing, so they are no limit
+      room_.groups[0].num_blocks = INT_MAX / block_size;
+      return;
+    }
     const int64_t bytes_each = span_bytes(true) + span_bytes(false);
     const int64_t budget = std::min<int64_t>(paged_budget(bytes_each), INT_MAX / block_size);
     const int64_t odd_bytes =
@@ -260,7 +269,7 @@ class MemoryPlanner {
 };
 
 int fit_length(const Model& model, std::optional<int> max_model_len, int cache_tokens) {
-  const int wanted = max_model_len.value_or(model.max_positions);
+  const int wanted = max_model_len.value_or(model.usual_length());
   if (wanted > model.max_positions) {
     throw Error("--max-model-len {} is more than the model's {} positions", wanted, model.max_positions);
   }

@@ -13,6 +13,7 @@
 #include "engine/drafting/drafter.h"
 #include "engine/scheduling/image_queue.h"
 #include "engine/scheduling/scheduler.h"
+#include "models/pooling_model.h"
 
 // What other threads call. It reaches the engine's own as mail.
 namespace moraine {
@@ -22,18 +23,55 @@ EngineLimits limits_of(const Executor& executor, const EngineOptions& options) {
   Worker& worker = executor.own_worker();
   const Capacity& capacity = executor.deployment().capacity;
   const int64_t num_blocks = int64_t{capacity.cache_groups[0].num_blocks} * capacity.num_replicas;
-  return {.vocab_size = worker.model().vocab_size,
+  const Model& model = worker.model();
+  return {.vocab_size = model.vocab_size,
           .max_model_len = executor.deployment().max_model_len,
           .block_size = capacity.block_size,
           .num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, INT_MAX)),
           .num_threads = worker.pool().size(),
           .instruction_set = worker.device().name(),
-          .reads_images = worker.model().encoder.has_value(),
-          .heeds_priority = options.scheduler.heeds_priority};
+          .reads_images = model.encoder.has_value(),
+          .heeds_priority = options.scheduler.heeds_priority,
+          .generates = model.generates(),
+          .pooling = model.pooling,
+          .pooled_size = pooled_size(model),
+          .num_token_types = model.num_token_types,
+          .is_encoder = !model.has_cache()};
+}
+
+void check_pooling(const PoolingParams& params, int num_tokens, const EngineLimits& limits) {
+  if (num_tokens > limits.max_model_len) {
+    throw Error("the input has {} tokens, but the model's maximum context length is {}", num_tokens,
+                limits.max_model_len);
+  }
+  if (params.label_tokens.empty() == limits.generates || params.label_tokens.size() > 2) {
+    throw Error("{}", limits.generates
+                          ? "the model generates text; to embed with it, serve it with --runner pooling"
+                          : "the model has no logits to score by");
+  }
+  if (params.dimensions && (*params.dimensions < 1 || *params.dimensions > limits.pooled_size)) {
+    throw Error("dimensions is {}, but must be from 1 to {}", *params.dimensions, limits.pooled_size);
+  }
+  if (params.first_pooled_token < 0 || params.first_pooled_token >= num_tokens) {
+    throw Error("the input has no token to pool after its prompt");
+  }
+  if (!params.token_types.empty() && std::ssize(params.token_types) != num_tokens) {
+    throw Error("there are {} token types for {} tokens", params.token_types.size(), num_tokens);
+  }
+  for (const int type : params.token_types) {
+    if (type >= 0 && type < limits.num_token_types) continue;
+    throw Error("the token type {} is outside the model's, 0 to {}", type, limits.num_token_types - 1);
+  }
 }
 
 void log_start(const Executor& executor, const EngineOptions& options, const EngineLimits& limits) {
   const Model& model = executor.own_worker().model();
+  if (model.pooling) log_info("{}", describe_pooling(model));
+  if (!model.has_cache()) {
+    return log_info("{}{}: {} of weights, texts of up to {} tokens, {} threads, {}", model.family,
+                    executor.world() ? ", rank 0" : "", format_bytes(weight_bytes(model)),
+                    limits.max_model_len, limits.num_threads, limits.instruction_set);
+  }
   const std::vector<CacheGroup>& groups = executor.deployment().capacity.cache_groups;
   log_info(
       "{}{}: {} of weights, a cache of up to {} ({} tokens), requests of up to {} tokens, {} threads, {}",
@@ -59,6 +97,10 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
       pacer_(executor_->own_worker().model().shape, options.scheduler.max_num_batched_tokens),
       last_replica_(options.parallel.layout.data - 1) {
   const auto wake = [this] { post([] {}); };
+  if (disk_ && executor_->own_worker().model().takes_whole_prompts) {
+    log_warning("--prefix-cache-dir has no effect, as this model computes every text whole");
+    disk_.reset();
+  }
   if (disk_) disk_->attach(*executor_, wake);
   const int max_drafts = options.tokens_per_request() - 1;
   Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
@@ -121,7 +163,12 @@ void Engine::check(const Request& request) const {
     }
   };
   if (request.prompt.empty()) throw Error("the prompt is empty");
-  if (std::ssize(request.prompt) + std::min(request.max_tokens, 1) > limits_.max_model_len) {
+  if (request.pooling) {
+    check_pooling(*request.pooling, static_cast<int>(request.prompt.size()), limits_);
+    for (const Token token : request.pooling->label_tokens) check_token(token, "the labels");
+  } else if (!limits_.generates) {
+    throw Error("the model embeds or scores texts, and generates none");
+  } else if (std::ssize(request.prompt) + std::min(request.max_tokens, 1) > limits_.max_model_len) {
     throw Error("the prompt has {} tokens, which leaves no room in the model's maximum context length of {}",
                 request.prompt.size(), limits_.max_model_len);
   }
@@ -139,8 +186,14 @@ void Engine::check(const Request& request) const {
 
 std::shared_ptr<Sequence> Engine::make_sequence(Request request, OutputSink sink) {
   check(request);
+  if (request.pooling) {
+    request.max_tokens = 0;
+    request.prompt_logprobs.reset();
+  }
+  const bool is_taken_whole = executor_->own_worker().model().takes_whole_prompts;
   const Sequence::Settings settings{limits_.max_model_len, limits_.block_size,
-                                    options_.cache.enable_prefix_caching, options_.has_draft_head()};
+                                    options_.cache.enable_prefix_caching && !is_taken_whole,
+                                    options_.has_draft_head(), is_taken_whole};
   return std::make_shared<Sequence>(++last_id_, std::move(request), std::move(sink), settings);
 }
 

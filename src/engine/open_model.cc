@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "device/table/devices.h"
 #include "engine/weights/source.h"
+#include "models/pooling_model.h"
 
 namespace moraine {
 namespace {
@@ -80,6 +81,26 @@ bool has_int8_inputs(const Graph& graph) {
   });
 }
 
+std::optional<PoolingConfig> pooling_for(const Checkpoint& checkpoint, const EngineOptions& options) {
+  PoolingOptions asked = options.model.pooling;
+  if (!asked.pools && is_text_encoder(checkpoint.config)) asked.pools = true;
+  std::optional<PoolingConfig> pooling = read_pooling_config(checkpoint, asked);
+  if (pooling && !pooling->scores_by_logits() && options.speculation) {
+    throw Error("--speculative-config has nothing to draft, as {} generates no text; leave it out",
+                checkpoint.name);
+  }
+  return pooling;
+}
+
+std::vector<std::string> folders_with_weights(const std::optional<PoolingConfig>& pooling) {
+  std::vector<std::string> folders;
+  if (!pooling) return folders;
+  for (const PoolerModule& module : pooling->modules) {
+    if (!module.folder.empty()) folders.push_back(module.folder);
+  }
+  return folders;
+}
+
 // One limit may hide another, so the layout shrinks until it works, and the advice is known to hold.
 [[noreturn]] void refuse_layout(const Layout& asked, const std::function<void(const Layout&)>& try_layout) {
   std::vector<std::string> causes;
@@ -111,14 +132,17 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
                                            ? narrow_element(checkpoint, options)
                                            : float_element("--dtype", options.model.dtype);
   Recipe recipe = device.adapt_recipe(recipe_for(options.model, dtype), options.model.is_exact());
-  const std::unique_ptr<Weights> weights =
-      options.model.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
+  const std::optional<PoolingConfig> pooling = pooling_for(checkpoint, options);
+  const std::unique_ptr<Weights> weights = options.model.dummy_weights
+                                               ? dummy_weights(checkpoint)
+                                               : open_weights(checkpoint, folders_with_weights(pooling));
   const auto build = [&](const Layout& layout, int index) {
     return build_model(checkpoint.config, *weights, recipe,
                        {.shard = {layout, index},
                         .with_draft = options.has_draft_head(),
                         .with_encoder = !options.model.language_model_only,
-                        .lowering = device.lowering(options.model.is_exact())});
+                        .lowering = device.lowering(options.model.is_exact()),
+                        .pooling = pooling});
   };
   Model model;
   try {

@@ -17,6 +17,7 @@ Sequence::Sequence(RequestId id, Request request, OutputSink sink, const Setting
 
 std::optional<Output> Sequence::advance(int first_position, std::span<const Token> drafts,
                                         std::span<SampleResult> results) {
+  if (request.pooling) return finish_with_pooled(results);
   Output output;
   for (int position = first_position; SampleResult & result : results) {
     if (!result.error.empty()) {
@@ -46,6 +47,13 @@ std::optional<Output> Sequence::advance(int first_position, std::span<const Toke
   output.finish = finish_;
   output.prompt_logprobs = std::exchange(prompt_logprobs_, {});
   return output;
+}
+
+std::optional<Output> Sequence::finish_with_pooled(std::span<SampleResult> results) {
+  if (results.empty()) return std::nullopt;
+  finish_ = results[0].error.empty() ? FinishReason::stop : FinishReason::error;
+  return Output{
+      .pooled = std::move(results[0].pooled), .finish = finish_, .error = std::move(results[0].error)};
 }
 
 // Placeholders are all alike, so an image's digest goes into that of the block where it begins.
@@ -89,7 +97,9 @@ void Sequence::add_sample_requests(Range positions, std::span<const Token> draft
   for (int position = positions.begin; position < positions.end; ++position) {
     if (constraint && position >= num_tokens()) constraint = constraint->after(tokens[position]);
     SampleRequest& wanted = requests.emplace_back();
-    if (position + 1 < num_tokens()) {
+    if (request.pooling) {
+      wanted.pooling = request.pooling;
+    } else if (position + 1 < num_tokens()) {
       wanted = {.given = tokens[position + 1], .num_logprobs = request.prompt_logprobs};
     } else if (request.max_tokens > 0) {
       wanted = {draw_after(request, tokens.first(position + 1), constraint.get()), 0, request.logprobs};

@@ -22,6 +22,7 @@ class Sequence {
 
     // What a draft head caches at a position depends on the token after it too, so a block is named by that.
     bool reads_next_token = false;
+    bool is_taken_whole = false;  // see Model::takes_whole_prompts
   };
 
   Sequence(RequestId id, Request request, OutputSink sink, const Settings& settings);
@@ -41,6 +42,7 @@ class Sequence {
   // One for each filled block. It names the salt, and all tokens and images up to the block's end.
   std::span<const Digest> digests() const { return digests_; }
   bool has_digests() const { return settings_.has_digests; }
+  bool is_taken_whole() const { return settings_.is_taken_whole; }
 
   bool is_finished() const { return finish_.has_value(); }
   bool is_scoring() const { return request.prompt_logprobs && num_generated() == 0; }
@@ -65,6 +67,7 @@ class Sequence {
   const OutputSink sink;
 
  private:
+  std::optional<Output> finish_with_pooled(std::span<SampleResult> results);
   void add_digests();
 
   Settings settings_;

@@ -14,6 +14,8 @@ namespace moraine {
 // The names of the inputs and results that the engine knows.
 namespace ports {
 inline constexpr const char* kLogits = "logits";
+inline constexpr const char* kPooled = "pooled";  // in place of those, in a model that embeds or classifies
+inline constexpr const char* kTokenTypes = "token_type_ids";
 inline constexpr const char* kHiddenStates = "hidden_states";  // a result, and the input of a draft head
 inline constexpr const char* kMropePositions = "mrope_positions";
 inline constexpr const char* kPixelValues = "pixel_values";

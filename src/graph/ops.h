@@ -10,6 +10,7 @@
 #include "graph/ops/exchanges.h"
 #include "graph/ops/experts.h"
 #include "graph/ops/ngrams.h"
+#include "graph/ops/pooling.h"
 #include "graph/ops/products.h"
 #include "graph/ops/recurrent.h"
 #include "graph/ops/rows.h"
@@ -39,6 +40,8 @@ using Op = std::variant<
     op::SelectKeys, op::SparseAttention,
     // ngrams.h
     op::NgramEmbed,
+    // pooling.h
+    op::EmbedPosition, op::EmbedInput, op::PoolSequence,
     // recurrent.h
     op::GatedDelta,
     // experts.h

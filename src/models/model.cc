@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "layers/draft_head.h"
 #include "models/families.h"
+#include "models/pooling_model.h"
 
 namespace moraine {
 namespace {
@@ -61,17 +62,17 @@ constexpr std::array kFamilies = {
     Family{"Kimi-K2.5", "Kimi_K25", "kimi_k25", families::kimi_k25, true},
 };
 
-constexpr int kMaxLayers = 1024;
-
-// Either key may be left out, but neither may name something else.
-const Family& family_of(const Config& config) {
+// Either key may be left out, but neither may name something else. For vLLM, a decoder that scores by its
+// logits is called a classifier.
+const Family& family_of(const Config& config, bool scores) {
   const auto architectures = config.get("architectures", std::vector<std::string>());
   const auto model_type = config.find<std::string>("model_type");
   if (architectures.empty() && !model_type) {
     config.reject("architectures", "is missing, and so is \"model_type\"");
   }
   const auto fits_architecture = [&](const Family& family) {
-    return architectures.empty() || family.has_architecture(architectures[0]);
+    return architectures.empty() || family.has_architecture(architectures[0]) ||
+           (scores && architectures[0] == fmt::format("{}ForSequenceClassification", family.architecture));
   };
   const auto fits_model_type = [&](const Family& family) {
     return !model_type || family.has_model_type(*model_type);
@@ -133,21 +134,32 @@ ModelShape shape_of(const Model& model, const Config& text) {
   return shape;
 }
 
-}  // namespace
+// Notes the size of each matrix that goes through a recipe.
+class ParameterCount {
+ public:
+  Recipe around(const Recipe& recipe) {
+    return [this, &recipe](std::vector<Matrix> parts, MatrixRole role) {
+      for (const Matrix& part : parts) sizes_[part.name] = int64_t{part.outputs} * part.inputs;
+      return recipe(std::move(parts), role);
+    };
+  }
 
-Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const BuildOptions& options) {
-  const Family& family = family_of(config);
+  int64_t total() const {
+    int64_t sum = 0;
+    for (const auto& [name, size] : sizes_) sum += size;
+    return sum;
+  }
+
+ private:
+  std::map<std::string, int64_t> sizes_;  // by name, since a tied matrix may run in two forms
+};
+
+Model build_generating_model(const Scope& root, const Config& config, const BuildOptions& options,
+                             const ParameterCount& parameters) {
+  const Family& family = family_of(config, options.pooling.has_value());
   const Config text = family.is_multimodal ? config.get("text_config", config) : config;
   check_common_settings(family, text);
   refuse_outer_rope(config, text);
-
-  std::map<std::string, int64_t> stored_sizes;  // by name, since a tied matrix may run in two forms
-  const Recipe counting = [&](std::vector<Matrix> parts, MatrixRole role) {
-    for (const Matrix& part : parts) stored_sizes[part.name] = int64_t{part.outputs} * part.inputs;
-    return recipe(std::move(parts), role);
-  };
-  GraphBuilder graph;
-  const Scope root{.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard};
   const families::Outputs outputs = family.build(root, config);
 
   Model model{.family = std::string(family.name),
@@ -155,28 +167,55 @@ Model build_model(const Config& config, Weights& weights, const Recipe& recipe, 
               .max_positions = outputs.max_positions ? *outputs.max_positions : max_positions(text),
               .draft_tensor_prefixes = outputs.draft_tensor_prefixes.empty()
                                            ? draft_tensor_prefixes(root / "model", text)
-                                           : outputs.draft_tensor_prefixes};
+                                           : outputs.draft_tensor_prefixes,
+              .pooling = options.pooling};
   if (outputs.encoder && options.with_encoder) {
     model.encoder = build_encoder(outputs, root);
   } else if (!outputs.encoder_tensor_prefix.empty()) {
-    weights.skip(outputs.encoder_tensor_prefix);
+    root.weights.skip(outputs.encoder_tensor_prefix);
   }
-  for (const auto& [name, size] : stored_sizes) model.num_parameters += size;
+  model.num_parameters = parameters.total();
+
   std::vector<Result> results = {{ports::kLogits, outputs.logits}};
   if (options.with_draft) {
     model.draft = build_draft(family, outputs, root);
     results.push_back({ports::kHiddenStates, *outputs.hidden, /*is_for_every_token=*/true});
   }
-  model.graph = std::move(graph).finish(std::move(results));
+  model.graph = std::move(root.graph).finish(std::move(results));
   model.shape = shape_of(model, text);
-  model.for_each_graph([&](Graph& part) { lower(part, options.lowering); });
+
   // A head changes no answer, so it may go unused. Of several, the first does for every draft.
   for (const std::string& prefix :
        std::span(model.draft_tensor_prefixes).subspan(options.with_draft ? 1 : 0)) {
-    weights.skip(prefix);
+    root.weights.skip(prefix);
   }
+  return model;
+}
+
+}  // namespace
+
+Model build_model(const Config& config, Weights& weights, const Recipe& recipe, const BuildOptions& options) {
+  ParameterCount parameters;
+  const Recipe counting = parameters.around(recipe);
+  GraphBuilder graph;
+  const Scope root{.graph = graph, .weights = weights, .recipe = counting, .shard = options.shard};
+
+  Model model;
+  if (options.pooling && !options.pooling->scores_by_logits()) {
+    model = build_pooling_model(root, config, *options.pooling);
+    model.num_parameters = parameters.total();
+  } else if (is_text_encoder(config)) {
+    throw Error("this model is an encoder: it embeds or scores texts, and generates none");
+  } else {
+    model = build_generating_model(root, config, options, parameters);
+  }
+  model.for_each_graph([&](Graph& part) { lower(part, options.lowering); });
   model.problems = weights.problems();
   return model;
+}
+
+int Model::usual_length() const {
+  return pooling && pooling->max_length ? std::min(*pooling->max_length, max_positions) : max_positions;
 }
 
 std::vector<const Graph*> Model::graphs() const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "checkpoint/pooling_config.h"
 #include "checkpoint/recipes/recipe.h"
 #include "checkpoint/weights.h"
 #include "device/weight_files.h"
@@ -26,9 +27,11 @@ struct VisionEncoder {
   int row_width() const { return graph.type(graph.results[0].value).width; }
 };
 
+inline constexpr int kMaxLayers = 1024;
+
 struct Model {
   std::string family;
-  Graph graph;  // from tokens to logits
+  Graph graph;  // from tokens to logits, or to what is pooled
 
   // If it was asked for. `graph` then gives its hidden states h too, for every token.
   // The draft takes h[i] as its input and t[i + 1] as its token, at position i. It gives the logits of t[i +
@@ -46,8 +49,19 @@ struct Model {
   int64_t num_parameters = 0;                      // of its matrices, without the draft's
   std::vector<std::string> draft_tensor_prefixes;  // whether or not those are used
 
+  std::optional<PoolingConfig> pooling;  // if it embeds or scores
+  int num_token_types = 1;
+  bool takes_whole_prompts = false;  // each in one step, and none from the prefix cache
+
   // With the weights. If there are any, the graph has stand-ins and cannot run.
   std::vector<std::string> problems;
+
+  bool generates() const { return !pooling || pooling->scores_by_logits(); }
+  bool has_cache() const { return !graph.caches.empty() || !graph.states.empty(); }
+  const Result& output() const { return graph.results.front(); }
+
+  // Without --max-model-len.
+  int usual_length() const;
 
   std::vector<const Graph*> graphs() const;
   void for_each_graph(const std::function<void(Graph&)>& pass);
@@ -61,6 +75,7 @@ struct BuildOptions {
   bool with_draft = false;
   bool with_encoder = true;
   Lowering lowering;
+  std::optional<PoolingConfig> pooling;
 };
 
 // Reads no weight but a few rows. Throws an Error for a config that describes no model that we know, for a

@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "models/backbone.h"
 #include "models/qwen_vision.h"
 
 // Qwen2 is Llama with biases on queries, keys and values. Qwen3 trades them for a norm on each head.
@@ -15,22 +16,31 @@ struct Variant {
   FeedForward feed_forward;
 };
 
-Outputs qwen(const Scope& root, const Config& config, Variant variant) {
+Value qwen_layers(const Scope& body, const Config& config, Variant variant, Value embeddings) {
   std::optional<int> window;
   if (config.get("use_sliding_window", false) && !config.is_null("sliding_window")) {
     window = config.size("sliding_window", 4096);
   }
 
-  Vocabulary vocabulary(root, config);
-  const Value angles = add_angles(root.graph, rope_angles(config, variant.heads.head_dim));
-  ResidualStream hidden(vocabulary.embed(), NormSpec::rms(config));
+  const Value angles = add_angles(body.graph, rope_angles(config, variant.heads.head_dim));
+  ResidualStream hidden(embeddings, NormSpec::rms(config));
   for (int i = 0; i < config.size("num_hidden_layers"); ++i) {
-    const Scope layer = root / "model.layers" / i;
+    const Scope layer = body / "layers" / i;
     variant.heads.window = variant.has_window(i) ? window : std::nullopt;
     hidden += attention(layer / "self_attn", hidden.norm(layer / "input_layernorm"), angles, variant.heads);
     hidden += variant.feed_forward(layer / "mlp", hidden.norm(layer / "post_attention_layernorm"), i);
   }
-  return {vocabulary.logits(hidden.norm(root / "model.norm"))};
+  return hidden.norm(body / "norm");
+}
+
+Outputs qwen(const Scope& root, const Config& config, const Variant& variant) {
+  Vocabulary vocabulary(root, config);
+  return {vocabulary.logits(qwen_layers(root / "model", config, variant, vocabulary.embed()))};
+}
+
+Backbone qwen_backbone(const Scope& root, const Config& config, const Variant& variant) {
+  return decoder_backbone(root, config,
+                          [&](const Scope& body, Value x) { return qwen_layers(body, config, variant, x); });
 }
 
 bool is_sliding_layer(const Config& config, int layer) {
@@ -80,17 +90,27 @@ Variant dense(const Config& config, const AttentionSpec& heads) {
           .feed_forward = only_mlps(config)};
 }
 
-}  // namespace
-
-Outputs qwen2(const Scope& root, const Config& config) {
+Variant qwen2_variant(const Config& config) {
   AttentionSpec heads(config);
   heads.has_qkv_bias = true;
   heads.has_output_bias = false;
-  return qwen(root, config, dense(config, heads));
+  return dense(config, heads);
 }
 
-Outputs qwen3(const Scope& root, const Config& config) {
-  return qwen(root, config, dense(config, normed_heads(config, 128)));
+Variant qwen3_variant(const Config& config) { return dense(config, normed_heads(config, 128)); }
+
+}  // namespace
+
+Outputs qwen2(const Scope& root, const Config& config) { return qwen(root, config, qwen2_variant(config)); }
+
+Outputs qwen3(const Scope& root, const Config& config) { return qwen(root, config, qwen3_variant(config)); }
+
+Backbone qwen2_backbone(const Scope& root, const Config& config) {
+  return qwen_backbone(root, config, qwen2_variant(config));
+}
+
+Backbone qwen3_backbone(const Scope& root, const Config& config) {
+  return qwen_backbone(root, config, qwen3_variant(config));
 }
 
 Outputs qwen3_moe(const Scope& root, const Config& config) {

@@ -137,6 +137,10 @@ Perplexity measure_perplexity(const Checkpoint& checkpoint, const std::optional<
   const Model model = runnable_model(checkpoint, options);
   const std::optional<Model> baseline_model =
       baseline ? std::optional(runnable_model(*baseline, baseline_options)) : std::nullopt;
+  if (!model.generates() || (baseline && !baseline_model->generates())) {
+    throw Error("{} predicts no tokens, so it has no perplexity",
+                model.generates() ? baseline->name : checkpoint.name);
+  }
 
   const int max_positions =
       std::min(model.max_positions, baseline ? baseline_model->max_positions : kDefaultWindow);

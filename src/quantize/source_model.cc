@@ -86,6 +86,11 @@ bool SourceLayer::keeps_codes() const {
 }
 
 SourceModel::SourceModel(const Checkpoint& checkpoint) {
+  if (const auto pooling = read_pooling_config(checkpoint); pooling && !pooling->scores_by_logits()) {
+    throw Error(
+        "{} embeds or scores, and only models that generate are written; serve it with --quantization",
+        checkpoint.name);
+  }
   auto recorded = std::make_unique<RecordedWeights>(checkpoint);
   model = build_model(checkpoint.config, *recorded, [&](std::vector<Matrix> parts, MatrixRole role) {
     for (const Matrix& part : parts) {

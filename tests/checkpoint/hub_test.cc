@@ -216,7 +216,7 @@ TEST_F(Hub, CompletesTheSnapshotThatTransformersLeft) {
   EXPECT_THAT(weight_ranges(), IsEmpty());
   EXPECT_THAT(
       list_folder(repo / ".no_exist" / server.commit()),
-      ElementsAre("added_tokens.json", "chat_template.json", "processor_config.json",
+      ElementsAre("added_tokens.json", "chat_template.json", "modules.json", "processor_config.json",
                   "quant_model_description.json", "special_tokens_map.json", "tokenizer_config.json"));
   fetch();
   EXPECT_THAT(server.take_requests(), IsEmpty());
@@ -257,6 +257,37 @@ TEST_F(Hub, DoesNotRunWithoutDefaultsThatTheModelIsKnownToHave) {
   server.set_fault({});
   fetch();
   EXPECT_TRUE(exists(defaults));
+}
+
+TEST_F(Hub, BringsTheModulesOfSentenceTransformersAndNoExports) {
+  for (const char* name : {"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+                           "1_Pooling/config.json", "2_Dense/config.json", "2_Dense/model.safetensors",
+                           "2_Dense/pytorch_model.bin", "onnx/model.onnx", "openvino/openvino_model.bin",
+                           "onnx/1_Pooling/config.json"}) {
+    files[name] = name;
+  }
+  server.publish(files);
+  const fs::path snapshot = fetch();
+  const FileNames wanted = {"1_Pooling",
+                            "2_Dense",
+                            "chat_template.jinja",
+                            "config.json",
+                            "config_sentence_transformers.json",
+                            "generation_config.json",
+                            "model.safetensors",
+                            "modules.json",
+                            "sentence_bert_config.json",
+                            "tokenizer.json"};
+  EXPECT_EQ(list_folder(snapshot), wanted);
+  EXPECT_THAT(list_folder(snapshot / "2_Dense"), ElementsAre("config.json", "model.safetensors"));
+
+  // As transformers leaves it.
+  for (const char* name : {"modules.json", "1_Pooling", "2_Dense"}) fs::remove_all(snapshot / name);
+  server.set_fault(
+      [](const HubRequest& request, HubReply& reply) { reply.hangs_up = request.method == "HEAD"; });
+  EXPECT_THAT([&] { fetch(); }, fails_with("lacks the modules.json"));
+  server.set_fault({});
+  EXPECT_EQ(list_folder(fetch()), wanted);
 }
 
 TEST(HubResponse, SaysHowLongToWait) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/vocabulary_file.h"
 #include "checkpoint/hub/cache.h"
@@ -27,7 +28,7 @@ bool contains(const FileNames& names, std::string_view name) {
 // The files of fixed names that a model may be without.
 FileNames optional_files(CheckpointParts parts) {
   FileNames names = {"preprocessor_config.json", "processor_config.json", "generation_config.json",
-                     "quant_model_description.json"};
+                     "quant_model_description.json", std::string(kSentenceModules)};
   if (parts.tokenizer) {
     names.insert(names.end(), {"added_tokens.json", "special_tokens_map.json", "chat_template.jinja",
                                "chat_template.json", "tokenizer_config.json"});
@@ -43,7 +44,10 @@ bool shapes_answers(const std::string& name) {
 // The needed files among `names`, but for shards. Those that a model can do without come first, so that a
 // snapshot whose download was cut short never passes for a usable one.
 FileNames choose_files(const FileNames& names, CheckpointParts parts) {
-  FileNames chosen = optional_files(parts);
+  FileNames chosen = find_sentence_files(names);
+  for (const std::string& name : optional_files(parts)) {
+    if (name != kSentenceModules) chosen.push_back(name);
+  }
   if (const auto description = find_description(names); description && !contains(chosen, *description)) {
     chosen.push_back(*description);
   }
@@ -139,6 +143,12 @@ FileNames find_gaps(const Cache& cache, const std::string& commit, const std::op
   return gaps;
 }
 
+bool is_for_generating(const fs::path& snapshot) {
+  const std::string config = exists(snapshot / "config.json") ? read_text(snapshot / "config.json") : "";
+  return config.find("ForCausalLM") != std::string::npos ||
+         config.find("ForConditionalGeneration") != std::string::npos;
+}
+
 // Fetches the optional files of a snapshot that has the essential ones, or says what it is used without.
 void complete_snapshot(const std::string& id, const Cache& cache, const std::string& commit,
                        CheckpointParts parts, const Settings& settings) {
@@ -166,6 +176,12 @@ void complete_snapshot(const std::string& id, const Cache& cache, const std::str
         "run without it, give the folder {}",
         *vital, id, cause, cache.snapshot(commit).string());
   }
+  if (names && contains(gaps, kSentenceModules)) {
+    throw Error("the cache lacks the {} of {}, which says how it pools, and it cannot be fetched: {}",
+                kSentenceModules, id, cause);
+  }
+  // Few such models have one, and then their weights do not load without it.
+  if (is_for_generating(cache.snapshot(commit))) std::erase(gaps, kSentenceModules);
   if (gaps.empty()) return;
   log_warning("going on without {}{}{}: {}", fmt::join(gaps, ", "),
               names ? "" : ", which the model may or may not have",

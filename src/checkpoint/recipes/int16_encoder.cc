@@ -52,7 +52,10 @@ Recipe with_int16_encoder(Recipe recipe) {
     parts = recipe(std::move(parts), role);
     for (Matrix& part : parts) {
       const bool is_narrow = part.format.element == Element::bf16 || part.format.element == Element::f16;
-      if (role == MatrixRole::encoder && is_narrow) part = in_int16(part);
+      const bool is_float = is_narrow || part.format.element == Element::f32;
+      if ((role == MatrixRole::encoder && is_narrow) || (role == MatrixRole::text_encoder && is_float)) {
+        part = in_int16(part);
+      }
     }
     return parts;
   };

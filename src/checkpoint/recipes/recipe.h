@@ -19,16 +19,18 @@ enum class MatrixRole {
   expert_input,  // gate, up
   expert_output,
   head,
-  tied_head,    // is the embedding too, if it comes out in one piece that can be
-  draft_input,  // what joins the inputs of a draft head
-  gate,         // a few outputs, each of which scales much else
-  encoder,      // any layer of a vision encoder
+  tied_head,     // is the embedding too, if it comes out in one piece that can be
+  draft_input,   // what joins the inputs of a draft head
+  gate,          // a few outputs, each of which scales much else
+  encoder,       // any layer of a vision encoder
+  text_encoder,  // attention and MLP of one such as BERT
+  pooler,        // what follows the pooling
 };
 
 // Whether quantising leaves such a layer alone. At load, a large gate is an exception.
 constexpr bool stays_float(MatrixRole role) {
   return role == MatrixRole::router || role == MatrixRole::latent_expansion || role == MatrixRole::gate ||
-         role == MatrixRole::encoder;
+         role == MatrixRole::encoder || role == MatrixRole::pooler;
 }
 
 constexpr bool is_head(MatrixRole role) { return role == MatrixRole::head || role == MatrixRole::tied_head; }
@@ -51,8 +53,8 @@ std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
 // leave the head float, and it is then the slowest part of a small model's step.
 Recipe with_int8_head(Recipe recipe);
 
-// `recipe`, after which an encoder's 16-bit layers multiply in int16. That is about as exact as fp16, in the
-// same memory, and takes half the multiplications of floats.
+// `recipe`, after which a vision encoder's 16-bit layers, and a text encoder's float ones, multiply in int16.
+// That is about as exact as fp16, in the same memory, and takes half the multiplications of floats.
 Recipe with_int16_encoder(Recipe recipe);
 
 // `recipe`, after which weights that have a Coding take int8 inputs, rounded block by block. Routers keep

@@ -65,7 +65,8 @@ class Inspector {
         num_heads, *spec.latent_rank, width(2));
   }
 
-  Gap operator()(const op::EncoderAttention& /*op*/) const {
+  Gap operator()(const op::EncoderAttention& op) const {
+    if (op.head_dim > 0) return "heads that are not rotated";
     if (width(1) > kHeadSizes.back()) {
       return fmt::format("heads of {} (aclnnApplyRotaryPosEmb takes up to 128)", width(1));
     }

@@ -27,6 +27,10 @@ inline const char* missing_setting(const Op& op) {
   if (const auto* attention = std::get_if<op::Attention>(&op); attention != nullptr && attention->sinks) {
     return "sinks";
   }
+  if (const auto* encoder = std::get_if<op::EncoderAttention>(&op);
+      encoder != nullptr && encoder->head_dim > 0) {
+    return "heads that are not rotated";
+  }
   if (const auto* route = std::get_if<op::Route>(&op)) {
     if (route->experts_by_token) return "experts that go by the token";
     if (route->scoring == op::Route::Scoring::sqrt_softplus) return "scores by softplus";

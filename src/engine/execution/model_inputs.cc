@@ -1,5 +1,7 @@
 #include "engine/execution/model_inputs.h"
 
+#include <algorithm>
+
 #include "engine/execution/image_inputs.h"
 
 namespace moraine {
@@ -18,6 +20,19 @@ void add_tables(Step& step, const Capacity& capacity, const Chunk& chunk, Range 
   }
 }
 
+// The text has just been added to the step. Its output row becomes the first that is pooled.
+void add_whole_text(WorkerInput& input, const PoolingParams& pooling) {
+  const int first_row = input.step.sequences.back().begin;
+  input.step.output_rows.back() = first_row + pooling.first_pooled_token;
+  if (std::ranges::all_of(pooling.token_types, [](int type) { return type == 0; })) return;
+  auto& [values, row_of_token] = input.inputs[ports::kTokenTypes];
+  row_of_token.resize(first_row, -1);
+  for (const int type : pooling.token_types) {
+    row_of_token.push_back(static_cast<int>(values.size()));
+    values.push_back(type);
+  }
+}
+
 }  // namespace
 
 WorkerInput worker_input(const Batch& batch, const Capacity& capacity) {
@@ -31,6 +46,7 @@ WorkerInput worker_input(const Batch& batch, const Capacity& capacity) {
     input.step.add_sequence(tokens, chunk.positions.begin, chunk.output_positions.size());
     add_tables(input.step, capacity, chunk, chunk.positions, /*saves_state=*/true);
     add_images(input, sequence.request, chunk.positions.begin);
+    if (sequence.is_taken_whole()) add_whole_text(input, *sequence.request.pooling);
     sequence.add_sample_requests(chunk.output_positions, chunk.drafts, input.samples);
   }
   return input;

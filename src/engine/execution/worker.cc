@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/numa.h"
 #include "device/table/devices.h"
+#include "engine/sampling/pooled_output.h"
 #include "engine/weights/packed_file.h"
 #include "engine/weights/weight_cache.h"
 
@@ -176,12 +177,16 @@ std::vector<SampleResult> Worker::sample(std::span<const SampleRequest> requests
   }
   std::vector<int> rows;
   for (int row = 0; row < std::ssize(requests); ++row) {
-    if (requests[row].num_logprobs || (requests[row].draw && !results[row].drawn)) rows.push_back(row);
+    const SampleRequest& request = requests[row];
+    if (request.num_logprobs || request.pooling || (request.draw && !results[row].drawn)) rows.push_back(row);
   }
   if (rows.empty()) return results;
-  const ResultRows logits = plan_->fetch(ports::kLogits, rows);
+  const ResultRows outputs = plan_->fetch(model_.output().name, rows);
   pool_.for_each(static_cast<int>(rows.size()), [&](int index, int thread) {
-    samplers_[thread].sample(logits[rows[index]], requests[rows[index]], results[rows[index]]);
+    const int row = rows[index];
+    const SampleRequest& request = requests[row];
+    request.pooling ? finish_pooling(outputs[row], *request.pooling, model_.pooling, results[row])
+                    : samplers_[thread].sample(outputs[row], request, results[row]);
   });
   return results;
 }

@@ -41,12 +41,14 @@ struct SampleRequest {
   std::optional<Draw> draw;
   Token given = 0;  // the token to score, if none is drawn
   std::optional<int> num_logprobs;
+  std::optional<PoolingParams> pooling;  // in place of all that
 };
 
 struct SampleResult {
   std::optional<Token> drawn;
   std::optional<PositionLogprobs> logprobs;
   std::string error;
+  std::vector<float> pooled;
 };
 
 // `tokens` are the request's prompt and its output so far, and `constraint` has followed that.

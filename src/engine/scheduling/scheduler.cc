@@ -100,7 +100,9 @@ ScheduledStep Scheduler::schedule(const Drafts& drafts, int max_prompt_rows) {
   add_decoding_shares({ready.begin(), prompts.begin()}, drafts, step);
   const bool is_cache_tight = totals_.num_preemptions > preemptions_before;
   const std::vector<Entry*> line = line_of_prompts(prompts, /*may_admit=*/!is_cache_tight);
-  if (!were_passed_ && add_passing_shares(line, step)) {
+  if (!line.empty() && line[0]->sequence->is_taken_whole()) {
+    add_whole_prompts(line, step);
+  } else if (!were_passed_ && add_passing_shares(line, step)) {
     were_passed_ = true;
   } else if (max_prompt_rows > 0) {
     were_passed_ = false;
@@ -125,6 +127,19 @@ std::vector<Scheduler::Entry*> Scheduler::line_of_prompts(std::span<Entry* const
   std::ranges::inplace_merge(line, line.begin() + running.size(), {},
                              [](const Entry* entry) { return priority_of(*entry); });
   return line;
+}
+
+// The first in line always has room, in a step of its own if need be, so that none is passed for ever.
+void Scheduler::add_whole_prompts(std::span<Entry* const> line, ScheduledStep& step) {
+  tokens_left_ = std::max(settings_.options.max_num_batched_tokens, line[0]->sequence->num_tokens());
+  for (Entry* entry : line) {
+    const int length = entry->sequence->num_tokens();
+    if (length > tokens_left_) continue;
+    if (outputs_left_ == 0 || !admit(*entry)) return;
+    step.shares.push_back({entry->sequence->id, length});
+    tokens_left_ -= length;
+    --outputs_left_;
+  }
 }
 
 // Of the short prompts that would get no row in turn. Nobody passes one that waits for room rather than for

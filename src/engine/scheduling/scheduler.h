@@ -16,7 +16,8 @@ namespace moraine {
 // Decides what each step of a replica runs: a token for every sequence that is decoding, then their drafts,
 // then pieces of prompts, by priority and then first come first served. But a prompt passes one that is many
 // times as long, in a step of its own, and never in two steps running. When blocks run out the sequence that
-// ranks last gives up its own, and is computed again later.
+// ranks last gives up its own, and is computed again later. Prompts that must be taken whole
+// fill a step in turn, as far as they fit.
 //
 // A step goes through schedule(), launch() and update(). The next may be scheduled before that update, and is
 // launched after it. Its blocks are offered for reuse at once, so that sequences which arrive together share
@@ -89,6 +90,7 @@ class Scheduler {
   std::vector<Entry*> make_room_for_running();
   void add_decoding_shares(std::span<Entry* const> entries, const Drafts& drafts, ScheduledStep& step);
   std::vector<Entry*> line_of_prompts(std::span<Entry* const> running, bool may_admit);
+  void add_whole_prompts(std::span<Entry* const> line, ScheduledStep& step);
   bool add_passing_shares(std::span<Entry* const> line, ScheduledStep& step);
   void add_shares_in_turn(std::span<Entry* const> line, ScheduledStep& step);
   void add_prompt_share(const Entry& entry, ScheduledStep& step);

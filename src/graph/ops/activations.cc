@@ -77,7 +77,11 @@ Row Squash::evaluate(Evaluation& at) const {
   Row x = at.input(0);
   for (float& value : x) {
     const double scaled = double{slope} * value;
-    value = height * (function == Function::sigmoid ? scalar::sigmoid(scaled) : std::tanh(scaled));
+    switch (function) {
+      case Function::sigmoid: value = height * scalar::sigmoid(scaled); break;
+      case Function::tanh: value = height * std::tanh(scaled); break;
+      case Function::relu: value = height * std::max(scaled, 0.0); break;
+    }
   }
   return x;
 }

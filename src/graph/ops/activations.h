@@ -59,7 +59,7 @@ struct GatedActivation {
 struct Squash {
   static constexpr Traits kTraits{"squash"};
 
-  enum class Function { sigmoid, tanh };
+  enum class Function { sigmoid, tanh, relu };
 
   Function function = Function::sigmoid;
   float slope = 1;

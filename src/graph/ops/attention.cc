@@ -198,26 +198,27 @@ Value MultiHeadLatentAttention::expand(GraphBuilder& graph, std::span<const Valu
 }
 
 ValueTypes EncoderAttention::infer(const Operands& in) const {
-  in.expect_multiple("the width", in.floats(0).width, 3 * in.floats(1).width);
+  in.expect_multiple("the width", in.floats(0).width, 3 * (head_dim > 0 ? head_dim : in.floats(1).width));
   return {{.width = in.floats(0).width / 3}};
 }
 
 Row EncoderAttention::evaluate(Evaluation& at) const {
-  const int head_dim = at.input_type(1).width;
+  const int dim = head_dim > 0 ? head_dim : at.input_type(1).width;
+  const auto turned = [&](const Row& x, int row) { return head_dim > 0 ? x : rotated(x, at.input(1, row)); };
   const auto thirds = [&](int row) { return split(at.input(0, row), at.input(0).size() / 3); };
   auto& own_sequence = at.carried<std::vector<CacheEntry>>();
   for (int row = at.sequence().begin + static_cast<int>(own_sequence.size()); row < at.sequence().end;
        ++row) {
     CacheEntry& entry = own_sequence.emplace_back(CacheEntry{.values = thirds(row)[2]});
-    for (const Row& key : split(thirds(row)[1], head_dim)) {
-      entry.keys = joined(std::move(entry.keys), rotated(key, at.input(1, row)));
+    for (const Row& key : split(thirds(row)[1], dim)) {
+      entry.keys = joined(std::move(entry.keys), turned(key, row));
     }
   }
   std::vector<const CacheEntry*> entries(own_sequence.size());
   std::iota(entries.begin(), entries.end(), own_sequence.data());
   Row y;
-  for (const Row& query : split(thirds(at.row())[0], head_dim)) {
-    const Row head = attended(rotated(query, at.input(1)), scale, entries, y.size(), head_dim);
+  for (const Row& query : split(thirds(at.row())[0], dim)) {
+    const Row head = attended(turned(query, at.row()), scale, entries, y.size(), dim);
     y = joined(std::move(y), head);
   }
   return y;

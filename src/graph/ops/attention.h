@@ -103,10 +103,11 @@ struct MultiHeadLatentAttention {
 };
 
 // [queries, keys, values], angles -> attention among all the rows of each sequence, without a cache. Queries
-// and keys are rotated in halves; a head is as wide as the angles.
+// and keys are rotated in halves; a head is as wide as the angles. Without angles nothing is rotated.
 struct EncoderAttention {
   static constexpr Traits kTraits{.name = "encoder_attention", .needs_every_token = true};
   float scale = 1;
+  int head_dim = 0;  // if there are no angles
 
   ValueTypes infer(const Operands& in) const;
   Row evaluate(Evaluation& at) const;

@@ -36,10 +36,11 @@ OP_CASE(MatchStreams) {
 OP_CASE(GatesAndSquashes) {
   using Gate = op::GatedActivation;
   constexpr auto kTanh = op::Squash::Function::tanh;
-  for (const Op& op : std::initializer_list<Op>{
-           Gate{.slope = 1.702F, .limit = 2, .up_offset = 1}, Gate{.limit = 1},
-           Gate{Gate::Function::gelu_tanh}, op::Squash{.slope = 0.5F, .height = 2},
-           op::Squash{kTanh, 1 / 30.0F, 30}, op::Squash{kTanh, 1e-4F, 1e4F}, op::Squash{kTanh, 40, 1}}) {
+  for (const Op& op :
+       std::initializer_list<Op>{Gate{.slope = 1.702F, .limit = 2, .up_offset = 1}, Gate{.limit = 1},
+                                 Gate{Gate::Function::gelu_tanh}, op::Squash{.slope = 0.5F, .height = 2},
+                                 op::Squash{kTanh, 1 / 30.0F, 30}, op::Squash{kTanh, 1e-4F, 1e4F},
+                                 op::Squash{kTanh, 40, 1}, op::Squash{op::Squash::Function::relu}}) {
     GraphBuilder builder;
     check({builder, builder.apply(op, builder.input(kInput, 2 * 37)), {20}, random, 3}, {4});
   }

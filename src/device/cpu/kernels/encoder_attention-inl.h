@@ -36,7 +36,7 @@ class EncoderTileAttention {
     for (int first = tile_.key_rows.begin; first < tile_.key_rows.end; first += kSpan) {
       num_keys_ = std::min(kSpan, tile_.key_rows.end - first);
       for (int key = 0; key < num_keys_; ++key) {
-        rotate_halves(tile_.keys[first + key], tile_.angles[first + key], dim_, keys_ + key * dim_);
+        rotate(tile_.keys, first + key, keys_ + key * dim_);
         place_value(tile_.values[first + key], key);
       }
       const Range next_span = overlap(Range{kSpan, 2 * kSpan} + first, tile_.key_rows);
@@ -64,6 +64,12 @@ class EncoderTileAttention {
     return line * kGroupSize + panel * kPanelWidth + v * kLanes;
   }
 
+  bool has_angles() const { return tile_.angles[0] != nullptr; }
+
+  MORAINE_INLINE void rotate(Strided<const float> heads, int row, float* to) const {
+    has_angles() ? rotate_halves(heads[row], tile_.angles[row], dim_, to) : scale(heads[row], 1, dim_, to);
+  }
+
   void start() {
     constexpr float kLog2E = 1.44269504F;
     std::fill_n(tile_.scratch, num_groups_ * group_floats_, 0.0F);
@@ -72,7 +78,7 @@ class EncoderTileAttention {
     }
     for (int query = 0; query < tile_.query_rows.size(); ++query) {
       const int row = tile_.query_rows.begin + query;
-      rotate_halves(tile_.queries[row], tile_.angles[row], dim_, keys_);
+      rotate(tile_.queries, row, keys_);
       float* column = queries(query / kGroupSize) + query % kGroupSize;
       for (int i = 0; i < dim_; ++i) column[i * kGroupSize] = keys_[i] * (tile_.scale * kLog2E);
     }
@@ -93,7 +99,7 @@ class EncoderTileAttention {
       for (int i = 0; i < dim_; i += kPanelWidth) {
         __builtin_prefetch(tile_.keys[row] + i, 0, kIntoL2);
         __builtin_prefetch(tile_.values[row] + i, 0, kIntoL2);
-        __builtin_prefetch(tile_.angles[row] + i, 0, kIntoL2);
+        if (has_angles()) __builtin_prefetch(tile_.angles[row] + i, 0, kIntoL2);
       }
     }
   }

@@ -143,6 +143,7 @@ MORAINE_INLINE Floats tanh(Floats x) {
 inline void squash(const float* x, const op::Squash& op, int size, float* y) {
   for_each_vector(size, [&, op](int i, int count) MORAINE_INLINE_LAMBDA {
     const Floats in = load(x + i, count) * op.slope;
+    if (op.function == op::Squash::Function::relu) return store(y + i, op.height * max(Floats{}, in), count);
     store(y + i, op.height * (op.function == op::Squash::Function::tanh ? tanh(in) : 1 / (1 + exp(-in))),
           count);
   });

@@ -23,6 +23,11 @@ class RowOpBinder {
   RowOp operator()(const op::AddGridEmbedding& op) const;
   RowOp operator()(const op::MergeInput& op) const;
 
+  // pooling.cc
+  RowOp operator()(const op::EmbedPosition& op) const;
+  RowOp operator()(const op::EmbedInput& op) const;
+  RowOp operator()(const op::PoolSequence& op) const;
+
   // columns.cc
   RowOp operator()(const op::Cast& op) const;
   RowOp operator()(const op::Scale& op) const;
