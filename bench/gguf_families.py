@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 Config = dict[str, Any]
-Metadata = dict[str, str | int | float | list[int]]
+Metadata = dict[str, str | int | float | list[int] | tuple[str, ...]]
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,9 @@ def pack_string(text: str) -> bytes:
     return struct.pack("<Q", len(raw)) + raw
 
 
-def pack_value(value: str | float | list[int]) -> bytes:
+def pack_value(value: str | float | list[int] | tuple[str, ...]) -> bytes:
+    if isinstance(value, tuple):
+        return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(map(pack_string, value))
     if isinstance(value, str):
         return struct.pack("<I", 8) + pack_string(value)
     if isinstance(value, list):
@@ -88,12 +90,19 @@ def header(meta: Metadata, items: list[Tensor], kind: str) -> bytes:
     return out + padding(len(out))
 
 
-def write_gguf(folder: Path, kind: str, path: Path) -> None:
+def numbered_tokens(size: int) -> Metadata:
+    """llama-server cannot reply without a vocabulary."""
+    tokens = (*(f"<0x{byte:02X}>" for byte in range(256)), *(f"t{token}" for token in range(256, size)))
+    return {"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": tokens}
+
+
+def write_gguf(folder: Path, kind: str, path: Path, *, with_vocabulary: bool = False) -> None:
     config = read_config(folder)
+    vocabulary = numbered_tokens(config["vocab_size"]) if with_vocabulary else {}
     rng = np.random.default_rng(0)
     items = list(tensors(config))
     with path.open("wb") as out:
-        out.write(header(metadata(config), items, kind))
+        out.write(header(metadata(config) | vocabulary, items, kind))
         for tensor in items:
             out.writelines(chunks(tensor, kind, rng))
             out.write(padding(out.tell()))

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,12 +50,16 @@ def becomes_healthy(process: subprocess.Popen[bytes], url: str) -> bool:
     return False
 
 
+def serve(model: str, *flags: str) -> AbstractContextManager[Server]:
+    return start(str(MORAINE), "serve", model, *flags)
+
+
 @contextmanager
-def serve(model: str, *flags: str) -> Iterator[Server]:
+def start(*words: str) -> Iterator[Server]:
     """A server that is ready for requests."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [str(MORAINE), "serve", model, "--port", str(port), *flags]
+    command = [*words, "--port", str(port)]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
             if not becomes_healthy(process, url):
