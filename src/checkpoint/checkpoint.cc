@@ -141,6 +141,17 @@ fs::path find_tokenizer(const std::string& name, const std::string& revision, co
   return hub::fetch_tokenizer(name, revision, hub_settings(download_dir));
 }
 
+fs::path find_adapter(const std::string& name, const fs::path& download_dir) {
+  std::error_code absent;
+  if (fs::is_directory(name, absent)) return name;
+  // With its first half a folder, it is more likely a mistyped path than an id.
+  if (fs::is_directory(fs::path(name).parent_path(), absent) || !hub::is_model_id(name) ||
+      name.find(':') != name.npos) {
+    throw Error("{} is no folder; give the one with {}, or an id as OWNER/NAME", name, kAdapterConfig);
+  }
+  return hub::fetch_adapter(name, hub_settings(download_dir));
+}
+
 void add_eos_tokens(Checkpoint& checkpoint) {
   read_eos_tokens(checkpoint.config, checkpoint.generation.eos_tokens);
   if (const auto text = checkpoint.config.find<Config>("text_config")) {

@@ -62,6 +62,9 @@ Checkpoint open_checkpoint(const std::string& model, CheckpointParts parts = {},
 std::filesystem::path find_tokenizer(const std::string& name, const std::string& revision = "main",
                                      const std::filesystem::path& download_dir = {});
 
+// The same for a LoRA adapter.
+std::filesystem::path find_adapter(const std::string& name, const std::filesystem::path& download_dir);
+
 GenerationDefaults read_generation_defaults(const Config& config);
 
 // Adds those that the config names to the generation defaults.

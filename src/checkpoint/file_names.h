@@ -16,6 +16,8 @@ inline constexpr std::string_view kModelOptConfig = "hf_quant_config.json";
 inline constexpr std::string_view kGptqConfig = "quantize_config.json";
 inline constexpr std::string_view kSentenceModules = "modules.json";
 inline constexpr std::string_view kSentenceSettings = "config_sentence_transformers.json";
+inline constexpr std::string_view kAdapterConfig = "adapter_config.json";
+inline constexpr std::string_view kAdapterWeights = "adapter_model.safetensors";
 
 // Sorted. Links count even if they lead nowhere, so that opening them says what is wrong.
 FileNames list_folder(const std::filesystem::path& folder);

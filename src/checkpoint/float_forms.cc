@@ -41,7 +41,7 @@ Matrix dequantized(const Matrix& matrix) {
     if (matrix.format.input.order) weights = in_usual_order(weights, *matrix.format.input.order.columns);
     return MatrixRows{.values = to_bytes(weights), .bias = unfolded_bias(rows, matrix)};
   };
-  return {matrix.name, "F32", matrix.outputs, matrix.inputs, {Element::f32}, read};
+  return {matrix.name, "F32", matrix.outputs, matrix.inputs, {Element::f32}, read, {}, matrix.lora_terms};
 }
 
 // A column runs through the whole matrix, and a thread asks for a few at a time. So it keeps the last matrix.
@@ -88,7 +88,11 @@ Matrix transposed(const Matrix& matrix) {
   const auto read = [source = std::make_shared<const Matrix>(matrix), gather](Range range) {
     return MatrixRows{.values = gather(source, range)};
   };
-  return {matrix.name, matrix.scheme, matrix.inputs, matrix.outputs, matrix.format, read};
+  std::vector<LoraTerm> terms = matrix.lora_terms;
+  for (LoraTerm& term : terms) {
+    term = {term.lora_id, transposed(term.b), transposed(term.a), term.first_input, term.first_output};
+  }
+  return {matrix.name, matrix.scheme, matrix.inputs, matrix.outputs, matrix.format, read, {}, terms};
 }
 
 Matrix transposed_blocks(const Matrix& matrix) {

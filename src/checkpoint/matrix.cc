@@ -162,8 +162,21 @@ Matrix concatenate(std::vector<Matrix> parts) {
   return whole;
 }
 
+std::vector<LoraTerm> slice_outputs(const std::vector<LoraTerm>& terms, Range rows) {
+  std::vector<LoraTerm> kept;
+  for (const LoraTerm& term : terms) {
+    const Range common = overlap(term.outputs(), rows);
+    if (common.size() <= 0) continue;
+    LoraTerm& own = kept.emplace_back(term);
+    own.b = slice_outputs(term.b, common + -term.first_output);
+    own.first_output = common.begin - rows.begin;
+  }
+  return kept;
+}
+
 Matrix slice_outputs(Matrix matrix, Range rows) {
   matrix.outputs = rows.size();
+  matrix.lora_terms = slice_outputs(matrix.lora_terms, rows);
   matrix.read = [read = std::move(matrix.read), first = rows.begin](Range own) {
     return read({first + own.begin, first + own.end});
   };
@@ -177,7 +190,14 @@ Matrix select_outputs(Matrix matrix, const std::vector<Range>& ranges) {
   std::vector<Matrix> slices;
   slices.reserve(ranges.size());
   for (const Range range : ranges) slices.push_back(slice_outputs(matrix, range));
-  matrix.outputs = outputs;
+  matrix.outputs = 0;
+  matrix.lora_terms.clear();
+  for (const Matrix& slice : slices) {
+    for (const LoraTerm& term : slice.lora_terms) {
+      matrix.lora_terms.emplace_back(term).first_output += matrix.outputs;
+    }
+    matrix.outputs += slice.outputs;
+  }
   matrix.read = [slices = std::move(slices)](Range rows) { return read_across(slices, rows); };
   return matrix;
 }
@@ -191,6 +211,7 @@ bool can_slice_inputs(const MatrixFormat& format, int first) {
 
 Matrix slice_inputs(Matrix matrix, Range columns) {
   matrix.inputs = columns.size();
+  for (LoraTerm& term : matrix.lora_terms) term.a = slice_inputs(term.a, columns);
   if (matrix.input_multipliers) matrix.input_multipliers = slice(*matrix.input_multipliers, columns);
   matrix.read = [read = std::move(matrix.read), format = matrix.format, columns](Range range) {
     const int size = format.group_size;

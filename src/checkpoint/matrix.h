@@ -113,6 +113,8 @@ struct Vector {
   std::function<std::vector<float>()> read;
 };
 
+struct LoraTerm;
+
 // A linear layer that has not been read yet. It is read a few rows at a time, straight into a device's own
 // layout, so loading never holds a second copy.
 struct Matrix {
@@ -125,7 +127,25 @@ struct Matrix {
 
   // int8 inputs only, and not for experts or embeddings: x is multiplied by these before anything else.
   std::optional<Vector> input_multipliers;
+
+  // They are given after the recipe, and follow the matrix as it is cut or transposed.
+  std::vector<LoraTerm> lora_terms;
 };
+
+// What an adapter adds to a rectangle of a matrix's weights: b times a, both of floats.
+struct LoraTerm {
+  int lora_id = 0;  // from 1; a token without an adapter has 0
+  Matrix a;         // [rank, inputs]
+  Matrix b;         // [outputs, rank]
+  int first_output = 0;
+  int first_input = 0;
+  bool is_for_lookups = false;  // and not for products, where one matrix is both embedding and head
+
+  Range outputs() const { return Range{0, b.outputs} + first_output; }
+};
+
+// What is left of the terms in these outputs, which then count from 0.
+std::vector<LoraTerm> slice_outputs(const std::vector<LoraTerm>& terms, Range rows);
 
 Vector slice(Vector vector, Range entries);
 

@@ -30,7 +30,7 @@ struct RoundMarks {
 };
 
 // Runs some prompts side by side. Those that start early go on until the last has `output_len` tokens, so
-// that all decode together for that long.
+// that all decode together for that long. They take the adapters in turn, if there are any.
 class Round {
  public:
   static RoundMarks run(Engine& engine, const Prompts& prompts, int output_len) {
@@ -38,8 +38,13 @@ class Round {
     for (size_t i = 0; i < prompts.size(); ++i) {
       const int prompt_len = prompts[i].size();
       const int max_tokens = output_len > 1 ? engine.limits().max_model_len - prompt_len : 1;
+      const int num_adapters = engine.limits().lora_modules.size();
+      const int lora_id = num_adapters > 0 ? 1 + static_cast<int>(i) % num_adapters : 0;
       engine.submit(
-          {.prompt = prompts[i], .sampling = {.temperature = 0}, .max_tokens = max_tokens},
+          {.prompt = prompts[i],
+           .sampling = {.temperature = 0},
+           .max_tokens = max_tokens,
+           .lora_id = lora_id},
           [round, i, prompt_len](const Output& output) { return round->receive(i, prompt_len, output); });
     }
     return round->wait();

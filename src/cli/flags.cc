@@ -6,6 +6,7 @@
 
 #include "checkpoint/overrides.h"
 #include "cli/graph_flags.h"
+#include "cli/lora_flags.h"
 #include "cli/media_flags.h"
 #include "cli/pooling_flags.h"
 #include "cli/speculation_flags.h"
@@ -218,6 +219,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_parallel_flags(line, options);
   add_graph_flags(line, options);
   add_speculation_flags(line, options);
+  add_lora_flags(line, options.model.lora_modules);
   add_media_flags(line, media);
   line.check([this] { options.model.language_model_only = media.language_model_only; });
   add_vllm_flags(line, options.parallel.layout);

@@ -44,7 +44,7 @@ void perplexity(CommandLine& line) {
   line.add("--json", "Print JSON", wants_json);
   ModelFlags model(line);
   EngineFlags flags(line);
-  line.without_effect({"Graphs", "Speculation", "Images", "--skip-tokenizer-init", "--seed",
+  line.without_effect({"Graphs", "Speculation", "LoRA", "Images", "--skip-tokenizer-init", "--seed",
                        "--no-async-scheduling", "--max-num-seqs", "--long-prefill-token-threshold",
                        "--no-enable-prefix-caching"});
   line.check([&flags] {

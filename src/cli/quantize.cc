@@ -52,8 +52,9 @@ void quantize(CommandLine& line) {
   ModelFlags model(line, &destination);
   line.positional("OUT", "The folder to create", destination);
   EngineFlags flags(line);
-  line.without_effect({"Engine", "Weights", "Batch and cache", "Ranks", "Graphs", "Speculation", "Images"},
-                      {"--threads", "--instruction-set", "--dtype"});
+  line.without_effect(
+      {"Engine", "Weights", "Batch and cache", "Ranks", "Graphs", "Speculation", "LoRA", "Images"},
+      {"--threads", "--instruction-set", "--dtype"});
   line.check([&line, &flags] {
     if (!flags.options.model.quantization.empty() || flags.options.model.dummy_weights) {
       throw UsageError(

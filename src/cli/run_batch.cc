@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/lora/adapters.h"
 #include "cli/batch_output.h"
 #include "cli/commands.h"
 #include "cli/fingerprint.h"
@@ -24,6 +25,9 @@ ResumeNote describe_run(const CommandLine& line, const ServingFlags& flags, cons
   for (auto& [name, sum] : fingerprints(checkpoint, flags.parts(), pool)) {
     run.files[fmt::format("the model's {}{}", is_weight_file(name) ? "weights file " : "", name)] =
         std::move(sum);
+  }
+  for (const LoraModule& module : flags.engine().options.model.lora_modules) {
+    run.files["the adapter " + module.name] = lora::checksum_of(checkpoint, module, pool);
   }
   for (const auto& [flag, file] : {std::pair{"--chat-template", flags.chat_template()},
                                    {"--generation-config", flags.generation_config()}}) {

@@ -78,16 +78,18 @@ constexpr auto kIgnoredFlags = std::to_array<IgnoredFlags>({
      .values = "--jit-monitor-mode --kv-cache-metrics-sample --log-config-file --log-level --max-log-len "
                "--show-hidden-metrics-for-version --uvicorn-log-level",
      .objects = "--custom-histogram-buckets --logging-config --profiler-config"},
+    // They size and shape vLLM's slots for adapters. Here all are loaded, each at its own rank.
+    {.toggles = "--enable-mixed-moe-lora-format --enable-moe-shared-loras --enable-tower-connector-lora "
+                "--fully-sharded-loras --specialize-active-lora",
+     .values = "--lora-dtype --lora-extra-vocab-size --max-cpu-loras --max-lora-rank --max-loras"},
     // They only serve a flag that is refused.
-    {.toggles = "--enable-mixed-moe-lora-format --enable-moe-shared-loras --enable-nccl-comm-suspend "
-                "--enable-tower-connector-lora --fully-sharded-loras --sleep-mode-offload-cudagraph "
-                "--specialize-active-lora",
+    {.toggles = "--enable-nccl-comm-suspend --sleep-mode-offload-cudagraph",
      .values = "--cp-kv-cache-interleave-size --data-parallel-address --data-parallel-rpc-port "
                "--data-parallel-supervisor-port --dcp-comm-backend --dcp-kv-cache-interleave-size "
-               "--elastic-ep-max-dp-size --kv-offloading-backend --lora-dtype --master-addr --master-port "
-               "--max-cpu-loras --max-lora-rank --max-loras --offload-backend --offload-num-in-group "
+               "--elastic-ep-max-dp-size --kv-offloading-backend --master-addr --master-port "
+               "--offload-backend --offload-num-in-group "
                "--offload-prefetch-step --sleep-mode-backend",
-     .lists = "--collect-detailed-traces --cpu-offload-params --lora-target-modules --offload-params",
+     .lists = "--collect-detailed-traces --cpu-offload-params --offload-params",
      .objects = "--eplb-config"},
 });
 
@@ -118,7 +120,6 @@ constexpr const char* kLargerSteps = "leave it out; a larger --max-num-batched-t
 constexpr const char* kPlugIn = "a Python plug-in";
 
 constexpr auto kMissingToggles = std::to_array<MissingFeature>({
-    {"--enable-lora", "LoRA"},
     {"--enable-eplb", "moving experts between ranks"},
     {"--no-enable-chunked-prefill", "each prompt in one step", nullptr, kLargerSteps},
     {"--disable-chunked-mm-input", "each image in one step", nullptr, kLargerSteps},
@@ -156,7 +157,7 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--data-parallel-backend", "ranks that Ray places", "mp", kUseMpirun},
     {"--max-num-queued-tokens", "a queue that counts tokens", nullptr, "use --max-num-queued-reqs"},
     {"--kv-transfer-config", "transfer of the KV cache"},
-    {"--lora-modules", "LoRA"},
+    {"--lora-target-modules", "only a part of each adapter"},
     {"--hf-config-path", "a config from another folder", nullptr, "use --hf-overrides"},
     {"--config-format", "another config than config.json", "hf"},
     {"--weight-transfer-config", "replacing weights while serving"},

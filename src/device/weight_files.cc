@@ -17,6 +17,7 @@ std::vector<WeightUse> weight_uses(const Graph& graph) {
 }
 
 WeightSizes& WeightSizes::add(const Graph& graph) {
+  dense += lora_bytes(graph);
   const std::vector<WeightUse> uses = weight_uses(graph);
   for (MatrixId id = 0; id < std::ssize(uses); ++id) {
     if (graph.borrowed.contains(id)) continue;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/lora/adapters.h"
 #include "device/table/devices.h"
 #include "engine/cache/disk_cache.h"
 #include "engine/drafting/drafter.h"
@@ -36,7 +37,8 @@ EngineLimits limits_of(const Executor& executor, const EngineOptions& options) {
           .pooling = model.pooling,
           .pooled_size = pooled_size(model),
           .num_token_types = model.num_token_types,
-          .is_encoder = !model.has_cache()};
+          .is_encoder = !model.has_cache(),
+          .lora_modules = options.model.lora_modules};
 }
 
 void check_pooling(const PoolingParams& params, int num_tokens, const EngineLimits& limits) {
@@ -62,6 +64,18 @@ void check_pooling(const PoolingParams& params, int num_tokens, const EngineLimi
     if (type >= 0 && type < limits.num_token_types) continue;
     throw Error("the token type {} is outside the model's, 0 to {}", type, limits.num_token_types - 1);
   }
+}
+
+// By lora_id. Blocks on disk outlast the process, so there a name does not tell what made them.
+std::vector<Digest> adapter_digests(const Checkpoint& checkpoint, const EngineOptions& options,
+                                    ThreadPool& pool) {
+  std::vector<Digest> digests(1);
+  for (const LoraModule& module : options.model.lora_modules) {
+    const bool is_kept = !options.cache.prefix_cache_dir.empty();
+    digests.push_back(
+        Sha256().add(is_kept ? lora::checksum_of(checkpoint, module, pool) : "").add(module.name).finish());
+  }
+  return digests;
 }
 
 void log_start(const Executor& executor, const EngineOptions& options, const EngineLimits& limits) {
@@ -92,6 +106,7 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
                                                    : std::make_unique<DiskCache>(checkpoint, options)),
       executor_(std::make_unique<Executor>(checkpoint, options, std::move(world))),
       limits_(limits_of(*executor_, options)),
+      adapter_digests_(adapter_digests(checkpoint, options, executor_->own_worker().pool())),
       schedules_ahead_(
           options.scheduler.async_scheduling.value_or(find_device(options.device.name).is_asynchronous)),
       pacer_(executor_->own_worker().model().shape, options.scheduler.max_num_batched_tokens),
@@ -163,6 +178,9 @@ void Engine::check(const Request& request) const {
     }
   };
   if (request.prompt.empty()) throw Error("the prompt is empty");
+  if (request.lora_id < 0 || request.lora_id > std::ssize(limits_.lora_modules)) {
+    throw Error("there is no LoRA adapter number {}", request.lora_id);
+  }
   if (request.pooling) {
     check_pooling(*request.pooling, static_cast<int>(request.prompt.size()), limits_);
     for (const Token token : request.pooling->label_tokens) check_token(token, "the labels");
@@ -191,9 +209,9 @@ std::shared_ptr<Sequence> Engine::make_sequence(Request request, OutputSink sink
     request.prompt_logprobs.reset();
   }
   const bool is_taken_whole = executor_->own_worker().model().takes_whole_prompts;
-  const Sequence::Settings settings{limits_.max_model_len, limits_.block_size,
-                                    options_.cache.enable_prefix_caching && !is_taken_whole,
-                                    options_.has_draft_head(), is_taken_whole};
+  const Sequence::Settings settings{
+      limits_.max_model_len,     limits_.block_size, options_.cache.enable_prefix_caching && !is_taken_whole,
+      options_.has_draft_head(), is_taken_whole,     adapter_digests_[request.lora_id]};
   return std::make_shared<Sequence>(++last_id_, std::move(request), std::move(sink), settings);
 }
 

@@ -49,6 +49,8 @@ struct EngineLimits {
   int pooled_size = 0;                   // the width of its embeddings, or the number of its labels
   int num_token_types = 1;
   bool is_encoder = false;  // every token sees the whole text
+
+  std::vector<LoraModule> lora_modules;
 };
 
 // A block of the prefix cache, outside any engine.
@@ -134,6 +136,7 @@ class Engine {
   std::unique_ptr<DiskCache> disk_;  // or null
   std::unique_ptr<Executor> executor_;
   EngineLimits limits_;
+  std::vector<Digest> adapter_digests_;  // by lora_id
   bool schedules_ahead_;
 
   // Only the engine's thread touches these.

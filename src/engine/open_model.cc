@@ -7,8 +7,10 @@
 #include <climits>
 
 #include "base/error.h"
+#include "checkpoint/lora/adapters.h"
 #include "device/table/devices.h"
 #include "engine/weights/source.h"
+#include "graph/lora_pass.h"
 #include "models/pooling_model.h"
 
 namespace moraine {
@@ -136,8 +138,12 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   const std::unique_ptr<Weights> weights = options.model.dummy_weights
                                                ? dummy_weights(checkpoint)
                                                : open_weights(checkpoint, folders_with_weights(pooling));
+  std::optional<lora::Adapters> adapters;
+  if (!options.model.lora_modules.empty()) {
+    adapters.emplace(checkpoint, options.model.lora_modules, options.model.is_exact());
+  }
   const auto build = [&](const Layout& layout, int index) {
-    return build_model(checkpoint.config, *weights, recipe,
+    return build_model(checkpoint.config, *weights, adapters ? adapters->added_to(recipe) : recipe,
                        {.shard = {layout, index},
                         .with_draft = options.has_draft_head(),
                         .with_encoder = !options.model.language_model_only,
@@ -154,6 +160,10 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
       has_int8_inputs(model.graph)) {
     recipe = with_int8_head(std::move(recipe));
     model = build(options.parallel.layout, rank);
+  }
+  if (adapters && model.problems.empty()) {
+    adapters->require_all_taken(/*runs_towers=*/model.encoder.has_value());
+    add_lora_ops(model.graph, adapters->adapts_experts());
   }
   if (!options.weights.cache_dir.empty()) model.source = weight_source(checkpoint, *weights, options, rank);
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };

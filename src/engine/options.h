@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "checkpoint/lora/module.h"
 #include "checkpoint/pooling_config.h"
 #include "device/options.h"
 #include "platform/options.h"
@@ -19,6 +21,7 @@ struct ModelOptions {
   std::optional<int> max_model_len;
   bool language_model_only = false;  // leaves out the vision encoder
   PoolingOptions pooling;
+  std::vector<LoraModule> lora_modules;
 
   bool is_exact() const { return dtype == "float32"; }
 };

@@ -68,6 +68,8 @@ struct Request {
   // On the output, if any. Where it allows only stop tokens, min_tokens gives way.
   std::shared_ptr<const Constraint> constraint;
 
+  int lora_id = 0;  // 0 for the base, or a place in EngineLimits::lora_modules, from 1
+
   int priority = 0;               // the lowest goes first
   bool reports_progress = false;  // with an output after each step of its prompt
 
@@ -121,6 +123,7 @@ struct Output {
 
   std::optional<FinishReason> finish;  // set in the last output
   std::string error;                   // with FinishReason::error
+  bool is_dead_end = false;            // the error is that the constraint allows nothing more
 };
 
 // Receives a request's outputs in order, on the engine's thread, so it must be quick and must not throw.

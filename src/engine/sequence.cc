@@ -23,6 +23,7 @@ std::optional<Output> Sequence::advance(int first_position, std::span<const Toke
     if (!result.error.empty()) {
       finish_ = FinishReason::error;
       output.error = std::move(result.error);
+      output.is_dead_end = result.is_dead_end;
       break;
     }
     if (++position < num_tokens()) {
@@ -63,8 +64,9 @@ void Sequence::add_digests() {
     const Range positions = first_block + static_cast<int>(digests_.size()) * settings_.block_size;
     if (positions.end > num_tokens()) return;
     Sha256 digest;
-    // The zeros are no block's digest, so no salt can spell a prefix.
-    digest.add(digests_.empty() ? Sha256().add(Digest()).add(request.cache_salt).finish() : digests_.back());
+    // An adapter's digest is no block's, so no salt can spell a prefix.
+    digest.add(digests_.empty() ? Sha256().add(settings_.adapter).add(request.cache_salt).finish()
+                                : digests_.back());
     digest.add(std::span(tokens_).subspan(positions.begin, positions.size()));
     for (const auto& [first_token, image] : request.images) {
       if (positions.contains(first_token)) digest.add(std::span(&first_token, 1)).add(image->digest);

@@ -23,6 +23,8 @@ class Sequence {
     // What a draft head caches at a position depends on the token after it too, so a block is named by that.
     bool reads_next_token = false;
     bool is_taken_whole = false;  // see Model::takes_whole_prompts
+
+    Digest adapter{};  // zeros for none
   };
 
   Sequence(RequestId id, Request request, OutputSink sink, const Settings& settings);
@@ -39,7 +41,8 @@ class Sequence {
   int num_tokens() const { return static_cast<int>(tokens_.size()); }
   int num_generated() const { return num_tokens() - static_cast<int>(request.prompt.size()); }
 
-  // One for each filled block. It names the salt, and all tokens and images up to the block's end.
+  // One for each filled block. It names the adapter, the salt, and all tokens and images up to the block's
+  // end.
   std::span<const Digest> digests() const { return digests_; }
   bool has_digests() const { return settings_.has_digests; }
   bool is_taken_whole() const { return settings_.is_taken_whole; }

@@ -26,8 +26,20 @@ InputId Graph::find_input(std::string_view name) const { return find_port(inputs
 
 int Graph::find_result(std::string_view name) const { return find_port(results, name, "result"); }
 
-int64_t weight_bytes(const Graph& graph) {
+int64_t lora_bytes(const Graph& graph) {
   int64_t bytes = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* lora = std::get_if<op::Lora>(&node.op);
+    if (lora == nullptr) continue;
+    for (const std::vector<LoraTerm>& of_expert : lora->terms) {
+      for (const LoraTerm& term : of_expert) bytes += matrix_bytes(term.a) + matrix_bytes(term.b);
+    }
+  }
+  return bytes;
+}
+
+int64_t weight_bytes(const Graph& graph) {
+  int64_t bytes = lora_bytes(graph);
   for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
     if (!graph.borrowed.contains(id)) bytes += matrix_bytes(graph.matrices[id]);
   }

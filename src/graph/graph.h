@@ -18,6 +18,7 @@ inline constexpr const char* kPooled = "pooled";  // in place of those, in a mod
 inline constexpr const char* kTokenTypes = "token_type_ids";
 inline constexpr const char* kHiddenStates = "hidden_states";  // a result, and the input of a draft head
 inline constexpr const char* kMropePositions = "mrope_positions";
+inline constexpr const char* kLoraIds = "lora_ids";
 inline constexpr const char* kPixelValues = "pixel_values";
 inline constexpr const char* kImageEmbeds = "image_embeds";  // an encoder's result, and a decoder's input
 }  // namespace ports
@@ -69,7 +70,10 @@ struct Graph {
   int find_result(std::string_view name) const;
 };
 
-// Without what is borrowed.
+// Of the terms in its Lora ops.
+int64_t lora_bytes(const Graph& graph);
+
+// With those, and without what is borrowed.
 int64_t weight_bytes(const Graph& graph);
 
 // The cache groups of its layers, in the order of Retention.

@@ -9,6 +9,7 @@
 #include "graph/ops/cached_rows.h"
 #include "graph/ops/exchanges.h"
 #include "graph/ops/experts.h"
+#include "graph/ops/lora.h"
 #include "graph/ops/ngrams.h"
 #include "graph/ops/pooling.h"
 #include "graph/ops/products.h"
@@ -46,6 +47,8 @@ using Op = std::variant<
     op::GatedDelta,
     // experts.h
     op::Route, op::SortRoutes, op::GroupedLinear, op::Combine, op::Experts,
+    // lora.h
+    op::LoraId, op::Lora,
     // exchanges.h
     op::GatherColumns, op::GatherEmbeddings, op::AllReduce, op::SendToExperts, op::CollectFromExperts>;
 

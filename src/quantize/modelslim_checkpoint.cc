@@ -158,6 +158,7 @@ void write_modelslim(const Checkpoint& checkpoint, const fs::path& destination,
   const std::unique_ptr<Device> device = find_device(options.device.name).open({pool, options.device});
   Statistics statistics = observe_inputs(source, windows, *device, options.on_step);
   const ChangedVectors norms = smooth(source, statistics);
+  write_smoothing_factors(source, folder.path());
 
   const bool is_bf16 = runs_in_bf16(checkpoint.config, source.model.graph);
   Contents contents(summary);

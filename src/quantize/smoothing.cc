@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <memory>
 
+#include "base/floats.h"
 #include "base/vectors.h"
+#include "checkpoint/smoothing_factors.h"
 #include "quantize/channel_source.h"
+#include "quantize/tensor_writer.h"
 
 namespace moraine {
 namespace {
@@ -40,12 +44,16 @@ void change_rows(SourceLayer& layer, const Change& change) {
 }
 
 void divide_columns(SourceLayer& layer, const Factors& factors) {
+  layer.input_factors = *factors;
   change_rows(layer, [factors](int /*row*/, std::span<float> weights, float& /*bias*/) {
     std::ranges::transform(weights, *factors, weights.begin(), std::divides());
   });
 }
 
 void multiply_rows(SourceLayer& layer, int first_row, const Factors& factors) {
+  layer.output_factors.resize(layer.matrix.outputs, 1);
+  const auto first = layer.output_factors.begin() + first_row;
+  std::transform(factors->begin(), factors->end(), first, first, std::multiplies());
   change_rows(layer, [factors, first_row](int row, std::span<float> weights, float& bias) {
     if (row < first_row || row >= first_row + std::ssize(*factors)) return;
     for (float& weight : weights) weight *= (*factors)[row - first_row];
@@ -172,6 +180,29 @@ ChangedVectors smooth(SourceModel& source, Statistics& statistics) {
   Smoother smoother(source);
   for (auto& [value, channels] : statistics) smoother.smooth(value, channels);
   return smoother.vectors();
+}
+
+void write_smoothing_factors(const SourceModel& source, const std::filesystem::path& folder) {
+  std::vector<TensorPiece> tensors = {{SmoothingFactors::kVersionTensor,
+                                       DType::i32,
+                                       {1},
+                                       0,
+                                       to_bytes(std::vector{SmoothingFactors::kVersion})}};
+  const auto add = [&tensors](std::string name, const std::vector<float>& factors) {
+    if (factors.empty()) return;
+    tensors.push_back({std::move(name),
+                       DType::f16,
+                       {std::ssize(factors)},
+                       0,
+                       to_bytes(std::vector<Float16>(factors.begin(), factors.end()))});
+  };
+  for (const auto& [name, layer] : source.layers) {
+    add(name + SmoothingFactors::kInputs, layer.input_factors);
+    add(name + SmoothingFactors::kOutputs, layer.output_factors);
+  }
+  const TensorWriter writer(folder, "factors", tensors, std::numeric_limits<int64_t>::max());
+  for (const TensorPiece& tensor : tensors) writer.write(tensor);
+  rename(folder / "factors.safetensors", folder / SmoothingFactors::kFileName);
 }
 
 }  // namespace moraine

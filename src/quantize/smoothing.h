@@ -18,4 +18,7 @@ using ChangedVectors = std::map<std::string, std::vector<float>>;
 // graph does not. Returns the tensors of the norms.
 ChangedVectors smooth(SourceModel& source, Statistics& statistics);
 
+// Afterwards, as checkpoint/smoothing_factors.h describes.
+void write_smoothing_factors(const SourceModel& source, const std::filesystem::path& folder);
+
 }  // namespace moraine

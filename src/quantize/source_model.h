@@ -26,6 +26,10 @@ struct SourceLayer {
   LayerType type = LayerType::floats;
   int group_size = 0;  // the inputs that share a scale of that type; 0 for all
 
+  // What smoothing has multiplied its channels by; empty for ones.
+  std::vector<float> input_factors;
+  std::vector<float> output_factors;
+
   bool can_be_quantized() const;
   bool is_expert() const { return role == MatrixRole::expert_input || role == MatrixRole::expert_output; }
 

@@ -18,6 +18,7 @@ struct Variant {
   Layout layout;
   Speculation::Method drafter = Speculation::Method::ngram;
   std::string kv_cache_dtype = "auto";
+  std::vector<std::string> adapters;
 };
 
 void PrintTo(const Variant& variant, std::ostream* out) {
@@ -51,6 +52,7 @@ class SameBits : public ::testing::TestWithParam<Variant> {
       request.max_tokens = between(1, 32);
       request.logprobs = 3;
       if (between(0, 3) == 0) request.prompt_logprobs = 1;
+      if (const int count = GetParam().adapters.size(); count > 0) request.lora_id = between(0, count);
     }
     return requests;
   }
@@ -62,6 +64,9 @@ class SameBits : public ::testing::TestWithParam<Variant> {
                                     .max_model_len = kMaxLength},
                           .parallel = {.layout = GetParam().layout}};
     options.cache.kv_cache_dtype = GetParam().kv_cache_dtype;
+    for (const std::string& name : GetParam().adapters) {
+      options.model.lora_modules.push_back({name, fixture("lora/" + name)});
+    }
     return options;
   }
 
@@ -145,6 +150,16 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"models/qwen4-moe-stacked", "auto", "w8a8-dynamic", {2, 1, true}},
         Variant{.model = "models/gpt-oss-saved", .dtype = "auto", .kv_cache_dtype = "int8"},
         Variant{.model = "models/deepseek-v4", .dtype = "auto", .kv_cache_dtype = "int8"},
+        Variant{.model = "models/qwen3", .dtype = "auto", .adapters = {"qwen3", "qwen3-qv"}},
+        Variant{.model = "models/qwen3-moe-wide",
+                .dtype = "auto",
+                .quantization = "w8a8-dynamic",
+                .layout = {2, 2, true},
+                .adapters = {"qwen3-moe-wide", "qwen3-moe-wide-by-expert"}},
+        Variant{.model = "models/deepseek-v3",
+                .dtype = "auto",
+                .drafter = Speculation::Method::mtp,
+                .adapters = {"deepseek-v3"}},
         Variant{"models/gpt-oss", "auto"}, Variant{"models/gemma4-per-layer", "auto"},
         Variant{"models/gemma4-moe", "auto", "w4a8"}, Variant{"models/minimax-m2", "auto", "", {2}},
         Variant{"models/glm-5", "auto", "", {}, Speculation::Method::mtp},

@@ -129,6 +129,46 @@ void run_checkpoint(std::string_view input) {
   flag(6) ? plan_for(checkpoint.config, options) : inspect_model(checkpoint, options);
 }
 
+// An adapter's config and the header of its weights, with the number of the fixture whose data follow that.
+Seeds adapter_seeds() {
+  Seeds seeds;
+  for (const fs::path& folder : fixtures_in("lora")) {
+    const std::string weights = read_text(folder / kAdapterWeights);
+    const int64_t header_end =
+        std::ranges::min(read_safetensors(folder / kAdapterWeights), {}, &Tensor::offset).offset;
+    seeds.push_back(to_text(Json{{"config", read_json(folder / kAdapterConfig)},
+                                 {"header", parse_json(weights.substr(8, header_end - 8), "the header")},
+                                 {"data", seeds.size()}}));
+  }
+  return seeds;
+}
+
+void run_adapter(std::string_view input) {
+  static const std::vector<fs::path> sources = fixtures_in("lora");
+  const Config files = Config::parse(input, "the input");
+  const fs::path& source = sources[files.get("data", 0) % sources.size()];
+  const std::string stored = read_text(source / kAdapterWeights);
+  uint64_t stored_header_bytes = 0;
+  stored.copy(reinterpret_cast<char*>(&stored_header_bytes), sizeof stored_header_bytes);
+  const std::string header = to_text(files.get<Config>("header").json());
+  const uint64_t header_bytes = header.size();
+
+  const testing::TempDir dir;
+  dir.write(kAdapterConfig, to_text(files.get<Config>("config").json()));
+  dir.write(kAdapterWeights, std::string(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes) +
+                                 header + stored.substr(sizeof header_bytes + stored_header_bytes));
+  const auto base = Config::read(source / "expected.json").get<std::string>("base");
+  const Model model = open_model(open_checkpoint(testing::fixture("models/" + base)),
+                                 {.model = {.lora_modules = {{"tuned", dir.path()}}}});
+  require(lora_bytes(model.graph) > 0, "an adapter changes something");
+  for (const Node& node : model.graph.nodes) {
+    const auto* lora = std::get_if<op::Lora>(&node.op);
+    for (const LoraTerm& term : lora != nullptr ? lora->terms.back() : std::vector<LoraTerm>()) {
+      for (const Matrix& factor : {term.a, term.b}) factor.read({0, factor.outputs});
+    }
+  }
+}
+
 // The number of a fixture, bits for the flags, and a header. The fixture's data follow that, and an encoder
 // has its model beside it.
 const std::vector<fs::path>& gguf_fixtures() {
@@ -190,6 +230,7 @@ void run_image(std::string_view input) {
 
 const Target json_target{"json", run_json, [] { return seed_lines("schemas.txt"); }};
 const Target safetensors_target{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
+const Target adapter_target{"adapter", run_adapter, adapter_seeds};
 const Target checkpoint_target{"checkpoint", run_checkpoint, checkpoint_seeds};
 const Target gguf_target{"gguf", run_gguf, gguf_seeds};
 const Target image_target{"image", run_image, image_seeds};

@@ -15,9 +15,9 @@ namespace moraine::fuzz {
 
 std::span<const Target* const> all_targets() {
   static constexpr std::array kTargets = {
-      &json_target,      &safetensors_target, &checkpoint_target, &gguf_target,  &image_target,
-      &tokenizer_target, &jinja_target,       &schema_target,     &regex_target, &gbnf_target,
-      &lark_target,      &output_target,      &request_target};
+      &json_target,  &safetensors_target, &checkpoint_target, &adapter_target, &gguf_target,
+      &image_target, &tokenizer_target,   &jinja_target,      &schema_target,  &regex_target,
+      &gbnf_target,  &lark_target,        &output_target,     &request_target};
   return kTargets;
 }
 

@@ -22,7 +22,7 @@ struct Target {
 
 extern const Target json_target, safetensors_target, checkpoint_target, gguf_target, image_target;
 extern const Target tokenizer_target, jinja_target, schema_target, regex_target, gbnf_target, lark_target;
-extern const Target output_target, request_target;
+extern const Target adapter_target, output_target, request_target;
 
 std::span<const Target* const> all_targets();
 

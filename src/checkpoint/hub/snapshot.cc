@@ -13,6 +13,7 @@
 #include "base/vocabulary_file.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/gguf_choice.h"
+#include "checkpoint/smoothing_factors.h"
 
 namespace moraine::hub {
 namespace {
@@ -53,6 +54,7 @@ FileNames choose_files(const FileNames& names, CheckpointParts parts) {
   }
   chosen.emplace_back(kModelOptConfig);
   chosen.emplace_back(kGptqConfig);
+  if (parts.weights) chosen.emplace_back(SmoothingFactors::kFileName);
   chosen.emplace_back("config.json");
   if (parts.tokenizer) {
     for (const std::string& name : names) {
@@ -310,6 +312,24 @@ fs::path find_or_download_tokenizer(const std::string& id, const std::string& re
   return cache.snapshot(listing.commit);
 }
 
+fs::path find_or_download_adapter(const std::string& id, const std::string& revision,
+                                  const Settings& settings) {
+  const FileNames files = {std::string(kAdapterWeights), std::string(kAdapterConfig)};
+  const Cache cache(settings, id);
+  if (const auto commit = cache.find_commit(revision);
+      commit && absent_from(cache.snapshot(*commit), files).empty()) {
+    return cache.snapshot(*commit);
+  }
+  if (settings.is_offline) refuse_offline(id, kAdapterWeights, settings);
+  const Listing listing = Repository(id, settings).list(revision);
+  for (const std::string& name : files) {
+    if (!contains(listing.names, name)) throw Error("{} has no {}; name an adapter of peft's", id, name);
+  }
+  Download(id, cache, settings).fetch(listing.commit, files);
+  cache.set_commit(revision, listing.commit);
+  return cache.snapshot(listing.commit);
+}
+
 fs::path use_cache(const std::string& revision, const std::function<fs::path()>& find) {
   if (!stays_inside(revision)) throw Error("\"{}\" is not a branch, a tag or a commit", revision);
   try {
@@ -345,6 +365,10 @@ fs::path fetch_snapshot(const std::string& model, const std::string& revision, C
 
 fs::path fetch_tokenizer(const std::string& id, const std::string& revision, const Settings& settings) {
   return use_cache(revision, [&] { return find_or_download_tokenizer(id, revision, settings); });
+}
+
+fs::path fetch_adapter(const std::string& id, const Settings& settings) {
+  return use_cache("main", [&] { return find_or_download_adapter(id, "main", settings); });
 }
 
 }  // namespace moraine::hub

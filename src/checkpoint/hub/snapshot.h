@@ -21,4 +21,7 @@ std::filesystem::path fetch_snapshot(const std::string& model, const std::string
 std::filesystem::path fetch_tokenizer(const std::string& id, const std::string& revision,
                                       const Settings& settings);
 
+// The same for a LoRA adapter.
+std::filesystem::path fetch_adapter(const std::string& id, const Settings& settings);
+
 }  // namespace moraine::hub

@@ -3,24 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/producer.h"
+
 namespace moraine::cpu {
-namespace {
-
-bool is_read_for_outputs_alone(const Graph& graph, Value value) {
-  const auto reads_every_row = [value](const Node& node) {
-    return !std::holds_alternative<op::SelectOutputs>(node.op) && std::ranges::count(node.inputs, value) > 0;
-  };
-  return std::ranges::none_of(graph.nodes, reads_every_row) &&
-         std::ranges::count(graph.results, value, &Result::value) == 0;
-}
-
-}  // namespace
 
 SpanningStage::SpanningStage(const Node& node, const StageContext& context, const Shape& shape)
     : kernels_(context.kernels),
       shape_(shape),
       shared_(context.shared_scratch),
-      serves_outputs_alone_(is_read_for_outputs_alone(context.graph, node.outputs[0])) {
+      serves_outputs_alone_(only_outputs_are_read(context.graph, node.outputs[0])) {
   first_tiles_.reserve(context.num_tokens + 1);
 }
 

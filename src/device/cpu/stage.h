@@ -56,6 +56,7 @@ using StagePtr = std::unique_ptr<Stage>;
 // The ops that are stages of their own.
 StagePtr make_stage(const op::Linear& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::HeadLinear& op, const Node& node, const StageContext& context);
+StagePtr make_stage(const op::Lora& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::SortRoutes& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::GroupedLinear& op, const Node& node, const StageContext& context);
 StagePtr make_stage(const op::Attention& op, const Node& node, const StageContext& context);
@@ -71,6 +72,7 @@ StagePtr make_stage(const op::CollectFromExperts& op, const Node& node, const St
 
 // What a task of such a stage needs, if any.
 int64_t scratch_floats(const op::HeadLinear& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::Lora& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::Attention& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::LatentAttention& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::SelectKeys& op, const Node& node, const Graph& graph);

@@ -50,7 +50,9 @@ std::vector<std::vector<Slice>> cut_into_slices(const Graph& graph, std::span<co
 
 WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool,
                          const WeightMapping& mapping, const WeightStore* lender)
-    : graph_(graph), slices_(pool.num_nodes(), std::vector<const PackedMatrix*>(graph.matrices.size())) {
+    : graph_(graph),
+      lora_(graph, kernels.word_format, pool),
+      slices_(pool.num_nodes(), std::vector<const PackedMatrix*>(graph.matrices.size())) {
   std::vector<MatrixId> own;
   for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
     if (lender == nullptr || !graph.borrowed.contains(id)) {
@@ -90,7 +92,7 @@ void WeightStore::read_into_memory(std::span<const MatrixId> own, WordFormat wor
     num_tasks.push_back(static_cast<int>(tasks[node++].size()));
   }
 
-  Progress progress("loading weights", weight_bytes(graph_), Progress::Unit::bytes);
+  Progress progress("loading weights", weight_bytes(graph_) - lora_bytes(graph_), Progress::Unit::bytes);
   pool.for_each_by_node(num_tasks, [&](int node, int index) {
     const auto [matrix, packed, first_output, outputs] = tasks[node][index];
     for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(*matrix)) {

@@ -9,6 +9,7 @@
 #include "base/pages.h"
 #include "base/thread_pool.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/lora_weights.h"
 #include "device/cpu/mapped_weights.h"
 #include "graph/graph.h"
 
@@ -31,6 +32,8 @@ class WeightStore {
     matrix(id, output / outputs_per_slice(id)).unpack(output % outputs_per_slice(id), weights);
   }
 
+  const LoraWeights& lora() const { return lora_; }
+
   // The graph's, with the quickest way to their scales.
   std::vector<CacheSpec> caches() const { return mapped_ ? mapped_->caches() : graph_.caches; }
 
@@ -49,6 +52,7 @@ class WeightStore {
   void read_into_memory(std::span<const MatrixId> own, WordFormat word_format, ThreadPool& pool);
 
   const Graph& graph_;
+  LoraWeights lora_;
   std::optional<MappedWeights> mapped_;
   std::deque<Pages> pages_;  // by node
   std::deque<PackedMatrix> own_matrices_;

@@ -33,6 +33,15 @@ void add_whole_text(WorkerInput& input, const PoolingParams& pooling) {
   }
 }
 
+// For the sequence that was added last.
+void add_lora_id(WorkerInput& input, int lora_id) {
+  if (lora_id == 0) return;
+  auto& [ids, row_of_token] = input.inputs[ports::kLoraIds];
+  row_of_token.resize(input.step.sequences.back().begin, -1);
+  row_of_token.resize(input.step.num_tokens(), static_cast<int>(ids.size()));
+  ids.push_back(lora_id);
+}
+
 }  // namespace
 
 WorkerInput worker_input(const Batch& batch, const Capacity& capacity) {
@@ -47,6 +56,7 @@ WorkerInput worker_input(const Batch& batch, const Capacity& capacity) {
     add_tables(input.step, capacity, chunk, chunk.positions, /*saves_state=*/true);
     add_images(input, sequence.request, chunk.positions.begin);
     if (sequence.is_taken_whole()) add_whole_text(input, *sequence.request.pooling);
+    add_lora_id(input, sequence.request.lora_id);
     sequence.add_sample_requests(chunk.output_positions, chunk.drafts, input.samples);
   }
   return input;

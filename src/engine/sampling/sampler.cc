@@ -86,6 +86,7 @@ void Sampler::sample(std::span<const float> logits, const SampleRequest& request
   }
 } catch (const Error& error) {
   result.error = error.what();
+  result.is_dead_end = request.draw && !request.draw->dead_end.empty();
 }
 
 Token Sampler::draw(std::span<const float> logits, const Draw& draw) {

@@ -48,6 +48,7 @@ struct SampleResult {
   std::optional<Token> drawn;
   std::optional<PositionLogprobs> logprobs;
   std::string error;
+  bool is_dead_end = false;  // the error is that of Draw::dead_end
   std::vector<float> pooled;
 };
 

@@ -122,6 +122,8 @@ void Trial::run_step(Runner& runner, const std::vector<Piece>& pieces, Table& re
   std::vector<Binding> bindings;
   if (!rows.empty()) bindings.push_back({kInput, RowsView::of(rows, input_width)});
   if (!positions.empty()) bindings.push_back({ports::kMropePositions, RowsView::of(positions, 3)});
+  const std::vector<int> ids = picked(lora_ids, 1, step.tokens);
+  if (!ids.empty()) bindings.push_back({ports::kLoraIds, RowsView::of(ids, 1)});
   if (!image_rows.empty()) {
     const int width = graph.inputs[graph.find_input(ports::kImageEmbeds)].width;
     bindings.push_back({ports::kImageEmbeds, RowsView::of(image_embeds, width), image_rows});

@@ -53,6 +53,7 @@ struct Trial {
 
   // These are bound unless they are empty.
   std::vector<int> mrope_positions;  // three for each token
+  std::vector<int> lora_ids;         // one for each
   std::vector<float> image_embeds;
   std::vector<int> image_row_of_token;
 };

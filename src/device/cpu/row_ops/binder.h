@@ -19,6 +19,7 @@ class RowOpBinder {
   RowOp operator()(const op::Input& op) const;
   RowOp operator()(const op::Embed& op) const;
   RowOp operator()(const op::TokenId& op) const;
+  RowOp operator()(const op::LoraId& op) const;
   RowOp operator()(const op::NgramEmbed& op) const;
   RowOp operator()(const op::AddGridEmbedding& op) const;
   RowOp operator()(const op::MergeInput& op) const;

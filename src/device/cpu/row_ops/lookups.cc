@@ -44,6 +44,13 @@ RowOp RowOpBinder::operator()(const op::TokenId& /*op*/) const {
   };
 }
 
+RowOp RowOpBinder::operator()(const op::LoraId& op) const {
+  return [op, y = y_](const RunningStep& step, int row, float*) {
+    const int* id = step.inputs[op.input].row<int>(row);
+    *y.row(row) = id != nullptr ? static_cast<float>(*id) : 0;
+  };
+}
+
 RowOp RowOpBinder::operator()(const op::NgramEmbed& op) const {
   return
       [&op, &weights = context_.weights, ids = input(0), y = y_](const RunningStep& step, int row, float*) {
