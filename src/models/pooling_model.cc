@@ -1,5 +1,7 @@
 #include "models/pooling_model.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
