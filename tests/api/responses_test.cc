@@ -102,8 +102,12 @@ TEST_F(Responses, AFileOfTextIsReadAndAnEarlierImageIsANoteToATextModel) {
       prompt(R"({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]},
     {"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "data:text/plain;base64,SGk="},
                                  {"type": "input_file", "filename": "b.pdf", "file_data": "data:;base64,JVBERg=="}]}]})"),
-      "[user:[An image was here, which you cannot read.]\na.txt\nHi\n[The file b.pdf was here, which you "
+      "[user:[An image was here, which you cannot read.]\n\na.txt\nHi\n[The file b.pdf was here, which you "
       "cannot read.]]>");
+  EXPECT_EQ(
+      prompt(
+          R"({"input": [{"role": "user", "content": [{"type": "input_file", "file_data": "77u/SGk="}]}]})"),
+      "[user:Hi]>");  // bare, and with a byte-order mark
 }
 
 TEST_F(Responses, TheHistoryChangesTheToolsAndTheEffort) {

@@ -3,15 +3,10 @@
 #include <span>
 #include <string_view>
 
+#include "api/translation/signature.h"
+
 // The tools that Anthropic defines and the client runs. Their types end with a date.
 namespace moraine::anthropic {
-
-struct ClientTool {
-  std::string_view name;
-  std::string_view description;
-  std::string_view signature;  // see parameters_of_signature()
-  bool is_on_by_default = true;
-};
 
 // Null for a type that is none of these.
 const ClientTool* find_client_tool(std::string_view type);

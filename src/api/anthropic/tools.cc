@@ -20,10 +20,7 @@ void offer_client_tool(const Fields& tool, const std::string& name, const Client
                        ChatRequest& chat) {
   std::string description(known.description);
   Json parameters = parameters_of_signature(known.signature);
-  if (const std::optional<int> width = tool.integer("display_width_px", 1)) {
-    description += fmt::format(" The screen has {} x {} pixels.", *width,
-                               tool.integer("display_height_px", 1).value_or(0));
-  }
+  description += describe_screen(tool, "display_width_px", "display_height_px");
   if (const std::optional<int> seconds = tool.integer("max_wait_seconds", 0)) {
     description += fmt::format(" A wait lasts at most {} seconds.", *seconds);
   }

@@ -9,6 +9,7 @@
 #include "api/media/parts.h"
 #include "api/responses/tools.h"
 #include "api/translation/readable.h"
+#include "base/base64.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::responses {
@@ -35,11 +36,12 @@ Json payload_of(const Fields& item) {
 ContentPart read_file_part(const Fields& part) {
   const std::string name = part.string("filename").value_or("");
   const std::string data = part.string("file_data").value_or("");
-  if (data.starts_with("data:")) {
-    const std::string bytes = read_data_url(data);
-    const bool is_text =
-        !bytes.starts_with("%PDF") && bytes.find('\0') == bytes.npos && tokenization::is_utf8(bytes);
-    if (is_text) return {name + (name.empty() ? "" : "\n") + bytes};
+  // Clients send a data URL, or the bare base64 that OpenAI's reference describes.
+  std::optional<std::string> bytes = data.starts_with("data:") ? read_data_url(data) : from_base64(data);
+  if (!data.empty() && bytes && !bytes->starts_with("%PDF") && bytes->find('\0') == std::string::npos &&
+      tokenization::is_utf8(*bytes)) {
+    if (bytes->starts_with("\xEF\xBB\xBF")) bytes->erase(0, 3);  // a byte-order mark
+    return {name + (name.empty() ? "" : "\n") + *bytes};
   }
   return {note_on_unread(name.empty() ? "A file" : "The file " + name)};
 }

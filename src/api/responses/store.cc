@@ -52,23 +52,22 @@ void ResponseStore::add(std::string_view tenant, StoredResponse response) {
 
 bool ResponseStore::erase(std::string_view tenant, std::string_view id) {
   const std::scoped_lock lock(mutex_);
-  Shelf& shelf = shelves_[std::string(tenant)];
-  const auto found = shelf.places.find(id);
-  if (found == shelf.places.end()) return false;
-  shelf.erase(found->second);
+  const auto shelf = shelves_.find(tenant);
+  if (shelf == shelves_.end() || !shelf->second.places.contains(id)) return false;
+  shelf->second.erase(shelf->second.places.at(id));
   return true;
 }
 
 std::shared_ptr<const StoredResponse> ResponseStore::find(std::string_view tenant, std::string_view id) {
   const std::scoped_lock lock(mutex_);
-  const Shelf& shelf = shelves_[std::string(tenant)];
+  const Shelf& shelf = shelf_of(tenant);
   const auto found = shelf.places.find(id);
   return found == shelf.places.end() ? nullptr : *found->second;
 }
 
 std::shared_ptr<const StoredItem> ResponseStore::find_item(std::string_view tenant, std::string_view id) {
   const std::scoped_lock lock(mutex_);
-  const Shelf& shelf = shelves_[std::string(tenant)];
+  const Shelf& shelf = shelf_of(tenant);
   const auto found = shelf.num_holders.lower_bound({id, nullptr});
   return found == shelf.num_holders.end() || found->first.first != id ? nullptr : found->first.second;
 }
@@ -76,6 +75,12 @@ std::shared_ptr<const StoredItem> ResponseStore::find_item(std::string_view tena
 size_t ResponseStore::num_bytes() const {
   const std::scoped_lock lock(mutex_);
   return count_bytes();
+}
+
+const ResponseStore::Shelf& ResponseStore::shelf_of(std::string_view tenant) const {
+  static const Shelf empty;
+  const auto shelf = shelves_.find(tenant);
+  return shelf == shelves_.end() ? empty : shelf->second;
 }
 
 size_t ResponseStore::count_bytes() const {

@@ -56,11 +56,12 @@ class ResponseStore {
     size_t num_bytes = 0;
   };
 
+  const Shelf& shelf_of(std::string_view tenant) const;
   size_t count_bytes() const;
 
   const size_t max_bytes_;
   mutable std::mutex mutex_;
-  std::map<std::string, Shelf> shelves_;
+  std::map<std::string, Shelf, std::less<>> shelves_;
 };
 
 }  // namespace moraine::responses

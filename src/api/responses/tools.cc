@@ -13,14 +13,8 @@
 namespace moraine::responses {
 namespace {
 
-// The arguments of a call are the fields of its item.
-struct BuiltInTool {
-  std::string_view type;
-  std::string_view description;
-  std::string_view signature;
-};
-
-constexpr auto kBuiltInTools = std::to_array<BuiltInTool>({
+// By their types. The arguments of a call are the fields of its item.
+constexpr auto kBuiltInTools = std::to_array<ClientTool>({
     {"shell", "Runs shell commands, one after another.", "action:{commands:string[] timeout_ms?:integer}"},
     {"local_shell", "Runs a program with its arguments.",
      "action:{type:exec command:string[] env:{} working_directory? timeout_ms?:integer}"},
@@ -39,8 +33,8 @@ constexpr auto kBuiltInTools = std::to_array<BuiltInTool>({
     {"tool_search", "Finds more tools.", "query"},
 });
 
-const BuiltInTool* find_built_in(std::string_view type) {
-  const auto* found = std::ranges::find(kBuiltInTools, type, &BuiltInTool::type);
+const ClientTool* find_built_in(std::string_view type) {
+  const auto* found = std::ranges::find(kBuiltInTools, type, &ClientTool::name);
   return found == kBuiltInTools.end() ? nullptr : found;
 }
 
@@ -162,12 +156,9 @@ class ToolReader {
   // Clients take the fields of its calls on trust, so they are enforced.
   void add_built_in(const Fields& tool, const std::string& name,
                     const std::optional<std::string>& own_description) {
-    const BuiltInTool& known = *find_built_in(tool.required_string("type"));
-    std::string description = own_description.value_or(std::string(known.description));
-    if (const std::optional<int> width = tool.integer("display_width", 1)) {
-      description += fmt::format(" The screen has {} x {} pixels.", *width,
-                                 tool.integer("display_height", 1).value_or(0));
-    }
+    const ClientTool& known = *find_built_in(tool.required_string("type"));
+    const std::string description = own_description.value_or(std::string(known.description)) +
+                                    describe_screen(tool, "display_width", "display_height");
     if (const std::optional<Fields> own = tool.object("parameters")) {
       return chat_.add_tool(tool, name, description, &own->json());
     }

@@ -67,8 +67,9 @@ void Conversation::add_instructions(const std::string& role, Content content, co
 }
 
 void Conversation::add_question(Content content, const std::string& path) {
-  join_content(turn_of("user", path).content, std::move(content));
-  latest_question_ = path;
+  Content& earlier = turn_of("user", path).content;
+  note_unread_images(earlier);
+  join_content(earlier, std::move(content));
 }
 
 void Conversation::add_result(std::string call_id, Content content, const std::string& path) {
@@ -99,11 +100,9 @@ void Conversation::add_call(const std::string& id, const std::string& name, Json
 }
 
 Content Conversation::set_images_aside(Content content) {
+  note_unread_images(content);
   Content rest;
-  for (ContentPart& part : content) {
-    if (part.is_image() && !reads_images_) part = {note_on_unread("An image")};
-    (part.is_image() ? images_aside_ : rest).push_back(std::move(part));
-  }
+  for (ContentPart& part : content) (part.is_image() ? images_aside_ : rest).push_back(std::move(part));
   return rest;
 }
 
@@ -146,12 +145,7 @@ bool Conversation::reopen_answer() {
 Json Conversation::messages() {
   show_images_aside();
   Json messages = Json::array();
-  for (Turn& turn : turns_) {
-    // The last turn may have several of the client's messages, of which only the latest is new.
-    for (ContentPart& part : turn.content) {
-      if (reads_images_ || !part.is_image() || part.image_path.starts_with(latest_question_)) continue;
-      part = {note_on_unread("An image")};
-    }
+  for (const Turn& turn : turns_) {
     Json& message = messages.emplace_back(Json{{"role", turn.role}});
     message["content"] = turn.content.empty() && !turn.calls.empty() ? Json() : chat_content(turn.content);
     if (!turn.reasoning.empty()) message["reasoning"] = chat_content(turn.reasoning);
@@ -180,6 +174,14 @@ Conversation::Turn& Conversation::turn_of(const std::string& role, const std::st
   if (turns_.empty() || turns_.back().role != role) turns_.push_back({role, path});
   has_begun_ = true;
   return turns_.back();
+}
+
+// A chat refuses those in the user's last message as new, and puts notes for all others. This is for images
+// that may end up in that message without being new.
+void Conversation::note_unread_images(Content& content) const {
+  for (ContentPart& part : content) {
+    if (part.is_image() && !reads_images_) part = {note_on_unread("An image")};
+  }
 }
 
 void Conversation::show_images_aside() {

@@ -73,6 +73,7 @@ class Conversation {
   };
 
   Turn& turn_of(const std::string& role, const std::string& path);
+  void note_unread_images(Content& content) const;
   void show_images_aside();
   bool keeps_in_place(const std::string& role);
 
@@ -80,7 +81,6 @@ class Conversation {
   bool reads_images_;
   std::vector<Turn> turns_;
   Content images_aside_;
-  std::string latest_question_;                // its path
   bool has_begun_ = false;                     // with anything but instructions
   std::map<std::string, bool> kept_in_place_;  // by role
 };

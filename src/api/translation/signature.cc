@@ -1,5 +1,7 @@
 #include "api/translation/signature.h"
 
+#include <fmt/core.h>
+
 #include "base/json.h"
 
 namespace moraine {
@@ -58,6 +60,13 @@ class SignatureReader {
 };
 
 }  // namespace
+
+std::string describe_screen(const Fields& tool, std::string_view width_key, std::string_view height_key) {
+  const std::optional<int> width = tool.integer(width_key, 1);
+  return width
+             ? fmt::format(" The screen has {} x {} pixels.", *width, tool.integer(height_key, 1).value_or(0))
+             : "";
+}
 
 Json parameters_of_signature(std::string_view signature) { return SignatureReader(signature).members(); }
 
