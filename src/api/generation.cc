@@ -61,7 +61,7 @@ class Generation::Inbox {
     // A reader that has fallen behind catches up in bites, so that other streams get their turn.
     constexpr size_t kMaxBite = 64;
     const std::scoped_lock lock(mutex_);
-    if (error_) throw RequestError({.status = 500, .message = *error_});
+    if (error_) throw RequestError(*error_);
     const auto end = stream_ ? deltas_.begin() + std::min(deltas_.size(), kMaxBite) : deltas_.end();
     std::vector<Delta> taken(std::move_iterator(deltas_.begin()), std::move_iterator{end});
     deltas_.erase(deltas_.begin(), end);
@@ -89,7 +89,7 @@ class Generation::Inbox {
   void keep(Delta delta) {
     if (delta.output.finish) --num_open_;
     if (delta.output.finish == FinishReason::error) {
-      error_ = std::move(delta.output.error);
+      error_ = {.status = delta.output.is_dead_end ? 400 : 500, .message = std::move(delta.output.error)};
     } else if (stream_) {
       deltas_.push_back(std::move(delta));
     } else if (Delta& whole = deltas_[delta.choice]; delta.first) {
@@ -120,7 +120,7 @@ class Generation::Inbox {
   size_t num_open_;
   std::vector<Choice> choices_;
   std::deque<Delta> deltas_;  // streamed: in order of arrival; otherwise one for each choice
-  std::optional<std::string> error_;
+  std::optional<Failure> error_;
   bool closed_ = false;
 };
 

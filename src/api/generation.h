@@ -58,7 +58,7 @@ class Generation {
   bool ready() const;
 
   // Of a streamed task, the next few deltas. Of any other, one delta for each choice, with all of it.
-  // Throws a RequestError if the engine failed.
+  // Throws a RequestError if the engine failed, or the request's own constraint left no token.
   std::vector<Delta> take();
 
   // Whether everything has been taken.

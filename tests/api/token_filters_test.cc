@@ -63,8 +63,18 @@ TEST_F(TokenFilters, ABadWordIsItsTokensInTheOutputWithOrWithoutASpace) {
 TEST_F(TokenFilters, TheyHoldTogetherWithAFormat) {
   EXPECT_THAT(texts(R"({"guided_regex": "[b-z]{40}", "bad_words": ["bb", "cc"]})"),
               ::testing::Each(::testing::MatchesRegex("(bc){20}|(cb){20}")));
-  EXPECT_THAT([&] { texts(R"({"guided_regex": "az"})"); }, fails_with("allowed_token_ids", "leave no token"));
+  EXPECT_THAT([&] { texts(R"({"guided_regex": "az"})"); },
+              fails_with("400", "allowed_token_ids", "leave no token"));
   EXPECT_THAT([&] { texts(R"({"bad_words": ["a", "b", "c"]})"); }, fails_with("400", "bad_words"));
+}
+
+TEST_F(TokenFilters, ADeadEndIsTheClientsErrorAndAtTheStartComesBeforeTheStream) {
+  EXPECT_THAT(scripted.api.events(kCompletions, request_with(R"({"guided_regex": "az"})")),
+              says("leave no token", "invalid_request_error"));
+  const Reply reply = scripted.api.send("POST", kCompletions,
+                                        to_text(request_with(R"({"guided_regex": "z", "stream": true})")));
+  EXPECT_EQ(reply.status, 400);
+  EXPECT_THAT(reply.body, says("leave no token"));
 }
 
 TEST_F(TokenFilters, DraftsAndRanksChangeNoBit) {
