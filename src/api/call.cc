@@ -12,12 +12,12 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
       has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();
-      // With its length in front, no salt that a client chooses can spell another tenant.
-      const std::string tenant_salt = fmt::format("{}:{}", tenant.size(), tenant);
-      for (Request& choice : job->task.choices) choice.cache_salt.insert(0, tenant_salt);
-      generation_.emplace(model, std::move(job->task), std::move(listener));
+      start(model, std::move(job->task), std::move(listener), tenant);
       writer_ = std::move(job->writer);
       streams_ = stream;
+    } else if (PoolingJob* pooling = std::get_if<PoolingJob>(&answer)) {
+      start(model, {.choices = std::move(pooling->inputs)}, std::move(listener), tenant);
+      pooled_body_ = std::move(pooling->body);
     } else if (Reply* reply = std::get_if<Reply>(&answer)) {
       reply_ = std::move(*reply);
     } else {
@@ -28,10 +28,22 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
   }
 }
 
+void Call::start(ServedModel& model, Task task, Listener listener, std::string_view tenant) {
+  // With its length in front, no salt that a client chooses can spell another tenant.
+  const std::string tenant_salt = fmt::format("{}:{}", tenant.size(), tenant);
+  for (Request& choice : task.choices) choice.cache_salt.insert(0, tenant_salt);
+  generation_.emplace(model, std::move(task), std::move(listener));
+}
+
 Reply Call::take_reply() {
   if (!generation_) return std::move(reply_);
   try {
-    return {.body = writer_->body(generation_->take())};
+    const std::vector<Delta> choices = generation_->take();
+    if (writer_) return {.body = writer_->body(choices)};
+    std::vector<std::span<const float>> outputs;
+    outputs.reserve(choices.size());
+    for (const Delta& choice : choices) outputs.emplace_back(choice.output.pooled);
+    return {.body = pooled_body_(outputs)};
   } catch (const std::exception& exception) {
     return error_reply(failure_of(exception), path_);
   }

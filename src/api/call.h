@@ -43,12 +43,15 @@ class Call {
   std::string keep_alive() { return writer_->keep_alive(); }
 
  private:
+  void start(ServedModel& model, Task task, Listener listener, std::string_view tenant);
+
   std::string path_;
   Reply reply_;  // where there is no generation
   bool is_deferred_ = false;
   bool streams_ = false;
   bool has_long_events_ = false;
   std::unique_ptr<ReplyWriter> writer_;
+  std::function<std::string(PooledOutputs)> pooled_body_;  // in its place
   std::optional<Generation> generation_;
 };
 

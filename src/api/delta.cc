@@ -40,7 +40,7 @@ DeltaDecoder::DeltaDecoder(const std::optional<TextStream>& text, const Task& ta
     : choice_(choice),
       eos_tokens_(task.eos_tokens),
       include_stop_token_(task.text.include_stop_str_in_output) {
-  if (text) text_.emplace(*text, task.choices[choice].prompt);
+  if (text && !task.choices[choice].pooling) text_.emplace(*text, task.choices[choice].prompt);
   if (!task.message) return;
   parser_.emplace(*task.message);
   if (const ToolFormat* format = task.message->format.tools) call_ids_ = format->ids;
@@ -50,7 +50,7 @@ Delta DeltaDecoder::decode(Output output) {
   Delta delta{.choice = choice_, .first = std::exchange(first_, false), .output = std::move(output)};
   if (text_) add_text(delta);
   if (parser_) add_parts(delta);
-  if (delta.output.finish == FinishReason::stop && !delta.stop_string) {
+  if (delta.output.finish == FinishReason::stop && !delta.stop_string && !delta.output.tokens.empty()) {
     const Token last = delta.output.tokens.back();
     if (std::ranges::count(eos_tokens_, last) == 0) delta.stop_token = last;
   }

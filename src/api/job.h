@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "api/delta.h"
 #include "api/reply.h"
@@ -34,6 +36,14 @@ class ReplyWriter {
 struct Job {
   Task task;
   std::unique_ptr<ReplyWriter> writer;
+};
+
+using PooledOutputs = std::span<const std::span<const float>>;  // one for each input
+
+// The same of a request to embed or score, which is never streamed.
+struct PoolingJob {
+  std::vector<Request> inputs;
+  std::function<std::string(PooledOutputs)> body;
 };
 
 }  // namespace moraine

@@ -149,6 +149,21 @@ constexpr auto kMissingInCompletions = std::to_array<MissingFeature>({
     {"verbosity", R"("medium")"},
 });
 
+constexpr auto kMissingInPooling = std::to_array<MissingFeature>({
+    // vLLM, which once had the first three for "use_activation"
+    {"activation"},
+    {"normalize"},
+    {"softmax"},
+    {"chat_template"},
+    {"padding", R"("do_not_pad")"},
+    {"stream", "false"},
+    // Cohere, Jina and Hugging Face's Text Embeddings Inference
+    {"late_chunking", "false"},
+    {"rank_fields", R"(["text"])"},
+    {"raw_scores", "false"},
+    {"truncate", "false", R"("NONE")"},
+});
+
 void refuse_feature(const Fields& holder, MissingFeature feature) {
   const size_t dot = feature.field.find('.');
   if (dot == std::string_view::npos) {
@@ -176,6 +191,10 @@ void refuse_features(const Fields& request, std::span<const MissingFeature> of_r
 void refuse_what_completions_lack(const Fields& request) { refuse_features(request, kMissingInCompletions); }
 
 void refuse_what_chats_lack(const Fields& request) { refuse_features(request, kMissingInChats); }
+
+void refuse_what_pooling_lacks(const Fields& request) {
+  for (const MissingFeature& feature : kMissingInPooling) refuse_feature(request, feature);
+}
 
 void refuse_partial_penalties(const Fields& request, const SamplingParams& sampling, int max_model_len) {
   if (sampling.repetition_penalty == 1 && sampling.frequency_penalty == 0 && sampling.presence_penalty == 0) {

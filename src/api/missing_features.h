@@ -11,6 +11,7 @@ namespace moraine {
 
 void refuse_what_completions_lack(const Fields& request);
 void refuse_what_chats_lack(const Fields& request);
+void refuse_what_pooling_lacks(const Fields& request);
 
 // llama.cpp and Ollama can confine the penalties to some of the tokens.
 void refuse_partial_penalties(const Fields& request, const SamplingParams& sampling, int max_model_len);

@@ -244,8 +244,10 @@ OutputRules read_output_rules(const ServedModel& model, const Fields& request, c
   return rules;
 }
 
-std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens) {
-  return encode_bounded(model, text, {.add_special_tokens = add_special_tokens, .may_overflow = true});
+std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens,
+                                 const Tokenizer::TokenFilter& is_meant) {
+  return encode_bounded(
+      model, text, {.add_special_tokens = add_special_tokens, .may_overflow = true, .is_meant = is_meant});
 }
 
 std::vector<Token> tokenize_chat(const ServedModel& model, const ImageReader& images, const Fields& request) {

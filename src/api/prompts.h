@@ -25,7 +25,8 @@ std::string continued_text(const Fields& request);
 OutputRules read_output_rules(const ServedModel& model, const Fields& request, const Prompt& prompt);
 
 // The tokens of a text, to count them. It may be longer than the context, but a huge one is refused.
-std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens);
+std::vector<Token> tokenize_text(const ServedModel& model, std::string_view text, bool add_special_tokens,
+                                 const Tokenizer::TokenFilter& is_meant = {});
 
 // The same for the prompt of a chat. Decodes no image, and lets a template leave the tools out.
 std::vector<Token> tokenize_chat(const ServedModel& model, const ImageReader& images, const Fields& request);

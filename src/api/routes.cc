@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 #include <ranges>
 
 #include "api/anthropic/requests.h"
 #include "api/fields.h"
 #include "api/media/data_url.h"
 #include "api/media/parts.h"
+#include "api/model_cards.h"
 #include "api/openai/requests.h"
+#include "api/pooling/embeddings.h"
+#include "api/pooling/scores.h"
 #include "api/prompts.h"
+#include "api/request_basis.h"
 #include "api/request_limits.h"
 #include "api/responses/requests.h"
 #include "api/responses/retrieval.h"
@@ -24,21 +27,19 @@ namespace {
 
 Reply ok(const Json& body) { return {.body = to_text(body)}; }
 
-Json model_card(const ServedModel& model, const std::string& name) {
-  static const std::time_t created = std::time(nullptr);
-  return {{"id", name},
-          {"object", "model"},
-          {"created", created},
-          {"owned_by", "moraine"},
-          {"root", model.source()},
-          {"parent", nullptr},
-          {"max_model_len", model.limits().max_model_len}};
+Json cards_of(const ServedModel& model) {
+  return model_cards(model.options().names, model.source(), model.limits());
 }
 
 Reply list_models(ServedModel& model, const Fields& /*request*/) {
-  Json cards = Json::array();
-  for (const std::string& name : model.options().names) cards.push_back(model_card(model, name));
-  return ok({{"object", "list"}, {"data", cards}});
+  return ok({{"object", "list"}, {"data", cards_of(model)}});
+}
+
+Reply describe_model(ServedModel& model, const Fields& /*request*/, const Visit& visit) {
+  const std::string name = unescape_url(visit.id);
+  require_model(model, name);
+  const Json cards = cards_of(model);
+  return ok(*std::find_if(cards.begin(), cards.end(), [&](const Json& card) { return card["id"] == name; }));
 }
 
 std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
@@ -90,10 +91,14 @@ Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
   return ok(info);
 }
 
+// What a route asks of the model.
+enum class Need { nothing, generation, embedding, scoring };
+
 struct Route {
   std::string_view method;
   std::string_view path;
   Outcome (*answer)(ServedModel&, const Fields&, const Visit&);
+  Need need = Need::nothing;
 };
 
 template <auto handler>
@@ -106,30 +111,37 @@ Outcome answer_with(ServedModel& model, const Fields& request, const Visit& visi
 }
 
 constexpr std::array kRoutes = {
-    Route{"POST", "/v1/completions", answer_with<openai::read_completion>},
-    Route{"POST", "/v1/chat/completions", answer_with<openai::read_chat_completion>},
-    Route{"POST", "/v1/responses", answer_with<responses::read_response>},
-    Route{"POST", "/v1/responses/input_tokens", answer_with<responses::count_tokens>},
+    Route{"POST", "/v1/completions", answer_with<openai::read_completion>, Need::generation},
+    Route{"POST", "/v1/chat/completions", answer_with<openai::read_chat_completion>, Need::generation},
+    Route{"POST", "/v1/responses", answer_with<responses::read_response>, Need::generation},
+    Route{"POST", "/v1/responses/input_tokens", answer_with<responses::count_tokens>, Need::generation},
     Route{"GET", "/v1/responses/{id}", answer_with<responses::retrieve>},
     Route{"DELETE", "/v1/responses/{id}", answer_with<responses::erase>},
     Route{"GET", "/v1/responses/{id}/input_items", answer_with<responses::list_input_items>},
-    Route{"POST", "/v1/messages", answer_with<anthropic::read_message>},
-    Route{"POST", "/v1/messages/count_tokens", answer_with<anthropic::count_tokens>},
+    Route{"POST", "/v1/messages", answer_with<anthropic::read_message>, Need::generation},
+    Route{"POST", "/v1/messages/count_tokens", answer_with<anthropic::count_tokens>, Need::generation},
+    Route{"POST", "/v1/embeddings", answer_with<pooling::read_embeddings>, Need::embedding},
+    Route{"POST", "/v1/rerank", answer_with<pooling::read_rerank>, Need::scoring},
+    Route{"POST", "/v2/rerank", answer_with<pooling::read_rerank>, Need::scoring},
+    Route{"POST", "/rerank", answer_with<pooling::read_rerank>, Need::scoring},
+    Route{"POST", "/v1/score", answer_with<pooling::read_score>, Need::scoring},
+    Route{"POST", "/score", answer_with<pooling::read_score>, Need::scoring},
     Route{"GET", "/v1/models", answer_with<list_models>},
+    Route{"GET", "/v1/models/{model}", answer_with<describe_model>},
     Route{"POST", "/tokenize", answer_with<tokenize>},
     Route{"POST", "/detokenize", answer_with<detokenize>},
     Route{"GET", "/tokenizer_info", answer_with<tokenizer_info>},
 };
 
-constexpr std::string_view kIdMark = "{id}";
-
-// Nothing if the route is for other paths, and empty if it has no id.
+// What `path` has in the place of the route's name in braces. Nothing if the route is for other paths, and
+// empty if it has no such name. A model's may have slashes, which some clients escape and some do not.
 std::optional<std::string_view> id_in(std::string_view path, const Route& route) {
-  const size_t mark = route.path.find(kIdMark);
+  const size_t mark = route.path.find('{');
   if (mark == route.path.npos) return path == route.path ? std::optional<std::string_view>("") : std::nullopt;
   if (!path.starts_with(route.path.substr(0, mark))) return std::nullopt;
-  const std::string_view id = path.substr(mark, path.find('/', mark) - mark);
-  if (id.empty() || path.substr(mark + id.size()) != route.path.substr(mark + kIdMark.size())) {
+  const size_t end = route.path.ends_with("{model}") ? path.size() : path.find('/', mark);
+  const std::string_view id = path.substr(mark, end - mark);
+  if (id.empty() || path.substr(mark + id.size()) != route.path.substr(route.path.find('}') + 1)) {
     return std::nullopt;
   }
   return id;
@@ -169,24 +181,24 @@ Json fields_of_query(std::string_view query) {
   return fields;
 }
 
-void check_model_name(const ServedModel& model, const std::string& name) {
-  if (std::ranges::count(model.options().names, name) > 0) return;
+void check_ability(const ServedModel& model, const Route& route) {
+  const std::optional<PoolingConfig>& pooling = model.pooling();
+  const bool embeds = pooling && pooling->task == PoolingTask::embed;
+  if (route.need == Need::nothing || (route.need == Need::generation && model.limits().generates) ||
+      (route.need == Need::embedding && embeds) || (route.need == Need::scoring && pooling)) {
+    return;
+  }
+  std::string_view use =
+      embeds ? "embeds texts; use /v1/embeddings" : "scores pairs of texts; use /v1/rerank or /v1/score";
+  if (!pooling)
+    use =
+        "generates text; serve one that embeds or reranks, or this one with --convert embed or --convert "
+        "classify";
   throw RequestError({
-      .status = 404,
-      .message = fmt::format(R"(the model "{:.200}" does not exist; this is "{}")", name, model.name()),
+      .message = fmt::format(R"(the model "{}" cannot answer {}, as it {})", model.name(), route.path, use),
       .param = "model",
-      .code = "model_not_found",
+      .code = "model_not_supported",
   });
-}
-
-constexpr std::string_view kModelPrefix = "/v1/models/";
-
-// A name has slashes, which some clients escape and some do not.
-Reply describe_model(const ServedModel& model, std::string_view method, std::string_view path) {
-  if (method != "GET") throw RequestError(wrong_method("/v1/models/NAME", "GET"));
-  const std::string name = unescape_url(path.substr(kModelPrefix.size()));
-  check_model_name(model, name);
-  return ok(model_card(model, name));
 }
 
 }  // namespace
@@ -195,20 +207,30 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
               ImagePolicy images, std::string_view tenant) {
   const std::string_view path = target.substr(0, target.find('?'));
   const std::string_view query = target.substr(std::min(path.size() + 1, target.size()));
-  if (path.starts_with(kModelPrefix)) return describe_model(model, method, path);
   const Route& found = find_route(method, path);
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "POST" ? parse_json(body, "the request") : fields_of_query(query);
   const Fields request(json);
-  if (const auto name = request.string("model"); name && !name->empty()) check_model_name(model, *name);
+  require_model(model, request.string("model").value_or(""));
+  check_ability(model, found);
   if (images == ImagePolicy::defer && has_image_parts(json)) return Deferred();
   return found.answer(model, request, {tenant, *id_in(path, found), images});
 }
 
 std::optional<std::string_view> route_pattern(std::string_view path) {
-  if (path.starts_with(kModelPrefix)) return "/v1/models/{model}";
   const Route* found = first_route_for(path);
   return found == kRoutes.end() ? std::nullopt : std::optional(found->path);
+}
+
+bool suits_route(const EngineLimits& limits, std::string_view path) {
+  const Route* found = first_route_for(path);
+  switch (found == kRoutes.end() ? Need::nothing : found->need) {
+    case Need::generation: return limits.generates && !limits.pooling;
+    case Need::embedding: return limits.pooling && limits.pooling->task == PoolingTask::embed;
+    case Need::scoring: return limits.pooling && limits.pooling->task == PoolingTask::score;
+    case Need::nothing: break;
+  }
+  return true;
 }
 
 Failure wrong_method(std::string_view path, std::string_view allowed) {

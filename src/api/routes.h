@@ -16,6 +16,9 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
 // The route that `path` belongs to, with a name in braces for a part that varies.
 std::optional<std::string_view> route_pattern(std::string_view path);
 
+// Whether a model was made for the route of `path`. Any is for one that runs no model, or is unknown.
+bool suits_route(const EngineLimits& limits, std::string_view path);
+
 // The 405 of a route that only takes `allowed`.
 Failure wrong_method(std::string_view path, std::string_view allowed);
 

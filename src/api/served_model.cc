@@ -1,6 +1,7 @@
 #include "api/served_model.h"
 
 #include <algorithm>
+#include <cctype>
 #include <iterator>
 
 #include "base/error.h"
@@ -21,26 +22,55 @@ GenerationDefaults choose_defaults(const Checkpoint& checkpoint, const ServingOp
   return defaults;
 }
 
+ServingOptions with_names(ServingOptions options, const Checkpoint& checkpoint, const ModelOptions& model) {
+  if (options.names.empty()) options.names.push_back(checkpoint.name);
+  for (const LoraModule& adapter : model.lora_modules) {
+    if (std::ranges::count(options.names, adapter.name) == 0) continue;
+    throw Error(R"(--lora-modules: "{}" is a name of the base model; give the adapter another)",
+                adapter.name);
+  }
+  return options;
+}
+
+bool speaks_of_reranking(std::string name) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return name.find("rerank") != std::string::npos;
+}
+
 }  // namespace
+
+std::optional<PoolingConfig> pooling_by_name(const Checkpoint& checkpoint,
+                                             const std::vector<std::string>& names) {
+  const bool is_named =
+      speaks_of_reranking(checkpoint.name) || std::ranges::any_of(names, speaks_of_reranking);
+  if (!is_named || checkpoint.config.find<std::string>("model_type") != "qwen3") return std::nullopt;
+  return PoolingConfig{.task = PoolingTask::score, .label_token_texts = {"no", "yes"}};
+}
 
 ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engine_options,
                          ServingOptions options)
     : source_(checkpoint.name),
       tokenizer_path_(checkpoint.tokenizer_path()),
-      options_(std::move(options)),
+      options_(with_names(std::move(options), checkpoint, engine_options.model)),
       defaults_(choose_defaults(checkpoint, options_)),
       seeds_(options_.seed.value_or(std::random_device()())),
       text_(load_text(tokenizer_path_, options_)),
       engine_(checkpoint, engine_options),
-      images_(checkpoint, options_.media, limits().reads_images) {
-  if (options_.names.empty()) options_.names.push_back(checkpoint.name);
-
+      images_(checkpoint, options_.media, limits().reads_images),
+      pooling_(limits().pooling ? limits().pooling : pooling_by_name(checkpoint, options_.names)) {
   std::vector<Token>& eos_tokens = defaults_.eos_tokens;
   if (has_tokenizer()) std::ranges::copy(tokenizer().end_tokens(), std::back_inserter(eos_tokens));
   // A config that was cut down to a small vocabulary may still name the tokens of the full one.
   std::erase_if(eos_tokens, [this](Token token) { return token < 0 || token >= limits().vocab_size; });
   chat_eos_tokens_ = eos_tokens;
   if (has_tokenizer()) std::ranges::copy(turn_end_tokens(), std::back_inserter(chat_eos_tokens_));
+}
+
+std::optional<int> ServedModel::lora_id_of(std::string_view name) const {
+  if (std::ranges::count(options_.names, name) > 0) return 0;
+  const std::vector<LoraModule>& adapters = limits().lora_modules;
+  const auto adapter = std::ranges::find(adapters, name, &LoraModule::name);
+  return adapter == adapters.end() ? std::nullopt : std::optional<int>(adapter - adapters.begin() + 1);
 }
 
 std::vector<Token> ServedModel::turn_end_tokens() const {

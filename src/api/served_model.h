@@ -7,6 +7,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "api/media/image_reader.h"
@@ -40,6 +41,11 @@ struct ServingOptions {
   MediaOptions media;
 };
 
+// The first files of Qwen3-Reranker differ from those of a Qwen3 for chats in nothing but their name. Nothing
+// unless that, or one of the served `names`, says so.
+std::optional<PoolingConfig> pooling_by_name(const Checkpoint& checkpoint,
+                                             const std::vector<std::string>& names);
+
 // A loaded model with all that it takes to answer requests. Any thread may use it.
 class ServedModel {
  public:
@@ -51,9 +57,14 @@ class ServedModel {
   const ServingOptions& options() const { return options_; }
   const GenerationDefaults& defaults() const { return defaults_; }
   const EngineLimits& limits() const { return engine_.limits(); }
+  const std::optional<PoolingConfig>& pooling() const { return pooling_; }  // if it embeds or scores
   const ImageReader& images() const { return images_; }
   Engine& engine() { return engine_; }
   responses::ResponseStore& responses() { return responses_; }
+
+  // The lora_id that a request's "model" stands for: 0 for any name of the base, and nothing for an unknown
+  // one.
+  std::optional<int> lora_id_of(std::string_view name) const;
 
   // Without a tokenizer, the other two throw an Error that says to send token ids.
   bool has_tokenizer() const { return text_.has_value(); }
@@ -90,6 +101,7 @@ class ServedModel {
   mutable std::shared_ptr<const grammar::TokenIndex> token_index_;
   Engine engine_;  // after the text, because its thread decodes with the tokenizer until it stops
   ImageReader images_;
+  std::optional<PoolingConfig> pooling_;
   responses::ResponseStore responses_{options_.max_stored_bytes};
 };
 

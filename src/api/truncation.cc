@@ -11,8 +11,9 @@ Range Truncation::kept_of(int num_tokens) const {
   return keeps_start ? Range{0, count} : Range{num_tokens - count, num_tokens};
 }
 
-Truncation read_truncation(const Fields& request, int max_model_len, int num_answer_tokens) {
-  const std::string side = request.string("truncation_side").value_or("left");
+Truncation read_truncation(const Fields& request, int max_model_len, int num_answer_tokens,
+                           const char* usual_side) {
+  const std::string side = request.string("truncation_side").value_or(usual_side);
   if (side != "left" && side != "right") request.reject("truncation_side", R"("left" or "right")", side);
   std::optional<int> count = request.integer("truncate_prompt_tokens", -1, max_model_len);
   if (count == 0) request.reject("truncate_prompt_tokens", "would leave no prompt; send -1, or 1 or more");

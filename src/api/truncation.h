@@ -16,6 +16,7 @@ struct Truncation {
 };
 
 // -1 keeps what leaves room for `num_answer_tokens`.
-Truncation read_truncation(const Fields& request, int max_model_len, int num_answer_tokens);
+Truncation read_truncation(const Fields& request, int max_model_len, int num_answer_tokens,
+                           const char* usual_side = "left");
 
 }  // namespace moraine

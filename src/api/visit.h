@@ -15,10 +15,10 @@ struct Deferred {};
 // What a route knows of a request, beside its fields.
 struct Visit {
   std::string_view tenant;
-  std::string_view id;  // what its path has in the place of {id}
+  std::string_view id;  // what its path has in the place of {id} or {model}
   ImagePolicy images = ImagePolicy::read;
 };
 
-using Outcome = std::variant<Reply, Job, Deferred>;
+using Outcome = std::variant<Reply, Job, PoolingJob, Deferred>;
 
 }  // namespace moraine

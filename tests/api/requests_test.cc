@@ -239,7 +239,7 @@ TEST(Batch, KeepsItsOrderAndABadLineFailsAlone) {
   const std::string long_body = R"({"prompt": [9, 8], "max_tokens": 200, "ignore_eos": true, "seed": 1})";
   const std::string input = R"({"custom_id": "long", "method": "POST", "url": "/v1/completions", "body": )" +
                             long_body + "}\r\r\n" + R"({"custom_id": "cut", "url":
-{"custom_id": "route", "url": "/v1/embeddings", "body": {}}
+{"custom_id": "route", "url": "/v1/moderations", "body": {}}
 {"custom_id": "stream", "url": "/v1/completions", "body": {"prompt": [1], "stream": true}}
 {"custom_id": "field", "url": "/v1/completions", "body": {"prompt": [999]}}
 {"custom_id": 7, "url": "/v1/chat/completions", "body": {"messages": [{"role": "user", "content": "Hi"}]}})";

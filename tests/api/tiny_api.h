@@ -25,9 +25,11 @@ class TinyApi {
       : TinyApi(open_checkpoint(fixture("models/" + name)), std::move(options)) {}
 
   TinyApi(const Checkpoint& checkpoint, ServingOptions options, int max_model_len = kMaxModelLen)
-      : model(checkpoint,
-              {.device = {.threads = 1}, .model = {.dtype = "float32", .max_model_len = max_model_len}},
-              std::move(options)) {}
+      : TinyApi(checkpoint, std::move(options),
+                ModelOptions{.dtype = "float32", .max_model_len = max_model_len}) {}
+
+  TinyApi(const Checkpoint& checkpoint, ServingOptions options, const ModelOptions& model_options)
+      : model(checkpoint, {.device = {.threads = 1}, .model = model_options}, std::move(options)) {}
 
   Reply send(std::string_view method, std::string_view path, std::string_view body) {
     Doorbell doorbell;

@@ -23,6 +23,26 @@ ServedModel& served_model(bool reads_images) {
   return reads_images ? image_model : text_model;
 }
 
+// One that embeds, and one that judges pairs in a prompt.
+ServedModel& pooling_model(bool embeds) {
+  const auto load = [](PoolingTask task, std::filesystem::path chat_template) {
+    Checkpoint checkpoint = open_checkpoint(testing::fixture("pooling/qwen3-reranker"));
+    checkpoint.other_tokenizer = testing::fixture("models/qwen3");
+    return ServedModel(checkpoint, {.device = {.threads = 1}, .model = {.pooling = {.task = task}}},
+                       {.chat_template = std::move(chat_template)});
+  };
+  static ServedModel embedder = load(PoolingTask::embed, seed_file("chat.jinja"));
+  static ServedModel judge = load(PoolingTask::score, seed_file("score.jinja"));
+  return embeds ? embedder : judge;
+}
+
+void check_pooling(ServedModel& model, const PoolingJob& job) {
+  for (const Request& input : job.inputs) model.engine().check(input);
+  const std::array output = {0.5F};
+  const std::vector<std::span<const float>> outputs(job.inputs.size(), output);
+  require(Json::accept(job.body(outputs)), "a reply is JSON");
+}
+
 // The model does not run, so that a finding repeats: its first choice says `tokens`.
 Delta scripted_delta(const ServedModel& model, const Task& task, const std::vector<Token>& tokens) {
   Output output{.tokens = tokens,
@@ -31,16 +51,19 @@ Delta scripted_delta(const ServedModel& model, const Task& task, const std::vect
   return DeltaDecoder(TextStream(model.tokenizer(), task.text), task, 0).decode(std::move(output));
 }
 
-// An object with the "path", the "body", what the model "says", and whether it is one for "images".
+// An object with the "path", the "body", what the model "says", and whether it is one for "images", or one
+// that "embeds" or else scores.
 void run_request(std::string_view input) {
   const Config request = Config::parse(input, "the input");
   if (!request.has("body")) throw Error("it has no body");
-  ServedModel& model = served_model(request.get("images", false));
+  ServedModel& model = request.has("embeds") ? pooling_model(request.get<bool>("embeds"))
+                                             : served_model(request.get("images", false));
   const Outcome outcome =
       route(model, "POST", request.get<std::string>("path"), to_text(request.json()["body"]));
   if (const Reply* reply = std::get_if<Reply>(&outcome)) {
     return require(Json::accept(reply->body), "a reply is JSON");
   }
+  if (const auto* pooling = std::get_if<PoolingJob>(&outcome)) return check_pooling(model, *pooling);
 
   const Job& job = std::get<Job>(outcome);
   const Request& choice = job.task.choices.front();

@@ -5,6 +5,7 @@
 #include "api/anthropic/replies.h"
 #include "api/anthropic/tools.h"
 #include "api/missing_features.h"
+#include "api/request_basis.h"
 
 namespace moraine::anthropic {
 namespace {
@@ -33,7 +34,7 @@ Job read_message(ServedModel& model, const Fields& request) {
   auto [chat, toolsets] = translate(model, request);
   if (request.integer("max_tokens", 0) == 0) chat.set_member("prompt_cache_options", "prewarm", true);
   Job job{.task = chat.task()};
-  job.writer = message_writer(model.name(), std::move(toolsets), job.task);
+  job.writer = message_writer(answering_name(model, request), std::move(toolsets), job.task);
   return job;
 }
 

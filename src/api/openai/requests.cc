@@ -7,6 +7,7 @@
 #include "api/missing_features.h"
 #include "api/openai/replies.h"
 #include "api/prompts.h"
+#include "api/request_basis.h"
 #include "api/request_limits.h"
 #include "api/synonyms.h"
 #include "api/thinking_budget.h"
@@ -100,22 +101,6 @@ std::optional<uint64_t> read_seed(const Fields& request) {
   return request.differs("seed", "-1") ? request.bits("seed") : std::nullopt;
 }
 
-std::string read_cache_salt(const Fields& request) {
-  const std::optional<std::string> salt = request.string("cache_salt");
-  if (salt && (salt->empty() || salt->size() > kMaxCacheSaltBytes)) {
-    request.reject("cache_salt", fmt::format("must have from 1 to {} bytes", kMaxCacheSaltBytes));
-  }
-  return salt.value_or("");
-}
-
-int read_priority(const ServedModel& model, const Fields& request) {
-  const int priority = request.integer("priority", std::numeric_limits<int>::min()).value_or(0);
-  if (priority != 0 && !model.limits().heeds_priority) {
-    request.reject("priority", "needs a server that was started with --scheduling-policy priority");
-  }
-  return priority;
-}
-
 int read_max_tokens(const ServedModel& model, const Fields& request, const Request& choice,
                     TokenLimit limit) {
   const std::optional<Fields> caching = request.object("prompt_cache_options");
@@ -161,7 +146,7 @@ std::optional<int> read_num_logprobs(const ServedModel& model, const Fields& req
 // What the two kinds of completion share, with "logprobs" and "echo" left to each.
 ReplyForm read_form(const ServedModel& model, const Fields& request, std::vector<Prompt> prompts) {
   ReplyForm form{
-      .model = model.name(),
+      .model = answering_name(model, request),
       .tokenizer = model.has_tokenizer() ? &model.tokenizer() : nullptr,
       .choices_per_prompt = read_num_choices(request, prompts.size()),
       .prompts = std::move(prompts),
@@ -195,15 +180,12 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
   task.streams_progress = request.boolean("return_progress").value_or(false) && task.stream;
   if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = eos_tokens;
 
-  Request choice{
-      .sampling = read_sampling(model, request),
-      .min_tokens = task.text.min_tokens,
-      .stop_tokens = read_stop_tokens(model, request),
-      .logprobs = form.logprobs,
-      .prompt_logprobs = std::max(form.prompt_logprobs, form.echo ? form.logprobs : std::nullopt),
-      .cache_salt = read_cache_salt(request),
-      .priority = read_priority(model, request),
-  };
+  Request choice = read_request_basis(model, request);
+  choice.sampling = read_sampling(model, request);
+  choice.min_tokens = task.text.min_tokens;
+  choice.stop_tokens = read_stop_tokens(model, request);
+  choice.logprobs = form.logprobs;
+  choice.prompt_logprobs = std::max(form.prompt_logprobs, form.echo ? form.logprobs : std::nullopt);
   choice.stop_tokens.insert(choice.stop_tokens.end(), task.eos_tokens.begin(), task.eos_tokens.end());
   const std::optional<uint64_t> seed = read_seed(request);
 
@@ -230,6 +212,16 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
   return task;
 }
 
+// The engine would find this out only once it had computed the prompt, and after a stream's status has been
+// sent.
+void refuse_dead_start(const Task& task) {
+  const Request& choice = task.choices.front();
+  if (!choice.constraint || choice.max_tokens == 0 || choice.constraint->allows_all()) return;
+  if (choice.constraint->allowed().is_empty()) {
+    throw Error("the vocabulary has no token that the format of the answer may start with");
+  }
+}
+
 }  // namespace
 
 Job read_completion(ServedModel& model, const Fields& given) {
@@ -245,6 +237,7 @@ Job read_completion(ServedModel& model, const Fields& given) {
   constrain(task, model, request);
   limit_thinking_of_completion(task, model, request);
   filter_tokens(task, model, request);
+  refuse_dead_start(task);
   require_neutral(request, "messages", "[]");
   return {std::move(task), completion_writer(std::move(form))};
 }
@@ -273,6 +266,7 @@ Job read_chat_on_terms(ServedModel& model, const Fields& given, const ChatTerms&
   constrain(task, model, request, *form.prompts.front().text, terms.parameters);
   limit_thinking(task, model, request, *form.prompts.front().text);
   filter_tokens(task, model, request);
+  refuse_dead_start(task);
   require_neutral(request, "prompt", R"("")");
   return {std::move(task), chat_writer(std::move(form), format)};
 }

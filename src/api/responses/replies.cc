@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/ids.h"
+#include "api/request_basis.h"
 #include "api/responses/history.h"
 #include "api/translation/block_writer.h"
 
@@ -22,7 +23,7 @@ Json empty_response(const ServedModel& model, const Fields& request, Json tools,
                    {"status", "in_progress"},
                    {"error", nullptr},
                    {"incomplete_details", nullptr},
-                   {"model", model.name()},
+                   {"model", answering_name(model, request)},
                    {"output", Json::array()},
                    {"usage", nullptr},
                    {"truncation", "disabled"},
@@ -84,7 +85,9 @@ class ResponseWriter final : public BlockWriter {
   std::string failure_events(const Failure& failure) override {
     const std::string opening = begin();
     response_["status"] = "failed";
-    response_["error"] = {{"code", "server_error"}, {"message", failure.message}};
+    // Codex tries again after the second, and not after the first.
+    response_["error"] = {{"code", failure.status < 500 ? "invalid_prompt" : "server_error"},
+                          {"message", failure.message}};
     return opening + response_event("response.failed");
   }
 
