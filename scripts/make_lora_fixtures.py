@@ -16,6 +16,7 @@ from tiny_models import FIXTURES, Model, load_model, rounded, token_logprobs, wr
 
 NUM_TOKENS = 48
 STACKS = ("experts.gate_up_proj", "experts.down_proj")
+FUSED = r".*\.gate_up_proj"
 TOWERS = ("vision", "visual", "audio", "projector")
 
 
@@ -60,7 +61,9 @@ def every_layer(model: Model) -> dict[str, Any]:
         for name, _ in model.named_parameters()
         if name.endswith((*STACKS, ".gate.weight", ".router.weight")) and name.removesuffix(".weight") not in modules
     ]
-    return {"target_modules": modules, "target_parameters": parameters}
+    # peft doubles the rank of a stack when it loads an adapter that names a dense gate_proj too.
+    fused = {"rank_pattern": {FUSED: 4}, "alpha_pattern": {FUSED: 6}} if parameters else {}
+    return {"target_modules": modules, "target_parameters": parameters} | fused
 
 
 def take_stacks_apart(tensors: dict[str, torch.Tensor], model: Model) -> dict[str, torch.Tensor]:

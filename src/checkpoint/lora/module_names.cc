@@ -17,6 +17,7 @@ constexpr auto kSynonyms = std::to_array<std::pair<std::string_view, std::string
     {".roberta.", "."},
     {".block_sparse_moe.", ".mlp."},
     {".router.layer.", ".router."},
+    {".forget_gate.", "."},
     {".w1.", ".gate_proj."},
     {".w2.", ".down_proj."},
     {".w3.", ".up_proj."},
