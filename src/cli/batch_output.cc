@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/file_lock.h"
+#include "base/file_writing.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "platform/remarks.h"
@@ -161,11 +162,7 @@ void BatchOutput::write(std::string_view line, bool failed) {
 }
 
 void BatchOutput::append(std::string_view lines) {
-  for (std::string_view rest = lines; !rest.empty();) {
-    const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
-    if (count < 0 && errno != EINTR) fail();
-    rest.remove_prefix(std::max<ssize_t>(count, 0));
-  }
+  if (!write_all(descriptor_, std::as_bytes(std::span(lines)))) fail();
   num_bytes_ += std::ssize(lines);
 }
 

@@ -102,8 +102,7 @@ void log_start(const Executor& executor, const EngineOptions& options, const Eng
 
 Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world)
     : options_(options),
-      disk_(options.cache.prefix_cache_dir.empty() ? nullptr
-                                                   : std::make_unique<DiskCache>(checkpoint, options)),
+      disk_(options.cache.prefix_cache_dir.empty() ? nullptr : std::make_unique<DiskCache>(options)),
       executor_(std::make_unique<Executor>(checkpoint, options, std::move(world))),
       limits_(limits_of(*executor_, options)),
       adapter_digests_(adapter_digests(checkpoint, options, executor_->own_worker().pool())),

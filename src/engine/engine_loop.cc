@@ -111,6 +111,7 @@ void Engine::step() {
     schedule();
     launch_next();
   }
+  if (running_.empty()) return;  // the turn has gone to restoring a prefix
   if (may_schedule_ahead()) schedule();
 
   const std::vector<Batch> batches = std::exchange(running_, {});

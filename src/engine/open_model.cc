@@ -165,7 +165,9 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
     adapters->require_all_taken(/*runs_towers=*/model.encoder.has_value());
     add_lora_ops(model.graph, adapters->adapts_experts());
   }
-  if (!options.weights.cache_dir.empty()) model.source = weight_source(checkpoint, *weights, options, rank);
+  if (!options.weights.cache_dir.empty() || !options.cache.prefix_cache_dir.empty()) {
+    model.source = weight_source(checkpoint, *weights, options, rank);
+  }
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
   const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
   if (names_stored_format(options.model) && model.problems.empty() &&

@@ -1,4 +1,6 @@
 #include <gtest/gtest.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -186,6 +188,36 @@ TEST_F(OnDisk, WritesThatFailLeaveNoFileAndFailNoRequest) {
   const Output with_room = after_restart(request_of(70));
   EXPECT_EQ(with_room.num_cached_tokens, 0);
   EXPECT_TRUE(with_room.logprobs == without_room.logprobs);
+}
+
+// The mount is seen by a thread of its own, and by those that it starts, and it goes with them.
+TEST_F(OnDisk, OnAFullDiskOlderPromptsGiveWay) {
+  options.cache.prefix_cache_disk_bytes = 1 << 30;
+  std::string obstacle;
+  std::jthread([&] {
+    if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+        mount("tmpfs", temp.path().c_str(), "tmpfs", 0, "size=192k") != 0) {
+      obstacle = errno_text();
+      return;
+    }
+    temp.write("prefixes/notes.txt", "mine");
+    after_restart(request_of(130, 1));
+    EXPECT_EQ(after_restart(request_of(130, 1)).num_cached_tokens, 128);
+    const Output cold = after_restart(request_of(130, 2));
+    EXPECT_EQ(fs::space(folder).available, 0);
+    const Output warm = after_restart(request_of(130, 2));
+    EXPECT_EQ(warm.num_cached_tokens, 128);
+    EXPECT_TRUE(warm.logprobs == cold.logprobs);
+    const int num_left = after_restart(request_of(130, 1)).num_cached_tokens;
+    EXPECT_GT(num_left, 0);
+    EXPECT_LT(num_left, 128);
+
+    // One that the disk cannot hold keeps its start.
+    after_restart(request_of(400, 3));
+    EXPECT_GT(after_restart(request_of(400, 3)).num_cached_tokens, 128);
+    EXPECT_TRUE(exists(folder / "notes.txt"));
+  }).join();
+  if (!obstacle.empty()) GTEST_SKIP() << "no tmpfs can be mounted here: " << obstacle;
 }
 
 TEST_F(OnDisk, AFolderThatCannotBeMadeIsRefused) {

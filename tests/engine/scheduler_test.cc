@@ -239,6 +239,77 @@ TEST(Scheduler, OnlyRequestsWithOneSaltShareBlocksOrStates) {
   }
 }
 
+// It has the blocks of one prompt, and pauses after each two.
+class SlowStore final : public BlockStore {
+ public:
+  explicit SlowStore(const Sequence& sequence)
+      : digests_(sequence.digests().begin(), sequence.digests().end()) {}
+
+  bool has(const BlockName& name) const override { return std::ranges::count(digests_, name.digest) > 0; }
+  void keep(const BlockName& /*name*/, Time /*used_at*/) override {}
+
+  std::vector<bool> restore(std::span<const BlockName> names, std::span<const int> /*blocks*/,
+                            bool may_pause) override {
+    std::vector<bool> is_restored(may_pause ? std::min<size_t>(names.size(), 2) : names.size(), true);
+    turns.push_back(static_cast<int>(is_restored.size()));
+    return is_restored;
+  }
+
+  std::vector<int> turns;
+
+ private:
+  std::vector<Digest> digests_;
+};
+
+class Restoring : public ::testing::Test {
+ protected:
+  static std::shared_ptr<Sequence> sequence(RequestId id, int length, int max_tokens) {
+    const Request request{.prompt = std::vector<Token>(length, static_cast<Token>(id)),
+                          .max_tokens = max_tokens};
+    return std::make_shared<Sequence>(id, request, nullptr, Sequence::Settings{1000, 4});
+  }
+
+  // Returns who got an output.
+  static std::vector<RequestId> step(Scheduler& scheduler) {
+    const Batch batch = scheduler.launch(scheduler.schedule({}), {});
+    std::vector results(batch.size(), SampleResult{.drawn = 0});
+    std::vector<Scheduler::Delivery> deliveries;
+    scheduler.update(batch, results, deliveries);
+    std::vector<RequestId> ids(deliveries.size());
+    std::ranges::transform(deliveries, ids.begin(),
+                           [](const auto& delivery) { return delivery.sequence->id; });
+    return ids;
+  }
+
+  const std::shared_ptr<Sequence> stored = sequence(1, 33, 1);
+  SlowStore store{*stored};
+};
+
+TEST_F(Restoring, ALongPrefixHoldsUpNeitherStreamsNorLaterRequests) {
+  Scheduler scheduler({.capacity = capacity_of(64, 8, 32, 4), .store = &store});
+  scheduler.add(sequence(2, 3, 100));
+  EXPECT_EQ(step(scheduler), std::vector<RequestId>{2});
+  EXPECT_TRUE(store.turns.empty());
+  scheduler.add(stored);
+  scheduler.add(sequence(3, 20, 1));
+  EXPECT_EQ(step(scheduler), (std::vector<RequestId>{2, 3}));
+  EXPECT_EQ(step(scheduler), std::vector<RequestId>{2});
+  EXPECT_EQ(step(scheduler), std::vector<RequestId>{2});
+  EXPECT_EQ(step(scheduler), (std::vector<RequestId>{2, 1}));
+  EXPECT_EQ(store.turns, (std::vector{2, 2, 2, 2}));
+  EXPECT_EQ(scheduler.stats().num_restored_tokens, 32);
+}
+
+TEST_F(Restoring, StopsPausingOnceOthersEvictWhatHasCome) {
+  Scheduler scheduler({.capacity = capacity_of(64, 8, 10, 4), .store = &store});
+  scheduler.add(stored);
+  EXPECT_TRUE(step(scheduler).empty());
+  scheduler.add(sequence(2, 35, 1));
+  EXPECT_EQ(step(scheduler), std::vector<RequestId>{2});
+  EXPECT_EQ(step(scheduler), std::vector<RequestId>{1});
+  EXPECT_EQ(store.turns, (std::vector{2, 2, 7}));
+}
+
 TEST(Scheduler, AThresholdLeavesRoomBesideALongPrompt) {
   Rehearsal rehearsal(capacity_of(16, 4, 40, 4), 4, 0, 6);
   rehearsal.add(std::vector<Token>(50, 1), 16);

@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/file_writing.h"
 
 namespace moraine {
 namespace {
@@ -28,15 +28,6 @@ BlockHeader header_of(const std::filesystem::path& path, const Shards& shards) {
   return {.checksum = sum_piece(std::as_bytes(std::span(sums))), .num_shards = std::ssize(shards)};
 }
 
-bool write_whole(int descriptor, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
-  }
-  return true;
-}
-
 }  // namespace
 
 int64_t block_file_bytes(const Shards& shards) {
@@ -52,9 +43,9 @@ std::error_code write_block_file(const std::filesystem::path& path, const Shards
 
   const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (descriptor < 0) return {errno == EEXIST ? 0 : errno, std::generic_category()};
-  bool is_whole = write_whole(descriptor, std::as_bytes(std::span(&header, 1))) &&
-                  write_whole(descriptor, std::as_bytes(std::span(sizes)));
-  for (const std::vector<std::byte>& shard : shards) is_whole = is_whole && write_whole(descriptor, shard);
+  bool is_whole = write_all(descriptor, std::as_bytes(std::span(&header, 1))) &&
+                  write_all(descriptor, std::as_bytes(std::span(sizes)));
+  for (const std::vector<std::byte>& shard : shards) is_whole = is_whole && write_all(descriptor, shard);
   const std::error_code error(is_whole ? 0 : errno, std::generic_category());
   close(descriptor);
   if (error) unlink(path.c_str());

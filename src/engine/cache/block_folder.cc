@@ -9,6 +9,7 @@
 
 #include "base/disk.h"
 #include "base/error.h"
+#include "base/file_writing.h"
 #include "base/log.h"
 #include "base/numbers.h"
 
@@ -27,14 +28,12 @@ int64_t bytes_on_disk(int64_t size) {
   return round_up(size, kPageBytes);
 }
 
-bool is_owned(const struct stat& status) { return S_ISREG(status.st_mode) && status.st_uid == geteuid(); }
-
 std::unique_ptr<File> open_own(const std::filesystem::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0) return nullptr;
   auto file = std::make_unique<File>(path, descriptor);
   struct stat status{};
-  return fstat(descriptor, &status) == 0 && is_owned(status) ? std::move(file) : nullptr;
+  return fstat(descriptor, &status) == 0 && is_own_file(status) ? std::move(file) : nullptr;
 }
 
 bool set_time(const std::filesystem::path& path, BlockFolder::Time time) {
@@ -48,8 +47,7 @@ bool set_time(const std::filesystem::path& path, BlockFolder::Time time) {
 
 BlockFolder::BlockFolder(std::filesystem::path folder, std::optional<int64_t> max_bytes)
     : folder_(std::move(folder)) {
-  std::error_code error;
-  if (create_directories(folder_, error)) permissions(folder_, std::filesystem::perms::owner_all, error);
+  const std::error_code error = make_private_folder(folder_);
   if (error || access(folder_.c_str(), R_OK | W_OK | X_OK) != 0) {
     throw Error("cannot write in {}: {}; give --prefix-cache-dir another folder", folder_.string(),
                 error ? error.message() : errno_text());
@@ -78,7 +76,8 @@ BlockFolder::Entries BlockFolder::scan() const {
   std::error_code gone;
   for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder_, gone)) {
     struct stat status{};
-    if (path.extension() != kBlockEnding || lstat(path.c_str(), &status) != 0 || !is_owned(status)) continue;
+    if (path.extension() != kBlockEnding || lstat(path.c_str(), &status) != 0 || !is_own_file(status))
+      continue;
     const auto [seconds, nanoseconds] = status.st_mtim;
     found[path.stem()] = {Time(std::chrono::seconds(seconds) + std::chrono::nanoseconds(nanoseconds)),
                           bytes_on_disk(status.st_size)};

@@ -24,7 +24,9 @@ class BlockStore {
   virtual bool has(const BlockName& name) const = 0;
 
   // Fills the replica's blocks, while no step runs. Returns which it could; it no longer has the others.
-  virtual std::vector<bool> restore(std::span<const BlockName> names, std::span<const int> blocks) = 0;
+  // If it may pause, it may answer for the first few only, so that a step gets its turn.
+  virtual std::vector<bool> restore(std::span<const BlockName> names, std::span<const int> blocks,
+                                    bool may_pause) = 0;
 
   // Asks it to take the block from the replica soon, unless it has it. The earliest `used_at` leave first.
   virtual void keep(const BlockName& name, Time used_at) = 0;

@@ -51,27 +51,41 @@ bool CacheManager::can_admit(const Sequence& sequence, PrefixHit hit) const {
   return std::ranges::all_of(groups_, [&](const auto& group) { return group->can_admit(sequence, hit); });
 }
 
-std::optional<CacheManager::Admission> CacheManager::admit(const Sequence& sequence) {
+CacheManager::Prospect CacheManager::prospect_of(const Sequence& sequence) const {
+  const PrefixHit hit = find_prefix(sequence);
+  const PrefixHit stored = store_ != nullptr ? find_prefix(sequence, Reach::store_too) : hit;
+  return {can_admit(sequence, hit), stored.num_blocks * block_size_};
+}
+
+std::optional<CacheManager::Admission> CacheManager::admit(const Sequence& sequence, Restoration& restoration,
+                                                           bool may_restore) {
+  restoration.is_under_way = false;
   PrefixHit hit = find_prefix(sequence);
   if (!can_admit(sequence, hit)) return std::nullopt;
-  const int num_in_memory = hit.num_blocks;
   if (store_ != nullptr) {
-    PrefixHit stored;
-    do {
-      stored = find_prefix(sequence, Reach::store_too);
-    } while (!restore(sequence, stored.num_blocks));
-    hit = {find_prefix(sequence).num_blocks, stored.num_shared};
+    PrefixHit stored = find_prefix(sequence, Reach::store_too);
+    if (stored.num_blocks > hit.num_blocks) {
+      restoration.is_under_way = !may_restore;
+      if (may_restore) restoration.num_in_memory = std::min(restoration.num_in_memory, hit.num_blocks);
+      while (!restoration.is_under_way && !restore(sequence, stored.num_blocks, restoration)) {
+        stored = find_prefix(sequence, Reach::store_too);
+      }
+      if (restoration.is_under_way) return std::nullopt;
+      hit = find_prefix(sequence);
+    }
+    hit.num_shared = stored.num_shared;
     if (!can_admit(sequence, hit)) return std::nullopt;
     keepings_[sequence.id] = {std::chrono::system_clock::now(), hit.num_shared, hit.num_blocks};
     keep(sequence, hit.num_blocks, /*is_place_to_go_on=*/true);
   }
   for (const auto& group : groups_) group->admit(sequence, hit);
-  return Admission{hit.num_blocks * block_size_, std::max(hit.num_blocks - num_in_memory, 0) * block_size_};
+  const int num_restored = std::max(hit.num_blocks - std::exchange(restoration, {}).num_in_memory, 0);
+  return Admission{hit.num_blocks * block_size_, num_restored * block_size_};
 }
 
-// Brings into memory what going on from there needs, as far as there is room. False if the store has lost
-// some of it.
-bool CacheManager::restore(const Sequence& sequence, int num_blocks) {
+// Brings into memory what going on from there needs, as far as there is room, or until the store pauses.
+// False if the store has lost some of it.
+bool CacheManager::restore(const Sequence& sequence, int num_blocks, Restoration& restoration) {
   // What is there already is held, or it might be evicted for the rest.
   std::vector<BlockName> missing;
   std::vector<BlockName> held;
@@ -80,6 +94,9 @@ bool CacheManager::restore(const Sequence& sequence, int num_blocks) {
     if (block) groups_[name.group]->pool.retain(*block);
     (block ? held : missing).push_back(name);
   }
+  // If the steps in between evict what has come, pausing might never end.
+  const auto num_missing = static_cast<int>(missing.size());
+  const bool may_pause = num_missing <= restoration.num_missing;
   std::vector<int> blocks;
   for (const BlockName& name : missing) {
     BlockPool& pool = groups_[name.group]->pool;
@@ -88,13 +105,15 @@ bool CacheManager::restore(const Sequence& sequence, int num_blocks) {
   }
   missing.resize(blocks.size());
 
-  const std::vector<bool> is_restored = store_->restore(missing, blocks);
+  const std::vector<bool> is_restored = store_->restore(missing, blocks, may_pause);
   for (size_t i = 0; i < missing.size(); ++i) {
     BlockPool& pool = groups_[missing[i].group]->pool;
-    if (is_restored[i]) pool.publish(blocks[i], missing[i].digest);
+    if (i < is_restored.size() && is_restored[i]) pool.publish(blocks[i], missing[i].digest);
     pool.release(blocks[i]);
   }
   for (const BlockName& name : held) groups_[name.group]->pool.release(*find_block(name));
+  restoration.is_under_way = is_restored.size() < missing.size();
+  restoration.num_missing = num_missing - static_cast<int>(is_restored.size());
   return std::ranges::count(is_restored, false) == 0;
 }
 

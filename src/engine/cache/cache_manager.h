@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <functional>
 #include <memory>
 #include <unordered_map>
@@ -15,21 +16,33 @@ namespace moraine {
 // others, while a step that uses it is still to run.
 class CacheManager {
  public:
-  enum class Reach { memory, store_too };
-
   struct Admission {
     int num_cached_tokens = 0;
     int num_restored_tokens = 0;  // of those
   };
 
+  // What a waiting sequence would find.
+  struct Prospect {
+    bool has_room = false;
+    int num_cached_tokens = 0;  // in the store too
+  };
+
+  // A long prefix comes from the store in several calls of admit(), with steps in between.
+  struct Restoration {
+    bool is_under_way = false;    // the last call was refused for that, and not for want of room
+    int num_in_memory = INT_MAX;  // blocks, before any was restored
+    int num_missing = INT_MAX;    // after the last call
+  };
+
   // With a store, admit() may not be called while a step runs.
   explicit CacheManager(const Capacity& capacity, BlockStore* store = nullptr);
 
-  // The longest prefix that every group can go on from.
-  PrefixHit find_prefix(const Sequence& sequence, Reach reach = Reach::memory) const;
+  // The longest prefix in memory that every group can go on from.
+  PrefixHit find_prefix(const Sequence& sequence) const { return find_prefix(sequence, Reach::memory); }
+  Prospect prospect_of(const Sequence& sequence) const;
 
-  // Takes that prefix, from the store too, and the blocks to go on with; or nothing.
-  std::optional<Admission> admit(const Sequence& sequence);
+  // Takes that prefix, from the store too if it may, and the blocks to go on with; or nothing.
+  std::optional<Admission> admit(const Sequence& sequence, Restoration& restoration, bool may_restore);
   bool can_admit(const Sequence& sequence) const { return can_admit(sequence, find_prefix(sequence)); }
 
   // Gives up the blocks that computing these positions has no need of.
@@ -63,6 +76,8 @@ class CacheManager {
   int occupancy() const;
 
  private:
+  enum class Reach { memory, store_too };
+
   // How far the store has been told of a sequence.
   struct Keeping {
     BlockStore::Time admitted_at;
@@ -71,9 +86,10 @@ class CacheManager {
     int num_kept = 0;
   };
 
+  PrefixHit find_prefix(const Sequence& sequence, Reach reach) const;
   int longest_hit(int group, std::span<const Digest> digests, Reach reach) const;
   bool can_admit(const Sequence& sequence, PrefixHit hit) const;
-  bool restore(const Sequence& sequence, int num_blocks);
+  bool restore(const Sequence& sequence, int num_blocks, Restoration& restoration);
   void keep(const Sequence& sequence, int num_blocks, bool is_place_to_go_on);
 
   int block_size_;

@@ -4,28 +4,10 @@
 
 #include <algorithm>
 
-#include "base/checksum.h"
 #include "base/log.h"
 #include "engine/weights/source.h"
 
 namespace moraine {
-namespace {
-
-WeightSource source_of_cache(const Checkpoint& checkpoint, const EngineOptions& options) {
-  const std::unique_ptr<Weights> weights =
-      options.model.dummy_weights ? dummy_weights(checkpoint) : open_weights(checkpoint);
-  WeightSource source = weight_source(checkpoint, *weights, options, 0);
-  // These say how an image's pixels are normalised, which its digest does not.
-  for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
-    if (std::error_code absent; is_regular_file(checkpoint.folder / name, absent)) {
-      source.files.push_back(std::make_shared<File>(checkpoint.folder / name));
-    }
-  }
-  source.files.push_back(std::make_shared<File>("/proc/self/exe"));
-  return source;
-}
-
-}  // namespace
 
 class DiskCache::ReplicaStore final : public BlockStore {
  public:
@@ -33,8 +15,17 @@ class DiskCache::ReplicaStore final : public BlockStore {
 
   bool has(const BlockName& name) const override { return disk_.folder_.has(disk_.key_of(name)); }
 
-  // The compute threads have nothing else to do, so they read and check the files.
-  std::vector<bool> restore(std::span<const BlockName> names, std::span<const int> blocks) override {
+  // The compute threads have nothing else to do, so they read and check the files. A restore that has paused
+  // goes on for as long as the step in between has taken, so that each gets half of the time.
+  std::vector<bool> restore(std::span<const BlockName> names, std::span<const int> blocks,
+                            bool may_pause) override {
+    using Clock = std::chrono::steady_clock;
+    constexpr Clock::duration kShortestTurn = std::chrono::milliseconds(20);
+    constexpr Clock::duration kLongestTurn = std::chrono::seconds(1);
+    const Clock::time_point began = Clock::now();
+    const Clock::time_point pause_at =
+        began + std::clamp(began - paused_at_.value_or(began), kShortestTurn, kLongestTurn);
+    paused_at_.reset();
     ThreadPool& pool = disk_.executor_->own_worker().pool();
     const int num_at_once = 2 * pool.size();
     std::vector<bool> is_restored;
@@ -47,6 +38,10 @@ class DiskCache::ReplicaStore final : public BlockStore {
         const size_t at = is_restored.size();
         is_restored.push_back(shards.has_value());
         if (shards) disk_.executor_->import_block(replica_, names[at].group, blocks[at], *std::move(shards));
+      }
+      if (may_pause && is_restored.size() < names.size() && Clock::now() > pause_at) {
+        paused_at_ = Clock::now();
+        break;
       }
     }
     return is_restored;
@@ -61,14 +56,13 @@ class DiskCache::ReplicaStore final : public BlockStore {
  private:
   DiskCache& disk_;
   int replica_;
+  std::optional<std::chrono::steady_clock::time_point> paused_at_;
 };
 
-DiskCache::DiskCache(const Checkpoint& checkpoint, const EngineOptions& options)
-    : source_(source_of_cache(checkpoint, options)),
-      settings_(fmt::format("{} {} {} {} {}", options.cache.kv_cache_dtype, options.cache.block_size,
+DiskCache::DiskCache(const EngineOptions& options)
+    : settings_(fmt::format("{} {} {} {} {}", options.cache.kv_cache_dtype, options.cache.block_size,
                             options.has_draft_head(), options.device.name, options.parallel.platform)),
       folder_(options.cache.prefix_cache_dir, options.cache.prefix_cache_disk_bytes) {
-  for (const std::shared_ptr<const File>& file : source_.files) stamps_.push_back(file->stamp());
   for (int replica = 0; replica < options.parallel.layout.data; ++replica) {
     replicas_.push_back(std::make_unique<ReplicaStore>(*this, replica));
   }
@@ -81,30 +75,27 @@ DiskCache::~DiskCache() = default;
 void DiskCache::attach(Executor& executor, std::function<void()> wake) {
   executor_ = &executor;
   Worker& worker = executor.own_worker();
-  std::string checksums;
-  for (const std::shared_ptr<const File>& file : source_.files) {
-    checksums += checksum_of_source(*file, worker.pool());
-  }
-  require_unchanged(source_, stamps_);
-  model_key_ = key_from({source_.config, checksums, source_.settings, settings_, worker.device().name()});
-  source_ = {};
+  SummedSource& source = worker.source();
+  sum_source(source, worker.pool());
+  source.require_unchanged();
+  model_key_ = key_from({source.contents(), source.settings(), settings_, worker.device().name()});
   folder_.on_caught_up(std::move(wake));
 }
 
-// It is kept among the blocks, so that a start need not read the whole model twice.
-std::string DiskCache::checksum_of_source(const File& file, ThreadPool& pool) {
-  const std::string stamp = settled_stamp(file);
-  if (stamp.empty()) return checksum_of(file, pool);
-  const std::string key = key_from({stamp});
-  const auto outlasting_blocks = std::chrono::system_clock::now() + std::chrono::days(30);
-  if (const std::optional<Shards> known = folder_.read(key); known && known->size() == 1) {
-    folder_.touch(key, outlasting_blocks);
-    return {reinterpret_cast<const char*>(known->front().data()), known->front().size()};
+// The checksums are kept among the blocks, and outlast them.
+void DiskCache::sum_source(SummedSource& source, ThreadPool& pool) {
+  source.sum(pool, [this](const std::string& stamp) -> std::optional<std::string> {
+    const std::optional<Shards> noted = folder_.read(key_from({stamp}));
+    if (!noted || noted->size() != 1) return std::nullopt;
+    return std::string(reinterpret_cast<const char*>(noted->front().data()), noted->front().size());
+  });
+  const auto used_at = std::chrono::system_clock::now() + std::chrono::days(30);
+  for (const auto& [path, file] : source.files()) {
+    const std::string key = key_from({file.stamp});
+    if (file.stamp.empty() || folder_.touch(key, used_at)) continue;
+    const std::span bytes = std::as_bytes(std::span(file.checksum));
+    folder_.write(key, {std::vector(bytes.begin(), bytes.end())}, used_at);
   }
-  std::string checksum = checksum_of(file, pool);
-  const std::span bytes = std::as_bytes(std::span(checksum));
-  folder_.write(key, {std::vector(bytes.begin(), bytes.end())}, outlasting_blocks);
-  return checksum;
 }
 
 std::string DiskCache::key_of(const BlockName& name) const {

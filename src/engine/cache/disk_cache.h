@@ -18,7 +18,7 @@ namespace moraine {
 class DiskCache {
  public:
   // Before the model loads, so that a bad folder is refused at once.
-  DiskCache(const Checkpoint& checkpoint, const EngineOptions& options);
+  explicit DiskCache(const EngineOptions& options);
   ~DiskCache();
 
   // Once it has loaded. `wake` is called, on another thread, when can_save() may have turned true.
@@ -37,11 +37,9 @@ class DiskCache {
  private:
   class ReplicaStore;
 
-  std::string checksum_of_source(const File& file, ThreadPool& pool);
+  void sum_source(SummedSource& source, ThreadPool& pool);
   std::string key_of(const BlockName& name) const;
 
-  WeightSource source_;
-  std::vector<FileStamp> stamps_;  // of its files, from before they were loaded
   std::string settings_;
   std::string model_key_;
   Executor* executor_ = nullptr;

@@ -79,7 +79,7 @@ void Worker::map_weights() {
   if (cache_dir.empty()) {
     weight_files_ = std::make_unique<ScratchWeightFiles>();
   } else {
-    weight_files_ = std::make_unique<WeightCache>(cache_dir, model_.source, pool_);
+    weight_files_ = std::make_unique<WeightCache>(cache_dir, source_, pool_);
   }
   if (!placement_.fits) {
     const bool is_by_flag = memory_bytes == placement_.most_bytes;

@@ -9,6 +9,7 @@
 #include "comm/world.h"
 #include "engine/execution/encoder_cache.h"
 #include "engine/execution/worker_io.h"
+#include "engine/weights/source.h"
 
 namespace moraine {
 
@@ -31,6 +32,7 @@ class Worker {
   const Model& model() const { return model_; }
   const Device& device() const { return *device_; }
   ThreadPool& pool() { return pool_; }
+  SummedSource& source() { return source_; }  // if weights or prefixes are kept on disk
 
   // Of the last pass, on a replica's first rank.
   ResultRows logits() { return plan_->fetch_all(ports::kLogits); }
@@ -57,6 +59,7 @@ class Worker {
   ThreadPool pool_;
   std::vector<Sampler> samplers_;  // one for each thread
 
+  SummedSource source_{model_.source};
   WeightPlacement placement_;
   std::unique_ptr<WeightFiles> weight_files_;  // null if the weights are read into memory
   std::unique_ptr<Device> device_;

@@ -67,19 +67,12 @@ bool Scheduler::has_streams() const { return std::ranges::any_of(running_, is_de
 
 bool Scheduler::has_long_prompt() const {
   return std::ranges::any_of(running_, [this](const Entry& entry) {
-    return num_tokens_to_compute(entry) > settings_.capacity.num_tokens;
+    return entry.sequence->num_tokens() - entry.num_computed > settings_.capacity.num_tokens;
   });
 }
 
 bool Scheduler::can_start(const Entry& entry) const {
   return has_seat() && cache_.can_admit(*entry.sequence);
-}
-
-int Scheduler::num_tokens_to_compute(const Entry& entry) const {
-  const Sequence& sequence = *entry.sequence;
-  if (entry.is_running) return sequence.num_tokens() - entry.num_computed;
-  const PrefixHit hit = cache_.find_prefix(sequence, CacheManager::Reach::store_too);
-  return sequence.num_tokens() - hit.num_blocks * settings_.capacity.block_size;
 }
 
 int Scheduler::most_rows_of_a_prompt() const {
@@ -91,6 +84,7 @@ ScheduledStep Scheduler::schedule(const Drafts& drafts, int max_prompt_rows) {
   ScheduledStep step;
   tokens_left_ = settings_.capacity.num_tokens;
   outputs_left_ = settings_.capacity.num_outputs;
+  may_restore_ = true;
   make_way_for_priority();
   const int64_t preemptions_before = totals_.num_preemptions;
 
@@ -145,13 +139,16 @@ void Scheduler::add_whole_prompts(std::span<Entry* const> line, ScheduledStep& s
 // Of the short prompts that would get no row in turn. Nobody passes one that waits for room rather than for
 // rows, or it might never get any.
 bool Scheduler::add_passing_shares(std::span<Entry* const> line, ScheduledStep& step) {
+  if (line.size() < 2) return false;
   const size_t num_shares = step.shares.size();
   int64_t rows_left_in_turn = tokens_left_;
   int longest_ahead = 0;
   for (Entry* entry : line | std::views::take(kMostWaitingToSearch)) {
     if (!has_rows() || priority_of(*entry) > priority_of(*line[0])) break;
-    if (rows_left_in_turn > 0 && !entry->is_running && !can_start(*entry)) break;
-    const int length = num_tokens_to_compute(*entry);
+    const auto [has_room, num_done] = entry->is_running ? CacheManager::Prospect{true, entry->num_computed}
+                                                        : cache_.prospect_of(*entry->sequence);
+    if (rows_left_in_turn > 0 && !entry->is_running && !(has_seat() && has_room)) break;
+    const int length = entry->sequence->num_tokens() - num_done;
     if (rows_left_in_turn > 0 || length > longest_ahead / kLengthRatioToPass) {
       rows_left_in_turn -= std::min(length, most_rows_of_a_prompt());
       longest_ahead = std::max(longest_ahead, length);
@@ -165,7 +162,7 @@ bool Scheduler::add_passing_shares(std::span<Entry* const> line, ScheduledStep& 
 void Scheduler::add_shares_in_turn(std::span<Entry* const> line, ScheduledStep& step) {
   for (bool may_admit = true; Entry * entry : line) {
     if (!has_rows()) return;
-    if (!entry->is_running) may_admit = may_admit && admit(*entry);
+    if (!entry->is_running) may_admit = may_admit && (admit(*entry) || entry->restoration.is_under_way);
     if (entry->is_running) add_prompt_share(*entry, step);
   }
 }
@@ -236,7 +233,9 @@ void Scheduler::add_prompt_share(const Entry& entry, ScheduledStep& step) {
 }
 
 bool Scheduler::admit(Entry& entry) {
-  const auto admission = entry.is_launched || !has_seat() ? std::nullopt : cache_.admit(*entry.sequence);
+  if (entry.is_launched || !has_seat()) return false;
+  const auto admission = cache_.admit(*entry.sequence, entry.restoration, may_restore_);
+  may_restore_ = may_restore_ && !entry.restoration.is_under_way;
   if (!admission) return false;
   running_.splice(end_of_peers(running_, entry), waiting_, by_id_.at(entry.sequence->id));
   entry.is_running = true;

@@ -47,8 +47,8 @@ class Scheduler {
   // Gives up every sequence, and forgets the cache, which a failed step may have left half written.
   std::vector<std::shared_ptr<const Sequence>> clear();
 
-  // Not empty, unless it is idle, a step is running, or prompts get no rows. It counts on every sequence of a
-  // running step to go on. `max_prompt_rows` does not bind prompts that pass others.
+  // Not empty, unless it is idle, a step is running, prompts get no rows, or one is being restored. It counts
+  // on every sequence of a running step to go on. `max_prompt_rows` does not bind prompts that pass others.
   ScheduledStep schedule(const Drafts& drafts, int max_prompt_rows = INT_MAX);
   Batch launch(const ScheduledStep& step, const Drafts& drafts);
 
@@ -74,6 +74,7 @@ class Scheduler {
     bool is_awaited = false;   // and outputs too
     std::optional<std::chrono::steady_clock::time_point> first_scheduled_at;
     int num_cached_tokens = 0;  // at that time
+    CacheManager::Restoration restoration;
   };
 
   static bool is_decoding(const Entry& entry);
@@ -83,7 +84,6 @@ class Scheduler {
   bool has_rows() const { return tokens_left_ > 0 && outputs_left_ > 0; }
   bool has_seat() const { return std::ssize(running_) < settings_.options.max_num_seqs; }
   bool can_start(const Entry& entry) const;
-  int num_tokens_to_compute(const Entry& entry) const;
   int most_rows_of_a_prompt() const;
 
   void make_way_for_priority();
@@ -113,6 +113,7 @@ class Scheduler {
   // Of the step that is being scheduled.
   int tokens_left_ = 0;
   int outputs_left_ = 0;
+  bool may_restore_ = true;  // until one sequence has used up the turn of the store
 };
 
 }  // namespace moraine

@@ -9,10 +9,10 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/file_writing.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/config.h"
-#include "engine/weights/source.h"
 
 namespace moraine {
 namespace {
@@ -24,11 +24,6 @@ constexpr std::string_view kNoteEnding = ".moraine-note";
 constexpr std::string_view kPartialEnding = ".moraine-partial";
 
 constexpr int kOwnFileFlags = O_CLOEXEC | O_NOFOLLOW;
-
-bool is_own_file(const fs::path& path) {
-  struct stat status{};
-  return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid();
-}
 
 bool is_named(const File& file, const fs::path& path) {
   struct stat opened{};
@@ -109,9 +104,7 @@ CacheFolder::Claim::~Claim() {
 }
 
 CacheFolder::CacheFolder(fs::path path) : path_(std::move(path)) {
-  std::error_code error;
-  if (create_directories(path_, error)) permissions(path_, fs::perms::owner_all, error);
-  if (error) {
+  if (const std::error_code error = make_private_folder(path_)) {
     throw Error("cannot make the folder {}: {}; give --weight-cache-dir another", path_.string(),
                 error.message());
   }
@@ -151,7 +144,7 @@ bool CacheFolder::write_note(const std::string& key, const CacheNote& note) cons
   const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | kOwnFileFlags, 0600);
   if (descriptor < 0) return false;
   const File file(path, descriptor);
-  return pwrite(descriptor, text.data(), text.size(), 0) == std::ssize(text);
+  return write_all(descriptor, std::as_bytes(std::span(text)));
 }
 
 std::map<std::string, CacheNote> CacheFolder::notes() const {

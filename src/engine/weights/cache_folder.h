@@ -7,18 +7,11 @@
 #include <string>
 
 #include "base/file.h"
+#include "engine/weights/source.h"
 
 // The files of --weight-cache-dir. An entry is KEY.moraine-weights with KEY.moraine-note, and is
 // KEY.moraine-partial while it is written. Nothing else in the folder is touched, nor another user's entries.
 namespace moraine {
-
-// A file's checksum, which holds for as long as its stamp does.
-struct KnownFile {
-  std::string stamp;  // empty if it proves nothing
-  std::string checksum;
-
-  bool operator==(const KnownFile&) const = default;
-};
 
 struct CacheNote {
   static constexpr int kVersion = 1;

@@ -7,6 +7,7 @@
 
 #include "base/disk.h"
 #include "base/error.h"
+#include "base/file_writing.h"
 #include "base/log.h"
 #include "base/numbers.h"
 
@@ -18,11 +19,7 @@ constexpr int64_t kUnwrittenBytes = 8 * PackedWeights::kWindowBytes;
 
 // Whether it could. If not, errno says why.
 bool write_window(int descriptor, int64_t offset, std::span<const std::byte> window) {
-  for (int64_t done = 0; done < std::ssize(window);) {
-    const ssize_t count = pwrite(descriptor, &window[done], window.size() - done, offset + done);
-    if (count < 0 && errno != EINTR) return false;
-    done += std::max<ssize_t>(count, 0);
-  }
+  if (!write_all(descriptor, window, offset)) return false;
   sync_file_range(descriptor, offset, std::ssize(window), SYNC_FILE_RANGE_WRITE);
   // Waiting takes the news of a failed write, which fsync() would then not have.
   return offset < kUnwrittenBytes ||

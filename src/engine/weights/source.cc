@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/checksum.h"
 #include "base/disk.h"
 #include "base/json.h"
 #include "base/sha256.h"
@@ -15,9 +16,11 @@
 namespace moraine {
 namespace {
 
-// An index, and what quantising tools leave beside the config.
-bool describes_tensors(std::string_view name) {
-  return is_index(name) || (name.ends_with(".json") && name.find("quant") != std::string_view::npos);
+// An index, what quantising tools leave beside the config, and how an image's pixels are normalised, which
+// its digest in a prompt does not say.
+bool decides_values(std::string_view name) {
+  return is_index(name) || (name.ends_with(".json") && name.find("quant") != std::string_view::npos) ||
+         name.ends_with("processor_config.json");
 }
 
 std::vector<std::shared_ptr<const File>> files_in(const std::filesystem::path& folder,
@@ -28,7 +31,7 @@ std::vector<std::shared_ptr<const File>> files_in(const std::filesystem::path& f
     if (file && std::ranges::find(files, file) == files.end()) files.push_back(file);
   }
   for (const std::string& name : list_folder(folder)) {
-    if (std::error_code absent; describes_tensors(name) && is_regular_file(folder / name, absent)) {
+    if (std::error_code absent; decides_values(name) && is_regular_file(folder / name, absent)) {
       files.push_back(std::make_shared<File>(folder / name));
     }
   }
@@ -74,10 +77,28 @@ std::string settled_stamp(const File& file) {
   return std::chrono::abs(age) > tick ? stamp_text(file) : "";
 }
 
-void require_unchanged(const WeightSource& source, std::span<const FileStamp> before) {
-  for (size_t i = 0; i + 1 < source.files.size(); ++i) {
-    if (source.files[i]->stamp() != before[i]) {
-      throw Error("{} changed while it was being read; start again", source.files[i]->path().string());
+SummedSource::SummedSource(WeightSource source) : source_(std::move(source)) {
+  for (const std::shared_ptr<const File>& file : source_.files) stamps_.push_back(file->stamp());
+}
+
+void SummedSource::sum(ThreadPool& pool, const Recall& recall) {
+  if (!contents_.empty()) return;
+  source_.files.push_back(std::make_shared<File>("/proc/self/exe"));
+  std::string checksums;
+  for (const std::shared_ptr<const File>& file : source_.files) {
+    KnownFile known{settled_stamp(*file)};
+    const std::optional<std::string> noted = known.stamp.empty() ? std::nullopt : recall(known.stamp);
+    known.checksum = noted ? *noted : checksum_of(*file, pool);
+    checksums += known.checksum;
+    files_[absolute(file->path())] = known;
+  }
+  contents_ = key_from({source_.config, checksums});
+}
+
+void SummedSource::require_unchanged() const {
+  for (size_t i = 0; i < stamps_.size(); ++i) {
+    if (source_.files[i]->stamp() != stamps_[i]) {
+      throw Error("{} changed while it was being read; start again", source_.files[i]->path().string());
     }
   }
 }

@@ -22,33 +22,25 @@ bool is_gone(const std::string& path) {
 
 }  // namespace
 
-WeightCache::WeightCache(const std::filesystem::path& folder, WeightSource source, ThreadPool& pool)
-    : folder_(folder), source_(std::move(source)), pool_(pool), note_{.origin = source_.origin} {
-  source_.files.push_back(std::make_shared<File>("/proc/self/exe"));
+WeightCache::WeightCache(const std::filesystem::path& folder, SummedSource& source, ThreadPool& pool)
+    : folder_(folder), source_(source), pool_(pool), note_{.origin = source.origin()} {
   folder_.sweep();
 }
 
 void WeightCache::checksum_sources() {
-  std::map<std::string, std::string> by_stamp;
+  std::map<std::string, std::optional<std::string>> by_stamp;
   for (const auto& [key, note] : folder_.notes()) {
     for (const auto& [path, source] : note.sources) by_stamp[source.stamp] = source.checksum;
   }
-  by_stamp.erase("");
-  std::string checksums;
-  for (const std::shared_ptr<const File>& file : source_.files) {
-    stamps_.push_back(file->stamp());
-    KnownFile known{settled_stamp(*file)};
-    known.checksum = by_stamp.contains(known.stamp) ? by_stamp[known.stamp] : checksum_of(*file, pool_);
-    checksums += known.checksum;
-    note_.sources[absolute(file->path())] = known;
-  }
-  note_.contents = key_from({source_.config, checksums});
+  source_.sum(pool_, [&by_stamp](const std::string& stamp) { return by_stamp[stamp]; });
+  note_.sources = source_.files();
+  note_.contents = source_.contents();
 }
 
 std::unique_ptr<const File> WeightCache::open(const PackedWeights& weights) {
   if (note_.contents.empty()) checksum_sources();
   const std::string key = key_from({fmt::format("{} {}", CacheNote::kVersion, geteuid()), note_.contents,
-                                    source_.settings, weights.layout});
+                                    source_.settings(), weights.layout});
   std::optional<FileStamp> refused;
   if (std::unique_ptr<const File> file = reuse(key, refused)) return file;
   const CacheFolder::Claim claim = folder_.claim(key);
@@ -97,7 +89,7 @@ std::unique_ptr<const File> WeightCache::write(const std::string& key, const Cac
           sums[piece] = sum;
         }
       });
-  require_unchanged(source_, stamps_);
+  source_.require_unchanged();
   CacheNote note = note_;
   note.weights.checksum = checksum_of(sums);
   return folder_.publish(key, claim, std::move(note));

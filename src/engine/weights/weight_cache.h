@@ -7,13 +7,12 @@
 namespace moraine {
 
 // Packed weights that are kept from one start to the next, under a digest of all that decides their bytes.
-// The program is among their sources, since another build may pack in another way.
 //
 // A start that read every byte could not be quick, so a file is checksummed only when its stamp is new. Any
 // write gives it a new one, even if its time of modification is set back.
 class WeightCache final : public WeightFiles {
  public:
-  WeightCache(const std::filesystem::path& folder, WeightSource source, ThreadPool& pool);
+  WeightCache(const std::filesystem::path& folder, SummedSource& source, ThreadPool& pool);
 
   std::unique_ptr<const File> open(const PackedWeights& weights) override;
 
@@ -25,10 +24,9 @@ class WeightCache final : public WeightFiles {
   void remove_stale_entries() const;
 
   CacheFolder folder_;
-  WeightSource source_;
+  SummedSource& source_;
   ThreadPool& pool_;
-  CacheNote note_;                 // of any entry, but for its weights
-  std::vector<FileStamp> stamps_;  // of the source's files, from before they were summed
+  CacheNote note_;  // of any entry, but for its weights
 };
 
 }  // namespace moraine
