@@ -21,28 +21,20 @@ struct MissingAscendFeature {
 constexpr const char* kRebalancing = "moving experts between ranks";
 constexpr const char* kOtherScheduler = "another scheduler";
 
-// The other keys that vllm-ascend reads choose kernels, layouts and streams.
+// The other keys that vllm-ascend reads choose kernels, layouts and streams, or ask for what the scheduler
+// here does anyway: short prompts pass, steps are paced, replicas are balanced, and what is preempted is
+// recomputed.
 constexpr auto kMissingAscendFeatures = std::to_array<MissingAscendFeature>({
-    {"enable_fused_mc2", "the fused MC2 dispatcher"},
     {"dynamic_eplb", kRebalancing},
     {"expert_map_path", kRebalancing},
     {"expert_map_record_path", kRebalancing},
     {"num_redundant_experts", kRebalancing},
     {"init_redundancy_expert", kRebalancing},
-    {"enable_balance_scheduling", kOtherScheduler},
-    {"recompute_scheduler_enable", kOtherScheduler},
     {"batch_job_sched_config.enabled", kOtherScheduler},
     {"dyntra_lb_config.enabled", kOtherScheduler},
-    {"profiling_chunk_config.enabled", kOtherScheduler},
-    {"short_request_first_config.enabled", kOtherScheduler},
-    {"_tensor_parallel_size", "a tensor-parallel size for one kind of layer"},
-    {"layer_sharding", "sharding weights by layer"},
     {"kv_cache_dtype", "an int8 cache"},
-    {"enable_sparse_", "an int8 cache"},
     {"enable_block_verify", "accepting drafts that the model would not draw"},
     {"enable_entropy_verify", "accepting drafts that the model would not draw"},
-    {"dynamic_spec_config.method", "a draft length that follows confidence"},
-    {"graph_batch_sizes_init", "graph sizes that double"},
     {"dump_config", "dumping tensors to disk"},
     {"rl_config.enabled", "replacing weights while serving"},
 });

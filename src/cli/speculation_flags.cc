@@ -22,40 +22,60 @@ struct SpeculativeKeys {
   std::optional<bool> is_adaptive;
 };
 
-Speculation::Method speculation_method(const SpeculativeKeys& keys) {
+// Nothing for one of vLLM's that is missing here, which would change only the speed.
+std::optional<Speculation::Method> speculation_method(const SpeculativeKeys& keys) {
+  constexpr auto kMissing =
+      std::to_array<std::string_view>({"custom_class", "dflash", "draft_model", "dspark", "eagle", "eagle3",
+                                       "medusa", "mlp_speculator", "suffix"});
   const auto is_ngram = [](const std::optional<std::string>& name) {
-    return name == "ngram" || name == "[ngram]";
+    return name == "ngram" || name == "[ngram]" || name == "ngram_gpu";
   };
-  if (keys.model && !is_ngram(keys.model)) {
-    throw Error(
-        "--speculative-config asks for the draft model {}, which is not supported; leave \"model\" out, and "
-        "use the method mtp or ngram",
-        *keys.model);
+  const std::optional<std::string>& name = keys.method;
+  if (!name && !keys.model)
+    throw UsageError("--speculative-config: \"method\" is missing; choose mtp or ngram");
+  if (is_ngram(name ? name : keys.model)) return Speculation::Method::ngram;
+  if (!name || std::ranges::count(kMissing, *name) > 0) return std::nullopt;
+  if (name == "mtp" || name->ends_with("_mtp")) {
+    return keys.model ? std::nullopt : std::optional(Speculation::Method::mtp);
   }
-  const std::optional<std::string>& name = keys.method ? keys.method : keys.model;
-  if (!name) throw UsageError("--speculative-config: \"method\" is missing; choose mtp or ngram");
-  if (is_ngram(name)) return Speculation::Method::ngram;
-  if (name == "mtp" || name->ends_with("_mtp")) return Speculation::Method::mtp;
   throw Error("--speculative-config asks for the method {}, which is not supported; use mtp or ngram", *name);
 }
 
 // A draft is accepted only if it is the token drawn, so how it is computed changes no answer.
 void pass_over(CommandLine& line, const std::string& key, const Json& value) {
-  constexpr auto kTuning = std::to_array<std::string_view>(
-      {"attention_backend", "disable_mqa_scorer", "disable_padded_drafter_batch", "draft_load_config",
-       "draft_sample_method", "draft_tensor_parallel_size", "enforce_eager", "moe_backend",
-       "use_local_argmax_reduction"});
+  constexpr auto kTuning = std::to_array<std::string_view>({"attention_backend",
+                                                            "code_revision",
+                                                            "disable_by_batch_size",
+                                                            "disable_eagle_block_drop",
+                                                            "disable_mqa_scorer",
+                                                            "disable_padded_drafter_batch",
+                                                            "draft_load_config",
+                                                            "draft_model_config",
+                                                            "draft_sample_method",
+                                                            "draft_tensor_parallel_size",
+                                                            "dspark_draft_topk",
+                                                            "enforce_eager",
+                                                            "index_share_for_mtp_iteration",
+                                                            "kv_cache_dtype",
+                                                            "max_model_len",
+                                                            "moe_backend",
+                                                            "num_speculative_tokens_per_batch_size",
+                                                            "parallel_drafting",
+                                                            "quantization",
+                                                            "revision",
+                                                            "use_heterogeneous_vocab",
+                                                            "use_local_argmax_reduction"});
   const bool is_exact = (key == "acceptance_method" && value == "rejection_sampler") ||
                         (key == "rejection_sample_method" && value != "synthetic");
-  if (std::ranges::count(kTuning, key) > 0) {
+  if (std::ranges::count(kTuning, key) > 0 || key.starts_with("suffix_decoding_")) {
     line.ignore("--speculative-config." + key);
   } else if (is_on(value) && !is_exact) {
     line.refuse("--speculative-config." + key, "another way to draft");
   }
 }
 
-Speculation to_speculation(const SpeculativeKeys& keys) {
-  Speculation speculation{.method = speculation_method(keys)};
+Speculation to_speculation(const SpeculativeKeys& keys, Speculation::Method method) {
+  Speculation speculation{.method = method};
   if (!keys.num_tokens && speculation.method == Speculation::Method::ngram) {
     throw UsageError("--speculative-config: \"num_speculative_tokens\" is missing; try 4");
   }
@@ -93,8 +113,13 @@ void add_speculation_flags(CommandLine& line, EngineOptions& options) {
        {std::pair{"method", "method"}, {"model", "model"}, {"tokens", "num_speculative_tokens"}}) {
     line.alias(fmt::format("--spec-{}", flag), fmt::format("--speculative-config.{}", key));
   }
-  line.check([keys, &options] {
-    if (keys->is_given) options.speculation = to_speculation(*keys);
+  line.check([keys, &line, &options] {
+    if (!keys->is_given) return;
+    if (const std::optional<Speculation::Method> method = speculation_method(*keys)) {
+      options.speculation = to_speculation(*keys, *method);
+    } else {
+      line.ignore("--speculative-config (only ngram and the checkpoint's own mtp head draft here)");
+    }
   });
 }
 

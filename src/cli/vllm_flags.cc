@@ -1,11 +1,13 @@
 #include "cli/vllm_flags.h"
 
+#include <algorithm>
 #include <array>
 #include <sstream>
 
 #include "base/json.h"
 #include "cli/flag_values.h"
 #include "cli/json_keys.h"
+#include "cli/node_flags.h"
 
 namespace moraine::cli {
 namespace {
@@ -82,7 +84,13 @@ constexpr auto kIgnoredFlags = std::to_array<IgnoredFlags>({
     {.toggles = "--enable-mixed-moe-lora-format --enable-moe-shared-loras --enable-tower-connector-lora "
                 "--fully-sharded-loras --specialize-active-lora",
      .values = "--lora-dtype --lora-extra-vocab-size --max-cpu-loras --max-lora-rank --max-loras"},
-    // They only serve a flag that is refused.
+    // They spread the same work or cache in another way. See cli/node_flags.h for nodes.
+    {.toggles = "--data-parallel-hybrid-lb",
+     .values = "--data-parallel-start-rank --decode-context-parallel-size --kv-offloading-size --node-rank "
+               "--prefill-context-parallel-size"},
+    // Without it, its routes are a 404.
+    {.toggles = "--enable-sleep-mode"},
+    // They only serve a flag that is refused or ignored.
     {.toggles = "--enable-nccl-comm-suspend --sleep-mode-offload-cudagraph",
      .values = "--cp-kv-cache-interleave-size --data-parallel-address --data-parallel-rpc-port "
                "--data-parallel-supervisor-port --dcp-comm-backend --dcp-kv-cache-interleave-size "
@@ -98,10 +106,9 @@ constexpr auto kVllmAliases = std::to_array<std::pair<const char*, const char*>>
     {"--tensor-parallel", "--tensor-parallel-size"},
     {"--kv-cache-memory", "--kv-cache-memory-bytes"},
     {"-ac", "--attention-config"},
+    {"-dcp", "--decode-context-parallel-size"},
+    {"-pcp", "--prefill-context-parallel-size"},
     {"-dpa", "--data-parallel-address"},
-    {"-dpb", "--data-parallel-backend"},
-    {"-dpl", "--data-parallel-size-local"},
-    {"-dpn", "--data-parallel-rank"},
     {"-dpp", "--data-parallel-rpc-port"},
     {"-dpr", "--data-parallel-start-rank"},
 });
@@ -113,9 +120,6 @@ struct MissingFeature {
   const char* way_out = nullptr;     // where there is a better one than that value, or than leaving it out
 };
 
-constexpr const char* kNodeByNode = "vLLM's way of starting each node by hand";
-constexpr const char* kUseMpirun =
-    "leave it out, and start the same command on all nodes with mpirun or srun";
 constexpr const char* kLargerSteps = "leave it out; a larger --max-num-batched-tokens cuts fewer";
 constexpr const char* kPlugIn = "a Python plug-in";
 
@@ -123,12 +127,8 @@ constexpr auto kMissingToggles = std::to_array<MissingFeature>({
     {"--enable-eplb", "moving experts between ranks"},
     {"--no-enable-chunked-prefill", "each prompt in one step", nullptr, kLargerSteps},
     {"--disable-chunked-mm-input", "each image in one step", nullptr, kLargerSteps},
-    {"--enable-sleep-mode", "sleeping"},
     {"--enable-return-routed-experts", "each token's experts in replies"},
-    {"--headless", kNodeByNode, nullptr, kUseMpirun},
-    {"--data-parallel-external-lb", kNodeByNode, nullptr, kUseMpirun},
-    {"--data-parallel-hybrid-lb", kNodeByNode, nullptr, kUseMpirun},
-    {"--data-parallel-multi-port-external-lb", kNodeByNode, nullptr, kUseMpirun},
+    {"--data-parallel-multi-port-external-lb", "a port for each replica"},
     {"--enable-elastic-ep", "adding ranks while serving"},
     {"--enable-fault-tolerance", "going on without a lost rank"},
     {"--disable-sliding-window", "a model without its sliding window"},
@@ -148,15 +148,7 @@ constexpr auto kMissingToggles = std::to_array<MissingFeature>({
 
 constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"-pp,--pipeline-parallel-size", "pipeline parallelism", "1"},
-    {"-dcp,--decode-context-parallel-size", "context parallelism", "1"},
-    {"-pcp,--prefill-context-parallel-size", "context parallelism", "1"},
-    {"--data-parallel-rank", kNodeByNode, "0", kUseMpirun},
-    {"--data-parallel-start-rank", kNodeByNode, "0", kUseMpirun},
-    {"--nnodes", kNodeByNode, "1", kUseMpirun},
-    {"--node-rank", kNodeByNode, "0", kUseMpirun},
-    {"--data-parallel-backend", "ranks that Ray places", "mp", kUseMpirun},
     {"--max-num-queued-tokens", "a queue that counts tokens", nullptr, "use --max-num-queued-reqs"},
-    {"--kv-transfer-config", "transfer of the KV cache"},
     {"--lora-target-modules", "only a part of each adapter"},
     {"--hf-config-path", "a config from another folder", nullptr, "use --hf-overrides"},
     {"--config-format", "another config than config.json", "hf"},
@@ -175,7 +167,6 @@ constexpr auto kMissingValues = std::to_array<MissingFeature>({
     {"--response-role", "another role in replies", "assistant"},
     {"--quantization-config", "a recipe for each kind of layer", nullptr, "use --quantization"},
     {"--kv-cache-dtype-skip-layers", "a cache type for each layer"},
-    {"--kv-offloading-size", "a cache outside the device's memory"},
     {"--offload-group-size", "weights outside the device's memory", "0"},
     {"--kv-events-config", "publishing the cache's events"},
     {"--ec-transfer-config", "transfer of encoded images"},
@@ -234,18 +225,24 @@ void read_media_io_kwargs(CommandLine& line, const Config& config) {
   });
 }
 
+// A connector that only keeps the server's own blocks elsewhere is a larger prefix cache.
+void read_kv_transfer_config(CommandLine& line, const Config& config) {
+  constexpr auto kOffloaders = std::to_array<std::string_view>(
+      {"AscendStoreConnector", "FlexKVConnectorV1", "HF3FSKVConnector", "LMCacheAscendConnector",
+       "LMCacheConnectorV1", "LMCacheMPConnector", "MooncakeConnectorStoreV1", "MooncakeStoreConnector",
+       "OffloadingConnector", "SimpleCPUOffloadConnector", "UCMConnector"});
+  const std::optional<std::string> connector = config.find<std::string>("kv_connector");
+  if (config.get<std::string>("kv_role", "kv_both") != "kv_both" ||
+      (connector && std::ranges::count(kOffloaders, *connector) == 0)) {
+    return line.refuse("--kv-transfer-config", "transfer of the KV cache");
+  }
+  line.ignore("--kv-transfer-config (--prefix-cache-dir keeps a cache outside memory)");
+}
+
 // Those that are harmless or not, by their values.
-void add_flags_with_limits(CommandLine& line, const Layout& layout) {
-  // CLI11 sets flags in the order of their declaration, so the layout is known by then.
-  line.value("--data-parallel-size-local", "", "", [&line, &layout](const std::string& value) {
-    if (value != "auto" && parse_integer(value, 0) != layout.data) {
-      line.refuse("--data-parallel-size-local " + value, kNodeByNode, kUseMpirun);
-    }
-  });
-  line.value("--distributed-executor-backend", "", "", [&line](const std::string& name) {
-    if (name == "mp" || name == "uni" || name == "auto") return;
-    line.refuse("--distributed-executor-backend " + name, "ranks that another program places", kUseMpirun);
-  });
+void add_flags_with_limits(CommandLine& line) {
+  line.json("--kv-transfer-config", "",
+            json_reader([&line](const Config& config) { read_kv_transfer_config(line, config); }));
   line.value("--tokenizer-mode", "", "", [&line](const std::string& mode) {
     if (mode == "hf" || mode == "auto") return;
     // These choose a family's chat format, which the checkpoint does here.
@@ -301,7 +298,7 @@ void add_ignored_flags(CommandLine& line) {
 
 }  // namespace
 
-void add_vllm_flags(CommandLine& line, const Layout& layout) {
+void add_vllm_flags(CommandLine& line, Layout& layout) {
   add_ignored_flags(line);
   line.section("vLLM");
   for (const auto& [alias, flag] : kVllmAliases) line.alias(alias, flag);
@@ -316,7 +313,8 @@ void add_vllm_flags(CommandLine& line, const Layout& layout) {
       }
     });
   }
-  add_flags_with_limits(line, layout);
+  add_flags_with_limits(line);
+  add_node_flags(line, layout);
 }
 
 }  // namespace moraine::cli

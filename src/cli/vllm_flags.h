@@ -7,7 +7,7 @@ namespace moraine::cli {
 
 // Declares the flags of vLLM that do nothing here, so that a pasted command starts or says why it cannot.
 // Those that ask for a missing feature are refused, and only the harmless ones are ignored.
-// The flags that set `layout`, and those of the server, must be declared first.
-void add_vllm_flags(CommandLine& line, const Layout& layout);
+// Those of the server must be declared first.
+void add_vllm_flags(CommandLine& line, Layout& layout);
 
 }  // namespace moraine::cli

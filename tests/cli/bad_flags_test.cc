@@ -50,14 +50,15 @@ TEST(BadFlags, ThoseOfLlamaCppGetTheirEquivalents) {
 
 TEST(BadFlags, AreAllNamedAtOnceWithSuggestions) {
   const Outcome outcome = run_words(
-      "serve MODEL --max-modle-len 5 --port 70000 --enable-lora -ngl 9 --dtype int3 --tensor_paralel_size=2 "
-      "--platform a4 --speculative-config.method eagle --threads");
+      "serve MODEL --max-modle-len 5 --port 70000 --enable-prompt-embeds -ngl 9 --dtype int3 "
+      "--tensor_paralel_size=2 "
+      "--platform a4 --speculative-config.method eagel --threads");
   expect_failure(outcome, 2, "9 problems");
   EXPECT_THAT(outcome.err,
               says("--max-modle-len (did you mean --max-model-len?)", "--port: expected",
-                   "--enable-lora asks", "-ngl", "int3", "(did you mean --tensor-parallel-size?)", "a4",
-                   "eagle", "--threads needs a value"));
-  expect_failure(run_words("plan MODEL --enable-lora --enable-eplb"), 1, "2 problems");
+                   "--enable-prompt-embeds asks", "-ngl", "int3", "(did you mean --tensor-parallel-size?)",
+                   "a4", "eagel", "--threads needs a value"));
+  expect_failure(run_words("plan MODEL --enable-prompt-embeds --enable-eplb"), 1, "2 problems");
   expect_failure(run_words("sevre"), 2, "did you mean serve?");
 }
 
@@ -99,15 +100,15 @@ TEST(VllmFlags, ThoseThatAskForWhatIsMissingAreRefused) {
         "--no-enable-chunked-prefill",
         "--disable-chunked-mm-input",
         "--max-num-queued-tokens 9",
-        "--distributed-executor-backend ray",
-        "--data-parallel-backend ray",
+        "--distributed-executor-backend external_launcher",
+        "--kv-transfer-config {\"kv_connector\":\"NixlConnector\",\"kv_role\":\"kv_both\"}",
+        "--kv-transfer-config {\"kv_role\":\"kv_producer\"}",
         "--guided-decoding-backend xgrammar:disable-any-whitespace",
         "--structured-outputs-config.disable_any_whitespace true",
         "--structured-outputs-config.reasoning_parser qwen3",
         "--attention-config.use_non_causal true",
-        "--additional-config.enable_fused_mc2 1",
         "--additional-config.eplb_config.dynamic_eplb True",
-        "--additional-config.scheduler_config.short_request_first_config.enabled true",
+        "--additional-config.scheduler_config.batch_job_sched_config.enabled true",
         "--additional-config.dump_config_path a.json",
         "--disable-sliding-window",
         "--uds a.sock",
@@ -137,8 +138,7 @@ TEST(VllmFlags, ThoseThatAskForWhatIsSoAnywayAreTakenInSilence) {
   const Outcome outcome = run_words(
       "plan MODEL --scheduling-policy fcfs --cpu-offload-gb 0.0 --enable-chunked-prefill "
       "--disable-log-stats --no-enable-lora --no-enable-log-outputs "
-      "--enable-eplb --no-enable-eplb --distributed-executor-backend mp --additional-config.enable_fused_mc2 "
-      "0 "
+      "--enable-eplb --no-enable-eplb --distributed-executor-backend mp --nnodes 1 "
       "--additional-config.eplb_config.dynamic_eplb False --structured-outputs-config.disable_any_whitespace "
       "false");
   EXPECT_EQ(outcome.status, 0);
@@ -148,6 +148,11 @@ TEST(VllmFlags, ThoseThatAskForWhatIsSoAnywayAreTakenInSilence) {
 TEST(VllmFlags, ThoseThatChangeNoAnswerShareOneWarning) {
   const std::vector<std::string> flags = {"--enable-log-outputs",
                                           "--moe-backend triton",
+                                          "--distributed-executor-backend ray",
+                                          "--decode-context-parallel-size 2",
+                                          "--additional-config.enable_fused_mc2 1",
+                                          "--speculative-config {\"method\":\"eagle3\"}",
+                                          "--kv-transfer-config {\"kv_connector\":\"OffloadingConnector\"}",
                                           "--chat-template-content-format string",
                                           "--mamba-ssm-cache-dtype float16",
                                           "--load-format fastsafetensors",

@@ -108,12 +108,30 @@ TEST(Flags, TheLayoutAndTheRulesReachTheEngine) {
   EXPECT_EQ(engine_options({"--moe-dispatcher", "auto"}).parallel.moe_dispatcher, std::nullopt);
 }
 
+TEST(Flags, ACommandForOneNodeServesItsOwnReplicas) {
+  const std::vector<std::pair<Arguments, int>> cases = {
+      {{"--data-parallel-size-local", "2", "--data-parallel-address", "a"}, 2},
+      {{"-dpl", "2", "--data-parallel-start-rank", "2", "--data-parallel-hybrid-lb"}, 2},
+      {{"--data-parallel-rank", "3"}, 1},
+      {{"--nnodes", "2", "--node-rank", "0"}, 2},
+      {{"--distributed-executor-backend", "ray"}, 4},
+  };
+  for (auto [arguments, num_replicas] : cases) {
+    arguments.insert(arguments.end(), {"-tp", "2", "-dp", "4"});
+    EXPECT_THAT(engine_options(arguments).parallel.layout, FieldsAre(2, num_replicas, false)) << arguments[0];
+  }
+}
+
 TEST(Flags, SpeculationComesInVllmsForms) {
   using enum Speculation::Method;
   const auto from = [](const char* json) {
     return engine_options({"--speculative_config", json}).speculation;
   };
   EXPECT_FALSE(engine_options({}).speculation);
+  for (const char* missing : {R"({"method": "eagle3", "model": "a/b", "num_speculative_tokens": 3})",
+                              R"({"model": "a/b"})", R"({"method": "mtp", "model": "a/b"})"}) {
+    EXPECT_FALSE(from(missing)) << missing;
+  }
   EXPECT_THAT(from(R"({"method": "deepseek_mtp"})"), Optional(FieldsAre(mtp, 1, 2, 4, true)));
   EXPECT_THAT(from(R"({"method": "mtp", "enable_adaptive_verification": false})"),
               Optional(FieldsAre(mtp, 1, 2, 4, false)));
@@ -134,7 +152,9 @@ TEST(Flags, WhatCannotWorkIsRefusedByName) {
       {{"-tp", "0"}, "--tensor-parallel-size"},
       {{"-tp", "64", "-dp", "64"}, "4096 ranks"},
       {{"-tp", "2g", "-dp", "2g"}, "must be from 1 to 1024"},
-      {{"-dp", "4", "--data-parallel-size-local", "2"}, "mpirun"},
+      {{"-dp", "4", "--data-parallel-size-local", "0"}, "mpirun"},
+      {{"-dp", "2", "--data-parallel-size-local", "3"}, "more than"},
+      {{"-tp", "4", "--nnodes", "2"}, "mpirun"},
       {{"--headless"}, "mpirun"},
       {{"--compilation-config", "4"}, "--compilation-config"},
       {{"-cc.mode"}, "-cc.mode needs a value"},
@@ -150,7 +170,7 @@ TEST(Flags, WhatCannotWorkIsRefusedByName) {
       {{"--speculative-config", R"({"method": "ngram"})"}, "num_speculative_tokens"},
       {{"--speculative-config", R"({"method": "mtp", "num_speculative_tokens": 0})"}, "from 1 to 32"},
       {{"--speculative-config", R"({"method": "mtp", "num_speculative_tokens": "2"})"}, "integer"},
-      {{"--speculative-config", R"({"method": "mtp", "model": "a/b"})"}, "draft model a/b"},
+      {{"--speculative-config", R"({"method": "extract_hidden_states"})"}, "use mtp or ngram"},
       {{"--speculative-config", R"({"method": "mtp", "prompt_lookup_min": 5, "prompt_lookup_max": 3})"},
        "prompt_lookup_min"},
   };
