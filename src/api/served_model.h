@@ -36,8 +36,8 @@ struct ServingOptions {
   std::optional<Config> override_generation_config;
   int max_logprobs = 20;
   bool return_tokens_as_token_ids = false;
-  std::optional<uint64_t> seed;         // makes the seeds of unseeded requests repeat from run to run
-  size_t max_stored_bytes = 256 << 20;  // of responses, over all tenants
+  std::optional<uint64_t> seed;  // makes the seeds of unseeded requests repeat from run to run
+  std::shared_ptr<responses::ResponseStore> response_store;  // null for one of its own
   MediaOptions media;
 };
 
@@ -60,7 +60,9 @@ class ServedModel {
   const std::optional<PoolingConfig>& pooling() const { return pooling_; }  // if it embeds or scores
   const ImageReader& images() const { return images_; }
   Engine& engine() { return engine_; }
-  responses::ResponseStore& responses() { return responses_; }
+  responses::ResponseStore& responses() {
+    return options_.response_store ? *options_.response_store : responses_;
+  }
 
   // The lora_id that a request's "model" stands for: 0 for any name of the base, and nothing for an unknown
   // one.
@@ -102,7 +104,7 @@ class ServedModel {
   Engine engine_;  // after the text, because its thread decodes with the tokenizer until it stops
   ImageReader images_;
   std::optional<PoolingConfig> pooling_;
-  responses::ResponseStore responses_{options_.max_stored_bytes};
+  responses::MemoryStore responses_;
 };
 
 }  // namespace moraine

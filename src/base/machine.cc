@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/machine_share.h"
 #include "base/numa.h"
 #include "base/numbers.h"
 
@@ -93,7 +94,7 @@ int64_t available_memory_bytes() {
   int64_t bytes = read_field("/proc/meminfo", "MemAvailable:") * 1024;
   for (const fs::path& cgroup : cgroup_folders()) bytes = std::min(bytes, left_in(cgroup));
   return std::max<int64_t>(
-      std::min({bytes, available_address_bytes(), left_of_limit(RLIMIT_DATA, "VmData:")}), 0);
+      std::min({bytes, memory_limit(), available_address_bytes(), left_of_limit(RLIMIT_DATA, "VmData:")}), 0);
 }
 
 int64_t available_address_bytes() { return left_of_limit(RLIMIT_AS, "VmSize:"); }

@@ -5,11 +5,16 @@
 #include <exception>
 
 #include "base/error.h"
+#include "base/machine_share.h"
+#include "base/numbers.h"
 
 namespace moraine {
 
 // Longer than the gap between two steps, so that a busy engine never pays for a wake-up.
 constexpr std::chrono::microseconds kStayAwake(1000);
+
+// Of a thread beyond thread_limit(). If it waited for the next job, every job would pay for waking it.
+constexpr std::chrono::milliseconds kNap(5);
 
 ThreadPool::ThreadPool(const ThreadPlacement& placement)
     : num_nodes_(std::max(static_cast<int>(placement.nodes.size()), 1)) {
@@ -45,12 +50,27 @@ void ThreadPool::run_erased(ErasedJob call, const void* job) {
   spin_until([this] { return gate_ == 0; });
 }
 
+// Each node keeps its first thread, as some work is for that node alone.
+static bool is_within_limit(int thread, int num_threads, int num_nodes) {
+  const int limit = thread_limit();
+  if (limit >= num_threads) return true;
+  const int node = thread * num_nodes / num_threads;
+  return thread - ceil_div(node * num_threads, num_nodes) < std::max(limit / num_nodes, 1);
+}
+
 void ThreadPool::work(int thread) {
+  bool takes_part = true;
   for (uint32_t seen = 0; !stopping_;) {
     const auto bedtime = std::chrono::steady_clock::now() + kStayAwake;
-    spin_until([&] { return num_jobs_ != seen || std::chrono::steady_clock::now() > bedtime; });
+    spin_until(
+        [&] { return !takes_part || num_jobs_ != seen || std::chrono::steady_clock::now() > bedtime; });
     num_jobs_.wait(seen);
     seen = num_jobs_;
+    takes_part = stopping_ || is_within_limit(thread, size(), num_nodes_);
+    if (!takes_part) {
+      std::this_thread::sleep_for(kNap);
+      continue;
+    }
     if ((gate_++ & kOpen) != 0) call_(job_, thread);
     --gate_;
   }

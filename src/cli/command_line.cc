@@ -6,6 +6,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <climits>
 #include <ranges>
 #include <set>
 #include <sstream>
@@ -59,6 +60,7 @@ struct CommandLine::Parser {
     std::string section;
     bool has_effect = true;
     bool is_list = false;
+    bool is_shared = false;  // among several models
   };
 
   CLI::App app;
@@ -70,11 +72,13 @@ struct CommandLine::Parser {
   std::vector<std::string> ignored;
   size_t num_positionals = 0;
   std::string file_flag;
+  bool takes_several_models = false;
+  std::optional<std::vector<std::string>> respelled;
   std::vector<std::string> problems;
   bool is_misused = false;  // as against asking only for what is missing
 
   void complain(std::string problem) {
-    problems.push_back(std::move(problem));
+    if (std::ranges::count(problems, problem) == 0) problems.push_back(std::move(problem));
     is_misused = true;
   }
 
@@ -161,8 +165,12 @@ struct CommandLine::Parser {
     std::string subject() const { return long_name(name.starts_with("--no-") ? opposite_of(name) : name); }
   };
 
-  // Each is a flag and its value, or a toggle.
-  using Words = std::vector<std::vector<std::string>>;
+  // The flags for one model. One with a subject that is `settled` already has been overruled.
+  struct Reading {
+    Words words;
+    std::set<std::string> settled;
+    std::vector<std::string> positionals;
+  };
 
   std::optional<Use> recognize(std::string word) const {
     if (aliases.contains(word)) word = aliases.at(word);
@@ -197,6 +205,11 @@ struct CommandLine::Parser {
 
   bool is_list(const Use& use) const { return std::ranges::find(flags, use.option, &Flag::option)->is_list; }
 
+  bool is_shared(const CLI::Option* option) const {
+    return std::ranges::any_of(
+        flags, [option](const Flag& flag) { return flag.option == option && flag.is_shared; });
+  }
+
   static void add_toggle(const Use& use, Words& words) {
     std::erase(words, std::vector{opposite_of(use.name)});
     if (!use.only_undoes) words.push_back({use.value ? use.name + "=" + *use.value : use.name});
@@ -228,26 +241,49 @@ struct CommandLine::Parser {
     }
   }
 
-  // Adds the flags of the file that `words` name, if any, but for those whose subjects are `settled`.
-  void take_file(std::set<std::string> settled, Words& words) {
-    const auto names_file = [this](const auto& use) { return use.front() == file_flag; };
-    if (std::ranges::count_if(words, names_file) > 1) throw UsageError("give only one file");
-    const auto found = std::ranges::find_if(words, names_file);
-    if (found == words.end()) return;
-    const std::string path = found->back();
-    settled.erase(file_flag);
-    const std::vector<FlagSetting> settings = read_flag_file(path);
+  void take_settings(const std::vector<FlagSetting>& settings, const std::string& path, bool are_of_one_model,
+                     Reading& reading) {
+    std::set<std::string> subjects = reading.settled;
     for (const FlagSetting& setting : settings | std::views::reverse) {  // of two, the later counts
       const std::string name = setting.name.starts_with('-') ? setting.name : "--" + setting.name;
       const std::string place = fmt::format("line {} of {}", setting.line, path);
       const std::optional<Use> use = recognize(name);
-      if (!use || use->value) {
+      if (!setting.models.empty()) {
+        if (!takes_several_models) complain(place + " lists models, which only `moraine serve` takes");
+      } else if (!use || use->value) {
         complain(fmt::format("{}: {}", place, describe_unknown_flag(name, "its key", flag_names())));
-      } else if (!settled.contains(use->subject()) &&
-                 (!use->keys.empty() || settled.insert(use->subject()).second)) {
-        take_setting(*use, setting, place, words);
+      } else if (are_of_one_model && is_shared(use->option)) {
+        complain(fmt::format("{}: {} is for the whole server; move it to the top", place, use->subject()));
+      } else if (!reading.settled.contains(use->subject()) &&
+                 (!use->keys.empty() || reading.settled.insert(use->subject()).second)) {
+        subjects.insert(use->subject());
+        take_setting(*use, setting, place, reading.words);
       }
     }
+    reading.settled = std::move(subjects);
+  }
+
+  // With the flags of the file that the line names, if any: one for each model that it lists, or else one.
+  std::vector<Reading> with_file(Reading line) {
+    const auto names_file = [this](const auto& use) { return use.front() == file_flag; };
+    if (std::ranges::count_if(line.words, names_file) > 1) throw UsageError("give only one file");
+    const auto found = std::ranges::find_if(line.words, names_file);
+    if (found == line.words.end()) return {line};
+    const std::string path = found->back();
+    line.settled.erase(file_flag);
+    const std::vector<FlagSetting> settings = read_flag_file(path);
+    std::vector<Reading> readings;
+    for (const FlagSetting& setting : settings) {
+      for (const auto& own : setting.models | std::views::take(takes_several_models ? INT_MAX : 0)) {
+        take_settings(own, path, /*are_of_one_model=*/true, readings.emplace_back(line));
+      }
+    }
+    const bool has_other_model =
+        line.settled.contains("--model") || std::ranges::count(settings, "model", &FlagSetting::name) > 0;
+    if (!readings.empty() && has_other_model) throw UsageError("{} lists the models; give no other", path);
+    if (readings.empty()) readings.push_back(line);
+    for (Reading& reading : readings) take_settings(settings, path, /*are_of_one_model=*/false, reading);
+    return readings;
   }
 
   std::vector<std::string> flag_names() const {
@@ -257,39 +293,70 @@ struct CommandLine::Parser {
     return names;
   }
 
-  // The arguments in a form that CLI11 cannot misread: it would take "-hf" for "-h -f", and the value of a
-  // misspelt flag for the model. Their places count from the command, as in a shell.
-  std::vector<std::string> respell() {
-    Words words;
-    std::set<std::string> subjects;
-    std::vector<std::string> positionals = {"--"};
+  // A word that could be no model is more likely a value that has lost its flag, and perhaps a key.
+  void take_positional(size_t at, bool follows_another, Reading& line) {
+    const std::string& word = arguments[at];
+    const bool may_be_model = takes_several_models && follows_another;
+    if (std::error_code absent;
+        line.positionals.size() < num_positionals ||
+        (may_be_model && (word.find('/') != word.npos || std::filesystem::exists(word, absent)))) {
+      return line.positionals.push_back(word);
+    }
+    complain(fmt::format("argument {} belongs to no flag{}", at + 2,
+                         may_be_model ? ", and is no folder, file or id of a model" : ""));
+  }
+
+  // CLI11 would take "-hf" for "-h -f", and the value of a misspelt flag for the model. The places of
+  // arguments count from the command, as in a shell.
+  std::vector<Reading> read() {
+    Reading line;
     bool are_flags_over = false;
+    std::optional<size_t> after_positional;
     for (size_t at = 0; at < arguments.size();) {
-      const std::string place = fmt::format("argument {}", at + 2);
       if (!are_flags_over && arguments[at] == "--") {
         are_flags_over = true;
         ++at;
       } else if (are_flags_over || is_plain(at)) {
-        if (positionals.size() > num_positionals) {
-          complain(place + " belongs to no flag");
-        } else {
-          positionals.push_back(arguments[at]);
-        }
-        ++at;
+        take_positional(at, after_positional == at, line);
+        after_positional = ++at;
       } else if (const std::optional<Use> use = recognize(arguments[at])) {
-        subjects.insert(use->subject());
-        take_flag(*use, at, words);
+        line.settled.insert(use->subject());
+        take_flag(*use, at, line.words);
       } else {
-        complain(describe_unknown_flag(arguments[at++], place, flag_names()));
-        while (is_plain(at)) ++at;
+        complain(describe_unknown_flag(arguments[at], fmt::format("argument {}", at + 2), flag_names()));
+        for (++at; is_plain(at);) ++at;
       }
     }
-    if (positionals.size() > num_positionals) subjects.insert("--model");
-    attempt(file_flag + ": ", [&] { take_file(std::move(subjects), words); });
+    if (line.positionals.size() >= num_positionals) line.settled.insert("--model");
+    std::vector<Reading> readings = {line};
+    attempt(file_flag + ": ", [&] { readings = with_file(line); });
+    return readings;
+  }
+
+  // In a form that CLI11 cannot misread.
+  static std::vector<std::string> respell(const Reading& reading) {
     std::vector<std::string> all;
-    for (const auto& use : words) all.insert(all.end(), use.begin(), use.end());
-    all.insert(all.end(), positionals.begin(), positionals.end());
+    for (const auto& use : reading.words) all.insert(all.end(), use.begin(), use.end());
+    all.emplace_back("--");
+    all.insert(all.end(), reading.positionals.begin(), reading.positionals.end());
     return all;
+  }
+
+  Division divide(const std::vector<Reading>& readings) const {
+    Division division;
+    for (const Reading& reading : readings) {
+      Words own;
+      division.shared.clear();
+      for (const std::vector<std::string>& use : reading.words) {
+        (is_shared(find(use.front().substr(0, use.front().find('=')))) ? division.shared : own)
+            .push_back(use);
+      }
+      if (reading.positionals.empty()) division.models.push_back(own);
+      for (const std::string& model : reading.positionals) {
+        division.models.emplace_back(own).push_back({"--model", model});
+      }
+    }
+    return division;
   }
 };
 
@@ -298,6 +365,10 @@ CommandLine::CommandLine(const std::string& command, const std::string& summary,
     : parser_(std::make_unique<Parser>()) {
   parser_->app.name("moraine " + command)->description(summary)->get_formatter()->column_width(40);
   parser_->arguments = std::move(arguments);
+}
+
+CommandLine::CommandLine(const Words& words) : CommandLine("", "", {}) {
+  parser_->respelled = Parser::respell({words});
 }
 
 CommandLine::~CommandLine() = default;
@@ -397,8 +468,31 @@ CommandLine::Values CommandLine::given(const Names& names) const {
   return values;
 }
 
-void CommandLine::parse() {
-  std::vector<std::string> arguments = parser_->respell();
+CommandLine::Division CommandLine::divide_by_model(const Names& shared) {
+  parser_->takes_several_models = true;
+  for (Parser::Flag* flag : parser_->select(shared)) flag->is_shared = true;
+  std::vector<Parser::Reading> readings = parser_->read();
+  Parser::Reading& first = readings.front();
+  const auto has = [&first](std::string_view name) {
+    return std::ranges::any_of(first.words, [name](const auto& use) { return use.front() == name; });
+  };
+  if ((readings.size() == 1 && first.positionals.size() <= 1) || has("--help") || has("-h")) {
+    first.positionals.resize(std::min<size_t>(first.positionals.size(), 1));
+    parser_->respelled = Parser::respell(first);
+    return {};
+  }
+  if (!first.positionals.empty() && has("--model")) {
+    parser_->complain("--model: the models are already given, by arguments without a flag");
+  }
+  parser_->throw_problems();
+  return parser_->divide(readings);
+}
+
+void CommandLine::parse() { warn_of_ignored(parse_without_warning()); }
+
+std::vector<std::string> CommandLine::parse_without_warning() {
+  std::vector<std::string> arguments =
+      parser_->respelled ? *parser_->respelled : Parser::respell(parser_->read().front());
   std::ranges::reverse(arguments);  // as CLI11 wants them
   try {
     parser_->app.parse(std::move(arguments));
@@ -414,9 +508,11 @@ void CommandLine::parse() {
   for (const Parser::Flag& flag : parser_->flags) {
     if (!flag.has_effect && !flag.option->empty()) ignore(flag.name);
   }
-  if (!parser_->ignored.empty()) {
-    log_warning("Ignored, having no effect here: {}", fmt::join(parser_->ignored, ", "));
-  }
+  return parser_->ignored;
+}
+
+void warn_of_ignored(const std::vector<std::string>& ignored) {
+  if (!ignored.empty()) log_warning("Ignored, having no effect here: {}", fmt::join(ignored, ", "));
 }
 
 }  // namespace moraine::cli

@@ -32,7 +32,16 @@ class CommandLine {
   using Names = std::vector<std::string_view>;  // long names of flags, and titles of whole sections
   using Values = std::map<std::string, std::string>;
 
+  // Arguments and files once they are read. Each entry is a flag and its value, or a toggle.
+  using Words = std::vector<std::vector<std::string>>;
+
+  struct Division {
+    Words shared;
+    std::vector<Words> models;
+  };
+
   CommandLine(const std::string& command, const std::string& summary, std::vector<std::string> arguments);
+  explicit CommandLine(const Words& words);  // a part of a Division
   ~CommandLine();
 
   // The heading in --help of the flags that follow.
@@ -73,8 +82,14 @@ class CommandLine {
   // leaves them out and parse() warns of them.
   void without_effect(const Names& names, const Names& except = {});
 
+  // For a command that takes several models, as arguments in a row or under "models" in its file. Each gets
+  // all flags but the `shared` ones, which no model may have for itself. With fewer than two it is empty, and
+  // the command goes on to parse().
+  Division divide_by_model(const Names& shared);
+
   // Throws one error for all that is wrong. A word that belongs to no known flag is not repeated in it.
   void parse();
+  std::vector<std::string> parse_without_warning();  // returns what is ignored
 
   // Those of `names` that the line has, with their values as typed.
   Values given(const Names& names) const;
@@ -83,5 +98,7 @@ class CommandLine {
   struct Parser;
   std::unique_ptr<Parser> parser_;
 };
+
+void warn_of_ignored(const std::vector<std::string>& ignored);
 
 }  // namespace moraine::cli

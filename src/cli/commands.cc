@@ -13,6 +13,7 @@
 #include "cli/spelling.h"
 #include "comm/local_ranks.h"
 #include "comm/world.h"
+#include "server/router/messages.h"
 
 namespace moraine::cli {
 namespace {
@@ -24,7 +25,7 @@ struct Command {
 };
 
 constexpr std::array kCommands = {
-    Command{"serve", serve, "Serve a model over HTTP, with OpenAI's API"},
+    Command{"serve", serve, "Serve one or several models over HTTP, with OpenAI's API"},
     Command{"run-batch", run_batch, "Answer a file of requests in OpenAI's batch format"},
     Command{"chat", chat, "Talk to a model in the terminal"},
     Command{"inspect", inspect, "Describe a model and list its problems, without loading it"},
@@ -61,6 +62,7 @@ void dispatch(const std::vector<std::string>& arguments, std::string& help_comma
 
   if (name == kWorkerCommand) return run_as_worker();
   if (name == kStandInCommand) return stand_in();
+  if (name == kModelCommand) return serve_for_router();
 
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
   if (command == kCommands.end()) refuse_command(name);

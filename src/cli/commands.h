@@ -17,6 +17,9 @@ void perplexity(CommandLine& line);
 void plan(CommandLine& line);
 void bench(CommandLine& line);
 
+// The process of one among several models.
+void serve_for_router();
+
 // Such as "0.1.0".
 const char* release();
 

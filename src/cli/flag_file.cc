@@ -63,13 +63,20 @@ class YamlDocument {
 
   std::vector<FlagSetting> settings() {
     if (is_empty()) return {};
-    const yaml_node_t& root = *yaml_document_get_root_node(&document_);
-    if (root.type != YAML_MAPPING_NODE) reject(root, "must be a flag and its value, such as `port: 8000`");
+    return settings_of(*yaml_document_get_root_node(&document_), /*may_have_models=*/true);
+  }
+
+ private:
+  std::vector<FlagSetting> settings_of(const yaml_node_t& mapping, bool may_have_models) {
+    if (mapping.type != YAML_MAPPING_NODE)
+      reject(mapping, "must be a flag and its value, such as `port: 8000`");
     std::vector<FlagSetting> settings;
-    for (const yaml_node_pair_t& pair : pairs_of(root)) {
+    for (const yaml_node_pair_t& pair : pairs_of(mapping)) {
       const yaml_node_t& value = node(pair.value);
-      FlagSetting setting{key_of(pair), static_cast<int>(node(pair.key).start_mark.line + 1)};
-      if (!is_unquoted(value) || !scalar_text(value).empty()) {
+      FlagSetting setting{key_of(pair), line_of(node(pair.key))};
+      if (may_have_models && setting.name == kModelsKey) {
+        setting.models = models_of(value);
+      } else if (!is_unquoted(value) || !scalar_text(value).empty()) {
         if (to_json(value).is_null()) continue;
         setting.value = to_argument(value);
         if (value.type != YAML_SEQUENCE_NODE) setting.items = {*setting.value};
@@ -80,7 +87,21 @@ class YamlDocument {
     return settings;
   }
 
- private:
+  std::vector<std::vector<FlagSetting>> models_of(const yaml_node_t& list) {
+    if (items_of(list).empty()) reject(list, "must be a list of models, each such as `- model: owner/name`");
+    to_json(list);  // for its limits
+    std::vector<std::vector<FlagSetting>> models;
+    for (const int item : items_of(list)) {
+      const yaml_node_t& model = node(item);
+      models.push_back(model.type == YAML_SCALAR_NODE
+                           ? std::vector<FlagSetting>{{"model", line_of(model), scalar_text(model)}}
+                           : settings_of(model, /*may_have_models=*/false));
+    }
+    return models;
+  }
+
+  static int line_of(const yaml_node_t& any) { return static_cast<int>(any.start_mark.line + 1); }
+
   static std::span<const yaml_node_pair_t> pairs_of(const yaml_node_t& mapping) {
     return {mapping.data.mapping.pairs.start, mapping.data.mapping.pairs.top};
   }
@@ -93,7 +114,7 @@ class YamlDocument {
   const yaml_node_t& node(int index) { return *yaml_document_get_node(&document_, index); }
 
   [[noreturn]] void reject(const yaml_node_t& place, std::string_view complaint) const {
-    throw UsageError("line {} of {} {}", place.start_mark.line + 1, file_, complaint);
+    throw UsageError("line {} of {} {}", line_of(place), file_, complaint);
   }
 
   std::string key_of(const yaml_node_pair_t& pair) {

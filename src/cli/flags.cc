@@ -245,6 +245,10 @@ ServingFlags::ServingFlags(CommandLine& line) : model_(line), engine_(line) {
            options_.return_tokens_as_token_ids);
 }
 
+std::vector<std::string> ServingFlags::names() const {
+  return options_.names.empty() ? std::vector{model_.name()} : options_.names;
+}
+
 CheckpointParts ServingFlags::parts() const {
   return {.tokenizer = !engine_.skip_tokenizer_init, .weights = !engine_.options.model.dummy_weights};
 }

@@ -37,6 +37,11 @@ class ServingFlags {
   const EngineFlags& engine() const { return engine_; }
   const std::filesystem::path& chat_template() const { return options_.chat_template; }
   const std::filesystem::path& generation_config() const { return options_.generation_config; }
+  std::vector<std::string> names() const;  // that it is served under
+
+  void store_responses_in(std::shared_ptr<responses::ResponseStore> store) {
+    options_.response_store = std::move(store);
+  }
 
   CheckpointParts parts() const;
   Checkpoint open() const { return model_.open(parts()); }

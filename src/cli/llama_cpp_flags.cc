@@ -90,10 +90,14 @@ constexpr auto kLlamaCppFlags = std::to_array<LlamaCppFlag>({
     {"--ssl-cert-file", "use --ssl-certfile"},
     {"--cors-origins", "use --allowed-origins"},
     {"-to --timeout", "use --client-timeout"},
-    {"--lora --lora-scaled --control-vector --embedding --embeddings --rerank --reranking --pooling "
-     "--slot-save-path "
-     "--models-dir --api-prefix",
-     "leave it out: moraine has nothing like it"},
+    {"--models-dir --models-preset",
+     "name several models, as in `moraine serve A B`, or list them in a --config file"},
+    {"--models-max", "use --max-loaded-models"},
+    {"--embedding --embeddings --rerank --reranking",
+     "none is needed: the checkpoint says what a model is for"},
+    {"--pooling", "use --pooler-config"},
+    {"--lora --lora-scaled", "use --lora-modules, with an adapter as peft saves it"},
+    {"--control-vector --slot-save-path --api-prefix", "leave it out: moraine has nothing like it"},
 });
 
 }  // namespace

@@ -127,12 +127,22 @@ void add_seconds(CommandLine& line, const char* name, const char* help, ServerOp
              });
 }
 
+void add_router_flags(CommandLine& line, RouterOptions& options) {
+  line.value(
+      "--total-memory-bytes", "BYTES", "Memory for all models together (what is available)",
+      [&options](const std::string& text) { options.memory_bytes = parse_integer(text, 1, INT64_MAX); });
+  line.add("--max-loaded-models", "Of several; the others load on demand (as many as fit)",
+           options.max_loaded_models);
+  add_seconds(line, "--model-load-timeout", "For a request to wait until its model is loaded",
+              options.load_timeout, 0);
+}
+
 }  // namespace
 
 void take_key_from_environment(ServerOptions& options) {
-  const char* key = std::getenv("VLLM_API_KEY");
+  const char* key = std::getenv(kKeyVariable);
   if (key != nullptr && options.api_keys.empty()) {
-    options.api_keys.push_back(checked_key(key, "VLLM_API_KEY"));
+    options.api_keys.push_back(checked_key(key, kKeyVariable));
   }
 }
 
@@ -163,6 +173,24 @@ void add_server_flags(CommandLine& line, ServerOptions& options) {
               0.1);
   add_seconds(line, "--shutdown-timeout", "For open requests to finish after a signal",
               options.shutdown_timeout, 0);
+  add_router_flags(line, options.router);
+}
+
+void require_no_key(const std::string& name, const ServerOptions& options) {
+  if (std::ranges::count(options.api_keys, name) > 0) {
+    throw UsageError("the model's name, which logs and replies show, is an API key too");
+  }
+}
+
+void add_flags_of_a_served_model(CommandLine& line, ServingFlags& flags) {
+  line.section("Engine");
+  line.add("--profile", "Add the time of each op to /metrics", flags.engine().options.device.profile);
+  line.alias("-q", "--quantization");
+}
+
+RoutedFlags::RoutedFlags(const CommandLine::Words& words) : line(words) {
+  add_flags_of_a_served_model(line, serving);
+  ignored = line.parse_without_warning();
 }
 
 }  // namespace moraine::cli

@@ -1,7 +1,6 @@
 #include "comm/local_ranks.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -16,6 +15,7 @@
 
 #include "base/error.h"
 #include "comm/process.h"
+#include "comm/spawn.h"
 #include "comm/world.h"
 
 namespace moraine {
@@ -52,37 +52,6 @@ std::array<int, 2> make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("cannot start mpirun: {}", errno_text());
   return ends;
-}
-
-pid_t spawn(std::vector<std::string> command, int input, int output) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& argument : command) arguments.push_back(argument.data());
-  arguments.push_back(nullptr);
-
-  // Ctrl-C is for rank 0 alone, and so is the SIGTERM that systemd sends to every process. mpirun would
-  // replace a handler, but it leaves the mask alone. SIGHUP still ends it.
-  sigset_t for_rank_zero;
-  sigemptyset(&for_rank_zero);
-  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&for_rank_zero, signal);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &for_rank_zero);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-
-  pid_t child = 0;
-  errno = posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), environ);
-  const std::string failure = errno == 0 ? "" : errno_text();
-  posix_spawn_file_actions_destroy(&actions);
-  posix_spawnattr_destroy(&attributes);
-  if (failure.empty()) return child;
-  throw Error("cannot start mpirun: {}; install Open MPI (Debian: openmpi-bin), or put it on PATH", failure);
 }
 
 // Entries end with a zero, and an empty one ends the list. Only MPI's are sent, as the others may hold keys.
@@ -122,7 +91,12 @@ LocalRanks::LocalRanks(int num_ranks) {
   keep_to_this_machine();
   const auto [their_input, our_output] = make_pipe();
   const auto [our_input, their_output] = make_pipe();
-  mpirun_ = spawn(mpirun_command(num_ranks), their_input, their_output);
+  const std::optional<pid_t> mpirun = spawn("mpirun", mpirun_command(num_ranks), their_input, their_output);
+  if (!mpirun) {
+    throw Error("cannot start mpirun: {}; install Open MPI (Debian: openmpi-bin), or put it on PATH",
+                errno_text());
+  }
+  mpirun_ = *mpirun;
   stand_in_input_ = our_output;
   close(their_input);
   close(their_output);
@@ -132,10 +106,9 @@ LocalRanks::LocalRanks(int num_ranks) {
     waitpid(mpirun_, &status, 0);
     std::fputs(words->c_str(), stderr);  // where the rest of what it says goes
     throw Error(
-        "cannot start {} ranks: mpirun ended with {} {}, and what it said is above. It must be Open MPI's, "
-        "4.1 or 5",
-        num_ranks, WIFEXITED(status) ? "status" : "signal",
-        WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+        "cannot start {} ranks: mpirun ended with {}, and what it said is above. It must be Open MPI's, 4.1 "
+        "or 5",
+        num_ranks, describe_ending(status));
   }
   // PMIx ends a process this many seconds after its mpirun has gone, and rank 0 has last words to say.
   setenv("PMIX_MCA_pmix_event_caching_window", "60", 1);

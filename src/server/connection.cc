@@ -1,72 +1,21 @@
 #include "server/connection.h"
 
 #include <algorithm>
-#include <boost/asio/co_spawn.hpp>
-#include <boost/asio/use_awaitable.hpp>
 
 #include "api/routes.h"
 #include "base/log.h"
-#include "base/numbers.h"
 #include "server/access.h"
+#include "server/forwarding.h"
+#include "server/merged_metrics.h"
 #include "server/page.h"
 
 namespace moraine {
-namespace {
 
-namespace asio = boost::asio;
-using asio::awaitable;
-using Clock = Wire::Clock;
+using boost::asio::awaitable;
 
-awaitable<void> as_coroutine(const std::function<void()>& work) { co_return work(); }
-
-awaitable<void> run_on(asio::thread_pool& pool, const std::function<void()>& work) {
-  co_await asio::co_spawn(pool, as_coroutine(work), asio::use_awaitable);
-}
-
-[[noreturn]] void refuse_for_now(Site& site, std::string_view cause) {
-  site.metrics.on_queue_full();
-  throw RequestError(
-      {.status = 429, .message = fmt::format("{}; try again", cause), .code = "rate_limit_exceeded"});
-}
-
-[[noreturn]] void refuse_as_full(Site& site) {
-  refuse_for_now(site, fmt::format("the queue is full, at {} requests (--max-num-queued-reqs)",
-                                   site.options.max_num_queued_reqs));
-}
-
-// In the engine each choice is a request, so a few clients with a large `n` fill the queue too.
-void require_room_in_engine(Site& site) {
-  if (site.model.engine().num_open_requests() >= site.options.max_num_queued_reqs) refuse_as_full(site);
-}
-
-// One body's part of Site::num_held_bytes. Only what has come counts, so promising a large body takes
-// nobody's room. One that finds none is refused: if it waited, all might be waiting for each other.
-class HeldBody {
- public:
-  explicit HeldBody(Site& site) : site_(site) {}
-  ~HeldBody() { site_.num_held_bytes -= num_bytes_; }
-  HeldBody(const HeldBody&) = delete;
-  HeldBody& operator=(const HeldBody&) = delete;
-
-  // Large bodies get only half of the room, so that they keep no ordinary request out.
-  void grow_to(size_t num_bytes) {
-    constexpr size_t kOrdinaryBytes = 1 << 20;
-    site_.num_held_bytes += num_bytes - std::exchange(num_bytes_, num_bytes);
-    const size_t room = site_.options.max_held_bytes / (num_bytes > kOrdinaryBytes ? 2 : 1);
-    if (site_.num_held_bytes <= room) return;
-    refuse_for_now(site_, fmt::format("the bodies that are coming in pass {} together", format_bytes(room)));
-  }
-
- private:
-  Site& site_;
-  size_t num_bytes_ = 0;
-};
-
-}  // namespace
-
-awaitable<void> Connection::serve(Site& site, asio::ip::tcp::socket socket) {
+awaitable<void> Connection::serve(Site& site, Wire::Socket socket, std::string client_address) {
   try {
-    Connection connection(site, std::move(socket));
+    Connection connection(site, std::move(socket), std::move(client_address));
     while (connection.wire_->is_reusable()) co_await connection.answer_next();
     co_await connection.wire_->linger();
   } catch (const ClientGone&) {                   // NOLINT(bugprone-empty-catch): nobody is left to tell
@@ -76,28 +25,31 @@ awaitable<void> Connection::serve(Site& site, asio::ip::tcp::socket socket) {
   }
 }
 
-Connection::Connection(Site& site, asio::ip::tcp::socket socket)
-    : site_(site), wire_(std::make_shared<Wire>(std::move(socket), site.options.client_timeout, site.tls)) {
+Connection::Connection(Site& site, Wire::Socket socket, std::string client_address)
+    : site_(site),
+      wire_(std::make_shared<Wire>(std::move(socket), site.options.client_timeout, site.tls)),
+      client_address_(std::move(client_address)) {
   site_.connections.insert(this);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): Asio throws here only if the reactor itself has failed.
 Connection::~Connection() {
   close();
-  if (record_) record_->publish(/*was_delivered=*/false);
+  if (record_) publish_record(/*was_delivered=*/false);
   if (!wire_->tls_problem().empty() && site_.options.request_log.is_on) {
-    log_info("TLS with {} failed: {}", wire_->client_address(), wire_->tls_problem());
+    log_info("TLS with {} failed: {}", client_address_, wire_->tls_problem());
   }
   if (is_queued_) --site_.num_queued;
   site_.connections.erase(this);
 }
 
-Clock::duration Connection::idle_time() const {
-  return is_answering_ ? Clock::duration() : Clock::now() - idle_since_;
+Wire::Clock::duration Connection::idle_time() const {
+  return is_answering_ ? Wire::Clock::duration() : Wire::Clock::now() - idle_since_;
 }
 
 std::optional<std::string> Connection::tenant() const {
-  return find_tenant(request(), site_.options.api_keys);
+  return site_.is_behind_router ? forwarded_tenant(request())
+                                : find_tenant(request(), site_.options.api_keys);
 }
 
 awaitable<void> Connection::answer_next() {
@@ -106,14 +58,13 @@ awaitable<void> Connection::answer_next() {
     record();
     co_await answer();
   } catch (const RequestError& error) {
-    send_failure(error.failure());
+    send_reply(error_reply(error.failure(), request().path));
   }
   co_await wire_->flush();
-  record().publish(/*was_delivered=*/true);
-  record_.reset();
+  publish_record(/*was_delivered=*/true);
   if (std::exchange(is_queued_, false)) --site_.num_queued;
   is_answering_ = false;
-  idle_since_ = Clock::now();
+  idle_since_ = Wire::Clock::now();
   co_await wire_->sleep_until(idle_since_);  // gives others a turn, however many requests have come already
 }
 
@@ -122,8 +73,10 @@ awaitable<void> Connection::answer() {
   const CorsOptions& cors = site_.options.cors;
   if (is_preflight(request(), cors)) {
     send_whole(200, "text/plain", "", grant_preflight(request(), cors));
-  } else if (is_probe(request().path)) {
-    co_await answer_probe();
+  } else if (request().path == "/metrics") {
+    co_await answer_metrics();
+  } else if (request().path == "/health") {
+    answer_health();
   } else if (request().path == "/") {
     answer_page();
   } else if (request().path == "/version") {
@@ -133,21 +86,23 @@ awaitable<void> Connection::answer() {
   }
 }
 
-awaitable<void> Connection::answer_probe() {
+awaitable<void> Connection::answer_metrics() {
   require_method_get();
-  if (request().path == "/metrics") {
-    const bool sends_all_prompts = site_.options.api_keys.size() <= 1 && tenant();
-    std::string text;
-    const std::function<void()> write = [&] {
-      text = site_.metrics.text(/*with_routing=*/sends_all_prompts);
-    };
-    co_await run_on(site_.reporter, write);
-    co_return send_whole(200, "text/plain; version=0.0.4; charset=utf-8", text);
-  }
+  const bool sends_all_prompts = site_.options.api_keys.size() <= 1 && tenant();
+  std::vector<std::string> texts = co_await site_.backend.metrics(*this, /*with_routing=*/sends_all_prompts);
+  std::string text;
+  const std::function<void()> merge = [&] {
+    for (const auto& [model, metrics] : site_.http_metrics) texts.push_back(metrics.text());
+    text = merge_metrics(texts);
+  };
+  co_await run_on(site_.reporter, merge);
+  send_whole(200, "text/plain; version=0.0.4; charset=utf-8", text);
+}
+
+void Connection::answer_health() {
+  require_method_get();
   require_not_draining();
-  if (site_.stalls.is_stalled()) {
-    throw RequestError({.status = 503, .message = "the engine has work and makes no progress"});
-  }
+  site_.backend.require_health();
   send_whole(200, "text/plain", "");
 }
 
@@ -173,14 +128,7 @@ awaitable<void> Connection::answer_call() {
   refuse_foreign_form(request(), site_.options.cors);
   require_not_draining();
   is_answering_ = true;
-
-  std::optional<Call> call;
-  co_await start(call);
-  if (call->streams()) {
-    co_await send_stream(*call);
-  } else {
-    co_await send_reply(*call);
-  }
+  co_await site_.backend.answer(*this);
 }
 
 void Connection::require_method_get() const {
@@ -200,84 +148,39 @@ void Connection::require_not_draining() const {
   if (site_.is_draining) throw RequestError({.status = 503, .message = "the server is shutting down"});
 }
 
-void Connection::take_place_in_queue() {
-  if (site_.num_queued >= site_.options.max_num_queued_reqs) refuse_as_full(site_);
-  require_room_in_engine(site_);
-  is_queued_ = true;
-  ++site_.num_queued;
-}
-
-awaitable<void> Connection::start(std::optional<Call>& call) {
-  HeldBody held(site_);
+// The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
+awaitable<std::string> Connection::read_body(HeldBody& held) {
   const std::function<void(size_t)> hold = [&held](size_t num_bytes) { held.grow_to(num_bytes); };
-  const std::string body = co_await wire_->read_body(hold);
-  // The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
-  if (request().method == "POST") take_place_in_queue();
-
-  const Listener listener{.wake = wire_->waker(), .observer = &record()};
-  ImagePolicy images = ImagePolicy::defer;
-  const std::function<void()> parse = [&] {
-    if (wire_->is_closed()) throw ClientGone();
-    if (is_queued_) require_room_in_engine(site_);  // those before it may have filled that since
-    call.emplace(site_.model, request().method, request().target, body, listener, tenant().value(), images);
-  };
-  co_await run_on(site_.workers, parse);
-  if (!call->is_deferred()) co_return;
-  // It waits as text, which is counted. Parsed, it could be many times as large.
-  images = ImagePolicy::read;
-  co_await run_on(site_.image_workers, parse);
-}
-
-awaitable<void> Connection::send_reply(Call& call) {
-  while (!call.ready()) co_await await_news(call, Clock::time_point::max());
-  Reply reply;
-  const std::function<void()> write = [&] { reply = call.take_reply(); };
-  co_await run_on(site_.workers, write);
-  send_whole(reply.status, "application/json", reply.body);
-}
-
-// The engine never waits for a reader: what is not yet read waits in the wire.
-awaitable<void> Connection::send_stream(Call& call) {
-  const ServerOptions& options = site_.options;
-  const auto next_keep_alive = [interval = options.keep_alive_interval] {
-    return interval.count() > 0 ? Clock::now() + interval : Clock::time_point::max();
-  };
-  std::string events;
-  const std::function<void()> write = [&] { events = call.take_events(); };
-
-  // The second header keeps nginx from collecting the events.
-  wire_->begin_stream(begin_response(200, "text/event-stream; charset=utf-8",
-                                     {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}));
-  for (Clock::time_point keep_alive_at = next_keep_alive(); !call.stream_ended(); events.clear()) {
-    if (wire_->num_unsent() > options.max_unsent_bytes) {
-      co_await wire_->flush(Clock::now() + options.client_timeout);
-    }
-    co_await await_news(call, keep_alive_at);
-    if (call.ready() && call.has_long_events()) {
-      co_await run_on(site_.workers, write);
-    } else if (call.ready()) {
-      write();
-    }
-    // Tokens too may give no event, while their text is held back.
-    if (events.empty() && Clock::now() < keep_alive_at) continue;
-    if (events.empty() && !call.stream_ended()) events = call.keep_alive();
-    wire_->send_piece(events);
-    keep_alive_at = next_keep_alive();
+  std::string body = co_await wire_->read_body(hold);
+  if (request().method == "POST") {
+    if (site_.num_queued >= site_.options.max_num_queued_reqs) refuse_as_full(site_.options);
+    is_queued_ = true;
+    ++site_.num_queued;
   }
-  wire_->end_stream();
+  co_return body;
 }
 
-// May return with none. It gives other connections a turn even if there is news already.
-awaitable<void> Connection::await_news(const Call& call, Clock::time_point until) {
+awaitable<void> Connection::sleep_until(Wire::Clock::time_point time) {
   if (wire_->has_hung_up()) throw ClientGone();
-  co_await wire_->sleep_until(call.ready() ? Clock::now() : until);
+  co_await wire_->sleep_until(time);
 }
 
 // It begins with the request's headers, or with the failure to read them.
 RequestRecord& Connection::record() {
-  return record_
-             ? *record_
-             : record_.emplace(request(), wire_->client_address(), site_.metrics, site_.options.request_log);
+  if (record_) return *record_;
+  const RequestLogOptions& log = site_.options.request_log;
+  if (!site_.is_behind_router)
+    return record_.emplace(request(), provenance_of(request(), client_address_), log);
+  record_.emplace(request(), forwarded_provenance(request()), log).set_model(site_.backend.names().front());
+  return *record_;
+}
+
+// One that has reached no model counts under the first name: the only one, or the empty one.
+void Connection::publish_record(bool was_delivered) {
+  const auto metrics = site_.http_metrics.lower_bound(record().model());
+  if (metrics != site_.http_metrics.end()) record().count(metrics->second);
+  record().log(was_delivered);
+  record_.reset();
 }
 
 // Adds what every response has.
@@ -297,12 +200,22 @@ void Connection::send_whole(int status, const char* content_type, std::string_vi
   wire_->send_whole(status, begin_response(status, content_type, std::move(headers)), body);
 }
 
-void Connection::send_failure(const Failure& failure) {
+void Connection::send_reply(const Reply& reply) {
   HttpHeaders headers;
-  if (failure.status == 401) headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (failure.status == 429 || failure.status == 503) headers.emplace_back("Retry-After", "1");
-  send_whole(failure.status, "application/json", error_reply(failure, request().path).body,
-             std::move(headers));
+  if (reply.status == 401) headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (reply.status == 429 || reply.status == 503) headers.emplace_back("Retry-After", "1");
+  send_whole(reply.status, "application/json", reply.body, std::move(headers));
+}
+
+// The second header keeps nginx from collecting the events.
+void Connection::begin_stream() {
+  wire_->begin_stream(begin_response(200, "text/event-stream; charset=utf-8",
+                                     {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}));
+}
+
+awaitable<void> Connection::let_reader_catch_up() {
+  if (wire_->num_unsent() <= site_.options.max_unsent_bytes) co_return;
+  co_await wire_->flush(Wire::Clock::now() + site_.options.client_timeout);
 }
 
 }  // namespace moraine

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "api/call.h"
+#include "api/reply.h"
 #include "server/request_record.h"
 #include "server/site.h"
 #include "server/wire.h"
@@ -15,9 +15,9 @@ namespace moraine {
 class Connection {
  public:
   // Until the client leaves or is dropped. Whatever goes wrong ends this connection and nothing else.
-  static Wire::Awaitable<void> serve(Site& site, boost::asio::ip::tcp::socket socket);
+  static Wire::Awaitable<void> serve(Site& site, Wire::Socket socket, std::string client_address);
 
-  Connection(Site& site, boost::asio::ip::tcp::socket socket);
+  Connection(Site& site, Wire::Socket socket, std::string client_address);
   ~Connection();
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
@@ -30,14 +30,28 @@ class Connection {
 
   void close() { wire_->close(); }
 
- private:
+  // The rest is for the backend that answers a request.
+  Site& site() { return site_; }
+  Wire& wire() { return *wire_; }
   const HttpRequest& request() const { return wire_->request(); }
-
   std::optional<std::string> tenant() const;
+  RequestRecord& record();
 
+  // A POST then has a place in the queue.
+  Wire::Awaitable<std::string> read_body(HeldBody& held);
+
+  // As the wire's, but throws ClientGone once the client has hung up.
+  Wire::Awaitable<void> sleep_until(Wire::Clock::time_point time);
+
+  void send_reply(const Reply& reply);
+  void begin_stream();
+  Wire::Awaitable<void> let_reader_catch_up();
+
+ private:
   Wire::Awaitable<void> answer_next();
   Wire::Awaitable<void> answer();
-  Wire::Awaitable<void> answer_probe();
+  Wire::Awaitable<void> answer_metrics();
+  void answer_health();
   void answer_page();
   void answer_version();
   Wire::Awaitable<void> answer_call();
@@ -45,20 +59,14 @@ class Connection {
   void require_method_get() const;
   void require_api_key() const;
   void require_not_draining() const;
-  void take_place_in_queue();
 
-  Wire::Awaitable<void> start(std::optional<Call>& call);
-  Wire::Awaitable<void> send_reply(Call& call);
-  Wire::Awaitable<void> send_stream(Call& call);
-  Wire::Awaitable<void> await_news(const Call& call, Wire::Clock::time_point until);
-
-  RequestRecord& record();
   HttpHeaders begin_response(int status, const char* content_type, HttpHeaders headers);
   void send_whole(int status, const char* content_type, std::string_view body, HttpHeaders headers = {});
-  void send_failure(const Failure& failure);
+  void publish_record(bool was_delivered);
 
   Site& site_;
   std::shared_ptr<Wire> wire_;
+  std::string client_address_;
   std::optional<RequestRecord> record_;  // of the request that is being answered
   Wire::Clock::time_point idle_since_ = Wire::Clock::now();
   bool is_answering_ = false;

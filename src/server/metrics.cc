@@ -151,7 +151,6 @@ struct Metrics::Requests {
 
   Sheet sheet;
   prometheus::Family<Counter>& ended = sheet.counters("vllm:request_success_total", "Requests that ended.");
-  Counter& refused = sheet.counter("moraine:queue_full_total", "Requests that were refused with a 429.");
   Counter& prompt_tokens = sheet.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.");
   Counter& output_tokens = sheet.counter("vllm:generation_tokens_total", "Tokens generated.");
 
@@ -169,8 +168,14 @@ struct Metrics::Requests {
   Histogram& prompt_length = sheet.lengths("vllm:request_prompt_tokens", "Tokens in a prompt.");
   Histogram& output_length = sheet.lengths("vllm:request_generation_tokens", "Tokens in an output.");
   Histogram& longest_output = sheet.lengths("vllm:request_max_num_generation_tokens", "Tokens in an output.");
+};
 
-  prometheus::Family<Counter>& responses =
+struct HttpMetrics::Responses {
+  explicit Responses(const std::string& model_name) : sheet(model_name) {}
+
+  Sheet sheet;
+  Counter& refused = sheet.counter("moraine:queue_full_total", "Requests that were refused with a 429.");
+  prometheus::Family<Counter>& classes =
       sheet.counters("http_requests_total", "HTTP requests, by the class of their status.");
   prometheus::Family<Counter>& statuses =
       sheet.counters("moraine:http_responses_total", "HTTP requests, by their exact status.");
@@ -189,7 +194,7 @@ std::string Metrics::text(bool with_routing) const {
   describe_dispatchers(engine, stats);
   if (with_routing) describe_routing(engine, stats);
   if (!stats.speculation.num_accepted.empty()) describe_speculation(engine, stats.speculation);
-  describe_cache(engine, model_.limits(), stats);
+  if (!model_.limits().is_encoder) describe_cache(engine, model_.limits(), stats);
   return engine.text() + requests_->sheet.text();
 }
 
@@ -222,14 +227,33 @@ void Metrics::on_finish(const Timeline& timeline, FinishReason reason) {
 
 void Metrics::on_abort() { requests_->ended_by("abort").Increment(); }
 
-void Metrics::on_queue_full() { requests_->refused.Increment(); }
+HttpMetrics::HttpMetrics(const std::string& model_name)
+    : responses_(std::make_unique<Responses>(model_name)) {}
 
-void Metrics::on_response(std::string_view handler, std::string_view method, int status, double duration_s) {
+HttpMetrics::~HttpMetrics() = default;
+
+std::string HttpMetrics::text() const { return responses_->sheet.text(); }
+
+void HttpMetrics::on_response(std::string_view handler, std::string_view method, int status,
+                              double duration_s) {
   Labels labels = {{"handler", std::string(handler)}, {"method", std::string(method)}};
-  requests_->response_time.Add(labels, Buckets{0.1, 0.5, 1, 5, 10, 60, 600}).Observe(duration_s);
+  responses_->response_time.Add(labels, Buckets{0.1, 0.5, 1, 5, 10, 60, 600}).Observe(duration_s);
   labels["status"] = fmt::format("{}xx", status / 100);
-  requests_->responses.Add(labels).Increment();
-  requests_->statuses.Add({{"status", std::to_string(status)}}).Increment();
+  responses_->classes.Add(labels).Increment();
+  responses_->statuses.Add({{"status", std::to_string(status)}}).Increment();
+  if (status == 429) responses_->refused.Increment();
+}
+
+std::string load_metrics(const std::string& model_name, const LoadStats& stats) {
+  Sheet sheet(model_name);
+  sheet.gauge("moraine:model_loaded", "1 if the model is loaded, and else 0.", stats.is_loaded ? 1 : 0);
+  sheet.gauge("moraine:num_requests_waiting_for_load", "Requests that wait for the model to be loaded.",
+              stats.num_waiting);
+  sheet.counter("moraine:model_loads_total", "Times that the model has been loaded.")
+      .Increment(stats.num_loads);
+  sheet.counter("moraine:model_failures_total", "Times that it has crashed, got stuck or failed to load.")
+      .Increment(stats.num_failures);
+  return sheet.text();
 }
 
 }  // namespace moraine

@@ -9,7 +9,7 @@
 
 namespace moraine {
 
-// What /metrics reports, under vLLM's names. Any thread may use it.
+// What /metrics reports of a model that is loaded, under vLLM's names. Any thread may use it.
 class Metrics {
  public:
   explicit Metrics(ServedModel& model);
@@ -24,15 +24,36 @@ class Metrics {
   void on_finish(const Timeline& timeline, FinishReason reason);
   void on_abort();
 
-  // Of each HTTP request.
-  void on_queue_full();
-  void on_response(std::string_view handler, std::string_view method, int status, double duration_s);
-
  private:
   struct Requests;
 
   ServedModel& model_;
   std::unique_ptr<Requests> requests_;
 };
+
+// The same of the HTTP requests for one model, loaded or not.
+class HttpMetrics {
+ public:
+  explicit HttpMetrics(const std::string& model_name);
+  ~HttpMetrics();
+
+  std::string text() const;
+
+  void on_response(std::string_view handler, std::string_view method, int status, double duration_s);
+
+ private:
+  struct Responses;
+  std::unique_ptr<Responses> responses_;
+};
+
+// Of one among several models.
+struct LoadStats {
+  bool is_loaded = false;
+  int num_waiting = 0;  // requests
+  int num_loads = 0;
+  int num_failures = 0;
+};
+
+std::string load_metrics(const std::string& model_name, const LoadStats& stats);
 
 }  // namespace moraine

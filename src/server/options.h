@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,13 @@ struct RequestLogOptions {
   std::vector<std::string> unlogged_paths;
 };
 
+// For several models.
+struct RouterOptions {
+  std::optional<int64_t> memory_bytes;  // of all together; by default what is available
+  std::optional<int> max_loaded_models;
+  std::chrono::milliseconds load_timeout = std::chrono::minutes(5);  // of a request that waits for its model
+};
+
 // The flags of `moraine serve`.
 struct ServerOptions {
   using Duration = std::chrono::milliseconds;
@@ -41,6 +50,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_hosts;  // what Host may name beside this machine; "*" allows all
   TlsOptions tls;
   RequestLogOptions request_log;
+  RouterOptions router;
   std::string version;  // what /version says
 
   int max_num_queued_reqs = 1024;     // waiting and running together, as in vLLM

@@ -37,28 +37,33 @@ std::string_view method_label(std::string_view method) {
 
 }  // namespace
 
-RequestRecord::RequestRecord(const HttpRequest& request, std::string client, Metrics& metrics,
-                             const RequestLogOptions& log)
-    : metrics_(metrics),
-      is_logged_(log.is_on && std::ranges::count(log.unlogged_paths, request.path) == 0),
-      id_(request.header("x-request-id").empty() ? random_id("")
-                                                 : as_safe_word(request.header("x-request-id"))),
-      client_(std::move(client)),
+Provenance provenance_of(const HttpRequest& request, std::string client) {
+  const std::string_view id = request.header("x-request-id");
+  return {id.empty() ? random_id("") : as_safe_word(id), std::move(client)};
+}
+
+RequestRecord::RequestRecord(const HttpRequest& request, Provenance provenance, const RequestLogOptions& log)
+    : is_logged_(log.is_on && std::ranges::count(log.unlogged_paths, request.path) == 0),
+      provenance_(std::move(provenance)),
       method_(request.method),
       path_(request.path) {}
 
-void RequestRecord::publish(bool was_delivered) const {
-  if (is_probe(path_)) return;
-  const double total_ms = milliseconds(began_at_, std::chrono::steady_clock::now());
-  if (path_ != "/version") {
-    metrics_.on_response(handler_label(path_), method_label(method_), status_, total_ms / 1000);
-  }
-  if (!is_logged_) return;
-  log_info("request id={} client={} method={} route={} status={}{} total_ms={:.0f}", id_, client_,
-           as_safe_word(method_), as_safe_word(path_), status_, describe_outcome(was_delivered), total_ms);
+void RequestRecord::count(HttpMetrics& metrics) const {
+  if (is_probe(path_) || path_ == "/version") return;
+  metrics.on_response(handler_label(path_), method_label(method_), status_,
+                      milliseconds(provenance_.began_at, std::chrono::steady_clock::now()) / 1000);
+}
+
+void RequestRecord::log(bool was_delivered) const {
+  if (is_probe(path_) || !is_logged_ || fate_ == Fate::handed_over) return;
+  log_info("request id={} client={} method={} route={}{} status={}{} total_ms={:.0f}", id(),
+           provenance_.client, as_safe_word(method_), as_safe_word(path_),
+           model_.empty() ? "" : " model=" + as_safe_word(model_), status_, describe_outcome(was_delivered),
+           milliseconds(provenance_.began_at, std::chrono::steady_clock::now()));
 }
 
 std::string RequestRecord::describe_outcome(bool was_delivered) const {
+  if (fate_ == Fate::lost) return " finish=error";
   if (!ending_) {
     if (!was_delivered) return " finish=abort";
     return status_ >= 400 ? " finish=refused" : "";
@@ -82,24 +87,24 @@ void RequestRecord::on_progress(const PromptProgress& progress) {
     return;
   }
   progress_logged_at_ = now;
-  log_info("progress of {}: {} of {} prompt tokens, {:.0f} a second", id_, progress.num_done,
+  log_info("progress of {}: {} of {} prompt tokens, {:.0f} a second", id(), progress.num_done,
            progress.num_tokens,
            (progress.num_done - progress.num_cached) / std::chrono::duration<double>(progress.taken).count());
 }
 
 void RequestRecord::on_output(const Timeline& timeline, int num_new_tokens) {
-  metrics_.on_output(timeline, num_new_tokens);
+  metrics_->on_output(timeline, num_new_tokens);
   if (!earliest_) earliest_ = timeline;
 }
 
 void RequestRecord::on_finish(const Timeline& timeline, FinishReason reason) {
-  metrics_.on_finish(timeline, reason);
+  metrics_->on_finish(timeline, reason);
   const Ending unless_failed = reason == FinishReason::stop ? Ending::stop : Ending::length;
   add_choice(timeline, reason == FinishReason::error ? Ending::error : unless_failed);
 }
 
 void RequestRecord::on_abort(const Timeline& timeline) {
-  metrics_.on_abort();
+  metrics_->on_abort();
   add_choice(timeline, Ending::abort);
 }
 

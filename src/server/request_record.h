@@ -10,19 +10,39 @@
 
 namespace moraine {
 
+// Where and when a request came in.
+struct Provenance {
+  std::string id;  // the client's X-Request-Id, made safe for a header and a log, or else a new one
+  std::string client;
+  Timeline::Time began_at = std::chrono::steady_clock::now();
+};
+
+Provenance provenance_of(const HttpRequest& request, std::string client);
+
 // What becomes of one HTTP request, for the log and the metrics. It never sees a body or a query.
 class RequestRecord final : public Observer {
  public:
-  RequestRecord(const HttpRequest& request, std::string client, Metrics& metrics,
-                const RequestLogOptions& log);
+  RequestRecord(const HttpRequest& request, Provenance provenance, const RequestLogOptions& log);
 
-  // The client's X-Request-Id, made safe for a header and a log, or else a new one.
-  const std::string& id() const { return id_; }
+  const Provenance& provenance() const { return provenance_; }
+  const std::string& id() const { return provenance_.id; }
+
+  // Among several models.
+  const std::string& model() const { return model_; }
+  void set_model(std::string name) { model_ = std::move(name); }
 
   void set_status(int status) { status_ = status; }
 
-  // Once, after the request's generation is destroyed.
-  void publish(bool was_delivered) const;
+  // Before it observes anything.
+  void feed(Metrics& metrics) { metrics_ = &metrics; }
+
+  // The model's process knows more of the request, and so writes the line, unless it is lost meanwhile.
+  void hand_over() { fate_ = Fate::handed_over; }
+  void take_back_as_lost() { fate_ = Fate::lost; }
+
+  // Once each, after the request's generation is destroyed.
+  void count(HttpMetrics& metrics) const;
+  void log(bool was_delivered) const;
 
   void on_progress(const PromptProgress& progress) override;
   void on_output(const Timeline& timeline, int num_new_tokens) override;
@@ -32,18 +52,19 @@ class RequestRecord final : public Observer {
  private:
   // Of several choices, the later in this list stands for the request.
   enum class Ending { stop, length, abort, error };
+  enum class Fate { answered_here, handed_over, lost };
 
   void add_choice(const Timeline& timeline, Ending ending);
   std::string describe_outcome(bool was_delivered) const;
 
-  Metrics& metrics_;
+  Metrics* metrics_ = nullptr;
   bool is_logged_;
-  std::string id_;
-  std::string client_;
+  Provenance provenance_;
   std::string method_;
   std::string path_;
-  Timeline::Time began_at_ = std::chrono::steady_clock::now();
-  Timeline::Time progress_logged_at_ = began_at_;
+  std::string model_;
+  Fate fate_ = Fate::answered_here;
+  Timeline::Time progress_logged_at_ = provenance_.began_at;
   int status_ = 499;  // nginx's, for a client that has left before any
 
   // Over all choices, as "usage" counts them.

@@ -1,9 +1,13 @@
 #include "server/server.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/signal_set.hpp>
@@ -14,6 +18,9 @@
 #include "platform/remarks.h"
 #include "server/access.h"
 #include "server/connection.h"
+#include "server/local_model.h"
+#include "server/router/router.h"
+#include "server/router/uplink.h"
 
 namespace moraine {
 namespace {
@@ -73,26 +80,23 @@ class Server::Network {
     }
   }
 
+  explicit Network(const Uplink& router) : options_(router.server_options()), router_(&router) {}
+
   int port() const { return endpoint_.port(); }
 
   void run(ServedModel& model) {
-    Site site{model, options_, tls_ ? &*tls_ : nullptr};
-    signals_.add(SIGINT);
-    signals_.add(SIGTERM);
-    asio::co_spawn(io_, accept(site), asio::detached);
-    asio::co_spawn(io_, obey_signals(site), asio::detached);
-    asio::co_spawn(io_, supervise(site), asio::detached);
+    LocalModel backend(model, options_, [this, &model] {
+      if (router_ != nullptr) router_->report({.max_model_len = model.limits().max_model_len});
+    });
     model.engine().on_failure([this] { drain(0s); });
-
-    const asio::ip::address address = endpoint_.address();
-    if (!is_loopback(address) && options_.api_keys.empty()) {
-      log_warning("there is no --api-key, so whoever reaches this machine may use the model");
-    }
-    log_info("Serving {} on {}://{}:{}", model.name(), tls_ ? "https" : "http",
-             address.is_v6() ? fmt::format("[{}]", address.to_string()) : address.to_string(), port());
-    io_.run();
+    serve(backend);
     model.engine().on_failure(nullptr);
     model.engine().throw_if_failed();
+  }
+
+  void run(std::vector<RoutedModel> models, const Room& room) {
+    Router backend(io_, std::move(models), room, options_);
+    serve(backend);
   }
 
   void drain(Clock::duration patience) {
@@ -103,6 +107,44 @@ class Server::Network {
   }
 
  private:
+  void serve(Backend& backend) {
+    Site site{backend, options_, tls_ ? &*tls_ : nullptr, /*is_behind_router=*/router_ != nullptr};
+    if (router_ != nullptr) {
+      asio::co_spawn(io_, obey_router(site), asio::detached);
+    } else {
+      open_to_clients(site);
+    }
+    asio::co_spawn(io_, supervise(site), asio::detached);
+    io_.run();
+  }
+
+  void open_to_clients(Site& site) {
+    const std::vector<std::string> names = site.backend.names();
+    for (const std::string& name : names) site.http_metrics.emplace(name, name);
+    if (names.size() > 1) site.http_metrics.emplace("", "");
+    signals_.add(SIGINT);
+    signals_.add(SIGTERM);
+    asio::co_spawn(io_, accept(site), asio::detached);
+    asio::co_spawn(io_, obey_signals(site), asio::detached);
+
+    const asio::ip::address address = endpoint_.address();
+    if (!is_loopback(address) && options_.api_keys.empty()) {
+      log_warning("there is no --api-key, so whoever reaches this machine may use the model");
+    }
+    log_info("Serving {} on {}://{}:{}", fmt::join(names, ", "), tls_ ? "https" : "http",
+             address.is_v6() ? fmt::format("[{}]", address.to_string()) : address.to_string(), port());
+  }
+
+  void take_client(Site& site, tcp::socket socket) {
+    try {
+      std::string address = socket.remote_endpoint().address().to_string();
+      socket.set_option(tcp::no_delay(true));
+      socket.set_option(tcp::socket::keep_alive(true));  // finds clients that vanish without a word
+      asio::co_spawn(io_, Connection::serve(site, std::move(socket), std::move(address)), asio::detached);
+    } catch (const boost::system::system_error&) {  // NOLINT(bugprone-empty-catch): it has left already
+    }
+  }
+
   awaitable<void> accept(Site& site) {
     asio::steady_timer pause(io_);
     Clock::time_point warn_again_at;
@@ -112,7 +154,7 @@ class Server::Network {
       co_await acceptor_.async_accept(socket, redirect_error(use_awaitable, error));
       if (!acceptor_.is_open()) break;
       if (!error) {
-        asio::co_spawn(io_, Connection::serve(site, std::move(socket)), asio::detached);
+        take_client(site, std::move(socket));
         continue;
       }
       // Out of descriptors, as a rule. New clients wait in the kernel, and idle ones make room for them.
@@ -125,6 +167,20 @@ class Server::Network {
       }
       co_await nap(pause, 20ms);
     }
+  }
+
+  // Each request comes on a socket of its own.
+  awaitable<void> obey_router(Site& site) {
+    const Uplink::Taker take = [&](Descriptor link) {
+      asio::co_spawn(io_, Connection::serve(site, as_socket(io_.get_executor(), std::move(link)), ""),
+                     asio::detached);
+    };
+    news_from_router_.assign(Uplink::watchable().release());
+    for (error_code closed; !closed && router_->follow_orders(take);) {
+      co_await news_from_router_.async_wait(asio::posix::stream_descriptor::wait_read,
+                                            redirect_error(use_awaitable, closed));
+    }
+    drain(0s);
   }
 
   awaitable<void> obey_signals(const Site& site) {
@@ -144,25 +200,23 @@ class Server::Network {
     }
   }
 
-  // The life of the server: it watches the engine until it is told to drain, and then winds up.
+  // The life of the server: it watches the backend until it is told to drain, and then winds up.
   awaitable<void> supervise(Site& site) {
-    Engine& engine = site.model.engine();
     while (give_up_at_ == Clock::time_point::max()) {
-      const bool was_stalled = site.stalls.is_stalled();
-      site.stalls.observe(engine.stats());
-      if (site.stalls.is_stalled() && !was_stalled) log_warning("the engine has work and makes no progress");
-      co_await nap(beat_, site.stalls.beat());
+      site.backend.watch();
+      co_await nap(beat_, StallDetector(options_.stall_timeout).beat());
     }
 
     site.is_draining = true;
     while (num_answering(site) > 0 && Clock::now() < give_up_at_) co_await nap(beat_, 10ms);
 
-    // A failed engine has given every request its error already. Errors are worth a moment to go out.
-    if (!engine.has_failed()) engine.fail_all("the server shut down before the request was finished");
+    // Errors are worth a moment to go out.
+    site.backend.end_requests();
     const Clock::time_point close_at = Clock::now() + 2s;
     while (num_answering(site) > 0 && Clock::now() < close_at) co_await nap(beat_, 10ms);
 
     acceptor_.close();
+    news_from_router_.close();
     do {
       for (Connection* connection : site.connections) connection->close();
       co_await nap(beat_, 1ms);
@@ -171,10 +225,12 @@ class Server::Network {
   }
 
   ServerOptions options_;
+  const Uplink* router_ = nullptr;
   std::optional<TlsContext> tls_;
   asio::io_context io_{1};
   tcp::acceptor acceptor_{io_};
   tcp::endpoint endpoint_;
+  asio::posix::stream_descriptor news_from_router_{io_};
   asio::signal_set signals_{io_};
   asio::steady_timer beat_{io_};
   Clock::time_point give_up_at_ = Clock::time_point::max();  // on open requests, once it drains
@@ -182,11 +238,17 @@ class Server::Network {
 
 Server::Server(ServerOptions options) : network_(std::make_unique<Network>(std::move(options))) {}
 
+Server::Server(const Uplink& router) : network_(std::make_unique<Network>(router)) {}
+
 Server::~Server() = default;
 
 int Server::port() const { return network_->port(); }
 
 void Server::run(ServedModel& model) { network_->run(model); }
+
+void Server::run(std::vector<RoutedModel> models, const Room& room) {
+  network_->run(std::move(models), room);
+}
 
 void Server::drain(ServerOptions::Duration patience) { network_->drain(patience); }
 

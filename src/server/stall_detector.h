@@ -15,6 +15,8 @@ namespace moraine {
 // bound: its cost grows with the square of the image's area.
 class StallDetector {
  public:
+  static constexpr int kBeatsPerTimeout = 20;
+
   explicit StallDetector(std::chrono::milliseconds timeout) : timeout_(timeout) {}
 
   std::chrono::milliseconds beat() const { return timeout_ / kBeatsPerTimeout; }
@@ -23,7 +25,6 @@ class StallDetector {
   bool is_stalled() const;
 
  private:
-  static constexpr int kBeatsPerTimeout = 20;
   static constexpr int kTokensPerTimeout = 16;
 
   std::chrono::milliseconds timeout_;

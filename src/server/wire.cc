@@ -12,13 +12,12 @@
 #include "api/request_limits.h"
 #include "api/routes.h"
 
-// Boost.Beast is slow to compile, so only this file has it.
+// Boost.Beast is slow to compile, so no header has it.
 namespace moraine {
 namespace {
 
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
-using asio::ip::tcp;
 using boost::system::error_code;
 using namespace std::chrono_literals;
 
@@ -59,14 +58,9 @@ struct Wire::Parser : http::request_parser<http::string_body> {
   }
 };
 
-Wire::Wire(tcp::socket socket, Clock::duration timeout, const TlsContext* tls)
-    : socket_(std::move(socket)),
-      alarm_(socket_.get_executor()),
-      timeout_(timeout),
-      client_address_(socket_.remote_endpoint().address().to_string()) {
+Wire::Wire(Socket socket, Clock::duration timeout, const TlsContext* tls)
+    : socket_(std::move(socket)), alarm_(socket_.get_executor()), timeout_(timeout) {
   if (tls != nullptr) tls_.emplace(*tls);
-  socket_.set_option(tcp::no_delay(true));
-  socket_.set_option(tcp::socket::keep_alive(true));  // finds clients that vanish without a word
   socket_.non_blocking(true);
 }
 
@@ -138,7 +132,7 @@ Wire::Awaitable<bool> Wire::await_input(Clock::time_point deadline) {
 void Wire::receive() {
   if (awaits_input_ || has_hung_up_ || input_.size() >= kMaxEarlyBytes) return;
   awaits_input_ = true;
-  socket_.async_wait(tcp::socket::wait_read, [this, self = shared_from_this()](error_code error) {
+  socket_.async_wait(Socket::wait_read, [this, self = shared_from_this()](error_code error) {
     awaits_input_ = false;
     std::array<char, kReadBytes> bytes;
     const size_t num_read = error ? 0 : socket_.read_some(asio::buffer(bytes), error);
@@ -206,7 +200,7 @@ void Wire::transmit() {
   if (num_sent_ >= num_unsent()) output_.erase(0, std::exchange(num_sent_, 0));
 
   if (num_unsent() == 0 || std::exchange(awaits_room_, true)) return;
-  socket_.async_wait(tcp::socket::wait_write, [this, self = shared_from_this()](const error_code& /*error*/) {
+  socket_.async_wait(Socket::wait_write, [this, self = shared_from_this()](const error_code& /*error*/) {
     awaits_room_ = false;
     transmit();
     alarm_.cancel();
@@ -246,7 +240,7 @@ Wire::Awaitable<void> Wire::linger() {
   if (parser_->is_done() && input_.empty()) co_return;
   end_tls();
   tls_.reset();  // what is dropped needs no decrypting
-  socket_.shutdown(tcp::socket::shutdown_send);
+  socket_.shutdown(Socket::shutdown_send);
   const Clock::time_point deadline = Clock::now() + 5s;
   for (bool has_come = true; has_come;) {
     input_.clear();
@@ -256,7 +250,7 @@ Wire::Awaitable<void> Wire::linger() {
 
 // With a reset, which frees what the kernel still holds for the client.
 void Wire::drop() {
-  if (!is_closed_) socket_.set_option(tcp::socket::linger(true, 0));
+  if (!is_closed_) socket_.set_option(Socket::linger(true, 0));
   close();
   throw ClientGone();
 }

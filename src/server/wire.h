@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <boost/asio/awaitable.hpp>
-#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <chrono>
 #include <functional>
@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "base/descriptor.h"
 #include "server/http.h"
 #include "server/tls.h"
 
@@ -25,13 +26,13 @@ struct ClientGone : std::exception {};
 class Wire : public std::enable_shared_from_this<Wire> {
  public:
   using Clock = std::chrono::steady_clock;
+  using Socket = boost::asio::generic::stream_protocol::socket;
   template <typename T>
   using Awaitable = boost::asio::awaitable<T>;
 
-  Wire(boost::asio::ip::tcp::socket socket, Clock::duration timeout, const TlsContext* tls);
+  Wire(Socket socket, Clock::duration timeout, const TlsContext* tls);
   ~Wire();
 
-  const std::string& client_address() const { return client_address_; }
   std::string_view tls_problem() const { return tls_ ? tls_->problem() : std::string_view(); }
 
   // Both throw a RequestError for what is malformed, too large or too slow. So may `on_growth`, which hears
@@ -80,10 +81,9 @@ class Wire : public std::enable_shared_from_this<Wire> {
   void end_tls();
   [[noreturn]] void drop();
 
-  boost::asio::ip::tcp::socket socket_;
+  Socket socket_;
   boost::asio::steady_timer alarm_;
   Clock::duration timeout_;
-  std::string client_address_;
   std::optional<TlsSession> tls_;
   std::atomic<bool> is_closed_ = false;
 
@@ -99,5 +99,10 @@ class Wire : public std::enable_shared_from_this<Wire> {
   bool awaits_room_ = false;
   Clock::time_point last_sent_at_;
 };
+
+// Of one end of a pair.
+inline Wire::Socket as_socket(const Wire::Socket::executor_type& executor, Descriptor end) {
+  return {executor, boost::asio::generic::stream_protocol(AF_UNIX, 0), end.release()};
+}
 
 }  // namespace moraine

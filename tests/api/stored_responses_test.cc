@@ -62,7 +62,7 @@ TEST_F(StoredResponses, AreRetrievedAsTheyWereSentAndCanBeDeleted) {
     }
     EXPECT_EQ(error(after(response, "More"))["code"], "previous_response_not_found");
   }
-  EXPECT_EQ(api.model.responses().num_bytes(), 0);
+  EXPECT_EQ(dynamic_cast<responses::MemoryStore&>(api.model.responses()).num_bytes(), 0);
   EXPECT_EQ(api.send("GET", path_of(create(R"({"store": false})")), "").status, 404);
   EXPECT_THAT(api.send("POST", path_of(whole), "{}").body, says("GET and DELETE"));
 }
@@ -136,7 +136,7 @@ responses::StoredResponse response_after(responses::StoredItems items, const std
 }
 
 TEST(ResponseStore, TheTenantThatHasMostLosesItsOldest) {
-  responses::ResponseStore store(50'000);
+  responses::MemoryStore store(50'000);
   store.add("quiet", response_after({}, "0"));
   for (int i = 1; i <= 9; ++i) store.add("busy", response_after({}, std::to_string(i)));
   EXPECT_NE(store.find("quiet", "0"), nullptr);
@@ -148,7 +148,7 @@ TEST(ResponseStore, TheTenantThatHasMostLosesItsOldest) {
 
 TEST(ResponseStore, CountsSharedItemsOnceAndKeepsToItsBound) {
   constexpr size_t kMaxBytes = 300'000;
-  responses::ResponseStore store(kMaxBytes);
+  responses::MemoryStore store(kMaxBytes);
   store.add("", response_after({}, "0"));
   for (int i = 1; i < 20; ++i) {
     store.add("", response_after(store.find("", std::to_string(i - 1))->items, std::to_string(i)));

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <climits>
+
+#include "base/machine_share.h"
 #include "support/errors.h"
 
 namespace moraine::testing {
@@ -25,6 +28,25 @@ TEST(ThreadPool, HandsAnExceptionToTheCallerAndCarriesOn) {
   std::atomic<int> sum = 0;
   pool.for_each(10, [&](int index, int /*thread*/) { sum += index; });
   EXPECT_EQ(sum, 45);
+}
+
+TEST(ThreadPool, KeepsToTheLimitOfTheProcessWhileThatHolds) {
+  ThreadPool pool(4);
+  for (const int limit : {2, 1, 4}) {
+    limit_threads(limit);
+    std::atomic<int> who_came = 0;
+    const int expected = (1 << limit) - 1;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    pool.run([&](int thread) {
+      who_came |= 1 << thread;
+      if (thread > 0) return;
+      spin_until(
+          [&] { return (who_came & expected) == expected || std::chrono::steady_clock::now() > deadline; });
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // for any that should not come
+    });
+    EXPECT_EQ(who_came, expected);
+  }
+  limit_threads(INT_MAX);
 }
 
 }  // namespace

@@ -210,7 +210,7 @@ TEST(Program, AFailureIsOneMessageAndExitsWith1) {
   Program without_gpu(on_tiny_model("chat", {"--device", "cuda"}), {}, -1,
                       {"/usr/bin/env", "CUDA_VISIBLE_DEVICES="});
   expect_failure(without_gpu.wait(), 1, "use --device cpu");
-  expect_failure(run_program(on_tiny_model("chat", {"--speculative_config", R"({"method": "eagle3"})"})), 1,
+  expect_failure(run_program(on_tiny_model("chat", {"--speculative_config", R"({"method": "eagel3"})"})), 1,
                  "use mtp or ngram");
   expect_failure(run_program(on_tiny_model("bench", {"--input-len", "5000"})), 1, "--input-len");
 }

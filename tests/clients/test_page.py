@@ -360,3 +360,39 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(tab, moe_url):
     light = tab.evaluate(background)
     tab.emulate_media(color_scheme="dark")
     assert tab.evaluate(background) != light
+
+
+def test_one_of_several_models_is_chosen_for_the_chat_and_the_figures(tab, scripted_model, tmp_path):
+    models = [
+        {"model": str(FIXTURES.parent / "pooling" / "bert-mean"), "served-model-name": "embed"}
+        | {"skip-tokenizer-init": True},
+        {"model": scripted_model[0], "served-model-name": [NAME, "alias"], "load-format": "dummy"},
+        {"model": str(FIXTURES / "qwen3"), "served-model-name": "dense"},
+    ]
+    config = tmp_path / "models.yaml"
+    config.write_text(json.dumps({"threads": 1, "max-loaded-models": 2, "models": models}))
+    with serve(f"--config={config}") as server:
+        tab.goto(server.url)
+        choice = tab.get_by_label("Model", exact=True)
+        expect(choice.locator("option")).to_have_text(["embed", NAME, "alias", "dense"])
+        answer, request = ask(tab, "Hi", SAY_THE_SCRIPT)
+        assert request["model"] == NAME
+        expect(answer.locator(".note")).to_contain_text("2 tokens")
+        expect(tab.locator("#output-total")).to_have_text("2")
+        expect(tab.locator("#experts")).to_be_visible()
+
+        choice.select_option(label="dense")
+        expect(tab.locator("#unloaded")).to_be_visible()
+        expect(tab.locator("#experts")).to_be_hidden()
+        _, request = ask(tab, "Hi", {"max_tokens": 5, "ignore_eos": True})
+        assert request["model"] == "dense"
+        expect(tab.locator("#output-total")).to_have_text("5")
+        expect(tab.locator("#unloaded")).to_be_hidden()
+
+        choice.select_option(label="alias")
+        tab.reload()
+        expect(choice).to_have_value("alias")
+        expect(tab.locator("#output-total")).to_have_text("2")
+        choice.select_option(label="embed")
+        expect(tab.get_by_label("Message")).to_be_disabled()
+        assert tab.evaluate("window.broken") is None

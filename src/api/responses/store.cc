@@ -18,7 +18,7 @@ size_t bytes_beside_items(const StoredResponse& response) {
 
 }  // namespace
 
-void ResponseStore::Shelf::add(std::shared_ptr<const StoredResponse> response) {
+void MemoryStore::Shelf::add(std::shared_ptr<const StoredResponse> response) {
   num_bytes += bytes_beside_items(*response);
   for (const std::shared_ptr<const StoredItem>& item : response->items) {
     if (++num_holders[{item->id, item}] == 1) num_bytes += bytes_of(*item);
@@ -27,7 +27,7 @@ void ResponseStore::Shelf::add(std::shared_ptr<const StoredResponse> response) {
   places[(*place)->id] = place;
 }
 
-void ResponseStore::Shelf::erase(Responses::iterator place) {
+void MemoryStore::Shelf::erase(Responses::iterator place) {
   const StoredResponse& response = **place;
   num_bytes -= bytes_beside_items(response);
   for (const std::shared_ptr<const StoredItem>& item : response.items) {
@@ -40,7 +40,7 @@ void ResponseStore::Shelf::erase(Responses::iterator place) {
   oldest_first.erase(place);
 }
 
-void ResponseStore::add(std::string_view tenant, StoredResponse response) {
+void MemoryStore::add(std::string_view tenant, StoredResponse response) {
   const std::scoped_lock lock(mutex_);
   shelves_[std::string(tenant)].add(std::make_shared<const StoredResponse>(std::move(response)));
   while (count_bytes() > max_bytes_) {
@@ -50,7 +50,7 @@ void ResponseStore::add(std::string_view tenant, StoredResponse response) {
   }
 }
 
-bool ResponseStore::erase(std::string_view tenant, std::string_view id) {
+bool MemoryStore::erase(std::string_view tenant, std::string_view id) {
   const std::scoped_lock lock(mutex_);
   const auto shelf = shelves_.find(tenant);
   if (shelf == shelves_.end() || !shelf->second.places.contains(id)) return false;
@@ -58,32 +58,32 @@ bool ResponseStore::erase(std::string_view tenant, std::string_view id) {
   return true;
 }
 
-std::shared_ptr<const StoredResponse> ResponseStore::find(std::string_view tenant, std::string_view id) {
+std::shared_ptr<const StoredResponse> MemoryStore::find(std::string_view tenant, std::string_view id) {
   const std::scoped_lock lock(mutex_);
   const Shelf& shelf = shelf_of(tenant);
   const auto found = shelf.places.find(id);
   return found == shelf.places.end() ? nullptr : *found->second;
 }
 
-std::shared_ptr<const StoredItem> ResponseStore::find_item(std::string_view tenant, std::string_view id) {
+std::shared_ptr<const StoredItem> MemoryStore::find_item(std::string_view tenant, std::string_view id) {
   const std::scoped_lock lock(mutex_);
   const Shelf& shelf = shelf_of(tenant);
   const auto found = shelf.num_holders.lower_bound({id, nullptr});
   return found == shelf.num_holders.end() || found->first.first != id ? nullptr : found->first.second;
 }
 
-size_t ResponseStore::num_bytes() const {
+size_t MemoryStore::num_bytes() const {
   const std::scoped_lock lock(mutex_);
   return count_bytes();
 }
 
-const ResponseStore::Shelf& ResponseStore::shelf_of(std::string_view tenant) const {
+const MemoryStore::Shelf& MemoryStore::shelf_of(std::string_view tenant) const {
   static const Shelf empty;
   const auto shelf = shelves_.find(tenant);
   return shelf == shelves_.end() ? empty : shelf->second;
 }
 
-size_t ResponseStore::count_bytes() const {
+size_t MemoryStore::count_bytes() const {
   size_t count = 0;
   for (const auto& [tenant, shelf] : shelves_) count += shelf.num_bytes;
   return count;

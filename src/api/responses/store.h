@@ -25,20 +25,30 @@ struct StoredResponse {
   size_t num_inputs = 0;
 };
 
-// Keeps responses in memory, apart for each tenant. When it is full, the tenant that has most in it loses its
-// oldest, so that nobody can crowd the others out. Any thread may use it.
+// Keeps responses apart for each tenant. Any thread may use it.
 class ResponseStore {
  public:
-  explicit ResponseStore(size_t max_bytes) : max_bytes_(max_bytes) {}
+  virtual ~ResponseStore() = default;
 
-  void add(std::string_view tenant, StoredResponse response);
+  virtual void add(std::string_view tenant, StoredResponse response) = 0;
 
   // Returns whether there was one.
-  bool erase(std::string_view tenant, std::string_view id);
+  virtual bool erase(std::string_view tenant, std::string_view id) = 0;
 
   // These are null if there is none.
-  std::shared_ptr<const StoredResponse> find(std::string_view tenant, std::string_view id);
-  std::shared_ptr<const StoredItem> find_item(std::string_view tenant, std::string_view id);
+  virtual std::shared_ptr<const StoredResponse> find(std::string_view tenant, std::string_view id) = 0;
+  virtual std::shared_ptr<const StoredItem> find_item(std::string_view tenant, std::string_view id) = 0;
+};
+
+// When it is full, the tenant that has most in it loses its oldest, so that nobody can crowd the others out.
+class MemoryStore final : public ResponseStore {
+ public:
+  explicit MemoryStore(size_t max_bytes = 256 << 20) : max_bytes_(max_bytes) {}
+
+  void add(std::string_view tenant, StoredResponse response) override;
+  bool erase(std::string_view tenant, std::string_view id) override;
+  std::shared_ptr<const StoredResponse> find(std::string_view tenant, std::string_view id) override;
+  std::shared_ptr<const StoredItem> find_item(std::string_view tenant, std::string_view id) override;
 
   size_t num_bytes() const;
 

@@ -63,6 +63,7 @@ function setAnswering(controller) {
 
 async function ask(question) {
   const body = JSON.stringify({
+    model: chosenCard()?.id,
     messages: [...systemMessages(), ...pastMessages(), {role: "user", content: question}],
     ...samplingFields(),
     stream: true,

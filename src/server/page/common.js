@@ -52,10 +52,32 @@ async function api(path, options = {}) {
   throw new Error(body?.error?.message ?? `the server answered ${response.status}`);
 }
 
+// ---- The model, among all the names that the server has
+
+let cards = [];
+
+const chosenCard = () => cards[$("models").selectedIndex];
+
+function showChosenModel() {
+  const card = chosenCard();
+  $("model").textContent = card.id;
+  document.title = `${card.id} \u00B7 moraine`;
+  $("prompt").disabled = $("send").disabled = !card.generates;
+  $("prompt").placeholder = card.generates ? "Ask something" : "This model embeds or scores texts, and does not chat";
+}
+
+$("models").onchange = () => {
+  remember("model", chosenCard().id);
+  showChosenModel();
+};
+
 async function enter() {
-  const name = (await (await api("v1/models")).json()).data[0].id;
-  $("model").textContent = name;
-  document.title = `${name} \u00B7 moraine`;
+  cards = (await (await api("v1/models")).json()).data;
+  $("models").replaceChildren(...cards.map(({id}) => element("option", "", id)));
+  $("models").selectedIndex = cards.indexOf(cards.find(({id}) => id === recall("model")) ?? cards.find(card => card.generates) ?? cards[0]);
+  $("model").hidden = cards.length > 1;
+  $("choice").hidden = cards.length === 1;
+  showChosenModel();
   $("unlock").hidden = true;
   $("ask").hidden = false;
 }

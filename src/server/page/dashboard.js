@@ -1,19 +1,31 @@
 // The figures beside the chat, from /metrics.
 
+const unescapeLabel = text => text.replace(/\\(.)/g, (_, letter) => letter === "n" ? "\n" : letter);
+
 // From each name to its series, which are labels and a value.
 function parseMetrics(text) {
   const metrics = new Map();
   for (const line of text.split("\n")) {
     const [, name, labelText, value] = line.match(/^([\w:]+)\{(.*)\} (\S+)$/s) ?? [];
     if (!name) continue;
-    const labels = Object.fromEntries([...labelText.matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/g)].map(pair => pair.slice(1)));
+    const labels = Object.fromEntries([...labelText.matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/g)].map(([, name, text]) => [name, unescapeLabel(text)]));
     if (!metrics.has(name)) metrics.set(name, []);
     metrics.get(name).push({...labels, value: Number(value)});
   }
   return metrics;
 }
 
-const valueOf = (metrics, name) => metrics.get(`vllm:${name}`)[0].value;
+// Series have a model's first name, which its other names and its adapters follow in the list.
+function chosenLabel(metrics) {
+  const labels = metrics.get("moraine:queue_full_total").map(series => series.model_name).filter(Boolean);
+  return cards.slice(0, $("models").selectedIndex + 1).findLast(({id}) => labels.includes(id))?.id ?? labels[0] ?? "";
+}
+
+const ofModel = (metrics, label) =>
+  new Map([...metrics].map(([name, all]) => [name, all.filter(series => series.model_name === label)]));
+
+// A model that is not loaded has no series.
+const valueOf = (metrics, name) => metrics.get(`vllm:${name}`)?.[0]?.value ?? 0;
 let rates = Array(60).fill(0);
 
 function showThroughput(now, before, seconds) {
@@ -29,7 +41,9 @@ function showThroughput(now, before, seconds) {
 }
 
 function showCache(metrics) {
-  const [shape] = metrics.get("vllm:cache_config_info");
+  const [shape] = metrics.get("vllm:cache_config_info") ?? [];
+  $("cache").hidden = $("prefix-cache").hidden = !shape;
+  if (!shape) return;
   const size = shape.block_size * shape.num_gpu_blocks;
   const use = valueOf(metrics, "kv_cache_usage_perc");
   $("cache-use").textContent = `${count(Math.round(use * size))} of ${count(size)} tokens`;
@@ -121,11 +135,19 @@ let last = null;
 
 async function refresh() {
   const [health, response] = await Promise.all([fetch("health"), fetch("metrics", {headers: keyHeader()})]);
-  const now = {metrics: parseMetrics(await response.text()), time: performance.now()};
+  const all = parseMetrics(await response.text());
+  const label = chosenLabel(all);
+  const now = {label, metrics: ofModel(all, label), time: performance.now()};
+  if (last && last.label !== label) {
+    last = null;
+    rates.fill(0);
+    layers.clear();
+  }
+  $("unloaded").hidden = now.metrics.get("moraine:model_loaded")?.[0].value !== 0;
   showThroughput(now.metrics, (last ?? now).metrics, last ? (now.time - last.time) / 1000 : 1);
   showCache(now.metrics);
   showPrefixCache(now.metrics);
-  showDispatchers(now.metrics.get("moraine:moe_dispatch_total"));
+  showDispatchers(now.metrics.get("moraine:moe_dispatch_total") ?? []);
   countExperts(now.metrics.get("moraine:expert_tokens_total") ?? []);
   showExperts();
   last = now;
