@@ -5,17 +5,19 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
-// For x <= 0. Within 3 ulp down to -100, and held there, so that no product turns denormal.
-MORAINE_INLINE Floats power_of_two(Floats x) {
-  const Floats bounded = max(broadcast(-100), x);
-  const Floats rounded = bounded + kRounder;
-  const Floats rest = bounded - (rounded - kRounder);
-  Floats series = broadcast(0.00132647274F);
+// Swaps the rows of a square with its columns.
+MORAINE_INLINE void transpose(Floats (&rows)[kLanes]) {
   MORAINE_UNROLL
-  for (const float term : {0.00967151297F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F}) {
-    series = multiply_add(series, rest, broadcast(term));
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    const Ints is_first = (lane_numbers() & distance) == 0;
+    MORAINE_UNROLL
+    for (int pair = 0; pair < kLanes / 2; ++pair) {
+      const int row = pair / distance * 2 * distance + pair % distance;
+      const Floats traded = swap_lanes(is_first ? rows[row + distance] : rows[row], distance);
+      rows[row] = is_first ? rows[row] : traded;
+      rows[row + distance] = is_first ? traded : rows[row + distance];
+    }
   }
-  return Floats(UnsignedInts(series) + (UnsignedInts(rounded) << 23));
 }
 
 // Attention with a running softmax, in which vector lanes run across queries. So no sum or maximum crosses
@@ -36,13 +38,15 @@ class EncoderTileAttention {
     for (int first = tile_.key_rows.begin; first < tile_.key_rows.end; first += kSpan) {
       num_keys_ = std::min(kSpan, tile_.key_rows.end - first);
       for (int key = 0; key < num_keys_; ++key) {
-        rotate(tile_.keys, first + key, keys_ + key * dim_);
+        rows_of_keys_[key] = rotated(tile_.keys, first + key, keys_ + key * dim_);
         place_value(tile_.values[first + key], key);
       }
       const Range next_span = overlap(Range{kSpan, 2 * kSpan} + first, tile_.key_rows);
       for (int group = 0; group < num_groups_; ++group) {
-        fetch(share(next_span, group, num_groups_));
-        attend(group);
+        fetch_keys(share(next_span, group, num_groups_));
+        const int num_panels = ceil_div(tile_.query_rows.size() - group * kGroupSize, kPanelWidth);
+        with_constant_rows<kMostPanels>(std::min(num_panels, kMostPanels),
+                                        [&](auto panels) MORAINE_INLINE_LAMBDA { attend<panels()>(group); });
       }
     }
     finish();
@@ -50,8 +54,8 @@ class EncoderTileAttention {
 
  private:
   static constexpr int kSpan = EncoderTile::kKeysPerSpan;
-  static constexpr int kPanels = panels_per_tile(kFloatAccumulators, kFloatTileRows);
-  static constexpr int kGroupSize = kPanels * kPanelWidth;  // the queries that are in registers at once
+  static constexpr int kMostPanels = panels_per_tile(kFloatAccumulators, kFloatTileRows);
+  static constexpr int kGroupSize = kMostPanels * kPanelWidth;  // the queries that are in registers at once
   static_assert(EncoderTile::kMaxQueries % kGroupSize == 0);
 
   // A group's share of the scratch, in lines that have an entry for each of its queries.
@@ -66,21 +70,45 @@ class EncoderTileAttention {
 
   bool has_angles() const { return tile_.angles[0] != nullptr; }
 
-  MORAINE_INLINE void rotate(Strided<const float> heads, int row, float* to) const {
-    has_angles() ? rotate_halves(heads[row], tile_.angles[row], dim_, to) : scale(heads[row], 1, dim_, to);
+  // In `room`, or else where it is.
+  MORAINE_INLINE const float* rotated(Strided<const float> heads, int row, float* room) const {
+    if (!has_angles()) return heads[row];
+    rotate_halves(heads[row], tile_.angles[row], dim_, room);
+    return room;
   }
+
+  // Of the vector of queries from `first` on: its part of its group's first line.
+  float* lanes_of(int first) const { return queries(first / kGroupSize) + first % kGroupSize; }
 
   void start() {
     constexpr float kLog2E = 1.44269504F;
-    std::fill_n(tile_.scratch, num_groups_ * group_floats_, 0.0F);
     for (int group = 0; group < num_groups_; ++group) {
+      std::fill_n(weighted_values(group), (dim_ + 2) * kGroupSize, 0.0F);
       std::fill_n(largest_scores(group), kGroupSize, std::numeric_limits<float>::lowest());
     }
-    for (int query = 0; query < tile_.query_rows.size(); ++query) {
-      const int row = tile_.query_rows.begin + query;
-      rotate(tile_.queries, row, keys_);
-      float* column = queries(query / kGroupSize) + query % kGroupSize;
-      for (int i = 0; i < dim_; ++i) column[i * kGroupSize] = keys_[i] * (tile_.scale * kLog2E);
+    const Range rows = tile_.query_rows;
+    const int num_lanes = round_up(rows.size(), kPanelWidth);
+    const Range first_span = overlap(Range{0, kSpan} + tile_.key_rows.begin, tile_.key_rows);
+    for (int first = 0; first < num_lanes; first += kLanes) {
+      fetch(tile_.queries, overlap(Range{2 * kLanes, 3 * kLanes} + (rows.begin + first), rows));
+      fetch_keys(share(first_span, first / kLanes, num_lanes / kLanes));
+      const float* heads[kLanes];
+      for (int lane = 0; lane < kLanes; ++lane) {  // spare lanes repeat the last query
+        heads[lane] =
+            rotated(tile_.queries, std::min(rows.begin + first + lane, rows.end - 1), keys_ + lane * dim_);
+      }
+      for_each_vector(dim_, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
+        Floats square[kLanes];
+        MORAINE_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane)
+          square[lane] = load(heads[lane] + dim, count) * (tile_.scale * kLog2E);
+        transpose(square);
+        float* lines = lanes_of(first) + dim * kGroupSize;
+        MORAINE_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          if (i < count) store(lines + i * kGroupSize, square[i]);
+        }
+      });
     }
   }
 
@@ -93,37 +121,41 @@ class EncoderTileAttention {
     std::copy(value + dim, value + dim_, to + dim * kSpan);
   }
 
-  // A head's keys lie too far apart for the processor to foresee them.
-  void fetch(Range rows) const {
+  // A head's rows lie too far apart for the processor to foresee them.
+  MORAINE_INLINE void fetch(Strided<const float> heads, Range rows) const {
     for (int row = rows.begin; row < rows.end; ++row) {
-      for (int i = 0; i < dim_; i += kPanelWidth) {
-        __builtin_prefetch(tile_.keys[row] + i, 0, kIntoL2);
-        __builtin_prefetch(tile_.values[row] + i, 0, kIntoL2);
-        if (has_angles()) __builtin_prefetch(tile_.angles[row] + i, 0, kIntoL2);
-      }
+      for (int i = 0; i < dim_; i += kPanelWidth) __builtin_prefetch(heads[row] + i, 0, kIntoL2);
     }
   }
 
+  MORAINE_INLINE void fetch_keys(Range rows) const {
+    fetch(tile_.keys, rows);
+    fetch(tile_.values, rows);
+    if (has_angles()) fetch(tile_.angles, rows);
+  }
+
+  // The last group may have fewer panels of queries.
+  template <int kPanels>
   void attend(int group) {
     std::copy_n(largest_scores(group), kGroupSize, largest_);
     for (int key = 0; key < num_keys_; key += kFloatTileRows) {
       with_constant_rows<kFloatTileRows>(std::min(kFloatTileRows, num_keys_ - key),
                                          [&](auto height)
-                                             MORAINE_INLINE_LAMBDA { score<height()>(group, key); });
+                                             MORAINE_INLINE_LAMBDA { score<height(), kPanels>(group, key); });
     }
-    weigh(group);
+    weigh(group, kPanels * kPanelWidth);
     for (int dim = 0; dim < dim_; dim += kFloatTileRows) {
-      with_constant_rows<kFloatTileRows>(std::min(kFloatTileRows, dim_ - dim),
-                                         [&](auto height)
-                                             MORAINE_INLINE_LAMBDA { add_values<height()>(group, dim); });
+      with_constant_rows<kFloatTileRows>(
+          std::min(kFloatTileRows, dim_ - dim),
+          [&](auto height) MORAINE_INLINE_LAMBDA { add_values<height(), kPanels>(group, dim); });
     }
   }
 
-  template <int kRows>
+  template <int kRows, int kPanels>
   [[gnu::noinline]] void score(int group, int first_key) {
     const float* keys[kRows];
     MORAINE_UNROLL
-    for (int row = 0; row < kRows; ++row) keys[row] = keys_ + (first_key + row) * dim_;
+    for (int row = 0; row < kRows; ++row) keys[row] = rows_of_keys_[first_key + row];
     const float* lines = queries(group);
     float* scores = scores_ + first_key * kGroupSize;
     Floats sums[kRows][kPanels][kVectorsPerPanel] = {};
@@ -142,9 +174,9 @@ class EncoderTileAttention {
   }
 
   // Turns the scores into weights, and finds what earlier sums shrink by if a larger score came.
-  [[gnu::noinline]] void weigh(int group) {
+  [[gnu::noinline]] void weigh(int group, int num_lanes) {
     float* const end = scores_ + num_keys_ * kGroupSize;
-    for (int lane = 0; lane < kGroupSize; lane += kLanes) {
+    for (int lane = 0; lane < num_lanes; lane += kLanes) {
       const Floats largest = load(largest_ + lane);
       Floats total{};
 #pragma GCC unroll 2
@@ -160,7 +192,7 @@ class EncoderTileAttention {
     }
   }
 
-  template <int kRows>
+  template <int kRows, int kPanels>
   [[gnu::noinline]] void add_values(int group, int first_dim) {
     Floats sums[kRows][kPanels][kVectorsPerPanel] = {};
     const float* values[kRows];
@@ -179,11 +211,22 @@ class EncoderTileAttention {
   }
 
   void finish() const {
-    for (int query = 0; query < tile_.query_rows.size(); ++query) {
-      const float* column = weighted_values(query / kGroupSize) + query % kGroupSize;
-      const float factor = 1 / total_weights(query / kGroupSize)[query % kGroupSize];
-      float* output = tile_.outputs[tile_.query_rows.begin + query];
-      for (int i = 0; i < dim_; ++i) output[i] = column[i * kGroupSize] * factor;
+    const Range rows = tile_.query_rows;
+    for (int first = 0; first < rows.size(); first += kLanes) {
+      const float* lines = lanes_of(first) + dim_ * kGroupSize;
+      const Floats factors = 1 / load(total_weights(first / kGroupSize) + first % kGroupSize);
+      const int num_queries = rows.size() - first;
+      for_each_vector(dim_, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
+        Floats square[kLanes];
+        MORAINE_UNROLL
+        for (int i = 0; i < kLanes; ++i)
+          square[i] = i < count ? load(lines + (dim + i) * kGroupSize) * factors : Floats{};
+        transpose(square);
+        MORAINE_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane) {
+          if (lane < num_queries) store(tile_.outputs[rows.begin + first + lane] + dim, square[lane], count);
+        }
+      });
     }
   }
 
@@ -196,6 +239,7 @@ class EncoderTileAttention {
   float* const scores_;  // a line for each key
   float* const keys_;    // [key][dim], rotated
   float* const values_;  // [dim / kFloatTileRows][key][kFloatTileRows]
+  const float* rows_of_keys_[kSpan];
   int num_keys_ = 0;
 
   // Of the current group.

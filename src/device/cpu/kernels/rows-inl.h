@@ -97,16 +97,30 @@ inline void sigmoid_mul(const float* gate, const float* x, int size, float* y) {
   });
 }
 
-// Within 1e-7, by formula 7.1.26 of Abramowitz and Stegun.
-MORAINE_INLINE Floats normal_distribution(Floats x) {
-  const Floats t = 1 / (1 + abs(x) * (0.3275911F * 0.70710678F));
-  Floats series = broadcast(1.061405429F);
+// For x <= 0. Within 3 ulp down to -100, and held there, so that no product turns denormal.
+MORAINE_INLINE Floats power_of_two(Floats x) {
+  const Floats bounded = max(broadcast(-100), x);
+  const Floats rounded = bounded + kRounder;
+  const Floats rest = bounded - (rounded - kRounder);
+  Floats series = broadcast(0.00132647274F);
   MORAINE_UNROLL
-  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
-    series = multiply_add(series, t, broadcast(term));
+  for (const float term : {0.00967151297F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F}) {
+    series = multiply_add(series, rest, broadcast(term));
   }
-  const Floats tail = 0.5F * series * t * exp(-0.5F * x * x);
-  return x < 0 ? tail : 1 - tail;
+  return Floats(UnsignedInts(series) + (UnsignedInts(rounded) << 23));
+}
+
+// The logarithm of the normal distribution's tail is nearly a parabola, so a short series fits it, and
+// nothing is divided. The fit is within 2e-7 of the result.
+MORAINE_INLINE Floats exact_gelu(Floats x) {
+  const Floats distance = min(abs(x), broadcast(7));
+  Floats series = broadcast(2.38606166e-05F);
+  MORAINE_UNROLL
+  for (const float term :
+       {-0.00068933448F, 0.00782348674F, -0.0530276455F, -0.459041526F, -1.15112184F, -1.0F}) {
+    series = multiply_add(series, distance, broadcast(term));
+  }
+  return multiply_add(-abs(x), power_of_two(series), max(Floats{}, x));
 }
 
 MORAINE_INLINE Floats gelu_by_tanh(Floats x) {
@@ -117,7 +131,7 @@ MORAINE_INLINE Floats gelu_by_tanh(Floats x) {
 inline void gelu(const float* x, bool by_tanh, int size, float* y) {
   for_each_vector(size, [&](int i, int count) MORAINE_INLINE_LAMBDA {
     const Floats in = load(x + i, count);
-    store(y + i, by_tanh ? gelu_by_tanh(in) : in * normal_distribution(in), count);
+    store(y + i, by_tanh ? gelu_by_tanh(in) : exact_gelu(in), count);
   });
 }
 
