@@ -36,6 +36,7 @@ class AttentionStage final : public SpanningStage {
       if (cache_.is_scaled()) {
         kernels().multiply_each(scratch, &cache_.key_scaling.scale[tile.head * dim], dim, scratch);
       }
+      if (cache_.has_steps) kernels().round_query(scratch, dim);
       scratch += KeySpan::scratch_floats_per_query(dim);
     }
   }

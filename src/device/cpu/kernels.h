@@ -52,9 +52,11 @@ struct KeySpan {
 
   // The query; its scores, with a panel of slack, as short runs are stored 16 wide; and its int16 form, with
   // steps.
+  static int codes_offset(int head_dim) {
+    return round_up(head_dim, kPanelWidth) + kKeysPerBatch + kPanelWidth;
+  }
   static int scratch_floats_per_query(int head_dim) {
-    return round_up(head_dim, kPanelWidth) + kKeysPerBatch + round_up(head_dim, 2 * kPanelWidth) / 2 +
-           2 * kPanelWidth;
+    return codes_offset(head_dim) + round_up(head_dim, 2 * kPanelWidth) / 2 + kPanelWidth;
   }
 };
 
@@ -126,6 +128,7 @@ struct Kernels {
 
   void (*multiply)(const Product& product);
   void (*attend)(const KeySpan& span);
+  void (*round_query)(float* query, int dim);  // before that, if the cache has steps
   void (*write_cache)(const CacheLayer& cache, int slot, const float* keys, const float* values);
   void (*attend_latents)(const LatentSpan& span);
   void (*round_latent_queries)(float* panel, int dim);  // if their cache multiplies integers

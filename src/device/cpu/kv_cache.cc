@@ -79,6 +79,9 @@ void KvCache::place_group(int group, int num_blocks) {
   if (layers.empty()) return;
   // With an even number of heads in a block, one head's blocks would crowd into a few sets of the L2 cache.
   if (block_bytes / layers[0]->head_bytes % 2 == 0) block_bytes += layers[0]->head_bytes;
+  // Likewise a panel of values in the L1 cache, where it is read from eight blocks at once.
+  constexpr int64_t kL1PeriodBytes = 4096;
+  if (block_bytes % (kL1PeriodBytes / 2) == 0) block_bytes += kL1PeriodBytes / 8;
 
   // A panel that starts within the last row may end beyond it.
   std::byte* memory =

@@ -11,9 +11,11 @@ namespace moraine::cpu::avx2 {
 
 constexpr std::string_view kName = "avx2";
 
+// Were the sums updated in place, g++ would copy them after each line.
 MORAINE_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
   Ints products;
-  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+  asm volatile("vpmaddwd %2, %1, %0" : "=x"(products) : "x"(a), "x"(b));
+  asm volatile("vpaddd %2, %1, %0" : "=x"(sums) : "x"(sums), "x"(products));
   return sums;
 }
 

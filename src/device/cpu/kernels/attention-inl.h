@@ -28,17 +28,20 @@ class FloatAttention : KeyBatches {
     const float* queries[kRows];
     MORAINE_UNROLL
     for (int row = 0; row < kRows; ++row) queries[row] = scaled_query(first_query + row);
-    const T* keys[kRuns];
-    MORAINE_UNROLL
-    for (int run = 0; run < kRuns; ++run) keys[run] = reinterpret_cast<const T*>(runs_[first_run + run].keys);
-
     const int64_t run_length = run_length_;
-    const int64_t keys_bytes = span_.cache.keys_bytes;
+    const SharedFetch values(Range{0, kRows} + first_query, fetch_share_, run_length_ * sizeof(T), dim_);
+    const T* keys[kRuns];
+    const std::byte* ahead[kRuns];
+    MORAINE_UNROLL
+    for (int run = 0; run < kRuns; ++run) {
+      keys[run] = reinterpret_cast<const T*>(runs_[first_run + run].keys);
+      ahead[run] = values.begin(runs_[first_run + run].values);
+    }
+
     Floats sums[kRows][kRuns][kVectorsPerPanel] = {};
     accumulate(sums, queries, {0, dim_}, [&](int64_t dim, int run, int v) MORAINE_INLINE_LAMBDA {
-      const T* line = keys[run] + dim * run_length;
-      if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + keys_bytes, 0, kIntoL2);
-      return load(line + v * kLanes);
+      if (v == 0) values.fetch(ahead[run]);
+      return load(keys[run] + dim * run_length + v * kLanes);
     });
     float* first_score = scores(first_query) + first_run * run_length;
     for_each_sum<kRows, kRuns>([&, stride = stride_](int row, int run, int v) MORAINE_INLINE_LAMBDA {
@@ -76,18 +79,17 @@ class FloatAttention : KeyBatches {
 
     const int run_length = run_length_;
     const int64_t panel_size = run_length * kPanelWidth;
-    const CacheLayer::Run* run = &runs_[keys_.begin / run_length];
-    const int runs_per_batch = kKeysPerBatch / run_length;
+    const CacheLayer::Run* run = &runs_[first_run_];
+    const SharedFetch next_keys(Range{0, kRows} + first_query, fetch_share_, kPanelWidth * sizeof(T),
+                                kPanels * run_length);
     for (int first = keys_.begin; first < keys_.end; first += run_length, ++run) {
       const int64_t origin = first_panel * panel_size - first * kPanelWidth;
       const T* values = reinterpret_cast<const T*>(run->values) + origin;
-      // In the order of their addresses, which memory serves faster than that of the panels.
-      const T* next_keys = reinterpret_cast<const T*>(run[runs_per_batch].keys) + first_panel * panel_size -
-                           first * kPanels * kPanelWidth;
+      const std::byte* ahead =
+          next_keys.begin(run[runs_per_batch_].keys + first_panel * panel_size * sizeof(T));
       accumulate(sums, weights, {first, std::min(first + run_length, keys_.end)},
                  [&](int64_t key, int panel, int v) MORAINE_INLINE_LAMBDA {
-                   const T* ahead = next_keys + (key * kPanels + panel) * kPanelWidth;
-                   if (v == 0) __builtin_prefetch(ahead, 0, kIntoL2);
+                   if (v == 0) next_keys.fetch(ahead);
                    return load(values + panel * panel_size + key * kPanelWidth + v * kLanes);
                  });
     }

@@ -43,16 +43,23 @@ MORAINE_INLINE void accumulate_pairs(Ints (&sums)[kRows][kPanels][kVectorsPerPan
   } while (++k < range.end);
 }
 
+// Adds its int16 form, and then its step, to a query's part of KeySpan::scratch.
+inline void round_query(float* query, int dim) {
+  float* codes = query + KeySpan::codes_offset(dim);
+  const float step = codes[round_up(dim, kPanelWidth) / 2] = step_for_products(query, dim);
+  for_each_vector(dim, [&](int i, int count) MORAINE_INLINE_LAMBDA {
+    store_int16(codes + i / 2, round_to_int16(step > 0 ? load(query + i, count) / step : Floats{}));
+  });
+}
+
 // Attention over a cache of integers. A query, and its weights in each batch, are rounded to int16, whose
 // products go up to twice as fast as those of floats. Their sums are exact.
 template <typename T>
 class IntegerAttention : KeyBatches {
  public:
-  explicit IntegerAttention(const KeySpan& span)
-      : KeyBatches(span), keys_per_word_(std::min(run_length_, 2)) {}
+  explicit IntegerAttention(const KeySpan& span) : KeyBatches(span), word_shift_(run_length_ > 1 ? 1 : 0) {}
 
   void run() {
-    for (int query = 0; query < num_queries_; ++query) round_query(query);
     for_each_batch([&](Range runs) {
       find_steps(runs);
       for_each_tile_of(runs,
@@ -70,19 +77,12 @@ class IntegerAttention : KeyBatches {
  private:
   static constexpr int kCodesPerLine = 2 * kPanelWidth;
 
-  // In the scratch, after the scores. The codes of the weights take the place of those.
-  float* query_codes(int query) const { return scores(query) + kKeysPerBatch + kPanelWidth; }
+  // The codes of the weights take the place of the scores.
+  float* query_codes(int query) const {
+    return span_.scratch + query * stride_ + KeySpan::codes_offset(dim_);
+  }
   float& query_step(int query) const { return query_codes(query)[padded_dim_ / 2]; }
   float& weight_step(int query) const { return query_codes(query)[padded_dim_ / 2 + 1]; }
-
-  void round_query(int query) {
-    const float* x = scaled_query(query);
-    const float step = query_step(query) = step_for_products(x, dim_);
-    for_each_vector(dim_, [&](int i, int count) MORAINE_INLINE_LAMBDA {
-      store_int16(query_codes(query) + i / 2,
-                  round_to_int16(step > 0 ? load(x + i, count) / step : Floats{}));
-    });
-  }
 
   void find_steps(Range runs) {
     for (int run = runs.begin; run < runs.end; ++run) {
@@ -99,19 +99,23 @@ class IntegerAttention : KeyBatches {
     const float* queries[kRows];
     MORAINE_UNROLL
     for (int row = 0; row < kRows; ++row) queries[row] = query_codes(first_query + row);
-    const T* keys[kRuns];
-    MORAINE_UNROLL
-    for (int run = 0; run < kRuns; ++run) keys[run] = reinterpret_cast<const T*>(runs_[first_run + run].keys);
-
     const int64_t run_length = run_length_;
-    const int64_t keys_bytes = span_.cache.keys_bytes;
+    const int num_pairs = ceil_div(dim_, 2);
+    const SharedFetch values(Range{0, kRows} + first_query, fetch_share_, 2 * run_length_ * sizeof(T),
+                             num_pairs);
+    const T* keys[kRuns];
+    const std::byte* ahead[kRuns];
+    MORAINE_UNROLL
+    for (int run = 0; run < kRuns; ++run) {
+      keys[run] = reinterpret_cast<const T*>(runs_[first_run + run].keys);
+      ahead[run] = values.begin(runs_[first_run + run].values);
+    }
+
     Ints sums[kRows][kRuns][kVectorsPerPanel] = {};
-    accumulate_pairs(
-        sums, queries, {0, ceil_div(dim_, 2)}, [&](int64_t pair, int run, int v) MORAINE_INLINE_LAMBDA {
-          const T* line = keys[run] + pair * 2 * run_length;
-          if (v == 0) __builtin_prefetch(reinterpret_cast<const std::byte*>(line) + keys_bytes, 0, kIntoL2);
-          return load_pairs(line + v * 2 * kLanes);
-        });
+    accumulate_pairs(sums, queries, {0, num_pairs}, [&](int64_t pair, int run, int v) MORAINE_INLINE_LAMBDA {
+      if (v == 0) values.fetch(ahead[run]);
+      return load_pairs(keys[run] + pair * 2 * run_length + v * 2 * kLanes);
+    });
     float* first_score = scores(first_query);
     const float* first_step = &query_step(first_query);
     for_each_sum<kRows, kRuns>([&, stride = stride_](int row, int run, int v) MORAINE_INLINE_LAMBDA {
@@ -146,11 +150,12 @@ class IntegerAttention : KeyBatches {
     const float factor = kLargestCode / std::max(weight_step(query), kLeastWeights);
     const Range whole = keys_in_vectors();
     Ints totals{};
-    for (int key = whole.begin; key < whole.end; key += kLanes) {
-      const Ints codes = round_to_int16(load(row + key) * factor) & 0xffff;
+    for (int64_t key = whole.begin; key < whole.end; key += kLanes) {
+      const Ints codes = Ints(multiply_add(load(row + key), broadcast(factor), broadcast(kRounder))) & 0xffff;
       totals += codes;
       // A run of one position has a word for each.
-      keys_per_word_ == 2 ? store_int16(row + key / 2, codes) : store(row + key, Floats(codes));
+      word_shift_ > 0 ? store_int16(reinterpret_cast<int16_t*>(row) + key, codes)
+                      : store(row + key, Floats(codes));
     }
     weight_step(query) /= static_cast<float>(std::max(sum_of_lanes(totals), 1));
   }
@@ -162,23 +167,22 @@ class IntegerAttention : KeyBatches {
     for (int row = 0; row < kRows; ++row) weights[row] = scores(first_query + row);
     Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
 
-    const int words_per_run = run_length_ / keys_per_word_;
+    const int words_per_run = run_length_ >> word_shift_;
     const int64_t panel_size = words_per_run * kCodesPerLine;
-    const CacheLayer::Run* run = &runs_[keys_.begin / run_length_];
-    const int runs_per_batch = kKeysPerBatch / run_length_;
-    const int end = ceil_div(keys_.end, keys_per_word_);
-    int first = keys_.begin / keys_per_word_;
+    const CacheLayer::Run* run = &runs_[first_run_];
+    const int end = (keys_.end + word_shift_) >> word_shift_;
+    const SharedFetch next_keys(Range{0, kRows} + first_query, fetch_share_, kCodesPerLine * sizeof(T),
+                                kPanels * words_per_run);
+    int first = keys_.begin >> word_shift_;
     do {
       const T* values =
           reinterpret_cast<const T*>(run->values) + first_panel * panel_size - first * kCodesPerLine;
-      // In the order of their addresses, which memory serves faster than that of the panels.
-      const T* next_keys = reinterpret_cast<const T*>(run[runs_per_batch].keys) + first_panel * panel_size -
-                           first * kPanels * kCodesPerLine;
+      const std::byte* ahead =
+          next_keys.begin(run[runs_per_batch_].keys + first_panel * panel_size * sizeof(T));
       accumulate_pairs(
           sums, weights, {first, std::min(first + words_per_run, end)},
           [&](int64_t pair, int panel, int v) MORAINE_INLINE_LAMBDA {
-            const T* ahead = next_keys + (pair * kPanels + panel) * kCodesPerLine;
-            if (v == 0) __builtin_prefetch(ahead, 0, kIntoL2);
+            if (v == 0) next_keys.fetch(ahead);
             return load_pairs(values + panel * panel_size + pair * kCodesPerLine + v * 2 * kLanes);
           });
       ++run;
@@ -195,7 +199,7 @@ class IntegerAttention : KeyBatches {
     });
   }
 
-  const int keys_per_word_;
+  const int word_shift_;  // from a key to the word that has its weight
 
   // Of the batch, with a panel of slack.
   float key_steps_[kKeysPerBatch + kPanelWidth];

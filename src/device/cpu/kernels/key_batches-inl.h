@@ -5,6 +5,29 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
+// The tiles of queries that read the same lines each fetch a share of as many others, one piece for each line
+// that they read. So memory is busy under all of them, and not just under the first.
+class SharedFetch {
+ public:
+  static constexpr int kFractionBits = 16;
+
+  // `share` is one query's, in fixed point, as a tile is too short to divide in.
+  MORAINE_INLINE SharedFetch(Range queries, int64_t share, int64_t line_bytes, int num_lines)
+      : first_(line_bytes * num_lines * queries.begin * share >> kFractionBits),
+        step_(line_bytes * queries.size() * share >> kFractionBits) {}
+
+  MORAINE_INLINE const std::byte* begin(const std::byte* lines) const { return lines + first_; }
+
+  MORAINE_INLINE void fetch(const std::byte*& next) const {
+    __builtin_prefetch(next, 0, kIntoL2);
+    next += step_;
+  }
+
+ private:
+  int64_t first_;
+  int64_t step_;
+};
+
 // Takes some queries through a span of keys, a batch at a time, with a running softmax. A key that a query
 // may not see gets a weight of exactly zero, which changes no sum, so a query gives the same bits whichever
 // others share its tile.
@@ -19,6 +42,8 @@ class KeyBatches {
         run_length_(span.cache.run_length),
         stride_(KeySpan::scratch_floats_per_query(dim_)),
         num_queries_(static_cast<int>(span.query_positions.size())),
+        fetch_share_(ceil_div(1 << SharedFetch::kFractionBits, num_queries_)),
+        runs_per_batch_(kKeysPerBatch / run_length_),
         num_keys_(span.query_positions.back() + 1) {}
 
   // Calls body(runs) for each batch, once `keys_` and `runs_` are its own.
@@ -33,7 +58,8 @@ class KeyBatches {
     const int end = std::min(num_keys_, span_.first_key + KeySpan::kLength);
     for (batch_ = first_key / kKeysPerBatch * kKeysPerBatch; batch_ < end; batch_ += kKeysPerBatch) {
       keys_ = {std::max(first_key - batch_, 0), std::min(end - batch_, kKeysPerBatch)};
-      const Range runs{keys_.begin / run_length_, ceil_div(keys_.end, run_length_)};
+      first_run_ = keys_.begin / run_length_;
+      const Range runs{first_run_, ceil_div(keys_.end, run_length_)};
       find_runs(runs);
       body(runs);
     }
@@ -80,8 +106,11 @@ class KeyBatches {
   const int run_length_;
   const int64_t stride_;
   const int num_queries_;
+  const int fetch_share_;
+  const int runs_per_batch_;
 
-  Range keys_;  // within the batch: those that some query sees, from the start of a run
+  Range keys_;         // within the batch: those that some query sees, from the start of a run
+  int first_run_ = 0;  // that one
   CacheLayer::Run runs_[2 * kKeysPerBatch];
 
  private:
@@ -95,7 +124,7 @@ class KeyBatches {
   void find_runs(Range runs) {
     const int block_size = span_.cache.block_size;
     const int keys_per_head = std::max(round_up(num_keys_, run_length_), kKeysPerBatch);
-    for (int run = runs.begin; run < runs.end + kKeysPerBatch / run_length_; ++run) {
+    for (int run = runs.begin; run < runs.end + runs_per_batch_; ++run) {
       const int key = batch_ + run * run_length_;
       const bool wraps = key >= keys_per_head && span_.head + 1 < span_.cache.num_heads;
       const int position = std::min(wraps ? key - keys_per_head : key, num_keys_ - 1);

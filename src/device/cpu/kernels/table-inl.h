@@ -116,6 +116,7 @@ constexpr Kernels kTable = {
                     .pairs_saturate = kPairsSaturate},
     .multiply = multiply,
     .attend = attend,
+    .round_query = round_query,
     .write_cache = write_cache,
     .attend_latents = attend_latents,
     .round_latent_queries = round_latent_queries,
