@@ -97,7 +97,6 @@ std::optional<PoolingConfig> read_pooling_config(const Checkpoint& checkpoint,
   }
   apply_options(*pooling, options);
   pooling->matryoshka_dimensions = config.get("matryoshka_dimensions", std::vector<int>());
-  pooling->is_matryoshka = config.get("is_matryoshka", false) || !pooling->matryoshka_dimensions.empty();
   return pooling;
 }
 

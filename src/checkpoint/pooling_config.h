@@ -8,16 +8,12 @@
 #include <vector>
 
 #include "base/token.h"
+#include "checkpoint/pooling_mode.h"
 
 // What a model that embeds or scores texts makes of its hidden states.
 namespace moraine {
 
 enum class PoolingTask { embed, score };
-
-// In the order in which sentence-transformers puts several side by side.
-enum class PoolingMode { cls, max, mean, mean_sqrt_length, weighted_mean, last_token };
-inline constexpr auto kPoolingModeNames = std::to_array<std::string_view>(
-    {"cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"});
 
 // What ends a model, unless a request asks for its raw outputs.
 enum class PoolerActivation { identity, normalize, sigmoid, softmax, tanh };
@@ -51,16 +47,14 @@ struct PoolingConfig {
   std::vector<Token> label_tokens;
   std::vector<std::string> label_token_texts;
 
-  std::optional<int> max_length;  // that it was made for, if that is stated
-  std::optional<int> dimensions;  // for a request that does not say
-  bool is_matryoshka = false;
+  std::optional<int> max_length;           // that it was made for, if that is stated
+  std::optional<int> dimensions;           // for a request that does not say
   std::vector<int> matryoshka_dimensions;  // empty for any
 
   // For whoever makes tokens of texts.
   std::map<std::string, std::string> prompts;  // by name, to put before a text
   std::optional<std::string> default_prompt_name;
   bool pools_prompt = true;  // or else see PoolingParams::first_pooled_token
-  bool lowercases = false;   // before the tokenizer's own normaliser
   bool uses_chat_template = false;
   bool adds_generation_prompt = false;
 

@@ -146,7 +146,6 @@ class ModulesReader {
     const Config config = transformer_config();
     refuse_keys(config, {"query_length", "document_length", "query_expansion", "config_args", "config_kwargs",
                          "tokenizer_name_or_path"});
-    pooling_.lowercases = config.get("do_lower_case", false);
     pooling_.max_length = find_length(config, "max_seq_length");
     for (const char* key : {"tokenizer_args", "processor_kwargs"}) {
       const auto given = config.find<Config>(key);

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/token.h"
-#include "checkpoint/pooling_config.h"
+#include "checkpoint/pooling_mode.h"
 #include "graph/ops/op.h"
 
 // The two ends of a model that takes each sequence whole, in one step.
