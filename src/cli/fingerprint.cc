@@ -22,6 +22,11 @@ NameSet model_files(const fs::path& folder, bool with_weights) {
   NameSet loaded = {"config.json", "generation_config.json", "preprocessor_config.json",
                     "processor_config.json"};
   if (const auto description = find_description(names)) loaded.insert(*description);
+  FileNames with_modules = names;
+  for (const std::string& name : names) {
+    with_modules.insert(with_modules.end(), {name + "/config.json", name + "/model.safetensors"});
+  }
+  for (const std::string& name : find_sentence_files(with_modules)) loaded.insert(name);
   if (const auto weights = with_weights ? find_weights(names) : std::nullopt) {
     loaded.insert(*weights);
     if (is_index(*weights)) {

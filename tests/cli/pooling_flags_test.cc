@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "base/json.h"
+#include "cli/fingerprint.h"
 #include "program.h"
 
 namespace moraine::testing {
@@ -64,6 +65,16 @@ TEST(PoolingFlags, APlanKnowsWhereAnEncoderRuns) {
   EXPECT_EQ(plan("cpu")["would_start"], true);
   EXPECT_EQ(plan("cpu")["kv_bytes_per_token"], 0);
   EXPECT_THAT(to_text(plan("a2")["warnings"]), ::testing::HasSubstr("has no Ascend kernel"));
+}
+
+TEST(PoolingFlags, AResumedBatchWouldNoticeOtherModules) {
+  using ::testing::Contains;
+  using ::testing::Key;
+  ThreadPool pool(1);
+  const auto files = cli::fingerprints(open_checkpoint(fixture("pooling/bert-modules")), {}, pool);
+  for (const char* name : {"modules.json", "1_Pooling/config.json", "2_Dense/model.safetensors"}) {
+    EXPECT_THAT(files, Contains(Key(name)));
+  }
 }
 
 TEST(PoolingFlags, CommandsThatNeedTokensRefuseAnEncoder) {
