@@ -27,8 +27,7 @@ int read_priority(const ServedModel& model, const Fields& request) {
 
 }  // namespace
 
-int require_model(const ServedModel& model, const std::string& name) {
-  if (const std::optional<int> lora_id = name.empty() ? 0 : model.lora_id_of(name)) return *lora_id;
+void reject_model_name(const ServedModel& model, const std::string& name) {
   throw RequestError({
       .status = 404,
       .message =
@@ -39,15 +38,21 @@ int require_model(const ServedModel& model, const std::string& name) {
   });
 }
 
+int read_lora_id(const ServedModel& model, const Fields& request) {
+  const std::string name = request.string("model").value_or("");
+  const std::optional<int> lora_id = name.empty() ? 0 : model.lora_id_of(name);
+  if (!lora_id) reject_model_name(model, name);
+  return *lora_id;
+}
+
 Request read_request_basis(const ServedModel& model, const Fields& request) {
   return {.cache_salt = read_cache_salt(request),
-          .lora_id = require_model(model, request.string("model").value_or("")),
+          .lora_id = read_lora_id(model, request),
           .priority = read_priority(model, request)};
 }
 
 std::string answering_name(const ServedModel& model, const Fields& request) {
-  const std::string name = request.string("model").value_or("");
-  return require_model(model, name) == 0 ? model.name() : name;
+  return read_lora_id(model, request) == 0 ? model.name() : request.required_string("model");
 }
 
 }  // namespace moraine

@@ -7,8 +7,11 @@
 
 namespace moraine {
 
-// The lora_id of the adapter with that name, or 0 for the base or no name. Any other is a 404.
-int require_model(const ServedModel& model, const std::string& name);
+// The 404 of a name that is neither the model's nor an adapter's.
+[[noreturn]] void reject_model_name(const ServedModel& model, const std::string& name);
+
+// Of the adapter that "model" names: 0 if that is the base, or is left out.
+int read_lora_id(const ServedModel& model, const Fields& request);
 
 // What all the engine's requests for one call share, whether they generate or pool: adapter, salt and
 // priority.

@@ -37,9 +37,10 @@ Reply list_models(ServedModel& model, const Fields& /*request*/) {
 
 Reply describe_model(ServedModel& model, const Fields& /*request*/, const Visit& visit) {
   const std::string name = unescape_url(visit.id);
-  require_model(model, name);
-  const Json cards = cards_of(model);
-  return ok(*std::find_if(cards.begin(), cards.end(), [&](const Json& card) { return card["id"] == name; }));
+  for (const Json& card : cards_of(model)) {
+    if (card["id"] == name) return ok(card);
+  }
+  reject_model_name(model, name);
 }
 
 std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
@@ -139,8 +140,8 @@ std::optional<std::string_view> id_in(std::string_view path, const Route& route)
   const size_t mark = route.path.find('{');
   if (mark == route.path.npos) return path == route.path ? std::optional<std::string_view>("") : std::nullopt;
   if (!path.starts_with(route.path.substr(0, mark))) return std::nullopt;
-  const size_t end = route.path.ends_with("{model}") ? path.size() : path.find('/', mark);
-  const std::string_view id = path.substr(mark, end - mark);
+  if (route.path.ends_with("{model}")) return path.substr(mark);
+  const std::string_view id = path.substr(mark, path.find('/', mark) - mark);
   if (id.empty() || path.substr(mark + id.size()) != route.path.substr(route.path.find('}') + 1)) {
     return std::nullopt;
   }
@@ -211,7 +212,7 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
   if (body.size() > kMaxBodyBytes) throw RequestError(body_too_large());
   const Json json = method == "POST" ? parse_json(body, "the request") : fields_of_query(query);
   const Fields request(json);
-  require_model(model, request.string("model").value_or(""));
+  read_lora_id(model, request);  // throws for the name of another model
   check_ability(model, found);
   if (images == ImagePolicy::defer && has_image_parts(json)) return Deferred();
   return found.answer(model, request, {tenant, *id_in(path, found), images});
