@@ -25,7 +25,9 @@ TEXTS = ["The red fox ran.", "CAF\u00c9 \u72d0\u72f8 it's 3.14\n", "a"]
 LONG = "The red fox, one two three. " * 12
 QUERY = "the Fox"
 PROMPTS = {"prompts": {"query": "one two: ", "document": "three: "}, "default_prompt_name": "document"}
-SCORE_TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>{% endfor %}?"
+SCORE_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>{% endfor %}?"
+)
 
 
 def embeddings(folder: Path) -> Cases:
@@ -52,7 +54,9 @@ def cross_scores(folder: Path) -> Cases:
     for length in (20, 21):
         model.max_seq_length = length
         more = LONG + "fox"
-        yield scores([QUERY, LONG, LONG, LONG, more], [LONG, QUERY, LONG, more, LONG], truncate_prompt_tokens=length)
+        yield scores(
+            [QUERY, LONG, LONG, LONG, more], [LONG, QUERY, LONG, more, LONG], truncate_prompt_tokens=length
+        )
 
 
 def judged(folder: Path, prompts: list[str]) -> torch.Tensor:
@@ -84,7 +88,10 @@ def templated_scores(folder: Path) -> Cases:
     tokenizer = AutoTokenizer.from_pretrained(folder)
     start = [{"role": "system", "content": "Find"}, {"role": "query", "content": QUERY}]
     chats = [[*start, {"role": "document", "content": text}] for text in TEXTS]
-    prompts = [str(tokenizer.apply_chat_template(chat, chat_template=SCORE_TEMPLATE, tokenize=False)) for chat in chats]
+    prompts = [
+        str(tokenizer.apply_chat_template(chat, chat_template=SCORE_TEMPLATE, tokenize=False))
+        for chat in chats
+    ]
     yield "/score", {"queries": [QUERY], "items": TEXTS, "instruction": "Find"}, judged(folder, prompts)
 
 
@@ -95,15 +102,30 @@ def models() -> Iterator[tuple[Object, Callable[[Path], Cases]]]:
 
     bert, xlm, qwen = "tokenizers/bert", "tokenizers/xlm_roberta", "models/qwen3"
     length = {"model_max_length": 110}
-    lowercased = {"sentence_bert_config": {"do_lower_case": True}, "config_sentence_transformers": PROMPTS}
+    lowercased: Object = {
+        "sentence_bert_config": {"do_lower_case": True},
+        "config_sentence_transformers": PROMPTS,
+    }
     yield model("bert", "pooling/bert-mean", bert), embeddings
-    unpooled = {"tokenizer_config": length, "config_sentence_transformers": PROMPTS}
+    unpooled: Object = {"tokenizer_config": length, "config_sentence_transformers": PROMPTS}
     yield model("prompt_not_pooled", "pooling/bert-modules", bert, **unpooled), embeddings
-    yield model("lowercased", "pooling/xlm-roberta-cls", xlm, tokenizer_config=length, **lowercased), embeddings
+    yield (
+        model("lowercased", "pooling/xlm-roberta-cls", xlm, tokenizer_config=length, **lowercased),
+        embeddings,
+    )
     yield model("qwen3_embedding", "pooling/qwen3-embedding", qwen, tokenizer_config=length), embeddings
-    yield model("bert_cross_encoder", "pooling/bert-cross-encoder", bert, tokenizer_config=length), cross_scores
-    yield model("xlm_cross_encoder", "pooling/xlm-roberta-cross-encoder", xlm, tokenizer_config=length), cross_scores
-    judge: Object = {"tokenizer_config": {"extra_special_tokens": ["no", "yes"]}, "config": {"max_position_embeddings": 512}}
+    yield (
+        model("bert_cross_encoder", "pooling/bert-cross-encoder", bert, tokenizer_config=length),
+        cross_scores,
+    )
+    yield (
+        model("xlm_cross_encoder", "pooling/xlm-roberta-cross-encoder", xlm, tokenizer_config=length),
+        cross_scores,
+    )
+    judge: Object = {
+        "tokenizer_config": {"extra_special_tokens": ["no", "yes"]},
+        "config": {"max_position_embeddings": 512},
+    }
     yield model("qwen3_reranker", qwen, qwen, **judge), qwen3_scores
     yield model("templated_reranker", qwen, qwen, **judge) | {"template": SCORE_TEMPLATE}, templated_scores
 
@@ -124,11 +146,17 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             assemble(model, Path(folder))
             model["cases"] = [
-                {"route": route, "request": request, "values": [round(v, 6) for v in values.flatten().tolist()]}
+                {
+                    "route": route,
+                    "request": request,
+                    "values": [round(v, 6) for v in values.flatten().tolist()],
+                }
                 for route, request, values in make_cases(Path(folder))
             ]
         written[model.pop("name")] = model
-    (FIXTURES / "vectors" / "pooling_requests.json").write_text(json.dumps(written, separators=(",", ":")) + "\n")
+    (FIXTURES / "vectors" / "pooling_requests.json").write_text(
+        json.dumps(written, separators=(",", ":")) + "\n"
+    )
 
 
 if __name__ == "__main__":

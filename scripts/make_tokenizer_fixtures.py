@@ -322,7 +322,7 @@ def word_piece_fixtures() -> Iterator[Fixture]:
         "decoder": step("WordPiece", prefix="##", cleanup=True),
     }
     common: Object = {"added_tokens": [added(name) for name in names], "texts": ENCODER_TEXTS}
-    by_class = common | {"model_type": "bert", "follows_class": True}
+    by_class: Object = common | {"model_type": "bert", "follows_class": True}
     bert = {"tokenizer_class": "BertTokenizer"}
     yield Fixture("bert", model, stages, config=bert, **by_class)
     config: Object = {"tokenizer_class": None, "do_lower_case": False, "tokenize_chinese_chars": False}
@@ -516,7 +516,13 @@ def composition_cases() -> list[list[str]]:
 
 def main() -> None:
     shutil.rmtree(FIXTURES, ignore_errors=True)
-    kinds = [byte_level_fixtures, sentencepiece_fixtures, word_piece_fixtures, unigram_fixtures, split_fixtures]
+    kinds = [
+        byte_level_fixtures,
+        sentencepiece_fixtures,
+        word_piece_fixtures,
+        unigram_fixtures,
+        split_fixtures,
+    ]
     for fixture in (fixture for kind in kinds for fixture in kind()):
         folder = FIXTURES / fixture.name
         write_tokenizer(fixture, folder)

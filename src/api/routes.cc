@@ -191,10 +191,11 @@ void check_ability(const ServedModel& model, const Route& route) {
   }
   std::string_view use =
       embeds ? "embeds texts; use /v1/embeddings" : "scores pairs of texts; use /v1/rerank or /v1/score";
-  if (!pooling)
+  if (!pooling) {
     use =
         "generates text; serve one that embeds or reranks, or this one with --convert embed or --convert "
         "classify";
+  }
   throw RequestError({
       .message = fmt::format(R"(the model "{}" cannot answer {}, as it {})", model.name(), route.path, use),
       .param = "model",

@@ -33,8 +33,9 @@ class PoolingApi {
     std::vector<float> all;
     const Json reply = api.post(path, request);
     for (const Json& entry : reply.at("data")) {
-      for (const Json& value : entry.contains("score") ? entry["score"] : entry.at("embedding"))
+      for (const Json& value : entry.contains("score") ? entry["score"] : entry.at("embedding")) {
         all.push_back(value);
+      }
     }
     return all;
   }

@@ -121,8 +121,9 @@ void FilledTemplate::check_places(bool has_instruction, size_t num_texts) const 
     throw Error(R"(the chat template leaves out messages of the role {}; serve another with --chat-template)",
                 num_texts == 1 ? R"("user")" : R"("query" or "document")");
   }
-  if (has_instruction && lacks("THE_INSTRUCTION"))
+  if (has_instruction && lacks("THE_INSTRUCTION")) {
     throw Error("the chat template has no place for an instruction");
+  }
 }
 
 }  // namespace moraine::pooling

@@ -154,8 +154,9 @@ std::string read_named_prompt(const ServedModel& model, const Fields& request) {
   if (const auto prompt = prompts.find(*name); prompt != prompts.end()) return prompt->second;
   if (name == "query" || name == "document") return "";  // every model of sentence-transformers has these two
   std::string names;
-  for (const auto& [known, prompt] : prompts)
+  for (const auto& [known, prompt] : prompts) {
     names += fmt::format(R"({}"{}")", names.empty() ? "" : ", ", known);
+  }
   request.reject(key, fmt::format(R"(is "{:.100}", but the model's prompts are [{}])", *name, names));
 }
 

@@ -93,8 +93,9 @@ std::string embeddings_body(const Heading& heading, const VectorForm& form,
 std::string scores_body(const Heading& heading, std::span<const float> scores) {
   Json body = list_of(heading, "score-");
   Json& data = body["data"];
-  for (const float score : scores)
+  for (const float score : scores) {
     data.push_back({{"index", data.size()}, {"object", "score"}, {"score", score}});
+  }
   return to_text(body);
 }
 
@@ -107,8 +108,9 @@ std::string ranking_body(const Heading& heading, std::span<const float> scores, 
   Json results = Json::array();
   for (const size_t index : order) {
     results.push_back({{"index", index}, {"relevance_score", scores[index]}});
-    if (!documents.empty())
+    if (!documents.empty()) {
       results.back()["document"] = {{"text", documents[index]}, {"multi_modal", nullptr}};
+    }
   }
   return to_text({{"id", random_id("score-")},
                   {"model", heading.model},

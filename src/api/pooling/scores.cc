@@ -67,8 +67,9 @@ std::string name_in_use(const Fields& request, std::initializer_list<const char*
   const char* used = nullptr;
   for (const char* name : names) {
     if (!request.has(name)) continue;
-    if (used != nullptr)
+    if (used != nullptr) {
       request.reject(name, fmt::format(R"(is another name for "{}"; send one of them)", used));
+    }
     used = name;
   }
   return used == nullptr ? *names.begin() : used;
@@ -90,8 +91,9 @@ std::string read_instruction(const ServedModel& model, const Fields& request, co
   const Fields& holder = variables && variables->has("instruction") ? *variables : request;
   std::string instruction = holder.string("instruction").value_or("");
   if (instruction.empty()) return read_named_prompt(model, request);
-  if (!inputs.has_template())
+  if (!inputs.has_template()) {
     holder.reject("instruction", "has no place in this model's input; put it in the query");
+  }
   return instruction;
 }
 
@@ -113,8 +115,9 @@ Scoring score_by_cosines(const ServedModel& model, const Fields& request, const 
   Inputs inputs(model, request, {});
   const std::string instruction = read_instruction(model, request, inputs);
   const size_t num_queries = queries.texts.size();
-  for (size_t i = 0; i < num_queries; ++i)
+  for (size_t i = 0; i < num_queries; ++i) {
     inputs.add_texts(queries.place(i), instruction, std::array{queries[i]});
+  }
   for (size_t i = 0; i < documents.texts.size(); ++i) {
     inputs.add_texts(documents.place(i), default_prompt(model), std::array{documents[i]});
   }

@@ -152,12 +152,15 @@ void follow_xlm_roberta_class(Pipeline& pipeline) {
 void configure(const TokenizerConfig& config, LoadedTokenizer& loaded) {
   Pipeline& pipeline = loaded.pipeline;
   Registry registry = register_added_tokens(config, pipeline);
-  if (config.bert && std::holds_alternative<WordPiece>(pipeline.model))
+  if (config.bert && std::holds_alternative<WordPiece>(pipeline.model)) {
     follow_bert_class(*config.bert, registry, pipeline);
-  if (config.is_xlm_roberta && std::holds_alternative<Unigram>(pipeline.model))
+  }
+  if (config.is_xlm_roberta && std::holds_alternative<Unigram>(pipeline.model)) {
     follow_xlm_roberta_class(pipeline);
-  if (config.lowercases_first)
+  }
+  if (config.lowercases_first) {
     pipeline.normalizer.steps.emplace(pipeline.normalizer.steps.begin(), Lowercase{});
+  }
   if (config.fix_mistral_regex) fix_mistral_regex(pipeline.pre_tokenizer);
   if (config.add_prefix_space) set_prefix_space(*config.add_prefix_space, pipeline);
 

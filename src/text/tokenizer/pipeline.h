@@ -40,7 +40,7 @@ struct Pipeline {
   DecodingRules decoding;
 
   const Vocabulary& vocabulary() const {
-    return std::visit([](const Vocabulary& pieces) -> const Vocabulary& { return pieces; }, model);
+    return *std::visit([](const Vocabulary& pieces) { return &pieces; }, model);
   }
 
   void frame_as_bert(Token cls, Token sep) {

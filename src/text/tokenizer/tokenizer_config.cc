@@ -193,8 +193,9 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder) {
   const Json* decoder = settings.find("added_tokens_decoder");
   const Settings map =
       decoder ? Settings{Json::object()} : Settings::read(folder / "special_tokens_map.json");
-  if (has_class(settings, "BertTokenizer", model_type == "bert"))
+  if (has_class(settings, "BertTokenizer", model_type == "bert")) {
     config.bert = read_bert_settings(settings, map);
+  }
   read_standard_tokens(settings, map, config);
   read_other_tokens(settings, config);
   read_other_tokens(map, config);
