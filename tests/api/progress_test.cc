@@ -17,7 +17,8 @@ std::vector<Json> progress_in(std::string_view events) {
 
 TEST(PromptProgress, IsStreamedAfterEachStepOfThePrompt) {
   TinyApi api(open_checkpoint(fixture("models/qwen3")), {}, 2048);
-  const Json request = {{"prompt", std::vector(1200, 7)}, {"max_tokens", 2}, {"return_progress", true}};
+  const Json request = {
+      {"prompt", std::vector(1200, 7)}, {"max_tokens", 2}, {"ignore_eos", true}, {"return_progress", true}};
   for (const auto& [num_cached, expected] : {std::pair(0, std::vector{512, 1024, 1200}), {1184, {1200}}}) {
     std::vector<int> processed;
     for (const Json& progress : progress_in(api.events(kCompletions, request))) {
