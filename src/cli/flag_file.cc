@@ -68,8 +68,9 @@ class YamlDocument {
 
  private:
   std::vector<FlagSetting> settings_of(const yaml_node_t& mapping, bool may_have_models) {
-    if (mapping.type != YAML_MAPPING_NODE)
+    if (mapping.type != YAML_MAPPING_NODE) {
       reject(mapping, "must be a flag and its value, such as `port: 8000`");
+    }
     std::vector<FlagSetting> settings;
     for (const yaml_node_pair_t& pair : pairs_of(mapping)) {
       const yaml_node_t& value = node(pair.value);

@@ -52,8 +52,9 @@ void add_node_flags(CommandLine& line, Layout& layout) {
   });
   line.value("--distributed-executor-backend", "", "", [&line](const std::string& name) {
     if (name == "mp" || name == "uni" || name == "auto") return;
-    if (name == "ray")
+    if (name == "ray") {
       return line.ignore("--distributed-executor-backend ray (all ranks run on this machine)");
+    }
     line.refuse("--distributed-executor-backend " + name, "ranks that another program places", kOnAllNodes);
   });
   line.value("-dpb,--data-parallel-backend", "", "", [&line](const std::string& name) {

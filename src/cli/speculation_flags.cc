@@ -31,8 +31,9 @@ std::optional<Speculation::Method> speculation_method(const SpeculativeKeys& key
     return name == "ngram" || name == "[ngram]" || name == "ngram_gpu";
   };
   const std::optional<std::string>& name = keys.method;
-  if (!name && !keys.model)
+  if (!name && !keys.model) {
     throw UsageError("--speculative-config: \"method\" is missing; choose mtp or ngram");
+  }
   if (is_ngram(name ? name : keys.model)) return Speculation::Method::ngram;
   if (!name || std::ranges::count(kMissing, *name) > 0) return std::nullopt;
   if (name == "mtp" || name->ends_with("_mtp")) {

@@ -53,8 +53,9 @@ std::vector<std::byte> MessageSocket::receive_bytes(Descriptor* attached) const 
   Envelope envelope(bytes);
   if (recvmsg(socket_, &envelope.header, MSG_CMSG_CLOEXEC) != size) return {};
   int number = -1;
-  if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header))
+  if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
+  }
   Descriptor descriptor(number);
   if (attached != nullptr) *attached = std::move(descriptor);
   return bytes;

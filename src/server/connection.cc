@@ -169,8 +169,9 @@ awaitable<void> Connection::sleep_until(Wire::Clock::time_point time) {
 RequestRecord& Connection::record() {
   if (record_) return *record_;
   const RequestLogOptions& log = site_.options.request_log;
-  if (!site_.is_behind_router)
+  if (!site_.is_behind_router) {
     return record_.emplace(request(), provenance_of(request(), client_address_), log);
+  }
   record_.emplace(request(), forwarded_provenance(request()), log).set_model(site_.backend.names().front());
   return *record_;
 }

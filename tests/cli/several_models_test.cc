@@ -209,8 +209,9 @@ TEST_F(SeveralModels, ABurstOfRequestsAndLargeBodiesPass) {
   const pid_t stopped = process_of("a");
   kill(stopped, SIGSTOP);
   std::deque<HttpClient> clients;
-  for (int i = 0; i < 400; ++i)
+  for (int i = 0; i < 400; ++i) {
     clients.emplace_back(port).send_request(kCompletionsRoute, short_request("a"));
+  }
   EXPECT_EQ(ask(kCompletionsRoute, short_request("b")).status, 200);
   kill(stopped, SIGCONT);
   for (HttpClient& client : clients) ASSERT_EQ(client.receive().status, 200);

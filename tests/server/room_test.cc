@@ -62,8 +62,9 @@ TEST(Room, WhateverTheModelsEachFitsAndWhatFitsTogetherStillDoes) {
     for (size_t model = 0; model < demands.size(); ++model) {
       ASSERT_GE(footprints[model].memory_bytes, std::min(least[model].memory_bytes, room.memory_bytes));
       const std::vector<int> leaving = choose_to_leave(room, loaded, footprints[model]);
-      for (auto index = leaving.rbegin(); index != leaving.rend(); ++index)
-        loaded.erase(loaded.begin() + *index);
+      for (int num_gone = 0; const int index : leaving) {
+        loaded.erase(loaded.begin() + index - num_gone++);
+      }
       loaded.push_back(footprints[model]);
       ASSERT_TRUE(room.holds(loaded));
     }

@@ -76,8 +76,9 @@ BlockFolder::Entries BlockFolder::scan() const {
   std::error_code gone;
   for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder_, gone)) {
     struct stat status{};
-    if (path.extension() != kBlockEnding || lstat(path.c_str(), &status) != 0 || !is_own_file(status))
+    if (path.extension() != kBlockEnding || lstat(path.c_str(), &status) != 0 || !is_own_file(status)) {
       continue;
+    }
     const auto [seconds, nanoseconds] = status.st_mtim;
     found[path.stem()] = {Time(std::chrono::seconds(seconds) + std::chrono::nanoseconds(nanoseconds)),
                           bytes_on_disk(status.st_size)};

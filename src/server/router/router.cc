@@ -40,8 +40,9 @@ awaitable<void> relay_stream(Connection& client, Upstream& upstream) {
     if (upstream.has_ended()) break;
     co_await client.sleep_until(Wire::Clock::time_point::max());
   }
-  if (!upstream.is_whole())
+  if (!upstream.is_whole()) {
     client.wire().send_piece(events_of_failure(lost_model(client), client.request().path));
+  }
   client.wire().end_stream();
 }
 
@@ -62,8 +63,9 @@ awaitable<void> Router::answer(Connection& client) {
   co_await forward(client, relay);
   if (!relay.upstream) co_return;
   Upstream& upstream = *relay.upstream;
-  while (!upstream.streams() && !upstream.has_ended())
+  while (!upstream.streams() && !upstream.has_ended()) {
     co_await client.sleep_until(Wire::Clock::time_point::max());
+  }
   if (upstream.streams()) {
     co_await relay_stream(client, upstream);
   } else {
@@ -132,8 +134,9 @@ awaitable<std::vector<std::string>> Router::metrics(Connection& client, bool wit
     }
   }
   for (Upstream& upstream : upstreams) {
-    while (!upstream.has_ended() && Wire::Clock::now() < deadline)
+    while (!upstream.has_ended() && Wire::Clock::now() < deadline) {
       co_await client.wire().sleep_until(deadline);
+    }
     if (!upstream.is_whole()) continue;
     if (Reply reply = upstream.take_reply(); reply.status == 200) texts.push_back(std::move(reply.body));
   }
