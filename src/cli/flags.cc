@@ -56,6 +56,8 @@ void add_parallel_flags(CommandLine& line, EngineOptions& options) {
   Layout& layout = options.parallel.layout;
   line.add("-tp,--tensor-parallel-size", "Or -tp: ranks that run one batch together", layout.tensor);
   line.add("-dp,--data-parallel-size", "Or -dp: replicas of those, each with its own requests", layout.data);
+  line.add("-pp,--pipeline-parallel-size", "Or -pp: stages of layers, each on ranks of its own",
+           options.parallel.num_stages);
   line.add("-ep,--enable-expert-parallel", "Or -ep: shard whole experts over all ranks",
            layout.expert_parallel);
   line.toggle("--no-enable-expert-parallel", "", [&layout] { layout.expert_parallel = false; });
@@ -222,7 +224,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_lora_flags(line, options.model.lora_modules);
   add_media_flags(line, media);
   line.check([this] { options.model.language_model_only = media.language_model_only; });
-  add_vllm_flags(line, options.parallel.layout);
+  add_vllm_flags(line, options.parallel);
   line.check([this] { check_options(options); });
 }
 

@@ -48,7 +48,7 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags,
     options.model.dummy_weights = true;
     found.notes.emplace_back("there are no weight files here, so the sizes are from the config alone");
   }
-  if (options.parallel.layout.num_ranks() > 1) found.notes.emplace_back("the sizes are those of rank 0");
+  if (options.parallel.world_size() > 1) found.notes.emplace_back("the sizes are those of rank 0");
   found.attempt([&] {
     found.model = open_model(checkpoint, options);
     found.problems = found.model->problems;

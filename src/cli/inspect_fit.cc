@@ -54,7 +54,7 @@ void suggest_gguf(const Model& model, int64_t most_bytes, Fit& fit) {
 
 void suggest_mapping(const Model& model, const EngineOptions& options, const WeightPlacement& weights,
                      Fit& fit) {
-  const int64_t bytes = weights.sizes.total() * options.parallel.layout.num_ranks();
+  const int64_t bytes = weights.sizes.total() * options.parallel.world_size();
   const std::optional<std::filesystem::path> scratch = find_scratch_folder(bytes);
   const std::string place =
       scratch ? fmt::format(
@@ -72,7 +72,7 @@ Fit judge_fit(const Checkpoint& checkpoint, const Model& model, EngineOptions op
   options.cache = {.kv_cache_dtype = options.cache.kv_cache_dtype,
                    .kv_cache_memory_bytes = options.cache.kv_cache_memory_bytes};
   const DeviceType& type = find_device(options.device.name);
-  const int num_ranks = options.parallel.layout.num_ranks();
+  const int num_ranks = options.parallel.world_size();
   ThreadPool pool(1);
   std::unique_ptr<Device> device;
   try {

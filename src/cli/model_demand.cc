@@ -35,7 +35,7 @@ bool is_enough(const CacheRoom& room, const CacheRoom& most, const EngineOptions
 }  // namespace
 
 Demand demand_of(const Model& model, const EngineOptions& options) {
-  const int num_ranks = options.parallel.layout.num_ranks();
+  const int num_ranks = options.parallel.world_size();
   if (find_device(options.device.name).has_own_memory) {
     return {.least = {num_ranks * kBytesOfAProcess, options.device.memory_utilization}};
   }
@@ -58,8 +58,7 @@ int planned_length(const Model& model, const EngineOptions& options, const Footp
   const int64_t usable_bytes =
       find_device(options.device.name).has_own_memory
           ? kMostMebibytes * kMebibyte
-          : std::max<int64_t>(footprint.memory_bytes / options.parallel.layout.num_ranks() - kBytesOfAProcess,
-                              0);
+          : std::max<int64_t>(footprint.memory_bytes / options.parallel.world_size() - kBytesOfAProcess, 0);
   return plan_deployment(model, options, cache_room(model, options, usable_bytes)).max_model_len;
 }
 

@@ -17,9 +17,12 @@ struct NodeWishes {
   int num_nodes = 1;
 };
 
-void keep_own_replicas(CommandLine& line, const NodeWishes& wishes, Layout& layout) {
+void keep_own_replicas(CommandLine& line, const NodeWishes& wishes, ParallelOptions& options) {
+  Layout& layout = options.layout;
   const std::optional<Launch> launch = find_launch();
-  if (launch && launch->size == int64_t{layout.tensor} * layout.data) return;
+  if (launch &&
+      launch->size == int64_t{layout.tensor} * layout.data * std::min(options.num_stages, kMaxRanks))
+    return;
   if (layout.data % wishes.num_nodes != 0) {
     return line.refuse(fmt::format("--nnodes {}", wishes.num_nodes),
                        "a replica on nodes that are started by hand", kOnAllNodes);
@@ -37,7 +40,7 @@ void keep_own_replicas(CommandLine& line, const NodeWishes& wishes, Layout& layo
 
 }  // namespace
 
-void add_node_flags(CommandLine& line, Layout& layout) {
+void add_node_flags(CommandLine& line, ParallelOptions& options) {
   const auto wishes = std::make_shared<NodeWishes>();
   line.value("-dpl,--data-parallel-size-local", "", "", [wishes](const std::string& count) {
     if (count != "auto") wishes->num_replicas = parse_integer(count, 0);
@@ -60,7 +63,7 @@ void add_node_flags(CommandLine& line, Layout& layout) {
   line.value("-dpb,--data-parallel-backend", "", "", [&line](const std::string& name) {
     if (one_of(name, {"auto", "mp", "ray"}) == "ray") line.ignore("--data-parallel-backend ray");
   });
-  line.check([&line, &layout, wishes] { keep_own_replicas(line, *wishes, layout); });
+  line.check([&line, &options, wishes] { keep_own_replicas(line, *wishes, options); });
 }
 
 }  // namespace moraine::cli

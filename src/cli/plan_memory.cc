@@ -1,7 +1,11 @@
 #include "cli/plan_memory.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "checkpoint/file_names.h"
@@ -34,6 +38,7 @@ OpenedShard open_last_shard(const Checkpoint& checkpoint, const EngineOptions& o
 // The layout, the config or another option is at fault. Taking them away in turn shows which.
 std::string explain_failure(const std::string& failure, const Checkpoint& checkpoint, EngineOptions options) {
   options.parallel.layout = {};
+  options.parallel.num_stages = 1;
   const OpenedShard whole = open_last_shard(checkpoint, options);
   if (whole.model) return fmt::format("this layout cannot work: {}", failure);
   EngineOptions plain{.model = {.dummy_weights = !checkpoint.gguf}};
@@ -83,7 +88,9 @@ RankMemory estimate_memory(const Checkpoint& checkpoint, const EngineOptions& op
       fmt::format("weights and cache are estimates from the config's sizes, of the language model alone at "
                   "{} bits a weight",
                   bits));
-  const auto whole = [](double bytes) { return std::llround(std::min<double>(bytes, kBoundlessBytes)); };
+  const auto whole = [&options](double bytes) {
+    return std::llround(std::min<double>(bytes / options.parallel.num_stages, kBoundlessBytes));
+  };
   return {.weight_bytes = whole(sizes.layer_weights * bits / 8 + sizes.other_weights * float_bytes),
           .kv_bytes_per_token = whole(sizes.cache_per_token * cache_bytes),
           .would_start = false,
@@ -110,21 +117,42 @@ int longest_request(const Model& model, const EngineOptions& options, int64_t us
   return 0;
 }
 
-RankMemory count_memory(const Checkpoint& checkpoint, Model last, const EngineOptions& options,
-                        int64_t usable_bytes, Remarks& remarks) {
-  const std::optional<std::string> obstacle = why_it_would_not_start(last, options);
-  if (obstacle) remarks.warnings.push_back(fmt::format("the engine would not start: {}", *obstacle));
-  // Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
-  Model fullest = std::move(last);
-  if (options.parallel.layout.tensor > 1) {
-    Model first = open_model(checkpoint, options);
-    if (weight_bytes(first) > weight_bytes(fullest)) fullest = std::move(first);
+// Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
+Model fullest_of_stage(const Checkpoint& checkpoint, Model last, const EngineOptions& options, int stage) {
+  if (options.parallel.layout.tensor == 1) return last;
+  Model first = open_model(checkpoint, options, options.parallel.first_rank_of(stage));
+  return weight_bytes(first) > weight_bytes(last) ? std::move(first) : std::move(last);
+}
+
+// Each figure is that of the rank where it is worst.
+RankMemory count_memory(const Checkpoint& checkpoint, Model last, EngineOptions options, int64_t usable_bytes,
+                        Remarks& remarks) {
+  ParallelOptions& parallel = options.parallel;
+  if (last.stage) parallel.first_layers = last.stage->first_layers;
+  RankMemory memory{.cache_tokens = std::numeric_limits<int>::max(), .would_start = true};
+  const auto count_stage = [&](Model shard, int stage) {
+    const std::optional<std::string> obstacle = why_it_would_not_start(shard, options);
+    if (obstacle && std::exchange(memory.would_start, false)) {
+      remarks.warnings.push_back(fmt::format("the engine would not start: {}", *obstacle));
+    }
+    Model fullest = fullest_of_stage(checkpoint, std::move(shard), options, stage);
+    fullest.for_each_graph(drop_unwanted_rows);
+    memory.weight_bytes = std::max(memory.weight_bytes, weight_bytes(fullest));
+    memory.kv_bytes_per_token = std::max(memory.kv_bytes_per_token, cache_bytes_per_token(fullest, options));
+    memory.cache_tokens =
+        std::min<int64_t>(memory.cache_tokens, longest_request(fullest, options, usable_bytes));
+  };
+  count_stage(std::move(last), parallel.num_stages - 1);
+  for (int stage = 0; stage < parallel.num_stages - 1; ++stage) {
+    count_stage(
+        open_model(checkpoint, options, parallel.first_rank_of(stage) + parallel.layout.num_ranks() - 1),
+        stage);
   }
-  fullest.for_each_graph(drop_unwanted_rows);
-  return {.weight_bytes = weight_bytes(fullest),
-          .kv_bytes_per_token = cache_bytes_per_token(fullest, options),
-          .cache_tokens = longest_request(fullest, options, usable_bytes),
-          .would_start = !obstacle};
+  if (parallel.num_stages > 1) {
+    remarks.notes.push_back(
+        fmt::format("the stages begin at layers {}", fmt::join(parallel.first_layers, ", ")));
+  }
+  return memory;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
 
 void begin_as_own_rank(std::string_view command, bool is_first) {
   if (const std::optional<Launch> launch = find_launch(); !launch || (launch->rank == 0) != is_first) {
-    throw Error("`moraine {}` is how moraine starts its own ranks; give -tp or -dp to another command",
+    throw Error("`moraine {}` is how moraine starts its own ranks; give -tp, -dp or -pp to another command",
                 command);
   }
   // systemd and Slurm signal every process of a job, and rank 0 needs its ranks while it drains.
@@ -23,14 +23,14 @@ void begin_as_own_rank(std::string_view command, bool is_first) {
 RankRole::RankRole(const EngineOptions& options) {
   const std::optional<Launch> launch = find_launch();
   if (!launch) return;
-  if (options.parallel.layout.num_ranks() > 1) {
+  if (options.parallel.world_size() > 1) {
     is_worker_ = launch->rank > 0;
     if (!is_worker_) {
-      world_ = lead_ranks(options.parallel.layout.num_ranks(),
-                          std::chrono::seconds(options.parallel.rank_timeout_s));
+      world_ =
+          lead_ranks(options.parallel.world_size(), std::chrono::seconds(options.parallel.rank_timeout_s));
     }
   } else if (launch->rank == 1) {
-    log_warning("each of the {} launched processes runs by itself; to make them one, give -tp or -dp",
+    log_warning("each of the {} launched processes runs by itself; to make them one, give -tp, -dp or -pp",
                 launch->size);
   }
 }

@@ -46,7 +46,7 @@ void check_other_files(const ServingFlags& flags, const Checkpoint& checkpoint) 
 // Ranks wait for one another, and an accelerator's host has little to compute.
 int threads_that_give_way(const EngineOptions& options) {
   const bool is_alone_on_cpu =
-      options.parallel.layout.num_ranks() == 1 && !find_device(options.device.name).has_own_memory;
+      options.parallel.world_size() == 1 && !find_device(options.device.name).has_own_memory;
   return is_alone_on_cpu ? thread_count(options.device) : 0;
 }
 

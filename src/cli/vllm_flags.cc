@@ -147,7 +147,6 @@ constexpr auto kMissingToggles = std::to_array<MissingFeature>({
 });
 
 constexpr auto kMissingValues = std::to_array<MissingFeature>({
-    {"-pp,--pipeline-parallel-size", "pipeline parallelism", "1"},
     {"--max-num-queued-tokens", "a queue that counts tokens", nullptr, "use --max-num-queued-reqs"},
     {"--lora-target-modules", "only a part of each adapter"},
     {"--hf-config-path", "a config from another folder", nullptr, "use --hf-overrides"},
@@ -298,7 +297,7 @@ void add_ignored_flags(CommandLine& line) {
 
 }  // namespace
 
-void add_vllm_flags(CommandLine& line, Layout& layout) {
+void add_vllm_flags(CommandLine& line, ParallelOptions& parallel) {
   add_ignored_flags(line);
   line.section("vLLM");
   for (const auto& [alias, flag] : kVllmAliases) line.alias(alias, flag);
@@ -314,7 +313,7 @@ void add_vllm_flags(CommandLine& line, Layout& layout) {
     });
   }
   add_flags_with_limits(line);
-  add_node_flags(line, layout);
+  add_node_flags(line, parallel);
 }
 
 }  // namespace moraine::cli

@@ -39,10 +39,7 @@ Capacity capacity_for(const Model& model, const EngineOptions& options, std::vec
 
 // Without blocks yet.
 std::vector<CacheGroup> cache_groups_of(const Model& model) {
-  std::set<Retention> retentions;
-  for (const Graph* graph : model.graphs()) {
-    for (const Retention retention : retentions_of(*graph)) retentions.insert(retention);
-  }
+  std::set<Retention> retentions = model.retentions();
   if (retentions.empty() || !retentions.begin()->is_paged()) retentions.emplace();
   return {retentions.begin(), retentions.end()};
 }
@@ -136,7 +133,7 @@ class MemoryPlanner {
     }
     throw Error("the model is too large for {} memory: its weights take {} and {} is available{}; {}{}",
                 device_.memory_owner, format_bytes(weights), format_bytes(usable_bytes),
-                options_.parallel.layout.num_ranks() > 1 ? ", for each rank" : "",
+                options_.parallel.world_size() > 1 ? ", for each rank" : "",
                 device_.has_own_memory ? "raise --gpu-memory-utilization or --tensor-parallel-size, or " : "",
                 options_.model.quantization == "w4a8"
                     ? "choose a smaller model"

@@ -107,6 +107,7 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
       limits_(limits_of(*executor_, options)),
       adapter_digests_(adapter_digests(checkpoint, options, executor_->own_worker().pool())),
       schedules_ahead_(
+          options.parallel.num_stages == 1 &&
           options.scheduler.async_scheduling.value_or(find_device(options.device.name).is_asynchronous)),
       pacer_(executor_->own_worker().model().shape, options.scheduler.max_num_batched_tokens),
       last_replica_(options.parallel.layout.data - 1) {
@@ -119,6 +120,8 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
   const int max_drafts = options.tokens_per_request() - 1;
   Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
                                options.has_draft_head() ? max_drafts - 1 : 0};
+  settings.num_stages = options.parallel.num_stages;
+  in_flight_.resize(options.parallel.num_stages - 1);
   schedulers_.reserve(options.parallel.layout.data);
   for (int replica = 0; replica < options.parallel.layout.data; ++replica) {
     if (disk_) settings.store = &disk_->store_of(replica);

@@ -18,6 +18,7 @@
 #include "engine/options.h"
 #include "engine/request.h"
 #include "engine/scheduling/pacer.h"
+#include "engine/scheduling/replica_pacer.h"
 #include "engine/stats.h"
 
 namespace moraine {
@@ -122,7 +123,10 @@ class Engine {
   void take_turn();
   bool encode_images();
   void step();
+  bool is_between_steps() const;
+  bool needs_a_pause() const;
   bool may_schedule_ahead() const;
+  bool holds_up_other_replicas() const;
   void schedule();
   void launch_next();
   bool can_save_blocks() const;
@@ -144,13 +148,16 @@ class Engine {
   std::vector<ImageQueue> image_queues_;                 // likewise
   std::chrono::steady_clock::duration encoders_lead_{};  // in time taken, over the steps
   Pacer pacer_;
-  int num_rows_of_last_step_ = 0;
+  ReplicaPacer replica_pacer_;
+  int num_steps_since_saving_ = 0;
+  int64_t num_rows_since_saving_ = 0;
   int last_replica_;
   std::unique_ptr<Drafter> drafter_;
   std::unordered_map<RequestId, std::vector<Token>> drafts_;
-  std::deque<std::vector<ScheduledStep>> queue_;  // of steps to launch, by replica
-  std::vector<std::vector<Chunk>> running_;       // by replica, or empty
-  std::vector<Task> chores_;                      // for when no step runs
+  std::deque<std::vector<ScheduledStep>> queue_;           // of steps to launch, by replica
+  std::deque<std::vector<std::vector<Chunk>>> in_flight_;  // by pipeline stage but the last, like the next
+  std::vector<std::vector<Chunk>> running_;                // in the last stage: by replica, or empty
+  std::vector<Task> chores_;                               // for when no step runs
   bool is_stopping_ = false;
 
   std::string failure_;  // set once, before is_broken_

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "base/log.h"
+#include "device/table/devices.h"
 #include "engine/cache/disk_cache.h"
 #include "engine/drafting/drafter.h"
 #include "engine/engine.h"
@@ -16,10 +17,10 @@ void Engine::run() {
   while (!is_stopping_ || !is_idle()) {
     take_mail();
     try {
-      if (running_.empty()) std::ranges::for_each(std::exchange(chores_, {}), &Task::operator());
+      if (is_between_steps()) std::ranges::for_each(std::exchange(chores_, {}), &Task::operator());
       throw_if_failed();
       take_turn();
-      if (running_.empty() && can_save_blocks()) save_blocks();
+      if (is_between_steps() && can_save_blocks()) save_blocks();
     } catch (const RankFailure& failure) {
       break_down(failure.what());
     } catch (const std::exception& error) {  // out of memory, most likely
@@ -35,7 +36,7 @@ bool Engine::is_idle() const {
 }
 
 bool Engine::has_steps_to_run() const {
-  return !running_.empty() || !std::ranges::all_of(schedulers_, &Scheduler::is_idle);
+  return !is_between_steps() || !std::ranges::all_of(schedulers_, &Scheduler::is_idle);
 }
 
 int Engine::num_waiting_for_images() const {
@@ -82,12 +83,13 @@ void Engine::take_turn() {
   }
   if (!has_steps_to_run()) encoders_lead_ = {};
   const auto began = std::chrono::steady_clock::now();
-  if (running_.empty() && encoders_lead_.count() <= 0 && encode_images()) {
+  if (is_between_steps() && encoders_lead_.count() <= 0 && encode_images()) {
     encoders_lead_ += std::chrono::steady_clock::now() - began;
   } else if (has_steps_to_run()) {
     step();
     const auto taken = std::chrono::steady_clock::now() - began;
     pacer_.record_step(taken);
+    replica_pacer_.record_step(taken);
     encoders_lead_ = std::max(encoders_lead_, {}) - taken;
     if (num_waiting_for_images() == 0) encoders_lead_ = {};
   }
@@ -106,9 +108,11 @@ bool Engine::encode_images() {
 
 // An accelerator would idle through all but the run. So the next step may be scheduled while one runs, and
 // launched before that one's outputs are delivered. It is then still running on return.
+//
+// With pipeline stages, the step that is launched enters the first, and the one that ends leaves the last.
 void Engine::step() {
   if (running_.empty()) {
-    schedule();
+    if (is_between_steps() || !needs_a_pause()) schedule();
     launch_next();
   }
   if (running_.empty()) return;  // the turn has gone to restoring a prefix
@@ -123,7 +127,12 @@ void Engine::step() {
     for (size_t replica = 0; replica < batches.size(); ++replica) {
       schedulers_[replica].update(batches[replica], results[replica], deliveries);
     }
-    if (drafter_) drafts_ = drafter_->draft(batches);
+    if (drafter_ && !batches.empty()) {
+      for (const Batch& batch : batches) {
+        for (const Chunk& chunk : batch) drafts_.erase(chunk.sequence->id);
+      }
+      drafts_.merge(drafter_->draft(batches));
+    }
     if (!queue_.empty()) launch_next();
   } catch (...) {
     failure = std::current_exception();
@@ -135,36 +144,69 @@ void Engine::step() {
   if (failure) std::rethrow_exception(failure);
 }
 
-// All else needs the device between steps.
+bool Engine::is_between_steps() const {
+  return running_.empty() && std::ranges::all_of(in_flight_, &std::vector<Batch>::empty);
+}
+
+// All else needs every stage to be idle. Emptying them costs a step for each, so saving waits for a while.
+bool Engine::needs_a_pause() const {
+  constexpr int kRoundsBetweenSaves = 16;
+  return !chores_.empty() || (num_waiting_for_images() > 0 && encoders_lead_.count() <= 0) ||
+         std::ranges::any_of(schedulers_, &Scheduler::is_restoring) ||
+         (can_save_blocks() && num_steps_since_saving_ >= kRoundsBetweenSaves * executor_->num_stages());
+}
+
+// It needs the device between steps too.
 bool Engine::may_schedule_ahead() const {
   const bool may_restore = disk_ && std::ranges::any_of(schedulers_, &Scheduler::has_waiting);
   return schedules_ahead_ && chores_.empty() && num_waiting_for_images() == 0 && !may_restore &&
          !can_save_blocks();
 }
 
-// Replicas step together, so a long prompt of one slows the streams of all.
-void Engine::schedule() {
-  const int max_prompt_rows = pacer_.next_prompt_rows(
-      !schedules_ahead_ && std::ranges::any_of(schedulers_, &Scheduler::has_streams) &&
-      std::ranges::any_of(schedulers_, &Scheduler::has_long_prompt));
-  std::vector<ScheduledStep>& steps = queue_.emplace_back();
-  for (Scheduler& scheduler : schedulers_) steps.push_back(scheduler.schedule(drafts_, max_prompt_rows));
+bool Engine::holds_up_other_replicas() const {
+  const auto num_streaming = std::ranges::count_if(schedulers_, &Scheduler::has_streams);
+  return std::ranges::any_of(schedulers_, [&](const Scheduler& scheduler) {
+    return num_streaming > int{scheduler.has_streams()} && scheduler.has_any_of_a_long_prompt();
+  });
 }
 
+// An accelerator's steps are short enough as they are.
+void Engine::schedule() {
+  const bool is_slow = !schedules_ahead_ && !find_device(options_.device.name).has_own_memory;
+  const bool holds_up_others = is_slow && holds_up_other_replicas();
+  const int max_prompt_rows =
+      std::min(replica_pacer_.next_prompt_rows(holds_up_others),
+               pacer_.next_prompt_rows(is_slow && !holds_up_others &&
+                                       std::ranges::any_of(schedulers_, &Scheduler::has_streams) &&
+                                       std::ranges::any_of(schedulers_, &Scheduler::has_long_prompt)));
+  std::vector<ScheduledStep>& steps = queue_.emplace_back();
+  for (Scheduler& scheduler : schedulers_) {
+    steps.push_back(scheduler.schedule(drafts_, max_prompt_rows, /*may_restore=*/is_between_steps()));
+  }
+}
+
+// With nothing to launch, a bubble moves the steps in flight on.
 void Engine::launch_next() {
   std::vector<Batch> batches;
   std::vector<WorkerInput> inputs;
-  for (size_t replica = 0; const ScheduledStep& step : queue_.front()) {
-    batches.push_back(schedulers_[replica++].launch(step, drafts_));
-    inputs.push_back(worker_input(batches.back(), executor_->deployment().capacity));
+  if (!queue_.empty()) {
+    for (size_t replica = 0; const ScheduledStep& step : queue_.front()) {
+      batches.push_back(schedulers_[replica++].launch(step, drafts_));
+    }
+    queue_.pop_front();
   }
-  queue_.pop_front();
-  if (std::ranges::all_of(batches, &Batch::empty)) return;
-  num_rows_of_last_step_ = 0;
-  for (const WorkerInput& input : inputs) num_rows_of_last_step_ += input.step.num_tokens();
+  if (std::ranges::all_of(batches, &Batch::empty)) batches.clear();
+  if (batches.empty() && is_between_steps()) return;
+  for (const Batch& batch : batches) {
+    inputs.push_back(worker_input(batch, executor_->deployment().capacity));
+    num_rows_since_saving_ += inputs.back().step.num_tokens();
+  }
+  ++num_steps_since_saving_;
   publish_stats();
   executor_->start(Pass::target, std::move(inputs));
-  running_ = std::move(batches);
+  in_flight_.push_front(std::move(batches));
+  running_ = std::move(in_flight_.back());
+  in_flight_.pop_back();
 }
 
 bool Engine::can_save_blocks() const { return disk_ && !is_broken_ && disk_->can_save(); }
@@ -173,13 +215,15 @@ bool Engine::can_save_blocks() const { return disk_ && !is_broken_ && disk_->can
 void Engine::save_blocks() {
   constexpr int64_t kLeastBytes = 4 << 20;
   constexpr int64_t kBytesPerRow = 256 << 10;
-  const int64_t num_rows = std::exchange(num_rows_of_last_step_, 0);
+  const int64_t num_rows = std::exchange(num_rows_since_saving_, 0);
+  num_steps_since_saving_ = 0;
   for (size_t replica = 0; replica < schedulers_.size(); ++replica) {
     disk_->save(replica, schedulers_[replica].cache(), kLeastBytes + num_rows * kBytesPerRow);
   }
 }
 
 void Engine::remove(RequestId id) {
+  drafts_.erase(id);
   for (ImageQueue& queue : image_queues_) queue.remove(id);
   for (Scheduler& scheduler : schedulers_) scheduler.remove(id);
 }
@@ -187,6 +231,7 @@ void Engine::remove(RequestId id) {
 // A step that is running is left to end, with nobody to hear of it.
 void Engine::end_all(const std::string& reason) {
   queue_.clear();
+  drafts_.clear();
   const auto end = [&](const auto& sequence) {
     sequence->sink({.finish = FinishReason::error, .error = reason});
   };
@@ -198,6 +243,7 @@ void Engine::break_down(const std::string& reason) {
   if (!is_broken_) failure_ = reason;
   is_broken_ = true;
   running_.clear();  // which would never end
+  std::ranges::for_each(in_flight_, &std::vector<Batch>::clear);
   end_all(reason);
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(is_announced_, true) && failure_listener_) failure_listener_();

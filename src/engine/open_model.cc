@@ -11,6 +11,7 @@
 #include "device/table/devices.h"
 #include "engine/weights/source.h"
 #include "graph/lora_pass.h"
+#include "models/pipeline_stage.h"
 #include "models/pooling_model.h"
 
 namespace moraine {
@@ -126,9 +127,7 @@ std::vector<std::string> folders_with_weights(const std::optional<PoolingConfig>
               nearest.tensor, nearest.data);
 }
 
-}  // namespace
-
-Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
+Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const DeviceType& device = find_device(options.device.name);
   const std::optional<Element> dtype = device.has_narrow_activations
                                            ? narrow_element(checkpoint, options)
@@ -190,6 +189,21 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
   return model;
 }
 
+}  // namespace
+
+Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
+  const ParallelOptions& parallel = options.parallel;
+  Model model = open_whole_shard(checkpoint, options, rank % parallel.layout.num_ranks());
+  if (parallel.num_stages == 1 || !model.problems.empty()) return model;
+  keep_stage(
+      model,
+      parallel.first_layers.empty() ? balance_stages(model, parallel.num_stages) : parallel.first_layers,
+      parallel.stage_of(rank));
+  model.source.settings +=
+      fmt::format(" layers {} to {}", model.stage->layers.begin, model.stage->layers.end);
+  return model;
+}
+
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   Model model = open_model(checkpoint, options, rank);
   model.require_no_problems(checkpoint.name);
@@ -215,8 +229,7 @@ Element cache_element(const Model& model, const EngineOptions& options) {
   if (model.activations) return *model.activations;
   if (const auto element = asked_cache_element(options)) return *element;
   if (const auto element = float_element("--dtype", options.model.dtype)) return *element;
-  const auto is_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };
-  if (std::ranges::all_of(model.graph.matrices, is_fp32)) return Element::f32;
+  if (model.is_fp32()) return Element::f32;
   return find_device(options.device.name).has_integer_attention ? Element::int16 : Element::f16;
 }
 

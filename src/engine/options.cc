@@ -76,9 +76,11 @@ void check(const ParallelOptions& options) {
   parse_platform(options.platform);
   require_within("--tensor-parallel-size", layout.tensor, kMaxRanks);
   require_within("--data-parallel-size", layout.data, kMaxRanks);
-  if (layout.num_ranks() > kMaxRanks) {
-    throw Error("-tp {} -dp {} makes {} ranks, but the limit is {}", layout.tensor, layout.data,
-                layout.num_ranks(), kMaxRanks);
+  require_within("--pipeline-parallel-size", options.num_stages, kMaxRanks);
+  if (options.world_size() > kMaxRanks) {
+    throw Error("-tp {} -dp {}{} makes {} ranks, but the limit is {}", layout.tensor, layout.data,
+                options.num_stages > 1 ? fmt::format(" -pp {}", options.num_stages) : "",
+                options.world_size(), kMaxRanks);
   }
   require_within("--mc2-capacity", options.mc2_capacity, kMaxTokenCount);
   require_within("--ranks-per-node", options.ranks_per_node, kMaxRanks);

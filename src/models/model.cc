@@ -218,6 +218,20 @@ int Model::usual_length() const {
   return pooling && pooling->max_length ? std::min(*pooling->max_length, max_positions) : max_positions;
 }
 
+std::set<Retention> Model::retentions() const {
+  if (stage) return stage->retentions;
+  std::set<Retention> all;
+  for (const Graph* part : graphs()) {
+    for (const Retention retention : retentions_of(*part)) all.insert(retention);
+  }
+  return all;
+}
+
+bool Model::is_fp32() const {
+  const auto has_fp32 = [](const Matrix& matrix) { return matrix.format.element == Element::f32; };
+  return stage ? stage->is_fp32 : std::ranges::all_of(graph.matrices, has_fp32);
+}
+
 std::vector<const Graph*> Model::graphs() const {
   std::vector<const Graph*> all = {&graph};
   if (draft) all.push_back(&*draft);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,17 @@ struct VisionEncoder {
 
 inline constexpr int kMaxLayers = 1024;
 
+// Where a Model is a part of one.
+struct PipelineStage {
+  std::vector<int> first_layers;  // of all stages
+  Range layers;
+  bool reads_images = false;
+
+  // Of the whole, as all stages must agree on the cache.
+  std::set<Retention> retentions;
+  bool is_fp32 = false;
+};
+
 struct Model {
   std::string family;
   Graph graph;  // from tokens to logits, or to what is pooled
@@ -39,6 +51,8 @@ struct Model {
   std::optional<Graph> draft;
 
   std::optional<VisionEncoder> encoder;  // if the checkpoint reads images, and that is wanted
+
+  std::optional<PipelineStage> stage;
 
   WeightSource source;                 // with --weight-cache-dir
   std::optional<Element> activations;  // their type, on a device whose are narrow
@@ -57,8 +71,11 @@ struct Model {
   std::vector<std::string> problems;
 
   bool generates() const { return !pooling || pooling->scores_by_logits(); }
-  bool has_cache() const { return !graph.caches.empty() || !graph.states.empty(); }
+  bool has_cache() const { return !retentions().empty(); }
   const Result& output() const { return graph.results.front(); }
+
+  std::set<Retention> retentions() const;  // of its cache groups
+  bool is_fp32() const;                    // in all its matrices
 
   // Without --max-model-len.
   int usual_length() const;

@@ -13,12 +13,20 @@ namespace moraine {
 inline constexpr int kMaxRanks = 1024;
 
 struct ParallelOptions {
-  Layout layout;
+  Layout layout;                                 // of each pipeline stage
   std::string platform = "cpu";                  // a name that parse_platform() knows
   std::optional<DispatchMethod> moe_dispatcher;  // in place of the platform's choice
   std::optional<int> mc2_capacity;               // in tokens for each replica
   std::optional<int> ranks_per_node;
   int rank_timeout_s = 10;  // of silence, after which a rank counts as lost
+
+  // Stages take the ranks from the highest down, so that rank 0 has the last one, and with it the logits.
+  int num_stages = 1;
+  std::vector<int> first_layers;  // of each stage; empty to balance them
+
+  int world_size() const { return num_stages * layout.num_ranks(); }
+  int stage_of(int rank) const { return num_stages - 1 - rank / layout.num_ranks(); }
+  int first_rank_of(int stage) const { return (num_stages - 1 - stage) * layout.num_ranks(); }
 };
 
 struct GraphOptions {

@@ -72,8 +72,10 @@ ResultRows logits_of(Executor& executor, std::span<const Token> window, Range po
   const Capacity& capacity = executor.deployment().capacity;
   std::vector<WorkerInput> inputs(capacity.num_replicas);
   inputs[0].step = lone_step(capacity, window, positions);
-  executor.start(Pass::target, std::move(inputs));
-  executor.finish();
+  for (int stage = 0; stage < executor.num_stages(); ++stage) {
+    executor.start(Pass::target, std::exchange(inputs, {}));
+    executor.finish();
+  }
   return executor.own_worker().logits();
 }
 

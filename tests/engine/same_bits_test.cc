@@ -19,6 +19,7 @@ struct Variant {
   Speculation::Method drafter = Speculation::Method::ngram;
   std::string kv_cache_dtype = "auto";
   std::vector<std::string> adapters;
+  int num_stages = 1;  // the baseline has one
 };
 
 void PrintTo(const Variant& variant, std::ostream* out) {
@@ -73,6 +74,7 @@ class SameBits : public ::testing::TestWithParam<Variant> {
   EngineOptions random_options(int round) {
     EngineOptions options = plain_options();
     options.device.threads = 1 + round % 3;
+    options.parallel.num_stages = GetParam().num_stages;
     options.scheduler.max_num_seqs = one_of({3, 5, 12});
     options.scheduler.max_num_batched_tokens = one_of({7, 33, 100, 512});
     options.cache.block_size = one_of({3, 8, 16, 32});
@@ -160,6 +162,26 @@ INSTANTIATE_TEST_SUITE_P(
                 .dtype = "auto",
                 .drafter = Speculation::Method::mtp,
                 .adapters = {"deepseek-v3"}},
+        Variant{.model = "models/qwen2", .dtype = "auto", .num_stages = 3},
+        Variant{.model = "models/qwen3-moe-wide",
+                .dtype = "auto",
+                .layout = {2, 2, true},
+                .adapters = {"qwen3-moe-wide"},
+                .num_stages = 2},
+        Variant{.model = "models/qwen3-next",
+                .dtype = "auto",
+                .drafter = Speculation::Method::mtp,
+                .num_stages = 3},
+        Variant{.model = "models/deepseek-v4",
+                .dtype = "auto",
+                .layout = {2},
+                .drafter = Speculation::Method::mtp,
+                .num_stages = 2},
+        Variant{.model = "drafting/deepseek-v3",
+                .dtype = "auto",
+                .layout = {1, 2},
+                .drafter = Speculation::Method::mtp,
+                .num_stages = 2},
         Variant{"models/gpt-oss", "auto"}, Variant{"models/gemma4-per-layer", "auto"},
         Variant{"models/gemma4-moe", "auto", "w4a8"}, Variant{"models/minimax-m2", "auto", "", {2}},
         Variant{"models/glm-5", "auto", "", {}, Speculation::Method::mtp},

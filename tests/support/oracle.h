@@ -28,7 +28,7 @@ inline std::string fixture_name(const ::testing::TestParamInfo<std::string>& inf
 
 // With a thread for each further rank of the layout.
 inline Engine engine_on_threads(const Checkpoint& checkpoint, const EngineOptions& options) {
-  const int num_ranks = options.parallel.layout.num_ranks();
+  const int num_ranks = options.parallel.world_size();
   return {checkpoint, options, num_ranks > 1 ? thread_world(num_ranks, run_workers) : nullptr};
 }
 

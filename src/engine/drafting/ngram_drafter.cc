@@ -29,6 +29,7 @@ std::optional<int> continuation(std::span<const Token> tokens, int min_length, i
 
 // What was last expected of a sequence from `position` on, and how such guesses have fared.
 struct Guesses {
+  std::weak_ptr<const Sequence> sequence;
   std::vector<Token> tokens;
   size_t position = 0;
   float hit_rate = 0.5F;
@@ -52,13 +53,14 @@ class NgramDrafter final : public Drafter {
  private:
   Drafts draft_at(std::span<const Batch> batches, float price) override {
     Drafts drafts;
-    auto earlier = std::exchange(guesses_, {});
+    std::erase_if(guesses_, [](const auto& entry) { return entry.second.sequence.expired(); });
     for (const Batch& batch : batches) {
       for (const Chunk& chunk : batch) {
         const Sequence& sequence = *chunk.sequence;
         const int count = std::min(settings_.num_tokens, max_drafts(chunk));
         if (count == 0) continue;
-        Guesses& guesses = guesses_[sequence.id] = std::move(earlier[sequence.id]);
+        Guesses& guesses = guesses_[sequence.id];
+        guesses.sequence = chunk.sequence;
         drafts[sequence.id] = draft_after(sequence.tokens(), count, price, guesses);
       }
     }
@@ -80,7 +82,7 @@ class NgramDrafter final : public Drafter {
   }
 
   Speculation settings_;
-  std::unordered_map<RequestId, Guesses> guesses_;  // of the last step's sequences
+  std::unordered_map<RequestId, Guesses> guesses_;
 };
 
 }  // namespace

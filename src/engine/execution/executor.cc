@@ -1,6 +1,7 @@
 #include "engine/execution/executor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
 #include "checkpoint/gguf/model.h"
@@ -23,21 +24,26 @@ std::optional<ImageSettings> image_settings(const Checkpoint& checkpoint, const 
 
 Executor::Executor(const Checkpoint& checkpoint, const EngineOptions& options, std::shared_ptr<World> world,
                    int model_number)
-    : layout_(options.parallel.layout), model_number_(model_number), world_(std::move(world)) {
+    : parallel_(options.parallel),
+      layout_(parallel_.layout),
+      model_number_(model_number),
+      world_(std::move(world)) {
   check_options(options);
   Model own_shard = runnable_model(checkpoint, options);
   rules_ = step_rules(own_shard.shape, options);
-  if (!world_ && layout_.num_ranks() > 1) {
-    world_ = lead_ranks(layout_.num_ranks(), std::chrono::seconds(options.parallel.rank_timeout_s));
+  if (!world_ && parallel_.world_size() > 1) {
+    world_ = lead_ranks(parallel_.world_size(), std::chrono::seconds(parallel_.rank_timeout_s));
   }
-  counters_.resize(layout_.num_ranks());
+  counters_.resize(parallel_.world_size());
+  in_flight_.resize(num_stages() - 1);
   encoder_caches_.resize(layout_.data);
   open(checkpoint, options, std::move(own_shard));
   call_all({model_number_, LoadModel{deployment_.capacity, rules_.graph_sizes, deployment_.max_image_tokens}},
-           {0, layout_.num_ranks()});
+           all_ranks());
 }
 
 void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard) {
+  if (own_shard.stage) options.parallel.first_layers = parallel_.first_layers = own_shard.stage->first_layers;
   const bool has_mmproj = checkpoint.gguf && !checkpoint.gguf->mmproj.empty();
   const OpenModel open{checkpoint.name,
                        absolute(checkpoint.folder),
@@ -51,11 +57,14 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
     options.parallel.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(own_shard.shape, options);
   }
-  const std::vector<WorkerOutput> shards = call_all({model_number_, open}, {0, layout_.num_ranks()}, [&] {
+  const std::vector<WorkerOutput> shards = call_all({model_number_, open}, all_ranks(), [&] {
     worker_ = std::make_unique<Worker>(std::move(own_shard), open, world_.get());
   });
   CacheRoom room = shards[0].room;
-  for (const WorkerOutput& shard : shards) room.share_with(shard.room);
+  for (const WorkerOutput& shard : shards) {
+    room.share_with(shard.room);
+    block_bytes_.push_back(shard.block_bytes);
+  }
   deployment_ = plan_deployment(worker_->model(), options, room);
 
   for (const std::string& note : rules_.notes) log_info("{}", note);
@@ -66,15 +75,28 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
   const DeviceType& device = find_device(options.device.name);
   if (!device.caveat.empty()) log_warning("{}", device.caveat);
   if (world_ || parse_platform(options.parallel.platform) != Platform::cpu) log_layout(open, shards);
+  if (num_stages() > 1) log_stages(shards);
+}
+
+void Executor::log_stages(std::span<const WorkerOutput> shards) const {
+  const std::vector<int>& firsts = parallel_.first_layers;
+  for (int stage = 0; stage < num_stages(); ++stage) {
+    const int rank = parallel_.first_rank_of(stage);
+    const int end = stage + 1 < num_stages() ? firsts[stage + 1] : worker_->model().shape.num_layers;
+    log_info("stage {} has layers {} to {}, on {} from rank {}, with {} of weights there", stage,
+             firsts[stage], end - 1, counted(layout_.num_ranks(), "rank"), rank,
+             format_bytes(shards[rank].weight_bytes));
+  }
 }
 
 void Executor::log_layout(const OpenModel& open, std::span<const WorkerOutput> shards) const {
-  const int num_ranks = layout_.num_ranks();
+  const int num_ranks = parallel_.world_size();
   const int num_machines = world_ ? world_->machines().num_nodes() : 1;
   const int num_nodes = open.ranks_per_node ? ceil_div(num_ranks, *open.ranks_per_node) : num_machines;
   log_info(
-      "{} (tp {} x dp {}, ep {}) in {} on {}, each with up to {} of weights; platform {}: {}",
+      "{} (tp {} x dp {}{}, ep {}) in {} on {}, each with up to {} of weights; platform {}: {}",
       counted(num_ranks, find_device(open.options.device.name).rank_noun), layout_.tensor, layout_.data,
+      num_stages() > 1 ? fmt::format(" x pp {}", num_stages()) : "",
       rules_.dispatch.layout.num_expert_ranks(), counted(num_nodes, "node"), counted(num_machines, "machine"),
       format_bytes(std::ranges::max(shards, {}, &WorkerOutput::weight_bytes).weight_bytes),
       open.options.parallel.platform, rules_.is_moe ? rules_.describe_dispatch() : "nothing to dispatch");
@@ -119,9 +141,27 @@ WorkerOutput Executor::receive(int rank) {
 }
 
 void Executor::start(Pass pass, std::vector<WorkerInput> inputs) try {
+  if (!inputs.empty()) prepare(pass, inputs);
+  if (pass == Pass::target) inputs = advance_pipeline(std::move(inputs));
+  busy_ranks_.clear();
+  for (int replica = static_cast<int>(inputs.size()) - 1; replica >= 0; --replica) {
+    if (!takes_part(inputs[replica])) continue;
+    pass_ = {model_number_, std::move(inputs[replica])};
+    const Range ranks = ranks_of(replica, num_stages() - 1);
+    send(pass_, ranks);
+    for (int rank = ranks.end - 1; rank >= ranks.begin; --rank) busy_ranks_.push_back(rank);
+    if (replica == 0) worker_->start(std::get<WorkerInput>(pass_.task));
+  }
+} catch (const std::exception& error) {
+  give_up_pass(error);
+}
+
+void Executor::prepare(Pass pass, std::vector<WorkerInput>& inputs) {
   int max_tokens = 0;
   int num_new_images = 0;
   for (int replica = 0; replica < layout_.data; ++replica) {
+    // Images are encoded in the first stage. A draft that does not see them is only a worse guess.
+    if (pass == Pass::draft && num_stages() > 1) inputs[replica].images.clear();
     max_tokens = std::max(max_tokens, inputs[replica].step.num_tokens());
     num_new_images += encoder_caches_[replica].prepare(inputs[replica]);
   }
@@ -133,19 +173,36 @@ void Executor::start(Pass pass, std::vector<WorkerInput> inputs) try {
     input.step.max_tokens_across_dp = max_tokens;
   }
   count(inputs[0], num_new_images);
+}
 
-  busy_ranks_.clear();
-  for (int replica = layout_.data - 1; replica >= 0; --replica) {
-    // A replica without tokens still has experts that the others need.
-    if (inputs[replica].step.num_tokens() == 0 && rules_.dispatch.layout.num_expert_ranks() == 1) continue;
-    pass_ = {model_number_, std::move(inputs[replica])};
-    const Range ranks = ranks_of(replica);
-    send(pass_, ranks);
-    for (int rank = ranks.end - 1; rank >= ranks.begin; --rank) busy_ranks_.push_back(rank);
-    if (replica == 0) worker_->start(std::get<WorkerInput>(pass_.task));
+// A replica without tokens still has experts that the others need.
+bool Executor::takes_part(const WorkerInput& input) const {
+  return input.step.num_tokens() > 0 || rules_.dispatch.layout.num_expert_ranks() > 1;
+}
+
+// Returns the inputs that are due at the last stage. The others get their next calls before their last
+// outputs are taken, which saves them a trip over the network.
+std::vector<WorkerInput> Executor::advance_pipeline(std::vector<WorkerInput> entering) {
+  in_flight_.push_front(std::move(entering));
+  std::vector<WorkerInput> due = std::move(in_flight_.back());
+  in_flight_.pop_back();
+  const std::vector<int> called_before = std::exchange(ranks_to_hear_, {});
+  for (int stage = 0; stage < num_stages() - 1; ++stage) {
+    for (int replica = 0; const WorkerInput& input : in_flight_[stage]) {
+      const Range ranks = ranks_of(replica++, stage);
+      if (!takes_part(input)) continue;
+      WorkerCall call{model_number_, input};
+      std::get<WorkerInput>(call.task).samples.clear();
+      send(call, ranks);
+      for (int rank = ranks.begin; rank < ranks.end; ++rank) ranks_to_hear_.push_back(rank);
+    }
   }
-} catch (const std::exception& error) {
-  give_up_pass(error);
+  for (const int rank : called_before) {
+    Counters counters = receive(rank).counters;
+    const std::scoped_lock lock(stats_mutex_);
+    counters_[rank] = std::move(counters);
+  }
+  return due;
 }
 
 std::vector<std::vector<SampleResult>> Executor::finish() try {
@@ -163,14 +220,16 @@ std::vector<std::vector<SampleResult>> Executor::finish() try {
 }
 
 void Executor::encode_parts(std::span<const std::optional<EncodePart>> parts) try {
-  for (int replica = 0; replica < layout_.data; ++replica) {
-    if (parts[replica]) send({model_number_, *parts[replica]}, ranks_of(replica));
+  for (int stage = 0; stage < num_stages(); ++stage) {
+    for (int replica = 0; replica < layout_.data; ++replica) {
+      if (parts[replica]) send({model_number_, *parts[replica]}, ranks_of(replica, stage));
+    }
   }
-  for (int rank = 0; rank < layout_.num_ranks(); ++rank) {
-    const int replica = layout_.replica_of(rank);
+  for (int rank = 0; rank < parallel_.world_size(); ++rank) {
+    const int replica = layout_.replica_of(rank % layout_.num_ranks());
     if (!parts[replica]) continue;
     const WorkerOutput output = rank == 0 ? worker_->execute({model_number_, *parts[0]}) : receive(rank);
-    if (!output.is_encoded || layout_.tensor_rank_of(rank) != 0) continue;
+    if (!output.is_encoded || rank != ranks_of(replica, 0).begin) continue;
     encoder_caches_[replica].finish_encoding();
     const std::scoped_lock lock(stats_mutex_);
     ++stats_.num_encoded_images;
@@ -187,19 +246,32 @@ void Executor::give_up_pass(const std::exception& error) {
 }
 
 Shards Executor::export_block(int replica, int group, int block) {
-  Shards shards;
-  for (WorkerOutput& output : call_all({model_number_, TransferBlock{group, block}}, ranks_of(replica))) {
-    shards.push_back(std::move(output.block));
+  Shards shards(layout_.tensor);
+  for (int stage = 0; stage < num_stages(); ++stage) {
+    std::vector<WorkerOutput> parts =
+        call_all({model_number_, TransferBlock{group, block}}, ranks_of(replica, stage));
+    for (int index = 0; index < layout_.tensor; ++index) {
+      shards[index].insert(shards[index].end(), parts[index].block.begin(), parts[index].block.end());
+    }
   }
   return shards;
 }
 
+// The last stage gets all that is left, and so finds fault with a block of another size.
 void Executor::import_block(int replica, int group, int block, Shards shards) {
   if (std::ssize(shards) != layout_.tensor) {
     throw Error("a block from -tp {} does not fit -tp {}", shards.size(), layout_.tensor);
   }
-  for (int rank = layout_.leader_of(replica); std::vector<std::byte> & shard : shards) {
-    call_all({model_number_, TransferBlock{group, block, std::move(shard)}}, Range{0, 1} + rank++);
+  for (int index = 0; index < layout_.tensor; ++index) {
+    Bytes rest = shards[index];
+    for (int stage = 0; stage < num_stages(); ++stage) {
+      const int rank = ranks_of(replica, stage).begin + index;
+      const size_t most = stage + 1 < num_stages() ? block_bytes_[rank].at(group) : rest.size();
+      const Bytes own = rest.first(std::min(most, rest.size()));
+      call_all({model_number_, TransferBlock{group, block, std::vector(own.begin(), own.end())}},
+               Range{0, 1} + rank);
+      rest = rest.subspan(own.size());
+    }
   }
 }
 

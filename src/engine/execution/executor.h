@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -22,17 +23,22 @@ class Executor {
 
   // Runs a pass on each replica, all in step, and returns each one's samples. Asynchronous devices are at
   // work between the two. Any failure on several ranks is a RankFailure.
+  //
+  // A target pass enters the first pipeline stage, and moves each earlier one on by a stage. The samples, and
+  // the draft passes after them, are of the one that has reached the last. No inputs stand for a bubble.
   void start(Pass pass, std::vector<WorkerInput> inputs);
   std::vector<std::vector<SampleResult>> finish();
 
-  // Between passes. Each replica that has a part does it, all at once. Fails as a pass does.
+  // These three need all stages to be idle. Each replica that has a part does it, all at once. Fails as a
+  // pass does.
   void encode_parts(std::span<const std::optional<EncodePart>> parts);
   EncoderCacheManager& encoder_cache(int replica) { return encoder_caches_[replica]; }
 
-  // Between passes.
+  // A shard has the layers of all stages.
   Shards export_block(int replica, int group, int block);
   void import_block(int replica, int group, int block, Shards shards);
 
+  int num_stages() const { return parallel_.num_stages; }
   const Deployment& deployment() const { return deployment_; }
   const std::shared_ptr<World>& world() const { return world_; }  // null with one rank
   Worker& own_worker() const { return *worker_; }
@@ -44,7 +50,16 @@ class Executor {
   void open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard);
   void log_layout(const OpenModel& open, std::span<const WorkerOutput> shards) const;
 
-  Range ranks_of(int replica) const { return Range{replica, replica + 1} * layout_.tensor; }
+  void log_stages(std::span<const WorkerOutput> shards) const;
+
+  Range all_ranks() const { return {0, parallel_.world_size()}; }
+  Range ranks_of(int replica, int stage) const {
+    return Range{replica, replica + 1} * layout_.tensor + parallel_.first_rank_of(stage);
+  }
+
+  void prepare(Pass pass, std::vector<WorkerInput>& inputs);
+  bool takes_part(const WorkerInput& input) const;
+  std::vector<WorkerInput> advance_pipeline(std::vector<WorkerInput> entering);
 
   // Rank 0 does its own part, after `prepare`, between sending the call and taking the outputs.
   std::vector<WorkerOutput> call_all(const WorkerCall& call, Range ranks,
@@ -54,14 +69,20 @@ class Executor {
   void count(const WorkerInput& input, int num_new_images);
   [[noreturn]] void give_up_pass(const std::exception& error);  // which is being handled
 
-  Layout layout_;
+  ParallelOptions parallel_;
+  Layout layout_;  // of a stage
   int model_number_;
   StepRules rules_;
   std::shared_ptr<World> world_;
   std::unique_ptr<Worker> worker_;
   Deployment deployment_;
   std::vector<EncoderCacheManager> encoder_caches_;  // by replica
+  std::vector<std::vector<int64_t>> block_bytes_;    // by rank and cache group
   std::vector<std::byte> message_;
+
+  // Of the stages before the last.
+  std::deque<std::vector<WorkerInput>> in_flight_;  // by stage
+  std::vector<int> ranks_to_hear_;
 
   // Of the pass under way.
   WorkerCall pass_;              // with the input of the first replica

@@ -49,12 +49,7 @@ Worker::Worker(Model shard, const OpenModel& open, World* world)
       image_settings_(open.images),
       pool_(place_threads(options_.device, world)),
       samplers_(pool_.size(), Sampler(sampling_kernels(options_.device.instruction_set))) {
-  if (world != nullptr) {
-    Communicator& communicator = world->communicator();
-    ranks_.emplace(communicator, options_.parallel.layout,
-                   open.ranks_per_node ? Topology::in_runs(communicator.size(), *open.ranks_per_node)
-                                       : world->machines());
-  }
+  if (world != nullptr) join_ranks(*world, open.ranks_per_node);
   const auto [index, count] = local_rank(world);
   device_ =
       find_device(options_.device.name)
@@ -62,16 +57,38 @@ Worker::Worker(Model shard, const OpenModel& open, World* world)
                  model_.activations.value_or(Element::bf16), parse_platform(options_.parallel.platform)});
 }
 
+void Worker::join_ranks(World& world, std::optional<int> ranks_per_node) {
+  const ParallelOptions& parallel = options_.parallel;
+  Communicator& all = world.communicator();
+  const Range own =
+      Range{0, parallel.layout.num_ranks()} + parallel.first_rank_of(parallel.stage_of(all.rank()));
+  if (parallel.num_stages > 1) {
+    stage_ranks_.emplace(all, own);
+    link_.emplace(all, parallel, model_.graph);
+  }
+  if (own.size() == 1) return;
+  std::vector<int> nodes;
+  for (int rank = own.begin; rank < own.end; ++rank) {
+    nodes.push_back(ranks_per_node ? rank / *ranks_per_node : world.machines().node_of(rank));
+  }
+  ranks_.emplace(stage_ranks_ ? *stage_ranks_ : all, parallel.layout, Topology(nodes));
+}
+
 WorkerOutput Worker::execute(const WorkerCall& call) {
   if (const auto* block = std::get_if<TransferBlock>(&call.task)) return {.block = transfer(*block)};
-  if (const auto* part = std::get_if<EncodePart>(&call.task)) return {.is_encoded = encoder_->encode(*part)};
+  if (const auto* part = std::get_if<EncodePart>(&call.task)) {
+    return {.is_encoded = reads_images() && encoder_->encode(*part)};
+  }
   if (const auto* settings = std::get_if<LoadModel>(&call.task)) {
     load(*settings);
     return {};
   }
   CacheRoom room = cache_room(model_, options_, *device_);
   placement_ = room.weights;
-  return {.weight_bytes = weight_bytes(model_), .room = std::move(room)};
+  std::vector<int64_t> sizes;
+  sizes.reserve(room.groups.size());
+  for (const CacheGroup& group : room.groups) sizes.push_back(block_bytes(model_, options_, group.retention));
+  return {.weight_bytes = weight_bytes(model_), .room = std::move(room), .block_bytes = std::move(sizes)};
 }
 
 void Worker::map_weights() {
@@ -90,7 +107,7 @@ void Worker::map_weights() {
           cache_dir);
     }
     log_info("the weights take {}{}, more than the {} that {}, so they run from a mapped file: {}",
-             format_bytes(placement_.sizes.total()), ranks_ ? " on each rank" : "",
+             format_bytes(placement_.sizes.total()), ranks_ || link_ ? " on each rank" : "",
              format_bytes(placement_.most_bytes),
              is_by_flag ? "--weight-memory-bytes allows" : "memory has room for",
              describe_paging(placement_, model_.shape));
@@ -138,7 +155,7 @@ void Worker::start(const WorkerInput& input) {
   const auto& [graph, program, captured] = graphs_[static_cast<int>(input.pass)];
   const std::vector<Binding> bindings = bind(input, graph);
   draws_.clear();
-  for (int row = 0; is_leader() && row < std::ssize(input.samples); ++row) {
+  for (int row = 0; samples() && row < std::ssize(input.samples); ++row) {
     const std::optional<Draw>& draw = input.samples[row].draw;
     if (const auto request = draw ? draw->for_device(row) : std::nullopt) draws_.push_back(*request);
   }
@@ -157,14 +174,18 @@ std::vector<Binding> Worker::bind(const WorkerInput& input, const Graph& graph) 
   if (!input.hidden_rows.empty()) {
     bindings.push_back({ports::kHiddenStates, plan_->result(ports::kHiddenStates), input.hidden_rows});
   }
-  if (!input.images.empty()) bindings.push_back(encoder_->embeddings_for(input));
+  if (!input.images.empty() && reads_images()) bindings.push_back(encoder_->embeddings_for(input));
+  if (link_ && input.pass == Pass::target) {
+    if (const auto rows = link_->receive(input.step.num_tokens())) bindings.push_back(*rows);
+  }
   return bindings;
 }
 
 WorkerOutput Worker::finish(const WorkerInput& input) {
   const std::span<const Token> drawn = plan_->finish();
   WorkerOutput output{.counters = counters()};
-  if (is_leader()) output.samples = sample(input.samples, drawn);
+  if (link_ && !link_->is_last()) link_->send(*plan_, input.step.num_tokens());
+  if (samples()) output.samples = sample(input.samples, drawn);
   return output;
 }
 

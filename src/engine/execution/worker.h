@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "comm/rank_range.h"
 #include "comm/world.h"
 #include "engine/execution/encoder_cache.h"
+#include "engine/execution/stage_link.h"
 #include "engine/execution/worker_io.h"
 #include "engine/weights/source.h"
 
@@ -47,6 +49,9 @@ class Worker {
   void load(const LoadModel& load);
   void map_weights();
   std::vector<std::byte> transfer(const TransferBlock& transfer);
+  void join_ranks(World& world, std::optional<int> ranks_per_node);
+  bool reads_images() const { return !model_.stage || model_.stage->reads_images; }
+  bool samples() const { return is_leader() && (!link_ || link_->is_last()); }
   bool is_leader() const { return !ranks_ || ranks_->tensor_rank() == 0; }
   std::vector<Binding> bind(const WorkerInput& input, const Graph& graph);
   std::vector<SampleResult> sample(std::span<const SampleRequest> requests, std::span<const Token> drawn);
@@ -55,7 +60,9 @@ class Worker {
   const Model model_;
   const EngineOptions options_;
   const std::optional<ImageSettings> image_settings_;
-  std::optional<Ranks> ranks_;
+  std::optional<RankRange> stage_ranks_;  // with several pipeline stages, like the next
+  std::optional<StageLink> link_;
+  std::optional<Ranks> ranks_;  // of its stage, if that has others
   ThreadPool pool_;
   std::vector<Sampler> samplers_;  // one for each thread
 

@@ -86,6 +86,7 @@ struct WorkerOutput {
   // After opening.
   int64_t weight_bytes = 0;
   CacheRoom room;
+  std::vector<int64_t> block_bytes;  // by cache group
 
   std::vector<std::byte> block;
   bool is_encoded = false;

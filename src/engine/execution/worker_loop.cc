@@ -1,9 +1,9 @@
 #include "engine/execution/worker_loop.h"
 
-#include <array>
 #include <filesystem>
 
 #include "checkpoint/overrides.h"
+#include "comm/outbox.h"
 #include "engine/execution/worker.h"
 
 namespace moraine {
@@ -50,19 +50,20 @@ WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, Wor
 }  // namespace
 
 void run_workers(World& world) {
-  constexpr std::array kRankZero = {0};
   Communicator& communicator = world.communicator();
   std::map<int, std::unique_ptr<Worker>> workers;  // by model
   std::vector<std::byte> message;
   WorkerCall call;
+  Outbox reply(communicator, 0, Channel::calls);  // which rank 0 may take only after its next call
   try {
     while (true) {
       // An idle server may be so for ever; the heartbeats of rank 0 are this wait's deadline.
       communicator.receive_message(0, message, std::chrono::milliseconds::max());
+      reply.flush();
       if (message.empty()) return;
       decode(message, call);
-      encode(answer(call, workers[call.model], world), message);
-      communicator.send_message(kRankZero, message);
+      encode(answer(call, workers[call.model], world), reply.bytes());
+      reply.post();
     }
   } catch (const std::exception& error) {
     communicator.fail(fmt::format("rank {} failed: {}", communicator.rank(), error.what()));

@@ -71,6 +71,21 @@ bool Scheduler::has_long_prompt() const {
   });
 }
 
+bool Scheduler::has_any_of_a_long_prompt() const {
+  const auto is_long = [this](const Entry& entry) {
+    const int length = entry.sequence->num_tokens();
+    const int num_cached =
+        entry.is_running ? entry.num_cached_tokens : cache_.prospect_of(*entry.sequence).num_cached_tokens;
+    return length - num_cached > settings_.capacity.num_tokens && !(entry.is_running && is_decoding(entry));
+  };
+  return std::ranges::any_of(running_, is_long) || (has_waiting() && has_seat() && is_long(waiting_.front()));
+}
+
+bool Scheduler::is_restoring() const {
+  return std::ranges::any_of(waiting_ | std::views::take(kMostWaitingToSearch),
+                             [](const Entry& entry) { return entry.restoration.is_under_way; });
+}
+
 bool Scheduler::can_start(const Entry& entry) const {
   return has_seat() && cache_.can_admit(*entry.sequence);
 }
@@ -80,11 +95,11 @@ int Scheduler::most_rows_of_a_prompt() const {
   return threshold > 0 ? std::min(threshold, tokens_left_) : tokens_left_;
 }
 
-ScheduledStep Scheduler::schedule(const Drafts& drafts, int max_prompt_rows) {
+ScheduledStep Scheduler::schedule(const Drafts& drafts, int max_prompt_rows, bool may_restore) {
   ScheduledStep step;
   tokens_left_ = settings_.capacity.num_tokens;
   outputs_left_ = settings_.capacity.num_outputs;
-  may_restore_ = true;
+  may_restore_ = may_restore;
   make_way_for_priority();
   const int64_t preemptions_before = totals_.num_preemptions;
 
@@ -167,10 +182,18 @@ void Scheduler::add_shares_in_turn(std::span<Entry* const> line, ScheduledStep& 
   }
 }
 
+void Scheduler::settle(Entry& entry) {
+  if (!std::exchange(entry.is_settled, true) && entry.is_running) {
+    cache_.settle(*entry.sequence, entry.num_computed);
+  }
+}
+
 // Returns those that can go on, with a place for one more token each. Drafts get only the blocks that are
 // free at launch, and give them back here.
 std::vector<Scheduler::Entry*> Scheduler::make_room_for_running() {
-  for (const Entry& entry : running_) {
+  const bool is_pipelined = settings_.num_stages > 1;
+  for (Entry& entry : running_) {
+    if (is_pipelined && !entry.is_awaited) settle(entry);  // a piece without outputs can end in one way only
     const int num_tokens = entry.sequence->num_tokens();
     cache_.trim(*entry.sequence,
                 {std::min(entry.num_computed, num_tokens), std::max(entry.num_computed + 1, num_tokens)});
@@ -179,7 +202,8 @@ std::vector<Scheduler::Entry*> Scheduler::make_room_for_running() {
   for (Entry& entry : running_) {
     const Sequence& sequence = *entry.sequence;
     // How far a prompt has been scored shows only in the results.
-    if (entry.is_awaited && (sequence.is_scoring() || sequence.num_tokens_left() <= 1)) continue;
+    if (entry.is_awaited && (is_pipelined || sequence.is_scoring() || sequence.num_tokens_left() <= 1))
+      continue;
     const auto has_room = [&](int position) { return cache_.reserve(sequence, position + 1) > position; };
     const int certain_position = std::min(entry.num_computed, sequence.num_tokens());
     while (!has_room(certain_position) && &entry != &running_.back()) preempt_last();
@@ -205,7 +229,8 @@ void Scheduler::preempt_last() {
 // Drafts share the spare rows with prompts.
 void Scheduler::add_decoding_shares(std::span<Entry* const> entries, const Drafts& drafts,
                                     ScheduledStep& step) {
-  const int count = std::min({static_cast<int>(entries.size()), tokens_left_, outputs_left_});
+  const int even_share = ceil_div<int>(std::ranges::count_if(running_, is_decoding), settings_.num_stages);
+  const int count = std::min({static_cast<int>(entries.size()), even_share, tokens_left_, outputs_left_});
   const bool has_prompts = count < std::min<int64_t>(std::ssize(by_id_), settings_.options.max_num_seqs);
   int spare_rows = std::min((tokens_left_ - count) / (has_prompts ? 2 : 1), outputs_left_ - count);
   for (const Entry* entry : entries.first(count)) {
@@ -233,7 +258,7 @@ void Scheduler::add_prompt_share(const Entry& entry, ScheduledStep& step) {
 }
 
 bool Scheduler::admit(Entry& entry) {
-  if (entry.is_launched || !has_seat()) return false;
+  if (entry.num_launched > 0 || !has_seat()) return false;
   const auto admission = cache_.admit(*entry.sequence, entry.restoration, may_restore_);
   may_restore_ = may_restore_ && !entry.restoration.is_under_way;
   if (!admission) return false;
@@ -270,7 +295,8 @@ Batch Scheduler::launch(const ScheduledStep& step, const Drafts& drafts) {
                      cache_.launch(sequence, {begin, end}),
                      room});
     entry->num_computed = end;
-    entry->is_launched = true;
+    ++entry->num_launched;
+    entry->is_settled = false;
     entry->is_awaited = outputs.size() > 0;
     totals_.num_step_tokens += end - begin;
   }
@@ -288,12 +314,12 @@ void Scheduler::update(const Batch& batch, std::span<SampleResult> results,
     if (sequence.request.reports_progress && sequence.num_generated() == 0) {
       deliveries.push_back({chunk.sequence, {.progress = progress_of(*entry, chunk)}});
     }
+    if (--entry->num_launched > 0) continue;  // it has no outputs, or no piece could have followed
     std::optional<Output> output = sequence.advance(chunk.output_positions.begin, chunk.drafts, own);
-    entry->is_launched = false;
     entry->is_awaited = false;
     // What rejected drafts wrote will be overwritten.
     entry->num_computed = std::min(chunk.positions.end, sequence.num_tokens() - 1);
-    if (entry->is_running) cache_.settle(sequence, entry->num_computed);
+    settle(*entry);
     if (!output) continue;
 
     count_drafts(chunk.drafts, output->tokens);

@@ -22,6 +22,10 @@ namespace moraine {
 // A step goes through schedule(), launch() and update(). The next may be scheduled before that update, and is
 // launched after it. Its blocks are offered for reuse at once, so that sequences which arrive together share
 // their prefix too; so between schedule() and launch(), only update() and clear() may take a sequence away.
+//
+// With pipeline stages, as many steps are launched before the first is updated. A sequence that awaits a
+// token sits those out, the ones that decode are spread evenly over them, and a prompt's pieces follow one
+// another.
 class Scheduler {
  public:
   struct Settings {
@@ -30,6 +34,7 @@ class Scheduler {
     int max_drafts = 0;
     int num_lookahead_slots = 0;  // that a draft head writes beyond a chunk
     BlockStore* store = nullptr;  // with one, no step is scheduled ahead while a sequence waits
+    int num_stages = 1;
   };
 
   struct Delivery {
@@ -49,7 +54,7 @@ class Scheduler {
 
   // Not empty, unless it is idle, a step is running, prompts get no rows, or one is being restored. It counts
   // on every sequence of a running step to go on. `max_prompt_rows` does not bind prompts that pass others.
-  ScheduledStep schedule(const Drafts& drafts, int max_prompt_rows = INT_MAX);
+  ScheduledStep schedule(const Drafts& drafts, int max_prompt_rows = INT_MAX, bool may_restore = true);
   Batch launch(const ScheduledStep& step, const Drafts& drafts);
 
   // Advances the sequences by the results, one for each output row, and removes those that finish.
@@ -60,8 +65,10 @@ class Scheduler {
 
   bool is_idle() const { return by_id_.empty(); }
   bool has_waiting() const { return !waiting_.empty(); }
-  bool has_streams() const;      // sequences that are decoding
-  bool has_long_prompt() const;  // that runs, and has more left than a step holds
+  bool has_streams() const;               // sequences that are decoding
+  bool has_long_prompt() const;           // that runs, and has more left than a step holds
+  bool has_any_of_a_long_prompt() const;  // from before its first step to its last
+  bool is_restoring() const;              // a sequence waits for its turn at the store
   CacheManager& cache() { return cache_; }
   SchedulerStats stats() const;
 
@@ -69,9 +76,10 @@ class Scheduler {
   struct Entry {
     std::shared_ptr<Sequence> sequence;
     bool is_running = false;
-    int num_computed = 0;      // positions that are in the cache, or will be after the step that runs
-    bool is_launched = false;  // that step has rows of it, and so it cannot be admitted anew
-    bool is_awaited = false;   // and outputs too
+    int num_computed = 0;     // positions that are in the cache, or will be after the steps that run
+    int num_launched = 0;     // of those steps have rows of it, and so it cannot be admitted anew
+    bool is_awaited = false;  // the last of them has outputs too
+    bool is_settled = true;   // the cache manager has been told how that one ends
     std::optional<std::chrono::steady_clock::time_point> first_scheduled_at;
     int num_cached_tokens = 0;  // at that time
     CacheManager::Restoration restoration;
@@ -87,6 +95,7 @@ class Scheduler {
   int most_rows_of_a_prompt() const;
 
   void make_way_for_priority();
+  void settle(Entry& entry);
   std::vector<Entry*> make_room_for_running();
   void add_decoding_shares(std::span<Entry* const> entries, const Drafts& drafts, ScheduledStep& step);
   std::vector<Entry*> line_of_prompts(std::span<Entry* const> running, bool may_admit);

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "models/model.h"
+
+namespace moraine {
+
+// The first layer of each stage, such that the dearest stage is as cheap as can be. A layer costs the bytes
+// that a token reads of it; the head and the draft head are the last stage's. Throws an Error if the model
+// has too few places to be cut at.
+std::vector<int> balance_stages(const Model& model, int num_stages);
+
+// Leaves what that stage runs.
+void keep_stage(Model& model, std::span<const int> first_layers, int stage);
+
+}  // namespace moraine
