@@ -7,21 +7,17 @@ and iproute2, and the bytes between them are read from the interfaces.
 
 import argparse
 import json
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from programs import run
+from two_nodes import MPIRUN, TwoNodes, two_nodes
 
 PROGRAM = Path(__file__).resolve().parent.parent / "build" / "dispatch_bench"
 METHODS = ("allgather", "all2allv", "mc2", "mc2-hierarchical")
-MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
-ADDRESSES = ("10.78.0.1", "10.78.0.2")
 
 
 @dataclass(frozen=True)
@@ -36,46 +32,6 @@ class Case:
 def measure(launcher: list[str], ranks_per_node: int, repeats: int, methods: str, tokens: str) -> list[Case]:
     lines = run(*launcher, PROGRAM, ranks_per_node, repeats, methods, tokens)
     return [Case(**json.loads(line)) for line in lines.splitlines()]
-
-
-@dataclass(frozen=True)
-class TwoNodes:
-    namespaces: dict[str, str]  # by address
-    remote_shell: Path
-
-    def launcher(self, ranks_per_node: int) -> list[str]:
-        hosts = ",".join(f"{address}:{ranks_per_node}" for address in ADDRESSES)
-        settings = {"plm_rsh_agent": str(self.remote_shell), "btl": "self,vader,tcp", "rtc": "^hwloc"}
-        flags = [word for pair in settings.items() for word in ("--mca", *pair)]
-        return ["ip", "netns", "exec", self.namespaces[ADDRESSES[0]], *MPIRUN, "--host", hosts, *flags]
-
-    def bytes_sent(self) -> int:
-        counter = "/sys/class/net/wire/statistics/tx_bytes"
-        return sum(int(run("ip", "netns", "exec", name, "cat", counter)) for name in self.namespaces.values())
-
-
-@contextmanager
-def two_nodes() -> Iterator[TwoNodes]:
-    """Two namespaces with a cable between them. mpirun runs in the first."""
-    namespaces = {address: f"moraine-{os.getpid()}-{index}" for index, address in enumerate(ADDRESSES)}
-    first, second = namespaces.values()
-    with ExitStack() as cleanup:
-        for name in namespaces.values():
-            run("ip", "netns", "add", name)
-            cleanup.callback(run, "ip", "netns", "delete", name)
-        run("ip", "-n", first, "link", "add", "wire", "type", "veth", "peer", "wire", "netns", second)
-        for address, name in namespaces.items():
-            run("ip", "-n", name, "address", "add", f"{address}/24", "dev", "wire")
-            run("ip", "-n", name, "link", "set", "wire", "up")
-            run("ip", "-n", name, "link", "set", "lo", "up")
-
-        # In place of ssh. Ranks tell machines apart by their names.
-        shell = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "enter"
-        shell.write_text(
-            f'#!/bin/sh\nshift\nexec ip netns exec {second} unshare -u sh -c "hostname far; $*"\n'
-        )
-        shell.chmod(0o755)
-        yield TwoNodes(namespaces, shell)
 
 
 def print_wire_bytes(nodes: TwoNodes, ranks_per_node: int, repeats: int, tokens: str) -> None:

@@ -18,7 +18,7 @@ struct MissingAscendFeature {
   const char* feature;
 };
 
-constexpr const char* kRebalancing = "moving experts between ranks";
+constexpr const char* kRebalancing = "moving experts between NPUs";
 constexpr const char* kOtherScheduler = "another scheduler";
 
 // The other keys that vllm-ascend reads choose kernels, layouts and streams, or ask for what the scheduler

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "checkpoint/overrides.h"
+#include "cli/eplb_flags.h"
 #include "cli/graph_flags.h"
 #include "cli/lora_flags.h"
 #include "cli/media_flags.h"
@@ -61,6 +62,7 @@ void add_parallel_flags(CommandLine& line, EngineOptions& options) {
   line.add("-ep,--enable-expert-parallel", "Or -ep: shard whole experts over all ranks",
            layout.expert_parallel);
   line.toggle("--no-enable-expert-parallel", "", [&layout] { layout.expert_parallel = false; });
+  add_eplb_flags(line, options.parallel.eplb);
   const auto is_given = std::make_shared<bool>(false);
   line.value("--platform", "NAME", "Whose rules apply: cpu, cuda, a2, a3, a5 or 310p (the device's)",
              [&options, is_given](const std::string& name) {

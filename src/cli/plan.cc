@@ -6,15 +6,24 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/plan_cluster.h"
 #include "cli/plan_fit.h"
 #include "cli/plan_memory.h"
 #include "cli/server_flags.h"
+#include "engine/balancing/load_file.h"
 #include "engine/options.h"
 #include "platform/graph_sizes.h"
 #include "platform/mc2_limits.h"
 
 namespace moraine::cli {
 namespace {
+
+// The fullest rank's load over the mean, on average over the layers.
+struct Imbalance {
+  double plain = 0;
+  double balanced = 0;
+  Json placements = Json::object();  // by layer and rank
+};
 
 struct Forecast {
   std::string model;
@@ -23,7 +32,23 @@ struct Forecast {
   std::optional<RankMemory> memory;
   std::optional<LayoutFit> fit;
   std::vector<int> tokens;  // the steps to show
+  std::optional<Imbalance> imbalance;
 };
+
+Imbalance imbalance_of(const ExpertLoads& loads, const ParallelOptions& options) {
+  const int num_ranks = options.layout.num_ranks();
+  const auto num_layers = static_cast<double>(loads.size());
+  Imbalance mean;
+  for (const auto& [layer, load] : loads) {
+    const int count = static_cast<int>(load.size());
+    const int num_redundant = std::min(options.eplb.num_redundant_experts, count * (num_ranks - 1));
+    mean.plain += imbalance(plain_placement(count, 0, num_ranks), load) / num_layers;
+    const ExpertPlacement placement = balanced_placement(load, num_redundant, num_ranks);
+    mean.balanced += imbalance(placement, load) / num_layers;
+    mean.placements[std::to_string(layer)] = placement;
+  }
+  return mean;
+}
 
 // Both ends, and both sides of the capacity.
 std::vector<int> telling_token_counts(const StepRules& rules) {
@@ -36,8 +61,8 @@ std::vector<int> telling_token_counts(const StepRules& rules) {
 
 bool uses_mc2(const StepRules& rules) { return is_mc2(rules.choose(0).method); }
 
-int count_nodes(const StepRules& rules) {
-  return ceil_div(rules.dispatch.layout.num_ranks(), rules.ranks_per_node.value_or(kMaxRanks));
+int count_nodes(const Forecast& plan) {
+  return ceil_div(plan.options.parallel.world_size(), plan.rules.ranks_per_node.value_or(kMaxRanks));
 }
 
 template <typename T>
@@ -81,8 +106,13 @@ Json forecast_json(const Forecast& plan) {
           {"moe", rules.is_moe},
           {"tp_size", layout.tensor},
           {"dp_size", layout.data},
+          {"pp_size", plan.options.parallel.num_stages},
           {"ep_size", layout.num_expert_ranks()},
-          {"nodes", count_nodes(rules)},
+          {"expert_imbalance",
+           plan.imbalance ? Json{{"plain", plan.imbalance->plain}, {"balanced", plan.imbalance->balanced}}
+                          : Json()},
+          {"expert_placement", plan.imbalance ? plan.imbalance->placements : Json()},
+          {"nodes", count_nodes(plan)},
           {"tokens_per_request", rules.shape.tokens_per_request},
           {"max_num_seqs", rules.shape.max_num_seqs},
           {"mc2_capacity", rules.mc2_capacity},
@@ -120,13 +150,22 @@ std::string deployment_rows(const Forecast& plan) {
   text +=
       table_row("platform", fmt::format("{}{}", name_of(rules.dispatch.platform),
                                         rules.budget ? ", by CANN's documents; nothing is measured" : ""));
-  text += table_row("ranks", fmt::format("{} = tp {} x dp {}, on {}", layout.num_ranks(), layout.tensor,
-                                         layout.data, counted(count_nodes(rules), "node")));
+  const ParallelOptions& parallel = plan.options.parallel;
+  text += table_row(
+      "ranks", fmt::format("{} = tp {} x dp {}{}, on {}", parallel.world_size(), layout.tensor, layout.data,
+                           parallel.num_stages > 1 ? fmt::format(" x pp {}", parallel.num_stages) : "",
+                           counted(count_nodes(plan), "node")));
   if (!rules.is_moe) return text;
-  return text + table_row("experts", layout.expert_parallel
-                                         ? fmt::format("whole, up to {} on each rank",
-                                                       ceil_div(model.num_experts, layout.num_ranks()))
-                                         : "all in every replica, sliced over its tensor ranks");
+  const int num_slots =
+      model.num_experts + (parallel.eplb.places_experts() ? parallel.eplb.num_redundant_experts : 0);
+  text += table_row("experts", layout.expert_parallel ? fmt::format("whole, up to {} on each rank",
+                                                                    ceil_div(num_slots, layout.num_ranks()))
+                                                      : "all in every replica, sliced over its tensor ranks");
+  if (!plan.imbalance) return text;
+  return text +
+         table_row("load",
+                   fmt::format("the fullest rank has {:.3f} times the mean; {:.3f} in the experts' own order",
+                               plan.imbalance->balanced, plan.imbalance->plain));
 }
 
 std::string memory_rows(const std::optional<RankMemory>& memory) {
@@ -240,6 +279,8 @@ void plan(CommandLine& line) {
       "--device-memory-bytes", "BYTES", "Memory of each device, such as 32G (the platform's usual)",
       [&device_bytes](const std::string& text) { device_bytes = parse_integer(text, 1, int64_t{1} << 50); });
 
+  ClusterPlan cluster(line);
+
   // This check comes before those of the engine's flags, which depend on the device.
   EngineOptions* given_options = nullptr;
   line.check([&] {
@@ -267,7 +308,14 @@ void plan(CommandLine& line) {
     forecast.fit = judge_layout(checkpoint, options, *forecast.memory, *device_bytes);
   }
   forecast.tokens = tokens.empty() ? telling_token_counts(forecast.rules) : tokens;
-  print(as_json ? to_text(forecast_json(forecast), 2) + "\n" : forecast_text(forecast));
+  if (const std::string& file = options.parallel.eplb.load_file; !file.empty()) {
+    forecast.imbalance = imbalance_of(read_expert_loads(file, forecast.rules.model), options.parallel);
+  }
+  cluster.estimate(checkpoint, options, device_bytes);
+  if (!as_json) return print(forecast_text(forecast) + cluster.text());
+  Json json = forecast_json(forecast);
+  json["layouts"] = cluster.json();
+  print(to_text(json, 2) + "\n");
 }
 
 }  // namespace moraine::cli

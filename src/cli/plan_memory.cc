@@ -39,6 +39,7 @@ OpenedShard open_last_shard(const Checkpoint& checkpoint, const EngineOptions& o
 std::string explain_failure(const std::string& failure, const Checkpoint& checkpoint, EngineOptions options) {
   options.parallel.layout = {};
   options.parallel.num_stages = 1;
+  options.parallel.eplb = {};
   const OpenedShard whole = open_last_shard(checkpoint, options);
   if (whole.model) return fmt::format("this layout cannot work: {}", failure);
   EngineOptions plain{.model = {.dummy_weights = !checkpoint.gguf}};

@@ -97,8 +97,7 @@ constexpr auto kIgnoredFlags = std::to_array<IgnoredFlags>({
                "--elastic-ep-max-dp-size --kv-offloading-backend --master-addr --master-port "
                "--offload-backend --offload-num-in-group "
                "--offload-prefetch-step --sleep-mode-backend",
-     .lists = "--collect-detailed-traces --cpu-offload-params --offload-params",
-     .objects = "--eplb-config"},
+     .lists = "--collect-detailed-traces --cpu-offload-params --offload-params"},
 });
 
 // Python takes any start of a name, and these starts are in wide use. The rest are vLLM's own short forms.
@@ -124,7 +123,6 @@ constexpr const char* kLargerSteps = "leave it out; a larger --max-num-batched-t
 constexpr const char* kPlugIn = "a Python plug-in";
 
 constexpr auto kMissingToggles = std::to_array<MissingFeature>({
-    {"--enable-eplb", "moving experts between ranks"},
     {"--no-enable-chunked-prefill", "each prompt in one step", nullptr, kLargerSteps},
     {"--disable-chunked-mm-input", "each image in one step", nullptr, kLargerSteps},
     {"--enable-return-routed-experts", "each token's experts in replies"},

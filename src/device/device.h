@@ -23,6 +23,8 @@
 // All that the rest of the program knows of any device.
 namespace moraine {
 
+class MovableExperts;
+
 // Floats on the host.
 struct ResultRows {
   const float* data = nullptr;
@@ -94,6 +96,9 @@ class Program {
   virtual void import_block(int group, int block, std::span<const std::byte> bytes) = 0;
 
   virtual const Counters& counters() const = 0;
+
+  // Null if its graph has none, or the device cannot move them.
+  virtual MovableExperts* movable_experts() { return nullptr; }
 };
 
 // It outlives its programs, and all ranks load theirs in the same order.

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "checkpoint/lora/adapters.h"
 #include "device/table/devices.h"
+#include "engine/balancing/expert_mover.h"
 #include "engine/weights/source.h"
 #include "graph/lora_pass.h"
 #include "models/pipeline_stage.h"
@@ -143,7 +144,7 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
   }
   const auto build = [&](const Layout& layout, int index) {
     return build_model(checkpoint.config, *weights, adapters ? adapters->added_to(recipe) : recipe,
-                       {.shard = {layout, index},
+                       {.shard = {layout, index, options.parallel.eplb.places_experts()},
                         .with_draft = options.has_draft_head(),
                         .with_encoder = !options.model.language_model_only,
                         .lowering = device.lowering(options.model.is_exact()),
@@ -194,13 +195,15 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
 Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const ParallelOptions& parallel = options.parallel;
   Model model = open_whole_shard(checkpoint, options, rank % parallel.layout.num_ranks());
-  if (parallel.num_stages == 1 || !model.problems.empty()) return model;
-  keep_stage(
-      model,
-      parallel.first_layers.empty() ? balance_stages(model, parallel.num_stages) : parallel.first_layers,
-      parallel.stage_of(rank));
-  model.source.settings +=
-      fmt::format(" layers {} to {}", model.stage->layers.begin, model.stage->layers.end);
+  if (!model.problems.empty()) return model;
+  if (parallel.num_stages > 1) {
+    const std::vector<int>& given = parallel.first_layers;
+    keep_stage(model, given.empty() ? balance_stages(model, parallel.num_stages) : given,
+               parallel.stage_of(rank));
+    model.source.settings +=
+        fmt::format(" layers {} to {}", model.stage->layers.begin, model.stage->layers.end);
+  }
+  if (parallel.eplb.places_experts()) limit_to_own_slots(model.graph, parallel, rank);
   return model;
 }
 

@@ -87,6 +87,18 @@ void check(const ParallelOptions& options) {
   require_within("--rank-timeout", options.rank_timeout_s, kSecondsInADay);
 }
 
+void check(const EplbOptions& eplb, const Layout& layout, const DeviceOptions& device) {
+  if (!eplb.places_experts()) return;
+  const char* flag = eplb.is_enabled ? "--enable-eplb" : "--expert-load";
+  if (layout.num_expert_ranks() == 1) {
+    throw Error("{} places experts on ranks, so it needs --enable-expert-parallel, and -tp or -dp", flag);
+  }
+  if (find_device(device.name).has_own_memory) {
+    throw Error("{} is for --device cpu, since --device {} cannot move experts; leave it out", flag,
+                device.name);
+  }
+}
+
 void check(const GraphOptions& options) {
   for (const int size : options.capture_sizes) require_within("a graph size", size, kMaxTokenCount);
   for (const int size : options.graph_batch_sizes.value_or(std::vector<int>())) {
@@ -112,6 +124,7 @@ void check_options(const EngineOptions& options) {
   check(options.weights, options.device);
   check_block_size(options.cache.block_size, find_device(options.device.name));
   check(options.parallel);
+  check(options.parallel.eplb, options.parallel.layout, options.device);
   check(options.graphs);
   if (options.speculation) check(*options.speculation);
 }

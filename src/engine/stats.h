@@ -20,6 +20,7 @@ struct ExecutorStats {
   std::array<int64_t, kDispatchMethodNames.size()> num_dispatches{};  // steps of a MoE model, by method
   Traffic dispatch_traffic;
   int64_t num_encoded_images = 0;
+  int64_t num_expert_rebalances = 0;
   std::map<int, std::vector<int64_t>> expert_tokens;  // by layer and expert
   std::map<std::string, double> op_seconds;           // of rank 0, with DeviceOptions::profile
 };

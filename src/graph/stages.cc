@@ -73,8 +73,11 @@ class Lifetimes {
     }
     int width = 0;
     for (const Value value : alive_at(node, /*recomputed=*/false)) {
-      if (graph_.type(value) != ValueType{.width = graph_.type(value).width}) return std::nullopt;
-      width += graph_.type(value).width;
+      // A selection's numbers are as long as floats, and are only copied.
+      ValueType type = graph_.type(value);
+      if (type.kind == ValueType::Kind::selection) type.kind = ValueType::Kind::floats;
+      if (type != ValueType{.width = type.width}) return std::nullopt;
+      width += type.width;
     }
     return width;
   }
@@ -170,7 +173,8 @@ std::map<MatrixId, MatrixId> keep_stage(Graph& graph, Range nodes) {
   }
   kept.insert(kept.end(), whole.nodes.begin() + nodes.begin, whole.nodes.begin() + nodes.end);
   if (nodes.end < std::ssize(whole.nodes)) {
-    const Value sent = builder.concat(lifetimes.alive_at(nodes.end, /*recomputed=*/false));
+    const Value sent = builder.graph().add_value({.width = lifetimes.width_across(nodes.end).value()});
+    kept.push_back({op::Concat{}, lifetimes.alive_at(nodes.end, /*recomputed=*/false), {sent}});
     builder.graph().results = {{ports::kIntermediates, sent, /*is_for_every_token=*/true}};
   }
   graph = std::move(builder.graph());

@@ -13,7 +13,7 @@ namespace ports {
 inline constexpr const char* kIntermediates = "intermediate_tensors";
 }  // namespace ports
 
-// A place between two layers across which only rows of floats are needed.
+// A place between two layers across which no cache is shared, and only a row for each token is needed.
 struct Cut {
   int layer = 0;  // that comes after it
   int node = 0;

@@ -38,6 +38,7 @@ Range Shard::own_experts(int num_experts) const {
   if (num_experts < layout.num_ranks()) {
     throw LayoutError(fmt::format("it has only {} experts to shard", num_experts), num_experts, num_experts);
   }
+  if (lists_all_experts) return {0, num_experts};
   return experts_of(rank, layout.num_ranks(), num_experts);
 }
 

@@ -36,6 +36,7 @@ struct HeadSplit {
 struct Shard {
   Layout layout;
   int rank = 0;
+  bool lists_all_experts = false;  // as those that it holds are chosen later, and may change
 
   bool is_whole() const { return layout.tensor == 1; }
   int tensor_rank() const { return layout.tensor_rank_of(rank); }

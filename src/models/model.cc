@@ -116,7 +116,8 @@ Graph build_draft(const Family& family, const families::Outputs& target, const S
         family.name);
   }
   GraphBuilder graph;
-  const families::Outputs outputs = target.draft({graph, root.weights, root.recipe, root.shard});
+  const families::Outputs outputs =
+      target.draft({graph, root.weights, root.recipe, {root.shard.layout, root.shard.rank}});
   return std::move(graph).finish({{ports::kLogits, outputs.logits}, {ports::kHiddenStates, *outputs.hidden}});
 }
 

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "base/error.h"
-#include "platform/remarks.h"
 #include "graph/stages.h"
+#include "platform/remarks.h"
 
 namespace moraine {
 namespace {

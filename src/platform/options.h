@@ -12,6 +12,17 @@ namespace moraine {
 
 inline constexpr int kMaxRanks = 1024;
 
+struct EplbOptions {
+  bool is_enabled = false;
+  int window_size = 1000;    // steps whose load counts
+  int step_interval = 3000;  // between two rebalancings
+  int num_redundant_experts = 0;
+  std::string load_file;   // that the first placement follows, with or without rebalancing
+  std::string saved_file;  // where the load is written
+
+  bool places_experts() const { return is_enabled || !load_file.empty(); }
+};
+
 struct ParallelOptions {
   Layout layout;                                 // of each pipeline stage
   std::string platform = "cpu";                  // a name that parse_platform() knows
@@ -19,6 +30,8 @@ struct ParallelOptions {
   std::optional<int> mc2_capacity;               // in tokens for each replica
   std::optional<int> ranks_per_node;
   int rank_timeout_s = 10;  // of silence, after which a rank counts as lost
+
+  EplbOptions eplb;
 
   // Stages take the ranks from the highest down, so that rank 0 has the last one, and with it the logits.
   int num_stages = 1;

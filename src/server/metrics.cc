@@ -116,6 +116,10 @@ void describe_routing(Sheet& sheet, const EngineStats& stats) {
   bytes.Add({{"scope", "intra_node"}}).Increment(stats.dispatch_traffic.intra_node);
   bytes.Add({{"scope", "inter_node"}}).Increment(stats.dispatch_traffic.inter_node);
 
+  sheet.counters("moraine:expert_rebalances_total", "Times that experts were moved between ranks.")
+      .Add({})
+      .Increment(stats.num_expert_rebalances);
+
   auto& tokens = sheet.counters("moraine:expert_tokens_total", "Tokens that each expert has computed.");
   for (const auto& [layer, counts] : stats.expert_tokens) {
     for (size_t expert = 0; expert < counts.size(); ++expert) {

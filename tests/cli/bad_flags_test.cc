@@ -58,7 +58,7 @@ TEST(BadFlags, AreAllNamedAtOnceWithSuggestions) {
               says("--max-modle-len (did you mean --max-model-len?)", "--port: expected",
                    "--enable-prompt-embeds asks", "-ngl", "int3", "(did you mean --tensor-parallel-size?)",
                    "a4", "eagel", "--threads needs a value"));
-  expect_failure(run_words("plan MODEL --enable-prompt-embeds --enable-eplb"), 1, "2 problems");
+  expect_failure(run_words("plan MODEL --enable-prompt-embeds --disable-sliding-window"), 1, "2 problems");
   expect_failure(run_words("sevre"), 2, "did you mean serve?");
 }
 
@@ -95,8 +95,7 @@ TEST(BadFlags, AnEmptyKeyStartsNoServer) {
 
 TEST(VllmFlags, ThoseThatAskForWhatIsMissingAreRefused) {
   for (const std::string flag :
-       {"--enable-eplb",
-        "--cpu-offload-gb 0.5",
+       {"--cpu-offload-gb 0.5",
         "--no-enable-chunked-prefill",
         "--disable-chunked-mm-input",
         "--max-num-queued-tokens 9",

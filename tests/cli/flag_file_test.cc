@@ -104,7 +104,7 @@ TEST(FlagFile, NamesTheLineOfAMistakeAndRepeatsNoKey) {
       {"api-key: ''", "is empty"},
       {"enforce-eager: s3cret", "must set --enforce-eager to true or false"},
       {"port: yes", "--port: expected an integer"},
-      {"enable-eplb: true", "moving experts"},
+      {"enable-return-routed-experts: true", "each token's experts"},
       {"config: other.yaml", "another file"},
       {"port: 1\n---\nport: 2", "more than one document"},
       {"[a]: 1", "no word"},

@@ -81,7 +81,7 @@ TEST(Pipeline, KeepsPromptsOnDiskAndMovesBlocksToAnEngineOfOneStage) {
   const TempDir folder;
   EngineOptions options = in_stages(3);
   options.cache.prefix_cache_dir = folder.path();
-  Request request = greedy_request(std::vector<Token>(150), 40);
+  Request request = greedy_request(std::vector<Token>(148), 40);
   std::iota(request.prompt.begin(), request.prompt.end(), 0);
   request.logprobs = 1;
   const Output computed = [&] {

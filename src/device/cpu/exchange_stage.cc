@@ -8,9 +8,19 @@
 namespace moraine::cpu {
 namespace {
 
-DispatchShape dispatch_shape(const Graph& graph, const Node& send, int max_tokens) {
+// See ExpertSlots::address().
+DispatchShape dispatch_shape(const Graph& graph, const Node& send, const Exchanges& exchanges) {
   const ValueType& routes = graph.type(send.inputs[1]);
-  return {routes.width, routes.copies, graph.type(send.inputs[0]).width, max_tokens};
+  const bool is_movable = graph.type(send.outputs[1]).width == routes.width;
+  return {routes.width * (is_movable ? exchanges.ranks.layout.num_ranks() : 1), routes.copies,
+          graph.type(send.inputs[0]).width, exchanges.max_tokens};
+}
+
+int layer_of(const Graph& graph, const Node& send) {
+  const auto sorts_its_routes = [&](const Node& node) {
+    return std::holds_alternative<op::SortRoutes>(node.op) && node.inputs[0] == send.outputs[1];
+  };
+  return std::get<op::SortRoutes>(std::ranges::find_if(graph.nodes, sorts_its_routes)->op).layer;
 }
 
 int64_t most_floats_gathered(const Graph& graph, const Capacity& capacity) {
@@ -81,13 +91,19 @@ class SendStage final : public ExchangeStage {
   SendStage(const Node& node, const StageContext& context)
       : ExchangeStage(node, context),
         experts_(std::get<op::SendToExperts>(node.op).own_experts),
-        dispatchers_(exchanges_.dispatchers.at(dispatch_shape(context.graph, node, exchanges_.max_tokens))),
+        dispatchers_(exchanges_.dispatchers.at(dispatch_shape(context.graph, node, exchanges_))),
         routes_(context[node.inputs[1]]),
         own_routes_(context[node.outputs[1]]),
         row_bytes_(x_.type.kind == ValueType::Kind::codes ? CodeRow::bytes(x_.type.width)
-                                                          : x_.type.width * 4) {}
+                                                          : x_.type.width * 4),
+        slots_(context.weights.slots()) {
+    if (slots_ == nullptr) return;
+    layer_ = layer_of(context.graph, node);
+    experts_ = experts_ + exchanges_.ranks.rank() * experts_.size();
+  }
 
   int prepare(RunningStep& step) override {
+    if (slots_ != nullptr) address_routes(step);
     exchanges_.open_dispatcher = &dispatchers_[step.whole->dispatch_method];
     exchanges_.handle = exchanges_.open_dispatcher->dispatch({.count = step.num_rows(x_.type.rows),
                                                               .routes = {routes_.row<Choice>(0), top_k()},
@@ -116,11 +132,23 @@ class SendStage final : public ExchangeStage {
  private:
   int top_k() const { return routes_.type.copies; }
 
+  // In place, as nothing reads them later. A token's own bits pick among replicas, so that its batch does
+  // not.
+  void address_routes(const RunningStep& step) const {
+    constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+    for (int token = 0; token < step.num_rows(x_.type.rows); ++token) {
+      const std::span routes(routes_.row<Choice>(token * top_k()), top_k());
+      slots_->address(layer_, routes, *x_.row<uint32_t>(token) * kGoldenRatio >> 16);
+    }
+  }
+
   Range experts_;
   const Dispatchers& dispatchers_;
   Buffer routes_;
   Buffer own_routes_;
   int row_bytes_;
+  const ExpertSlots* slots_;  // if experts move
+  int layer_ = 0;
 };
 
 class CollectStage final : public ExchangeStage {
@@ -145,7 +173,7 @@ Exchanges::Exchanges(const Ranks& ranks, const Graph& graph, const Capacity& cap
     : ranks(ranks), max_tokens(capacity.num_tokens), group(ranks, most_floats_gathered(graph, capacity)) {
   for (const Node& node : graph.nodes) {
     if (!holds_alternative<op::SendToExperts>(node.op)) continue;
-    const DispatchShape shape = dispatch_shape(graph, node, max_tokens);
+    const DispatchShape shape = dispatch_shape(graph, node, *this);
     dispatchers.try_emplace(shape, ranks, shape, capacity.mc2_tokens);
   }
   owners.reserve(max_tokens);

@@ -15,6 +15,7 @@ class CpuProgram final : public Program {
   void export_block(int group, int block, std::span<std::byte> bytes) override;
   void import_block(int group, int block, std::span<const std::byte> bytes) override;
   const Counters& counters() const override { return counters_; }
+  MovableExperts* movable_experts() override { return weights_.slots(); }
 
  private:
   class CpuPlan;

@@ -49,12 +49,19 @@ std::vector<std::vector<Slice>> cut_into_slices(const Graph& graph, std::span<co
 }  // namespace
 
 WeightStore::WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool,
-                         const WeightMapping& mapping, const WeightStore* lender)
+                         const WeightMapping& mapping, const WeightStore* lender, int rank)
     : graph_(graph),
       lora_(graph, kernels.word_format, pool),
       slices_(pool.num_nodes(), std::vector<const PackedMatrix*>(graph.matrices.size())) {
+  if (MovableLayers layers = movable_layers(graph); !layers.empty()) {
+    slots_.emplace(graph, std::move(layers), kernels.word_format, rank);
+  }
   std::vector<MatrixId> own;
   for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
+    if (const PackedMatrix* movable = slots_ ? slots_->find(id) : nullptr) {
+      slices_[0][id] = movable;
+      continue;
+    }
     if (lender == nullptr || !graph.borrowed.contains(id)) {
       own.push_back(id);
       continue;
@@ -92,7 +99,9 @@ void WeightStore::read_into_memory(std::span<const MatrixId> own, WordFormat wor
     num_tasks.push_back(static_cast<int>(tasks[node++].size()));
   }
 
-  Progress progress("loading weights", weight_bytes(graph_) - lora_bytes(graph_), Progress::Unit::bytes);
+  int64_t num_bytes = 0;
+  for (const MatrixId id : own) num_bytes += matrix_bytes(graph_.matrices[id]);
+  Progress progress("loading weights", num_bytes, Progress::Unit::bytes);
   pool.for_each_by_node(num_tasks, [&](int node, int index) {
     const auto [matrix, packed, first_output, outputs] = tasks[node][index];
     for (int first = outputs.begin; first < outputs.end; first += outputs_per_read(*matrix)) {

@@ -8,6 +8,7 @@
 
 #include "base/pages.h"
 #include "base/thread_pool.h"
+#include "device/cpu/expert_slots.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/lora_weights.h"
 #include "device/cpu/mapped_weights.h"
@@ -21,7 +22,7 @@ class WeightStore {
  public:
   // `lender` has what the graph borrows. Without one, that is read like the rest.
   WeightStore(const Graph& graph, const Kernels& kernels, ThreadPool& pool, const WeightMapping& mapping,
-              const WeightStore* lender);
+              const WeightStore* lender, int rank = 0);
 
   const PackedMatrix& matrix(MatrixId id, int slice = 0) const { return *slices_[slice][id]; }
   int num_slices(MatrixId id) const { return ceil_div(graph_.matrices[id].outputs, outputs_per_slice(id)); }
@@ -31,6 +32,9 @@ class WeightStore {
   void unpack(MatrixId id, int output, std::span<float> weights) const {
     matrix(id, output / outputs_per_slice(id)).unpack(output % outputs_per_slice(id), weights);
   }
+
+  // Null unless experts are placed by their load.
+  ExpertSlots* slots() { return slots_ ? &*slots_ : nullptr; }
 
   const LoraWeights& lora() const { return lora_; }
 
@@ -53,6 +57,7 @@ class WeightStore {
 
   const Graph& graph_;
   LoraWeights lora_;
+  std::optional<ExpertSlots> slots_;
   std::optional<MappedWeights> mapped_;
   std::deque<Pages> pages_;  // by node
   std::deque<PackedMatrix> own_matrices_;

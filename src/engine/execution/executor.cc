@@ -31,14 +31,18 @@ Executor::Executor(const Checkpoint& checkpoint, const EngineOptions& options, s
   check_options(options);
   Model own_shard = runnable_model(checkpoint, options);
   rules_ = step_rules(own_shard.shape, options);
+  counters_.resize(parallel_.world_size());
+  if (parallel_.eplb.places_experts() || !parallel_.eplb.saved_file.empty()) {
+    balancer_.emplace(parallel_, own_shard.shape, [this] { return stats().expert_tokens; });
+  }
   if (!world_ && parallel_.world_size() > 1) {
     world_ = lead_ranks(parallel_.world_size(), std::chrono::seconds(parallel_.rank_timeout_s));
   }
-  counters_.resize(parallel_.world_size());
   in_flight_.resize(num_stages() - 1);
   encoder_caches_.resize(layout_.data);
   open(checkpoint, options, std::move(own_shard));
-  call_all({model_number_, LoadModel{deployment_.capacity, rules_.graph_sizes, deployment_.max_image_tokens}},
+  call_all({model_number_, LoadModel{deployment_.capacity, rules_.graph_sizes, deployment_.max_image_tokens,
+                                     balancer_ ? balancer_->saved_loads() : ExpertLoads()}},
            all_ranks());
 }
 
@@ -165,8 +169,10 @@ void Executor::prepare(Pass pass, std::vector<WorkerInput>& inputs) {
     max_tokens = std::max(max_tokens, inputs[replica].step.num_tokens());
     num_new_images += encoder_caches_[replica].prepare(inputs[replica]);
   }
+  const MoveOrders moves = balancer_ && pass == Pass::target ? balancer_->next_orders() : MoveOrders();
   for (WorkerInput& input : inputs) {
     input.pass = pass;
+    input.moves = moves;
     input.step.caches.resize(deployment_.capacity.cache_groups.size());  // of an idle replica
     input.graph_size = rules_.graph_size_for(max_tokens);
     input.step.dispatch_method = rules_.choose(max_tokens).method;
@@ -198,9 +204,8 @@ std::vector<WorkerInput> Executor::advance_pipeline(std::vector<WorkerInput> ent
     }
   }
   for (const int rank : called_before) {
-    Counters counters = receive(rank).counters;
-    const std::scoped_lock lock(stats_mutex_);
-    counters_[rank] = std::move(counters);
+    WorkerOutput output = receive(rank);
+    take_note(rank, output);
   }
   return due;
 }
@@ -211,8 +216,7 @@ std::vector<std::vector<SampleResult>> Executor::finish() try {
     const int rank = busy_ranks_.back();
     WorkerOutput output = rank == 0 ? worker_->finish(std::get<WorkerInput>(pass_.task)) : receive(rank);
     if (layout_.tensor_rank_of(rank) == 0) results[layout_.replica_of(rank)] = std::move(output.samples);
-    const std::scoped_lock lock(stats_mutex_);
-    counters_[rank] = std::move(output.counters);
+    take_note(rank, output);
   }
   return results;
 } catch (const std::exception& error) {
@@ -273,6 +277,13 @@ void Executor::import_block(int replica, int group, int block, Shards shards) {
       rest = rest.subspan(own.size());
     }
   }
+}
+
+void Executor::take_note(int rank, WorkerOutput& output) {
+  if (balancer_) balancer_->hear(rank, output.num_moves_loaded, output.move_failure);
+  const std::scoped_lock lock(stats_mutex_);
+  counters_[rank] = std::move(output.counters);
+  if (balancer_) stats_.num_expert_rebalances = balancer_->num_rebalances();
 }
 
 void Executor::count(const WorkerInput& input, int num_new_images) {

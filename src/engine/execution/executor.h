@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/balancing/expert_balancer.h"
 #include "engine/cache/block_file.h"
 #include "engine/execution/image_inputs.h"
 #include "engine/execution/worker.h"
@@ -66,6 +67,7 @@ class Executor {
                                      const std::function<void()>& prepare = {});
   void send(const WorkerCall& call, Range ranks);
   WorkerOutput receive(int rank);
+  void take_note(int rank, WorkerOutput& output);  // after a pass
   void count(const WorkerInput& input, int num_new_images);
   [[noreturn]] void give_up_pass(const std::exception& error);  // which is being handled
 
@@ -91,6 +93,8 @@ class Executor {
   mutable std::mutex stats_mutex_;
   ExecutorStats stats_;
   std::vector<Counters> counters_;  // by rank
+
+  std::optional<ExpertBalancer> balancer_;  // which reads those to its end
 };
 
 }  // namespace moraine

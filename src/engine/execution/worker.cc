@@ -117,12 +117,24 @@ void Worker::map_weights() {
 
 void Worker::load(const LoadModel& load) {
   capacity_ = load.capacity;
-  if (!placement_.fits || !options_.weights.cache_dir.empty()) map_weights();
+  const bool places_experts = options_.parallel.eplb.places_experts();
+  if (!placement_.fits || !options_.weights.cache_dir.empty()) {
+    if (places_experts) {
+      throw Error(
+          "experts that are placed by their load must be in memory, so they need room there and no "
+          "--weight-cache-dir");
+    }
+    map_weights();
+  }
   const auto add = [&](const Graph& graph, const Program* lender) {
     LoadedGraph& loaded = graphs_.emplace_back(LoadedGraph{graph, device_->load(graph, capacity_, lender)});
     for (const int size : load.graph_sizes) loaded.captured[size] = loaded.program->capture(size);
   };
   add(model_.graph, nullptr);
+  if (places_experts) {
+    mover_.emplace(graphs_[0].program->movable_experts(), model_.graph, options_.parallel, load.expert_loads,
+                   pool_);
+  }
   if (model_.draft) add(*model_.draft, graphs_[0].program.get());
   if (image_settings_) encoder_.emplace(*device_, *model_.encoder, *image_settings_, load.max_image_tokens);
 }
@@ -153,6 +165,7 @@ void Worker::check(const Image& image) const {
 
 void Worker::start(const WorkerInput& input) {
   const auto& [graph, program, captured] = graphs_[static_cast<int>(input.pass)];
+  if (mover_) mover_->obey(input.moves);
   const std::vector<Binding> bindings = bind(input, graph);
   draws_.clear();
   for (int row = 0; samples() && row < std::ssize(input.samples); ++row) {
@@ -184,6 +197,10 @@ std::vector<Binding> Worker::bind(const WorkerInput& input, const Graph& graph) 
 WorkerOutput Worker::finish(const WorkerInput& input) {
   const std::span<const Token> drawn = plan_->finish();
   WorkerOutput output{.counters = counters()};
+  if (mover_) {
+    output.num_moves_loaded = mover_->num_loaded();
+    output.move_failure = mover_->failure();
+  }
   if (link_ && !link_->is_last()) link_->send(*plan_, input.step.num_tokens());
   if (samples()) output.samples = sample(input.samples, drawn);
   return output;

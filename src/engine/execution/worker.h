@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "comm/rank_range.h"
 #include "comm/world.h"
+#include "engine/balancing/expert_mover.h"
 #include "engine/execution/encoder_cache.h"
 #include "engine/execution/stage_link.h"
 #include "engine/execution/worker_io.h"
@@ -73,6 +74,7 @@ class Worker {
   Capacity capacity_;
   std::vector<LoadedGraph> graphs_;  // by Pass
   std::optional<EncoderCache> encoder_;
+  std::optional<ExpertMover> mover_;
 
   // Of the last pass.
   Plan* plan_ = nullptr;

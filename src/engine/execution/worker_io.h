@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/sha256.h"
+#include "engine/balancing/expert_move.h"
 #include "engine/deployment.h"
 #include "engine/sampling/sampler.h"
 #include "image/settings.h"
@@ -32,6 +33,7 @@ struct LoadModel {
   Capacity capacity;
   std::vector<int> graph_sizes;
   int max_image_tokens = 0;
+  ExpertLoads expert_loads;  // that the first placement follows
 };
 
 struct TransferBlock {
@@ -73,6 +75,7 @@ struct WorkerInput {
   std::vector<SampleRequest> samples;  // one for each output row, or none
   std::vector<ImageRun> images;
   std::vector<Digest> kept_images;  // unless this is empty, the ranks forget all others
+  MoveOrders moves;
 };
 
 struct WorkerCall {
@@ -94,6 +97,8 @@ struct WorkerOutput {
   // After a pass. Only a replica's first rank has samples.
   std::vector<SampleResult> samples;
   Counters counters;
+  int64_t num_moves_loaded = 0;
+  std::string move_failure;
 };
 
 // These replace `bytes`.

@@ -10,6 +10,9 @@ namespace {
 // So a prompt waits for another at most so many times as long as its own takes.
 constexpr int kLengthRatioToPass = 8;
 
+// It holds other replicas up only once, and for about a second.
+constexpr int kLongestShortPrompt = 512;
+
 // Each of those that wait costs a search of the cache in each step.
 constexpr int kMostWaitingToSearch = 64;
 
@@ -76,7 +79,7 @@ bool Scheduler::has_any_of_a_long_prompt() const {
     const int length = entry.sequence->num_tokens();
     const int num_cached =
         entry.is_running ? entry.num_cached_tokens : cache_.prospect_of(*entry.sequence).num_cached_tokens;
-    return length - num_cached > settings_.capacity.num_tokens && !(entry.is_running && is_decoding(entry));
+    return length - num_cached > kLongestShortPrompt && !(entry.is_running && is_decoding(entry));
   };
   return std::ranges::any_of(running_, is_long) || (has_waiting() && has_seat() && is_long(waiting_.front()));
 }

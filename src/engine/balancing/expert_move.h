@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "platform/expert_placement.h"
+
+namespace moraine {
+
+// One layer's new placement. Each rank loads its part beside the steps.
+struct ExpertMove {
+  int layer = 0;
+  ExpertPlacement placement;
+};
+
+// What a step tells the ranks, before it runs.
+struct MoveOrders {
+  bool commits = false;  // the move that all have loaded
+  std::optional<ExpertMove> next;
+};
+
+// A layer's placement at the start.
+inline ExpertPlacement first_placement(const ExpertLoads& saved, int layer, int num_experts,
+                                       int num_redundant, int num_ranks) {
+  return saved.contains(layer) ? balanced_placement(saved.at(layer), num_redundant, num_ranks)
+                               : plain_placement(num_experts, num_redundant, num_ranks);
+}
+
+}  // namespace moraine

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <future>
+#include <string>
+
+#include "device/movable_experts.h"
+#include "engine/balancing/expert_move.h"
+#include "platform/options.h"
+
+namespace moraine {
+
+// Has the graph count only as many experts of each layer as this rank holds.
+void limit_to_own_slots(Graph& graph, const ParallelOptions& options, int rank);
+
+// A rank's part in rebalancing.
+class ExpertMover {
+ public:
+  // Loads the first placement. `experts` is null in a pipeline stage that has none.
+  ExpertMover(MovableExperts* experts, const Graph& graph, const ParallelOptions& options,
+              const ExpertLoads& saved, ThreadPool& pool);
+
+  void obey(const MoveOrders& orders);
+
+  // Of all the moves that it was told of.
+  int64_t num_loaded();
+
+  // Why the last will never be, if so.
+  const std::string& failure() const { return failure_; }
+
+ private:
+  MovableExperts* experts_;
+  MovableLayers layers_;
+  bool is_own_move_ = false;
+  int64_t num_loaded_ = 0;
+  std::string failure_;
+  std::future<void> loading_;
+};
+
+}  // namespace moraine
