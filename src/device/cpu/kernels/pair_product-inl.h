@@ -38,7 +38,10 @@ template <int kRows, int kPanels>
     const std::byte* line = group + layout.values_offset;
     int64_t word = layout.codes_offset + 4 * g * layout.lines_per_group;
     const int64_t end = word + 4 * ceil_div(layout.inputs_in(g), 2);
-    do {  // as a loop that might not run, g++ spills the sums
+    // As a loop that might not run, g++ spills the sums. Unless it is unrolled, g++ copies them after each
+    // line.
+#pragma GCC unroll 2
+    do {
       MORAINE_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
         __builtin_prefetch(line + panel * stride_bytes + kBytesAhead);
