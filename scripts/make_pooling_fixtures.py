@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.base.modules import Dense, Normalize, Transformer
 from sentence_transformers.sentence_transformer.modules import LayerNorm, Pooling
 from tokenizers import Tokenizer, models
 from transformers import AutoConfig, PreTrainedTokenizerFast
-import transformers
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "pooling"
 VOCAB_SIZE = 512
@@ -102,7 +102,7 @@ def bert_modules(folder: Path) -> None:
     ]
     for module in after_pooling:
         randomize(module)
-    pooling = Pooling(WIDTH, Pooling.POOLING_MODES[::-1], include_prompt=False)  # type: ignore[arg-type]
+    pooling = Pooling(WIDTH, Pooling.POOLING_MODES[::-1], include_prompt=False)
     modules = [Transformer(str(folder)), pooling, *after_pooling]
     SentenceTransformer(modules=modules, prompts={"query": "t5 t6 "}).save(str(folder))
 
@@ -155,7 +155,7 @@ def llama_weighted_mean(folder: Path) -> None:
 
 def expected_cases(folder: Path, *, scores: bool) -> list[dict[str, Any]]:
     load = CrossEncoder if scores else SentenceTransformer
-    model = load(str(folder), model_kwargs={"dtype": torch.float32}).eval()
+    model: Any = load(str(folder), model_kwargs={"dtype": torch.float32}).eval()
     config = json.loads((folder / "config.json").read_text())
     cases = []
     for length in LENGTHS:

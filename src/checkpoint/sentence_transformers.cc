@@ -149,8 +149,9 @@ class ModulesReader {
     pooling_.max_length = find_length(config, "max_seq_length");
     for (const char* key : {"tokenizer_args", "processor_kwargs"}) {
       const auto given = config.find<Config>(key);
-      if (given && given->has("model_max_length"))
+      if (given && given->has("model_max_length")) {
         pooling_.max_length = find_length(*given, "model_max_length");
+      }
     }
     if (!pooling_.max_length) pooling_.max_length = tokenizer_max_length(checkpoint_);
     read_task(config);
@@ -272,8 +273,9 @@ std::optional<PoolingConfig> read_sentence_transformer(const Checkpoint& checkpo
 
 PoolerActivation score_activation(const Config& config, int num_labels) {
   const auto settings = config.find<Config>("sentence_transformers");
-  if (const auto own = settings ? find_score_activation(*settings, "activation_fn") : std::nullopt)
+  if (const auto own = settings ? find_score_activation(*settings, "activation_fn") : std::nullopt) {
     return *own;
+  }
   return find_score_activation(config, "sbert_ce_default_activation_function")
       .value_or(num_labels > 1 ? PoolerActivation::softmax : PoolerActivation::sigmoid);
 }

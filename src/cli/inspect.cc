@@ -58,8 +58,9 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags,
   if (flags.skip_tokenizer_init || is_bare_config) return found;
   if (checkpoint.gguf || vocabulary_file_in(checkpoint.tokenizer_path())) {
     found.attempt([&] { Tokenizer{checkpoint.tokenizer_path()}; });
-    if (!found.model || found.model->generates())
+    if (!found.model || found.model->generates()) {
       found.attempt([&] { ChatTemplate{checkpoint.tokenizer_path()}; });
+    }
   } else {
     found.notes.emplace_back(
         "there is no tokenizer.json here, so the model takes token ids only (--skip-tokenizer-init)");

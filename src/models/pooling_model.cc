@@ -119,12 +119,14 @@ int pooled_size(const Model& model) {
 std::string describe_pooling(const Model& model) {
   const PoolingConfig& pooling = *model.pooling;
   std::vector<std::string_view> modes;
+  modes.reserve(pooling.modes.size());
   for (const PoolingMode mode : pooling.modes) modes.push_back(kPoolingModeNames[static_cast<int>(mode)]);
   std::vector<std::string> steps = {pooling.scores_by_logits()
                                         ? "the last token's logits"
                                         : fmt::format("{} pooling", fmt::join(modes, " and "))};
-  for (const PoolerModule& module : pooling.modules)
+  for (const PoolerModule& module : pooling.modules) {
     steps.push_back(module.folder.empty() ? "normalize" : module.folder);
+  }
   if (pooling.num_labels > 0) steps.emplace_back("its classifier");
   if (pooling.uses_activation && pooling.activation != PoolerActivation::identity) {
     steps.emplace_back(kPoolerActivationNames[static_cast<int>(pooling.activation)]);

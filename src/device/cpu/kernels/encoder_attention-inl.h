@@ -100,8 +100,9 @@ class EncoderTileAttention {
       for_each_vector(dim_, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
         Floats square[kLanes];
         MORAINE_UNROLL
-        for (int lane = 0; lane < kLanes; ++lane)
+        for (int lane = 0; lane < kLanes; ++lane) {
           square[lane] = load(heads[lane] + dim, count) * (tile_.scale * kLog2E);
+        }
         transpose(square);
         float* lines = lanes_of(first) + dim * kGroupSize;
         MORAINE_UNROLL
@@ -219,8 +220,9 @@ class EncoderTileAttention {
       for_each_vector(dim_, [&](int dim, int count) MORAINE_INLINE_LAMBDA {
         Floats square[kLanes];
         MORAINE_UNROLL
-        for (int i = 0; i < kLanes; ++i)
+        for (int i = 0; i < kLanes; ++i) {
           square[i] = i < count ? load(lines + (dim + i) * kGroupSize) * factors : Floats{};
+        }
         transpose(square);
         MORAINE_UNROLL
         for (int lane = 0; lane < kLanes; ++lane) {
