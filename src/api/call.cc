@@ -2,21 +2,38 @@
 
 #include <fmt/core.h>
 
+#include "api/ids.h"
+
 namespace moraine {
+namespace {
+
+// With its length in front, no salt that a client chooses can spell another tenant.
+void add_salt(const ServedModel& model, Task& task, std::string_view tenant) {
+  const std::string salt =
+      model.shares_prefixes() ? fmt::format("{}:{}", tenant.size(), tenant) : random_id("-");
+  for (Request& choice : task.choices) choice.cache_salt.insert(0, salt);
+}
+
+}  // namespace
 
 Call::Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-           Listener listener, std::string_view tenant, ImagePolicy images)
+           Listener listener, std::string_view tenant, FetchPolicy fetching)
     : path_(path) {
   try {
-    Outcome answer = route(model, method, path, body, images, tenant);
+    Outcome answer = route(model, method, path, body, fetching, tenant);
     if (Job* job = std::get_if<Job>(&answer)) {
       const bool stream = job->task.stream;
       has_long_events_ = job->task.choices.front().prompt_logprobs.has_value();
-      start(model, std::move(job->task), std::move(listener), tenant);
+      add_salt(model, job->task, tenant);
+      if (job->transfer.source) fetch_prompts(model, *job->transfer.source, job->task);
+      if (job->transfer.is_offered) offer_ = offer_prompts(model, job->task);
+      generation_.emplace(model, std::move(job->task), std::move(listener));
       writer_ = std::move(job->writer);
       streams_ = stream;
     } else if (PoolingJob* pooling = std::get_if<PoolingJob>(&answer)) {
-      start(model, {.choices = std::move(pooling->inputs)}, std::move(listener), tenant);
+      Task task{.choices = std::move(pooling->inputs)};
+      add_salt(model, task, tenant);
+      generation_.emplace(model, std::move(task), std::move(listener));
       pooled_body_ = std::move(pooling->body);
     } else if (Reply* reply = std::get_if<Reply>(&answer)) {
       reply_ = std::move(*reply);
@@ -28,17 +45,11 @@ Call::Call(ServedModel& model, std::string_view method, std::string_view path, s
   }
 }
 
-void Call::start(ServedModel& model, Task task, Listener listener, std::string_view tenant) {
-  // With its length in front, no salt that a client chooses can spell another tenant.
-  const std::string tenant_salt = fmt::format("{}:{}", tenant.size(), tenant);
-  for (Request& choice : task.choices) choice.cache_salt.insert(0, tenant_salt);
-  generation_.emplace(model, std::move(task), std::move(listener));
-}
-
 Reply Call::take_reply() {
   if (!generation_) return std::move(reply_);
   try {
     const std::vector<Delta> choices = generation_->take();
+    if (offer_) return {.body = offer_(writer_->body(choices))};
     if (writer_) return {.body = writer_->body(choices)};
     std::vector<std::span<const float>> outputs;
     outputs.reserve(choices.size());

@@ -20,9 +20,9 @@ class Call {
   // Calls share cached prefixes and stored responses only if they have the same `tenant`. `path` may have a
   // query.
   Call(ServedModel& model, std::string_view method, std::string_view path, std::string_view body,
-       Listener listener, std::string_view tenant = {}, ImagePolicy images = ImagePolicy::read);
+       Listener listener, std::string_view tenant = {}, FetchPolicy fetching = FetchPolicy::fetch);
 
-  // If so, nothing has started, and the call is to be made again by a thread that may read images.
+  // If so, nothing has started, and the call is to be made again by a thread that may wait for the network.
   bool is_deferred() const { return is_deferred_; }
 
   // Whether the answer is a series of take_events(), and not one take_reply().
@@ -43,8 +43,6 @@ class Call {
   std::string keep_alive() { return writer_->keep_alive(); }
 
  private:
-  void start(ServedModel& model, Task task, Listener listener, std::string_view tenant);
-
   std::string path_;
   Reply reply_;  // where there is no generation
   bool is_deferred_ = false;
@@ -52,6 +50,7 @@ class Call {
   bool has_long_events_ = false;
   std::unique_ptr<ReplyWriter> writer_;
   std::function<std::string(PooledOutputs)> pooled_body_;  // in its place
+  PromptOffer offer_;
   std::optional<Generation> generation_;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/delta.h"
+#include "api/kv_transfer.h"
 #include "api/reply.h"
 #include "api/task.h"
 
@@ -36,6 +37,7 @@ class ReplyWriter {
 struct Job {
   Task task;
   std::unique_ptr<ReplyWriter> writer;
+  KvTransfer transfer;
 };
 
 using PooledOutputs = std::span<const std::span<const float>>;  // one for each input

@@ -47,7 +47,6 @@ constexpr auto kMissingEverywhere = std::to_array<MissingFeature>({
     {"chat_template"},
     {"ec_transfer_params"},
     {"guided_decoding"},
-    {"kv_transfer_params"},
     {"length_penalty", "1"},
     {"logits_processors", "[]"},
     {"logprob_token_ids"},

@@ -206,7 +206,7 @@ void check_ability(const ServedModel& model, const Route& route) {
 }  // namespace
 
 Outcome route(ServedModel& model, std::string_view method, std::string_view target, std::string_view body,
-              ImagePolicy images, std::string_view tenant) {
+              FetchPolicy fetching, std::string_view tenant) {
   const std::string_view path = target.substr(0, target.find('?'));
   const std::string_view query = target.substr(std::min(path.size() + 1, target.size()));
   const Route& found = find_route(method, path);
@@ -215,8 +215,12 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
   const Fields request(json);
   read_lora_id(model, request);  // throws for the name of another model
   check_ability(model, found);
-  if (images == ImagePolicy::defer && has_image_parts(json)) return Deferred();
-  return found.answer(model, request, {tenant, *id_in(path, found), images});
+  const KvTransfer transfer =
+      found.need == Need::generation ? read_kv_transfer(model, request) : KvTransfer();
+  if (fetching == FetchPolicy::defer && (transfer.source || has_image_parts(json))) return Deferred();
+  Outcome outcome = found.answer(model, request, {tenant, *id_in(path, found), fetching});
+  if (Job* job = std::get_if<Job>(&outcome)) job->transfer = transfer;
+  return outcome;
 }
 
 std::optional<std::string_view> route_pattern(std::string_view path) {

@@ -11,7 +11,7 @@ namespace moraine {
 // Reads a request to any route of the API. `target` is a path, and perhaps a query. Throws an Error for a bad
 // one. A tenant finds only the responses that it has stored.
 Outcome route(ServedModel& model, std::string_view method, std::string_view target, std::string_view body,
-              ImagePolicy images = ImagePolicy::read, std::string_view tenant = {});
+              FetchPolicy fetching = FetchPolicy::fetch, std::string_view tenant = {});
 
 // The route that `path` belongs to, with a name in braces for a part that varies.
 std::optional<std::string_view> route_pattern(std::string_view path);

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "checkpoint/overrides.h"
 #include "text/grammar/token_index.h"
+#include "transfer/consumer.h"
+#include "transfer/producer.h"
 
 namespace moraine {
 namespace {
@@ -29,6 +31,11 @@ ServingOptions with_names(ServingOptions options, const Checkpoint& checkpoint, 
     throw Error(R"(--lora-modules: "{}" is a name of the base model; give the adapter another)",
                 adapter.name);
   }
+  return options;
+}
+
+EngineOptions with_exchange(EngineOptions options, const transfer::Options& transfer) {
+  if (transfer.is_on()) options.cache.is_exchanged = options.cache.enable_prefix_caching = true;
   return options;
 }
 
@@ -55,9 +62,14 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
       defaults_(choose_defaults(checkpoint, options_)),
       seeds_(options_.seed.value_or(std::random_device()())),
       text_(load_text(tokenizer_path_, options_)),
-      engine_(checkpoint, engine_options),
+      engine_(checkpoint, with_exchange(engine_options, options_.transfer)),
       images_(checkpoint, options_.media, limits().reads_images),
-      pooling_(limits().pooling ? limits().pooling : pooling_by_name(checkpoint, options_.names)) {
+      pooling_(limits().pooling ? limits().pooling : pooling_by_name(checkpoint, options_.names)),
+      shares_prefixes_(engine_options.cache.enable_prefix_caching || !options_.transfer.is_on()) {
+  if (options_.transfer.produces)
+    producer_ = std::make_shared<transfer::Producer>(engine_, options_.transfer);
+  if (options_.transfer.consumes)
+    consumer_ = std::make_shared<transfer::Consumer>(engine_, options_.transfer);
   std::vector<Token>& eos_tokens = defaults_.eos_tokens;
   if (has_tokenizer()) std::ranges::copy(tokenizer().end_tokens(), std::back_inserter(eos_tokens));
   // A config that was cut down to a small vocabulary may still name the tokens of the full one.

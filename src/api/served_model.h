@@ -16,12 +16,18 @@
 #include "engine/engine.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
+#include "transfer/options.h"
 
 namespace moraine {
 
 namespace grammar {
 class TokenIndex;
 }
+
+namespace transfer {
+class Consumer;
+class Producer;
+}  // namespace transfer
 
 // The flags that shape requests and replies, under vLLM's names.
 struct ServingOptions {
@@ -39,6 +45,7 @@ struct ServingOptions {
   std::optional<uint64_t> seed;  // makes the seeds of unseeded requests repeat from run to run
   std::shared_ptr<responses::ResponseStore> response_store;  // null for one of its own
   MediaOptions media;
+  transfer::Options transfer;
 };
 
 // The first files of Qwen3-Reranker differ from those of a Qwen3 for chats in nothing but their name. Nothing
@@ -63,6 +70,14 @@ class ServedModel {
   responses::ResponseStore& responses() {
     return options_.response_store ? *options_.response_store : responses_;
   }
+
+  // Null without that role.
+  transfer::Producer* producer() const { return producer_.get(); }
+  transfer::Consumer* consumer() const { return consumer_.get(); }
+
+  // Blocks are transferred through the prefix cache, so there --no-enable-prefix-caching only keeps requests
+  // apart.
+  bool shares_prefixes() const { return shares_prefixes_; }
 
   // The lora_id that a request's "model" stands for: 0 for any name of the base, and nothing for an unknown
   // one.
@@ -105,6 +120,9 @@ class ServedModel {
   ImageReader images_;
   std::optional<PoolingConfig> pooling_;
   responses::MemoryStore responses_;
+  bool shares_prefixes_;
+  std::shared_ptr<transfer::Producer> producer_;
+  std::shared_ptr<transfer::Consumer> consumer_;
 };
 
 }  // namespace moraine

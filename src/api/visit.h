@@ -8,15 +8,16 @@
 
 namespace moraine {
 
-// Images may wait for a download, so a thread that others need leaves a request with any to another.
-enum class ImagePolicy { read, defer };
+// Images and a producer's blocks come over the network, so a thread that others need leaves a request with
+// any to another.
+enum class FetchPolicy { fetch, defer };
 struct Deferred {};
 
 // What a route knows of a request, beside its fields.
 struct Visit {
   std::string_view tenant;
   std::string_view id;  // what its path has in the place of {id} or {model}
-  ImagePolicy images = ImagePolicy::read;
+  FetchPolicy fetching = FetchPolicy::fetch;
 };
 
 using Outcome = std::variant<Reply, Job, PoolingJob, Deferred>;

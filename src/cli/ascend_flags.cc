@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/numbers.h"
+#include "cli/eplb_flags.h"
 #include "cli/flag_values.h"
 #include "cli/json_keys.h"
 #include "platform/platform.h"
@@ -18,18 +19,12 @@ struct MissingAscendFeature {
   const char* feature;
 };
 
-constexpr const char* kRebalancing = "moving experts between NPUs";
 constexpr const char* kOtherScheduler = "another scheduler";
 
 // The other keys that vllm-ascend reads choose kernels, layouts and streams, or ask for what the scheduler
 // here does anyway: short prompts pass, steps are paced, replicas are balanced, and what is preempted is
 // recomputed.
 constexpr auto kMissingAscendFeatures = std::to_array<MissingAscendFeature>({
-    {"dynamic_eplb", kRebalancing},
-    {"expert_map_path", kRebalancing},
-    {"expert_map_record_path", kRebalancing},
-    {"num_redundant_experts", kRebalancing},
-    {"init_redundancy_expert", kRebalancing},
     {"batch_job_sched_config.enabled", kOtherScheduler},
     {"dyntra_lb_config.enabled", kOtherScheduler},
     {"kv_cache_dtype", "an int8 cache"},
@@ -90,6 +85,8 @@ void add_ascend_flags(CommandLine& line, EngineOptions& options) {
         mc2->is_hierarchical = is_on(value);
       } else if (path == "enable_prefill_mc2") {
         mc2->holds_prefill = is_on(value);
+      } else if (read_ascend_eplb_key(path, value, options.parallel.eplb)) {
+        return;
       } else if (missing == kMissingAscendFeatures.end()) {
         line.ignore("--additional-config." + path);
       } else if (is_on(value)) {
@@ -97,7 +94,8 @@ void add_ascend_flags(CommandLine& line, EngineOptions& options) {
       }
     });
   };
-  line.json("--additional-config", "vllm-ascend's keys for graph sizes and MC2", json_reader(read));
+  line.json("--additional-config", "vllm-ascend's keys for graph sizes, MC2 and rebalancing",
+            json_reader(read));
   line.check([&options, mc2] {
     if (mc2->is_hierarchical) choose_hierarchy(*mc2->is_hierarchical, options);
     if (mc2->holds_prefill) make_room_for_prefill(options);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "base/json.h"
 #include "checkpoint/config.h"
 #include "cli/flag_values.h"
+#include "cli/json_keys.h"
 
 namespace moraine::cli {
 namespace {
@@ -32,6 +34,25 @@ void read_eplb_config(const Config& config, CommandLine& line, EplbOptions& opti
 }
 
 }  // namespace
+
+bool read_ascend_eplb_key(std::string_view path, const Json& value, EplbOptions& options) {
+  const std::string_view key = path.substr(path.rfind('.') + 1);
+  const std::string text = value.is_string() ? value.get<std::string>() : to_text(value);
+  if (key == "dynamic_eplb") {
+    options.is_enabled = options.is_enabled || is_on(value);
+  } else if (key == "num_redundant_experts" || key == "init_redundancy_expert") {
+    options.num_redundant_experts = parse_integer(text, 0);
+  } else if (key == "expert_heat_collection_interval" || key == "num_iterations_eplb_update") {
+    options.window_size = options.step_interval = parse_integer(text, 1);
+  } else if (key == "expert_map_record_path") {
+    options.saved_file = text;
+  } else if (key == "expert_map_path") {
+    options.load_file = text;
+  } else {
+    return false;
+  }
+  return true;
+}
 
 void add_eplb_flags(CommandLine& line, EplbOptions& options) {
   line.add("--enable-eplb", "Move and replicate experts between ranks by their load", options.is_enabled);

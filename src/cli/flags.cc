@@ -7,6 +7,7 @@
 #include "checkpoint/overrides.h"
 #include "cli/eplb_flags.h"
 #include "cli/graph_flags.h"
+#include "cli/kv_transfer_flags.h"
 #include "cli/lora_flags.h"
 #include "cli/media_flags.h"
 #include "cli/pooling_flags.h"
@@ -221,6 +222,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_pooling_flags(line, options.model.pooling);
   add_capacity_flags(line, options);
   add_parallel_flags(line, options);
+  add_kv_transfer_flags(line, transfer);
   add_graph_flags(line, options);
   add_speculation_flags(line, options);
   add_lora_flags(line, options.model.lora_modules);
@@ -262,6 +264,7 @@ ServedModel ServingFlags::load(const Checkpoint& checkpoint) const {
   options.skip_tokenizer_init = engine_.skip_tokenizer_init;
   options.seed = engine_.seed;
   options.media = engine_.media;
+  options.transfer = engine_.transfer;
   return {checkpoint, engine_.options, std::move(options)};
 }
 

@@ -23,6 +23,7 @@ struct EngineFlags {
 
   EngineOptions options;
   MediaOptions media;
+  transfer::Options transfer;
   bool skip_tokenizer_init = false;
   std::optional<uint64_t> seed;
 };

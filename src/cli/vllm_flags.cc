@@ -222,24 +222,8 @@ void read_media_io_kwargs(CommandLine& line, const Config& config) {
   });
 }
 
-// A connector that only keeps the server's own blocks elsewhere is a larger prefix cache.
-void read_kv_transfer_config(CommandLine& line, const Config& config) {
-  constexpr auto kOffloaders = std::to_array<std::string_view>(
-      {"AscendStoreConnector", "FlexKVConnectorV1", "HF3FSKVConnector", "LMCacheAscendConnector",
-       "LMCacheConnectorV1", "LMCacheMPConnector", "MooncakeConnectorStoreV1", "MooncakeStoreConnector",
-       "OffloadingConnector", "SimpleCPUOffloadConnector", "UCMConnector"});
-  const std::optional<std::string> connector = config.find<std::string>("kv_connector");
-  if (config.get<std::string>("kv_role", "kv_both") != "kv_both" ||
-      (connector && std::ranges::count(kOffloaders, *connector) == 0)) {
-    return line.refuse("--kv-transfer-config", "transfer of the KV cache");
-  }
-  line.ignore("--kv-transfer-config (--prefix-cache-dir keeps a cache outside memory)");
-}
-
 // Those that are harmless or not, by their values.
 void add_flags_with_limits(CommandLine& line) {
-  line.json("--kv-transfer-config", "",
-            json_reader([&line](const Config& config) { read_kv_transfer_config(line, config); }));
   line.value("--tokenizer-mode", "", "", [&line](const std::string& mode) {
     if (mode == "hf" || mode == "auto") return;
     // These choose a family's chat format, which the checkpoint does here.

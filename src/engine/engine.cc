@@ -66,14 +66,14 @@ void check_pooling(const PoolingParams& params, int num_tokens, const EngineLimi
   }
 }
 
-// By lora_id. Blocks on disk outlast the process, so there a name does not tell what made them.
+// By lora_id. Where blocks leave the process, a name does not tell what made them.
 std::vector<Digest> adapter_digests(const Checkpoint& checkpoint, const EngineOptions& options,
                                     ThreadPool& pool) {
   std::vector<Digest> digests(1);
   for (const LoraModule& module : options.model.lora_modules) {
-    const bool is_kept = !options.cache.prefix_cache_dir.empty();
-    digests.push_back(
-        Sha256().add(is_kept ? lora::checksum_of(checkpoint, module, pool) : "").add(module.name).finish());
+    const std::string checksum =
+        options.cache.lets_blocks_out() ? lora::checksum_of(checkpoint, module, pool) : "";
+    digests.push_back(Sha256().add(checksum).add(module.name).finish());
   }
   return digests;
 }
@@ -117,6 +117,7 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
     disk_.reset();
   }
   if (disk_) disk_->attach(*executor_, wake);
+  if (options.cache.is_exchanged) prepare_exchange(checkpoint);
   const int max_drafts = options.tokens_per_request() - 1;
   Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
                                options.has_draft_head() ? max_drafts - 1 : 0};
@@ -204,16 +205,23 @@ void Engine::check(const Request& request) const {
   for (const auto& [token, bias] : request.sampling.logit_bias) check_token(token, "logit_bias");
 }
 
+SequenceSettings Engine::sequence_settings(const Request& request) const {
+  const bool is_taken_whole = executor_->own_worker().model().takes_whole_prompts;
+  return {.max_model_len = limits_.max_model_len,
+          .block_size = limits_.block_size,
+          .has_digests = options_.cache.enable_prefix_caching && !is_taken_whole,
+          .reads_next_token = options_.has_draft_head(),
+          .is_taken_whole = is_taken_whole,
+          .adapter = adapter_digests_.at(request.lora_id)};
+}
+
 std::shared_ptr<Sequence> Engine::make_sequence(Request request, OutputSink sink) {
   check(request);
   if (request.pooling) {
     request.max_tokens = 0;
     request.prompt_logprobs.reset();
   }
-  const bool is_taken_whole = executor_->own_worker().model().takes_whole_prompts;
-  const Sequence::Settings settings{
-      limits_.max_model_len,     limits_.block_size, options_.cache.enable_prefix_caching && !is_taken_whole,
-      options_.has_draft_head(), is_taken_whole,     adapter_digests_[request.lora_id]};
+  const SequenceSettings settings = sequence_settings(request);
   return std::make_shared<Sequence>(++last_id_, std::move(request), std::move(sink), settings);
 }
 
@@ -244,33 +252,6 @@ void Engine::run_between_steps(const Task& task) {
   std::future<void> done = chore->get_future();
   post([this, chore] { chores_.emplace_back([chore] { (*chore)(); }); });
   done.get();
-}
-
-std::vector<ExportedBlock> Engine::export_prefix(Request request) {
-  const std::shared_ptr<const Sequence> sequence = make_sequence(std::move(request), nullptr);
-  std::vector<ExportedBlock> blocks;
-  run_between_steps([&] {
-    const auto best = std::ranges::max_element(schedulers_, {}, [&](Scheduler& scheduler) {
-      return scheduler.cache().find_prefix(*sequence).num_blocks;
-    });
-    const auto replica = static_cast<int>(best - schedulers_.begin());
-    const CacheManager& cache = best->cache();
-    for (const BlockName& name : cache.blocks_to_go_on(*sequence, cache.find_prefix(*sequence).num_blocks)) {
-      blocks.push_back(
-          {name.group, name.digest, executor_->export_block(replica, name.group, *cache.find_block(name))});
-    }
-  });
-  return blocks;
-}
-
-void Engine::import_blocks(std::span<const ExportedBlock> blocks) {
-  run_between_steps([&] {
-    for (const ExportedBlock& exported : blocks) {
-      schedulers_[last_replica_].cache().import_block(exported.group, exported.digest, [&](int block) {
-        executor_->import_block(last_replica_, exported.group, block, exported.shards);
-      });
-    }
-  });
 }
 
 EngineStats Engine::stats() const {

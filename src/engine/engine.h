@@ -15,6 +15,7 @@
 
 #include "base/sha256.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/cache/exchange.h"
 #include "engine/options.h"
 #include "engine/request.h"
 #include "engine/scheduling/pacer.h"
@@ -23,6 +24,7 @@
 
 namespace moraine {
 
+class BlockSharding;
 class Communicator;
 class DiskCache;
 class Drafter;
@@ -33,6 +35,7 @@ class Sequence;
 class World;
 struct Chunk;
 struct ScheduledStep;
+struct SequenceSettings;
 
 // What was settled at start-up.
 struct EngineLimits {
@@ -52,13 +55,6 @@ struct EngineLimits {
   bool is_encoder = false;  // every token sees the whole text
 
   std::vector<LoraModule> lora_modules;
-};
-
-// A block of the prefix cache, outside any engine.
-struct ExportedBlock {
-  int group = 0;
-  Digest digest{};
-  std::vector<std::vector<std::byte>> shards;  // by tensor rank
 };
 
 // Runs requests on a model, in a thread of its own. Every method may be called from any thread.
@@ -88,10 +84,21 @@ class Engine {
   // Ends every open request with this error, before the next step.
   void fail_all(std::string reason);
 
-  // The blocks that would spare the request some of its prompt, and their way into an engine with the same
-  // model and options. Both wait for the end of the step under way, so no sink may call them.
-  std::vector<ExportedBlock> export_prefix(Request request);
-  void import_blocks(std::span<const ExportedBlock> blocks);
+  // With CacheOptions::is_exchanged, blocks can go to an engine of the same format, whatever its layout. The
+  // four calls for that wait for the end of the step under way, so no sink may make them. They hold no block:
+  // any may be evicted between two of them.
+  const CacheFormat& cache_format() const { return cache_format_; }
+
+  // As much of the prompt as a replica has.
+  Prefix find_prefix(const Request& request);
+
+  // Its first tokens, in the replica that would take it. Nothing if a prompt cannot go on from there.
+  std::optional<Prefix> plan_prefix(const Request& request, int num_tokens);
+
+  // Up to the first that is gone.
+  std::vector<WholeBlock> export_blocks(int replica, std::span<const Prefix::Block> blocks);
+  void import_blocks(int replica, std::span<const Prefix::Block> blocks,
+                     std::span<const WholeBlock> contents);
 
   // Up to date by the time that a sink hears of a step.
   EngineStats stats() const;
@@ -108,9 +115,16 @@ class Engine {
   using Task = std::function<void()>;
 
   Communicator* communicator() const;
+  SequenceSettings sequence_settings(const Request& request) const;
   std::shared_ptr<Sequence> make_sequence(Request request, OutputSink sink);
   void post(Task task);
   void run_between_steps(const Task& task);
+
+  // In engine_exchange.cc.
+  void prepare_exchange(const Checkpoint& checkpoint);
+  Sequence bare_sequence(const Request& request, std::string salt) const;
+  Prefix list_prefix(const Sequence& sequence, int replica, int num_blocks);
+  void name_content(Prefix& prefix, const Request& request) const;
 
   // On the engine's thread, in engine_loop.cc.
   void run();
@@ -141,6 +155,8 @@ class Engine {
   std::unique_ptr<Executor> executor_;
   EngineLimits limits_;
   std::vector<Digest> adapter_digests_;  // by lora_id
+  CacheFormat cache_format_;
+  std::vector<BlockSharding> shardings_;  // by cache group, if blocks are exchanged
   bool schedules_ahead_;
 
   // Only the engine's thread touches these.

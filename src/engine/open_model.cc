@@ -165,7 +165,7 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
     adapters->require_all_taken(/*runs_towers=*/model.encoder.has_value());
     add_lora_ops(model.graph, adapters->adapts_experts());
   }
-  if (!options.weights.cache_dir.empty() || !options.cache.prefix_cache_dir.empty()) {
+  if (!options.weights.cache_dir.empty() || options.cache.lets_blocks_out()) {
     model.source = weight_source(checkpoint, *weights, options, rank);
   }
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };

@@ -5,7 +5,7 @@
 
 namespace moraine {
 
-Sequence::Sequence(RequestId id, Request request, OutputSink sink, const Settings& settings)
+Sequence::Sequence(RequestId id, Request request, OutputSink sink, const SequenceSettings& settings)
     : id(id),
       request(std::move(request)),
       sink(std::move(sink)),

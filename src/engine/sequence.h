@@ -12,22 +12,22 @@
 
 namespace moraine {
 
+struct SequenceSettings {
+  int max_model_len = 0;
+  int block_size = 0;
+  bool has_digests = true;  // for the prefix cache
+
+  // What a draft head caches at a position depends on the token after it too, so a block is named by that.
+  bool reads_next_token = false;
+  bool is_taken_whole = false;  // see Model::takes_whole_prompts
+
+  Digest adapter{};  // zeros for none
+};
+
 // A request, and what has been generated for it. Only advance() changes it.
 class Sequence {
  public:
-  struct Settings {
-    int max_model_len = 0;
-    int block_size = 0;
-    bool has_digests = true;  // for the prefix cache
-
-    // What a draft head caches at a position depends on the token after it too, so a block is named by that.
-    bool reads_next_token = false;
-    bool is_taken_whole = false;  // see Model::takes_whole_prompts
-
-    Digest adapter{};  // zeros for none
-  };
-
-  Sequence(RequestId id, Request request, OutputSink sink, const Settings& settings);
+  Sequence(RequestId id, Request request, OutputSink sink, const SequenceSettings& settings);
 
   // Takes the results of a step's rows from `first_position` on, and returns what there is to report.
   //
@@ -73,7 +73,7 @@ class Sequence {
   std::optional<Output> finish_with_pooled(std::span<SampleResult> results);
   void add_digests();
 
-  Settings settings_;
+  SequenceSettings settings_;
   std::vector<Token> tokens_;
   std::vector<Digest> digests_;
   std::shared_ptr<const Constraint> constraint_;  // the request's, moved on past the output

@@ -56,17 +56,17 @@ awaitable<void> LocalModel::start(Connection& client, std::optional<Call>& call)
 
   client.record().feed(metrics_);
   const Listener listener{.wake = client.wire().waker(), .observer = &client.record()};
-  ImagePolicy images = ImagePolicy::defer;
+  FetchPolicy fetching = FetchPolicy::defer;
   const std::function<void()> parse = [&] {
     if (client.wire().is_closed()) throw ClientGone();
     if (needs_room) require_room_in_engine();  // those before it may have filled that since
-    call.emplace(model_, request.method, request.target, body, listener, client.tenant().value(), images);
+    call.emplace(model_, request.method, request.target, body, listener, client.tenant().value(), fetching);
   };
   co_await run_on(client.site().workers, parse);
   if (!call->is_deferred()) co_return;
   // It waits as text, which is counted. Parsed, it could be many times as large.
-  images = ImagePolicy::read;
-  co_await run_on(client.site().image_workers, parse);
+  fetching = FetchPolicy::fetch;
+  co_await run_on(client.site().fetch_workers, parse);
 }
 
 // The engine never waits for a reader: what is not yet read waits in the wire.

@@ -8,6 +8,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include "transfer/consumer.h"
+#include "transfer/producer.h"
 
 namespace moraine {
 namespace {
@@ -143,6 +145,19 @@ void describe_speculation(Sheet& sheet, const SpeculationStats& stats) {
   }
 }
 
+void describe_transfers(Sheet& sheet, const ServedModel& model) {
+  if (const transfer::Producer* producer = model.producer()) {
+    sheet.counter("moraine:kv_transfer_sent_bytes_total", "Bytes of cache that consumers have fetched.")
+        .Increment(producer->num_sent_bytes());
+  }
+  if (const transfer::Consumer* consumer = model.consumer()) {
+    sheet.counter("moraine:kv_transfer_received_bytes_total", "Bytes of cache that came from producers.")
+        .Increment(consumer->num_received_bytes());
+    sheet.counter("moraine:kv_transfer_failures_total", "Requests whose cache could not be fetched.")
+        .Increment(consumer->num_failures());
+  }
+}
+
 }  // namespace
 
 // The series that requests feed. Each choice counts as a request.
@@ -196,6 +211,7 @@ std::string Metrics::text(bool with_routing) const {
   Sheet engine(model_.name());
   describe_steps(engine, stats);
   describe_dispatchers(engine, stats);
+  describe_transfers(engine, model_);
   if (with_routing) describe_routing(engine, stats);
   if (!stats.speculation.num_accepted.empty()) describe_speculation(engine, stats.speculation);
   if (!model_.limits().is_encoder) describe_cache(engine, model_.limits(), stats);

@@ -25,7 +25,7 @@ struct Site {
   // For what would hold up the network thread. Each kind has threads of its own, so that none waits for
   // another.
   boost::asio::thread_pool workers{4};         // more than one, so that short requests pass a long one
-  boost::asio::thread_pool image_workers{16};  // they may wait for downloads
+  boost::asio::thread_pool fetch_workers{16};  // they may wait for downloads
   boost::asio::thread_pool reporter{1};        // a large MoE model has 15,000 series
 
   // The rest belongs to the network thread.

@@ -124,7 +124,7 @@ TEST_F(StoredResponses, WithImagesAreLeftToTheThreadsThatReadThem) {
   const Json response = create(R"({"input": [{"type": "function_call_output", "call_id": "1",
                                     "output": [{"type": "input_image", "image_url": "data:,"}]}]})");
   EXPECT_TRUE(std::holds_alternative<Deferred>(
-      route(api.model, "POST", kResponses, after(response, "More"), ImagePolicy::defer)));
+      route(api.model, "POST", kResponses, after(response, "More"), FetchPolicy::defer)));
 }
 
 using responses::StoredItem;

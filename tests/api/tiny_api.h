@@ -29,7 +29,11 @@ class TinyApi {
                 ModelOptions{.dtype = "float32", .max_model_len = max_model_len}) {}
 
   TinyApi(const Checkpoint& checkpoint, ServingOptions options, const ModelOptions& model_options)
-      : model(checkpoint, {.device = {.threads = 1}, .model = model_options}, std::move(options)) {}
+      : TinyApi(checkpoint, std::move(options),
+                EngineOptions{.device = {.threads = 1}, .model = model_options}) {}
+
+  TinyApi(const Checkpoint& checkpoint, ServingOptions options, const EngineOptions& engine_options)
+      : model(checkpoint, engine_options, std::move(options)) {}
 
   Reply send(std::string_view method, std::string_view path, std::string_view body) {
     Doorbell doorbell;

@@ -54,7 +54,8 @@ TEST(Help, LeavesOutWhatACommandWarnsOf) {
       {"--max-logprobs", {"chat", "--max-logprobs", "1"}},
       {"--limit-mm-per-prompt",
        {"bench", "--input-len", "4", "--output-len", "2", "--limit-mm-per-prompt.image", "1"}},
-      {"--eplb-config", {"plan", "--eplb-config.window_size", "9", "--eplb-config.use_async=false"}},
+      {"--eplb-config.use_async",
+       {"plan", "--eplb-config.window_size", "9", "--eplb-config.use_async=false"}},
       {"--compilation-config 3", {"plan", "--compilation-config", "3"}},
   };
   for (auto [flag, arguments] : cases) {

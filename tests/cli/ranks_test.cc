@@ -179,6 +179,9 @@ class ServingRanks : public ::testing::Test {
     EXPECT_TRUE(std::ranges::none_of(others, is_alive));
   }
 
+  explicit ServingRanks(const std::string& layout = "-tp 2 -dp 2 --enable-expert-parallel")
+      : server(on_wide_model("serve", layout + " --port 0 --rank-timeout 3 --max-num-seqs 1")) {}
+
   void expect_loss_of_rank_2(int signal, const std::string& symptom) {
     HttpClient busy(port);
     busy.send_request("/v1/completions",
@@ -194,8 +197,7 @@ class ServingRanks : public ::testing::Test {
     expect_none_left();
   }
 
-  Program server{on_wide_model(
-      "serve", "--port 0 -tp 2 -dp 2 --enable-expert-parallel --rank-timeout 3 --max-num-seqs 1")};
+  Program server;
   const int port = port_of(server);
   const std::vector<pid_t> others = descendants_of(server.pid());
 };
@@ -235,6 +237,13 @@ TEST_F(ServingRanks, DrainThoughEveryProcessGetsTheSignal) {
 TEST_F(ServingRanks, AKilledOneEndsTheServerByName) { expect_loss_of_rank_2(SIGKILL, "has ended"); }
 
 TEST_F(ServingRanks, AStoppedOneEndsTheServerByName) { expect_loss_of_rank_2(SIGSTOP, "has been silent"); }
+
+class ServingStages : public ServingRanks {
+ protected:
+  ServingStages() : ServingRanks("-tp 2 -pp 2") {}
+};
+
+TEST_F(ServingStages, AKilledOneEndsTheServerByName) { expect_loss_of_rank_2(SIGKILL, "has ended"); }
 
 TEST_F(ServingRanks, GoOnAfterAStopOfRankZeroOrOfAll) {
   for (std::vector<pid_t> stopped : {std::vector<pid_t>(), others}) {

@@ -82,55 +82,5 @@ TEST(CompressedLayers, ShareATightCacheByWholeWindows) {
   EXPECT_TRUE(generate(tight, request).logprobs == generate(roomy, request).logprobs);
 }
 
-class MovingBlocks : public ::testing::TestWithParam<std::string> {
- protected:
-  const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
-  const Request request = long_request(42, 12);
-};
-
-TEST_P(MovingBlocks, AnotherEngineGoesOnFromThemWithTheSameBits) {
-  for (const Layout layout : {Layout{}, {2, 2}}) {
-    EngineOptions options{.cache = {.block_size = 4}, .parallel = {.layout = layout}};
-    if (GetParam().starts_with("drafting")) options.speculation = fixed({Speculation::Method::mtp, 2});
-    Engine source = engine_on_threads(checkpoint, options);
-    EXPECT_TRUE(source.export_prefix(request).empty());
-    const Output cold = generate(source, request);
-
-    options.scheduler.async_scheduling = true;
-    Engine destination = engine_on_threads(checkpoint, options);
-    std::future<Output> bystander = start(destination, long_request(2, 60));
-    destination.import_blocks(source.export_prefix(request));
-    EXPECT_EQ(bystander.get().tokens.size(), 60);
-    const int64_t drafts_before = destination.stats().speculation.num_draft_tokens;
-    const Output warm = generate(destination, request);
-    EXPECT_EQ(warm.num_cached_tokens, 40);
-    EXPECT_TRUE(warm.logprobs == cold.logprobs);
-    EXPECT_EQ(destination.stats().speculation.num_draft_tokens - drafts_before,
-              source.stats().speculation.num_draft_tokens);
-
-    Request salted = request;
-    salted.cache_salt = "another team";
-    EXPECT_EQ(generate(destination, salted).num_cached_tokens, 0);
-  }
-}
-
-TEST_P(MovingBlocks, ThoseOfAnotherShapeAreRefusedAndHarmNothing) {
-  Engine source(checkpoint, {.cache = {.block_size = 4}});
-  const Output cold = generate(source, request);
-  const std::vector<ExportedBlock> blocks = source.export_prefix(request);
-  Engine wider(checkpoint, {.cache = {.block_size = 8}});
-  Engine sharded = engine_on_threads(checkpoint, {.cache = {.block_size = 4}, .parallel = {.layout = {2}}});
-  EXPECT_THAT([&] { wider.import_blocks(blocks); }, fails_with("does not fit"));
-  EXPECT_THAT([&] { sharded.import_blocks(blocks); }, fails_with("-tp 1", "-tp 2"));
-  EXPECT_TRUE(generate(sharded, request).logprobs == cold.logprobs);
-  EXPECT_EQ(sharded.stats().num_used_blocks, 0);
-}
-
-INSTANTIATE_TEST_SUITE_P(Models, MovingBlocks,
-                         ::testing::Values("models/qwen2", "models/mixtral", "vision/qwen3.5",
-                                           "drafting/deepseek-v3", "models/qwen4-exp",
-                                           "models/deepseek-v4-saved"),
-                         fixture_name);
-
 }  // namespace
 }  // namespace moraine::testing

@@ -235,8 +235,7 @@ TEST(ImageQueue, EncodesNoFurtherAheadThanTheCacheHolds) {
       const auto image = std::make_shared<Image>(Image{.num_tokens = 4, .digest = {name}});
       request.images.push_back({4 * static_cast<int>(request.images.size()), image});
     }
-    queue.add(std::make_shared<Sequence>(id, request, nullptr, Sequence::Settings{100, 16}),
-              num_cached_tokens);
+    queue.add(std::make_shared<Sequence>(id, request, nullptr, SequenceSettings{100, 16}), num_cached_tokens);
   };
   const auto encode_all = [&] {
     std::vector<int> names;

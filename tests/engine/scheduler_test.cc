@@ -37,8 +37,8 @@ class Rehearsal {
                           .cache_salt = std::move(salt),
                           .priority = priority};
     ++last_id_;
-    sequences[last_id_] = std::make_shared<Sequence>(last_id_, request, nullptr,
-                                                     Sequence::Settings{1000, capacity_.block_size});
+    sequences[last_id_] =
+        std::make_shared<Sequence>(last_id_, request, nullptr, SequenceSettings{1000, capacity_.block_size});
     scheduler.add(sequences[last_id_]);
     return last_id_;
   }
@@ -266,7 +266,7 @@ class Restoring : public ::testing::Test {
   static std::shared_ptr<Sequence> sequence(RequestId id, int length, int max_tokens) {
     const Request request{.prompt = std::vector<Token>(length, static_cast<Token>(id)),
                           .max_tokens = max_tokens};
-    return std::make_shared<Sequence>(id, request, nullptr, Sequence::Settings{1000, 4});
+    return std::make_shared<Sequence>(id, request, nullptr, SequenceSettings{1000, 4});
   }
 
   // Returns who got an output.

@@ -69,7 +69,7 @@ StoredResponse after_input(StoredItems items, const Json& response) {
 
 Outcome read_response(ServedModel& model, const Fields& request, const Visit& visit) {
   const Input input(request, model.responses(), visit.tenant);
-  if (visit.images == ImagePolicy::defer && input.recalls_images()) return Deferred();
+  if (visit.fetching == FetchPolicy::defer && input.recalls_images()) return Deferred();
   auto [chat, form] = translate(model, request, input);
   Job job{.task = chat.task()};
   if (request.boolean("store").value_or(true)) {
@@ -82,7 +82,7 @@ Outcome read_response(ServedModel& model, const Fields& request, const Visit& vi
 
 Outcome count_tokens(ServedModel& model, const Fields& request, const Visit& visit) {
   const Input input(request, model.responses(), visit.tenant);
-  if (visit.images == ImagePolicy::defer && input.recalls_images()) return Deferred();
+  if (visit.fetching == FetchPolicy::defer && input.recalls_images()) return Deferred();
   const size_t count = translate(model, request, input).first.count_tokens();
   return Reply{.body = to_text({{"object", "response.input_tokens"}, {"input_tokens", count}})};
 }

@@ -206,6 +206,14 @@ std::vector<BlockName> CacheManager::blocks_to_go_on(const Sequence& sequence, i
   return names;
 }
 
+bool CacheManager::touch(const BlockName& name) {
+  const std::optional<int> block = find_block(name);
+  if (!block) return false;
+  groups_[name.group]->pool.retain(*block);
+  groups_[name.group]->pool.release(*block);
+  return true;
+}
+
 void CacheManager::import_block(int group, const Digest& digest, const std::function<void(int)>& write) {
   if (group < 0 || group >= std::ssize(groups_)) throw Error("the cache has no group {}", group);
   BlockPool& pool = groups_[group]->pool;

@@ -67,6 +67,9 @@ class CacheManager {
     return groups_[name.group]->pool.find(name.digest);
   }
 
+  // Makes it the last to be evicted. False if it is not there.
+  bool touch(const BlockName& name);
+
   // Publishes a block once `write` has filled it, unless the group has the digest already, or no block free.
   void import_block(int group, const Digest& digest, const std::function<void(int block)>& write);
 

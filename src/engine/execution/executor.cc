@@ -67,7 +67,7 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
   CacheRoom room = shards[0].room;
   for (const WorkerOutput& shard : shards) {
     room.share_with(shard.room);
-    block_bytes_.push_back(shard.block_bytes);
+    block_parts_.push_back(shard.block_parts);
   }
   deployment_ = plan_deployment(worker_->model(), options, room);
 
@@ -270,13 +270,23 @@ void Executor::import_block(int replica, int group, int block, Shards shards) {
     Bytes rest = shards[index];
     for (int stage = 0; stage < num_stages(); ++stage) {
       const int rank = ranks_of(replica, stage).begin + index;
-      const size_t most = stage + 1 < num_stages() ? block_bytes_[rank].at(group) : rest.size();
+      const size_t most = stage + 1 < num_stages() ? block_bytes(block_parts_[rank].at(group)) : rest.size();
       const Bytes own = rest.first(std::min(most, rest.size()));
       call_all({model_number_, TransferBlock{group, block, std::vector(own.begin(), own.end())}},
                Range{0, 1} + rank);
       rest = rest.subspan(own.size());
     }
   }
+}
+
+std::vector<BlockParts> Executor::shard_parts(int group) const {
+  std::vector<BlockParts> shards(layout_.tensor);
+  for (int stage = 0; stage < num_stages(); ++stage) {
+    for (int rank = ranks_of(0, stage).begin; BlockParts & shard : shards) {
+      std::ranges::copy(block_parts_[rank++][group], std::back_inserter(shard));
+    }
+  }
+  return shards;
 }
 
 void Executor::take_note(int rank, WorkerOutput& output) {

@@ -38,6 +38,7 @@ class Executor {
   // A shard has the layers of all stages.
   Shards export_block(int replica, int group, int block);
   void import_block(int replica, int group, int block, Shards shards);
+  std::vector<BlockParts> shard_parts(int group) const;  // by tensor rank
 
   int num_stages() const { return parallel_.num_stages; }
   const Deployment& deployment() const { return deployment_; }
@@ -78,8 +79,8 @@ class Executor {
   std::shared_ptr<World> world_;
   std::unique_ptr<Worker> worker_;
   Deployment deployment_;
-  std::vector<EncoderCacheManager> encoder_caches_;  // by replica
-  std::vector<std::vector<int64_t>> block_bytes_;    // by rank and cache group
+  std::vector<EncoderCacheManager> encoder_caches_;   // by replica
+  std::vector<std::vector<BlockParts>> block_parts_;  // by rank and cache group
   std::vector<std::byte> message_;
 
   // Of the stages before the last.

@@ -85,10 +85,10 @@ WorkerOutput Worker::execute(const WorkerCall& call) {
   }
   CacheRoom room = cache_room(model_, options_, *device_);
   placement_ = room.weights;
-  std::vector<int64_t> sizes;
-  sizes.reserve(room.groups.size());
-  for (const CacheGroup& group : room.groups) sizes.push_back(block_bytes(model_, options_, group.retention));
-  return {.weight_bytes = weight_bytes(model_), .room = std::move(room), .block_bytes = std::move(sizes)};
+  std::vector<BlockParts> parts;
+  parts.reserve(room.groups.size());
+  for (const CacheGroup& group : room.groups) parts.push_back(block_parts(model_, options_, group.retention));
+  return {.weight_bytes = weight_bytes(model_), .room = std::move(room), .block_parts = std::move(parts)};
 }
 
 void Worker::map_weights() {

@@ -9,6 +9,7 @@
 
 #include "base/sha256.h"
 #include "engine/balancing/expert_move.h"
+#include "engine/cache/block_sharding.h"
 #include "engine/deployment.h"
 #include "engine/sampling/sampler.h"
 #include "image/settings.h"
@@ -89,7 +90,7 @@ struct WorkerOutput {
   // After opening.
   int64_t weight_bytes = 0;
   CacheRoom room;
-  std::vector<int64_t> block_bytes;  // by cache group
+  std::vector<BlockParts> block_parts;  // by cache group
 
   std::vector<std::byte> block;
   bool is_encoded = false;

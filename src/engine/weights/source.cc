@@ -83,7 +83,7 @@ SummedSource::SummedSource(WeightSource source) : source_(std::move(source)) {
 
 void SummedSource::sum(ThreadPool& pool, const Recall& recall) {
   if (!contents_.empty()) return;
-  source_.files.push_back(std::make_shared<File>("/proc/self/exe"));
+  source_.files.push_back(std::make_shared<File>(kProgram));
   std::string checksums;
   for (const std::shared_ptr<const File>& file : source_.files) {
     KnownFile known{settled_stamp(*file)};

@@ -37,6 +37,8 @@ class SummedSource {
   // The checksum that an earlier run has noted for a stamp, so that a start need not read every byte.
   using Recall = std::function<std::optional<std::string>(const std::string& stamp)>;
 
+  static constexpr const char* kProgram = "/proc/self/exe";
+
   // Before the weights are read.
   explicit SummedSource(WeightSource source);
 
