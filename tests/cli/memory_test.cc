@@ -116,14 +116,15 @@ TEST(WeightFlags, AreNotForCudaAndNeedAFolder) {
 }
 
 TEST(Plan, WarnsOfWhatCudaLacks) {
-  const auto warnings = [](const std::string& model, const std::string& device) {
-    const Outcome outcome = run_program({"plan", fixture(model), "--device", device, "--json"});
+  const auto warnings = [](const std::string& device, const std::string& overrides) {
+    const Outcome outcome = run_program(
+        {"plan", fixture("models/deepseek-v32"), "--device", device, "--hf-overrides", overrides, "--json"});
     return parse_json(outcome.out, "the plan")["warnings"].get<std::vector<std::string>>();
   };
-  EXPECT_THAT(warnings("models/deepseek-v4", "cuda"), Contains(says("the op", "has no CUDA kernel")));
-  EXPECT_THAT(warnings("quantized/fp4-moe", "cuda"), Contains(says("MXFP4", "has no CUDA kernel")));
-  EXPECT_THAT(warnings("models/deepseek-v4", "cpu"), Not(Contains(HasSubstr("kernel"))));
-  EXPECT_THAT(warnings("models/qwen3-moe", "cuda"), Not(Contains(HasSubstr("kernel"))));
+  const std::string many_keys = R"({"index_topk": 4097})";
+  EXPECT_THAT(warnings("cuda", many_keys), Contains(says("the op select_keys", "has no CUDA kernel")));
+  EXPECT_THAT(warnings("cpu", many_keys), Not(Contains(HasSubstr("kernel"))));
+  EXPECT_THAT(warnings("cuda", "{}"), Not(Contains(HasSubstr("kernel"))));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "device/step_view.h"
 #include "graph/graph.h"
 
 // What the kernels cover. It needs no toolkit, so that any build can plan for a GPU.
@@ -17,30 +18,38 @@ concept HasKernel =
           op::GatherColumns, op::GatherEmbeddings, op::AllReduce, op::SendToExperts, op::CollectFromExperts,
           op::Quantize, op::RoundRows, op::Concat, op::Add, op::SigmoidMul, op::SelectOutputs, op::MergeRows,
           op::Input, op::Cast, op::Embed, op::AddGridEmbedding, op::MergeInput, op::Scale, op::AddNorm,
-          op::PickColumns, op::SiluMul, op::Gelu, op::RopeAngles, op::Combine>;
+          op::PickColumns, op::SiluMul, op::Gelu, op::RopeAngles, op::Combine, op::TokenId, op::ScaleColumns,
+          op::GroupNorm, op::GatedActivation, op::Squash, op::MixStreams, op::MatchStreams, op::StreamWeights,
+          op::Rotate, op::CacheRows, op::RecentRows, op::PoolRows, op::SelectKeys, op::SparseAttention,
+          op::NgramEmbed, op::EmbedPosition, op::EmbedInput, op::PoolSequence, op::LoraId, op::Lora>;
 
 // A grid has 65,535 blocks along the outputs, of 16 each.
 inline constexpr int kMostOutputs = 65'535 * 16;
 
-// Of an op that has a kernel. Null if that does all that the op asks for.
-inline const char* missing_setting(const Op& op) {
-  if (const auto* attention = std::get_if<op::Attention>(&op); attention != nullptr && attention->sinks) {
-    return "sinks";
+// These are held in shared memory, of which a block may have as little as 99 KiB.
+inline constexpr int kMostSelectedKeys = 4096;
+inline constexpr int kMostLoraRank = 8192;
+
+// Of an op that has a kernel: what it asks for beyond that.
+inline std::optional<std::string> missing_setting(const Graph& graph, const Op& op) {
+  if (const auto* select = std::get_if<op::SelectKeys>(&op);
+      select != nullptr && select->top_k > kMostSelectedKeys) {
+    return fmt::format("{} keys; the limit is {}", select->top_k, kMostSelectedKeys);
   }
-  if (const auto* encoder = std::get_if<op::EncoderAttention>(&op);
-      encoder != nullptr && encoder->head_dim > 0) {
-    return "heads that are not rotated";
+  for (const MatrixId id : matrices_multiplied(op)) {
+    const Matrix& matrix = graph.matrices[id];
+    if (matrix.outputs <= kMostOutputs) continue;
+    return fmt::format("the {} outputs of {}; the limit is {}", matrix.outputs, matrix.name, kMostOutputs);
   }
-  if (const auto* route = std::get_if<op::Route>(&op)) {
-    if (route->experts_by_token) return "experts that go by the token";
-    if (route->scoring == op::Route::Scoring::sqrt_softplus) return "scores by softplus";
-    if (route->expert_scales) return "a scale for each expert";
+  const auto* lora = std::get_if<op::Lora>(&op);
+  if (lora == nullptr) return std::nullopt;
+  for (const std::vector<LoraTerm>& of_expert : lora->terms) {
+    for (const LoraTerm& term : of_expert) {
+      if (term.b.inputs <= kMostLoraRank) continue;
+      return fmt::format("the rank {} of {}; the limit is {}", term.b.inputs, term.b.name, kMostLoraRank);
+    }
   }
-  if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
-    if (delta->decays_per_head() > 1 || delta->least_log_decay) return "a decay for each channel";
-    if (delta->has_sigmoid_gates) return "sigmoid gates";
-  }
-  return nullptr;
+  return std::nullopt;
 }
 
 inline std::optional<std::string> find_missing_kernel(const Graph& graph) {
@@ -48,21 +57,17 @@ inline std::optional<std::string> find_missing_kernel(const Graph& graph) {
     if (!std::visit([]<typename Held>(const Held&) { return HasKernel<Held>; }, node.op)) {
       return fmt::format("the op {} has no CUDA kernel", traits_of(node.op).name);
     }
-    if (const char* setting = missing_setting(node.op)) {
-      return fmt::format("the op {} has no CUDA kernel for {}", traits_of(node.op).name, setting);
+    if (const std::optional<std::string> setting = missing_setting(graph, node.op)) {
+      return fmt::format("the op {} has no CUDA kernel for {}", traits_of(node.op).name, *setting);
     }
   }
   for (const Matrix& matrix : graph.matrices) {
-    const MatrixFormat& format = matrix.format;
-    if (format.element == Element::fp4 || format.element == Element::int16 ||
-        format.element == Element::blocks || format.input.kind == InputQuantization::Kind::per_block ||
-        format.input.order) {
-      return fmt::format("{} is {}, which has no CUDA kernel", matrix.name, matrix.scheme);
-    }
-    if (matrix.outputs > kMostOutputs) {
-      return fmt::format("{} has {} outputs, and the CUDA kernels take {}", matrix.name, matrix.outputs,
-                         kMostOutputs);
-    }
+    if (matrix.format.element != Element::int16) continue;
+    return fmt::format("{} is {}, which has no CUDA kernel", matrix.name, matrix.scheme);
+  }
+  if (const size_t count = retentions_of(graph).size(); count > StepView::kMaxCacheGroups) {
+    return fmt::format("the model has {} kinds of cache, and no CUDA kernel takes more than {}", count,
+                       StepView::kMaxCacheGroups);
   }
   return std::nullopt;
 }

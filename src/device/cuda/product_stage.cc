@@ -59,6 +59,12 @@ Stage dense_product(const Task& task, const StageContext& context) {
   };
 }
 
+Routing::Scoring scoring_of(const op::Route& op) {
+  if (op.scoring == op::Route::Scoring::softmax) return Routing::Scoring::softmax;
+  return op.scoring == op::Route::Scoring::sigmoid ? Routing::Scoring::sigmoid
+                                                   : Routing::Scoring::sqrt_softplus;
+}
+
 }  // namespace
 
 Stage make_stage(const op::Linear& /*op*/, const Task& task, StageContext& context) {
@@ -80,19 +86,22 @@ Stage make_stage(const op::GroupedLinear& /*op*/, const Task& task, StageContext
 }
 
 Stage make_stage(const op::Route& op, const Task& task, StageContext& context) {
-  const bool is_sigmoid = op.scoring == op::Route::Scoring::sigmoid;
-  const Routing routing{.num_live = context.num_live(task.outputs[0]),
-                        .logits = context.at(task.inputs[0]),
-                        .bias = context.weights.keep(op.bias),
-                        .routes = context.at<Route>(task.outputs[0]),
-                        .num_experts = context.width(task.inputs[0]),
-                        .top_k = op.top_k,
-                        .num_groups = op.num_groups,
-                        .top_groups = op.top_groups,
-                        .scale = op.scale,
-                        .least_total = is_sigmoid ? op::Route::kLeastTotal : 0,
-                        .is_sigmoid = is_sigmoid,
-                        .renormalize = op.renormalize};
+  const Routing routing{
+      .num_live = context.num_live(task.outputs[0]),
+      .logits = context.at(task.inputs[0]),
+      .bias = context.weights.keep(op.bias),
+      .expert_scales = context.weights.keep(op.expert_scales),
+      .experts_by_token = op.experts_by_token ? context.weights.keep(*op.experts_by_token) : nullptr,
+      .token_ids = op.experts_by_token ? context.at(task.inputs[1]) : nullptr,
+      .routes = context.at<Route>(task.outputs[0]),
+      .num_experts = context.width(task.inputs[0]),
+      .top_k = op.top_k,
+      .num_groups = op.num_groups,
+      .top_groups = op.top_groups,
+      .scale = op.scale,
+      .least_total = op.scoring == op::Route::Scoring::softmax ? 0 : op::Route::kLeastTotal,
+      .scoring = scoring_of(op),
+      .renormalize = op.renormalize};
   return [routing, rows = context.type(task.outputs[0]).rows, &queue = context.queue](const Extent& extent) {
     launch(queue, routing, extent.count(rows));
   };

@@ -23,6 +23,12 @@ struct RowBinder {
   void operator()(const op::SigmoidMul& /*op*/) const { row.kind = Kind::sigmoid_mul; }
   void operator()(const op::SelectOutputs& /*op*/) const { row.kind = Kind::select; }
   void operator()(const op::MergeRows& /*op*/) const { row.kind = Kind::select; }
+  void operator()(const op::TokenId& /*op*/) const { row.kind = Kind::token_id; }
+
+  void operator()(const op::LoraId& op) const {
+    row.kind = Kind::integer_input;
+    row.input = op.input;
+  }
 
   void operator()(const op::Input& op) const {
     row.kind = Kind::input;
@@ -39,6 +45,23 @@ struct RowBinder {
     row.kind = Kind::embed;
     row.table = context.weights.matrices(*task.node).views;
     row.number = op.first_token;
+  }
+
+  void operator()(const op::EmbedPosition& op) const {
+    row.kind = Kind::embed_position;
+    row.table = context.weights.matrices(*task.node).views;
+    row.number = op.padding.value_or(-1);
+  }
+
+  void operator()(const op::EmbedInput& op) const {
+    row.kind = Kind::embed_input;
+    row.table = context.weights.matrices(*task.node).views;
+    row.input = op.input;
+  }
+
+  void operator()(const op::PoolSequence& op) const {
+    row.kind = Kind::pool_sequence;
+    row.pooling = op.mode;
   }
 
   void operator()(const op::AddGridEmbedding& op) const {
@@ -66,6 +89,29 @@ struct RowBinder {
     if (task.inputs.size() == 2) row.sum = context.at(task.outputs[1]);
   }
 
+  void operator()(const op::ScaleColumns& op) const {
+    row.kind = Kind::scale_columns;
+    row.other = context.weights.keep(op.factors.read());
+    row.flag = op.factors.size > 1;
+  }
+
+  void operator()(const op::GroupNorm& op) const {
+    row.kind = Kind::group_norm;
+    row.norm = context.weights.keep(std::optional(op.norm));
+    row.number = op.group_size;
+    row.flag = op.norm.gain.size > op.group_size;
+  }
+
+  void operator()(const op::Rotate& op) const {
+    row.kind = Kind::rotate;
+    row.rotation = {op.head_dim, op.first_column, op.interleaved, op.backwards};
+  }
+
+  void operator()(const op::MixStreams& op) const {
+    row.kind = Kind::mix_streams;
+    row.number = op.count;
+  }
+
   void operator()(const op::PickColumns& op) const {
     std::vector<int> columns;
     for (const Range range : op.columns) {
@@ -79,6 +125,23 @@ struct RowBinder {
   void operator()(const op::SiluMul& /*op*/) const {
     row.kind = Kind::silu_mul;
     if (context.type(task.outputs[0]).rows == Rows::received) row.routes = context.received_routes;
+  }
+
+  void operator()(const op::GatedActivation& op) const {
+    (*this)(op::SiluMul());
+    const bool is_swish = op.function == op::GatedActivation::Function::swish;
+    row.kind = Kind::gated_activation;
+    row.activation = {.function = is_swish ? Activation::Function::swish : Activation::Function::gelu_tanh,
+                      .slope = op.slope,
+                      .limit = op.limit,
+                      .up_offset = op.up_offset};
+  }
+
+  void operator()(const op::Squash& op) const {
+    row.kind = Kind::squash;
+    row.activation = {Activation::Function::sigmoid, op.slope, op.height};
+    if (op.function == op::Squash::Function::tanh) row.activation.function = Activation::Function::tanh;
+    if (op.function == op::Squash::Function::relu) row.activation.function = Activation::Function::relu;
   }
 
   void operator()(const op::Gelu& op) const {
@@ -150,7 +213,12 @@ RowOp row_op_of(const Task& task, const StageContext& context) {
   }
   if (!task.operand) return row;
   row.operand = context.operand(task.outputs.back());
-  row.rounding = context.weights.keep(task.operand->roundings);
+  std::vector<Rounding> roundings = task.operand->roundings;
+  for (size_t i = 0; i < task.operand->orders.size(); ++i) {
+    if (const InputOrder& order = task.operand->orders[i])
+      roundings[i].order = context.weights.keep(*order.columns);
+  }
+  row.rounding = context.weights.keep(roundings);
   row.rounds_by_expert = task.operand->routes.has_value();
   if (task.operand->routes) row.routes = context.at<Route>(*task.operand->routes);
   if (task.operand->multipliers != nullptr) {

@@ -63,6 +63,15 @@ Stage make_stage(const op::LatentCache& op, const Task& task, StageContext& cont
 Stage make_stage(const op::LatentAttention& op, const Task& task, StageContext& context);
 Stage make_stage(const op::EncoderAttention& op, const Task& task, StageContext& context);
 Stage make_stage(const op::GatedDelta& op, const Task& task, StageContext& context);
+Stage make_stage(const op::CacheRows& op, const Task& task, StageContext& context);
+Stage make_stage(const op::RecentRows& op, const Task& task, StageContext& context);
+Stage make_stage(const op::PoolRows& op, const Task& task, StageContext& context);
+Stage make_stage(const op::SelectKeys& op, const Task& task, StageContext& context);
+Stage make_stage(const op::SparseAttention& op, const Task& task, StageContext& context);
+Stage make_stage(const op::NgramEmbed& op, const Task& task, StageContext& context);
+Stage make_stage(const op::StreamWeights& op, const Task& task, StageContext& context);
+Stage make_stage(const op::MatchStreams& op, const Task& task, StageContext& context);
+Stage make_stage(const op::Lora& op, const Task& task, StageContext& context);
 Stage make_stage(const op::GatherColumns& op, const Task& task, StageContext& context);
 Stage make_stage(const op::GatherEmbeddings& op, const Task& task, StageContext& context);
 Stage make_stage(const op::AllReduce& op, const Task& task, StageContext& context);

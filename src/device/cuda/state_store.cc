@@ -9,7 +9,8 @@ StateStore::StateStore(const Graph& graph, const Capacity& capacity, WeightStore
   for (const CacheSpec& spec : graph.caches) {
     const Type type = type_of(spec.element(capacity.cache_element));
     const int group = capacity.find_group(spec.retention());
-    const int64_t bytes = int64_t{capacity.block_size} * spec.width() * bits_of(type) / 8;
+    const int64_t bytes =
+        int64_t{spec.retention().entries_per_block(capacity.block_size)} * spec.width() * bits_of(type) / 8;
     const CacheSpec::Scales* scales = spec.scales(capacity.cache_element);
     const auto side = [&](CacheQuantization CacheSpec::Scales::* which) -> CacheView::Side {
       std::byte* const data = add_part(capacity, group, bytes, "the cache");
@@ -19,12 +20,15 @@ StateStore::StateStore(const Graph& graph, const Capacity& capacity, WeightStore
     };
     const CacheView::Side keys = side(&CacheSpec::Scales::keys);
     caches_.push_back({.keys = keys,
-                       .values = spec.latent_rank ? keys : side(&CacheSpec::Scales::values),
+                       .values = spec.has_values() ? side(&CacheSpec::Scales::values) : keys,
                        .type = type,
                        .group = group,
                        .num_heads = spec.num_heads,
+                       .row_dim = spec.head_dim,
                        .key_dim = spec.head_dim,
                        .value_dim = spec.latent_rank.value_or(spec.head_dim),
+                       .compress_ratio = spec.compress_ratio,
+                       .window = spec.window.value_or(0),
                        .block_size = capacity.block_size});
   }
   for (const StateSpec& spec : graph.states) {

@@ -1,5 +1,7 @@
 #include "device/cuda/step_buffer.h"
 
+#include <algorithm>
+
 namespace moraine::cuda {
 namespace {
 
@@ -11,12 +13,14 @@ int64_t with_room_to_grow(int64_t bytes) { return bytes + bytes / 2; }
 
 StepBuffer::StepBuffer(const Context& context, const Capacity& capacity)
     : context_(context), packer_(capacity), view_(Memory::on_gpu(sizeof(StepView), "a step")) {
-  // Only inputs, and sequences that share many blocks, take more.
+  // Only inputs, and sequences that share many blocks, take more. An encoder's blocks hold nothing, so it is
+  // given any number.
+  constexpr int kMostBlocksAhead = 1 << 20;
   constexpr int64_t kBytesPerToken =
       sizeof(StepToken) + sizeof(StepSequence) + sizeof(DrawRequest) + sizeof(int);
   int64_t bytes = capacity.num_tokens * kBytesPerToken;
   for (const CacheGroup& group : capacity.cache_groups) {
-    bytes += (int64_t{2} * capacity.num_tokens + group.num_blocks) * 4;
+    bytes += (int64_t{2} * capacity.num_tokens + std::min(group.num_blocks, kMostBlocksAhead)) * 4;
   }
   reserve(bytes);
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "checkpoint/blocks/coded_rows.h"
+#include "device/cuda/coded_layout.h"
 #include "device/cuda/weights.h"
 #include "moe/wire_format.h"
 
@@ -18,6 +20,7 @@ Method method_for(const Matrix& matrix, bool exact) {
     return Method::int8;
   }
   if (exact || format.element == Element::f32) return Method::plain;
+  if (CodedLayout::of(matrix)) return Method::coded;
   if (!format.has_scales()) return format.element == Element::bf16 ? Method::bf16 : Method::f16;
   return is_one_group || format.group_size % 8 == 0 ? Method::dequantized : Method::plain;
 }
@@ -36,6 +39,14 @@ Rounding rounding_of(const InputQuantization& input) {
           input.rotate};
 }
 
+Rounding rounding_of(const Matrix& matrix) {
+  if (matrix.format.input.kind != InputQuantization::Kind::per_block) return rounding_of(matrix.format.input);
+  const int block_size = coding_of(matrix.format, matrix.inputs)->block_size;
+  return {.kind = Rounding::Kind::per_block,
+          .block_size = std::min(block_size, InputQuantization::kMaxBlockSize),
+          .least_block_share = InputQuantization::kLeastBlockShare};
+}
+
 template <typename... Ops>
 bool is_one_of(const Op& op) {
   return (std::holds_alternative<Ops>(op) || ...);
@@ -44,11 +55,14 @@ bool is_one_of(const Op& op) {
 // Whether one block makes a whole row of the first output, and last of all. Any other op costs a launch more.
 bool can_make_operand(const Op& op) {
   return is_one_of<op::Input, op::Embed, op::Scale, op::Add, op::AddNorm, op::SiluMul, op::SigmoidMul,
-                   op::Gelu, op::PickColumns, op::SelectOutputs, op::MergeRows, op::GatherColumns>(op);
+                   op::Gelu, op::PickColumns, op::SelectOutputs, op::MergeRows, op::GatherColumns,
+                   op::GatedActivation, op::Squash, op::ScaleColumns, op::GroupNorm, op::Rotate,
+                   op::MixStreams>(op);
 }
 
 ValueLayout plain_layout(const ValueType& type) {
   if (type.kind == ValueType::Kind::routes) return {type, sizeof(Route)};
+  if (type.kind == ValueType::Kind::selection) return {type, type.width * int64_t{sizeof(int)}};
   // The count of tiles, and for each copy its index and at most one tile.
   if (type.kind == ValueType::Kind::sorted_routes) return {type, 2 * sizeof(int) + sizeof(ExpertTile)};
   return {type, int64_t{type.width} * dtype_bytes(type.element)};
@@ -115,7 +129,8 @@ class TaskMaker {
     if (first.input_multipliers) recipe.multipliers = &*first.input_multipliers;
     recipe.roundings.clear();
     for (const MatrixId id : std::get<op::Quantize>(quantize.op).readers) {
-      recipe.roundings.push_back(rounding_of(graph_.matrices[id].format.input));
+      recipe.roundings.push_back(rounding_of(graph_.matrices[id]));
+      recipe.orders.push_back(graph_.matrices[id].format.input.order);
     }
     return recipe;
   }
@@ -155,6 +170,11 @@ class TaskMaker {
   std::vector<ValueType> scratch_of(const Node& node) const {
     ValueType type = graph_.type(node.outputs[0]);
     if (std::holds_alternative<op::EncoderAttention>(node.op)) return {type, type, type};
+    if (const auto* sparse = std::get_if<op::SparseAttention>(&node.op);
+        sparse != nullptr && sparse->caches.size() > 1) {
+      type.width /= sparse->value_columns.size();
+      return {type};
+    }
     if (const auto* gather = std::get_if<op::GatherColumns>(&node.op)) {
       type.width = std::ranges::max(gather->widths) * static_cast<int>(gather->widths.size());
       return {type};

@@ -26,6 +26,7 @@ struct OperandRecipe {
   std::vector<Rounding> roundings;  // one, or one for each expert
   std::optional<Value> routes;      // which choose among those
   const Vector* multipliers = nullptr;
+  std::vector<InputOrder> orders;  // one for each rounding, or none
 
   bool operator==(const OperandRecipe&) const = default;
 };

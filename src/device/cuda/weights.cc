@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "base/progress.h"
+#include "device/cuda/coded_layout.h"
 
 namespace moraine::cuda {
 namespace {
@@ -15,16 +16,21 @@ constexpr int kWeightsPerUpload = 1 << 21;
 // Where the parts of a matrix lie, from its start.
 struct MatrixPlaces {
   explicit MatrixPlaces(const Matrix& matrix)
-      : row_bytes(int64_t{round_up(matrix.inputs, kInputStep)} * bits_of(type_of(matrix.format.element)) / 8),
+      : coded(CodedLayout::of(matrix)),
+        type(coded ? Type::coded : type_of(matrix.format.element)),
+        row_bytes(coded ? coded->row_bytes
+                        : int64_t{round_up(matrix.inputs, kInputStep)} * bits_of(type) / 8),
         num_groups(matrix.format.num_groups(matrix.inputs)) {
     const int64_t per_output = int64_t{matrix.outputs} * 4;
-    scales = matrix.outputs * row_bytes;
-    offsets = scales + (matrix.format.has_scales() ? per_output * num_groups : 0);
-    sum_bias = offsets + (matrix.format.has_offsets ? per_output * num_groups : 0);
-    bias = sum_bias + (matrix.format.input.kind != InputQuantization::Kind::none ? per_output : 0);
+    scales = (coded ? round_up(matrix.outputs, CodingView::kPanelRows) : matrix.outputs) * row_bytes;
+    offsets = scales + (!coded && matrix.format.has_scales() ? per_output * num_groups : 0);
+    sum_bias = offsets + (!coded && matrix.format.has_offsets ? per_output * num_groups : 0);
+    bias = sum_bias + (!coded && matrix.format.input.kind != InputQuantization::Kind::none ? per_output : 0);
     end = round_up(bias + per_output, Memory::kAlignment);
   }
 
+  std::optional<CodedLayout> coded;  // which has the scales among the values
+  Type type;
   int64_t row_bytes;
   int num_groups;
   int64_t scales, offsets, sum_bias, bias, end;
@@ -37,21 +43,31 @@ class MatrixUpload {
 
   const Matrix& matrix() const { return matrix_; }
 
-  // Several threads may each upload some.
-  void upload(const Context& context, Range outputs) {
+  // Gives each piece of these outputs to write(place, bytes). They start a panel. Several threads may each
+  // take some.
+  template <typename Write>
+  void lay_out(Range outputs, const Write& write) {
     const MatrixRows rows = matrix_.read(outputs);
     const auto put = [&]<typename T>(const std::vector<T>& values, int64_t place) {
       const std::span bytes = std::as_bytes(std::span(values));
-      context.upload(start_ + place + bytes.size() / outputs.size() * outputs.begin, bytes);
+      write(place + std::ssize(bytes) / outputs.size() * outputs.begin, bytes);
     };
-    const bool is_as_run = matrix_.format.element != Element::int4 && matrix_.inputs % kInputStep == 0;
+    put(rows.bias, places_.bias);
+    if (!rows.bias.empty()) has_bias_ = true;
+    if (places_.coded) {
+      return write(outputs.begin * places_.row_bytes, places_.coded->panels(rows, matrix_, outputs.size()));
+    }
+    const bool is_as_run = !has_four_bits(matrix_.format.element) && matrix_.inputs % kInputStep == 0;
     is_as_run ? put(rows.values, 0) : put(packed(rows.values, outputs.size()), 0);
     put(rows.scales, places_.scales);
     put(rows.offsets, places_.offsets);
     put(rows.sum_bias, places_.sum_bias);
-    put(rows.bias, places_.bias);
     if (!rows.sum_bias.empty()) has_sum_bias_ = true;
-    if (!rows.bias.empty()) has_bias_ = true;
+  }
+
+  void upload(const Context& context, Range outputs) {
+    lay_out(outputs,
+            [&](int64_t place, std::span<const std::byte> bytes) { context.upload(start_ + place, bytes); });
   }
 
   MatrixView view() const {
@@ -60,27 +76,28 @@ class MatrixUpload {
       return are_there ? reinterpret_cast<const float*>(start_ + place) : nullptr;
     };
     return {.values = start_,
-            .scales = floats(format.has_scales(), places_.scales),
-            .offsets = floats(format.has_offsets, places_.offsets),
+            .scales = floats(!places_.coded && format.has_scales(), places_.scales),
+            .offsets = floats(!places_.coded && format.has_offsets, places_.offsets),
             .sum_bias = has_sum_bias_ ? reinterpret_cast<const int*>(start_ + places_.sum_bias) : nullptr,
             .bias = floats(has_bias_, places_.bias),
             .row_bytes = places_.row_bytes,
-            .type = type_of(format.element),
+            .type = places_.type,
             .outputs = matrix_.outputs,
             .group_size = format.group_size > 0 ? format.group_size : matrix_.inputs,
             .num_groups = places_.num_groups,
-            .is_rotated = format.input.rotate};
+            .is_rotated = format.input.rotate,
+            .coding = places_.coded ? places_.coded->view : CodingView()};
   }
 
  private:
-  // Padded, and with two int4 in a byte, the earlier one low.
+  // Padded, and with two codes of four bits in a byte, the earlier one low.
   std::vector<std::byte> packed(const std::vector<std::byte>& values, int num_rows) const {
     const int64_t given = std::ssize(values) / num_rows;
     std::vector<std::byte> rows(num_rows * places_.row_bytes);
     for (int row = 0; row < num_rows; ++row) {
       const std::byte* from = values.data() + row * given;
       std::byte* to = rows.data() + row * places_.row_bytes;
-      if (matrix_.format.element == Element::int4) {
+      if (has_four_bits(matrix_.format.element)) {
         for (int i = 0; i < given; ++i) to[i / 2] |= (from[i] & std::byte{15}) << (i % 2 * 4);
       } else {
         std::copy_n(from, given, to);
@@ -102,7 +119,7 @@ void upload_all(const Context& context, Uploads& uploads, ThreadPool& pool, int6
   std::vector<std::pair<MatrixUpload*, Range>> pieces;
   for (auto& [first_id, set] : uploads) {
     for (MatrixUpload& upload : set) {
-      const int size = ceil_div(kWeightsPerUpload, upload.matrix().inputs);
+      const int size = round_up(ceil_div(kWeightsPerUpload, upload.matrix().inputs), CodingView::kPanelRows);
       for (int first = 0; first < upload.matrix().outputs; first += size) {
         pieces.emplace_back(&upload, Range{first, std::min(first + size, upload.matrix().outputs)});
       }
@@ -126,11 +143,11 @@ Type type_of(Element element) {
     case Element::fp8: return Type::fp8;
     case Element::int8: return Type::int8;
     case Element::int4: return Type::int4;
-    case Element::fp4:
+    case Element::fp4: return Type::fp4;
     case Element::int16:
     case Element::blocks: break;
   }
-  throw std::logic_error("fp4 and int16 have no CUDA kernel");
+  throw std::logic_error("int16 and blocks have no plain rows on a GPU");
 }
 
 Type type_of(DType floats) {
@@ -141,10 +158,18 @@ Type type_of(DType floats) {
 int bits_of(Type type) {
   if (type == Type::f32) return 32;
   if (type == Type::bf16 || type == Type::f16) return 16;
-  return type == Type::int4 ? 4 : 8;
+  return type == Type::int4 || type == Type::fp4 ? 4 : 8;
 }
 
 int64_t stored_bytes(const Matrix& matrix) { return MatrixPlaces(matrix).end; }
+
+MatrixView lay_out(const Matrix& matrix, std::byte* image, std::byte* destination) {
+  MatrixUpload upload(matrix, destination);
+  upload.lay_out({0, matrix.outputs}, [image](int64_t place, std::span<const std::byte> bytes) {
+    std::ranges::copy(bytes, image + place);
+  });
+  return upload.view();
+}
 
 WeightStore::WeightStore(const Context& context, const Graph& graph, ThreadPool& pool,
                          const WeightStore* lender)

@@ -10,13 +10,17 @@
 
 namespace moraine::cuda {
 
-// Of any element but int16.
+// Of any element but int16 and blocks.
 Type type_of(Element element);
 Type type_of(DType floats);
 int bits_of(Type type);
 
 // With its padding and its biases.
 int64_t stored_bytes(const Matrix& matrix);
+
+// Writes those bytes to `image`, on the host, from any thread. The view holds once they have been copied to
+// `destination`.
+MatrixView lay_out(const Matrix& matrix, std::byte* image, std::byte* destination);
 
 // A graph's matrices on the GPU, and whatever else its ops hold.
 class WeightStore {
@@ -31,6 +35,9 @@ class WeightStore {
   WeightStore(const Context& context, const Graph& graph, ThreadPool& pool, const WeightStore* lender);
 
   const Set& matrices(const Node& node) const { return sets_.at(matrices_read(node.op)[0]); }
+
+  // For matrices that lie in another's memory.
+  void adopt(const Node& node, const Set& set) { sets_[matrices_read(node.op)[0]] = set; }
 
   // A copy on the GPU, or null for nothing.
   template <typename T>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/error.h"
+#include "device/cuda/gpu.h"
 #include "support/fixture_cases.h"
 
 namespace moraine::testing {
@@ -13,6 +15,15 @@ inline EngineOptions on_gpu(EngineOptions options) {
   if (!options.cache.num_blocks) options.cache.num_blocks = 40;
   if (options.graphs.capture_sizes.empty()) options.graphs.capture_sizes = {4};
   return options;
+}
+
+inline bool has_gpus(int count) {
+  ThreadPool pool(1);
+  try {
+    return cuda::open_gpu({.pool = pool, .local_rank = count - 1}) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace moraine::testing

@@ -2,26 +2,13 @@
 #include <valarray>
 
 #include "device/cuda/engines.h"
-#include "device/cuda/gpu.h"
 #include "engine/open_model.h"
+#include "models/expected.h"
 #include "support/errors.h"
 
 // Whole models through the engine, against what transformers gave.
 namespace moraine::testing {
 namespace {
-
-// The families that have ops without a CUDA kernel, or all the others.
-std::vector<std::string> fixtures_that_run(const std::string& folder, bool runs = true) {
-  std::vector<std::string> names = fixtures_in(folder);
-  std::erase_if(names, [&](const std::string& name) {
-    const auto type = Config::read(fixture(name) / "config.json").get<std::string>("model_type");
-    const auto is_of = [&](std::string_view family) { return type.starts_with(family); };
-    return runs == std::ranges::any_of(std::array{"qwen4", "gpt_oss", "gemma4", "minimax_m2", "deepseek_v32",
-                                                  "deepseek_v4", "glm_moe_dsa", "glm5_next"},
-                                       is_of);
-  });
-  return names;
-}
 
 class GpuModel : public ::testing::TestWithParam<std::string> {
  protected:
@@ -47,36 +34,63 @@ class GpuModel : public ::testing::TestWithParam<std::string> {
   }
 
   const Checkpoint checkpoint = open_checkpoint(fixture(GetParam()));
-  const Json expected = read_json(checkpoint.folder / "expected.json");
+  const Json expected = read_expected(GetParam());
 };
 
 TEST_P(GpuModel, Float32IsWithinAThousandth) {
-  const auto lacks_kernel = [](const Matrix& matrix) {
-    return matrix.scheme.ends_with("FP4") || matrix.format.input.order.columns != nullptr;
-  };
-  if (std::ranges::any_of(open_model(checkpoint, {}).graph.matrices, lacks_kernel)) {
-    EXPECT_THAT([&] { Engine(checkpoint, on_gpu({})); }, fails_with("which has no CUDA kernel"));
-    return;
-  }
   Engine engine(checkpoint, on_gpu({.model = {.dtype = "float32"}}));
   expect_transformers(engine);
   EXPECT_GT(engine.stats().num_replays[4], 0);
   EXPECT_GT(engine.stats().num_eager_steps, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, GpuModel, ::testing::ValuesIn(fixtures_that_run("models")), fixture_name);
-INSTANTIATE_TEST_SUITE_P(Schemes, GpuModel, ::testing::ValuesIn(fixtures_that_run("quantized")),
-                         fixture_name);
-INSTANTIATE_TEST_SUITE_P(Vision, GpuModel, ::testing::ValuesIn(fixtures_that_run("vision")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Families, GpuModel, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Schemes, GpuModel, ::testing::ValuesIn(fixtures_in("quantized")), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Vision, GpuModel, ::testing::ValuesIn(fixtures_in("vision")), fixture_name);
 
-class GpuLacksKernels : public GpuModel {};
-
-TEST_P(GpuLacksKernels, AndNamesOneBeforeLoading) {
-  EXPECT_THAT([&] { Engine(checkpoint, on_gpu({})); }, fails_with("no CUDA kernel", "--device cpu"));
+// The other GGUF files hold floats, and come to the graphs above.
+std::vector<std::string> fixtures_of_blocks() {
+  std::vector<std::string> names = fixtures_in("gguf");
+  std::erase_if(names, [](const std::string& name) { return !name.starts_with("gguf/blocks-"); });
+  return names;
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, GpuLacksKernels, ::testing::ValuesIn(fixtures_that_run("models", false)),
+INSTANTIATE_TEST_SUITE_P(Gguf, GpuModel, ::testing::ValuesIn(fixtures_of_blocks()), fixture_name);
+
+class GpuCodedWeights : public GpuModel {};
+
+// The bound is the CPU's for inputs that it rounds. Those of unrelated logits are several units off.
+TEST_P(GpuCodedWeights, StayCloseWithInputsOfSixteenBits) {
+  Engine engine(checkpoint, on_gpu({}));
+  const std::vector<Json> cases = short_cases();
+  const std::vector<Output> outputs = run_cases(engine, checkpoint, cases, /*only_scores=*/true);
+  double total = 0;
+  int count = 0;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    for (size_t at = 0; const double exact : cases[i]["logprobs"]) {
+      total += std::abs(outputs[i].prompt_logprobs.at(at++).chosen.logprob - exact);
+      ++count;
+    }
+  }
+  EXPECT_LT(total / count, 0.1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gguf, GpuCodedWeights, ::testing::ValuesIn(fixtures_of_blocks()), fixture_name);
+INSTANTIATE_TEST_SUITE_P(Schemes, GpuCodedWeights,
+                         ::testing::Values("quantized/awq-moe", "quantized/gptq-act-order-moe",
+                                           "quantized/gpt-oss-mxfp4", "quantized/modelopt-nvfp4-moe",
+                                           "quantized/deepseek-v4-fp4"),
                          fixture_name);
+
+TEST(GpuLimits, AreNamedBeforeLoading) {
+  const TempDir folder;
+  Json config = read_json(fixture("models/deepseek-v32/config.json"));
+  config["index_topk"] = 4097;
+  folder.write("config.json", config.dump());
+  const Checkpoint checkpoint = open_checkpoint(folder.path(), {.tokenizer = false, .weights = false});
+  EXPECT_THAT([&] { Engine(checkpoint, on_gpu({.model = {.dummy_weights = true}})); },
+              fails_with("select_keys has no CUDA kernel for 4097 keys", "--device cpu"));
+}
 
 TEST(GpuCache, HoldsNoIntegersOfItsOwn) {
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));
@@ -85,23 +99,15 @@ TEST(GpuCache, HoldsNoIntegersOfItsOwn) {
               fails_with("--kv-cache-dtype", "--device cuda"));
 }
 
-bool has_gpus(int count) {
-  ThreadPool pool(1);
-  try {
-    return cuda::open_gpu({.pool = pool, .local_rank = count - 1}) != nullptr;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 class GpuSixteenBits : public GpuModel {
  protected:
   void expect_less_error_than_transformers(int num_ranks) const {
     Engine engine = engine_on_threads(
         checkpoint, on_gpu({.model = {.dtype = "bfloat16"}, .parallel = {.layout = {num_ranks}}}));
-    EXPECT_LT(
-        error_over_bf16(run_cases(engine, checkpoint, short_cases(), /*only_scores=*/true), short_cases()),
-        1);
+    // Tiny Gemmas blow up a rounding at a few positions, one of which can outweigh all the short cases.
+    const std::vector<Json> cases =
+        GetParam().starts_with("models/gemma4") ? expected["cases"].get<std::vector<Json>>() : short_cases();
+    EXPECT_LT(error_over_bf16(run_cases(engine, checkpoint, cases, /*only_scores=*/true), cases), 1);
   }
 };
 
@@ -112,22 +118,39 @@ TEST_P(GpuSixteenBits, NorDoTwoRanksThatAllReduce) {
   expect_less_error_than_transformers(2);
 }
 
+INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_in("models")), fixture_name);
+
+class GpuExchanges : public GpuModel {};
+
 // Beside those there are only the exchanges of the vocabulary, which is sharded at both ends.
-TEST_P(GpuSixteenBits, ALayerMakesTwoAllReduces) {
-  const Graph graph = runnable_model(checkpoint, on_gpu({.parallel = {.layout = {2}}}), /*rank=*/1).graph;
+TEST_P(GpuExchanges, ALayerMakesTwoAllReduces) {
+  const Model model = runnable_model(checkpoint, on_gpu({.parallel = {.layout = {2}}}), /*rank=*/1);
+  const Graph& graph = model.graph;
   std::vector<std::string> exchanges;
   for (const Node& node : graph.nodes) {
     if (!traits_of(node.op).is_exchange) continue;
     exchanges.push_back(
         fmt::format("{} {}", traits_of(node.op).name, dtype_name(graph.type(node.outputs[0]).element)));
   }
-  std::vector<std::string> expected(2 * (graph.caches.size() + graph.states.size()), "all_reduce BF16");
+  std::vector<std::string> expected(size_t{2} * model.shape.num_layers, "all_reduce BF16");
   expected.insert(expected.begin(), "gather_embeddings F32");
   expected.emplace_back("gather_columns F32");
   EXPECT_EQ(exchanges, expected);
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, GpuSixteenBits, ::testing::ValuesIn(fixtures_that_run("models")),
+// Without those that have more to share: a norm across all heads, a second table, or a norm on each of two
+// MLPs.
+std::vector<std::string> fixtures_with_plain_layers() {
+  std::vector<std::string> names = fixtures_in("models");
+  std::erase_if(names, [](const std::string& name) {
+    return std::ranges::any_of(
+        std::array{"minimax-m2", "gemma4-per-layer", "qwen4-exp", "qwen4-moe", "gemma4-moe"},
+        [&](const char* family) { return name.find(family) != std::string::npos; });
+  });
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, GpuExchanges, ::testing::ValuesIn(fixtures_with_plain_layers()),
                          fixture_name);
 
 class GpuRanks : public GpuModel {};
@@ -148,7 +171,9 @@ TEST_P(GpuRanks, ExpertsInOneGroupMatchTransformers) {
 
 INSTANTIATE_TEST_SUITE_P(Cuda, GpuRanks,
                          ::testing::Values("models/deepseek-v3", "quantized/modelslim-moe",
-                                           "vision/qwen3.5-moe"),
+                                           "vision/qwen3.5-moe", "models/qwen4-exp",
+                                           "quantized/deepseek-v4-fp4", "quantized/gptq-act-order-moe",
+                                           "gguf/blocks-gpt-oss"),
                          fixture_name);
 
 class GpuDispatch : public GpuModel {};

@@ -117,6 +117,17 @@ OP_CASE(AttentionWithSinks) {
   }
 }
 
+// On a GPU's tensor cores, whole and split.
+OP_CASE(AttentionWithSinksOverANarrowCache) {
+  GraphBuilder builder;
+  const op::RopeCache write{builder.add_cache({.num_heads = 1, .head_dim = 16})};
+  const Value queries = builder.apply(write, builder.input(kInput, 80), builder.apply(op::RopeAngles{{0}}));
+  const op::Attention attention{write.cache, scale_for(16), random.vector(3, 2, 3)};
+  Trial trial(builder, builder.apply(attention, queries), {150, 2}, random);
+  trial.cache_element = Element::f16;
+  check(trial, {16 + 150, 1, {7}});
+}
+
 // With no norm and no rotation both sides round the very same keys, so the tolerance is still that of floats.
 OP_CASE(AttentionOverANarrowCache) {
   for (const Element element : {Element::bf16, Element::f16, Element::int8}) {

@@ -49,6 +49,30 @@ OP_CASE(LinearOfBlocks) {
   }
 }
 
+// On a GPU: a second half of the few rows, several warps, and more than a tile of outputs, rows and steps.
+OP_CASE(LinearOfBlocksInTiles) {
+  for (const auto& [name, format] : coded_formats()) {
+    SCOPED_TRACE(name);
+    const int inputs = format.blocks != nullptr && format.blocks->coding.block_size == 32 ? 160 : 256;
+    GraphBuilder builder;
+    const Value y = times(builder, builder.input(kInput, inputs), random.matrix(131, inputs, format));
+    check({builder, y, {name == "Q4_K" ? 67 : 18}, random}, {inputs, 1, {10}});
+  }
+}
+
+// Each expert has a block type of its own.
+OP_CASE(ExpertsOfBlocks) {
+  GraphBuilder builder;
+  std::vector<MatrixId> experts;
+  for (const auto& [name, format] : coded_formats())
+    experts.push_back(builder.add_matrix(random.matrix(21, 256, format)));
+  const Value x = builder.input(kInput, 256);
+  const Value routes =
+      builder.apply(op::Route{.top_k = 9}, pick(builder, x, {{0, static_cast<int>(experts.size())}}));
+  const Value copies = builder.apply(op::GroupedLinear{experts}, x, builder.apply(op::SortRoutes{}, routes));
+  check({builder, builder.apply(op::Combine{}, copies, routes), {20}, random}, {4 * 256, 1, {2}});
+}
+
 // Sums of the largest codes would overflow 16 bits first.
 OP_CASE(LinearOfBlocksAtTheirExtremes) {
   for (auto [name, format] : coded_formats()) {

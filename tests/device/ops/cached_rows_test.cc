@@ -105,6 +105,24 @@ OP_CASE(SelectKeys) {
   }
 }
 
+// On a GPU these are scored by tensor cores. One sequence in small steps has its keys split among blocks, and
+// a long one fills a block's shortlist.
+OP_CASE(SelectKeysOfSixteenBits) {
+  for (const auto& [heads, dim, tokens, top_k, element] : {std::tuple(3, 8, 640, 40, Element::f16),
+                                                           {70, 136, 20, 5, Element::bf16},
+                                                           {9, 40, 60, 9, Element::f16}}) {
+    SCOPED_TRACE(::testing::Message() << heads << " heads of " << dim);
+    GraphBuilder builder;
+    const auto [queries, weights, keys, values] = input_parts<4>(builder, {heads * dim, heads, dim, 2});
+    const Value selection = builder.apply(op::SelectKeys{cached(builder, keys, {}), top_k}, queries, weights);
+    const op::SparseAttention mean{{cached(builder, values, {})}, 2, {0, 2}, 0};
+    Trial trial(builder, builder.apply(mean, values, selection), {tokens}, random, 2);
+    trial.cache_element = element;
+    make_whole(trial);
+    check(trial, {top_k, 0, {2}});
+  }
+}
+
 TEST_P(Ops, OfEqualKeysTheEarliestAreSelected) {
   GraphBuilder builder;
   const Value ids = builder.apply(op::TokenId{});
@@ -127,6 +145,7 @@ OP_CASE(SparseAttention) {
        {Shape{2, 3, 34, 17, {17, 34}, 140},
         {1, 70, 9, 9, {0, 5}, 20},
         {3, 1, 2, 1, {1, 2}, 300, Element::bf16},
+        {2, 2, 40, 16, {16, 40}, 40, Element::f16},
         {1, 8, 80, 80, {0, 64}, 30, Element::f16}}) {
     SCOPED_TRACE(::testing::Message() << "rows of " << row);
     GraphBuilder builder;
@@ -136,7 +155,7 @@ OP_CASE(SparseAttention) {
     const op::SparseAttention attend{{cache}, key_dim, values, 1 / std::sqrt(static_cast<float>(key_dim))};
     Trial trial(builder, builder.apply(attend, queries), {tokens, 3}, random);
     trial.cache_element = element;
-    check(trial, {key_dim + tokens});
+    check(trial, {key_dim + tokens, element == Element::f32 || key_dim % 8 != 0 ? 0 : 1});
   }
 }
 
@@ -151,6 +170,33 @@ OP_CASE(SparseAttentionOverAWindowAndCompressedRows) {
         0.25F,
         random.vector(3, 1, 2)};
     check({builder, builder.apply(attend, queries), {170, 3}, random}, {20 + 170});
+  }
+}
+
+// As DeepSeek-V4: each cache has its own scales, and the first tokens see no compressed row. The second has
+// more heads than a GPU's tile, and the first selects enough to be split.
+OP_CASE(SparseAttentionOverAWindowAndASelection) {
+  for (const auto& [heads, dim, top_k, tokens] : {std::tuple(2, 16, 135, 290), {18, 512, 3, 12}}) {
+    SCOPED_TRACE(dim);
+    GraphBuilder builder;
+    const auto [queries, near, far] = input_parts<3>(builder, {heads * dim, dim, dim});
+    const auto scales = [&, dim = dim] {
+      const CacheQuantization own{random.vector(dim, 0.1F), random.vector(dim, 0, 0)};
+      return CacheSpec::Scales{own, own};
+    };
+    // A head's product with a key is exact, so both sides select alike.
+    const Value ids = builder.apply(op::TokenId{});
+    const Value selection =
+        builder.apply(op::SelectKeys{cached(builder, ids, {.compress_ratio = 2}), top_k}, ids);
+    const op::SparseAttention attend{{cached(builder, near, {.narrow = scales(), .window = 5}),
+                                      cached(builder, far, {.narrow = scales(), .compress_ratio = 2})},
+                                     dim,
+                                     {0, dim},
+                                     1 / std::sqrt(static_cast<float>(dim)),
+                                     random.vector(heads, 1, 2)};
+    Trial trial(builder, builder.apply(attend, queries, selection), {tokens}, random);
+    trial.cache_element = Element::f16;
+    check(trial, {dim + top_k, 1, {2}});
   }
 }
 

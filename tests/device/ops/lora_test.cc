@@ -46,7 +46,7 @@ OP_CASE(LoraOfProducts) {
     heads.matrices.push_back(builder.add_matrix(adapted(random.matrix(21, 11, {}), random)));
   }
   const Value plain = times(builder, x, adapted(random.matrix(131, kWidth, {}), random));
-  check(with_adapters(builder, builder.concat({plain, builder.apply(heads, x)}), random), {2 * kWidth});
+  check(with_adapters(builder, builder.concat({plain, builder.apply(heads, x)}), random), {2 * kWidth, 1});
 }
 
 OP_CASE(LoraOfExperts) {
@@ -65,7 +65,7 @@ OP_CASE(LoraOfExperts) {
     }
     copies = builder.apply(experts, copies, sorted);
   }
-  check(with_adapters(builder, builder.apply(op::Combine{}, copies, routes), random), {4 * kWidth});
+  check(with_adapters(builder, builder.apply(op::Combine{}, copies, routes), random), {4 * kWidth, 2});
 }
 
 OP_CASE(LoraOfLookups) {

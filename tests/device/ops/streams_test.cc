@@ -47,9 +47,9 @@ OP_CASE(GatesAndSquashes) {
 }
 
 OP_CASE(GroupNormsAndColumnScales) {
-  for (const auto& [size, gains] : {std::pair(7, 7), {18, 54}, {54, 54}}) {
+  for (const auto& [size, gains] : {std::pair(7, 7), {18, 54}, {54, 54}, {600, 1200}}) {
     GraphBuilder builder;
-    const Value x = builder.input(kInput, gains == 7 ? 21 : 54);
+    const Value x = builder.input(kInput, gains == 7 ? 21 : gains);
     const Value normed = builder.apply(op::GroupNorm{random.norm(gains, size == 18, size == 18), size}, x);
     const Value y = builder.concat({builder.apply(op::ScaleColumns{random.vector(builder.width(x))}, normed),
                                     builder.apply(op::ScaleColumns{random.vector(1)}, x)});

@@ -30,7 +30,7 @@ __global__ void plain_kernel(const Attention op) {
     const int count = min(kTileKeys, keys.end - first);
     float score = -INFINITY;
     if (lane_index() < count) {
-      const int64_t entry = entry_of(op, sequence, first + lane_index(), head);
+      const int64_t entry = entry_of(op, token, first + lane_index(), head);
       entries[lane_index()] = entry;
       score = 0;
       for (int i = 0; i < cache.key_dim; ++i) score += x[i] * cached(cache, cache.keys, entry, head, i);
@@ -51,35 +51,35 @@ __global__ void plain_kernel(const Attention op) {
     }
   }
   total = warp_reduce(total, Plus());
-  if (lane_index() == 0) store_weight(op, query, highest, total);
-  if (total == 0) return;
+  const Result result = result_of(op, query, highest, total, lane_index() == 0);
+  if (result.y == nullptr) return;
   for (int i = lane_index(); i < cache.value_dim; i += kWarpSize) {
-    result_of(op, query)[i] = sums[i] / total * scale_of(cache, cache.values, head, i);
+    result.store(i, sums[i] * scale_of(cache, cache.values, head, i));
   }
 }
 
 inline constexpr int kMaxSplits = kWarpSize;
 
-// A block for each query, and a lane for the weight of each split.
+// A block for each query, and in each warp a lane for the weight of each split.
 __global__ void merge_kernel(const Attention op) {
   if (static_cast<int>(blockIdx.x) >= op.step->num_tokens) return;
   const int64_t query = int64_t{blockIdx.x} * op.num_heads + blockIdx.y;
   const int dim = op.cache.value_dim;
-  float* const shares = shared_at<float>();
-  if (warp_index() == 0) {
-    const bool is_split = lane_index() < op.num_splits;
-    const float highest = is_split ? partial_of(op, query, lane_index())[dim] : kNoScore;
-    const float decay = exp2f(highest - warp_reduce(highest, Larger()));
-    const float weight = is_split ? partial_of(op, query, lane_index())[dim + 1] * decay : 0;
-    shares[lane_index()] = weight / warp_reduce(weight, Plus());
-  }
+  const bool is_split = lane_index() < op.num_splits;
+  const float own_highest = is_split ? partial_of(op, query, lane_index())[dim] : kNoScore;
+  const float highest = warp_reduce(own_highest, Larger());
+  const float weight =
+      is_split ? partial_of(op, query, lane_index())[dim + 1] * exp2f(own_highest - highest) : 0;
+  const Result result = whole_result(op, query, highest, warp_reduce(weight, Plus()), thread_index() == 0);
+  float* const weights = shared_at<float>();
+  if (warp_index() == 0) weights[lane_index()] = weight;
   __syncthreads();
   for (int i = thread_index(); i < dim; i += num_threads()) {
     float sum = 0;
     for (int split = 0; split < op.num_splits; ++split) {
-      if (shares[split] != 0) sum += shares[split] * partial_of(op, query, split)[i];
+      if (weights[split] != 0) sum += weights[split] * partial_of(op, query, split)[i];
     }
-    op.y[query * dim + i] = sum;
+    result.store(i, sum);
   }
 }
 
@@ -93,6 +93,17 @@ inline int count_splits(const Queue& queue, const Attention& op, int num_tokens,
       std::clamp<int64_t>(std::min(wanted, queue.workspace_bytes / split_bytes), 1, kMaxSplits));
 }
 
+// Its copies take 16 aligned bytes.
+inline bool suits_tensor_cores(const Queue& queue, const Attention& op, const FlashShape& shape) {
+  const CacheView& cache = op.cache;
+  const bool values_are_aligned =
+      shape.tile_rows == kTileKeys ||
+      (cache.value_dim % 8 == 0 && reinterpret_cast<uintptr_t>(cache.values.data) % 16 == 0);
+  return op.may_narrow && cache.type != Type::f32 && cache.row_dim % 8 == 0 && cache.key_dim % 8 == 0 &&
+         values_are_aligned && cache.value_dim <= kFlashWarps * kWarpColumns &&
+         shape.shared_bytes() <= queue.max_shared_bytes;
+}
+
 }  // namespace attention
 
 void launch(const Queue& queue, Attention op, int num_tokens, int num_sequences) {
@@ -101,9 +112,10 @@ void launch(const Queue& queue, Attention op, int num_tokens, int num_sequences)
   const CacheView& cache = op.cache;
   const FlashShape shape(cache);
   op.partials = reinterpret_cast<float*>(queue.workspace);
-  if (op.may_narrow && cache.type != Type::f32 && cache.key_dim % 8 == 0 &&
-      cache.value_dim <= kFlashWarps * kWarpColumns && shape.shared_bytes() <= queue.max_shared_bytes) {
-    const int num_tiles = num_tokens * (op.num_heads / cache.num_heads) / shape.num_queries + num_sequences;
+  if (suits_tensor_cores(queue, op, shape)) {
+    const int group = op.num_heads / cache.num_heads;
+    const int num_tiles = op.selection != nullptr ? num_tokens * ceil_div(group, shape.num_queries)
+                                                  : num_tokens * group / shape.num_queries + num_sequences;
     op.num_splits = count_splits(queue, op, num_tokens, int64_t{num_tiles} * cache.num_heads);
     start_kernel(queue, cache.type == Type::bf16 ? flash_kernel<Type::bf16> : flash_kernel<Type::f16>,
                  dim3(num_tiles, cache.num_heads, op.num_splits), kFlashThreads, shape.shared_bytes(), op);

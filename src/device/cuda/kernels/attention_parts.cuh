@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/cuda/kernels/numbers.cuh"
+#include "device/cuda/kernels/paged_cache.cuh"
 
 // What both attention kernels share. A query is one head of one token: token * num_heads + head. Scores are
 // in powers of two.
@@ -18,10 +18,20 @@ struct Keys {
   int end;
 };
 
+// With a selection, keys are places in that.
 __device__ inline Keys visible_keys(const Attention& op, const StepSequence& sequence, int token) {
   if (op.cache.block_size == 0) return {0, sequence.num_rows};
-  const int end = op.step->tokens[token].position + 1;
-  return {op.window > 0 ? max(end - op.window, 0) : 0, end};
+  if (op.selection != nullptr) {
+    const int* entries = op.selection + int64_t{token} * op.selection_width;
+    int count = 0;
+    for (int most = op.selection_width; count < most;) {
+      const int middle = (count + most) / 2;
+      entries[middle] >= 0 ? count = middle + 1 : most = middle;
+    }
+    return {0, count};
+  }
+  const int end = count_entries(*op.step, op.cache, token);
+  return {op.cache.window > 0 ? max(end - op.cache.window, 0) : 0, end};
 }
 
 // The part that this block takes, which may be empty.
@@ -33,29 +43,13 @@ __device__ inline Keys own_split(const Attention& op, Keys all) {
 }
 
 // Where a head's key, and its value, start.
-__device__ inline int64_t entry_of(const Attention& op, const StepSequence& sequence, int position,
-                                   int head) {
-  const int size = op.cache.block_size;
-  const TablesView& tables = op.step->caches[op.cache.group];
-  const int index = op.step->tokens[sequence.first_row].sequence;
-  const int slot = size == 0 ? sequence.first_row + position
-                             : tables.blocks[tables.starts[index] + position / size] * size + position % size;
-  return (int64_t{slot} * op.cache.num_heads + head) * op.cache.key_dim;
-}
-
-// Scales are left to the queries and the results, so that tensor cores get the cache's own range.
-__device__ inline float cached(const CacheView& cache, const CacheView::Side& side, int64_t entry, int head,
-                               int i) {
-  const float value = load_value(side.data, cache.type, entry + i);
-  return cache.type == Type::int8 ? value - side.offsets[head * cache.key_dim + i] : value;
-}
-
-__device__ inline float scale_of(const CacheView& cache, const CacheView::Side& side, int head, int i) {
-  return side.scales != nullptr ? side.scales[head * cache.key_dim + i] : 1;
+__device__ inline int64_t entry_of(const Attention& op, int token, int key, int head) {
+  const int entry = op.selection != nullptr ? op.selection[int64_t{token} * op.selection_width + key] : key;
+  return (slot_of(*op.step, op.cache, token, entry) * op.cache.num_heads + head) * op.cache.row_dim;
 }
 
 __device__ inline float query_value(const Attention& op, int64_t query, int head, int i) {
-  const int plain = op.cache.value_dim;
+  const int plain = op.query_dim;
   const float value = i < plain ? op.queries[query * plain + i]
                                 : op.rotary_queries[query * (op.cache.key_dim - plain) + i - plain];
   return value * scale_of(op.cache, op.cache.keys, head, i);
@@ -66,15 +60,42 @@ __device__ inline float* partial_of(const Attention& op, int64_t query, int spli
   return op.partials + (query * op.num_splits + split) * (op.cache.value_dim + 2);
 }
 
-__device__ inline float* result_of(const Attention& op, int64_t query) {
-  return op.num_splits == 1 ? op.y + query * op.cache.value_dim : partial_of(op, query, blockIdx.z);
+// Makes a query's result of sums that are relative to its highest score.
+struct Result {
+  float* y;  // null if there is nothing to store
+  float own_share;
+  float earlier_share;  // of what y holds
+
+  __device__ void store(int i, float sum) const {
+    y[i] = sum * own_share + (earlier_share != 0 ? y[i] * earlier_share : 0);
+  }
+};
+
+// A sink, or all of an earlier launch, is one more key. Of the threads that share a query, one `is_first`.
+__device__ inline Result whole_result(const Attention& op, int64_t query, float highest, float total,
+                                      bool is_first) {
+  float earlier = op.sinks != nullptr ? op.sinks[query % op.num_heads] * kLog2E : -INFINITY;
+  if (op.earlier_log_weights != nullptr) earlier = op.earlier_log_weights[query];
+  const float peak = fmaxf(highest, earlier);
+  const float decay = exp2f(highest - peak);
+  const float earlier_weight = exp2f(earlier - peak);
+  const float weight = total * decay + earlier_weight;
+  if (is_first && op.log_weights != nullptr) op.log_weights[query] = peak + log2f(weight);
+  float* const y = op.y + query * op.cache.value_dim;
+  if (weight == 0) return {y, 0, 0};
+  return {y, decay / weight, op.earlier_log_weights != nullptr ? earlier_weight / weight : 0};
 }
 
-__device__ inline void store_weight(const Attention& op, int64_t query, float highest, float total) {
-  if (op.num_splits == 1) return;
-  float* const after_values = result_of(op, query) + op.cache.value_dim;
-  after_values[0] = highest;
-  after_values[1] = total;
+// Of this block's split.
+__device__ inline Result result_of(const Attention& op, int64_t query, float highest, float total,
+                                   bool is_first) {
+  if (op.num_splits == 1) return whole_result(op, query, highest, total, is_first);
+  float* const partial = partial_of(op, query, static_cast<int>(blockIdx.z));
+  if (is_first) {
+    partial[op.cache.value_dim] = highest;
+    partial[op.cache.value_dim + 1] = total;
+  }
+  return {total != 0 ? partial : nullptr, 1 / total, 0};
 }
 
 }  // namespace moraine::cuda::attention

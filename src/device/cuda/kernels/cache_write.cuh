@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/cuda/kernels/numbers.cuh"
+#include "device/cuda/kernels/paged_cache.cuh"
 
 namespace moraine::cuda {
 namespace cache_write {
@@ -14,13 +14,6 @@ __device__ float rotated(Value x, int i, const float* angles, int rotary_dim) {
   if (i >= rotary_dim) return x(i);
   if (i < half) return x(i) * angles[i] - x(half + i) * angles[half + i];
   return x(i) * angles[i - half] + x(i - half) * angles[i];
-}
-
-__device__ inline void store(const CacheView& cache, const CacheView::Side& side, int64_t slot, int column,
-                             float x) {
-  if (side.scales != nullptr) x = x / side.scales[column] + side.offsets[column];
-  if (cache.type == Type::int8) x = round_to_int8(x);
-  store_value(side.data, cache.type, slot * cache.num_heads * cache.key_dim + column, x);
 }
 
 // Of queries, keys or values.

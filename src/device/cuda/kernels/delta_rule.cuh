@@ -57,6 +57,17 @@ __device__ inline void convolve(const DeltaRule& op, const float* projected, flo
   }
 }
 
+// One for each row of this head's matrix.
+__device__ inline void find_decays(const DeltaRule& op, const float* gates, float* decays) {
+  const int head = static_cast<int>(blockIdx.y);
+  const float rate = expf(op.log_rates[head]);
+  for (int k = thread_index(); k < op.key_dim; k += num_threads()) {
+    const int index = head * op.decays_per_head + k % op.decays_per_head;
+    const float a = gates[op.num_heads + index] + op.step_biases[index];
+    decays[k] = expf(op.has_least_log_decay ? op.least_log_decay * sigmoid(rate * a) : -rate * softplus(a));
+  }
+}
+
 // Every warp works it out for itself, which takes no barrier.
 __device__ inline float inverse_length(const DeltaRule& op, const float* x) {
   float squares = 0;
@@ -65,27 +76,24 @@ __device__ inline float inverse_length(const DeltaRule& op, const float* x) {
 }
 
 // A thread has the columns of the matrix that are its columns of y.
-__device__ inline void update(const DeltaRule& op, const float* gates, const float* mixed, float* matrix,
-                              float* y) {
+__device__ inline void update(const DeltaRule& op, const float* gates, const float* mixed,
+                              const float* decays, float* matrix, float* y) {
   const int head = static_cast<int>(blockIdx.y);
   const float* query = mixed;
   const float* key = mixed + op.key_dim;
   const float query_factor = inverse_length(op, query) / sqrtf(static_cast<float>(op.key_dim));
   const float key_factor = inverse_length(op, key);
-  const float a = gates[op.num_heads + head] + op.step_biases[head];
-  const float softplus = fmaxf(a, 0) + log1pf(expf(-fabsf(a)));
-  const float decay = expf(-expf(op.log_rates[head]) * softplus);
   const float rate = sigmoid(gates[head]);
   for (int v = thread_index(); v < op.value_dim; v += num_threads()) {
     float* const column = matrix + v;
     float recalled = 0;
 #pragma unroll 8
-    for (int k = 0; k < op.key_dim; ++k) recalled += column[k * op.value_dim] * key[k];
-    const float change = (mixed[2 * op.key_dim + v] - recalled * decay * key_factor) * rate * key_factor;
+    for (int k = 0; k < op.key_dim; ++k) recalled += column[k * op.value_dim] * decays[k] * key[k];
+    const float change = (mixed[2 * op.key_dim + v] - recalled * key_factor) * rate * key_factor;
     float sum = 0;
 #pragma unroll 8
     for (int k = 0; k < op.key_dim; ++k) {
-      const float entry = column[k * op.value_dim] * decay + key[k] * change;
+      const float entry = column[k * op.value_dim] * decays[k] + key[k] * change;
       column[k * op.value_dim] = entry;
       sum += entry * query[k];
     }
@@ -99,6 +107,7 @@ __global__ void delta_kernel(const DeltaRule op) {
   float* const state = shared_at<float>(kReductionBytes);
   float* const mixed = state + state_floats(op);
   float* const raw = mixed + num_channels(op);
+  float* const decays = raw + op.value_dim;
   const float* saved = sequence.state_is_overwritten != 0 ? op.spares : op.states;
   copy_state(op, start_of(op) >= 0 ? saved + state_offset(op, start_of(op)) : nullptr, state);
 
@@ -107,14 +116,17 @@ __global__ void delta_kernel(const DeltaRule op) {
   const int first_column = static_cast<int>(blockIdx.y) * op.value_dim;
   for (int64_t row = sequence.first_row; row < sequence.first_row + sequence.num_rows; ++row) {
     const float* projected = op.projected + row * width;
+    const float* head_gates = op.head_gates + row * (1 + op.decays_per_head) * op.num_heads;
     __syncthreads();
     convolve(op, projected, state + op.key_dim * op.value_dim, mixed);
+    find_decays(op, head_gates, decays);
     __syncthreads();
-    update(op, op.head_gates + row * 2 * op.num_heads, mixed, state, raw);
+    update(op, head_gates, mixed, decays, state, raw);
     const Normalizer normed = block_normalizer(op.norm, raw, op.value_dim);
     const float* gates = projected + width - value_width + first_column;
     for (int v = thread_index(); v < op.value_dim; v += num_threads()) {
-      op.y[row * value_width + first_column + v] = normed(v, raw[v]) * silu(gates[v]);
+      op.y[row * value_width + first_column + v] =
+          normed(v, raw[v]) * (op.has_sigmoid_gates ? sigmoid(gates[v]) : silu(gates[v]));
     }
     if (const int slot = op.step->caches[op.cache_group].slots[row]; slot >= 0) {
       __syncthreads();
@@ -127,7 +139,8 @@ __global__ void delta_kernel(const DeltaRule op) {
 
 int64_t shared_bytes_of(const DeltaRule& rule) {
   using namespace delta_rule;
-  return kReductionBytes + (int64_t{state_floats(rule)} + num_channels(rule) + rule.value_dim) * 4;
+  return kReductionBytes +
+         (int64_t{state_floats(rule)} + num_channels(rule) + rule.value_dim + rule.key_dim) * 4;
 }
 
 void launch(const Queue& queue, const DeltaRule& rule, int num_sequences) {

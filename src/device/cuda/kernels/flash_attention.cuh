@@ -2,9 +2,10 @@
 
 #include "device/cuda/kernels/attention_parts.cuh"
 
-// Attention on tensor cores, for prefill, decode, latents and encoders alike. A block takes some queries of
-// one sequence that share a key head, whichever tokens they belong to, so a key is read once for them all.
-// A warp has 16 queries and 128 columns of the values; where values are wider, warps repeat the scores.
+// Attention on tensor cores, for prefill, decode, latents, selections and encoders alike. A block takes some
+// queries of one sequence that share a key head, whichever tokens they belong to, so a key is read once for
+// them all. With a selection they are of one token. A warp has 16 queries and 128 columns of the values;
+// where values are wider, warps repeat the scores.
 namespace moraine::cuda::attention {
 
 inline constexpr int kFlashWarps = 4;
@@ -25,9 +26,10 @@ struct FlashShape {
                      : cache.value_dim <= 2 * kWarpColumns ? 2
                                                            : 4),
         num_queries(kFlashWarps / column_parts * kWarpQueries),
-        padded_dim((cache.key_dim + 15) / 16 * 16),
+        padded_dim(((cache.key_dim > cache.value_dim ? cache.key_dim : cache.value_dim) + 15) / 16 * 16),
         stride(padded_dim + 8),
-        tile_rows(cache.values.data == cache.keys.data ? kTileKeys : 2 * kTileKeys) {}
+        tile_rows(cache.values.data == cache.keys.data && cache.value_dim <= cache.key_dim ? kTileKeys
+                                                                                           : 2 * kTileKeys) {}
 
   int shared_bytes() const { return (num_queries + 2 * tile_rows) * stride * 2; }
 };
@@ -51,6 +53,15 @@ __device__ inline QueryTile query_tile(const Attention& op, int size) {
   const int group = op.num_heads / op.cache.num_heads;
   const int index = static_cast<int>(blockIdx.x);
   if (step.num_sequences == 0) return {};
+  if (op.selection != nullptr) {
+    const int tiles_per_token = (group + size - 1) / size;
+    const int token = index / tiles_per_token;
+    const int first_head = index % tiles_per_token * size;
+    if (token >= step.num_tokens) return {};
+    const StepSequence sequence = step.sequences[step.tokens[token].sequence];
+    return {sequence, group, (token - sequence.first_row) * group + first_head,
+            min(size, group - first_head)};
+  }
   const auto first_block = [&](int s) { return step.sequences[s].first_row * group / size + s; };
   int low = 0;
   for (int high = step.num_sequences; high - low > 1;) {
@@ -63,18 +74,19 @@ __device__ inline QueryTile query_tile(const Attention& op, int size) {
 
 // Four threads fetch a key. What lies past the keys or their width is zero, as a weight of 0 does not undo a
 // NaN.
-__device__ inline void fetch_tile(const Attention& op, const FlashShape& shape, const StepSequence& sequence,
-                                  Keys keys, uint16_t* tile) {
+__device__ inline void fetch_tile(const Attention& op, const FlashShape& shape, int token, Keys keys,
+                                  uint16_t* tile) {
   const CacheView& cache = op.cache;
   const int head = static_cast<int>(blockIdx.y);
   const int key = thread_index() / 4;
   const bool is_there = keys.begin + key < keys.end;
-  const int64_t entry = is_there ? entry_of(op, sequence, keys.begin + key, head) : 0;
+  const int64_t entry = is_there ? entry_of(op, token, keys.begin + key, head) : 0;
   for (int row = key; row < shape.tile_rows; row += kTileKeys) {
     const CacheView::Side side = row < kTileKeys ? cache.keys : cache.values;
+    const int width = row < kTileKeys ? cache.key_dim : cache.value_dim;
     for (int i = thread_index() % 4 * 8; i < shape.padded_dim; i += 4 * 8) {
       auto* const to = reinterpret_cast<uint4*>(tile + row * shape.stride + i);
-      if (!is_there || i >= cache.key_dim) {
+      if (!is_there || i >= width) {
         *to = {0, 0, 0, 0};
       } else if (cache.type == Type::int8) {
         *to = narrowed_eight([&](int j) { return cached(cache, side, entry, head, i + j); }, Type::f16);
@@ -165,16 +177,15 @@ struct FlashSums {
     const float weight = warp_reduce<4>(total[kHalf], Plus());
     if (index >= tile.count) return;
     const int64_t query = tile.query(op, index);
-    if (first_column == 0 && lane_index() % 4 == 0) store_weight(op, query, highest[kHalf], weight);
-    if (weight == 0) return;
-    float* const y = result_of(op, query);
-    const float share = 1 / weight;
+    const Result result =
+        result_of(op, query, highest[kHalf], weight, first_column == 0 && lane_index() % 4 == 0);
+    if (result.y == nullptr) return;
 #pragma unroll
     for (int j = 0; j < kWarpColumns / 4; ++j) {
       const int column = first_column + j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
       if (column >= op.cache.value_dim) continue;
-      y[column] = values[j / 2][2 * kHalf + j % 2] * share *
-                  scale_of(op.cache, op.cache.values, static_cast<int>(blockIdx.y), column);
+      result.store(column, values[j / 2][2 * kHalf + j % 2] *
+                               scale_of(op.cache, op.cache.values, static_cast<int>(blockIdx.y), column));
     }
   }
 };
@@ -184,8 +195,11 @@ __global__ void __launch_bounds__(kFlashThreads) flash_kernel(const Attention op
   const FlashShape shape(op.cache);
   const QueryTile tile = query_tile(op, shape.num_queries);
   if (tile.count <= 0) return;
-  const auto seen_by = [&](int i) { return visible_keys(op, tile.sequence, tile.token(i)); };
-  const Keys keys = own_split(op, {seen_by(0).begin, seen_by(tile.count - 1).end});
+  const Keys seen_by_first = visible_keys(op, tile.sequence, tile.token(0));
+  const auto seen_by = [&](int i) {
+    return op.selection != nullptr ? seen_by_first : visible_keys(op, tile.sequence, tile.token(i));
+  };
+  const Keys keys = own_split(op, {seen_by_first.begin, seen_by(tile.count - 1).end});
 
   uint16_t* const queries = shared_at<uint16_t>();
   const auto tile_at = [&](int first_key) {
@@ -193,7 +207,7 @@ __global__ void __launch_bounds__(kFlashThreads) flash_kernel(const Attention op
            (shape.num_queries + (first_key - keys.begin) / kTileKeys % 2 * shape.tile_rows) * shape.stride;
   };
   const auto fetch = [&](int first_key) {
-    if (first_key < keys.end) fetch_tile(op, shape, tile.sequence, {first_key, keys.end}, tile_at(first_key));
+    if (first_key < keys.end) fetch_tile(op, shape, tile.token(0), {first_key, keys.end}, tile_at(first_key));
     commit_copies();
   };
   fetch(keys.begin);

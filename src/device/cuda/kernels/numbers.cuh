@@ -2,13 +2,14 @@
 
 #include "device/cuda/kernels/threads.cuh"
 
-// Narrow types, norms, and the weights of a matrix one by one.
+// Narrow types and norms.
 namespace moraine::cuda {
 
 inline constexpr float kLargestFloat = 3.402823466e38F;
 
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 __device__ inline float silu(float x) { return x * sigmoid(x); }
+__device__ inline float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
 __device__ inline float round_to_int8(float x) { return fminf(fmaxf(rintf(x), -128), 127); }
 
 // To bf16 or f16. What does not fit becomes infinite, and fails its request.
@@ -17,6 +18,7 @@ __device__ inline uint32_t narrowed(float x, Type type) {
 }
 
 __device__ inline uint32_t narrowed_pair(float low, float high, Type type) {
+  if (type == Type::bf16) return floats_to_bfloats(low, high);
   return narrowed(low, type) | narrowed(high, type) << 16;
 }
 
@@ -36,6 +38,12 @@ __device__ inline float int4_to_float(uint32_t bits) {
   return static_cast<float>(static_cast<int>((bits & 15) ^ 8) - 8);
 }
 
+// e2m1 likewise, by 14.
+__device__ inline float fp4_to_float(uint32_t bits) {
+  return half_to_float(static_cast<uint16_t>((bits & 8) << 12 | (bits & 7) << 9)) * 16384;
+}
+
+// Of any type but the last two, which only coded weights have.
 __device__ inline float load_value(const std::byte* data, Type type, int64_t i) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(data);
   const auto* halves = reinterpret_cast<const uint16_t*>(data);
@@ -45,7 +53,8 @@ __device__ inline float load_value(const std::byte* data, Type type, int64_t i) 
     case Type::f16: return half_to_float(halves[i]);
     case Type::fp8: return fp8_to_float(bytes[i]);
     case Type::int8: return static_cast<int8_t>(bytes[i]);
-    case Type::int4: break;
+    case Type::fp4: return fp4_to_float(bytes[i / 2] >> (i % 2 * 4));
+    default: break;
   }
   return int4_to_float(bytes[i / 2] >> (i % 2 * 4));
 }
@@ -64,18 +73,6 @@ __device__ inline void store_value(std::byte* data, Type type, int64_t i, float 
 __device__ inline std::byte* row_of(const Operand& x, int row) { return x.data + row * x.row_bytes; }
 __device__ inline float& scale_of(const Operand& x, int row) {
   return *reinterpret_cast<float*>(row_of(x, row + 1) - Operand::kScaleBytes);
-}
-
-// The padding after a row belongs to its last group.
-__device__ inline int64_t group_of(const MatrixView& matrix, int output, int input) {
-  return int64_t{output} * matrix.num_groups + min(input / matrix.group_size, matrix.num_groups - 1);
-}
-
-__device__ inline float weight_of(const MatrixView& matrix, int output, int input) {
-  const float value = load_value(matrix.values + output * matrix.row_bytes, matrix.type, input);
-  if (matrix.scales == nullptr) return value;
-  const int64_t group = group_of(matrix, output, input);
-  return (value - (matrix.offsets != nullptr ? matrix.offsets[group] : 0)) * matrix.scales[group];
 }
 
 // A norm, once it has seen its row.

@@ -1,15 +1,9 @@
 #pragma once
 
-#include "device/cuda/kernels/numbers.cuh"
+#include "device/cuda/kernels/weight_readers.cuh"
 
-// Weights are the 16 rows of a tensor-core product, and tokens its 8 columns. A sum does not care in which
-// order it meets its inputs, so a lane takes 16 consecutive bytes, a chunk, of both. That needs no shuffle
-// and no special layout: four lanes read 64 bytes of a row, a step, which feeds two instructions.
 namespace moraine::cuda {
 namespace products {
-
-inline constexpr int kChunkBytes = 16;
-inline constexpr int kStepChunks = 4;
 
 // The rows of a block, and their matrix.
 struct RowTile {
@@ -57,66 +51,7 @@ __device__ void store_sum(const Product& product, const MatrixView& matrix, int 
       (matrix.bias != nullptr ? matrix.bias[output] : 0);
 }
 
-// Weights that tensor cores take as they are stored.
-template <Type kType>
-struct Stored {
-  using Sum = std::conditional_t<kType == Type::int8, int, float>;
-  static constexpr int kChunkInputs = kType == Type::int8 ? 16 : 8;
-
-  __device__ static const std::byte* address(const MatrixView& matrix, int output, int chunk) {
-    return matrix.values + output * matrix.row_bytes + chunk * kChunkBytes;
-  }
-  __device__ static uint4 load(const MatrixView& matrix, int output, int chunk) {
-    return load_streaming(address(matrix, output, chunk));
-  }
-  __device__ static void stage(uint4* shared, const MatrixView& matrix, int output, int chunk) {
-    copy_async(shared, address(matrix, output, chunk));
-  }
-  __device__ static void mma(Sum (&sums)[4], uint4 weights, uint32_t first, uint32_t second) {
-    if constexpr (kType == Type::int8) {
-      mma_int8(sums, weights, first, second);
-    } else if constexpr (kType == Type::f16) {
-      mma_f16(sums, weights, first, second);
-    } else {
-      mma_bf16(sums, weights, first, second);
-    }
-  }
-};
-
-// Weights of 8 or 4 bits that become bf16 in registers. No chunk straddles two groups.
-struct Dequantized : Stored<Type::bf16> {
-  __device__ static uint4 load(const MatrixView& matrix, int output, int chunk) {
-    const std::byte* row = matrix.values + output * matrix.row_bytes;
-    const int64_t group = group_of(matrix, output, chunk * kChunkInputs);
-    const float scale = matrix.scales[group];
-    const float offset = matrix.offsets != nullptr ? matrix.offsets[group] : 0;
-    const auto widen = [=](auto value) {
-      return narrowed_eight([=](int i) { return (value(i) - offset) * scale; }, Type::bf16);
-    };
-    if (matrix.type == Type::int4) {
-      const uint32_t bits = reinterpret_cast<const uint32_t*>(row)[chunk];
-      return widen([=](int i) { return int4_to_float(bits >> (4 * i)); });
-    }
-    const uint64_t bits = reinterpret_cast<const uint64_t*>(row)[chunk];
-    if (matrix.type == Type::fp8) {
-      return widen([=](int i) { return fp8_to_float(static_cast<uint8_t>(bits >> (8 * i))); });
-    }
-    return widen([=](int i) { return static_cast<float>(static_cast<int8_t>(bits >> (8 * i))); });
-  }
-  __device__ static void stage(uint4* shared, const MatrixView& matrix, int output, int chunk) {
-    *shared = load(matrix, output, chunk);
-  }
-};
-
-// `upper` and `lower` are this lane's chunks of outputs g and g + 8, and `x` is that of token g.
-template <typename Weights>
-__device__ void multiply_step(typename Weights::Sum (&sums)[4], uint4 upper, uint4 lower, uint4 x) {
-  Weights::mma(sums, {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
-  Weights::mma(sums, {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
-}
-
 inline constexpr int kStreamOutputs = 16;
-inline constexpr int kStreamSteps = 4;  // that a warp has under way: 4 KiB of weights
 inline constexpr int kMaxStreamWarps = 8;
 
 // For few rows, where memory is the limit. Weights go straight to registers, and warps share out the inputs.
@@ -136,21 +71,20 @@ __global__ void __launch_bounds__(kMaxStreamWarps* kWarpSize) streaming_kernel(c
 
   Sum sums[2][4] = {};
   for (int first = warp_index() * kStreamSteps; first < num_steps; first += num_warps() * kStreamSteps) {
-    uint4 weights[kStreamSteps][2];
-    uint4 tokens[kStreamSteps][2] = {};
+    const Turn<Weights> turn{first, num_steps};
+    uint4 tokens[2][kStreamSteps] = {};
 #pragma unroll
     for (int j = 0; j < kStreamSteps; ++j) {
-      const int chunk = min(first + j, num_steps - 1) * kStepChunks + t;
-      weights[j][0] = Weights::load(matrix, upper, chunk);
-      weights[j][1] = Weights::load(matrix, lower, chunk);
-      tokens[j][0] = x[0][chunk];
-      if (tile.count > 8) tokens[j][1] = x[1][chunk];
+      tokens[0][j] = x[0][turn.chunk(j)];
+      if (tile.count > 8) tokens[1][j] = x[1][turn.chunk(j)];
     }
+    uint4 weights[2][kStreamSteps];
+    turn.load(weights, matrix, upper, lower);
 #pragma unroll
     for (int j = 0; j < kStreamSteps; ++j) {
-      if (first + j >= num_steps) break;
-      multiply_step<Weights>(sums[0], weights[j][0], weights[j][1], tokens[j][0]);
-      if (tile.count > 8) multiply_step<Weights>(sums[1], weights[j][0], weights[j][1], tokens[j][1]);
+      if (!turn.has(j)) break;
+      multiply_step<Weights>(sums[0], weights[0][j], weights[1][j], tokens[0][j]);
+      if (tile.count > 8) multiply_step<Weights>(sums[1], weights[0][j], weights[1][j], tokens[1][j]);
     }
   }
 
@@ -170,11 +104,8 @@ __global__ void __launch_bounds__(kMaxStreamWarps* kWarpSize) streaming_kernel(c
   }
 }
 
-inline constexpr int kTileThreads = 128;
-inline constexpr int kTileOutputs = 128;  // 32 for each warp
 inline constexpr int kTileStages = 4;
 inline constexpr int kStageChunks = (kTileOutputs + kManyRows) * kStepChunks;
-inline constexpr int kRowsPerCopy = kTileThreads / kStepChunks;
 
 // For many rows. Steps pass through a ring in shared memory, where eight lanes read 128 consecutive bytes and
 // so meet no bank twice.
@@ -190,15 +121,12 @@ __global__ void __launch_bounds__(kTileThreads) tiled_kernel(const Product produ
 
   // A stage is the weights' rows and then the tokens'.
   const auto stage_of = [](int step) { return shared_at<uint4>() + step % kTileStages * kStageChunks; };
+  Stager<Weights> stager(matrix, first_output);
   const auto fetch = [&](int step) {
     if (step < num_steps) {
       uint4* const to = stage_of(step) + thread_index();
       const int chunk = step * kStepChunks + thread_index() % kStepChunks;
-#pragma unroll
-      for (int i = 0; i < kTileOutputs / kRowsPerCopy; ++i) {
-        const int output = min(first_output + i * kRowsPerCopy + own_row, product.outputs - 1);
-        Weights::stage(to + i * kTileThreads, matrix, output, chunk);
-      }
+      stager.stage(stage_of(step), matrix, step);
       copy_async(to + kTileOutputs * kStepChunks, x[0] + chunk);
       copy_async(to + kTileOutputs * kStepChunks + kTileThreads, x[1] + chunk);
     }
@@ -214,7 +142,7 @@ __global__ void __launch_bounds__(kTileThreads) tiled_kernel(const Product produ
     fetch(step + kTileStages - 1);
     if (!has_outputs) continue;
     // Eight rows of a step are one chunk for each lane.
-    const uint4* const own = stage_of(step) + warp_index() * 4 * kWarpSize + lane_index();
+    const uint4* const own = stage_of(step) + warp_index() * 4 * kWarpSize + stager.own_place();
     const uint4* const tokens = stage_of(step) + kTileOutputs * kStepChunks + lane_index();
     const uint4 weights[4] = {own[0], own[kWarpSize], own[2 * kWarpSize], own[3 * kWarpSize]};
 #pragma unroll
@@ -322,6 +250,7 @@ void launch(const Queue& queue, const Product& product, int num_tiles, int tile_
     case Product::Method::f16: return launch_with<Stored<Type::f16>>(queue, product, num_tiles, tile_rows);
     case Product::Method::int8: return launch_with<Stored<Type::int8>>(queue, product, num_tiles, tile_rows);
     case Product::Method::dequantized: return launch_with<Dequantized>(queue, product, num_tiles, tile_rows);
+    case Product::Method::coded: return launch_with<Coded>(queue, product, num_tiles, tile_rows);
     case Product::Method::plain: break;
   }
   start_kernel(queue, plain_kernel,

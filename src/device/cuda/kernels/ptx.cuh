@@ -18,6 +18,12 @@ __device__ inline float half_to_float(uint16_t bits) { return __half2float(__ush
 __device__ inline uint16_t float_to_half(float x) { return __half_as_ushort(__float2half_rn(x)); }
 __device__ inline uint16_t float_to_bfloat(float x) { return __bfloat16_as_ushort(__float2bfloat16_rn(x)); }
 
+__device__ inline uint32_t floats_to_bfloats(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 // For what is read once: it leaves the L1 cache to the activations.
 __device__ inline uint4 load_streaming(const void* global) {
   uint4 x;

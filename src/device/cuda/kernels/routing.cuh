@@ -35,13 +35,26 @@ __device__ inline void keep_best_groups(const Routing& op, float* ranks, float* 
       second = fmaxf(second, fminf(best, ranks[i]));
       best = fmaxf(best, ranks[i]);
     }
-    group_ranks[group] = finite(op.is_sigmoid && size > 1 ? best + second : best);
+    group_ranks[group] = finite(op.scoring != Routing::Scoring::softmax && size > 1 ? best + second : best);
   }
   for (int i = 0; i < op.top_groups; ++i) take_best(group_ranks, op.num_groups);
   __syncwarp();
   for (int i = lane_index(); i < op.num_experts; i += kWarpSize) {
     if (group_ranks[i / size] != kOut) ranks[i] = kOut;
   }
+}
+
+// Of any scoring but softmax.
+__device__ inline float score_of(const Routing& op, float logit) {
+  return op.scoring == Routing::Scoring::sigmoid ? sigmoid(logit) : sqrtf(softplus(logit));
+}
+
+// As a rank, this puts the table's experts first, and then the lowest that it does not name.
+__device__ inline float times_named(const Routing& op, int token, int expert) {
+  const int* named = op.experts_by_token + static_cast<int64_t>(op.token_ids[token]) * op.top_k;
+  float count = 0;
+  for (int i = 0; i < op.top_k; ++i) count += named[i] == expert ? 1 : 0;
+  return count;
 }
 
 // A warp for each token.
@@ -53,30 +66,37 @@ __global__ void route_kernel(const Routing op) {
   float* const group_ranks = ranks + op.num_experts;
   int* const chosen = reinterpret_cast<int*>(group_ranks + op.num_groups);
 
+  const bool is_softmax = op.scoring == Routing::Scoring::softmax;
+  const bool is_by_token = op.experts_by_token != nullptr;
   float largest = kOut;
   for (int i = lane_index(); i < op.num_experts; i += kWarpSize) {
-    ranks[i] =
-        finite((op.is_sigmoid ? sigmoid(logits[i]) : logits[i]) + (op.bias != nullptr ? op.bias[i] : 0));
+    ranks[i] = is_by_token ? times_named(op, token, i)
+                           : finite((is_softmax ? logits[i] : score_of(op, logits[i])) +
+                                    (op.bias != nullptr ? op.bias[i] : 0));
     largest = fmaxf(largest, logits[i]);
   }
   largest = warp_reduce(largest, Larger());
-  if (op.top_groups < op.num_groups) keep_best_groups(op, ranks, group_ranks);
+  if (!is_by_token && op.top_groups < op.num_groups) keep_best_groups(op, ranks, group_ranks);
   for (int i = 0; i < op.top_k; ++i) {
     const int expert = take_best(ranks, op.num_experts);
     if (lane_index() == 0) chosen[i] = expert;
   }
   __syncwarp();
 
-  const auto score = [&](int i) { return op.is_sigmoid ? sigmoid(logits[i]) : expf(logits[i] - largest); };
+  const auto score = [&](int i) {
+    if (is_softmax) return expf(logits[i] - largest);
+    return score_of(op, logits[i]) * (is_by_token ? times_named(op, token, i) : 1);
+  };
   float total = 0;
   for (int i = lane_index(); i < (op.renormalize ? op.top_k : op.num_experts); i += kWarpSize) {
     total += score(op.renormalize ? chosen[i] : i);
   }
-  total = op.is_sigmoid && !op.renormalize ? 1 : warp_reduce(total, Plus()) + op.least_total;
+  total = !is_softmax && !op.renormalize ? 1 : warp_reduce(total, Plus()) + op.least_total;
   for (int i = lane_index(); i < op.top_k; i += kWarpSize) {
     int place = 0;
     for (int j = 0; j < op.top_k; ++j) place += chosen[j] < chosen[i] ? 1 : 0;
-    op.routes[token * op.top_k + place] = {chosen[i], score(chosen[i]) / total * op.scale};
+    const float own_scale = op.expert_scales != nullptr ? op.expert_scales[chosen[i]] : 1;
+    op.routes[token * op.top_k + place] = {chosen[i], score(chosen[i]) / total * op.scale * own_scale};
   }
 }
 

@@ -1,30 +1,9 @@
 #pragma once
 
-#include "device/cuda/kernels/numbers.cuh"
+#include "device/cuda/kernels/operands.cuh"
 
 namespace moraine::cuda {
 namespace rows {
-
-// As for_columns(), after the Walsh-Hadamard transform of rotate_blocks(). A warp takes a block of 64.
-template <typename Load, typename Use>
-__device__ void for_rotated_columns(int width, bool rotate, Load load, Use use) {
-  constexpr int kBlock = 2 * kWarpSize;
-  if (!rotate) return for_columns(width, load, use);
-  const int whole = width / kBlock * kBlock;
-  for (int i = warp_index() * kBlock + lane_index(); i < whole; i += num_warps() * kBlock) {
-    float low = load(i) * 0.125F;
-    float high = load(i + kWarpSize) * 0.125F;
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const float sign = (lane_index() & distance) != 0 ? -1.0F : 1.0F;
-      low = __shfl_xor_sync(kAllLanes, low, distance) + sign * low;
-      high = __shfl_xor_sync(kAllLanes, high, distance) + sign * high;
-    }
-    use(i, low + high);
-    use(i + kWarpSize, low - high);
-  }
-  for (int i = whole + thread_index(); i < width; i += num_threads()) use(i, load(i));
-}
 
 // Null if the token has no row of the op's input.
 template <typename T>
@@ -33,46 +12,6 @@ __device__ const T* bound_row(const RowOp& op, int token) {
   const int row = input.row_of_token != nullptr ? input.row_of_token[token] : token;
   return input.data == nullptr || row < 0 ? nullptr
                                           : reinterpret_cast<const T*>(input.data + row * input.row_bytes);
-}
-
-__device__ inline void finish_operand(const RowOp& op, int row, float scale) {
-  const int padded = (op.width + kInputStep - 1) / kInputStep * kInputStep;
-  for (int i = op.width + thread_index(); i < padded; i += num_threads()) {
-    store_value(row_of(op.operand, row), op.operand.type, i, 0);
-  }
-  if (thread_index() == 0) scale_of(op.operand, row) = scale;
-}
-
-__device__ inline void make_operand(const RowOp& op, int row, const float* x) {
-  const Rounding rounding = op.rounding[op.rounds_by_expert ? op.routes[row].expert : 0];
-  const auto load = [&](int i) { return op.multipliers != nullptr ? x[i] * op.multipliers[i] : x[i]; };
-  float scale = 1;
-  if (rounding.kind != Rounding::Kind::none) {
-    float largest = 0;
-    for_rotated_columns(op.width, rounding.rotate, load, [&](int /*i*/, float value) {
-      // An infinite scale carries what is not a number on to the logits, where it is found.
-      largest = fmaxf(largest, value == value ? fabsf(value) : INFINITY);
-    });
-    largest = block_reduce(largest, Larger());
-    if (rounding.kind == Rounding::Kind::per_token || largest == INFINITY) scale = largest / 127;
-  }
-  std::byte* const to = row_of(op.operand, row);
-  for_rotated_columns(op.width, rounding.rotate, load, [&](int i, float value) {
-    if (rounding.kind == Rounding::Kind::fixed) {
-      value = round_to_int8(value / rounding.scale + rounding.offset);
-    }
-    if (rounding.kind == Rounding::Kind::per_token) value = scale == 0 ? 0 : round_to_int8(value / scale);
-    store_value(to, op.operand.type, i, value);
-  });
-  finish_operand(op, row, scale);
-}
-
-__device__ inline void recode(const RowOp& op, int row) {
-  const int from = row / op.rows_per_x;
-  for_columns(
-      op.width, [&](int i) { return load_value(row_of(op.codes, from), Type::int8, i); },
-      [&](int i, float value) { store_value(row_of(op.operand, row), op.operand.type, i, value); });
-  finish_operand(op, row, scale_of(op.codes, from));
 }
 
 __device__ inline void cast(const RowOp& op, int row) {
@@ -85,13 +24,27 @@ __device__ inline void cast(const RowOp& op, int row) {
       });
 }
 
-__device__ inline void embed(const RowOp& op, int row, float* y) {
-  const MatrixView table = *op.table;
-  const int token = op.step->tokens[row].id - op.number;
-  const bool is_here = token >= 0 && token < table.outputs;
-  for_rotated_columns(
-      op.width, table.is_rotated, [&](int i) { return is_here ? weight_of(table, token, i) : 0.0F; },
-      [=](int i, float value) { y[i] = value; });
+// See op::EmbedPosition. `number` is the padding token, or -1.
+__device__ inline int position_row(const RowOp& op, int row) {
+  const StepToken* tokens = op.step->tokens;
+  const int first = op.step->sequences[tokens[row].sequence].first_row;
+  if (op.number < 0) return row - first;
+  if (tokens[row].id == op.number) return op.number;
+  int count = 0;
+  for (int i = first + thread_index(); i <= row; i += num_threads())
+    count += tokens[i].id != op.number ? 1 : 0;
+  return op.number + block_reduce(count, Plus());
+}
+
+// 0 if the token has no row of the input.
+__device__ inline int bound_integer(const RowOp& op, int token) {
+  const int* given = bound_row<int>(op, token);
+  return given != nullptr ? *given : 0;
+}
+
+__device__ inline int table_row(const RowOp& op, int row) {
+  if (op.kind == RowOp::Kind::embed_position) return position_row(op, row);
+  return op.kind == RowOp::Kind::embed_input ? bound_integer(op, row) : op.step->tokens[row].id - op.number;
 }
 
 // Where a patch lies between two lines of the table.
@@ -134,6 +87,26 @@ __device__ inline void add_norm(const RowOp& op, int row, const float* x, float*
   for_columns(op.width, [&](int i) { return normed(i, x[i]); }, [=](int i, float value) { y[i] = value; });
 }
 
+// Groups as wide as a residual stream take the whole block in turn, and heads a warp each.
+__device__ inline void group_norm(const RowOp& op, const float* x, float* y) {
+  constexpr int kMostForAWarp = 512;
+  const int size = op.number;
+  if (size > kMostForAWarp) {
+    for (int first = 0; first < op.width; first += size) {
+      const Normalizer normed = block_normalizer(op.norm, x + first, size);
+      for (int i = thread_index(); i < size; i += num_threads()) {
+        y[first + i] = normed(op.flag ? first + i : i, x[first + i]);
+      }
+    }
+    return;
+  }
+  for (int first = warp_index() * size; first < op.width; first += num_warps() * size) {
+    const Normalizer normed = warp_normalizer(op.norm, x + first, size);
+    for (int i = lane_index(); i < size; i += kWarpSize)
+      y[first + i] = normed(op.flag ? first + i : i, x[first + i]);
+  }
+}
+
 __device__ inline void rope_angles(const RowOp& op, int row, float* y) {
   const int* on_axes = op.columns != nullptr ? bound_row<int>(op, row) : nullptr;
   const int half = op.width / 2;
@@ -148,6 +121,74 @@ __device__ inline void rope_angles(const RowOp& op, int row, float* y) {
 __device__ inline float gelu(float x, bool by_tanh) {
   if (!by_tanh) return x * (1 + erff(x * 0.70710678F)) / 2;
   return x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x))) / 2;
+}
+
+// Comparisons keep what is not a number, where fminf() and fmaxf() would hide it.
+__device__ inline float at_most(float x, float most) { return x > most ? most : x; }
+__device__ inline float at_least(float x, float least) { return x < least ? least : x; }
+
+__device__ inline float activated(const Activation& activation, float x) {
+  using Function = Activation::Function;
+  const float scaled = activation.slope * x;
+  switch (activation.function) {
+    case Function::swish: return x * sigmoid(scaled);
+    case Function::gelu_tanh: return gelu(x, true);
+    case Function::sigmoid: return activation.height * sigmoid(scaled);
+    case Function::tanh: return activation.height * tanhf(scaled);
+    case Function::relu: break;
+  }
+  return activation.height * at_least(scaled, 0);
+}
+
+__device__ inline float gated(const Activation& activation, float gate, float up) {
+  const float limit = activation.limit;
+  return activated(activation, at_most(gate, limit)) *
+         (at_least(at_most(up, limit), -limit) + activation.up_offset);
+}
+
+__device__ inline float rotated(const RowOp& op, const float* x, const float* angles, int i) {
+  const Rotation& rotation = op.rotation;
+  const int half = op.other_width / 2;
+  const int column = i % rotation.head_dim - rotation.first_column;
+  if (column < 0 || column >= 2 * half) return x[i];
+  const bool is_low = rotation.interleaved ? column % 2 == 0 : column < half;
+  const int pair = rotation.interleaved ? column / 2 : column - (is_low ? 0 : half);
+  const int distance = rotation.interleaved ? 1 : half;
+  const float turned = x[is_low ? i + distance : i - distance] * angles[half + pair];
+  return x[i] * angles[pair] + (is_low == rotation.backwards ? turned : -turned);
+}
+
+// `number` streams, and no weights for their plain sum.
+__device__ inline float mixed(const RowOp& op, const float* x, const float* weights, int i) {
+  const int width = op.x_width / op.number;
+  const int mix = i / width;
+  float sum = 0;
+  for (int stream = 0; stream < op.number; ++stream) {
+    sum += (op.other != nullptr ? weights[mix * op.number + stream] : 1) * x[(stream - mix) * width + i];
+  }
+  return sum;
+}
+
+__device__ inline float pooled(const RowOp& op, int output, int i) {
+  const int first = op.step->output_rows[output];
+  const StepToken token = op.step->tokens[first];
+  const StepSequence sequence = op.step->sequences[token.sequence];
+  const int count = sequence.first_row + sequence.num_rows - first;
+  const auto at = [&](int row) { return op.x[int64_t{first + row} * op.width + i]; };
+  if (op.pooling == PoolingMode::cls) return at(0);
+  if (op.pooling == PoolingMode::last_token) return at(count - 1);
+  float largest = -INFINITY;
+  float sum = 0;
+  float total = 0;
+  for (int row = 0; row < count; ++row) {
+    const float weight =
+        op.pooling == PoolingMode::weighted_mean ? static_cast<float>(token.position + row + 1) : 1;
+    largest = at_least(largest, at(row));
+    sum += weight * at(row);
+    total += weight;
+  }
+  if (op.pooling == PoolingMode::max) return sum == sum ? largest : NAN;
+  return sum / (op.pooling == PoolingMode::mean_sqrt_length ? sqrtf(total) : total);
 }
 
 __device__ inline float combined(const RowOp& op, int row, int i) {
@@ -168,7 +209,12 @@ __device__ inline void make_row(const RowOp& op, int row, const float* x, float*
   const float* other = op.other + int64_t{row} * op.other_width;
   switch (op.kind) {
     case Kind::input: return copy(bound_row<float>(op, row));
-    case Kind::embed: return embed(op, row, y);
+    case Kind::integer_input:
+      return fill([&](int /*i*/) { return static_cast<float>(bound_integer(op, row)); });
+    case Kind::token_id: return fill([&](int /*i*/) { return static_cast<float>(op.step->tokens[row].id); });
+    case Kind::embed:
+    case Kind::embed_position:
+    case Kind::embed_input: return look_up_row(op.table, table_row(op, row), op.width, y);
     case Kind::add_grid_embedding: return add_grid_embedding(op, row, x, y);
     case Kind::merge_input: {
       const auto* given = bound_row<float>(op, row);
@@ -176,14 +222,24 @@ __device__ inline void make_row(const RowOp& op, int row, const float* x, float*
       return fill([&](int i) { return (op.flag ? x[i] : 0) + given[op.number + i]; });
     }
     case Kind::scale: return fill([&](int i) { return x[i] * op.factor; });
+    case Kind::scale_columns: return fill([&](int i) { return x[i] * op.other[op.flag ? i : 0]; });
     case Kind::add: return fill([=](int i) { return x[i] + other[i]; });
     case Kind::add_norm: return add_norm(op, row, x, y);
+    case Kind::group_norm: return group_norm(op, x, y);
     case Kind::pick: return fill([&](int i) { return x[op.columns[i]]; });
     case Kind::silu_mul: return fill([&](int i) { return silu(x[i]) * x[op.width + i]; });
     case Kind::sigmoid_mul:
       return fill([&](int i) { return x[i] * sigmoid(other[op.other_width == 1 ? 0 : i]); });
     case Kind::gelu: return fill([&](int i) { return gelu(x[i], op.flag); });
+    case Kind::gated_activation:
+      return fill([&](int i) { return gated(op.activation, x[i], x[op.width + i]); });
+    case Kind::squash: return fill([&](int i) { return activated(op.activation, x[i]); });
     case Kind::rope_angles: return rope_angles(op, row, y);
+    case Kind::rotate: return fill([&](int i) { return rotated(op, x, other, i); });
+    case Kind::mix_streams: return fill([&](int i) { return mixed(op, x, other, i); });
+    case Kind::pool_sequence:
+      for (int i = thread_index(); i < op.width; i += num_threads()) y[i] = pooled(op, row, i);
+      return;
     case Kind::combine: return fill([&](int i) { return combined(op, row, i); });
     case Kind::select: return copy(op.x + int64_t{op.step->output_rows[row]} * op.x_width);
     case Kind::unpack_gathered: {

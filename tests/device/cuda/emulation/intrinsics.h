@@ -30,6 +30,14 @@ inline int max(int a, int b) { return a > b ? a : b; }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
 
+// Each nibble of the selector names one of the eight bytes.
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
 template <typename T>
 T atomicAdd(T* total, T more) {
   *total += more;
@@ -179,6 +187,9 @@ inline std::byte* shared_memory() { return emulation::block_memory; }
 inline float half_to_float(uint16_t bits) { return emulation::kHalves.values[bits]; }
 inline uint16_t float_to_half(float x) { return Float16(x).bits; }
 inline uint16_t float_to_bfloat(float x) { return BFloat16(x).bits; }
+inline uint32_t floats_to_bfloats(float low, float high) {
+  return float_to_bfloat(low) | uint32_t{float_to_bfloat(high)} << 16;
+}
 
 inline uint4 load_streaming(const void* global) { return *static_cast<const uint4*>(global); }
 
