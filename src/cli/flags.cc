@@ -7,6 +7,7 @@
 #include "checkpoint/overrides.h"
 #include "cli/eplb_flags.h"
 #include "cli/graph_flags.h"
+#include "cli/host_expert_flags.h"
 #include "cli/kv_transfer_flags.h"
 #include "cli/lora_flags.h"
 #include "cli/media_flags.h"
@@ -223,6 +224,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_capacity_flags(line, options);
   add_parallel_flags(line, options);
   add_kv_transfer_flags(line, transfer);
+  add_host_expert_flags(line, options.device);
   add_graph_flags(line, options);
   add_speculation_flags(line, options);
   add_lora_flags(line, options.model.lora_modules);

@@ -12,6 +12,7 @@
 #include "cli/inspect_fit.h"
 #include "cli/output.h"
 #include "engine/deployment.h"
+#include "engine/weights/expert_split.h"
 #include "models/pooling_model.h"
 #include "platform/model_shape.h"
 #include "text/chat_template.h"
@@ -23,6 +24,7 @@ namespace {
 struct Inspection {
   std::optional<Model> model;  // unless its config is beyond us
   Element cache_element = Element::f32;
+  ExpertSplit split;
   Fit fit;
   std::vector<std::string> problems;
   std::vector<std::string> notes;
@@ -53,6 +55,7 @@ Inspection inspect_files(const Checkpoint& checkpoint, const EngineFlags& flags,
     found.model = open_model(checkpoint, options);
     found.problems = found.model->problems;
     found.cache_element = cache_element(*found.model, options);
+    found.split = expert_split(*found.model);
     found.fit = judge_fit(checkpoint, *found.model, options);
   });
   if (flags.skip_tokenizer_init || is_bare_config) return found;
@@ -115,6 +118,8 @@ Json to_json(const Checkpoint& checkpoint, const Inspection& found) {
     }
     report["parameters"] = found.model->num_parameters;
     report["weight_bytes"] = weight_bytes(*found.model);
+    report["host_expert_layers"] = found.split.layers;
+    report["host_expert_bytes"] = found.split.host_bytes;
     report["kv_bytes_per_token"] = cache_bytes_per_token(graph, found.cache_element);
     if (!graph.states.empty()) report["state_bytes"] = state_bytes(graph);
     report["window_bytes"] = window_bytes(*found.model, found.cache_element);
@@ -196,6 +201,7 @@ std::string describe_model(const Checkpoint& checkpoint, const Inspection& found
   if (model.pooling) text += line("task", describe_pooling(model));
   text += line("parameters", fmt::group_digits(model.num_parameters));
   text += line("weights in memory", format_bytes(weight_bytes(model)));
+  if (found.split) text += line("beside those", found.split.describe());
   if (!model.graph.states.empty()) {
     text += line("recurrent state", format_bytes(state_bytes(model.graph)) + " a request");
   }

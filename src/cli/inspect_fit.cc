@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "device/table/devices.h"
 #include "engine/deployment.h"
+#include "engine/weights/expert_split.h"
 
 namespace moraine::cli {
 namespace {
@@ -65,6 +66,14 @@ void suggest_mapping(const Model& model, const EngineOptions& options, const Wei
   fit.ways_out.push_back(fmt::format("{}: {}", place, describe_paging(weights, model.shape)));
 }
 
+void suggest_split(Model model, const EngineOptions& options, int64_t usable_bytes, Fit& fit) {
+  split_to_fit(model, options, usable_bytes);
+  const ExpertSplit split = expert_split(model);
+  if (!split || !weight_placement(model, options, usable_bytes).fits) return;
+  fit.ways_out.push_back(fmt::format("with no flag {}, and {} of weights stay on the device",
+                                     split.describe(), format_bytes(weight_bytes(model))));
+}
+
 }  // namespace
 
 Fit judge_fit(const Checkpoint& checkpoint, const Model& model, EngineOptions options) {
@@ -91,6 +100,8 @@ Fit judge_fit(const Checkpoint& checkpoint, const Model& model, EngineOptions op
       fmt::format("the weights take {}, and there is room for {}{}{}", format_bytes(weights.sizes.total()),
                   format_bytes(weights.most_bytes), num_ranks > 1 ? " on each rank" : "",
                   weights.most_bytes == options.weights.memory_bytes ? " by --weight-memory-bytes" : "")};
+  if (may_split(options) && !options.device.host_experts.num_layers)
+    suggest_split(model, options, usable_bytes, fit);
   if (!weights.fits) {
     suggest_recipes(checkpoint, options, weights.most_bytes, fit);
     if (!type.has_own_memory) suggest_gguf(model, weights.most_bytes, fit);

@@ -5,6 +5,7 @@
 
 #include "device/table/devices.h"
 #include "engine/deployment.h"
+#include "engine/weights/expert_split.h"
 
 namespace moraine::cli {
 namespace {
@@ -37,7 +38,8 @@ bool is_enough(const CacheRoom& room, const CacheRoom& most, const EngineOptions
 Demand demand_of(const Model& model, const EngineOptions& options) {
   const int num_ranks = options.parallel.world_size();
   if (find_device(options.device.name).has_own_memory) {
-    return {.least = {num_ranks * kBytesOfAProcess, options.device.memory_utilization}};
+    return {.least = {num_ranks * kBytesOfAProcess + expert_split(model).host_bytes,
+                      options.device.memory_utilization}};
   }
   const CacheRoom most = cache_room(model, options, kMostMebibytes * kMebibyte);
   const auto is_too_little = [&](int mebibytes) {

@@ -97,6 +97,13 @@ Json layout_json(const std::optional<Layout>& layout) {
   return {{"tp_size", layout->tensor}, {"dp_size", layout->data}, {"ep_size", layout->num_expert_ranks()}};
 }
 
+Json split_json(const std::optional<PlannedSplit>& split) {
+  if (!split) return nullptr;
+  return {{"layers", split->experts.layers},         {"automatic", split->is_automatic},
+          {"host_bytes", split->experts.host_bytes}, {"device_weight_bytes", split->device_weight_bytes},
+          {"copy_bytes", split->copy_bytes},         {"cache_tokens", split->cache_tokens}};
+}
+
 Json forecast_json(const Forecast& plan) {
   const StepRules& rules = plan.rules;
   const Layout& layout = rules.dispatch.layout;
@@ -130,6 +137,7 @@ Json forecast_json(const Forecast& plan) {
           {"estimated", !plan.memory || plan.memory->is_estimate},
           {"device_memory_bytes", plan.fit ? Json(plan.fit->device_bytes) : Json()},
           {"fits", plan.fit ? Json(plan.fit->fits) : Json()},
+          {"experts_on_host", plan.memory ? split_json(plan.memory->split) : Json()},
           {"would_start", plan.memory && plan.memory->would_start},
           {"fitting_layout", plan.fit ? layout_json(plan.fit->other_layout) : Json()},
           {"notes", rules.notes},
@@ -199,6 +207,17 @@ std::string fit_row(const Forecast& plan) {
                    fmt::format("no: in {} a device, {}; {}", format_bytes(device_bytes), cause, way_out));
 }
 
+std::string split_rows(const std::optional<RankMemory>& memory) {
+  if (!memory || !memory->split) return "";
+  const auto& [experts, is_automatic, weight_bytes, copy_bytes, cache_tokens] = *memory->split;
+  const std::string rest = cache_tokens > 0
+                               ? fmt::format("{} for copies of the hottest, and a cache of {} tokens",
+                                             format_bytes(copy_bytes), cache_tokens)
+                               : "which leave no room for a step and the cache";
+  return table_row("on the host", (is_automatic ? "with no flag, " : "") + experts.describe()) +
+         table_row("on the device", fmt::format("{} of weights, {}", format_bytes(weight_bytes), rest));
+}
+
 std::string dispatch_rows(const Forecast& plan) {
   const StepRules& rules = plan.rules;
   if (!rules.is_moe) return "";
@@ -255,14 +274,16 @@ std::string forecast_text(const Forecast& plan) {
   std::string remarks;
   for (const std::string& note : plan.rules.notes) remarks += fmt::format("note: {}\n", note);
   for (const std::string& warning : plan.rules.warnings) remarks += fmt::format("warning: {}\n", warning);
-  return deployment_rows(plan) + memory_rows(plan.memory) + fit_row(plan) + dispatch_rows(plan) +
-         graph_rows(plan.rules) + "\n" + step_table(plan) + (remarks.empty() ? "" : "\n") + remarks;
+  return deployment_rows(plan) + memory_rows(plan.memory) + fit_row(plan) + split_rows(plan.memory) +
+         dispatch_rows(plan) + graph_rows(plan.rules) + "\n" + step_table(plan) +
+         (remarks.empty() ? "" : "\n") + remarks;
 }
 
 // Without --device, a platform's plan is that of the device which runs on it.
 void choose_device(EngineOptions& options) {
   const Platform platform = parse_platform(options.parallel.platform);
   if (is_ascend(platform) && platform != Platform::a5) options.device.name = "ascend";
+  if (platform == Platform::cuda && options.device.host_experts.num_layers) options.device.name = "cuda";
 }
 
 }  // namespace

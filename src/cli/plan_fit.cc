@@ -46,6 +46,7 @@ LayoutFit judge_layout(const Checkpoint& checkpoint, EngineOptions options, cons
     // No layout shares the weights out better than evenly, and counting one takes a moment.
     if (memory.weight_bytes / layout.num_ranks() > usable) continue;
     options.parallel.layout = layout;
+    options.device.host_experts = {};
     if (!layout.expert_parallel) options.parallel.eplb = {};
     Remarks unread;
     const std::optional<RankMemory> other = rank_memory(checkpoint, options, usable, unread);

@@ -118,6 +118,15 @@ int longest_request(const Model& model, const EngineOptions& options, int64_t us
   return 0;
 }
 
+std::optional<PlannedSplit> plan_split(Model model, const EngineOptions& options, int64_t usable_bytes) {
+  split_to_fit(model, options, usable_bytes);
+  PlannedSplit split{expert_split(model), !options.device.host_experts.num_layers, weight_bytes(model)};
+  if (!split.experts) return std::nullopt;
+  split.cache_tokens = longest_request(model, options, usable_bytes);
+  if (split.cache_tokens > 0) split.copy_bytes = cache_room(model, options, usable_bytes).expert_copy_bytes;
+  return split;
+}
+
 // Where ranks outnumber key/value heads unevenly, the first shares its queries with the fewest others.
 Model fullest_of_stage(const Checkpoint& checkpoint, Model last, const EngineOptions& options, int stage) {
   if (options.parallel.layout.tensor == 1) return last;
@@ -142,6 +151,7 @@ RankMemory count_memory(const Checkpoint& checkpoint, Model last, EngineOptions 
     memory.kv_bytes_per_token = std::max(memory.kv_bytes_per_token, cache_bytes_per_token(fullest, options));
     memory.cache_tokens =
         std::min<int64_t>(memory.cache_tokens, longest_request(fullest, options, usable_bytes));
+    if (may_split(options)) memory.split = plan_split(std::move(fullest), options, usable_bytes);
   };
   count_stage(std::move(last), parallel.num_stages - 1);
   for (int stage = 0; stage < parallel.num_stages - 1; ++stage) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "device/host_experts.h"
 
 namespace moraine {
 
@@ -25,6 +26,14 @@ ResultRows Plan::fetch_all(std::string_view name) {
 
 void Device::map_weights(WeightFiles& /*files*/, const Residency& /*residency*/) {
   throw Error("{} cannot run weights from a file", name());
+}
+
+std::unique_ptr<HostExperts> Device::load_experts(const Graph& /*experts*/, int /*max_tokens*/) {
+  throw Error("{} cannot run the experts of another device", name());
+}
+
+void Device::work_beside(const ExpertHost& /*host*/) {
+  throw Error("{} cannot leave experts to the host", name());
 }
 
 void require_block(const Graph& graph, const Capacity& capacity, int group, int block, size_t size) {

@@ -13,6 +13,7 @@
 #include "checkpoint/recipes/recipe.h"
 #include "comm/ranks.h"
 #include "comm/traffic.h"
+#include "device/host_expert_counts.h"
 #include "device/options.h"
 #include "device/step_view.h"
 #include "device/weight_files.h"
@@ -23,7 +24,9 @@
 // All that the rest of the program knows of any device.
 namespace moraine {
 
+class HostExperts;
 class MovableExperts;
+struct ExpertHost;
 
 // Floats on the host.
 struct ResultRows {
@@ -75,6 +78,7 @@ struct Counters {
   Traffic dispatch_traffic;
   std::vector<ExpertLoad> expert_loads;
   std::map<std::string, double> op_seconds;  // with DeviceOptions::profile
+  HostExpertCounts host_experts;
 };
 
 // A graph with its weights and its cache on a device. Its plans share one arena: run one at a time.
@@ -125,6 +129,11 @@ class Device {
   // does the `lender`, which is this device's program for the graph that it borrows matrices from.
   virtual std::unique_ptr<Program> load(const Graph& graph, const Capacity& capacity,
                                         const Program* lender) = 0;
+
+  // The two sides of host_experts.h. The host's device reads a graph that was cut out, and one that
+  // `works_beside_host` has later programs leave their host's layers to it.
+  virtual std::unique_ptr<HostExperts> load_experts(const Graph& experts, int max_tokens);
+  virtual void work_beside(const ExpertHost& host);
 };
 
 // What they refer to outlives the device.
@@ -153,6 +162,7 @@ struct DeviceType {
   // It is taken whole at start-up. The host's is address space until it is used.
   bool has_own_memory = false;
   bool is_asynchronous = false;         // the host is free while a step runs
+  bool works_beside_host = false;       // which may keep and run routed experts
   bool has_narrow_activations = false;  // they, its float weights and its cache have one 16-bit type
   bool has_integer_attention = false;   // its cache may be int16, as it then is by default, or int8
   std::span<const int> block_sizes;     // that its attention takes, unless it takes any

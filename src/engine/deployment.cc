@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <climits>
 #include <functional>
+#include <ranges>
 #include <set>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "device/table/devices.h"
+#include "engine/weights/expert_split.h"
 #include "platform/mc2_limits.h"
 
 namespace moraine {
@@ -35,6 +37,14 @@ Capacity capacity_for(const Model& model, const EngineOptions& options, std::vec
           .method_within = rules.choose(rules.mc2_capacity).method,
           .method_above = rules.choose(rules.mc2_capacity + 1).method,
           .mc2_window_mb = hccl_buffsize_mb(rules.dispatch, rules.model).value_or(0)};
+}
+
+// The request that a device must have room for, before it has any for experts.
+int least_length(const Model& model, const EngineOptions& options) {
+  constexpr int kUsefulLength = 4096;
+  const bool is_cache_fixed = options.cache.num_blocks || options.cache.kv_cache_memory_bytes;
+  return options.model.max_model_len.value_or(is_cache_fixed ? 1
+                                                             : std::min(model.usual_length(), kUsefulLength));
 }
 
 // Without blocks yet.
@@ -64,6 +74,7 @@ class MemoryPlanner {
     if (model_.encoder) {
       room_.num_image_tokens = device_.has_own_memory ? take_image_tokens() : spare_image_tokens();
     }
+    if (device_.works_beside_host) take_expert_copies();
     if (device_.has_own_memory) take_paged_blocks();
     return std::move(room_);
   }
@@ -131,13 +142,32 @@ class MemoryPlanner {
           format_bytes(activations), format_bytes(usable_bytes - weights),
           model_.takes_whole_prompts ? "--max-model-len" : "--max-num-seqs");
     }
-    throw Error("the model is too large for {} memory: its weights take {} and {} is available{}; {}{}",
-                device_.memory_owner, format_bytes(weights), format_bytes(usable_bytes),
+    throw Error("the model is too large for {} memory: its weights take {}{} and {} is available{}; {}{}",
+                device_.memory_owner, format_bytes(weights),
+                expert_split(model_) ? " without the experts on the host," : "", format_bytes(usable_bytes),
                 options_.parallel.world_size() > 1 ? ", for each rank" : "",
                 device_.has_own_memory ? "raise --gpu-memory-utilization or --tensor-parallel-size, or " : "",
                 options_.model.quantization == "w4a8"
                     ? "choose a smaller model"
                     : "try --quantization w8a8-dynamic or w4a8, or a smaller model");
+  }
+
+  // Left to itself the cache keeps a quarter of what is spare, or what one request needs.
+  void take_expert_copies() {
+    const int64_t host_bytes = expert_split(model_).host_bytes;
+    if (host_bytes == 0) return;
+    const CacheOptions& cache = options_.cache;
+    const int64_t one_request =
+        ceil_div(least_length(model_, options_), cache.block_size) * (span_bytes(true) + span_bytes(false));
+    const int64_t kept = cache.num_blocks || cache.kv_cache_memory_bytes ? cache_needs().asked_bytes
+                                                                         : std::max(spare_ / 4, one_request);
+    const std::optional<int64_t> asked = options_.device.host_experts.copy_bytes;
+    if (asked.value_or(0) > std::max<int64_t>(spare_, 0)) {
+      throw Error("--gpu-expert-bytes asks for {}, and the other weights leave {}; lower it",
+                  format_bytes(*asked), format_bytes(std::max<int64_t>(spare_, 0)));
+    }
+    room_.expert_copy_bytes = asked.value_or(std::clamp<int64_t>(spare_ - kept, 0, host_bytes));
+    spare_ -= room_.expert_copy_bytes;
   }
 
   // In blocks of all paged layers. Left to itself the cache takes half of the host's spare memory, or what
@@ -265,6 +295,37 @@ class MemoryPlanner {
   int64_t spare_ = 0;
 };
 
+// The fewest layers would leave the device no memory for their hottest experts. With twice as many it can
+// hold about half of those, and the hotter half has at least half of the routes. So the host takes as many
+// if it has room.
+void split_by(Model& model, const EngineOptions& options, const MemoryPlanner::WorkingBytes& working_bytes,
+              int64_t usable_bytes, int64_t host_bytes) {
+  if (options.device.host_experts.num_layers || !may_split(options)) return;
+  const std::vector<int> layers = layers_with_experts(model);
+  const auto num_layers = static_cast<int>(layers.size());
+  const auto leave = [&](int count) { leave_experts_on_host(model, count > 0 ? layers[count - 1] + 1 : 0); };
+  const auto are_too_few = [&](int count) {
+    leave(count);
+    try {
+      const CacheRoom room = MemoryPlanner(model, options, working_bytes).plan(usable_bytes);
+      return room.longest_sequence(options.cache.block_size) < least_length(model, options);
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  if (layers.empty() || !are_too_few(0)) return;
+  const auto counts = std::views::iota(1, num_layers);
+  const int fewest = 1 + static_cast<int>(std::ranges::partition_point(counts, are_too_few) - counts.begin());
+
+  const auto suit_the_host = [&](int count) {
+    leave(count);
+    return expert_split(model).host_bytes <= host_bytes / 4 * 3;
+  };
+  const int most = options.device.host_experts.copy_bytes ? fewest : std::min(2 * fewest, num_layers);
+  const auto more = std::views::iota(fewest + 1, most + 1);
+  leave(fewest + static_cast<int>(std::ranges::partition_point(more, suit_the_host) - more.begin()));
+}
+
 int fit_length(const Model& model, std::optional<int> max_model_len, int cache_tokens) {
   const int wanted = max_model_len.value_or(model.usual_length());
   if (wanted > model.max_positions) {
@@ -329,6 +390,16 @@ CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t u
 WeightPlacement weight_placement(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
   return MemoryPlanner(model, options, find_device(options.device.name).estimate_working_bytes)
       .place(usable_bytes);
+}
+
+void split_to_fit(Model& model, const EngineOptions& options, const Device& device, int64_t host_bytes) {
+  if (!may_split(options)) return;
+  split_by(model, options, std::bind_front(&Device::working_bytes, &device), device.usable_bytes(),
+           host_bytes);
+}
+
+void split_to_fit(Model& model, const EngineOptions& options, int64_t usable_bytes) {
+  split_by(model, options, find_device(options.device.name).estimate_working_bytes, usable_bytes, INT64_MAX);
 }
 
 Deployment plan_deployment(const Model& model, const EngineOptions& options, const CacheRoom& room) {

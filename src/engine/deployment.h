@@ -14,6 +14,7 @@ struct CacheRoom {
   std::vector<CacheGroup> groups;  // the first is paged
   int num_image_tokens = 0;        // of one image that is being encoded
   WeightPlacement weights;         // of this rank alone
+  int64_t expert_copy_bytes = 0;   // for experts that lie on the host
 
   // Keeps what another rank has room for too.
   void share_with(const CacheRoom& other);
@@ -30,6 +31,13 @@ CacheRoom cache_room(const Model& model, const EngineOptions& options, int64_t u
 
 // The `weights` of that estimate, also where it would throw.
 WeightPlacement weight_placement(const Model& model, const EngineOptions& options, int64_t usable_bytes);
+
+// Unless the options say which experts lie on the host, puts some there if the device would have no room for
+// a request otherwise. `host_bytes` is what they may take there.
+void split_to_fit(Model& model, const EngineOptions& options, const Device& device, int64_t host_bytes);
+
+// An estimate of the same, for a machine that is not at hand.
+void split_to_fit(Model& model, const EngineOptions& options, int64_t usable_bytes);
 
 struct Deployment {
   Capacity capacity;

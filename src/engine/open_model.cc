@@ -10,6 +10,7 @@
 #include "checkpoint/lora/adapters.h"
 #include "device/table/devices.h"
 #include "engine/balancing/expert_mover.h"
+#include "engine/weights/expert_split.h"
 #include "engine/weights/source.h"
 #include "graph/lora_pass.h"
 #include "models/pipeline_stage.h"
@@ -163,9 +164,15 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
   }
   if (adapters && model.problems.empty()) {
     adapters->require_all_taken(/*runs_towers=*/model.encoder.has_value());
+    if (adapters->adapts_experts() && may_split(options) && options.device.host_experts.num_layers > 0) {
+      throw Error(
+          "an adapter changes the routed experts, which then cannot run on the CPU beside a GPU; leave out "
+          "--cpu-moe and --n-cpu-moe");
+    }
     add_lora_ops(model.graph, adapters->adapts_experts());
   }
-  if (!options.weights.cache_dir.empty() || options.cache.lets_blocks_out()) {
+  const bool may_read_again = device.works_beside_host && !options.model.dummy_weights;
+  if (may_read_again || !options.weights.cache_dir.empty() || options.cache.lets_blocks_out()) {
     model.source = weight_source(checkpoint, *weights, options, rank);
   }
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
@@ -204,6 +211,10 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
         fmt::format(" layers {} to {}", model.stage->layers.begin, model.stage->layers.end);
   }
   if (parallel.eplb.places_experts()) limit_to_own_slots(model.graph, parallel, rank);
+  if (const std::optional<int> num_layers = options.device.host_experts.num_layers;
+      num_layers && may_split(options)) {
+    leave_experts_on_host(model, *num_layers);
+  }
   return model;
 }
 

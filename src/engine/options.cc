@@ -60,10 +60,12 @@ void check(const DeviceOptions& options) {
 
 void check(const WeightOptions& options, const DeviceOptions& device) {
   if (!options.memory_bytes && options.cache_dir.empty()) return;
-  if (find_device(device.name).has_own_memory) {
+  const DeviceType& type = find_device(device.name);
+  if (type.has_own_memory && device.host_experts.num_layers.value_or(0) == 0) {
     throw Error(
-        "{} is for --device cpu, since --device {} keeps all weights in memory of its own; leave it out",
-        options.memory_bytes ? "--weight-memory-bytes" : "--weight-cache-dir", device.name);
+        "{} is for --device cpu, since --device {} keeps weights in memory of its own; leave it out{}",
+        options.memory_bytes ? "--weight-memory-bytes" : "--weight-cache-dir", device.name,
+        type.works_beside_host ? ", or add --cpu-moe or --n-cpu-moe" : "");
   }
   if (options.memory_bytes.value_or(0) < 0) {
     throw Error("--weight-memory-bytes is {}, but must be 0 or more", *options.memory_bytes);
@@ -99,6 +101,19 @@ void check(const EplbOptions& eplb, const Layout& layout, const DeviceOptions& d
   }
 }
 
+void check(const HostExpertOptions& options, const DeviceType& device, int num_ranks) {
+  if (options.num_layers.value_or(0) == 0 || !device.has_own_memory) return;
+  const char* flag = options.num_layers == HostExpertOptions::kAllLayers ? "--cpu-moe" : "--n-cpu-moe";
+  if (!device.works_beside_host) {
+    throw Error("{} is for --device cuda, since --device {} cannot leave experts to the CPU; leave it out",
+                flag, device.name);
+  }
+  if (num_ranks > 1) {
+    throw Error("{} is for one {}, and there are {}; leave out -tp, -dp and -pp", flag, device.rank_noun,
+                num_ranks);
+  }
+}
+
 void check(const GraphOptions& options) {
   for (const int size : options.capture_sizes) require_within("a graph size", size, kMaxTokenCount);
   for (const int size : options.graph_batch_sizes.value_or(std::vector<int>())) {
@@ -125,6 +140,7 @@ void check_options(const EngineOptions& options) {
   check_block_size(options.cache.block_size, find_device(options.device.name));
   check(options.parallel);
   check(options.parallel.eplb, options.parallel.layout, options.device);
+  check(options.device.host_experts, find_device(options.device.name), options.parallel.world_size());
   check(options.graphs);
   if (options.speculation) check(*options.speculation);
 }

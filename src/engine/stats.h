@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/traffic.h"
+#include "device/host_expert_counts.h"
 #include "platform/dispatch_method.h"
 
 namespace moraine {
@@ -21,6 +22,7 @@ struct ExecutorStats {
   Traffic dispatch_traffic;
   int64_t num_encoded_images = 0;
   int64_t num_expert_rebalances = 0;
+  HostExpertCounts host_experts;
   std::map<int, std::vector<int64_t>> expert_tokens;  // by layer and expert
   std::map<std::string, double> op_seconds;           // of rank 0, with DeviceOptions::profile
 };

@@ -122,6 +122,15 @@ void describe_routing(Sheet& sheet, const EngineStats& stats) {
       .Add({})
       .Increment(stats.num_expert_rebalances);
 
+  auto& routes = sheet.counters("moraine:host_expert_routes_total",
+                                "Routes to experts that lie on the host, by where they were computed.");
+  routes.Add({{"place", "host"}}).Increment(stats.host_experts.num_on_host);
+  routes.Add({{"place", "hot"}}).Increment(stats.host_experts.num_hot);
+  routes.Add({{"place", "streamed"}}).Increment(stats.host_experts.num_streamed);
+  sheet.counters("moraine:hot_expert_moves_total", "Experts that took another's place on the GPU.")
+      .Add({})
+      .Increment(stats.host_experts.num_moves);
+
   auto& tokens = sheet.counters("moraine:expert_tokens_total", "Tokens that each expert has computed.");
   for (const auto& [layer, counts] : stats.expert_tokens) {
     for (size_t expert = 0; expert < counts.size(); ++expert) {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "device/cpu/expert_runner.h"
 #include "device/cpu/program.h"
 
 namespace moraine::cpu {
@@ -9,6 +10,10 @@ namespace {
 
 // For the tokenizer, requests and the program itself.
 constexpr int64_t kProcessBytes = int64_t{200} << 20;
+
+Recipe in_fastest_formats(Recipe recipe, bool is_exact) {
+  return is_exact ? std::move(recipe) : with_rounded_blocks(with_int16_encoder(std::move(recipe)));
+}
 
 class CpuDevice final : public Device {
  public:
@@ -44,6 +49,13 @@ class CpuDevice final : public Device {
                                         static_cast<const CpuProgram*>(lender));
   }
 
+  std::unique_ptr<HostExperts> load_experts(const Graph& experts, int max_tokens) override {
+    Graph graph = experts;
+    const Recipe recipe = in_fastest_formats(as_stored, settings_.is_exact);
+    for (Matrix& matrix : graph.matrices) matrix = recipe({matrix}, MatrixRole::expert_input)[0];
+    return std::make_unique<ExpertRunner>(std::move(graph), max_tokens, kernels_, settings_.pool, mapping_);
+  }
+
  private:
   DeviceSettings settings_;
   const Kernels& kernels_;
@@ -56,20 +68,17 @@ std::unique_ptr<Device> open_device(const DeviceSettings& settings, const Kernel
   return std::make_unique<CpuDevice>(settings, kernels);
 }
 
-extern const DeviceType type = {
-    .name = "cpu",
-    .platform = "cpu",
-    .rank_noun = "CPU rank",
-    .memory_owner = "this machine's",
-    .has_integer_attention = true,
-    .adapt_recipe =
-        [](Recipe recipe, bool is_exact) {
-          return is_exact ? std::move(recipe) : with_rounded_blocks(with_int16_encoder(std::move(recipe)));
-        },
-    .lowering = [](bool /*is_exact*/) { return Lowering(); },
-    .open =
-        [](const DeviceSettings& settings) {
-          return open_device(settings, kernels_named(settings.options.instruction_set));
-        }};
+extern const DeviceType type = {.name = "cpu",
+                                .platform = "cpu",
+                                .rank_noun = "CPU rank",
+                                .memory_owner = "this machine's",
+                                .has_integer_attention = true,
+                                .adapt_recipe = in_fastest_formats,
+                                .lowering = [](bool /*is_exact*/) { return Lowering(); },
+                                .open =
+                                    [](const DeviceSettings& settings) {
+                                      return open_device(settings,
+                                                         kernels_named(settings.options.instruction_set));
+                                    }};
 
 }  // namespace moraine::cpu

@@ -16,6 +16,7 @@ struct Extent {
   int num_outputs = 0;
   int num_sequences = 0;
   DispatchMethod dispatch_method = DispatchMethod::allgather;
+  bool is_eager = false;  // so that a stage may wait, and go by what it finds
 
   // Dispatches set these as they are launched.
   int num_received = 0;  // places for tokens, of which many stay empty

@@ -21,7 +21,8 @@ concept HasKernel =
           op::PickColumns, op::SiluMul, op::Gelu, op::RopeAngles, op::Combine, op::TokenId, op::ScaleColumns,
           op::GroupNorm, op::GatedActivation, op::Squash, op::MixStreams, op::MatchStreams, op::StreamWeights,
           op::Rotate, op::CacheRows, op::RecentRows, op::PoolRows, op::SelectKeys, op::SparseAttention,
-          op::NgramEmbed, op::EmbedPosition, op::EmbedInput, op::PoolSequence, op::LoraId, op::Lora>;
+          op::NgramEmbed, op::EmbedPosition, op::EmbedInput, op::PoolSequence, op::LoraId, op::Lora,
+          op::Experts>;
 
 // A grid has 65,535 blocks along the outputs, of 16 each.
 inline constexpr int kMostOutputs = 65'535 * 16;
@@ -54,7 +55,9 @@ inline std::optional<std::string> missing_setting(const Graph& graph, const Op& 
 
 inline std::optional<std::string> find_missing_kernel(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (!std::visit([]<typename Held>(const Held&) { return HasKernel<Held>; }, node.op)) {
+    // The stage of Experts is only for those that the device itself leaves to the host.
+    if (is_compound(node.op) ||
+        !std::visit([]<typename Held>(const Held&) { return HasKernel<Held>; }, node.op)) {
       return fmt::format("the op {} has no CUDA kernel", traits_of(node.op).name);
     }
     if (const std::optional<std::string> setting = missing_setting(graph, node.op)) {

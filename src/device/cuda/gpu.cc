@@ -32,9 +32,14 @@ class Gpu final : public Device {
     }
   }
 
-  int64_t working_bytes(const Graph& graph, const Capacity& capacity) const override {
-    int64_t bytes = Arena::bytes_for(graph, make_tasks(graph, resources_.settings.is_exact),
-                                     resources_.largest_extent(capacity));
+  int64_t working_bytes(const Graph& whole, const Capacity& capacity) const override {
+    const DeviceSettings& settings = resources_.settings;
+    const Extent most = resources_.largest_extent(capacity);
+    const Graph graph = without_host_experts(whole);
+    int64_t bytes = Arena::bytes_for(graph, make_tasks(graph, settings.is_exact), most);
+    if (settings.options.host_experts.copy_bytes != 0) {
+      bytes += ExpertProgram::working_bytes(whole, most, settings.is_exact);
+    }
     for (MatrixId id = 0; id < std::ssize(graph.matrices); ++id) {
       if (!graph.borrowed.contains(id)) bytes += stored_bytes(graph.matrices[id]);
     }
@@ -52,6 +57,8 @@ class Gpu final : public Device {
                                            static_cast<const CudaProgram*>(lender));
     });
   }
+
+  void work_beside(const ExpertHost& host) override { resources_.host.emplace(host); }
 
  private:
   Resources resources_;

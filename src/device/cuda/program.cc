@@ -6,6 +6,13 @@
 namespace moraine::cuda {
 namespace {
 
+std::string task_name(const Task& task) {
+  if (task.node == nullptr) return "operand";
+  return std::string(traits_of(task.node->op).name) + (task.operand ? "+operand" : "");
+}
+
+}  // namespace
+
 Stage stage_for(const Task& task, StageContext& context) {
   if (task.node == nullptr) return make_row_stage(task, context);
   return std::visit(
@@ -18,13 +25,6 @@ Stage stage_for(const Task& task, StageContext& context) {
       },
       task.node->op);
 }
-
-std::string task_name(const Task& task) {
-  if (task.node == nullptr) return "operand";
-  return std::string(traits_of(task.node->op).name) + (task.operand ? "+operand" : "");
-}
-
-}  // namespace
 
 Resources::Resources(const DeviceSettings& settings)
     : settings(settings), context(settings.local_rank), blas(context.queue()) {
@@ -48,6 +48,7 @@ void CudaPlan::start(const Step& step, std::span<const Binding> inputs, std::spa
   num_tokens_ = step.num_tokens();
   num_outputs_ = step.num_outputs();
   num_draws_ = static_cast<int>(draws.size());
+  if (program_.host_layers_) program_.host_layers_->begin_step({num_tokens_, num_outputs_});
   launch_or_replay(step);
   resources.context.copy(program_.loads_on_host_.data(), program_.loads_.data(), program_.loads_.bytes(),
                          cudaMemcpyDeviceToHost);
@@ -65,6 +66,7 @@ void CudaPlan::launch_or_replay(const Step& step) {
   Resources& resources = program_.resources_;
   Extent extent =
       captured_.value_or(Extent{num_tokens_, num_outputs_, static_cast<int>(step.sequences.size())});
+  extent.is_eager = !captured_;
   if (program_.dispatches()) {
     extent.dispatch_method = step.dispatch_method;
     if (!captured_) program_.exchanges_->agree_on(extent);
@@ -86,12 +88,7 @@ void CudaPlan::launch_or_replay(const Step& step) {
 }
 
 std::span<const Token> CudaPlan::finish() {
-  program_.resources_.wait();
-  const int64_t* next = program_.loads_on_host_.data<int64_t>();
-  for (ExpertLoad& load : program_.counters_.expert_loads) {
-    std::copy_n(std::exchange(next, next + load.num_tokens.size()), load.num_tokens.size(),
-                load.num_tokens.begin());
-  }
+  program_.end_step();
   return {program_.drawn_on_host_.data<Token>(), static_cast<size_t>(num_draws_)};
 }
 
@@ -125,23 +122,23 @@ ResultRows CudaPlan::fetch(std::string_view name, std::span<const int> rows) {
 CudaProgram::CudaProgram(Resources& resources, const Graph& graph, const Capacity& capacity,
                          const CudaProgram* lender)
     : resources_(resources),
-      graph_(graph),
+      graph_(without_host_experts(graph)),
       capacity_(capacity),
-      tasks_(make_tasks(graph, resources.settings.is_exact)),
-      arena_(graph, tasks_, resources.largest_extent(capacity)),
-      weights_(resources.context, graph, resources.settings.pool,
+      tasks_(make_tasks(graph_, resources.settings.is_exact)),
+      arena_(graph_, tasks_, resources.largest_extent(capacity)),
+      weights_(resources.context, graph_, resources.settings.pool,
                lender != nullptr ? &lender->weights_ : nullptr),
-      states_(graph, capacity, weights_),
+      states_(graph_, capacity, weights_),
       step_(resources.context, capacity),
       eager_(*this, std::nullopt),
       fetched_(graph.results.size()),
       drawn_(Memory::on_gpu(capacity.num_outputs * int64_t{sizeof(Token)}, "drawn tokens")),
       drawn_on_host_(Memory::pinned(drawn_.bytes(), "drawn tokens")) {
   if (resources.links) {
-    exchanges_.emplace(resources.context, *resources.links, weights_, graph, capacity.num_tokens);
+    exchanges_.emplace(resources.context, *resources.links, weights_, graph_, capacity.num_tokens);
   }
   int64_t load_bytes = 0;
-  for (const Node& node : graph.nodes) {
+  for (const Node& node : graph_.nodes) {
     if (const auto* sort = std::get_if<op::SortRoutes>(&node.op)) {
       const int num_experts = graph.type(node.outputs[0]).width;
       counters_.expert_loads.push_back({sort->layer, sort->first_expert, std::vector<int64_t>(num_experts)});
@@ -151,10 +148,10 @@ CudaProgram::CudaProgram(Resources& resources, const Graph& graph, const Capacit
   loads_ = Memory::on_gpu(load_bytes, "the experts' loads");
   loads_on_host_ = Memory::pinned(load_bytes, "the experts' loads");
   resources.context.fill(loads_.data(), 0, load_bytes);
-  make_stages();
+  make_stages(graph);
 }
 
-void CudaProgram::make_stages() {
+void CudaProgram::make_stages(const Graph& whole) {
   StageContext context{graph_,
                        tasks_,
                        resources_.context.queue(),
@@ -166,17 +163,29 @@ void CudaProgram::make_stages() {
                        exchanges_ ? &*exchanges_ : nullptr,
                        resources_.settings.is_exact,
                        loads_.data<int64_t>()};
-  for (const Task& task : tasks_.list) {
-    stages_.push_back(stage_for(task, context));
-    if (!resources_.settings.options.profile) continue;
-    stages_.back() = [this, stage = stages_.back(),
-                      &seconds = counters_.op_seconds[task_name(task)]](Extent& extent) {
-      const auto start = std::chrono::steady_clock::now();
-      stage(extent);
-      resources_.wait();
-      seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    };
+  if (!host_layers(whole).empty()) {
+    context.host_layers =
+        &host_layers_.emplace(resources_.context, whole, context, resources_.largest_extent(capacity_),
+                              resources_.host.value(), resources_.settings.options.host_experts);
+    std::ranges::copy(host_layers_->loads(), std::back_inserter(counters_.expert_loads));
   }
+  for (const Task& task : tasks_.list) {
+    if (auto join = host_layers_ ? host_layers_->join_before(task) : std::nullopt) {
+      add_stage(op::Experts::kTraits.name, *std::move(join));
+    }
+    add_stage(task_name(task), stage_for(task, context));
+  }
+}
+
+void CudaProgram::add_stage(const std::string& name, Stage stage) {
+  if (!resources_.settings.options.profile) return stages_.push_back(std::move(stage));
+  stages_.emplace_back(
+      [this, stage = std::move(stage), &seconds = counters_.op_seconds[name]](Extent& extent) {
+        const auto start = std::chrono::steady_clock::now();
+        stage(extent);
+        resources_.wait();
+        seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      });
 }
 
 // An empty step makes the graph now. One that dispatches is made when a step first says by which method.
@@ -192,6 +201,22 @@ std::unique_ptr<Plan> CudaProgram::capture(int num_tokens) {
 Traffic CudaProgram::launch(Extent extent) {
   for (const Stage& stage : stages_) stage(extent);
   return extent.traffic;
+}
+
+// The loads of the host's layers come last.
+void CudaProgram::end_step() {
+  if (host_layers_) host_layers_->sleep_until_idle();
+  resources_.wait();
+  auto load = counters_.expert_loads.begin();
+  for (std::span counts(loads_on_host_.data<int64_t>(), loads_on_host_.bytes() / sizeof(int64_t));
+       !counts.empty(); ++load) {
+    std::ranges::copy(counts.first(load->num_tokens.size()), load->num_tokens.begin());
+    counts = counts.subspan(load->num_tokens.size());
+  }
+  if (!host_layers_) return;
+  std::ranges::copy(host_layers_->loads(), load);
+  counters_.host_experts = host_layers_->counts();
+  host_layers_->end_step();
 }
 
 void CudaProgram::export_block(int group, int block, std::span<std::byte> bytes) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "device/cuda/exchanges.h"
+#include "device/cuda/host_layers.h"
 #include "device/cuda/stage.h"
 #include "device/cuda/step_buffer.h"
 #include "device/device.h"
@@ -24,6 +25,7 @@ struct Resources {
   Context context;
   Blas blas;
   std::optional<Links> links;
+  std::optional<ExpertHost> host;
 };
 
 class CudaProgram;
@@ -69,14 +71,16 @@ class CudaProgram final : public Program {
  private:
   friend class CudaPlan;
 
-  void make_stages();
+  void make_stages(const Graph& whole);
+  void add_stage(const std::string& name, Stage stage);
+  void end_step();
   bool dispatches() const { return exchanges_ && exchanges_->has_experts(); }
 
   // Returns what it sends to other ranks.
   Traffic launch(Extent extent);
 
   Resources& resources_;
-  const Graph& graph_;
+  const Graph graph_;  // without the host's experts
   Capacity capacity_;
   Tasks tasks_;
   Arena arena_;
@@ -93,6 +97,7 @@ class CudaProgram final : public Program {
   Memory drawn_;
   Memory drawn_on_host_;
   Counters counters_;
+  std::optional<HostLayers> host_layers_;
 };
 
 }  // namespace moraine::cuda

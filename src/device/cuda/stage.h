@@ -9,6 +9,7 @@
 namespace moraine::cuda {
 
 class Exchanges;
+class HostLayers;
 
 // A task with its arguments bound, which puts its kernels on the stream. All plans share it.
 using Stage = std::function<void(Extent&)>;
@@ -29,6 +30,8 @@ struct StageContext {
   // These move on as the stages are made.
   int64_t* next_loads = nullptr;
   const Route* received_routes = nullptr;
+
+  HostLayers* host_layers = nullptr;
 
   const ValueType& type(Value value) const { return tasks.layout(value).type; }
   int width(Value value) const { return type(value).width; }
@@ -57,6 +60,7 @@ Stage make_stage(const op::HeadLinear& op, const Task& task, StageContext& conte
 Stage make_stage(const op::Route& op, const Task& task, StageContext& context);
 Stage make_stage(const op::SortRoutes& op, const Task& task, StageContext& context);
 Stage make_stage(const op::GroupedLinear& op, const Task& task, StageContext& context);
+Stage make_stage(const op::Experts& op, const Task& task, StageContext& context);  // on the host
 Stage make_stage(const op::RopeCache& op, const Task& task, StageContext& context);
 Stage make_stage(const op::Attention& op, const Task& task, StageContext& context);
 Stage make_stage(const op::LatentCache& op, const Task& task, StageContext& context);
@@ -84,6 +88,9 @@ concept HasOwnStage =
 
 // The others are kinds of RowOp, and so is a task that only makes an operand.
 Stage make_row_stage(const Task& task, const StageContext& context);
+
+// In either way.
+Stage stage_for(const Task& task, StageContext& context);
 
 // The shape alone.
 DeltaRule delta_rule_of(const StateSpec& spec);

@@ -34,6 +34,7 @@ extern const DeviceType type = {
         "--device cuda is untried: its kernels have run in emulation only. `make check-gpu` tests them here",
     .has_own_memory = true,
     .is_asynchronous = true,
+    .works_beside_host = true,
     .adapt_recipe =
         [](Recipe recipe, bool is_exact) {
           return is_exact ? with_wide_floats(std::move(recipe)) : std::move(recipe);

@@ -25,6 +25,8 @@ std::span<const DeviceType* const> device_types() {
   return kTypes;
 }
 
+const DeviceType& host_device() { return cpu::type; }
+
 const DeviceType& find_device(std::string_view name) {
   std::string choices;
   for (const DeviceType* type : device_types()) {

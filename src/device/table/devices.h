@@ -10,6 +10,9 @@ namespace moraine {
 
 std::span<const DeviceType* const> device_types();
 
+// That which computes in the host's memory, and so may run experts for another.
+const DeviceType& host_device();
+
 // Throws an Error that lists the choices.
 const DeviceType& find_device(std::string_view name);
 

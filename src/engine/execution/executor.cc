@@ -311,6 +311,7 @@ ExecutorStats Executor::stats() const {
   stats.op_seconds = counters_[0].op_seconds;
   for (const Counters& counters : counters_) {
     stats.dispatch_traffic += counters.dispatch_traffic;
+    stats.host_experts += counters.host_experts;
     for (const auto& [layer, first_expert, num_tokens] : counters.expert_loads) {
       std::vector<int64_t>& totals = stats.expert_tokens[layer];
       totals.resize(std::max(totals.size(), first_expert + num_tokens.size()));

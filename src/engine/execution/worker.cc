@@ -2,9 +2,12 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/numa.h"
+#include "device/host_experts.h"
 #include "device/table/devices.h"
 #include "engine/sampling/pooled_output.h"
+#include "engine/weights/expert_split.h"
 #include "engine/weights/packed_file.h"
 #include "engine/weights/weight_cache.h"
 
@@ -55,6 +58,28 @@ Worker::Worker(Model shard, const OpenModel& open, World* world)
       find_device(options_.device.name)
           .open({pool_, options_.device, options_.model.is_exact(), ranks_ ? &*ranks_ : nullptr, index, count,
                  model_.activations.value_or(Element::bf16), parse_platform(options_.parallel.platform)});
+  split_to_fit(model_, options_, *device_, available_memory_bytes());
+}
+
+void Worker::open_host(const CacheRoom& room) {
+  const ExpertSplit split = expert_split(model_);
+  if (!split) return;
+  DeviceOptions options = options_.device;
+  options.name = host_device().name;
+  options.profile = false;
+  host_ = host_device().open(
+      {host_pool_.emplace(place_threads(options, nullptr)), options, options_.model.is_exact()});
+  const int64_t activations = host_->working_bytes(model_.graph, {options_.scheduler.max_num_batched_tokens});
+  placement_ = place_weights({.experts = split.host_bytes}, options_.weights,
+                             std::max<int64_t>(host_->usable_bytes() - activations, 0), {});
+  device_->work_beside({*host_, *host_pool_,
+                        static_cast<double>(room.expert_copy_bytes) / static_cast<double>(split.host_bytes),
+                        [source = source_] { source.require_unchanged(); }});
+  log_info(
+      "{}{}, with {}, and {} of {} memory holds copies of the hottest",
+      options.host_experts.num_layers ? "" : fmt::format("the model does not fit {}, so ", device_->name()),
+      split.describe(), host_->name(), format_bytes(room.expert_copy_bytes),
+      find_device(options_.device.name).memory_owner);
 }
 
 void Worker::join_ranks(World& world, std::optional<int> ranks_per_node) {
@@ -85,6 +110,7 @@ WorkerOutput Worker::execute(const WorkerCall& call) {
   }
   CacheRoom room = cache_room(model_, options_, *device_);
   placement_ = room.weights;
+  open_host(room);
   std::vector<BlockParts> parts;
   parts.reserve(room.groups.size());
   for (const CacheGroup& group : room.groups) parts.push_back(block_parts(model_, options_, group.retention));
@@ -112,13 +138,14 @@ void Worker::map_weights() {
              is_by_flag ? "--weight-memory-bytes allows" : "memory has room for",
              describe_paging(placement_, model_.shape));
   }
-  device_->map_weights(*weight_files_, placement_.residency);
+  (host_ ? host_ : device_)->map_weights(*weight_files_, placement_.residency);
 }
 
 void Worker::load(const LoadModel& load) {
   capacity_ = load.capacity;
   const bool places_experts = options_.parallel.eplb.places_experts();
-  if (!placement_.fits || !options_.weights.cache_dir.empty()) {
+  const bool has_weights_on_host = host_ || !find_device(options_.device.name).has_own_memory;
+  if (has_weights_on_host && (!placement_.fits || !options_.weights.cache_dir.empty())) {
     if (places_experts) {
       throw Error(
           "experts that are placed by their load must be in memory, so they need room there and no "
@@ -233,7 +260,8 @@ std::vector<SampleResult> Worker::sample(std::span<const SampleRequest> requests
 Counters Worker::counters() const {
   Counters totals;
   for (const LoadedGraph& loaded : graphs_) {
-    const auto& [traffic, loads, op_seconds] = loaded.program->counters();
+    const auto& [traffic, loads, op_seconds, host_experts] = loaded.program->counters();
+    totals.host_experts += host_experts;
     totals.dispatch_traffic += traffic;
     for (const auto& [op, seconds] : op_seconds) totals.op_seconds[op] += seconds;
     if (is_leader() || options_.parallel.layout.expert_parallel) {

@@ -48,6 +48,7 @@ class Worker {
   };
 
   void load(const LoadModel& load);
+  void open_host(const CacheRoom& room);
   void map_weights();
   std::vector<std::byte> transfer(const TransferBlock& transfer);
   void join_ranks(World& world, std::optional<int> ranks_per_node);
@@ -58,7 +59,7 @@ class Worker {
   std::vector<SampleResult> sample(std::span<const SampleRequest> requests, std::span<const Token> drawn);
   Counters counters() const;
 
-  const Model model_;
+  Model model_;
   const EngineOptions options_;
   const std::optional<ImageSettings> image_settings_;
   std::optional<RankRange> stage_ranks_;  // with several pipeline stages, like the next
@@ -68,8 +69,10 @@ class Worker {
   std::vector<Sampler> samplers_;  // one for each thread
 
   SummedSource source_{model_.source};
-  WeightPlacement placement_;
+  WeightPlacement placement_;                  // of the weights in the host's memory
   std::unique_ptr<WeightFiles> weight_files_;  // null if the weights are read into memory
+  std::optional<ThreadPool> host_pool_;        // the other is in use while a step runs
+  std::unique_ptr<Device> host_;               // if it runs experts for the device
   std::unique_ptr<Device> device_;
   Capacity capacity_;
   std::vector<LoadedGraph> graphs_;  // by Pass

@@ -13,3 +13,4 @@
 #include "device/cuda/kernels/rows.cuh"
 #include "device/cuda/kernels/sampling.cuh"
 #include "device/cuda/kernels/streams.cuh"
+#include "device/cuda/kernels/taking.cuh"

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,10 @@ struct Machine {
   int64_t memory_bytes = 64 << 20;
   std::string missing_library;
   bool blas_has_kernels = true;
+
+  // Whether work on a stream that another awaits runs as early as it may, or as late. Left out, a seeded coin
+  // decides at each wait.
+  std::optional<bool> forks_run_early;
 };
 inline Machine machine;
 
@@ -29,13 +34,14 @@ inline std::atomic<bool> has_crashed = false;  // which every later wait reports
 struct Counts {
   std::atomic<int64_t> allocations;
   std::atomic<int64_t> kernel_launches;
+  std::atomic<int64_t> kernels_done;
   std::atomic<int64_t> graph_launches;
   std::atomic<int64_t> blas_products;
   std::atomic<int64_t> bytes_to_host;
 };
 inline Counts counts;
 
-// Called after each launch of a graph, and before each wait that has work to do.
+// Called after each launch of a graph, and before each wait that has work to do and each host function.
 inline std::function<void(std::string_view event)> observer;
 
 [[noreturn]] void breach(std::string_view rule);

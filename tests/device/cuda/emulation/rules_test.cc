@@ -1,7 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "device/cuda/context.h"
+#include "device/cuda/branch.h"
 #include "device/cuda/emulation/intrinsics.h"
+#include "device/cuda/emulation/machine.h"
 
 // The emulation is only worth something if it notices.
 namespace moraine::cuda {
@@ -35,6 +36,54 @@ TEST_F(EmulationDeathTest, OfTheHost) {
   EXPECT_DEATH(context.capture([] { Memory::on_gpu(4, ""); }), "allocated during a capture");
   EXPECT_DEATH(context.capture([&] { context.copy(memory.data(), &pageable, 4, cudaMemcpyHostToDevice); }),
                "pinned");
+}
+
+TEST_F(EmulationDeathTest, OfForksAndHostFunctions) {
+  const Branch branch(context);
+  const auto call = [&](void (*function)(void*), void* argument) {
+    branch.fork();
+    branch.call(function, argument);
+    branch.join();
+    context.wait();
+  };
+  EXPECT_DEATH(call([](void* any) { static_cast<Context*>(any)->wait(); }, &context), "does not call CUDA");
+  EXPECT_DEATH(call([](void* x) { *static_cast<volatile float*>(x) = 1; }, memory.data()), "SEGV");
+  EXPECT_DEATH(context.capture([&] { branch.fork(); }), "joined before");
+  EXPECT_DEATH(context.capture([&] { branch.join(); }), "bounds of a capture");
+}
+
+TEST_F(EmulationDeathTest, AMissingDependencyChangesTheResult) {
+  const Branch branch(context);
+  const Memory pinned = Memory::pinned(8, "a test");
+  int* const numbers = pinned.data<int>();
+
+  // A number goes from the GPU to a function that doubles it, and the double there and back.
+  const auto doubled = [&](bool forks, bool joins, bool is_captured) {
+    numbers[0] = numbers[1] = 0;
+    const auto launch = [&] {
+      context.fill(memory.data(), 1, 4);
+      if (!forks) branch.fork();
+      context.copy(numbers, memory.data(), 4, cudaMemcpyDeviceToHost);
+      if (forks) branch.fork();
+      branch.call([](void* number) { *static_cast<int*>(number) *= 2; }, numbers);
+      branch.upload(memory.data(), numbers, 4);
+      if (joins) branch.join();
+      context.copy(numbers + 1, memory.data(), 4, cudaMemcpyDeviceToHost);
+      if (!joins) branch.join();
+    };
+    is_captured ? context.replay(context.capture(launch)) : launch();
+    context.wait();
+    return numbers[1] == 0x02020202;
+  };
+  for (const bool is_captured : {false, true}) {
+    for (const bool is_early : {false, true}) {
+      emulation::machine.forks_run_early = is_early;
+      EXPECT_TRUE(doubled(true, true, is_captured));
+      EXPECT_EQ(doubled(false, true, is_captured), !is_early);
+      EXPECT_EQ(doubled(true, false, is_captured), is_early);
+    }
+  }
+  emulation::machine = {};
 }
 
 TEST_F(EmulationDeathTest, AMissingBarrierChangesTheResult) {

@@ -6,15 +6,19 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <random>
+#include <ranges>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "device/cuda/emulation/lanes.h"
 #include "device/cuda/emulation/machine.h"
 #include "device/cuda/library.h"
 
@@ -23,16 +27,27 @@ extern "C" void __asan_unpoison_memory_region(const volatile void* start, size_t
 
 using Work = std::function<bool()>;
 
+using moraine::emulation::Lane;
+using moraine::emulation::Mark;
+
+// The first lane is that of the stream where the capture began.
 struct CUgraph_st {
-  std::vector<Work> nodes;
+  std::shared_ptr<std::deque<Lane>> lanes = std::make_shared<std::deque<Lane>>();
 };
 
 struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
+  Lane& current() const { return captured != nullptr ? *captured : *lane; }
+
   int device;
-  std::deque<Work> pending;
-  std::optional<CUgraph_st> capture;
+  Lane* lane;
+  Lane* captured = nullptr;
+};
+
+struct CUevent_st {
+  Mark mark;
+  std::shared_ptr<std::deque<Lane>> capture;  // that it was recorded in
 };
 
 namespace moraine::emulation {
@@ -58,13 +73,15 @@ struct Gpu {
     mprotect(memory, end, is_open ? PROT_READ | PROT_WRITE : PROT_NONE);
   }
 
-  // Returns whether it got to the end.
-  bool run(CUstream_st& stream) {
-    if (stream.pending.empty()) return true;
+  // Returns whether it got there.
+  bool run_to(Mark mark) {
+    if (mark.lane->num_done >= mark.count) return true;
+    std::vector<Lane*> forks = mark.lane->awaited_lanes();
+    if (!forks.empty() && !machine.forks_run_early.value_or(coin() % 2 == 0)) forks.clear();
     open_to_host(true);
-    while (!stream.pending.empty() && stream.pending.front()()) stream.pending.pop_front();
+    const bool is_there = mark.lane->run_to(mark.count, forks);
     open_to_host(false);
-    return stream.pending.empty();
+    return is_there;
   }
 
   std::recursive_mutex mutex;
@@ -74,6 +91,9 @@ struct Gpu {
   int64_t used_bytes = 0;
   Extents allocations;
   std::vector<cudaStream_t> streams;
+  std::list<Lane> lanes;      // of all streams that there have been, as marks may outlive them
+  std::deque<Lane> branches;  // of the graphs that are launched
+  std::mt19937 coin;
   std::map<const void*, size_t> shared_limits;  // by kernel
 };
 
@@ -81,9 +101,13 @@ std::array<Gpu, 8> gpus;
 std::mutex pinned_mutex;
 Extents pinned;
 thread_local int current_device = 0;
-thread_local bool captures = false;
+thread_local std::optional<CUgraph_st> capture;
+thread_local bool is_in_host_function = false;
+
+void require_own_thread() { require(!is_in_host_function, "a host function does not call CUDA"); }
 
 Gpu& gpu_of(cudaStream_t stream) {
+  require_own_thread();
   require(stream != nullptr, "work goes on a stream of our own");
   require(stream->device == current_device, "a stream belongs to the thread's current GPU");
   return gpus[stream->device];
@@ -96,11 +120,12 @@ bool is_pinned(const void* data, size_t bytes) {
 
 // Freeing waits for the GPU, as far as that can get.
 void settle(Gpu& gpu) {
-  require(!captures, "nothing is freed during a capture");
+  require_own_thread();
+  require(!capture, "nothing is freed during a capture");
   const std::scoped_lock lock(gpu.mutex);
   const int before = std::exchange(current_device, static_cast<int>(&gpu - gpus.data()));
   for (cudaStream_t stream : gpu.streams) {
-    if (!gpu.run(*stream)) stream->pending.clear();
+    if (!gpu.run_to(stream->lane->end())) stream->lane->give_up();
   }
   current_device = before;
 }
@@ -114,13 +139,13 @@ void breach(std::string_view rule) {
 
 void enqueue(cudaStream_t stream, Work work) {
   const std::scoped_lock lock(gpu_of(stream).mutex);
-  stream->capture ? stream->capture->nodes.push_back(std::move(work))
-                  : stream->pending.push_back(std::move(work));
+  stream->current().pending.push_back({std::move(work)});
 }
 
-bool is_capturing() { return captures; }
+bool is_capturing() { return capture.has_value(); }
 
 void require_on_gpu(const void* data, size_t bytes) {
+  require_own_thread();
   const std::scoped_lock lock(gpus[current_device].mutex);
   require(gpus[current_device].allocations.hold(data, bytes),
           "a buffer lies within an allocation on the GPU");
@@ -148,6 +173,7 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel,
   ++counts.kernel_launches;
   enqueue(config.stream, [config, thread = std::move(thread)] {
     run_grid(config, thread);
+    ++counts.kernels_done;
     return true;
   });
   return cudaSuccess;
@@ -199,7 +225,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
-  require(!captures, "nothing is allocated during a capture");
+  require_own_thread();
+  require(!capture, "nothing is allocated during a capture");
   Gpu& gpu = gpus[current_device];
   const std::scoped_lock lock(gpu.mutex);
   if (gpu.used_bytes + static_cast<int64_t>(bytes) > machine.memory_bytes) return cudaErrorMemoryAllocation;
@@ -235,7 +262,8 @@ cudaError_t cudaFree(void* data) {
 }
 
 cudaError_t cudaMallocHost(void** data, size_t bytes) {
-  require(!captures, "nothing is allocated during a capture");
+  require_own_thread();
+  require(!capture, "nothing is allocated during a capture");
   auto* const start = new std::byte[bytes];
   *data = std::memset(start, 0xff, bytes);
   ++counts.allocations;
@@ -256,7 +284,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
                             cudaStream_t stream) {
   const bool is_upload = kind == cudaMemcpyHostToDevice;
   require_on_gpu(is_upload ? to : from, bytes);
-  require(!captures || is_pinned(is_upload ? from : to, bytes), "a captured copy has pinned memory");
+  require(!capture || is_pinned(is_upload ? from : to, bytes), "a captured copy has pinned memory");
   if (!is_upload) counts.bytes_to_host += static_cast<int64_t>(bytes);
   enqueue(stream, [=] { return std::memcpy(to, from, bytes) != nullptr; });
   return cudaSuccess;
@@ -269,14 +297,16 @@ cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t strea
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  const std::scoped_lock lock(gpus[current_device].mutex);
-  *stream = gpus[current_device].streams.emplace_back(new CUstream_st{current_device});
+  Gpu& gpu = gpus[current_device];
+  const std::scoped_lock lock(gpu.mutex);
+  *stream = gpu.streams.emplace_back(new CUstream_st{current_device, &gpu.lanes.emplace_back()});
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const std::scoped_lock lock(gpus[stream->device].mutex);
   std::erase(gpus[stream->device].streams, stream);
+  stream->lane->give_up();
   delete stream;
   return cudaSuccess;
 }
@@ -284,10 +314,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   Gpu& gpu = gpu_of(stream);
   const std::scoped_lock lock(gpu.mutex);
-  require(!stream->capture, "nothing waits for a stream during its capture");
-  if (observer && !stream->pending.empty()) observer("wait");
+  require(stream->captured == nullptr, "nothing waits for a stream during its capture");
+  if (observer && !stream->lane->pending.empty()) observer("wait");
   if (has_crashed) return cudaErrorLaunchFailure;
-  return gpu.run(*stream) ? cudaSuccess : cudaErrorNotReady;
+  return gpu.run_to(stream->lane->end()) ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -296,16 +326,84 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return status;
 }
 
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const std::scoped_lock lock(gpu_of(stream).mutex);
+  *event = {stream->current().end(), stream->captured != nullptr ? capture.value().lanes : nullptr};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  require_own_thread();
+  require(event->mark.lane != nullptr && !event->capture,
+          "the host waits for an event from outside a capture");
+  Gpu& gpu = gpus[current_device];
+  const std::scoped_lock lock(gpu.mutex);
+  if (observer && event->mark.lane->num_done < event->mark.count) observer("wait");
+  if (has_crashed) return cudaErrorLaunchFailure;
+  require(gpu.run_to(event->mark), "the work before an event needs no other rank");
+  return cudaSuccess;
+}
+
+// A stream that waits for an event of a capture becomes a part of that.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  const std::scoped_lock lock(gpu_of(stream).mutex);
+  require(event->mark.lane != nullptr, "an event is recorded before it is awaited");
+  if (event->capture || stream->captured != nullptr) {
+    require(capture && event->capture == capture->lanes, "no dependency crosses the bounds of a capture");
+    if (stream->captured == nullptr) stream->captured = &capture->lanes->emplace_back();
+  }
+  stream->current().pending.push_back({.awaited = event->mark});
+  return cudaSuccess;
+}
+
+// It runs on a thread that is not the caller's, and not at all once the GPU has failed.
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
+  enqueue(stream, [function, argument, &gpu = gpu_of(stream)] {
+    if (has_crashed) return true;
+    if (observer) observer("host");
+    gpu.open_to_host(false);
+    std::thread([=] {
+      is_in_host_function = true;
+      function(argument);
+    }).join();
+    gpu.open_to_host(true);
+    return true;
+  });
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   const std::scoped_lock lock(gpu_of(stream).mutex);
-  require(!std::exchange(captures, true), "captures do not nest");
-  stream->capture.emplace();
+  require(!capture, "captures do not nest");
+  capture = CUgraph_st();
+  stream->captured = &capture->lanes->emplace_back();
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  require(std::exchange(captures, false), "a capture ends on the thread where it began");
-  *graph = new CUgraph_st(*std::exchange(stream->capture, std::nullopt));
+  Gpu& gpu = gpu_of(stream);
+  const std::scoped_lock lock(gpu.mutex);
+  require(capture && stream->captured == &capture->lanes->front(),
+          "a capture ends on the thread and the stream where it began");
+  for (Lane& fork : *capture->lanes | std::views::drop(1)) {
+    require(std::ranges::count(stream->captured->pending, fork.end(), &Lane::Node::awaited) > 0,
+            "every fork is joined before its capture ends");
+  }
+  for (cudaStream_t any : gpu.streams) {
+    const auto is_its = [any](const Lane& lane) { return any->captured == &lane; };
+    if (std::ranges::any_of(*capture->lanes, is_its)) any->captured = nullptr;
+  }
+  *graph = new CUgraph_st(*std::exchange(capture, std::nullopt));
   return cudaSuccess;
 }
 
@@ -315,8 +413,22 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph, u
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
-  require(!captures, "no graph is launched during a capture");
-  for (const Work& node : instance->nodes) enqueue(stream, node);
+  require(!capture, "no graph is launched during a capture");
+  Gpu& gpu = gpu_of(stream);
+  const std::scoped_lock lock(gpu.mutex);
+  std::map<const Lane*, Mark> starts;  // where each of the graph's lanes goes
+  gpu.branches.resize(std::max(gpu.branches.size(), instance->lanes->size() - 1));
+  for (size_t index = 0; const Lane& lane : *instance->lanes) {
+    starts[&lane] = (index == 0 ? *stream->lane : gpu.branches[index - 1]).end();
+    ++index;
+  }
+  for (const Lane& lane : *instance->lanes) {
+    for (auto [work, awaited] : lane.pending) {
+      if (awaited.lane != nullptr)
+        awaited = {starts[awaited.lane].lane, starts[awaited.lane].count + awaited.count};
+      starts[&lane].lane->pending.push_back({std::move(work), awaited});
+    }
+  }
   ++counts.graph_launches;
   if (observer) observer("launch");
   return cudaSuccess;

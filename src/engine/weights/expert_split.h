@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "models/model.h"
+
+// Which of a model's routed experts lie on the host, while a device with memory of its own runs the rest.
+namespace moraine {
+
+// With this device and these ranks.
+bool may_split(const EngineOptions& options);
+
+// Puts those of the layers below `num_layers` there, and no others. A draft head's layer follows the last.
+void leave_experts_on_host(Model& model, int num_layers);
+
+// The numbers of those that could go there, ascending.
+std::vector<int> layers_with_experts(const Model& model);
+
+struct ExpertSplit {
+  std::vector<int> layers;  // on the host
+  int64_t host_bytes = 0;
+
+  explicit operator bool() const { return !layers.empty(); }
+
+  // "the routed experts of layers 0 to 35 (40.5 GiB) run on the CPU"
+  std::string describe() const;
+};
+
+ExpertSplit expert_split(const Model& model);
+
+}  // namespace moraine
