@@ -100,8 +100,9 @@ Fit judge_fit(const Checkpoint& checkpoint, const Model& model, EngineOptions op
       fmt::format("the weights take {}, and there is room for {}{}{}", format_bytes(weights.sizes.total()),
                   format_bytes(weights.most_bytes), num_ranks > 1 ? " on each rank" : "",
                   weights.most_bytes == options.weights.memory_bytes ? " by --weight-memory-bytes" : "")};
-  if (may_split(options) && !options.device.host_experts.num_layers)
+  if (may_split(options) && !options.device.host_experts.num_layers) {
     suggest_split(model, options, usable_bytes, fit);
+  }
   if (!weights.fits) {
     suggest_recipes(checkpoint, options, weights.most_bytes, fit);
     if (!type.has_own_memory) suggest_gguf(model, weights.most_bytes, fit);

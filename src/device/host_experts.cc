@@ -40,8 +40,9 @@ std::vector<ExpertLayer> expert_layers(const Graph& graph) {
   std::vector<ExpertLayer> layers;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     if (!std::holds_alternative<op::SortRoutes>(graph.nodes[index].op)) continue;
-    if (std::optional<ExpertLayer> layer = expert_layer_from(graph, index))
+    if (std::optional<ExpertLayer> layer = expert_layer_from(graph, index)) {
       layers.push_back(*std::move(layer));
+    }
   }
   return layers;
 }

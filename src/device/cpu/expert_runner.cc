@@ -68,8 +68,9 @@ void ExpertRunner::run(int index, std::span<const float> x, std::span<const Choi
   step.received_copies = num_routes_;
   runner_.run(layer.stages, step);
   if (tokens_.size() * width < sums.size()) std::ranges::fill(sums, 0.0F);
-  for (int row = 0; const int token : tokens_)
+  for (int row = 0; const int token : tokens_) {
     std::copy_n(layer.sums.row(row++), width, &sums[int64_t{token} * width]);
+  }
 }
 
 }  // namespace moraine::cpu

@@ -240,11 +240,11 @@ TEST(HostExpertsPlan, LeavesRoomForARequestAndForTheHottest) {
   EXPECT_EQ(count_layers(50 * kGibibyte), 2 * 7);
   EXPECT_EQ(count_layers(20 * kGibibyte), 48);
   CacheRoom room = cache_room(model, options, 20 * kGibibyte);
-  EXPECT_NEAR(room.expert_copy_bytes, 0.75 * (20 * kGibibyte - weight_bytes(model)), kGibibyte / 4);
+  EXPECT_NEAR(room.expert_copy_bytes, 0.75 * (20 * kGibibyte - weight_bytes(model)), 0.25 * kGibibyte);
 
   options.cache.kv_cache_memory_bytes = 16 * kGibibyte;
   room = cache_room(model, options, 20 * kGibibyte);
-  EXPECT_NEAR(room.expert_copy_bytes, 4 * kGibibyte - weight_bytes(model), kGibibyte / 4);
+  EXPECT_NEAR(room.expert_copy_bytes, 4 * kGibibyte - weight_bytes(model), 0.25 * kGibibyte);
 
   options.cache = {};
   options.device.host_experts.copy_bytes = 0;

@@ -8,6 +8,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <random>
@@ -424,8 +425,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
   }
   for (const Lane& lane : *instance->lanes) {
     for (auto [work, awaited] : lane.pending) {
-      if (awaited.lane != nullptr)
+      if (awaited.lane != nullptr) {
         awaited = {starts[awaited.lane].lane, starts[awaited.lane].count + awaited.count};
+      }
       starts[&lane].lane->pending.push_back({std::move(work), awaited});
     }
   }
