@@ -186,7 +186,7 @@ struct RowOp {
   float* sum = nullptr;
 
   int input = 0;            // of the graph, if the op reads one
-  Type x_type = Type::f32;  // of a cast
+  Type x_type = Type::f32;  // of a cast, or of what an expert's product left
   Type y_type = Type::f32;
 
   int number = 0;  // a first token or column, a side, a padding token, or the size of a group
@@ -320,6 +320,7 @@ struct Product {
   int inputs = 0;  // padded
   Operand x;
   float* y = nullptr;
+  Type y_type = Type::f32;  // or bf16, for experts
 
   const int* num_live = nullptr;
   int num_heads = 1;

@@ -40,6 +40,7 @@ Product product_of(const Task& task, const StageContext& context) {
           .inputs = round_up(context.width(task.inputs[0]), kInputStep),
           .x = context.operand(task.inputs[0]),
           .y = context.at(task.outputs[0]),
+          .y_type = type_of(context.type(task.outputs[0]).element),
           .num_live = context.num_live(task.outputs[0])};
 }
 

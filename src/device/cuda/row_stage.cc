@@ -37,7 +37,6 @@ struct RowBinder {
 
   void operator()(const op::Cast& op) const {
     row.kind = Kind::cast;
-    row.x_type = type_of(context.type(task.inputs[0]).element);
     row.y_type = type_of(op.element);
   }
 
@@ -206,6 +205,7 @@ RowOp row_op_of(const Task& task, const StageContext& context) {
   if (!task.inputs.empty()) {
     row.x = context.at(task.inputs[0]);
     row.x_width = context.width(task.inputs[0]);
+    row.x_type = type_of(context.type(task.inputs[0]).element);
   }
   if (task.inputs.size() > 1 && context.type(task.inputs[1]).kind == ValueType::Kind::floats) {
     row.other = context.at(task.inputs[1]);

@@ -110,10 +110,30 @@ class TaskMaker {
         if (method_for(graph_.matrices[id], exact_) != task.method) task.method = Method::plain;
       }
       task.inputs[0] = operand_for(recipe_for(node, matrices, task.method));
+      if (leaves_bfloats(node, task.method)) {
+        ValueType type = graph_.type(node.outputs[0]);
+        type.element = DType::bf16;
+        result_.values[static_cast<int>(node.outputs[0])] = plain_layout(type);
+      }
     }
     for (const ValueType& type : scratch_of(node)) task.outputs.push_back(add_value(plain_layout(type)));
     producers_[node.outputs[0]] = result_.list.size();
     result_.list.push_back(std::move(task));
+  }
+
+  // Each token has several rows of experts' gates and ups, so those stay in bf16 if their inputs were. What
+  // is to be added up, by ranks too, is not rounded.
+  bool leaves_bfloats(const Node& node, Method method) const {
+    const auto* experts = std::get_if<op::GroupedLinear>(&node.op);
+    if (experts == nullptr || operand_type_of(method) != Type::bf16 ||
+        graph_.matrices[experts->matrices[0]].format.input.kind != InputQuantization::Kind::none) {
+      return false;
+    }
+    return std::ranges::count(graph_.results, node.outputs[0], &Result::value) == 0 &&
+           std::ranges::all_of(graph_.nodes, [&](const Node& reader) {
+             return std::ranges::count(reader.inputs, node.outputs[0]) == 0 ||
+                    is_one_of<op::SiluMul, op::GatedActivation>(reader.op);
+           });
   }
 
   OperandRecipe recipe_for(const Node& node, std::span<const MatrixId> matrices, Method method) const {

@@ -46,17 +46,24 @@ __device__ inline float scaled(int sum, const MatrixView& matrix, int output) {
 
 template <typename Sum>
 __device__ void store_sum(const Product& product, const MatrixView& matrix, int row, int output, Sum sum) {
-  product.y[int64_t{row} * product.outputs + output] =
-      scaled(sum, matrix, output) * scale_of(product.x, row / product.rows_per_x) +
-      (matrix.bias != nullptr ? matrix.bias[output] : 0);
+  const float y = scaled(sum, matrix, output) * scale_of(product.x, row / product.rows_per_x) +
+                  (matrix.bias != nullptr ? matrix.bias[output] : 0);
+  const int64_t place = int64_t{row} * product.outputs + output;
+  if (product.y_type == Type::bf16) {
+    reinterpret_cast<uint16_t*>(product.y)[place] = float_to_bfloat(y);
+  } else {
+    product.y[place] = y;
+  }
 }
 
 inline constexpr int kStreamOutputs = 16;
 inline constexpr int kMaxStreamWarps = 8;
+inline constexpr int kLeastStreamBlocks = 2;  // on a multiprocessor, so that one loads while another decodes
 
 // For few rows, where memory is the limit. Weights go straight to registers, and warps share out the inputs.
 template <typename Weights>
-__global__ void __launch_bounds__(kMaxStreamWarps* kWarpSize) streaming_kernel(const Product product) {
+__global__ void __launch_bounds__(kMaxStreamWarps* kWarpSize, kLeastStreamBlocks)
+    streaming_kernel(const Product product) {
   using Sum = typename Weights::Sum;
   const RowTile tile = tile_of(product, kFewRows);
   if (tile.count <= 0) return;
@@ -72,20 +79,24 @@ __global__ void __launch_bounds__(kMaxStreamWarps* kWarpSize) streaming_kernel(c
   Sum sums[2][4] = {};
   for (int first = warp_index() * kStreamSteps; first < num_steps; first += num_warps() * kStreamSteps) {
     const Turn<Weights> turn{first, num_steps};
-    uint4 tokens[2][kStreamSteps] = {};
+    uint4 tokens[kStreamSteps];
+    const auto load_tokens = [&](int half) {
 #pragma unroll
-    for (int j = 0; j < kStreamSteps; ++j) {
-      tokens[0][j] = x[0][turn.chunk(j)];
-      if (tile.count > 8) tokens[1][j] = x[1][turn.chunk(j)];
-    }
+      for (int j = 0; j < kStreamSteps; ++j) tokens[j] = x[half][turn.chunk(j)];
+    };
     uint4 weights[2][kStreamSteps];
-    turn.load(weights, matrix, upper, lower);
+    const auto multiply = [&](int half) {
 #pragma unroll
-    for (int j = 0; j < kStreamSteps; ++j) {
-      if (!turn.has(j)) break;
-      multiply_step<Weights>(sums[0], weights[0][j], weights[1][j], tokens[0][j]);
-      if (tile.count > 8) multiply_step<Weights>(sums[1], weights[0][j], weights[1][j], tokens[1][j]);
-    }
+      for (int j = 0; j < kStreamSteps; ++j) {
+        if (turn.has(j)) multiply_step<Weights>(sums[half], weights[0][j], weights[1][j], tokens[j]);
+      }
+    };
+    load_tokens(0);
+    turn.load(weights, matrix, upper, lower);
+    multiply(0);
+    if (tile.count <= 8) continue;
+    load_tokens(1);
+    multiply(1);
   }
 
   constexpr int kSums = kFewRows * kStreamOutputs;

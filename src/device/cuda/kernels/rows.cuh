@@ -191,6 +191,22 @@ __device__ inline float pooled(const RowOp& op, int output, int i) {
   return sum / (op.pooling == PoolingMode::mean_sqrt_length ? sqrtf(total) : total);
 }
 
+// y = gate(x's first half, its second). An expert's product may have left those in bf16.
+template <typename Gate>
+__device__ void gate_row(const RowOp& op, int row, float* y, Gate gate) {
+  const auto from = [&](Type type) {
+    const auto* x = reinterpret_cast<const std::byte*>(op.x);
+    const int64_t first = int64_t{row} * op.x_width;
+    for_columns(
+        op.width,
+        [&](int i) {
+          return gate(load_value(x, type, first + i), load_value(x, type, first + op.width + i));
+        },
+        [=](int i, float value) { y[i] = value; });
+  };
+  op.x_type == Type::bf16 ? from(Type::bf16) : from(Type::f32);
+}
+
 __device__ inline float combined(const RowOp& op, int row, int i) {
   float sum = 0;
   for (int copy = row * op.number; copy < (row + 1) * op.number; ++copy) {
@@ -227,12 +243,12 @@ __device__ inline void make_row(const RowOp& op, int row, const float* x, float*
     case Kind::add_norm: return add_norm(op, row, x, y);
     case Kind::group_norm: return group_norm(op, x, y);
     case Kind::pick: return fill([&](int i) { return x[op.columns[i]]; });
-    case Kind::silu_mul: return fill([&](int i) { return silu(x[i]) * x[op.width + i]; });
+    case Kind::silu_mul: return gate_row(op, row, y, [](float gate, float up) { return silu(gate) * up; });
     case Kind::sigmoid_mul:
       return fill([&](int i) { return x[i] * sigmoid(other[op.other_width == 1 ? 0 : i]); });
     case Kind::gelu: return fill([&](int i) { return gelu(x[i], op.flag); });
     case Kind::gated_activation:
-      return fill([&](int i) { return gated(op.activation, x[i], x[op.width + i]); });
+      return gate_row(op, row, y, [&](float gate, float up) { return gated(op.activation, gate, up); });
     case Kind::squash: return fill([&](int i) { return activated(op.activation, x[i]); });
     case Kind::rope_angles: return rope_angles(op, row, y);
     case Kind::rotate: return fill([&](int i) { return rotated(op, x, other, i); });

@@ -1,7 +1,9 @@
 #include "device/cuda/emulation/machine.h"
 #include "device/cuda/engines.h"
 #include "device/cuda/gpu.h"
+#include "device/cuda/tasks.h"
 #include "device/ops/trial.h"
+#include "engine/open_model.h"
 #include "support/errors.h"
 
 // What the host does with a GPU, and without one.
@@ -131,6 +133,21 @@ TEST_F(GpuHost, OurKernelsStandInWhereCublasHasNone) {
   machine.blas_has_kernels = false;
   EXPECT_EQ(trial.run({cuda::open_gpu({pool}).get()}), by_cublas);
   EXPECT_EQ(counts.blas_products - before, 1);
+}
+
+TEST_F(GpuHost, GatesOfExpertsHaveSixteenBitsUnlessExact) {
+  const Graph graph = runnable_model(checkpoint, on_gpu({.model = {.dtype = "bfloat16"}})).graph;
+  for (const auto& [exact, element] : {std::pair(false, DType::bf16), {true, DType::f32}}) {
+    const cuda::Tasks tasks = cuda::make_tasks(graph, exact);
+    std::vector<DType> elements;
+    for (const Node& node : graph.nodes) {
+      if (!std::holds_alternative<op::GroupedLinear>(node.op)) continue;
+      elements.push_back(tasks.layout(node.outputs[0]).type.element);
+    }
+    ASSERT_EQ(elements.size(), 2 * graph.caches.size());
+    for (size_t i = 0; i < elements.size(); ++i)
+      EXPECT_EQ(elements[i], i % 2 == 0 ? element : DType::f32) << i;
+  }
 }
 
 TEST_F(GpuHost, AProfileTimesEveryOp) {
