@@ -13,7 +13,8 @@
 # make check-arm-server builds the whole program for Arm, and tests its server and its families under qemu; needs root
 # make check-real       compares published models with transformers; ARGS go to pytest
 # make check-clients    runs the SDKs, three agents, lm-eval and a browser against it; ARGS go to pytest
-# make check-gpu        runs the CUDA tests and the benchmark on a real GPU, with no download
+# make check-gpu        runs the CUDA tests and the benchmarks on a real GPU, within ten minutes, and writes REPORT
+# make pack-gpu-check   builds what that runs into build-gpu; with PREBUILT=build-gpu it then builds nothing
 # make check-npu        runs the Ascend tests and the benchmark on real NPUs, and writes build/npu-report.txt
 # make ascend-simulator builds the binary for Ascend, and a stand-in for CANN in build/ascend-simulator
 # make check-install    serves a tiny model from what install and package make, in a temporary folder
@@ -32,6 +33,8 @@ CUDA ?= $(if $(and $(wildcard /dev/nvidia[0-9]*),$(shell command -v nvcc)),1,0)
 ASCEND ?= $(if $(wildcard /dev/davinci[0-9]* build/*-ascend-1-*.stamp),1,0)
 WERROR ?= 0
 GPU_BENCH ?= bench/dense-0.6b bench/moe-1b
+GPU_PROGRAMS = $(or $(PREBUILT),build-gpu)
+REPORT ?= $(GPU_PROGRAMS)/report.txt
 PREFIX ?= /usr/local
 ROUNDS ?= 30
 FUZZ_SECONDS ?= 60
@@ -43,7 +46,7 @@ PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
 .PHONY: all serve test install uninstall package lint format bench soak fuzz venv $(PACKAGE_GROUPS)
 .PHONY: check-races check-sanitizers check-arm check-real check-clients check-gpu check-install check-clean
-.PHONY: check-npu ascend-simulator check-arm-server
+.PHONY: check-npu pack-gpu-check ascend-simulator check-arm-server
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -116,18 +119,13 @@ check-install: package install-check-packages
 check-clean: package clean-root-packages
 	sh packaging/check_clean_root.sh build/package/*.deb $(MIRROR)
 
-# A tiny model shows at once whether there is a GPU. After that no failure stops the rest, so one run tells all.
-check-gpu:
+pack-gpu-check:
 	$(MAKE) CUDA=1 build/cuda-1-ascend-$(ASCEND)-werror-$(WERROR).stamp
 	cmake --build build --target moraine gpu_test
-	build/moraine bench tests/fixtures/models/qwen3 --device cuda --input-len 8 --output-len 8
-	status=0; build/tests/device/cuda/gpu_test --gtest_brief=1 || status=1; \
-	for model in $(GPU_BENCH); do \
-	  for flags in "" --enforce-eager "--concurrency 32" "--quantization w8a8-dynamic"; do \
-	    echo "$$model $$flags"; \
-	    build/moraine bench $$model --device cuda --load-format dummy $$flags || status=1; \
-	  done; \
-	done; exit $$status
+	sh scripts/pack_gpu_check.sh build-gpu/programs.tar.xz build/moraine build/tests/device/cuda/gpu_test
+
+check-gpu: $(if $(PREBUILT),,pack-gpu-check)
+	bash scripts/check_gpu.sh "$(GPU_PROGRAMS)" "$(REPORT)" $(GPU_BENCH)
 
 ascend-simulator:
 	$(MAKE) ASCEND=1 all

@@ -9,7 +9,11 @@ namespace moraine::testing {
 
 namespace fs = std::filesystem;
 
-fs::path fixture(std::string_view name) { return fs::path(MORAINE_SOURCE_DIR) / "tests/fixtures" / name; }
+// The variable is for tests that were built in another folder.
+fs::path fixture(std::string_view name) {
+  const char* moved = std::getenv("MORAINE_FIXTURES");
+  return (moved != nullptr ? fs::path(moved) : fs::path(MORAINE_SOURCE_DIR) / "tests/fixtures") / name;
+}
 
 fs::path shared(std::string_view name) { return fs::path(MORAINE_SOURCE_DIR) / "../shared" / name; }
 
