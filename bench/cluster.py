@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure the layouts for several machines, with one core for each rank.
 
-    cluster.py stages      -pp 2 against one core and -tp 2, on two nodes, with what `plan --nodes` expects
-    cluster.py replicas    a stream's time between tokens, while another replica has a long prompt
+    cluster.py stages SHAPE    -pp 2 against one core and -tp 2, on two nodes, with what `plan --nodes` expects
+    cluster.py replicas        a stream's time between tokens, while another replica has a long prompt
     cluster.py experts MODEL TEXT OTHER_TEXT    the fullest of 8 ranks on both, placed by the first's load
 """
 
@@ -28,22 +28,24 @@ ONE_CORE = (*MOE_1B, *W8A8, "--threads", "1")
 NUM_RANKS = 8
 
 
-def decode_rate(layout: str, delay_ms: float) -> Rates:
-    workload = ("--concurrency", 16, "--input-len", 8, "--output-len", 32, "--repeats", 1, "--json")
+def decode_rate(model: tuple[str, ...], layout: str, delay_ms: float, num_sequences: int = 16) -> Rates:
+    workload = ("--concurrency", num_sequences, "--input-len", 4, "--output-len", 24, "--repeats", 1, "--json")
+    flags = (*model, "--load-format", "dummy", "--threads", 1, *layout.split(), *workload)
     with two_nodes(delay_ms / 1e3) as nodes:
-        launcher = nodes.launcher(1) if layout else []
-        report = json.loads(run(*launcher, MORAINE, "bench", *ONE_CORE, *layout.split(), *workload))
-    return {"decode, 16 sequences": report["decode_tokens_per_second"]}
+        report = json.loads(run(*(nodes.launcher(1) if layout else []), MORAINE, "bench", *flags))
+    return {"decode": report["decode_tokens_per_second"]}
 
 
 def stages(args: argparse.Namespace) -> None:
-    settings = {"one core": partial(decode_rate, "", 0)}
+    """A stage's step has half of the sequences, so two stages cannot pass twice the speed of one core at 8."""
+    model = (args.rest[0], *W8A8)
+    settings = {f"one core, {count} sequences": partial(decode_rate, model, "", 0, count) for count in (16, 8)}
     for delay, layout in itertools.product((0, 1), ("-pp 2", "-tp 2")):
-        settings[f"{layout}, {delay} ms"] = partial(decode_rate, layout, delay)
+        settings[f"{layout}, {delay} ms"] = partial(decode_rate, model, layout, delay)
     compare(dict(settings), args.rounds)
     speeds = ("--memory-bandwidth", args.memory_bandwidth, "--compute", args.compute, "--link-bandwidth", 10)
     for count, latency in ((1, 0.02), (2, 0.02), (2, 1.02)):
-        plan = run(MORAINE, "plan", MOE_1B[0], *W8A8, *speeds, "--nodes", count, "--link-latency", latency, "--json")
+        plan = run(MORAINE, "plan", *model, *speeds, "--nodes", count, "--link-latency", latency, "--json")
         rates = {each["flags"]: round(each["estimated_tokens_per_second"]) for each in json.loads(plan)["layouts"]}
         print(f"estimated at {latency} ms: {rates}")
 
@@ -94,7 +96,7 @@ def main() -> None:
     parser.add_argument("suite", choices=suites)
     parser.add_argument("rest", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--memory-bandwidth", default=22, help="of one core, in GB/s, as limits_bench measures")
+    parser.add_argument("--memory-bandwidth", default=25, help="of one core, in GB/s, as limits_bench measures")
     parser.add_argument("--compute", default=98, help="likewise, in GMAC/s of int8")
     args = parser.parse_args()
     suites[args.suite](args)

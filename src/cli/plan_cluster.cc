@@ -5,27 +5,10 @@
 #include "base/json.h"
 #include "cli/flag_values.h"
 #include "engine/open_model.h"
+#include "models/pipeline_stage.h"
 
 namespace moraine::cli {
 namespace {
-
-// Tensor ranks gather the inputs and the outputs of each product that leads back to the residual stream.
-ModelWork work_of(const Model& model) {
-  ModelWork work{model.shape};
-  for (const Node& node : model.graph.nodes) {
-    const bool is_routed =
-        std::holds_alternative<op::GroupedLinear>(node.op) || std::holds_alternative<op::Experts>(node.op);
-    const double share = is_routed ? static_cast<double>(work.shape.top_k) / work.shape.num_experts : 1;
-    for (const MatrixId id : matrices_multiplied(node.op)) {
-      const Matrix& matrix = model.graph.matrices[id];
-      (is_routed ? work.expert_bytes : work.dense_bytes) += static_cast<double>(matrix_bytes(matrix));
-      (is_routed ? work.expert_macs : work.dense_macs) += share * matrix.outputs * matrix.inputs;
-      if (matrix.outputs != work.shape.hidden_size) continue;
-      work.gathered_floats += share * (matrix.inputs + matrix.outputs / (is_routed ? work.shape.top_k : 1.0));
-    }
-  }
-  return work;
-}
 
 std::string flags_of(const LayoutEstimate& estimate) {
   const Layout& layout = estimate.layout;

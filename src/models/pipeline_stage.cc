@@ -10,18 +10,29 @@
 namespace moraine {
 namespace {
 
-double cost_of(const Graph& graph, Range nodes, const ModelShape& shape) {
-  double cost = 0;
+// Tensor ranks gather the inputs and the outputs of each product that leads back to the residual stream.
+ModelWork work_of(const Graph& graph, Range nodes, const ModelShape& shape) {
+  ModelWork work{shape};
   for (const Node& node : std::span(graph.nodes).subspan(nodes.begin, nodes.size())) {
     const bool is_routed =
         std::holds_alternative<op::GroupedLinear>(node.op) || std::holds_alternative<op::Experts>(node.op);
     const double share =
         is_routed && shape.is_moe() ? static_cast<double>(shape.top_k) / shape.num_experts : 1;
     for (const MatrixId id : matrices_multiplied(node.op)) {
-      cost += share * static_cast<double>(matrix_bytes(graph.matrices[id]));
+      const Matrix& matrix = graph.matrices[id];
+      (is_routed ? work.expert_bytes : work.dense_bytes) += static_cast<double>(matrix_bytes(matrix));
+      (is_routed ? work.expert_macs : work.dense_macs) += share * matrix.outputs * matrix.inputs;
+      if (matrix.outputs != shape.hidden_size) continue;
+      work.gathered_floats += share * (matrix.inputs + matrix.outputs / (is_routed ? shape.top_k : 1.0));
     }
   }
-  return cost;
+  return work;
+}
+
+// Stages are for throughput, so they are even at a batch, in which experts weigh more than in a single token.
+double cost_of(const Graph& graph, Range nodes, const ModelShape& shape) {
+  constexpr int kUsualBatch = 8;
+  return step_seconds(work_of(graph, nodes, shape), Cluster(), Layout(), kUsualBatch);
 }
 
 Range all_nodes(const Graph& graph) { return {0, static_cast<int>(graph.nodes.size())}; }
@@ -42,6 +53,8 @@ bool reads_input(const Graph& graph, std::string_view name) {
 }
 
 }  // namespace
+
+ModelWork work_of(const Model& model) { return work_of(model.graph, all_nodes(model.graph), model.shape); }
 
 std::vector<int> balance_stages(const Model& model, int num_stages) {
   const std::vector<Cut> cuts = all_cuts(model);

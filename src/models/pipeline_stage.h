@@ -4,12 +4,14 @@
 #include <vector>
 
 #include "models/model.h"
+#include "platform/cluster_estimate.h"
 
 namespace moraine {
 
-// The first layer of each stage, such that the dearest stage is as cheap as can be. A layer costs the bytes
-// that a token reads of it; the head and the draft head are the last stage's. Throws an Error if the model
-// has too few places to be cut at.
+ModelWork work_of(const Model& model);
+
+// The first layer of each stage, such that the dearest stage is as cheap as can be. The head and the draft
+// head are the last stage's. Throws an Error if the model has too few places to be cut at.
 std::vector<int> balance_stages(const Model& model, int num_stages);
 
 // Leaves what that stage runs.

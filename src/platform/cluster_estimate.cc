@@ -19,7 +19,22 @@ double exchange_seconds(double count, double bytes, const Cluster& cluster) {
   return count * cluster.latency_seconds + bytes / cluster.link_bytes_per_second;
 }
 
-// Of one rank, if it had all layers. A replica's step has `batch` tokens.
+LayoutEstimate estimate(const ModelWork& work, const Cluster& cluster, const Layout& layout, int num_stages,
+                        int num_sequences) {
+  const int batch = ceil_div(num_sequences, layout.data * num_stages);
+  double stage_seconds = step_seconds(work, cluster, layout, batch) / num_stages;
+  if (num_stages > 1) {
+    stage_seconds += exchange_seconds(1, 2.0 * batch * work.shape.hidden_size * kFloatBytes, cluster);
+  }
+  if (layout.num_ranks() > 1) stage_seconds += 2 * cluster.latency_seconds;  // rank 0's call, and the output
+  const double bytes = work.dense_bytes / layout.tensor +
+                       work.expert_bytes / (layout.expert_parallel ? layout.num_ranks() : layout.tensor);
+  return {layout, num_stages, stage_seconds * num_stages,
+          cluster.memory_bytes == 0 || bytes / num_stages <= cluster.memory_bytes};
+}
+
+}  // namespace
+
 double step_seconds(const ModelWork& work, const Cluster& cluster, const Layout& layout, double batch) {
   const ModelShape& shape = work.shape;
   double seconds = product_seconds(work.dense_bytes, batch * work.dense_macs, cluster) / layout.tensor;
@@ -39,22 +54,6 @@ double step_seconds(const ModelWork& work, const Cluster& cluster, const Layout&
   const double bytes = batch / layout.tensor * others * 2 * shape.hidden_size * kFloatBytes;
   return seconds + exchange_seconds(2.0 * shape.num_layers, bytes * shape.num_layers, cluster);
 }
-
-LayoutEstimate estimate(const ModelWork& work, const Cluster& cluster, const Layout& layout, int num_stages,
-                        int num_sequences) {
-  const int batch = ceil_div(num_sequences, layout.data * num_stages);
-  double stage_seconds = step_seconds(work, cluster, layout, batch) / num_stages;
-  if (num_stages > 1) {
-    stage_seconds += exchange_seconds(1, 2.0 * batch * work.shape.hidden_size * kFloatBytes, cluster);
-  }
-  if (layout.num_ranks() > 1) stage_seconds += 2 * cluster.latency_seconds;  // rank 0's call, and the output
-  const double bytes = work.dense_bytes / layout.tensor +
-                       work.expert_bytes / (layout.expert_parallel ? layout.num_ranks() : layout.tensor);
-  return {layout, num_stages, stage_seconds * num_stages,
-          cluster.memory_bytes == 0 || bytes / num_stages <= cluster.memory_bytes};
-}
-
-}  // namespace
 
 std::vector<LayoutEstimate> estimate_layouts(const ModelWork& work, const Cluster& cluster,
                                              int num_sequences) {

@@ -40,4 +40,7 @@ struct LayoutEstimate {
 std::vector<LayoutEstimate> estimate_layouts(const ModelWork& work, const Cluster& cluster,
                                              int num_sequences);
 
+// Of one rank, if it had all layers. A replica's step has `batch` tokens.
+double step_seconds(const ModelWork& work, const Cluster& cluster, const Layout& layout, double batch);
+
 }  // namespace moraine

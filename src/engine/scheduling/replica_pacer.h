@@ -29,7 +29,7 @@ class ReplicaPacer {
   }
 
  private:
-  static constexpr double kAim = 1.75;  // with room for noise
+  static constexpr double kAim = 1.55;  // with room for noise
   static constexpr double kFirstRows = 4;
   static constexpr double kMostRows = 1 << 20;
   static constexpr int kStepsBetweenProbes = 16;
