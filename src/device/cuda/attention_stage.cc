@@ -98,8 +98,9 @@ Stage make_stage(const op::SparseAttention& op, const Task& task, StageContext& 
     launches.back().selection_width = context.width(task.inputs[1]);
   }
   return [launches, &queue = context.queue](const Extent& extent) {
-    for (const Attention& attention : launches)
+    for (const Attention& attention : launches) {
       launch(queue, attention, extent.num_tokens, extent.num_sequences);
+    }
   };
 }
 

@@ -37,8 +37,9 @@ void put_codes(std::byte* to, const uint8_t* codes, int lowest, int bits) {
   std::array<uint32_t, kRunInputs / 4> words{};
   std::memcpy(fours.data(), codes, kRunInputs);
   const uint32_t mask = ((1U << bits) - 1) * 0x01010101U;
-  for (int i = 0; i < std::ssize(fours); ++i)
+  for (int i = 0; i < std::ssize(fours); ++i) {
     words[i * bits / 8] |= (fours[i] >> lowest & mask) << i * bits % 8;
+  }
   std::memcpy(to, words.data(), size_t{4} * bits);
 }
 
@@ -116,13 +117,15 @@ std::vector<std::byte> CodedLayout::panels(const MatrixRows& rows, const Matrix&
         coded.decode(row, index, block);
         std::byte* const scales = item(view.scales_at, index, coding.scale_bytes());
         put_scale(scales, block.scale, coding.scale_type);
-        if (coding.has_minimums())
+        if (coding.has_minimums()) {
           put_scale(scales + view.scale_bytes, block.minimum_scale, coding.scale_type);
+        }
       }
       const uint8_t* codes = &block.codes[within * kRunInputs];
       put_codes(item(0, run, 4 * view.low_bits), codes, 0, view.low_bits);
-      if (view.high_bits > 0)
+      if (view.high_bits > 0) {
         put_codes(item(view.high_at, run, 4 * view.high_bits), codes, view.low_bits, view.high_bits);
+      }
       put_factors(item(view.factors_at, run, view.factor_bytes), block, coding, within);
     }
   }

@@ -215,8 +215,9 @@ RowOp row_op_of(const Task& task, const StageContext& context) {
   row.operand = context.operand(task.outputs.back());
   std::vector<Rounding> roundings = task.operand->roundings;
   for (size_t i = 0; i < task.operand->orders.size(); ++i) {
-    if (const InputOrder& order = task.operand->orders[i])
+    if (const InputOrder& order = task.operand->orders[i]) {
       roundings[i].order = context.weights.keep(*order.columns);
+    }
   }
   row.rounding = context.weights.keep(roundings);
   row.rounds_by_expert = task.operand->routes.has_value();

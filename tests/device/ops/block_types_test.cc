@@ -64,8 +64,9 @@ OP_CASE(LinearOfBlocksInTiles) {
 OP_CASE(ExpertsOfBlocks) {
   GraphBuilder builder;
   std::vector<MatrixId> experts;
-  for (const auto& [name, format] : coded_formats())
+  for (const auto& [name, format] : coded_formats()) {
     experts.push_back(builder.add_matrix(random.matrix(21, 256, format)));
+  }
   const Value x = builder.input(kInput, 256);
   const Value routes =
       builder.apply(op::Route{.top_k = 9}, pick(builder, x, {{0, static_cast<int>(experts.size())}}));

@@ -31,8 +31,9 @@ __device__ inline int position_row(const RowOp& op, int row) {
   if (op.number < 0) return row - first;
   if (tokens[row].id == op.number) return op.number;
   int count = 0;
-  for (int i = first + thread_index(); i <= row; i += num_threads())
+  for (int i = first + thread_index(); i <= row; i += num_threads()) {
     count += tokens[i].id != op.number ? 1 : 0;
+  }
   return op.number + block_reduce(count, Plus());
 }
 
@@ -102,8 +103,9 @@ __device__ inline void group_norm(const RowOp& op, const float* x, float* y) {
   }
   for (int first = warp_index() * size; first < op.width; first += num_warps() * size) {
     const Normalizer normed = warp_normalizer(op.norm, x + first, size);
-    for (int i = lane_index(); i < size; i += kWarpSize)
+    for (int i = lane_index(); i < size; i += kWarpSize) {
       y[first + i] = normed(op.flag ? first + i : i, x[first + i]);
+    }
   }
 }
 

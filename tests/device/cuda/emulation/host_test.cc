@@ -145,8 +145,9 @@ TEST_F(GpuHost, GatesOfExpertsHaveSixteenBitsUnlessExact) {
       elements.push_back(tasks.layout(node.outputs[0]).type.element);
     }
     ASSERT_EQ(elements.size(), 2 * graph.caches.size());
-    for (size_t i = 0; i < elements.size(); ++i)
+    for (size_t i = 0; i < elements.size(); ++i) {
       EXPECT_EQ(elements[i], i % 2 == 0 ? element : DType::f32) << i;
+    }
   }
 }
 
