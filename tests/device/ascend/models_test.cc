@@ -85,6 +85,11 @@ TEST_P(NpuDispatch, AllGather) {
   }
 }
 
+TEST_P(NpuDispatch, StaysWithinEachPipelineStage) {
+  if (!has_npus(8)) GTEST_SKIP() << "it takes 8 NPUs";
+  expect_close_to_transformers({.parallel = {.layout = {2, 2, true}, .num_stages = 2}});
+}
+
 TEST_P(NpuDispatch, All2AllV) {
   if (is_310p()) GTEST_SKIP() << "310P has AllGather only";
   for (const Layout layout : {Layout{2, 1, true}, {1, 3, true}, {2, 2, true}}) {

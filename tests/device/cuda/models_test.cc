@@ -162,6 +162,13 @@ TEST_P(GpuRanks, TensorAndDataRanksMatchTransformers) {
   expect_transformers(engine);
 }
 
+TEST_P(GpuRanks, PipelineStagesMatchTransformers) {
+  if (!has_gpus(4)) GTEST_SKIP() << "it takes 4 GPUs";
+  Engine engine = engine_on_threads(
+      checkpoint, on_gpu({.model = {.dtype = "float32"}, .parallel = {.layout = {2}, .num_stages = 2}}));
+  expect_transformers(engine);
+}
+
 TEST_P(GpuRanks, ExpertsInOneGroupMatchTransformers) {
   if (!has_gpus(2)) GTEST_SKIP() << "it takes 2 GPUs";
   Engine engine = engine_on_threads(
