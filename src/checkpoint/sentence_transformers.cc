@@ -38,9 +38,10 @@ std::optional<PoolerActivation> find_score_activation(const Config& config, cons
       config, key, {{"Identity", identity}, {"Sigmoid", sigmoid}, {"Softmax", softmax}, {"Tanh", tanh}});
 }
 
-// transformers writes 1e30 for no limit.
+// transformers writes 1e30 for no limit, and Python may write Infinity.
 std::optional<int> find_length(const Config& config, const char* key) {
-  const double length = config.has(key) && config.json().at(key).is_number() ? config.get<double>(key) : 0;
+  if (config.has(key) && config.json().at(key) == "Infinity") return std::nullopt;
+  const double length = config.find<double>(key).value_or(0);
   return length >= 1 && length <= INT_MAX ? std::optional(static_cast<int>(length)) : std::nullopt;
 }
 

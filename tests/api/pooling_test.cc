@@ -131,6 +131,59 @@ TEST(PoolingRoutes, MessagesGoThroughTheChatTemplateWithNoGenerationPrompt) {
   EXPECT_NE(served.values(kEmbeddings, {{"messages", chat}, {"add_generation_prompt", true}}), expected);
 }
 
+TEST(PoolingRoutes, WhatEveryChatRepeatsCountsForEach) {
+  PoolingApi served(
+      "qwen3_embedding",
+      R"({"patches": {"tokenizer_config.json": {"chat_template": "{{ messages[0].content }}"}}})");
+  const Json chat = json(R"([{"role": "user", "content": "fox"}])");
+  const Json large = {{"type", "function"},
+                      {"function", {{"name", "f"}, {"description", std::string(1 << 20, 'x')}}}};
+  for (const auto& [key, value] : {std::pair{"tools", Json::array({large})},
+                                   {"documents", Json::array({large})},
+                                   {"chat_template_kwargs", large}}) {
+    const auto inputs_of = [&, &key = key, &value = value](size_t num_chats) {
+      return served.inputs(kEmbeddings, {{"messages", std::vector<Json>(num_chats, chat)}, {key, value}});
+    };
+    EXPECT_EQ(inputs_of(2).size(), 2) << key;
+    EXPECT_THAT([&] { inputs_of(33); }, fails_with("send fewer")) << key;
+  }
+}
+
+TEST(PoolingRoutes, APromptIsLeftOutOfThePoolOnlyAsFarAsACutHasSparedIt) {
+  PoolingApi served("prompt_not_pooled");
+  const Tokenizer& tokenizer = served.api.model.tokenizer();
+  const std::vector<Token> text = tokenizer.encode("the red fox.,.,", false);
+  const int num_prompt_tokens = std::ssize(tokenizer.encode("one two: ", false));
+  for (int num_cut = 0; num_cut <= num_prompt_tokens + 2; ++num_cut) {
+    const auto input_cut_on = [&](const char* side) {
+      return served.inputs(kEmbeddings,
+                           {{"input", "the red fox.,.,"},
+                            {"prompt_name", "query"},
+                            {"truncate_prompt_tokens", 2 + num_prompt_tokens + text.size() - num_cut},
+                            {"truncation_side", side}})[0];
+    };
+    const Request left = input_cut_on("left");
+    EXPECT_EQ(std::vector(left.prompt.begin() + left.pooling->first_pooled_token, left.prompt.end() - 1),
+              std::vector(text.begin() + std::max(num_cut - num_prompt_tokens, 0), text.end()))
+        << num_cut;
+    if (num_cut < std::ssize(text)) {
+      EXPECT_EQ(input_cut_on("right").pooling->first_pooled_token, 1 + num_prompt_tokens);
+    }
+  }
+}
+
+TEST(PoolingRoutes, TheLengthInTheFilesIsANumberOrNull) {
+  const auto length_with = [](const char* value) {
+    const std::string more =
+        fmt::format(R"({{"patches": {{"sentence_bert_config.json": {{"max_seq_length": {}}}}}}})", value);
+    return PoolingApi("bert", more).api.model.limits().max_model_len;
+  };
+  EXPECT_EQ(length_with("64"), 64);
+  EXPECT_GT(length_with("null"), 64);
+  EXPECT_GT(length_with(R"("Infinity")"), 64);
+  EXPECT_THAT([&] { length_with(R"("64")"); }, fails_with("max_seq_length", "number"));
+}
+
 TEST(PoolingRoutes, ALongInputIsRefusedUnlessItIsToBeCutInsideItsSpecialTokens) {
   PoolingApi served("bert");
   const Tokenizer& tokenizer = served.api.model.tokenizer();

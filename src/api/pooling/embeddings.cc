@@ -32,6 +32,15 @@ bool is_conversation(const Json& input) {
   return input.is_array() && !input.empty() && input.front().is_object();
 }
 
+// Any field beside the chats may reach the template, as "tools" and "documents" do.
+size_t bytes_beside(const Fields& request, std::string_view chats_key) {
+  size_t num_bytes = 0;
+  for (const auto& [key, value] : request.json().items()) {
+    if (key != chats_key) num_bytes += key.size() + to_text(value).size();
+  }
+  return num_bytes;
+}
+
 std::vector<Token> tokenize_conversation(const ServedModel& model, const Fields& request,
                                          const Json& messages, const std::string& path) {
   if (has_image_parts(messages)) request.reject(path, "has an image, and only text is embedded");
@@ -69,6 +78,7 @@ PoolingJob read_embeddings(ServedModel& model, const Fields& request) {
     add(given, key);
   } else {
     check_num_inputs(request, key, given.size());
+    inputs.count_bytes(std::ranges::count_if(given, is_conversation) * bytes_beside(request, key));
     for (size_t i = 0; i < given.size(); ++i) add(given[i], fmt::format("{}[{}]", key, i));
   }
 

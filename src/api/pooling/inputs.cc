@@ -40,27 +40,33 @@ Inputs::Inputs(const ServedModel& model, const Fields& request, PoolingParams pa
   basis_.pooling = std::move(params);
 }
 
+void Inputs::count_bytes(size_t num_bytes) {
+  num_bytes_ += num_bytes;
+  if (num_bytes_ > kMaxBodyBytes) {
+    throw Error(
+        "with the query, prompt or fields that each repeats, the inputs have more than {}; send fewer",
+        format_bytes(kMaxBodyBytes));
+  }
+}
+
 void Inputs::add_texts(std::string_view place, std::string_view instruction,
                        std::span<const Passage> passages) {
-  // What every input repeats counts each time, so that a small body cannot ask for unbounded work.
-  num_bytes_ += instruction.size() + (template_ ? template_->num_variable_bytes() : 0);
-  for (const Passage& passage : passages) num_bytes_ += passage.text.size();
-  if (num_bytes_ > kMaxBodyBytes) {
-    throw Error("with the query or prompt that each repeats, the inputs have more than {}; send fewer",
-                format_bytes(kMaxBodyBytes));
-  }
+  count_bytes(instruction.size() + (template_ ? template_->num_variable_bytes() : 0));
+  for (const Passage& passage : passages) count_bytes(passage.text.size());
   if (template_) {
     add(place, fill_template(instruction, passages));
     return;
   }
   Parts parts = tokenize(instruction, passages);
+  const int num_uncut = std::ssize(parts[0]);
   cut_longest_first(parts, excess_of(frame(parts).tokens, truncation_));
   auto [tokens, types] = frame(parts);
   const int last = std::ssize(tokens) - 1;
   PoolingParams& params = add(place, std::move(tokens));
   if (model_.limits().num_token_types > 1) params.token_types = std::move(types);
   if (!instruction.empty() && !model_.pooling()->pools_prompt) {
-    params.first_pooled_token = std::min(num_instruction_tokens(instruction), last);
+    const int num_cut_on_left = truncation_.keeps_start ? 0 : num_uncut - std::ssize(parts[0]);
+    params.first_pooled_token = std::min(num_instruction_tokens(instruction, num_cut_on_left), last);
   }
 }
 
@@ -126,9 +132,12 @@ void Inputs::cut_longest_first(Parts& parts, int excess) const {
   keep_at_most(parts[longer], {room, truncation_.keeps_start});
 }
 
-// With the special tokens before it, as sentence-transformers counts.
-int Inputs::num_instruction_tokens(std::string_view instruction) const {
-  const std::vector<Token> tokens = tokenize_text(model_, instruction, adds_special_tokens_);
+// Those that a cut on the left has spared, with the special tokens before them, as sentence-transformers
+// counts.
+int Inputs::num_instruction_tokens(std::string_view instruction, int num_cut) const {
+  std::vector<Token> spared = tokenize_text(model_, instruction, false);
+  spared.erase(spared.begin(), spared.begin() + std::min<int>(num_cut, std::ssize(spared)));
+  const std::vector<Token> tokens = frame({std::move(spared)}).tokens;
   return std::ssize(tokens) - (!tokens.empty() && model_.tokenizer().is_special(tokens.back()) ? 1 : 0);
 }
 

@@ -27,6 +27,10 @@ class Inputs {
   // Whether an instruction has a place of its own. Otherwise it goes before the first text.
   bool has_template() const { return template_.has_value(); }
 
+  // What every input repeats counts each time, so that a small body cannot ask for unbounded work. Throws an
+  // Error past the limit.
+  void count_bytes(size_t num_bytes);
+
   // One passage or two.
   void add_texts(std::string_view place, std::string_view instruction, std::span<const Passage> passages);
 
@@ -41,7 +45,7 @@ class Inputs {
   EncodedPair frame(const Parts& parts) const;
   std::vector<Token> fill_template(std::string_view instruction, std::span<const Passage> passages) const;
   void cut_longest_first(Parts& parts, int excess) const;
-  int num_instruction_tokens(std::string_view instruction) const;
+  int num_instruction_tokens(std::string_view instruction, int num_cut) const;
   PoolingParams& add(std::string_view place, std::vector<Token> tokens);
 
   const ServedModel& model_;
