@@ -79,7 +79,10 @@ done
 bench 40 bench/moe-30b-slice --profile
 bench 40 bench/moe-30b-slice "$(stored_as '{"quant_method":"awq"}')"
 bench 40 bench/gpt-oss-slice "$(stored_as '{"quant_method":"mxfp4"}')"
-bench 40 bench/moe-30b-slice --cpu-moe
+# Left to itself, a large GPU would hold copies of nearly all experts. These take 4.5 GiB.
+for bytes in 0 2304M; do
+  bench 40 bench/moe-30b-slice --cpu-moe --gpu-expert-bytes "$bytes"
+done
 for family in qwen4 glm-5 deepseek-v4-flash; do
   bench 40 "bench/slices/$family" --depth 4096 --repeats 1 --profile
 done

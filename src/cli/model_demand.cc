@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "device/host_memory.h"
 #include "device/table/devices.h"
 #include "engine/deployment.h"
 #include "engine/weights/expert_split.h"
@@ -12,9 +13,6 @@ namespace {
 
 constexpr int64_t kMebibyte = 1 << 20;
 constexpr int kMostMebibytes = 1 << 24;
-
-// Of each rank, beside what it plans with. The CPU device keeps as much back.
-constexpr int64_t kBytesOfAProcess = 200 * kMebibyte;
 
 // Where more memory would give more, these are enough.
 constexpr int kEnoughTokens = 8192;
@@ -38,8 +36,12 @@ bool is_enough(const CacheRoom& room, const CacheRoom& most, const EngineOptions
 Demand demand_of(const Model& model, const EngineOptions& options) {
   const int num_ranks = options.parallel.world_size();
   if (find_device(options.device.name).has_own_memory) {
-    return {.least = {num_ranks * kBytesOfAProcess + expert_split(model).host_bytes,
-                      options.device.memory_utilization}};
+    // Whether it splits by itself shows only once the device is opened.
+    const bool may_need_host =
+        may_split(options) && !options.device.host_experts.num_layers && !layers_with_experts(model).empty();
+    return {.least = {num_ranks * kProcessBytes + host_demand_bytes(model, options),
+                      options.device.memory_utilization},
+            .can_use_more = may_need_host};
   }
   const CacheRoom most = cache_room(model, options, kMostMebibytes * kMebibyte);
   const auto is_too_little = [&](int mebibytes) {
@@ -51,8 +53,8 @@ Demand demand_of(const Model& model, const EngineOptions& options) {
   };
   const int mebibytes = *std::ranges::partition_point(std::views::iota(0, kMostMebibytes + 1), is_too_little);
   const bool is_cache_fixed = options.cache.kv_cache_memory_bytes || options.cache.num_blocks;
-  return {.least = {num_ranks * (mebibytes * kMebibyte + kBytesOfAProcess)},
-          .has_cache = model.has_cache() && !is_cache_fixed};
+  return {.least = {num_ranks * (mebibytes * kMebibyte + kProcessBytes)},
+          .can_use_more = model.has_cache() && !is_cache_fixed};
 }
 
 // An accelerator's memory shows only once it is opened.
@@ -60,7 +62,7 @@ int planned_length(const Model& model, const EngineOptions& options, const Footp
   const int64_t usable_bytes =
       find_device(options.device.name).has_own_memory
           ? kMostMebibytes * kMebibyte
-          : std::max<int64_t>(footprint.memory_bytes / options.parallel.world_size() - kBytesOfAProcess, 0);
+          : std::max<int64_t>(footprint.memory_bytes / options.parallel.world_size() - kProcessBytes, 0);
   return plan_deployment(model, options, cache_room(model, options, usable_bytes)).max_model_len;
 }
 

@@ -47,6 +47,9 @@ int least_length(const Model& model, const EngineOptions& options) {
                                                              : std::min(model.usual_length(), kUsefulLength));
 }
 
+// A device's copies of experts are a little larger than the host's own.
+int64_t with_room_for_padding(int64_t bytes) { return bytes + std::max(bytes / 32, int64_t{16} << 20); }
+
 // Without blocks yet.
 std::vector<CacheGroup> cache_groups_of(const Model& model) {
   std::set<Retention> retentions = model.retentions();
@@ -161,7 +164,8 @@ class MemoryPlanner {
         ceil_div(least_length(model_, options_), cache.block_size) * (span_bytes(true) + span_bytes(false));
     const int64_t kept = cache.num_blocks || cache.kv_cache_memory_bytes ? cache_needs().asked_bytes
                                                                          : std::max(spare_ / 4, one_request);
-    const std::optional<int64_t> asked = options_.device.host_experts.copy_bytes;
+    std::optional<int64_t> asked = options_.device.host_experts.copy_bytes;
+    if (asked) asked = std::min(*asked, with_room_for_padding(host_bytes));
     if (asked.value_or(0) > std::max<int64_t>(spare_, 0)) {
       throw Error("--gpu-expert-bytes asks for {}, and the other weights leave {}; lower it",
                   format_bytes(*asked), format_bytes(std::max<int64_t>(spare_, 0)));

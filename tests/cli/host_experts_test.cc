@@ -1,6 +1,11 @@
 #include <gmock/gmock.h>
 
 #include "base/json.h"
+#include "base/machine_share.h"
+#include "cli/model_demand.h"
+#include "device/table/devices.h"
+#include "engine/open_model.h"
+#include "engine/weights/expert_split.h"
 #include "program.h"
 #include "support/errors.h"
 
@@ -56,6 +61,41 @@ TEST_F(ExpertsOnTheHost, PlanShowsTheSplitOfAModelThatDoesNotFit) {
   EXPECT_THAT(run("plan", flags).out, says("with no flag, the routed experts of layers 0 to 3"));
   flags.insert(flags.end(), {"--n-cpu-moe", "0"});
   EXPECT_EQ(report("plan", flags)["experts_on_host"], Json());
+}
+
+TEST_F(ExpertsOnTheHost, CopiesTakeNoMoreFromTheCacheThanAllOfThemNeed) {
+  const Json split = report("plan", {"--device", "cuda", "--n-cpu-moe", "1", "--gpu-expert-bytes", "4G",
+                                     "--device-memory-bytes", "8G"})["experts_on_host"];
+  EXPECT_GT(split["copy_bytes"], kLayerBytes);
+  EXPECT_LT(split["copy_bytes"], kLayerBytes / 8 * 9);
+}
+
+TEST_F(ExpertsOnTheHost, AmongSeveralModelsTheyStayInMemory) {
+  const Checkpoint checkpoint = open_checkpoint(folder.path(), {.tokenizer = false, .weights = false});
+  EngineOptions options{
+      .device = {.name = "cuda"}, .model = {.dummy_weights = true}, .parallel = {.platform = "cuda"}};
+  const auto demand = [&] { return cli::demand_of(runnable_model(checkpoint, options), options); };
+  const auto fit_within = [&](int64_t limit) {
+    const Model model = runnable_model(checkpoint, options);
+    ThreadPool pool(1);
+    const int64_t before = memory_limit();
+    limit_memory(limit);
+    const int64_t usable_bytes = host_device().open({pool})->usable_bytes();
+    limit_memory(before);
+    return place_host_experts(model, options, usable_bytes).fits;
+  };
+  const std::vector<Footprint> shares = share_memory({8 * kLayerBytes}, std::vector{demand()});
+
+  options.device.host_experts.num_layers = 1;
+  const int64_t with_parcels = demand().least.memory_bytes;
+  EXPECT_TRUE(fit_within(with_parcels));
+  EXPECT_FALSE(fit_within(with_parcels - 1));
+  EXPECT_TRUE(fit_within(shares[0].memory_bytes)) << "had it split with no flag";
+  EXPECT_FALSE(demand().can_use_more);
+
+  options.device.host_experts.copy_bytes = 0;
+  EXPECT_TRUE(fit_within(demand().least.memory_bytes));
+  EXPECT_LT(demand().least.memory_bytes, with_parcels);
 }
 
 TEST_F(ExpertsOnTheHost, InspectShowsThemBesideTheOtherWeights) {

@@ -21,6 +21,17 @@ TEST(Metrics, CountWhatWasServed) {
   EXPECT_EQ(server.metric("vllm:kv_cache_usage_perc"), 0);
 }
 
+TEST(Metrics, CountNoRoutesToTheHostWithoutAGpu) {
+  const TinyServer server;
+  HttpClient(server.port()).request(kCompletions, kShort);
+  const std::string text = server.request("/metrics").body;
+  for (const char* place : {"host", "hot", "streamed"}) {
+    EXPECT_THAT(text, ::testing::ContainsRegex(
+                          fmt::format("\nmoraine:host_expert_routes_total[^\n]*place=\"{}\". 0\n", place)));
+  }
+  EXPECT_THAT(text, ::testing::ContainsRegex("\nmoraine:hot_expert_moves_total[^\n]* 0\n"));
+}
+
 TEST(Metrics, ListTheOpsOnlyWhenProfiling) {
   for (const bool profile : {false, true}) {
     const TinyServer server({}, {.device = {.threads = 1, .profile = profile}});

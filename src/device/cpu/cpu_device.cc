@@ -4,12 +4,10 @@
 #include "base/machine.h"
 #include "device/cpu/expert_runner.h"
 #include "device/cpu/program.h"
+#include "device/host_memory.h"
 
 namespace moraine::cpu {
 namespace {
-
-// For the tokenizer, requests and the program itself.
-constexpr int64_t kProcessBytes = int64_t{200} << 20;
 
 Recipe in_fastest_formats(Recipe recipe, bool is_exact) {
   return is_exact ? std::move(recipe) : with_rounded_blocks(with_int16_encoder(std::move(recipe)));

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "device/host_memory.h"
+
 namespace moraine::cuda {
 
-// A parcel should have a matrix for each of the host's threads, and hide the launches that follow it.
 int64_t ExpertStream::share_of(int64_t bytes, const std::deque<ExpertProducts>& layers) {
-  constexpr int64_t kStreamedBytes = 256 << 20;
   int64_t largest = 0;
   int64_t all = 0;
   for (const ExpertProducts& layer : layers) {
@@ -14,7 +14,7 @@ int64_t ExpertStream::share_of(int64_t bytes, const std::deque<ExpertProducts>& 
     all += layer.num_experts() * layer.expert_bytes();
   }
   if (bytes >= all || bytes < largest) return 0;
-  return std::max<int64_t>(std::min(bytes / 4, kStreamedBytes) / largest, 1) * largest;
+  return std::max<int64_t>(std::min(bytes / 4, kStreamedParcelBytes) / largest, 1) * largest;
 }
 
 ExpertStream::ExpertStream(const Context& context, const ExpertHost& host,

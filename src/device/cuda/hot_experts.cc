@@ -6,12 +6,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "device/host_memory.h"
 
 namespace moraine::cuda {
 namespace {
-
-// A step waits for one such parcel at most. PCIe 4 x16 is stated to carry it in 2 ms.
-constexpr int64_t kMovedBytes = 64 << 20;
 
 constexpr int kStepsBetweenMoves = 4;
 constexpr int kStepsToHalveHeat = 512;
@@ -37,7 +35,7 @@ std::vector<int> count_slots(const std::deque<ExpertProducts>& layers, int64_t b
 HotExperts::HotExperts(const Context& context, const ExpertHost& host, std::deque<ExpertProducts>& layers,
                        int64_t bytes)
     : context_(context) {
-  int64_t parcel_bytes = std::min(kMovedBytes, bytes);
+  int64_t parcel_bytes = std::min(kHotParcelBytes, bytes);
   for (size_t index = 0; const int num_slots : count_slots(layers, bytes)) {
     ExpertProducts& layer = layers[index++];
     if (num_slots == 0) continue;

@@ -69,9 +69,7 @@ void Worker::open_host(const CacheRoom& room) {
   options.profile = false;
   host_ = host_device().open(
       {host_pool_.emplace(place_threads(options, nullptr)), options, options_.model.is_exact()});
-  const int64_t activations = host_->working_bytes(model_.graph, {options_.scheduler.max_num_batched_tokens});
-  placement_ = place_weights({.experts = split.host_bytes}, options_.weights,
-                             std::max<int64_t>(host_->usable_bytes() - activations, 0), {});
+  placement_ = place_host_experts(model_, options_, host_->usable_bytes());
   device_->work_beside({*host_, *host_pool_,
                         static_cast<double>(room.expert_copy_bytes) / static_cast<double>(split.host_bytes),
                         [source = source_] { source.require_unchanged(); }});

@@ -2,10 +2,34 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "device/host_experts.h"
+#include "device/host_memory.h"
 #include "device/table/devices.h"
 
 namespace moraine {
+namespace {
+
+int64_t host_working_bytes(const Model& model, const EngineOptions& options) {
+  const int num_tokens = options.scheduler.max_num_batched_tokens;
+  int64_t one_expert = 0;
+  int64_t row_bytes = 0;
+  for (const Graph* graph : model.graphs()) {
+    for (const ExpertLayer& layer : host_layers(*graph)) {
+      one_expert = std::max(one_expert, expert_bytes(*graph, {&layer, 1}) / graph->type(layer.routes).width);
+      row_bytes = std::max(row_bytes, graph->type(layer.x).width * int64_t{sizeof(float)});
+    }
+  }
+  const int64_t copies =
+      std::min(options.device.host_experts.copy_bytes.value_or(INT64_MAX), expert_split(model).host_bytes);
+  const auto parcel = [&](int64_t usual) { return std::min(copies, std::max(usual, one_expert)); };
+  const int64_t inputs_and_sums = 2 * row_bytes * num_tokens;
+  return host_device().estimate_working_bytes(model.graph, {num_tokens}) + inputs_and_sums +
+         2 * parcel(kStreamedParcelBytes) + parcel(kHotParcelBytes);
+}
+
+}  // namespace
 
 bool may_split(const EngineOptions& options) {
   return find_device(options.device.name).works_beside_host && options.parallel.world_size() == 1;
@@ -32,6 +56,16 @@ ExpertSplit expert_split(const Model& model) {
     }
   }
   return split;
+}
+
+int64_t host_demand_bytes(const Model& model, const EngineOptions& options) {
+  const ExpertSplit split = expert_split(model);
+  return split ? split.host_bytes + host_working_bytes(model, options) : 0;
+}
+
+WeightPlacement place_host_experts(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
+  return place_weights({.experts = expert_split(model).host_bytes}, options.weights,
+                       std::max<int64_t>(usable_bytes - host_working_bytes(model, options), 0), {});
 }
 
 std::string ExpertSplit::describe() const {

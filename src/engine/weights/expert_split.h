@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/options.h"
+#include "engine/weights/placement.h"
 #include "models/model.h"
 
 // Which of a model's routed experts lie on the host, while a device with memory of its own runs the rest.
@@ -30,5 +31,10 @@ struct ExpertSplit {
 };
 
 ExpertSplit expert_split(const Model& model);
+
+// What the host needs to keep those experts in memory, with a step's activations and the parcels for copies.
+int64_t host_demand_bytes(const Model& model, const EngineOptions& options);
+
+WeightPlacement place_host_experts(const Model& model, const EngineOptions& options, int64_t usable_bytes);
 
 }  // namespace moraine

@@ -53,20 +53,20 @@ bool Room::holds(std::span<const Footprint> models) const {
 
 std::vector<Footprint> share_memory(const Room& room, std::span<const Demand> demands) {
   std::vector<Footprint> footprints;
-  for (const auto& [least, has_cache] : demands) {
+  for (const auto& [least, can_use_more] : demands) {
     footprints.push_back(
         {std::min(least.memory_bytes, room.memory_bytes), std::min(least.device_share, 1.0)});
   }
   std::vector<int64_t> extras(demands.size(), INT64_MAX);
   for (const std::vector<int>& company : likely_companies(room, footprints)) {
     int64_t spare = room.memory_bytes;
-    int num_caches = 0;
+    int num_takers = 0;
     for (const int member : company) {
       spare -= footprints[member].memory_bytes;
-      num_caches += demands[member].has_cache ? 1 : 0;
+      num_takers += demands[member].can_use_more ? 1 : 0;
     }
     for (const int member : company) {
-      extras[member] = std::min(extras[member], demands[member].has_cache ? spare / num_caches : 0);
+      extras[member] = std::min(extras[member], demands[member].can_use_more ? spare / num_takers : 0);
     }
   }
   for (size_t model = 0; model < demands.size(); ++model) footprints[model].memory_bytes += extras[model];

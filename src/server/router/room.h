@@ -23,11 +23,11 @@ struct Room {
 };
 
 struct Demand {
-  Footprint least;  // that runs it well
-  bool has_cache = false;
+  Footprint least;            // that runs it well
+  bool can_use_more = false;  // for a cache, or for experts that a GPU has no room for
 };
 
-// Models that fit together by their least footprints share what is left over among their caches. If not all
+// Models that fit together by their least footprints share what is left over, if they can use it. If not all
 // do, each gets a share that leaves room for those that can be loaded beside it. Each fits alone.
 std::vector<Footprint> share_memory(const Room& room, std::span<const Demand> demands);
 
