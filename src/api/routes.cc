@@ -182,10 +182,10 @@ Json fields_of_query(std::string_view query) {
   return fields;
 }
 
-void check_ability(const ServedModel& model, const Route& route) {
-  const std::optional<PoolingConfig>& pooling = model.pooling();
+void check_ability(std::string_view name, bool generates, const std::optional<PoolingConfig>& pooling,
+                   const Route& route) {
   const bool embeds = pooling && pooling->task == PoolingTask::embed;
-  if (route.need == Need::nothing || (route.need == Need::generation && model.limits().generates) ||
+  if (route.need == Need::nothing || (route.need == Need::generation && generates) ||
       (route.need == Need::embedding && embeds) || (route.need == Need::scoring && pooling)) {
     return;
   }
@@ -197,7 +197,7 @@ void check_ability(const ServedModel& model, const Route& route) {
         "classify";
   }
   throw RequestError({
-      .message = fmt::format(R"(the model "{}" cannot answer {}, as it {})", model.name(), route.path, use),
+      .message = fmt::format(R"(the model "{}" cannot answer {}, as it {})", name, route.path, use),
       .param = "model",
       .code = "model_not_supported",
   });
@@ -214,7 +214,7 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
   const Json json = method == "POST" ? parse_json(body, "the request") : fields_of_query(query);
   const Fields request(json);
   read_lora_id(model, request);  // throws for the name of another model
-  check_ability(model, found);
+  check_ability(model.name(), model.limits().generates, model.pooling(), found);
   const KvTransfer transfer =
       found.need == Need::generation ? read_kv_transfer(model, request) : KvTransfer();
   if (fetching == FetchPolicy::defer && (transfer.source || has_image_parts(json))) return Deferred();
@@ -226,6 +226,13 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
 std::optional<std::string_view> route_pattern(std::string_view path) {
   const Route* found = first_route_for(path);
   return found == kRoutes.end() ? std::nullopt : std::optional(found->path);
+}
+
+void require_route(std::string_view method, std::string_view path) { find_route(method, path); }
+
+void require_ability(std::string_view name, const EngineLimits& limits, std::string_view method,
+                     std::string_view path) {
+  check_ability(name, limits.generates, limits.pooling, find_route(method, path));
 }
 
 bool suits_route(const EngineLimits& limits, std::string_view path) {

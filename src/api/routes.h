@@ -16,6 +16,12 @@ Outcome route(ServedModel& model, std::string_view method, std::string_view targ
 // The route that `path` belongs to, with a name in braces for a part that varies.
 std::optional<std::string_view> route_pattern(std::string_view path);
 
+// What route() refuses without a loaded model: the 404 or 405 of a route, and the 400 of a model that cannot
+// answer it. They throw a RequestError.
+void require_route(std::string_view method, std::string_view path);
+void require_ability(std::string_view name, const EngineLimits& limits, std::string_view method,
+                     std::string_view path);
+
 // Whether a model was made for the route of `path`. Any is for one that runs no model, or is unknown.
 bool suits_route(const EngineLimits& limits, std::string_view path);
 

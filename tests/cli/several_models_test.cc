@@ -1,8 +1,11 @@
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
 #include <csignal>
 #include <deque>
+#include <fstream>
 #include <set>
+#include <thread>
 
 #include "base/json.h"
 #include "program.h"
@@ -181,6 +184,33 @@ TEST_F(SeveralModels, WithoutANameARequestGoesToTheFirstThatIsMadeForItsRoute) {
   EXPECT_EQ(metric("vllm:e2e_request_latency_seconds_count", "embed"), 2);
   EXPECT_THAT(server->await_log("route=/v1/embeddings"),
               says("model=embed status=200 prompt_tokens=5 ", "finish=stop"));
+}
+
+TEST_F(SeveralModels, ARequestThatCanOnlyFailLoadsNoModel) {
+  const std::string embedder = fixture("pooling/bert-mean");
+  const std::string tokenizer = fixture("tokenizers/bert");
+  const Json models = {{{"model", tiny_model()}, {"served-model-name", "a"}},
+                       {{"model", embedder}, {"served-model-name", "b"}, {"tokenizer", tokenizer}},
+                       {{"model", tiny_model()}, {"served-model-name", "c"}}};
+  const std::string file =
+      files.write("one-at-a-time.yaml",
+                  to_text({{"port", 0}, {"threads", 1}, {"max-loaded-models", 1}, {"models", models}}));
+  port = port_of(server.emplace(std::vector<std::string>{"serve", "--config", file}));
+  const Program b({"serve", embedder, "--tokenizer", tokenizer, "--served-model-name", "b", "--port", "0"});
+  const Program c(on_tiny_model("serve", {"--served-model-name", "c", "--port", "0"}));
+  const std::tuple<const Program&, const char*, std::string, int> cases[] = {
+      {c, "/v1/completions?model=c", "", 405},
+      {b, "/v1/embeddings", "", 405},
+      {b, kCompletionsRoute, short_request("b"), 400},
+      {c, "/v1/embeddings", R"({"model": "c", "input": "a"})", 400},
+      {c, "/v1/nothing", "", 404},
+  };
+  for (const auto& [alone, path, body, status] : cases) {
+    const HttpResponse refusal = ask(path, body);
+    EXPECT_EQ(refusal.status, status) << path;
+    EXPECT_EQ(refusal.body, HttpClient(port_of(alone)).request(path, body).body);
+    EXPECT_EQ(loaded(), "a") << path;
+  }
 }
 
 TEST_F(SeveralModels, AnAdapterIsListedAndFoundByItsName) {
@@ -426,6 +456,35 @@ TEST_F(SeveralModels, AModelThatIsStuckIsKilledAndComesBack) {
   EXPECT_THAT(server->await_log(R"(the model "b" has failed)"), HasSubstr("--stall-timeout"));
   EXPECT_FALSE(is_running(stuck));
   EXPECT_EQ(ask(kCompletionsRoute, short_request("b")).status, 200);
+}
+
+TEST_F(SeveralModels, ALoadMayBeSlowButItsProcessMustRun) {
+  // The router reads the template once as it checks the flags, and then the model's process waits for it.
+  const std::filesystem::path pipe = files.path() / "template.jinja";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const auto start_loading_b = [&](const std::string& top) {
+    server.emplace(std::vector<std::string>{
+        "serve", "--config", config("stall-timeout: 0.5\n" + top, "chat-template: " + pipe.string())});
+    std::ofstream(pipe) << "{{ messages[0].content }}";
+  };
+  const auto process_of_b = [&] { return std::stoi(server->await_log("Loading b in process ")); };
+
+  start_loading_b("");
+  kill(process_of_b(), SIGSTOP);
+  EXPECT_THAT(server->await_log(R"(the model "b" cannot be loaded)"), HasSubstr("--stall-timeout"));
+  EXPECT_EQ(server->wait().status, 1);
+
+  start_loading_b("max-loaded-models: 1");
+  port = port_of(*server);
+  HttpClient client(port);
+  client.send_request(kCompletionsRoute, short_request("b"));
+  const pid_t loading = process_of_b();
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  ASSERT_TRUE(is_running(loading));
+  kill(loading, SIGSTOP);
+  const HttpResponse refused = client.receive();
+  EXPECT_EQ(refused.status, 503);
+  EXPECT_THAT(refused.body, HasSubstr("--stall-timeout"));
 }
 
 TEST_F(SeveralModels, ALoadThatFailsSaysWhyAndIsTriedAgainLater) {

@@ -49,17 +49,15 @@ std::string model_in_query(std::string_view target) {
   return "";
 }
 
-// Stored responses are the router's, and an unknown route is unknown to all.
+// Stored responses are the router's.
 bool is_same_for_all(const HttpRequest& request) {
-  const std::optional<std::string_view> route = route_pattern(request.path);
-  return !route || route->starts_with("/v1/responses/{id}");
+  return route_pattern(request.path).value_or("").starts_with("/v1/responses/{id}");
 }
 
 }  // namespace
 
 std::optional<Reply> describe_models(const ModelPool& pool, const HttpRequest& request) {
   if (!route_pattern(request.path).value_or("").starts_with(kModelsPath)) return std::nullopt;
-  if (request.method != "GET") throw RequestError(wrong_method(kModelsPath, "GET"));
   if (request.path != kModelsPath) {
     const std::string name = unescape_url(request.path.substr(kModelsPath.size() + 1));
     for (const Json& card : cards_of(pool.model(find_model(pool, name)))) {

@@ -9,7 +9,7 @@
 #include "server/http.h"
 #include "server/router/model_pool.h"
 
-// Which of several models a request is for.
+// Which of several models a request is for. It has passed require_route().
 namespace moraine {
 
 // The answer on /v1/models and below it, and nothing on any other route.

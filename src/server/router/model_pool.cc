@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "server/stall_detector.h"
 
 namespace moraine {
 namespace {
@@ -80,11 +81,21 @@ ModelPool::ModelPool(boost::asio::io_context& io, std::vector<RoutedModel> model
       continue;
     }
     start(slot);
-    while (slot.is(ProcessState::loading)) io_.run_one();
+    await_load(slot);
     if (!slot.load_failure.empty()) throw Error("{}", slot.load_failure);
   }
   is_open_ = true;
   settle();
+}
+
+// Nobody else counts beats yet.
+void ModelPool::await_load(const Slot& slot) {
+  const Clock::duration beat = StallDetector(options_.stall_timeout).beat();
+  for (Clock::time_point next_beat = Clock::now() + beat; slot.is(ProcessState::loading);) {
+    if (io_.run_one_until(next_beat) > 0) continue;
+    slot.process->count_beat();
+    next_beat = Clock::now() + beat;
+  }
 }
 
 LoadStats ModelPool::stats(int index) const {

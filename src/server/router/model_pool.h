@@ -90,6 +90,7 @@ class ModelPool {
     bool is_busy() const;
   };
 
+  void await_load(const Slot& slot);
   void settle();
   void load_wanted();
   bool has_room_for(const Slot& slot) const;

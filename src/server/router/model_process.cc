@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "comm/process.h"
 #include "comm/spawn.h"
 #include "server/router/shared_store.h"
 #include "server/stall_detector.h"
@@ -78,8 +79,11 @@ void ModelProcess::limit_threads(int count) {
   if (std::exchange(order_.max_threads, count) != count || !has_order_) has_order_ = messages_.send(order_);
 }
 
+// One that is loading sends no reports, and may rightly take hours. So the system is asked whether it runs.
 void ModelProcess::count_beat() {
-  if (state_ != State::ready || ++num_silent_beats_ <= StallDetector::kBeatsPerTimeout) return;
+  const bool is_silent = state_ == State::ready || (state_ == State::loading && Process(pid_).is_stopped());
+  num_silent_beats_ = is_silent ? num_silent_beats_ + 1 : 0;
+  if (num_silent_beats_ <= StallDetector::kBeatsPerTimeout) return;
   failure_ = "it was stuck (--stall-timeout), and its process was killed";
   kill();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "api/routes.h"
 #include "base/json.h"
 #include "server/connection.h"
 #include "server/forwarding.h"
@@ -74,11 +75,12 @@ awaitable<void> Router::answer(Connection& client) {
   }
 }
 
-// Until the model has the body. What needs no model is answered here.
+// Until the model has the body. What needs no model is answered here, so that none is loaded in vain.
 awaitable<void> Router::forward(Connection& client, Relay& relay) {
   HeldBody held(client.site());
   std::string text = co_await client.read_body(held);
   const HttpRequest& request = client.request();
+  require_route(request.method, request.path);
   if (const std::optional<Reply> reply = describe_models(pool_, request)) co_return client.send_reply(*reply);
 
   std::string name;
@@ -93,6 +95,7 @@ awaitable<void> Router::forward(Connection& client, Relay& relay) {
   co_await run_on(client.site().workers, read_name);
   const int model = choose_model(pool_, request, name);
   client.record().set_model(pool_.model(model).name());
+  require_ability(pool_.model(model).name(), pool_.model(model).limits, request.method, request.path);
   relay.lease.emplace(pool_, model, client.wire().waker());
   Descriptor socket = co_await await_model(client, *relay.lease);
 
