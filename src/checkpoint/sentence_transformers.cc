@@ -1,5 +1,7 @@
 #include "checkpoint/sentence_transformers.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <climits>
