@@ -20,7 +20,9 @@ transfer::Ticket read_ticket(const Fields& params) {
                           params.integer("remote_port", 1, kHighestPort).value_or(0)};
   if (ticket.port == 0) params.reject("remote_port", "is required");
   const std::string number = params.required_string("remote_request_id");
-  if (number.size() != ticket.number.size())
+  // Other bytes would be a client's own message to any port of this machine.
+  if (number.size() != ticket.number.size() ||
+      number.find_first_not_of(transfer::kTicketDigits) != number.npos)
     params.reject("remote_request_id", "is none that a producer gave");
   std::ranges::copy(number, ticket.number.begin());
   return ticket;

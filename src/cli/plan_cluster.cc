@@ -16,6 +16,15 @@ std::string flags_of(const LayoutEstimate& estimate) {
                      layout.expert_parallel ? " -ep" : "");
 }
 
+bool can_be_cut(const Checkpoint& checkpoint, EngineOptions options, const LayoutEstimate& estimate) try {
+  options.parallel.layout = estimate.layout;
+  options.parallel.num_stages = estimate.num_stages;
+  open_model(checkpoint, options);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
 
 ClusterPlan::ClusterPlan(CommandLine& line) {
@@ -43,6 +52,8 @@ void ClusterPlan::estimate(const Checkpoint& checkpoint, EngineOptions options,
   options.model.dummy_weights = !checkpoint.gguf;
   options.parallel = {.platform = options.parallel.platform};
   estimates_ = estimate_layouts(work_of(open_model(checkpoint, options)), cluster_, num_sequences_);
+  std::erase_if(estimates_,
+                [&](const LayoutEstimate& each) { return !can_be_cut(checkpoint, options, each); });
 }
 
 Json ClusterPlan::json() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <set>
 
 #include "base/file_writing.h"
 #include "base/machine.h"
@@ -55,12 +56,19 @@ int threads_that_give_way(const EngineOptions& options) {
 void check_flags_of_models(const std::vector<CommandLine::Words>& flags, const ServerOptions& options) {
   std::vector<std::string> ignored;
   std::map<std::string, size_t> owners;
+  std::set<int> kv_ports;
   for_each_model(flags.size(), [&](size_t index) {
     const RoutedFlags own(flags[index]);
     for (const std::string& flag : own.ignored) {
       if (std::ranges::count(ignored, flag) == 0) ignored.push_back(flag);
     }
     require_no_key(own.serving.model().name(), options);
+    const transfer::Options& transfer = own.serving.engine().transfer;
+    if (transfer.produces && transfer.port != 0 && !kv_ports.insert(transfer.port).second) {
+      throw UsageError(
+          R"(another model has the kv_port {} too; give each its own, under "models" in a --config file)",
+          transfer.port);
+    }
     std::vector<std::string> names = own.serving.names();
     for (const LoraModule& adapter : own.serving.engine().options.model.lora_modules) {
       if (std::ranges::count(names, adapter.name) > 0) {

@@ -110,6 +110,7 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
           options.parallel.num_stages == 1 &&
           options.scheduler.async_scheduling.value_or(find_device(options.device.name).is_asynchronous)),
       pacer_(executor_->own_worker().model().shape, options.scheduler.max_num_batched_tokens),
+      replica_pacer_(options.parallel.num_stages),
       last_replica_(options.parallel.layout.data - 1) {
   const auto wake = [this] { post([] {}); };
   if (disk_ && executor_->own_worker().model().takes_whole_prompts) {

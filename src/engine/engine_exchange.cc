@@ -14,13 +14,6 @@ Digest digest_of_text(fmt::format_string<Parts...> format, Parts&&... parts) {
   return Sha256().add(fmt::format(format, std::forward<Parts>(parts)...)).finish();
 }
 
-// Only the ranks that share experts out add in an order of their own.
-std::string order_of_sums(const ParallelOptions& parallel, World* world) {
-  if (!parallel.layout.expert_parallel || world == nullptr) return "";
-  return fmt::format("{} {} {} {}", parallel.layout.num_ranks(), parallel.ranks_per_node.value_or(0),
-                     world->machines().num_nodes(), parallel.eplb.places_experts());
-}
-
 }  // namespace
 
 void Engine::prepare_exchange(const Checkpoint& checkpoint) {
@@ -36,8 +29,7 @@ void Engine::prepare_exchange(const Checkpoint& checkpoint) {
                 digest_of_text("{} {} {}", model.dtype, model.quantization, model.dummy_weights),
                 digest_of_text("{}", static_cast<int>(executor_->deployment().capacity.cache_element)),
                 digest_of_text("{}", limits_.block_size), digest_of_text("{}", options_.has_draft_head())},
-      .arithmetic = digest_of_text("{} {}", worker.device().name(),
-                                   order_of_sums(options_.parallel, executor_->world().get()))};
+      .arithmetic = digest_of_text("{}", executor_->arithmetic())};
 
   EngineOptions alone = options_;
   alone.parallel = {.platform = options_.parallel.platform};

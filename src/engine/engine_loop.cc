@@ -132,6 +132,9 @@ void Engine::step() {
         for (const Chunk& chunk : batch) drafts_.erase(chunk.sequence->id);
       }
       drafts_.merge(drafter_->draft(batches));
+      std::erase_if(drafts_, [this](const auto& entry) {  // of those that were cancelled during the step
+        return std::ranges::none_of(schedulers_, [&](const Scheduler& one) { return one.has(entry.first); });
+      });
     }
     if (!queue_.empty()) launch_next();
   } catch (...) {

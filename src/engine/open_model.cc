@@ -171,7 +171,8 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
     }
     add_lora_ops(model.graph, adapters->adapts_experts());
   }
-  const bool may_read_again = device.works_beside_host && !options.model.dummy_weights;
+  const bool may_read_again =
+      (device.works_beside_host || options.parallel.eplb.is_enabled) && !options.model.dummy_weights;
   if (may_read_again || !options.weights.cache_dir.empty() || options.cache.lets_blocks_out()) {
     model.source = weight_source(checkpoint, *weights, options, rank);
   }

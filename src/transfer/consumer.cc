@@ -30,13 +30,30 @@ bool Consumer::allows(const Ticket& ticket) const {
 
 void Consumer::fetch(const Ticket& ticket, int prompt, std::span<Request> choices) try {
   if (!allows(ticket)) throw Error("it is not allowed");
-  Link link = Link::connect(ticket.host, ticket.port, options_);
-  link.send(Order{.number = ticket.number, .prompt = static_cast<uint32_t>(prompt)});
-  fetch_from(link, choices);
+  require_not_resting(ticket);
+  try {
+    Link link = Link::connect(ticket.host, ticket.port, options_);
+    link.send(Order{.number = ticket.number, .prompt = static_cast<uint32_t>(prompt)});
+    fetch_from(link, choices);
+  } catch (const Silence&) {
+    let_rest(ticket);
+    throw;
+  }
 } catch (const Error& error) {
   ++num_failures_;
   throw Error("cannot fetch the cache from the producer at {}, port {}: {}", ticket.host, ticket.port,
               error.what());
+}
+
+void Consumer::require_not_resting(const Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(resting_until_, [now = Clock::now()](const auto& entry) { return entry.second <= now; });
+  if (resting_until_.contains({ticket.host, ticket.port})) throw Error("it was silent a moment ago");
+}
+
+void Consumer::let_rest(const Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  resting_until_[{ticket.host, ticket.port}] = Clock::now() + options_.rest_after_silence;
 }
 
 void Consumer::fetch_from(Link& link, std::span<Request> choices) {

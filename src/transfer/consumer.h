@@ -1,7 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <map>
+#include <mutex>
 #include <span>
 
 #include "engine/engine.h"
@@ -30,6 +33,10 @@ class Consumer {
   int64_t num_failures() const { return num_failures_; }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  void require_not_resting(const Ticket& ticket);
+  void let_rest(const Ticket& ticket);
   void fetch_from(Link& link, std::span<Request> choices);
   void receive_blocks(Link& link, int replica, std::span<const Prefix::Block> blocks);
 
@@ -37,6 +44,10 @@ class Consumer {
   const Options options_;
   std::atomic<int64_t> num_received_bytes_ = 0;
   std::atomic<int64_t> num_failures_ = 0;
+
+  // Waiting for a silent producer takes a thread that other requests need, so it is left alone for a while.
+  std::mutex mutex_;
+  std::map<std::pair<std::string, int>, Clock::time_point> resting_until_;  // by host and port
 };
 
 }  // namespace moraine::transfer

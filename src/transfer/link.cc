@@ -55,7 +55,7 @@ void Link::await(short event) {
     if (stop_.stop_requested()) throw Error("the server is shutting down");
     if (Clock::now() > deadline_) throw Error("the transfer has taken too long");
     if (Clock::now() - began > longest_silence_) {
-      throw Error("it has been silent for {:g} s", std::chrono::duration<double>(longest_silence_).count());
+      throw Silence("it has been silent for {:g} s", std::chrono::duration<double>(longest_silence_).count());
     }
   } while (poll(&wanted, 1, kLookInterval.count()) <= 0);
 }

@@ -9,10 +9,16 @@
 #include <string>
 
 #include "base/descriptor.h"
+#include "base/error.h"
 #include "transfer/options.h"
 #include "transfer/protocol.h"
 
 namespace moraine::transfer {
+
+class Silence : public Error {
+ public:
+  using Error::Error;
+};
 
 // A TCP connection on which every wait ends: after a silence, when the whole has taken too long, or on
 // request. All of those throw an Error, as does an end that has gone.

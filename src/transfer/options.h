@@ -19,6 +19,7 @@ struct Options {
   bool recomputes = true;                      // a prompt that could not be fetched
 
   std::chrono::milliseconds longest_silence{5'000};
+  std::chrono::milliseconds rest_after_silence{30'000};
   std::chrono::milliseconds longest_transfer{600'000};
   std::chrono::milliseconds offer_lifetime{480'000};
 

@@ -21,7 +21,7 @@ constexpr int64_t kExportedBytes = 256 << 20;
 TicketNumber draw_number() {
   std::random_device random;
   TicketNumber number;
-  std::ranges::generate(number, [&] { return "0123456789abcdef"[random() % 16]; });
+  std::ranges::generate(number, [&] { return kTicketDigits[random() % kTicketDigits.size()]; });
   return number;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "engine/cache/exchange.h"
@@ -25,6 +26,7 @@ inline constexpr Hello kHello = {'m', 'o', 'r', 'a', 'i', 'n', 'e', ' ',
 
 // Hexadecimal digits that cannot be guessed. They are all that a consumer has to show.
 using TicketNumber = std::array<char, 32>;
+inline constexpr std::string_view kTicketDigits = "0123456789abcdef";
 
 // Where the prompts of one request can be fetched.
 struct Ticket {

@@ -88,7 +88,8 @@ TEST_F(KvTransfers, AreRefusedByName) {
                                    {"remote_host", nullptr},
                                    {"remote_port", 65536},
                                    {"remote_port", nullptr},
-                                   {"remote_request_id", "abc"}}) {
+                                   {"remote_request_id", "abc"},
+                                   {"remote_request_id", std::string(30, 'a') + "\r\n"}}) {
     Json changed = sent;
     changed["kv_transfer_params"][key] = value;
     EXPECT_THAT(complaint(consumer, changed), AllOf(HasSubstr("kv_transfer_params"), HasSubstr(key)));

@@ -57,6 +57,9 @@ TEST(PrefillAndDecode, SettingsAreCheckedByName) {
         {R"({"kv_role": "kv_consumer", "allowed_producers": ["a:1"]})", "a:1"}}) {
     expect_failure(run_program(on_tiny_model("serve", {"--kv-transfer-config", config})), 2, cause);
   }
+  expect_failure(run_program({"serve", tiny_model(), fixture("models/llama"), "--kv-transfer-config",
+                              R"({"kv_role": "kv_producer", "kv_port": 30100})"}),
+                 2, "kv_port 30100 too");
 }
 
 Json plan_with(std::vector<std::string> flags) {
@@ -76,6 +79,12 @@ TEST(PlanForNodes, PrefersStagesOverASlowLink) {
   };
   EXPECT_GT(speed_of("-pp 1 -tp 2 -dp 1"), 0) << layouts;
   EXPECT_GT(speed_of("-pp 2 -tp 1 -dp 1"), speed_of("-pp 1 -tp 2 -dp 1")) << layouts;
+}
+
+TEST(PlanForNodes, LeavesOutWhatTheModelCannotBeCutInto) {
+  const Json layouts = plan_with({"--nodes", "61"})["layouts"];
+  ASSERT_EQ(layouts.size(), 1) << layouts;
+  EXPECT_EQ(layouts[0]["flags"], "-pp 1 -tp 1 -dp 61");
 }
 
 TEST(ExpertLoadFile, GoesFromARunToThePlanAndTheNextStart) {

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <fstream>
+
 #include "base/json.h"
 #include "engine/balancing/load_file.h"
 #include "engine/open_model.h"
@@ -59,6 +61,35 @@ TEST(Eplb, MovesExpertsWithBiasesAndInPipelineStagesAndBesideADraftHead) {
   serve_through_rebalancings("models/deepseek-v3", options);
 }
 
+TEST(Eplb, TakesNoExpertFromAFileThatWasOverwritten) {
+  const TempDir folder;
+  std::filesystem::copy(fixture("models/qwen3-moe-wide"), folder.path());
+  const Checkpoint checkpoint = open_checkpoint(folder.path());
+  Engine engine = engine_on_threads(checkpoint, with_eplb({1, 2, true}, {true, kInterval, kInterval}));
+  const std::filesystem::path weights = folder.path() / "model.safetensors";
+  const std::string zeros(file_size(weights), '\0');
+  std::fstream(weights) << zeros;
+  for (int round = 0; round < 20; ++round) ASSERT_NO_FATAL_FAILURE(expect_transformers(engine, checkpoint));
+  EXPECT_EQ(engine.stats().num_expert_rebalances, 0);
+}
+
+TEST(Eplb, BlocksOnDiskAreOfOnePlacement) {
+  const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3-moe-wide"));
+  const TempDir folder;
+  const auto num_cached_with = [&](int hottest) {
+    std::vector<int64_t> load(19, 1);
+    load[hottest] = 100;
+    write_expert_loads(folder.path() / "load.json", {{0, load}});
+    EngineOptions options = with_eplb({1, 2, true}, {.load_file = folder.path() / "load.json"});
+    options.cache = {.kv_cache_memory_bytes = 16 << 20, .prefix_cache_dir = folder.path() / "blocks"};
+    Engine engine = engine_on_threads(checkpoint, options);
+    return generate(engine, greedy_request(std::vector<Token>(40, 5), 1)).num_cached_tokens;
+  };
+  EXPECT_EQ(num_cached_with(3), 0);
+  EXPECT_EQ(num_cached_with(3), 32);
+  EXPECT_EQ(num_cached_with(4), 0);
+}
+
 TEST(Eplb, CountsOnlyTheExpertsThatARankHolds) {
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3-moe-wide"));
   const auto bytes = [&](const EplbOptions& eplb) {
@@ -112,6 +143,7 @@ TEST(Eplb, RefusesWhatCannotWork) {
   EXPECT_THAT(from(R"({"version": 2})"), fails_with("load.json", "version"));
   EXPECT_THAT(from(R"({"version": 1, "expert_tokens": {"0": [1, 2]}})"), fails_with("19 experts"));
   EXPECT_THAT(from(R"({"version": 1, "expert_tokens": {"2": []}})"), fails_with("2 layers"));
+  EXPECT_THAT(from(R"({"version": 1, "expert_tokens": {}})"), fails_with("no layer"));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <numeric>
 
 #include "base/json.h"
@@ -100,16 +101,20 @@ TEST(Pipeline, KeepsPromptsOnDiskAndMovesBlocksToAnEngineOfOneStage) {
 
 TEST(ReplicaPacer, KeepsStepsWithinTwiceTheUsualAndGivesAPromptTheRest) {
   constexpr double kUsual = 0.040;
-  for (const double row_seconds : {0.0002, 0.002, 0.009}) {
-    ReplicaPacer pacer;
+  for (const auto& [row_seconds, num_stages] :
+       {std::pair(0.0002, 1), {0.002, 1}, {0.009, 1}, {0.0002, 2}, {0.002, 4}}) {
+    ReplicaPacer pacer(num_stages);
+    std::deque<int> rows_by_stage(num_stages);  // a turn takes as long as its slowest
     double prompt_seconds = 0;
-    for (int step = 0; step < 320; ++step) {
-      const double taken = kUsual + row_seconds * pacer.next_prompt_rows(/*is_contended=*/true);
+    for (int step = 0; step < 640; ++step) {
+      rows_by_stage.pop_back();
+      rows_by_stage.push_front(pacer.next_prompt_rows(/*is_contended=*/true));
+      const double taken = kUsual + row_seconds * std::ranges::max(rows_by_stage);
       EXPECT_LE(taken, 2 * kUsual);
       pacer.record_step(ReplicaPacer::Seconds(taken));
       prompt_seconds += taken - kUsual;
     }
-    EXPECT_GT(prompt_seconds, 320 * kUsual / 2);
+    EXPECT_GT(prompt_seconds, 640 * kUsual * 0.4);
     EXPECT_EQ(pacer.next_prompt_rows(/*is_contended=*/false), INT_MAX);
   }
 }

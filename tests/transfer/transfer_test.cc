@@ -209,8 +209,12 @@ TEST(Transfer, GivesUpOnAProducerThatIsGoneOrSilent) {
   const transfer::Listener silent("127.0.0.1", 0);
   const Ticket ticket{"127.0.0.1", silent.port()};
   EXPECT_THAT([&] { consumer.decode(ticket, request_of(42)); }, fails_with("silent for 0.2 s"));
+  EXPECT_THAT([&] { consumer.decode(ticket, request_of(42)); }, fails_with("a moment ago"));
+
+  Peer impatient(kModel, exchanging(), {.longest_silence = 200ms, .rest_after_silence = 0ms});
+  EXPECT_THAT([&] { impatient.decode(ticket, request_of(42)); }, fails_with("silent for"));
   silent.close();
-  EXPECT_THAT([&] { consumer.decode(ticket, request_of(42)); }, fails_with("refused"));
+  EXPECT_THAT([&] { impatient.decode(ticket, request_of(42)); }, fails_with("refused"));
 }
 
 // What a producer would say, broken off anywhere, or with a wrong byte before the blocks.

@@ -23,8 +23,8 @@ void limit_to_own_slots(Graph& graph, const ParallelOptions& options, int rank) 
 }
 
 ExpertMover::ExpertMover(MovableExperts* experts, const Graph& graph, const ParallelOptions& options,
-                         const ExpertLoads& saved, ThreadPool& pool)
-    : experts_(experts), layers_(movable_layers(graph)) {
+                         const ExpertLoads& saved, const SummedSource& source, ThreadPool& pool)
+    : experts_(experts), source_(source), layers_(movable_layers(graph)) {
   Progress progress("loading experts", std::ssize(layers_));
   for (const auto& [layer, ids] : layers_) {
     experts->begin(layer, first_placement(saved, layer, static_cast<int>(ids.size()),
@@ -44,7 +44,10 @@ void ExpertMover::obey(const MoveOrders& orders) {
     return;
   }
   experts_->begin(orders.next->layer, orders.next->placement);
-  loading_ = std::async(std::launch::async, [this] { experts_->load(nullptr); });
+  loading_ = std::async(std::launch::async, [this] {
+    experts_->load(nullptr);
+    source_.require_unchanged();  // or they may be another model's
+  });
 }
 
 int64_t ExpertMover::num_loaded() {

@@ -5,6 +5,7 @@
 
 #include "device/movable_experts.h"
 #include "engine/balancing/expert_move.h"
+#include "engine/weights/source.h"
 #include "platform/options.h"
 
 namespace moraine {
@@ -17,7 +18,7 @@ class ExpertMover {
  public:
   // Loads the first placement. `experts` is null in a pipeline stage that has none.
   ExpertMover(MovableExperts* experts, const Graph& graph, const ParallelOptions& options,
-              const ExpertLoads& saved, ThreadPool& pool);
+              const ExpertLoads& saved, const SummedSource& source, ThreadPool& pool);
 
   void obey(const MoveOrders& orders);
 
@@ -29,6 +30,7 @@ class ExpertMover {
 
  private:
   MovableExperts* experts_;
+  SummedSource source_;
   MovableLayers layers_;
   bool is_own_move_ = false;
   int64_t num_loaded_ = 0;

@@ -43,6 +43,7 @@ ExpertLoads read_expert_loads(const std::filesystem::path& file, const ModelShap
     }
     loads[layer] = counts.get<std::vector<int64_t>>();
   }
+  if (loads.empty()) saved.reject("expert_tokens", "has no layer");
   return loads;
 }
 

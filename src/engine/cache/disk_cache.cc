@@ -78,7 +78,7 @@ void DiskCache::attach(Executor& executor, std::function<void()> wake) {
   SummedSource& source = worker.source();
   sum_source(source, worker.pool());
   source.require_unchanged();
-  model_key_ = key_from({source.contents(), source.settings(), settings_, worker.device().name()});
+  model_key_ = key_from({source.contents(), source.settings(), settings_, executor.arithmetic()});
   folder_.on_caught_up(std::move(wake));
 }
 

@@ -1,5 +1,7 @@
 #include "engine/execution/executor.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -27,6 +29,7 @@ Executor::Executor(const Checkpoint& checkpoint, const EngineOptions& options, s
     : parallel_(options.parallel),
       layout_(parallel_.layout),
       model_number_(model_number),
+      has_own_memory_(find_device(options.device.name).has_own_memory),
       world_(std::move(world)) {
   check_options(options);
   Model own_shard = runnable_model(checkpoint, options);
@@ -287,6 +290,23 @@ std::vector<BlockParts> Executor::shard_parts(int group) const {
     }
   }
   return shards;
+}
+
+// On the CPU, only the sums over experts depend on the layout.
+std::string Executor::arithmetic() const {
+  std::string text = worker_->device().name();
+  if (!has_own_memory_ && !(layout_.expert_parallel && world_)) return text;
+  text += fmt::format(" {} {}", has_own_memory_ ? layout_.tensor : 0,
+                      layout_.expert_parallel ? layout_.num_ranks() : 0);
+  for (int rank = 0; world_ && layout_.expert_parallel && rank < parallel_.world_size(); ++rank) {
+    text += fmt::format(
+        " {}", rules_.ranks_per_node ? rank / *rules_.ranks_per_node : world_->machines().node_of(rank));
+  }
+  if (!parallel_.eplb.places_experts()) return text;
+  text += fmt::format(" {} {}", parallel_.eplb.is_enabled, parallel_.eplb.num_redundant_experts);
+  for (const auto& [layer, load] : balancer_->saved_loads())
+    text += fmt::format(" {}: {}", layer, fmt::join(load, ","));
+  return text;
 }
 
 void Executor::take_note(int rank, WorkerOutput& output) {

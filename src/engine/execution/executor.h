@@ -45,6 +45,10 @@ class Executor {
   const std::shared_ptr<World>& world() const { return world_; }  // null with one rank
   Worker& own_worker() const { return *worker_; }
 
+  // Names all that decides the last bits of a result, beside the model and the options for its weights and
+  // cache.
+  std::string arithmetic() const;
+
   // May be called from any thread.
   ExecutorStats stats() const;
 
@@ -75,6 +79,7 @@ class Executor {
   ParallelOptions parallel_;
   Layout layout_;  // of a stage
   int model_number_;
+  bool has_own_memory_;  // as an accelerator does
   StepRules rules_;
   std::shared_ptr<World> world_;
   std::unique_ptr<Worker> worker_;

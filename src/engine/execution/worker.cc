@@ -158,7 +158,7 @@ void Worker::load(const LoadModel& load) {
   add(model_.graph, nullptr);
   if (places_experts) {
     mover_.emplace(graphs_[0].program->movable_experts(), model_.graph, options_.parallel, load.expert_loads,
-                   pool_);
+                   source_, pool_);
   }
   if (model_.draft) add(*model_.draft, graphs_[0].program.get());
   if (image_settings_) encoder_.emplace(*device_, *model_.encoder, *image_settings_, load.max_image_tokens);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
+#include <cmath>
 
 namespace moraine {
 
@@ -11,6 +12,9 @@ namespace moraine {
 class ReplicaPacer {
  public:
   using Seconds = std::chrono::duration<double>;
+
+  // In a pipeline a step's rows show in the time of as many turns as there are stages, and one more.
+  explicit ReplicaPacer(int num_stages = 1) : lag_(num_stages > 1 ? num_stages : 0) {}
 
   // How many rows of prompts the next step may have. Now and then none, which shows the usual time.
   int next_prompt_rows(bool is_contended) {
@@ -21,10 +25,12 @@ class ReplicaPacer {
 
   void record_step(Seconds taken) {
     if (num_steps_ == 0) return;
-    if (is_probe()) {
-      usual_ = num_steps_ == 1 ? taken : (usual_ + taken) / 2;
-    } else {
-      rows_ = std::clamp(rows_ * std::clamp(kAim * usual_ / taken, 0.5, 1.5), 1.0, kMostRows);
+    if (phase() == lag_) {
+      usual_ = num_steps_ == lag_ + 1 ? taken : (usual_ + taken) / 2;
+    } else if (phase() > 2 * lag_) {
+      const double factor =
+          std::pow(std::clamp(kAim * usual_ / taken, 0.5, 1.5), 1.0 / static_cast<double>(lag_ + 1));
+      rows_ = std::clamp(rows_ * factor, 1.0, kMostRows);
     }
   }
 
@@ -34,8 +40,10 @@ class ReplicaPacer {
   static constexpr double kMostRows = 1 << 20;
   static constexpr int kStepsBetweenProbes = 16;
 
-  bool is_probe() const { return num_steps_ % kStepsBetweenProbes == 1; }
+  int64_t phase() const { return (num_steps_ - 1) % (int64_t{kStepsBetweenProbes} * (lag_ + 1)); }
+  bool is_probe() const { return phase() <= lag_; }
 
+  int64_t lag_;
   int64_t num_steps_ = 0;  // that were contended, in a row
   double rows_ = kFirstRows;
   Seconds usual_{};

@@ -64,6 +64,7 @@ class Scheduler {
   int64_t cost_of(const Sequence& sequence) const;
 
   bool is_idle() const { return by_id_.empty(); }
+  bool has(RequestId id) const { return by_id_.contains(id); }
   bool has_waiting() const { return !waiting_.empty(); }
   bool has_streams() const;               // sequences that are decoding
   bool has_long_prompt() const;           // that runs, and has more left than a step holds
