@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Measure the layouts for several machines, with one core for each rank.
 
-    cluster.py stages SHAPE    -pp 2 against one core and -tp 2, on two nodes, with what `plan --nodes` expects
-    cluster.py replicas        a stream's time between tokens, while another replica has a long prompt
-    cluster.py experts MODEL TEXT OTHER_TEXT    the fullest of 8 ranks on both, placed by the first's load
+cluster.py stages SHAPE    -pp 2 against one core and -tp 2, on two nodes, with what `plan --nodes` expects
+cluster.py replicas        a stream's time between tokens, while another replica has a long prompt
+cluster.py experts MODEL TEXT OTHER_TEXT    the fullest of 8 ranks on both, placed by the first's load
 """
 
 import argparse
@@ -29,7 +29,17 @@ NUM_RANKS = 8
 
 
 def decode_rate(model: tuple[str, ...], layout: str, delay_ms: float, num_sequences: int = 16) -> Rates:
-    workload = ("--concurrency", num_sequences, "--input-len", 4, "--output-len", 24, "--repeats", 1, "--json")
+    workload = (
+        "--concurrency",
+        num_sequences,
+        "--input-len",
+        4,
+        "--output-len",
+        24,
+        "--repeats",
+        1,
+        "--json",
+    )
     flags = (*model, "--load-format", "dummy", "--threads", 1, *layout.split(), *workload)
     with two_nodes(delay_ms / 1e3) as nodes:
         report = json.loads(run(*(nodes.launcher(1) if layout else []), MORAINE, "bench", *flags))
@@ -39,14 +49,18 @@ def decode_rate(model: tuple[str, ...], layout: str, delay_ms: float, num_sequen
 def stages(args: argparse.Namespace) -> None:
     """A stage's step has half of the sequences, so two stages cannot pass twice the speed of one core at 8."""
     model = (args.rest[0], *W8A8)
-    settings = {f"one core, {count} sequences": partial(decode_rate, model, "", 0, count) for count in (16, 8)}
+    settings = {
+        f"one core, {count} sequences": partial(decode_rate, model, "", 0, count) for count in (16, 8)
+    }
     for delay, layout in itertools.product((0, 1), ("-pp 2", "-tp 2")):
         settings[f"{layout}, {delay} ms"] = partial(decode_rate, model, layout, delay)
     compare(dict(settings), args.rounds)
     speeds = ("--memory-bandwidth", args.memory_bandwidth, "--compute", args.compute, "--link-bandwidth", 10)
     for count, latency in ((1, 0.02), (2, 0.02), (2, 1.02)):
         plan = run(MORAINE, "plan", *model, *speeds, "--nodes", count, "--link-latency", latency, "--json")
-        rates = {each["flags"]: round(each["estimated_tokens_per_second"]) for each in json.loads(plan)["layouts"]}
+        rates = {
+            each["flags"]: round(each["estimated_tokens_per_second"]) for each in json.loads(plan)["layouts"]
+        }
         print(f"estimated at {latency} ms: {rates}")
 
 
@@ -55,8 +69,12 @@ def replicas(_args: argparse.Namespace) -> None:
     body = {"prompt": [1], "max_tokens": 8000, "ignore_eos": True, "stream": True}
     with serve(*ONE_CORE, "--skip-tokenizer-init", "-dp", "2") as server, ThreadPoolExecutor() as pool:
         alone = first_token_seconds(server, new_prompt(length))
-        with requests.post(f"{server.url}/v1/completions", json=body, stream=True, timeout=TIMEOUT_SECONDS) as reply:
-            times = (time.perf_counter() for line in reply.iter_lines(chunk_size=None) if line.startswith(b"data"))
+        with requests.post(
+            f"{server.url}/v1/completions", json=body, stream=True, timeout=TIMEOUT_SECONDS
+        ) as reply:
+            times = (
+                time.perf_counter() for line in reply.iter_lines(chunk_size=None) if line.startswith(b"data")
+            )
             gaps = (later - earlier for earlier, later in itertools.pairwise(times))
             usual = median(itertools.islice(gaps, 100))
             long = pool.submit(first_token_seconds, server, new_prompt(length))
@@ -76,10 +94,14 @@ def experts(args: argparse.Namespace) -> None:
         unseen = json.loads(files[1].read_text())["expert_tokens"]
         for num_redundant in (0, NUM_RANKS):
             redundancy = ("--eplb-config.num_redundant_experts", num_redundant)
-            plan = json.loads(run(MORAINE, "plan", model, *layout, *redundancy, "--expert-load", files[0], "--json"))
+            plan = json.loads(
+                run(MORAINE, "plan", model, *layout, *redundancy, "--expert-load", files[0], "--json")
+            )
             placements = plan["expert_placement"]
             after = mean(imbalance(placements[layer], load) for layer, load in unseen.items())
-            print(f"{num_redundant} redundant: {plan['expert_imbalance']} on the first text, {after:.3f} on the other")
+            print(
+                f"{num_redundant} redundant: {plan['expert_imbalance']} on the first text, {after:.3f} on the other"
+            )
     each = len(unseen["0"]) // NUM_RANKS
     plain = [list(range(rank * each, (rank + 1) * each)) for rank in range(NUM_RANKS)]
     print(f"in their own order, {mean(imbalance(plain, load) for load in unseen.values()):.3f} on the other")
@@ -87,16 +109,22 @@ def experts(args: argparse.Namespace) -> None:
 
 def imbalance(placement: list[list[int]], load: list[int]) -> float:
     placed = list(itertools.chain(*placement))
-    return max(sum(load[e] / placed.count(e) for e in rank) for rank in placement) * len(placement) / sum(load)
+    return (
+        max(sum(load[e] / placed.count(e) for e in rank) for rank in placement) * len(placement) / sum(load)
+    )
 
 
 def main() -> None:
     suites = {suite.__name__: suite for suite in (stages, replicas, experts)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("suite", choices=suites)
     parser.add_argument("rest", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--memory-bandwidth", default=25, help="of one core, in GB/s, as limits_bench measures")
+    parser.add_argument(
+        "--memory-bandwidth", default=25, help="of one core, in GB/s, as limits_bench measures"
+    )
     parser.add_argument("--compute", default=98, help="likewise, in GMAC/s of int8")
     args = parser.parse_args()
     suites[args.suite](args)

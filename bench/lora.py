@@ -28,7 +28,7 @@ def linear_layers(config: Config, *, with_experts: bool) -> Iterator[tuple[str, 
     queries, keys = (config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value"))
     yield from (("self_attn.q_proj", queries, width), ("self_attn.o_proj", width, queries))
     yield from (("self_attn.k_proj", keys, width), ("self_attn.v_proj", keys, width))
-    size = config.get("moe_intermediate_size", config["intermediate_size"])
+    size = config["moe_intermediate_size" if "num_experts" in config else "intermediate_size"]
     experts = [f"mlp.experts.{expert}" for expert in range(config.get("num_experts", 0))]
     for mlp in (experts or ["mlp"]) if with_experts or not experts else []:
         yield from ((f"{mlp}.gate_proj", size, width), (f"{mlp}.up_proj", size, width))
@@ -45,13 +45,19 @@ def write_adapter(config: Config, folder: Path, *, with_experts: bool) -> str:
         for side, shape in (("A", (RANK, inputs)), ("B", (outputs, RANK)))
     }
     folder.mkdir()
-    save_file({name: x.astype(np.float32) for name, x in tensors.items()}, folder / "adapter_model.safetensors")
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK}))
+    save_file(
+        {name: x.astype(np.float32) for name, x in tensors.items()}, folder / "adapter_model.safetensors"
+    )
+    (folder / "adapter_config.json").write_text(
+        json.dumps({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK})
+    )
     return f"tuned={folder}"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("shape", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     args, flags = parser.parse_known_args()

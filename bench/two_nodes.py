@@ -45,7 +45,9 @@ def relay(ends: list[int], delay_seconds: float) -> None:
     while True:
         wait = max(packets[0][0] - time.monotonic(), 0) if packets else None
         for end in select.select(ends, [], [], wait)[0]:
-            packets.append((time.monotonic() + delay_seconds, ends[1 - ends.index(end)], os.read(end, 2 * MTU)))
+            packets.append(
+                (time.monotonic() + delay_seconds, ends[1 - ends.index(end)], os.read(end, 2 * MTU))
+            )
         while packets and packets[0][0] <= time.monotonic():
             os.write(*packets.popleft()[1:])
 

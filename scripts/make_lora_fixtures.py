@@ -37,7 +37,9 @@ ADAPTERS = {
     "qwen3-qv": Fixture("qwen3", {"target_modules": ["q_proj", "v_proj"], "layers_to_transform": [1]}),
     "qwen3-moe-wide": Fixture("qwen3-moe-wide", {"rank_pattern": {"experts.down_proj": 1}}),
     "qwen3-moe-wide-by-expert": Fixture(
-        "qwen3-moe-wide", {"target_modules": ["o_proj"], "target_parameters": STACKS, "r": 1}, is_by_expert=True
+        "qwen3-moe-wide",
+        {"target_modules": ["o_proj"], "target_parameters": STACKS, "r": 1},
+        is_by_expert=True,
     ),
 } | {
     base: Fixture(base)
@@ -59,7 +61,8 @@ def every_layer(model: Model) -> dict[str, Any]:
     parameters = [
         name
         for name, _ in model.named_parameters()
-        if name.endswith((*STACKS, ".gate.weight", ".router.weight")) and name.removesuffix(".weight") not in modules
+        if name.endswith((*STACKS, ".gate.weight", ".router.weight"))
+        and name.removesuffix(".weight") not in modules
     ]
     # peft doubles the rank of a stack when it loads an adapter that names a dense gate_proj too.
     fused = {"rank_pattern": {FUSED: 4}, "alpha_pattern": {FUSED: 6}} if parameters else {}
@@ -83,15 +86,21 @@ def take_stacks_apart(tensors: dict[str, torch.Tensor], model: Model) -> dict[st
 def write_adapter(fixture: Fixture, folder: Path) -> None:
     model = load_model(FIXTURES / "models" / fixture.base, torch.float32)
     targets = {} if "target_modules" in fixture.settings else every_layer(model)
-    config = LoraConfig(**{"r": 2, "lora_alpha": 3} | targets | fixture.settings)
+    keys: dict[str, Any] = {"r": 2, "lora_alpha": 3} | targets | fixture.settings
+    config = LoraConfig(**keys)
     get_peft_model(model, config).save_pretrained(str(folder), save_embedding_layers=fixture.base == "llama")
     (folder / "README.md").unlink()
 
-    settings = json.loads((folder / "adapter_config.json").read_text()) | {"base_model_name_or_path": fixture.base}
+    settings = json.loads((folder / "adapter_config.json").read_text()) | {
+        "base_model_name_or_path": fixture.base
+    }
     tensors = load_file(folder / "adapter_model.safetensors")
     if fixture.is_by_expert:
         tensors = take_stacks_apart(tensors, model)
-        settings |= {"target_parameters": None, "target_modules": ["o_proj", "gate_proj", "up_proj", "down_proj"]}
+        settings |= {
+            "target_parameters": None,
+            "target_modules": ["o_proj", "gate_proj", "up_proj", "down_proj"],
+        }
     for key in ("target_modules", "target_parameters"):
         settings[key] = settings[key] and sorted(settings[key])
     for name in sorted(name for name in tensors if ".lora_" in name):

@@ -204,7 +204,7 @@ TEST(Program, BadUsageExitsWith2) {
 TEST(Program, AFailureIsOneMessageAndExitsWith1) {
   const TempDir empty;
   expect_failure(run_program({"chat", empty.path(), "-q", "Hi"}), 1, "config.json");
-  expect_failure(run_program(on_tiny_model("chat", {"-dcp", "2"})), 1, "--decode-context-parallel-size 2");
+  expect_failure(run_program(on_tiny_model("chat", {"--cpu-offload-gb", "2"})), 1, "--cpu-offload-gb 2");
   expect_failure(run_program(on_tiny_model("chat", {"--device", "npu"})), 1, "use --device cpu");
   // Whether it is the build that lacks CUDA, or the machine.
   Program without_gpu(on_tiny_model("chat", {"--device", "cuda"}), {}, -1,

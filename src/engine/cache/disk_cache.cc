@@ -39,6 +39,8 @@ class DiskCache::ReplicaStore final : public BlockStore {
         is_restored.push_back(shards.has_value());
         if (shards) disk_.executor_->import_block(replica_, names[at].group, blocks[at], *std::move(shards));
       }
+      // The rest would not be read again, and so any damage in it would cost the next request too.
+      if (!std::ranges::all_of(read, &std::optional<Shards>::has_value)) may_pause = false;
       if (may_pause && is_restored.size() < names.size() && Clock::now() > pause_at) {
         paused_at_ = Clock::now();
         break;

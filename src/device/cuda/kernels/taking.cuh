@@ -22,7 +22,8 @@ __global__ void __launch_bounds__(kMaxThreads) take_kernel(const Taking op) {
 }  // namespace routing
 
 void launch(const Queue& queue, const Taking& taking, int num_tokens) {
-  start_kernel(queue, routing::take_kernel, dim3(num_tokens), threads_for(ceil_div(taking.width, 4)), 0, taking);
+  start_kernel(queue, routing::take_kernel, dim3(num_tokens), threads_for(ceil_div(taking.width, 4)), 0,
+               taking);
 }
 
 }  // namespace moraine::cuda
