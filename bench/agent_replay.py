@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Replay the conversations of four coding agents, with a restart, against moraine and llama-server.
 
-    agents.py bench/moe-30b-slice LLAMA/llama-server
+    agent_replay.py bench/moe-30b-slice LLAMA/llama-server
 
 The agents share a system prompt. In each turn, one reads a tool's result and writes a short answer. The model has
 random weights in four bits. Both servers keep their prompts over the restart, llama-server by saving its slots.
