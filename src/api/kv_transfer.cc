@@ -22,8 +22,9 @@ transfer::Ticket read_ticket(const Fields& params) {
   const std::string number = params.required_string("remote_request_id");
   // Other bytes would be a client's own message to any port of this machine.
   if (number.size() != ticket.number.size() ||
-      number.find_first_not_of(transfer::kTicketDigits) != number.npos)
+      number.find_first_not_of(transfer::kTicketDigits) != number.npos) {
     params.reject("remote_request_id", "is none that a producer gave");
+  }
   std::ranges::copy(number, ticket.number.begin());
   return ticket;
 }

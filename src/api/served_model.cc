@@ -66,10 +66,12 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
       images_(checkpoint, options_.media, limits().reads_images),
       pooling_(limits().pooling ? limits().pooling : pooling_by_name(checkpoint, options_.names)),
       shares_prefixes_(engine_options.cache.enable_prefix_caching || !options_.transfer.is_on()) {
-  if (options_.transfer.produces)
+  if (options_.transfer.produces) {
     producer_ = std::make_shared<transfer::Producer>(engine_, options_.transfer);
-  if (options_.transfer.consumes)
+  }
+  if (options_.transfer.consumes) {
     consumer_ = std::make_shared<transfer::Consumer>(engine_, options_.transfer);
+  }
   std::vector<Token>& eos_tokens = defaults_.eos_tokens;
   if (has_tokenizer()) std::ranges::copy(tokenizer().end_tokens(), std::back_inserter(eos_tokens));
   // A config that was cut down to a small vocabulary may still name the tokens of the full one.

@@ -27,8 +27,9 @@ constexpr auto kTransportKeys = std::to_array<std::string_view>(
 std::string read_choice(const Config& config, const std::string& key,
                         std::initializer_list<std::string_view> names) {
   const auto name = config.get<std::string>(key);
-  if (std::ranges::count(names, name) == 0)
+  if (std::ranges::count(names, name) == 0) {
     config.reject(key, fmt::format("must be one of {}", fmt::join(names, ", ")));
+  }
   return name;
 }
 

@@ -21,8 +21,9 @@ void keep_own_replicas(CommandLine& line, const NodeWishes& wishes, ParallelOpti
   Layout& layout = options.layout;
   const std::optional<Launch> launch = find_launch();
   if (launch &&
-      launch->size == int64_t{layout.tensor} * layout.data * std::min(options.num_stages, kMaxRanks))
+      launch->size == int64_t{layout.tensor} * layout.data * std::min(options.num_stages, kMaxRanks)) {
     return;
+  }
   if (layout.data % wishes.num_nodes != 0) {
     return line.refuse(fmt::format("--nnodes {}", wishes.num_nodes),
                        "a replica on nodes that are started by hand", kOnAllNodes);

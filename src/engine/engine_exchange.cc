@@ -106,8 +106,9 @@ void Engine::import_blocks(int replica, std::span<const Prefix::Block> blocks,
                            std::span<const WholeBlock> contents) {
   std::vector<Shards> cut;
   cut.reserve(blocks.size());
-  for (const Prefix::Block& block : blocks)
+  for (const Prefix::Block& block : blocks) {
     cut.push_back(shardings_[block.name.group].cut(contents[cut.size()]));
+  }
   run_between_steps([&] {
     for (size_t i = 0; i < blocks.size(); ++i) {
       const auto& [group, digest] = blocks[i].name;

@@ -65,8 +65,9 @@ std::vector<LayoutEstimate> estimate_layouts(const ModelWork& work, const Cluste
       Layout layout{tensor, ranks / tensor};
       estimates.push_back(estimate(work, cluster, layout, num_stages, num_sequences));
       layout.expert_parallel = work.shape.is_moe() && layout.data > 1 && ranks <= work.shape.num_experts;
-      if (layout.expert_parallel)
+      if (layout.expert_parallel) {
         estimates.push_back(estimate(work, cluster, layout, num_stages, num_sequences));
+      }
     }
   }
   std::ranges::stable_sort(estimates, {}, [](const LayoutEstimate& each) {

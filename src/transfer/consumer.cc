@@ -66,13 +66,15 @@ void Consumer::fetch_from(Link& link, std::span<Request> choices) {
   if (header.num_tokens == 0 && has_a_block) throw Error("it has evicted the prompt; give it a larger cache");
 
   if (format.arithmetic != engine_.cache_format().arithmetic) {
-    for (Request& choice : choices)
+    for (Request& choice : choices) {
       choice.cache_salt.insert(0, fmt::format("{:02x}/", fmt::join(format.arithmetic, "")));
+    }
   }
   const auto plan = [&] { return engine_.plan_prefix(choices.front(), header.num_tokens); };
   const std::optional<Prefix> prefix = link.meanwhile(plan);
-  if (!prefix || prefix->content != header.content)
+  if (!prefix || prefix->content != header.content) {
     throw Error("it has computed another prompt, or with another adapter");
+  }
 
   std::vector<std::byte> is_wanted;
   std::vector<Prefix::Block> wanted;

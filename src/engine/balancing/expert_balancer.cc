@@ -33,8 +33,9 @@ ExpertBalancer::~ExpertBalancer() { save(); }
 // A run without a step leaves the load of an earlier one.
 void ExpertBalancer::save() const try {
   if (options_.saved_file.empty()) return;
-  if (const ExpertLoads loads = current_totals(); !loads.empty())
+  if (const ExpertLoads loads = current_totals(); !loads.empty()) {
     write_expert_loads(options_.saved_file, loads);
+  }
 } catch (const std::exception& error) {
   log_warning("the experts' load was not saved: {}", error.what());
 }

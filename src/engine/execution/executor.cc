@@ -304,8 +304,9 @@ std::string Executor::arithmetic() const {
   }
   if (!parallel_.eplb.places_experts()) return text;
   text += fmt::format(" {} {}", parallel_.eplb.is_enabled, parallel_.eplb.num_redundant_experts);
-  for (const auto& [layer, load] : balancer_->saved_loads())
+  for (const auto& [layer, load] : balancer_->saved_loads()) {
     text += fmt::format(" {}: {}", layer, fmt::join(load, ","));
+  }
   return text;
 }
 

@@ -205,8 +205,9 @@ std::vector<Scheduler::Entry*> Scheduler::make_room_for_running() {
   for (Entry& entry : running_) {
     const Sequence& sequence = *entry.sequence;
     // How far a prompt has been scored shows only in the results.
-    if (entry.is_awaited && (is_pipelined || sequence.is_scoring() || sequence.num_tokens_left() <= 1))
+    if (entry.is_awaited && (is_pipelined || sequence.is_scoring() || sequence.num_tokens_left() <= 1)) {
       continue;
+    }
     const auto has_room = [&](int position) { return cache_.reserve(sequence, position + 1) > position; };
     const int certain_position = std::min(entry.num_computed, sequence.num_tokens());
     while (!has_room(certain_position) && &entry != &running_.back()) preempt_last();
