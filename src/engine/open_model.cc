@@ -129,6 +129,13 @@ std::vector<std::string> folders_with_weights(const std::optional<PoolingConfig>
               nearest.tensor, nearest.data);
 }
 
+// To tell whether the files have changed when they are read again, or to name what was made of them.
+bool needs_source(const EngineOptions& options, const DeviceType& device) {
+  const bool may_read_again =
+      (device.works_beside_host || options.parallel.eplb.is_enabled) && !options.model.dummy_weights;
+  return may_read_again || !options.weights.cache_dir.empty() || options.cache.lets_blocks_out();
+}
+
 Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const DeviceType& device = find_device(options.device.name);
   const std::optional<Element> dtype = device.has_narrow_activations
@@ -171,11 +178,7 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
     }
     add_lora_ops(model.graph, adapters->adapts_experts());
   }
-  const bool may_read_again =
-      (device.works_beside_host || options.parallel.eplb.is_enabled) && !options.model.dummy_weights;
-  if (may_read_again || !options.weights.cache_dir.empty() || options.cache.lets_blocks_out()) {
-    model.source = weight_source(checkpoint, *weights, options, rank);
-  }
+  if (needs_source(options, device)) model.source = weight_source(checkpoint, *weights, options, rank);
   const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
   const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
   if (names_stored_format(options.model) && model.problems.empty() &&
