@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 #include "cli/output.h"
 #include "cli/rank.h"
 #include "image/decode.h"

@@ -9,8 +9,8 @@
 
 #include "base/log.h"
 #include "cli/output.h"
+#include "cli/parsing/spelling.h"
 #include "cli/rank.h"
-#include "cli/spelling.h"
 #include "comm/local_ranks.h"
 #include "comm/world.h"
 #include "server/router/messages.h"

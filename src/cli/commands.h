@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/command_line.h"
+#include "cli/parsing/command_line.h"
 
 namespace moraine::cli {
 

@@ -1,7 +1,7 @@
 #include "quantize/perplexity.h"
 
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 #include "cli/output.h"
 #include "cli/rank.h"
 

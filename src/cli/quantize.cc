@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 #include "quantize/calibration.h"
 #include "quantize/modelslim_checkpoint.h"
 

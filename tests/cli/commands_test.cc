@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 #include "program.h"
 #include "support/errors.h"
 

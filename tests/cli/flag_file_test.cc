@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "cli/flags.h"
-#include "cli/server_flags.h"
+#include "cli/flags/flags.h"
+#include "cli/flags/server_flags.h"
 #include "program.h"
 #include "support/errors.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "cli/fingerprint.h"
 #include "cli/program.h"
+#include "cli/run_batch/fingerprint.h"
 #include "support/errors.h"
 #include "support/http_client.h"
 

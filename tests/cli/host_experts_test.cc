@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/machine_share.h"
-#include "cli/model_demand.h"
+#include "cli/serve/model_demand.h"
 #include "device/table/devices.h"
 #include "engine/open_model.h"
 #include "engine/weights/expert_split.h"

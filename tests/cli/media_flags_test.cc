@@ -1,4 +1,4 @@
-#include "cli/media_flags.h"
+#include "cli/flags/media_flags.h"
 
 #include "program.h"
 #include "support/errors.h"

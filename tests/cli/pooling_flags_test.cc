@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "base/json.h"
-#include "cli/fingerprint.h"
+#include "cli/run_batch/fingerprint.h"
 #include "program.h"
 
 namespace moraine::testing {

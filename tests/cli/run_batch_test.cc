@@ -11,7 +11,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "cli/fingerprint.h"
+#include "cli/run_batch/fingerprint.h"
 #include "program.h"
 #include "support/errors.h"
 #include "support/polling.h"

@@ -4,7 +4,7 @@
 #include <deque>
 #include <thread>
 
-#include "cli/server_flags.h"
+#include "cli/flags/server_flags.h"
 #include "program.h"
 #include "support/errors.h"
 #include "support/http_client.h"

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/parsing/command_line.h"
+#include "engine/options.h"
+
+namespace moraine::cli {
+
+void add_graph_flags(CommandLine& line, EngineOptions& options);
+
+}  // namespace moraine::cli
