@@ -41,7 +41,7 @@ Embedder = Callable[[list[str]], Vectors]
 def mixed_texts(tokenizer: Tokenizer, count: int) -> list[str]:
     """Runs of the docs' words, whose lengths are spread evenly on a logarithmic scale."""
     words = [
-        word for page in sorted(DOCS.glob("*.md")) for word in page.read_text().split() if word.isalpha()
+        word for page in sorted(DOCS.rglob("*.md")) for word in page.read_text().split() if word.isalpha()
     ]
     draws = random.Random(0)
     texts = []

@@ -17,7 +17,7 @@ fail() {
 }
 
 check_prefix() {
-  for file in README.md LICENSE docs/commands.md examples/moraine.service; do
+  for file in README.md LICENSE docs/reference/commands.md examples/moraine.service; do
     test -s "$1/share/doc/moraine/$file" || fail "$1 lacks $file"
   done
   ! readelf --dynamic "$1/bin/moraine" | grep -F "$checkout" || fail "$1/bin/moraine looks for libraries in the checkout"

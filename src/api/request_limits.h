@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// What one request may ask for. docs/serving.md and docs/limits.md state these.
+// What one request may ask for. docs/reference/limits.md states these.
 namespace moraine {
 
 inline constexpr size_t kMaxBodyBytes = 32 << 20;

@@ -86,8 +86,8 @@ const Family& family_of(const Config& config, bool scores) {
                                             *model_type, architectures[0], named->model_type));
   }
   throw Error(
-      "moraine cannot run the architecture {} (model_type {}); docs/models.md lists the families that it "
-      "runs",
+      "moraine cannot run the architecture {} (model_type {}); docs/reference/models.md lists the families "
+      "that it runs",
       architectures.empty() ? "(none)" : architectures[0], model_type.value_or("(none)"));
 }
 

@@ -58,8 +58,8 @@ const PoolingFamily& pooling_family_of(const Config& config) {
   if (const PoolingFamily* family = find_pooling_family(config)) return *family;
   const auto architectures = config.get("architectures", std::vector<std::string>());
   throw Error(
-      "moraine cannot run the architecture {} (model_type {}) to embed or score; docs/models.md lists the "
-      "families that it runs",
+      "moraine cannot run the architecture {} (model_type {}) to embed or score; docs/reference/models.md "
+      "lists the families that it runs",
       architectures.empty() ? "(none)" : architectures[0], config.get<std::string>("model_type", "(none)"));
 }
 

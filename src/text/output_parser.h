@@ -38,8 +38,9 @@ struct OutputRules {
   CallPlaces calls = CallPlaces::anywhere;
 };
 
-// Turns the text of one output into reasoning, content and tool calls, by the rules of docs/tools.md. Joined
-// with append_part(), its results do not depend on how the text was cut, and they take linear time.
+// Turns the text of one output into reasoning, content and tool calls, by the rules of
+// docs/reference/tools.md. Joined with append_part(), its results do not depend on how the text was cut, and
+// they take linear time.
 class OutputParser {
  public:
   explicit OutputParser(OutputRules rules);

@@ -105,7 +105,7 @@ TEST_F(Gguf, NamesADamagedHeader) {
 
 TEST_F(Gguf, NamesAnArchitectureThatItLacks) {
   bytes.replace(bytes.find("qwen3", after("general.architecture")), 5, "mamba");
-  EXPECT_THAT([&] { open(); }, fails_with("architecture mamba", "docs/gguf.md"));
+  EXPECT_THAT([&] { open(); }, fails_with("architecture mamba", "docs/reference/gguf.md"));
   start_from("qwen3.5-moe/mmproj.gguf");
   EXPECT_THAT([&] { open(); }, fails_with("encoder alone", "--mmproj"));
 }

@@ -28,7 +28,7 @@ std::map<std::string, std::string> help_entries(const std::vector<std::string>& 
 }
 
 TEST(Help, EveryFlagHasTextAndIsInTheManual) {
-  const std::string manual = read_text(fixture("../../docs/commands.md"));
+  const std::string manual = read_text(fixture("../../docs/reference/commands.md"));
   const auto commands = help_entries({"--help"});
   ASSERT_GE(commands.size(), 8);
   for (const auto& [command, summary] : commands) {

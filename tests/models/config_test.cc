@@ -28,7 +28,7 @@ TEST(ModelConfig, FindsTheRopeBaseInEitherPlace) {
 
 TEST(ModelConfig, NamesWhatItCannotRun) {
   EXPECT_THAT(loading("llama", R"({"architectures": ["GlacierForCausalLM"]})"),
-              fails_with("GlacierForCausalLM", "docs/models.md"));
+              fails_with("GlacierForCausalLM", "docs/reference/models.md"));
   EXPECT_THAT(loading("llama", R"({"model_type": "glacier"})"), fails_with("glacier"));
   EXPECT_THAT(loading("llama", R"({"rope_scaling": {"rope_type": "longrope"}})"),
               fails_with("config.json", "longrope"));

@@ -54,8 +54,9 @@ const Architecture& architecture_of(const GgufFile& file) {
   const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
   if (found == kArchitectures.end()) {
     throw Error(
-        "moraine cannot run the GGUF architecture {:.40} of {}; docs/gguf.md lists those that it runs", name,
-        path);
+        "moraine cannot run the GGUF architecture {:.40} of {}; docs/reference/gguf.md lists those that it "
+        "runs",
+        name, path);
   }
   // Such weights are stored in a rotated basis.
   Metadata(file, "prism.").refuse_unheeded_keys();

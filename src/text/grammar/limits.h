@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-// What a request's schemas, patterns and grammars may ask for. docs/limits.md states these.
+// What a request's schemas, patterns and grammars may ask for. docs/reference/limits.md states these.
 namespace moraine::grammar {
 
 inline constexpr size_t kMaxSchemaBytes = 256 << 10;

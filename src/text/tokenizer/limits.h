@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-// What a tokenizer may ask for. docs/tokenizers.md states these.
+// What a tokenizer may ask for. docs/reference/tokenizers.md states these.
 namespace moraine::tokenization {
 
 inline constexpr size_t kMaxTokenBytes = 4096;
