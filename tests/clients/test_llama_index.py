@@ -18,8 +18,8 @@ EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 KEY = "one-key-for-all"
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-PAGES = ("serving.md", "several-models.md", "long-prompts.md", "from-llama-cpp.md")
+DOCS = Path(__file__).resolve().parents[2] / "docs" / "reference"
+PAGES = ("server.md", "scheduling.md", "lora.md", "downloads.md")
 
 # The default prompt is too much for so small a model.
 PROMPT = ChatPromptTemplate.from_messages([("user", "{context_str}\n\nBy that text: {query_str}")])
@@ -63,8 +63,8 @@ def count(server, name, model):
 @pytest.mark.parametrize(
     ("question", "page", "passage", "answer"),
     [
-        ("Which versions of TLS does the port take?", "serving.md", "TLS 1.2 or 1.3", r"1\.2.*1\.3"),
-        ("What parses the Markdown of answers?", "serving.md", "parsed by markdown-it", r"(?i)markdown-it"),
+        ("Which versions of TLS does the port take?", "server.md", "TLS 1.2 or 1.3", r"1\.2.*1\.3"),
+        ("What parses the Markdown of answers?", "server.md", "parsed by markdown-it", r"(?i)markdown-it"),
     ],
 )
 def test_a_question_about_the_manual_is_answered_from_the_right_passage(
