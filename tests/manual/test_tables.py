@@ -29,6 +29,10 @@ def help_entries(*command):
     return {line.split()[0].split(",")[-1]: line for line in page.splitlines() if line.startswith("  ")}
 
 
+def usage_error(*arguments):
+    return subprocess.run([MORAINE, *arguments], check=False, capture_output=True, text=True).stderr
+
+
 def flags_in_help(command):
     return {name for name in help_entries(command) if name.startswith("--")} - {"--help"}
 
@@ -65,9 +69,14 @@ def test_the_program_knows_the_flags_that_a_page_mentions(page):
     mentioned = set(re.findall(FLAG, " ".join(spans))) - FOREIGN_FLAGS - {"--help", "--version"}
     not_in_help = mentioned.difference(*map(flags_in_help, COMMANDS))
     # A usage error names every bad flag, and those of llama.cpp with their equivalent.
-    words = [MORAINE, "plan", "--xyzzy", *not_in_help]
-    error = subprocess.run(words, check=False, capture_output=True, text=True).stderr
+    error = usage_error("plan", "--xyzzy", *not_in_help)
     assert re.findall(rf"unknown flag ({FLAG})\b(?![\w-]|, which is llama)", error) == ["--xyzzy"]
+
+
+@pytest.mark.parametrize("flag", ["--tool-call-parser", "--reasoning-parser"])
+def test_parsers(flag):
+    (names,) = re.findall("one of (.*), none", usage_error("chat", "no-model", flag, "xyzzy"))
+    assert column(reference("tools").prose, f"`{flag}`") == set(names.split(", "))
 
 
 def test_routes():
