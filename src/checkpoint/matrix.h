@@ -128,7 +128,7 @@ struct Matrix {
   // int8 inputs only, and not for experts or embeddings: x is multiplied by these before anything else.
   std::optional<Vector> input_multipliers;
 
-  // They are given after the recipe, and follow the matrix as it is cut or transposed.
+  // Adapters' terms are attached after the recipe, and follow the matrix as it is cut or transposed.
   std::vector<LoraTerm> lora_terms;
 };
 

@@ -136,7 +136,7 @@ class Device {
   virtual void work_beside(const ExpertHost& host);
 };
 
-// What they refer to outlives the device.
+// The pool and the ranks outlive the device.
 struct DeviceSettings {
   ThreadPool& pool;
   DeviceOptions options;
@@ -144,11 +144,11 @@ struct DeviceSettings {
   const Ranks* ranks = nullptr;  // null if there is no other
   int local_rank = 0;            // among the ranks of this machine
   int num_local_ranks = 1;
-  Element activations = Element::bf16;  // of a device with narrow ones
+  Element activations = Element::bf16;  // with has_narrow_activations
   std::optional<Platform> platform;     // whose rules the engine follows
 };
 
-// For Device::working_bytes() on one whose memory is not taken ahead.
+// Device::working_bytes() of a device that reserves no memory at start-up.
 int64_t estimate_activation_bytes(const Graph& graph, const Capacity& capacity);
 
 // What is known of a kind of device without having one. Each folder of device/ defines one, named `type`.
@@ -159,7 +159,7 @@ struct DeviceType {
   std::string_view memory_owner;  // as in "too large for the GPU's memory"
   std::string_view caveat;        // is logged at start-up, if there is one
 
-  // It is taken whole at start-up. The host's is address space until it is used.
+  // An accelerator's memory is reserved at start-up. The host's is only address space until it is used.
   bool has_own_memory = false;
   bool is_asynchronous = false;         // the host is free while a step runs
   bool works_beside_host = false;       // which may keep and run routed experts

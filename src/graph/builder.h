@@ -42,7 +42,7 @@ class GraphBuilder {
     return is_all ? x : apply(op::PickColumns{std::move(columns)}, x);
   }
 
-  // As far as it has come.
+  // What has been built so far.
   Graph& graph() { return graph_; }
   const Matrix& matrix(MatrixId id) const { return graph_.matrices[id]; }
   int width(Value value) const { return graph_.type(value).width; }

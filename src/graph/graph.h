@@ -70,10 +70,10 @@ struct Graph {
   int find_result(std::string_view name) const;
 };
 
-// Of the terms in its Lora ops.
+// The bytes of the adapters' matrices in its Lora ops.
 int64_t lora_bytes(const Graph& graph);
 
-// With those, and without what is borrowed.
+// The bytes of all its matrices, adapters included, but not of those that it borrows.
 int64_t weight_bytes(const Graph& graph);
 
 // The cache groups of its layers, in the order of Retention.

@@ -7,7 +7,7 @@
 // Rewrites of a finished graph, in the order in which they apply.
 namespace moraine {
 
-// What a device wants made of compound ops. Left as it is, it keeps the bits of a lone rank.
+// How a device wants compound ops lowered. The defaults give the same bits on any number of ranks.
 struct Lowering {
   bool (*keeps_whole)(const Op& op) = nullptr;
   std::optional<DType> all_reduce;  // the type in which ranks add up partial sums, if they are to

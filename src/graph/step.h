@@ -67,7 +67,7 @@ struct Capacity {
   Element cache_element = Element::f32;
   int num_replicas = 1;                                      // that send tokens to this rank's experts
   int mc2_tokens = 0;                                        // of a replica, in a step that MC2 dispatches
-  DispatchMethod method_within = DispatchMethod::allgather;  // that number
+  DispatchMethod method_within = DispatchMethod::allgather;  // mc2_tokens
   DispatchMethod method_above = DispatchMethod::allgather;
   int64_t mc2_window_mb = 0;  // on Ascend
 

@@ -7,7 +7,7 @@
 
 #include "layers/scope.h"
 
-// Whatever a layer is stored as, quantised to or split into, it is settled here.
+// Linear layers. Stored schemes, quantisation and sharding are handled here, so families need not.
 namespace moraine {
 
 struct Projection {

@@ -12,10 +12,10 @@ struct MlpNames {
 inline constexpr MlpNames kProjectionNames = {"gate_proj", "up_proj", "down_proj"};
 inline constexpr MlpNames kNumberedNames = {"w1", "w3", "w2"};
 
-// Those that the files have here.
+// The names that the checkpoint gives the projections in this scope.
 MlpNames mlp_names(const Scope& scope);
 
-// By "swiglu_limit".
+// SwiGLU with its inputs clamped to the config's "swiglu_limit".
 op::GatedActivation clamped_swiglu(const Config& config, double default_limit);
 
 // down(activation(gate(x), up(x)))

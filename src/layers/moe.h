@@ -16,7 +16,7 @@ struct MoeSpec {
   // Has the experts chosen from the best `topk_group` of `n_group` groups.
   void limit_to_groups(const Config& config, int default_groups, int default_top_groups);
 
-  // `n_shared_experts` of them, through which every token goes.
+  // Adds the config's `n_shared_experts`, through which every token goes.
   void add_shared_experts(const Config& config, int default_count);
 
   int num_experts;
@@ -31,7 +31,7 @@ struct MoeSpec {
   std::string_view ranking_bias = "gate.e_score_correction_bias";  // which every scoring but softmax has
 };
 
-// By Qwen's keys, which can leave some layers an MLP.
+// Whether a layer has experts or an MLP, by Qwen's config keys.
 bool has_experts(const Config& config, int layer);
 
 // The top_k experts of each token with their weights: those that the router ranks highest, or those that a
@@ -42,7 +42,7 @@ Value routes_by_token(const Scope& scope, Value x, Value token_ids, const MoeSpe
 // Each token through the experts that its routes name, which are MLPs, and through the shared ones.
 Value moe(const Scope& scope, Value x, Value routes, const MoeSpec& spec);
 
-// With routes by score.
+// The usual block, which routes by score.
 Value moe(const Scope& scope, Value x, const MoeSpec& spec);
 
 }  // namespace moraine

@@ -37,12 +37,12 @@ class ResidualStream {
  public:
   ResidualStream(Value embeddings, const NormSpec& norm) : state_(embeddings), norm_(norm) {}
 
-  // Once between two norms.
+  // May be called only once between two norms.
   void operator+=(Value update) { update_ = update; }
 
   Value norm(const Scope& scope);
 
-  // As it stands, without a norm.
+  // The hidden state with its pending addition, and without a norm.
   Value sum(GraphBuilder& graph);
 
  private:

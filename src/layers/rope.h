@@ -28,7 +28,7 @@ Value add_angles(GraphBuilder& graph, op::RopeAngles angles);
 // The input that has each token's time, row and column.
 InputId mrope_positions(GraphBuilder& graph);
 
-// Of a vision encoder, from its own config.
+// The rope base of a vision encoder, from its own config.
 float axial_rope_base(const Config& config);
 
 // What DeepSeek's attention multiplies its scores by, to go with its rope scaling.

@@ -49,7 +49,7 @@ struct Shard {
   // those out.
   HeadSplit split_heads(int num_heads, int num_key_heads, const char* what) const;
 
-  // With expert parallelism.
+  // The experts that this rank holds whole, with expert parallelism.
   Range own_experts(int num_experts) const;
 };
 

@@ -7,7 +7,7 @@
 
 namespace moraine {
 
-// Each token's row of a table beside the usual one.
+// Looks each token up in a further embedding table, beside the vocabulary's own.
 Value embedding(const Scope& scope, int vocab_size, int width);
 
 // The two ends of a decoder: the embedding and the output head, which are one matrix where they can be.
@@ -15,7 +15,7 @@ class Vocabulary {
  public:
   Vocabulary(const Scope& root, const Config& config);
 
-  // With the embedding in `body`.
+  // For a checkpoint whose embedding is in `body`.
   Vocabulary(const Scope& root, const Scope& body, const Config& config, bool is_tied);
 
   // For the draft head in `layer`, whose graph borrows the target's matrices.
@@ -23,7 +23,7 @@ class Vocabulary {
 
   Value embed();
 
-  // Only the first rank of a replica gets them.
+  // The logits are gathered on the first rank of a replica only.
   Value logits(Value hidden);
 
  private:

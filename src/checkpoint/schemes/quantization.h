@@ -7,7 +7,7 @@
 
 namespace moraine::schemes {
 
-// How a checkpoint stores its linear layers. This class itself is the way of float checkpoints.
+// How a checkpoint stores its linear layers. This base class reads float checkpoints.
 class Quantization {
  public:
   virtual ~Quantization() = default;
@@ -25,7 +25,7 @@ class Quantization {
   virtual bool has_int8_cache(const std::string& /*scale*/) const { return false; }
 };
 
-// Wherever in config.json its writer left it.
+// The quantisation config, wherever in config.json its writer left it.
 std::optional<Config> find_quantization_config(const Config& config);
 
 // What the checkpoint's files and config say. If that cannot be understood, the table is abandoned.

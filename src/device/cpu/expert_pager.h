@@ -9,7 +9,7 @@
 
 namespace moraine::cpu {
 
-// Brings the experts that routing has chosen in from their file, and has the most used ones stay.
+// Pages in the experts that routing has chosen from their mapped file, and keeps the most used resident.
 //
 // Left alone, the system would read an expert a fault at a time, and keep the latest: a long prompt, which
 // visits all experts in turn, would then find none of them. So as many as there is room for are hot, and the

@@ -19,12 +19,12 @@ namespace moraine::cpu {
 
 // Some rows times some panels of a matrix. Output rows are padded to whole panels.
 struct Product {
-  // The widest tile takes this many panels, and that many streams are fetched at once.
+  // The widest tile takes this many panels, and as many are prefetched side by side: see lookahead-inl.h.
   static constexpr int kPanelsPerSet = 4;
 
   const PackedMatrix& matrix;
   int first_panel;
-  int panel_stride;                          // every panel this far on is taken too
+  int panel_stride;                          // between the panels that it takes
   std::span<const std::byte* const> inputs;  // floats, or rows from Kernels::quantize
   std::span<float* const> outputs;
   const std::byte* upcoming = matrix.panel(0);  // the first panel of the product that is likely to follow

@@ -76,7 +76,7 @@ class SpanningStage : public Stage {
   }
 
  private:
-  // From this many on, whole tiles are tasks enough.
+  // With this many tiles the threads have enough tasks, and tiles are not cut into spans.
   static constexpr int kEnoughTiles = 128;
 
   int num_tiles() const { return first_tiles_.back() * shape_.num_heads; }

@@ -5,7 +5,7 @@
 // From a graph's nodes to stages.
 namespace moraine::cpu {
 
-// Runs of nodes.
+// The nodes of each stage.
 std::vector<Range> cut_into_stages(const Graph& graph);
 
 StagePtr stage_for(std::span<const Node> nodes, const StageContext& context);

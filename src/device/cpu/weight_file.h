@@ -41,7 +41,7 @@ class WeightFile {
   // Empty if it has none.
   std::span<const float> bias(const MappedFile& file, int entry) const { return list(file, entry); }
 
-  // The graph's, but that they read their scales from the file.
+  // The graph's cache specs, changed to read their scales from the file.
   std::vector<CacheSpec> caches(const MappedFile& file) const;
 
  private:

@@ -38,7 +38,7 @@ class WeightStore {
 
   const LoraWeights& lora() const { return lora_; }
 
-  // The graph's, with the quickest way to their scales.
+  // The graph's cache specs. With mapped weights they read their scales from the file.
   std::vector<CacheSpec> caches() const { return mapped_ ? mapped_->caches() : graph_.caches; }
 
   // Null if the weights are in memory.

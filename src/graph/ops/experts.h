@@ -44,7 +44,7 @@ struct Route {
 struct SortRoutes {
   static constexpr Traits kTraits{"sort_routes"};
 
-  // What the load is counted under.
+  // The layer under which the experts' load is counted.
   int layer = 0;
   int first_expert = 0;
 

@@ -2,8 +2,8 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
-// The weights that a tile fetches while it reads its own. A core gets half as much again from memory in four
-// streams as in one, so a set of four panels is fetched side by side:
+// Software prefetching for a tile. A core reads memory 1.5 times as fast from four addresses in turn as from
+// one, so a set of four panels is prefetched side by side:
 // - A tile that is the whole set looks a little way down its own panels.
 // - Tiles that share a set each fetch a part of the next set, so memory is busy under all of them.
 // - Many rows leave time enough for one stream, and need the L2 cache themselves: they fetch one panel ahead.
