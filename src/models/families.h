@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <string_view>
 
 #include "checkpoint/config.h"
 #include "layers/attention.h"
@@ -11,7 +12,7 @@
 #include "layers/rope.h"
 #include "layers/vocabulary.h"
 
-// Each family builds its graph from tokens to logits. model.cc has the table of them.
+// Each family builds its graph from tokens to logits. families.cc has the table of them.
 namespace moraine::families {
 
 struct Encoder {
@@ -34,6 +35,23 @@ struct Outputs {
 
   std::optional<int> max_positions;  // in a family with several ropes
 };
+
+struct Traits {
+  bool is_multimodal = false;          // its config may keep the language model's under "text_config"
+  bool checks_own_activation = false;  // otherwise "hidden_act" must be silu
+};
+
+struct Family {
+  std::string_view name;
+  std::string_view architecture;  // without "ForCausalLM" or "ForConditionalGeneration"
+  std::string_view model_type;    // without "_text"
+  Outputs (*build)(const Scope& root, const Config& config);
+  Traits traits;
+};
+
+// By "architectures" and "model_type". Either may be left out, but neither may name something else, or this
+// throws an Error. A decoder that `scores` by its logits may be called a classifier, as in vLLM.
+const Family& family_of(const Config& config, bool scores);
 
 Outputs llama(const Scope& root, const Config& config);
 Outputs qwen2(const Scope& root, const Config& config);

@@ -1,7 +1,6 @@
 #include "models/model.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "base/error.h"
@@ -12,89 +11,11 @@
 namespace moraine {
 namespace {
 
-struct Family {
-  std::string_view name;
-  std::string_view architecture;  // without "ForCausalLM" or "ForConditionalGeneration"
-  std::string_view model_type;    // without "_text"
-  families::Outputs (*build)(const Scope& root, const Config& config);
-  bool is_multimodal = false;  // its config may keep the language model's under "text_config"
-
-  // People cut the language model out of a checkpoint, and rename one key or both or neither.
-  bool has_architecture(const std::string& given) const {
-    const auto is = [&](std::string_view task) { return given == fmt::format("{}{}", architecture, task); };
-    return is("ForCausalLM") || (is_multimodal && is("ForConditionalGeneration"));
-  }
-  bool has_model_type(const std::string& given) const {
-    return given == model_type || (is_multimodal && given == fmt::format("{}_text", model_type));
-  }
-};
-
-constexpr std::array kFamilies = {
-    Family{"Qwen3", "Qwen3", "qwen3", families::qwen3},
-    Family{"Qwen3-MoE", "Qwen3Moe", "qwen3_moe", families::qwen3_moe},
-    Family{"Qwen2", "Qwen2", "qwen2", families::qwen2},
-    Family{"Llama", "Llama", "llama", families::llama},
-    Family{"Mixtral", "Mixtral", "mixtral", families::mixtral},
-    Family{"Granite-MoE", "GraniteMoe", "granitemoe", families::granite_moe},
-    Family{"DeepSeek-V3", "DeepseekV3", "deepseek_v3", families::deepseek_v3},
-    Family{"Kimi-K2", "DeepseekV3", "kimi_k2", families::deepseek_v3},
-    Family{"DeepSeek-V2", "DeepseekV2", "deepseek_v2", families::deepseek_v2},
-    Family{"GLM-4.5", "Glm4Moe", "glm4_moe", families::glm4_moe},
-    Family{"Qwen3-VL", "Qwen3VL", "qwen3_vl", families::qwen3_vl, true},
-    Family{"Qwen3-VL-MoE", "Qwen3VLMoe", "qwen3_vl_moe", families::qwen3_vl_moe, true},
-    Family{"Qwen3.5", "Qwen3_5", "qwen3_5", families::qwen3_5, true},
-    Family{"Qwen3.5-MoE", "Qwen3_5Moe", "qwen3_5_moe", families::qwen3_5_moe, true},
-    Family{"Qwen3-Next", "Qwen3Next", "qwen3_next", families::qwen3_next},
-    Family{"Qwen4", "Qwen4", "qwen4", families::qwen4, true},
-    Family{"Qwen4-MoE", "Qwen4Moe", "qwen4_moe", families::qwen4_moe, true},
-    Family{"Qwen4-Exp", "Qwen4Exp", "qwen4_exp", families::qwen4_moe, true},
-    Family{"gpt-oss", "GptOss", "gpt_oss", families::gpt_oss},
-    Family{"Gemma 4", "Gemma4", "gemma4", families::gemma4, true},
-    Family{"Gemma 4", "Gemma4Unified", "gemma4_unified", families::gemma4_unified, true},
-    Family{"MiniMax-M2", "MiniMaxM2", "minimax_m2", families::minimax_m2},
-    Family{"DeepSeek-V3.2", "DeepseekV32", "deepseek_v32", families::deepseek_v32},
-    Family{"DeepSeek-V3.2", "DeepseekV32", "deepseek_v3", families::deepseek_v32},
-    Family{"DeepSeek-V3.2", "DeepseekV3", "deepseek_v32", families::deepseek_v32},
-    Family{"GLM-5", "GlmMoeDsa", "glm_moe_dsa", families::glm_moe_dsa},
-    Family{"DeepSeek-V4", "DeepseekV4", "deepseek_v4", families::deepseek_v4},
-    Family{"GLM-5.3-Flash", "Glm5Next", "glm5_next", families::glm5_next, true},
-    Family{"Kimi-K2.5", "KimiK25", "kimi_k25", families::kimi_k25, true},
-    Family{"Kimi-K2.5", "Kimi_K25", "kimi_k25", families::kimi_k25, true},
-};
-
-// Either key may be left out, but neither may name something else. For vLLM, a decoder that scores by its
-// logits is called a classifier.
-const Family& family_of(const Config& config, bool scores) {
-  const auto architectures = config.get("architectures", std::vector<std::string>());
-  const auto model_type = config.find<std::string>("model_type");
-  if (architectures.empty() && !model_type) {
-    config.reject("architectures", "is missing, and so is \"model_type\"");
-  }
-  const auto fits_architecture = [&](const Family& family) {
-    return architectures.empty() || family.has_architecture(architectures[0]) ||
-           (scores && architectures[0] == fmt::format("{}ForSequenceClassification", family.architecture));
-  };
-  const auto fits_model_type = [&](const Family& family) {
-    return !model_type || family.has_model_type(*model_type);
-  };
-  for (const Family& family : kFamilies) {
-    if (fits_architecture(family) && fits_model_type(family)) return family;
-  }
-  if (const auto* named = std::ranges::find_if(kFamilies, fits_architecture);
-      !architectures.empty() && named != kFamilies.end()) {
-    config.reject("model_type", fmt::format(R"(is "{}", but that of the architecture {} is "{}")",
-                                            *model_type, architectures[0], named->model_type));
-  }
-  throw Error(
-      "moraine cannot run the architecture {} (model_type {}); docs/reference/models.md lists the families "
-      "that it runs",
-      architectures.empty() ? "(none)" : architectures[0], model_type.value_or("(none)"));
-}
+using families::Family;
 
 void check_common_settings(const Family& family, const Config& config) {
-  const bool has_own_key = family.name == "Gemma 4";
   if (const auto activation = config.get<std::string>("hidden_act", "silu");
-      activation != "silu" && activation != "swish" && !has_own_key) {
+      activation != "silu" && activation != "swish" && !family.traits.checks_own_activation) {
     config.reject("hidden_act", fmt::format("is \"{}\", but only silu is supported", activation));
   }
   if (const int layers = config.size("num_hidden_layers"); layers > kMaxLayers) {
@@ -121,7 +42,8 @@ Graph build_draft(const Family& family, const families::Outputs& target, const S
   return std::move(graph).finish({{ports::kLogits, outputs.logits}, {ports::kHiddenStates, *outputs.hidden}});
 }
 
-// One expert alone is an MLP. Each draft layer has a prefix, and so has their rotation.
+// The experts are counted from the graph's routes; one alone is just an MLP. Of the draft's tensor prefixes,
+// one is for their rotation and the others for a layer each.
 ModelShape shape_of(const Model& model, const Config& text) {
   ModelShape shape{.num_layers = text.size("num_hidden_layers"),
                    .num_mtp_layers = std::max(static_cast<int>(model.draft_tensor_prefixes.size()) - 1, 0),
@@ -157,8 +79,8 @@ class ParameterCount {
 
 Model build_generating_model(const Scope& root, const Config& config, const BuildOptions& options,
                              const ParameterCount& parameters) {
-  const Family& family = family_of(config, options.pooling.has_value());
-  const Config text = family.is_multimodal ? config.get("text_config", config) : config;
+  const Family& family = families::family_of(config, options.pooling.has_value());
+  const Config text = family.traits.is_multimodal ? config.get("text_config", config) : config;
   check_common_settings(family, text);
   refuse_outer_rope(config, text);
   const families::Outputs outputs = family.build(root, config);

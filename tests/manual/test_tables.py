@@ -96,7 +96,10 @@ def test_metrics():
 
 @pytest.mark.parametrize(
     ("section", "file"),
-    [("Generative models", "models/model.cc"), ("Embedding and reranking models", "models/pooling_model.cc")],
+    [
+        ("Generative models", "models/families.cc"),
+        ("Embedding and reranking models", "models/pooling_model.cc"),
+    ],
 )
 def test_model_types(section, file):
     model_types = set(re.findall(r'Family\{"[^"]+", "\w+", "([\w-]+)"', source(file)))
