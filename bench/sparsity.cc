@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "checkpoint/checkpoint.h"
 #include "device/table/devices.h"
+#include "engine/dtypes.h"
 #include "engine/open_model.h"
 
 namespace moraine {

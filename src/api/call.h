@@ -14,6 +14,10 @@ namespace moraine {
 
 // One request to the API, from its body to its reply. Whatever goes wrong becomes an error reply.
 // Destroying a call frees its place in the engine.
+//
+// route() has the request's protocol read it into a Job: a Task, with the engine's Request for each choice,
+// and a ReplyWriter. A Generation runs the task and decodes its outputs into Deltas, which the writer puts in
+// the protocol's form.
 class Call {
  public:
   // Parses, renders and tokenises, which takes time in proportion to the body, then starts the generation.
@@ -49,7 +53,7 @@ class Call {
   bool streams_ = false;
   bool has_long_events_ = false;
   std::unique_ptr<ReplyWriter> writer_;
-  std::function<std::string(PooledOutputs)> pooled_body_;  // in its place
+  std::function<std::string(PooledOutputs)> pooled_body_;  // in place of the writer, for a PoolingJob
   PromptOffer offer_;
   std::optional<Generation> generation_;
 };

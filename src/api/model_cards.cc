@@ -6,7 +6,8 @@
 
 namespace moraine {
 
-Json model_cards(std::span<const std::string> names, const std::string& source, const EngineLimits& limits) {
+Json model_cards(std::span<const std::string> names, const std::string& source,
+                 const ModelCapabilities& model) {
   static const std::time_t created = std::time(nullptr);
   Json cards = Json::array();
   const auto add = [&](const std::string& name, const std::string& root, const Json& parent) {
@@ -16,11 +17,11 @@ Json model_cards(std::span<const std::string> names, const std::string& source, 
                      {"owned_by", "moraine"},
                      {"root", root},
                      {"parent", parent},
-                     {"max_model_len", limits.max_model_len},
-                     {"generates", limits.generates && !limits.pooling}});
+                     {"max_model_len", model.max_model_len},
+                     {"generates", model.generates && !model.pooling}});
   };
   for (const std::string& name : names) add(name, source, nullptr);
-  for (const LoraModule& adapter : limits.lora_modules) add(adapter.name, adapter.path, names.front());
+  for (const LoraModule& adapter : model.lora_modules) add(adapter.name, adapter.path, names.front());
   return cards;
 }
 

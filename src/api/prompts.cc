@@ -4,10 +4,10 @@
 
 #include "api/ids.h"
 #include "api/media/placeholders.h"
+#include "api/params/thinking.h"
+#include "api/params/tool_choice.h"
 #include "api/reply.h"
 #include "api/request_limits.h"
-#include "api/thinking.h"
-#include "api/tool_choice.h"
 #include "base/json.h"
 
 namespace moraine {

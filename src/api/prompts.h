@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "api/fields.h"
+#include "api/params/truncation.h"
 #include "api/served_model.h"
 #include "api/task.h"
-#include "api/truncation.h"
 
 namespace moraine {
 

@@ -36,6 +36,8 @@ Json anthropic_error(const Failure& failure) {
 
 }  // namespace
 
+Reply json_reply(const Json& body) { return {.body = to_text(body)}; }
+
 Failure failure_of(const std::exception& exception) {
   if (const auto* error = dynamic_cast<const RequestError*>(&exception)) return error->failure();
   if (dynamic_cast<const Error*>(&exception) != nullptr) return {.message = exception.what()};

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_fwd.h"
 
 namespace moraine {
 
@@ -14,6 +15,8 @@ struct Reply {
   int status = 200;
   std::string body;  // JSON
 };
+
+Reply json_reply(const Json& body);
 
 // Why a request failed, in terms that each protocol puts in its own form.
 struct Failure {

@@ -10,86 +10,33 @@
 #include "api/media/parts.h"
 #include "api/model_cards.h"
 #include "api/openai/requests.h"
+#include "api/params/common.h"
 #include "api/pooling/embeddings.h"
 #include "api/pooling/scores.h"
-#include "api/prompts.h"
-#include "api/request_basis.h"
 #include "api/request_limits.h"
 #include "api/responses/requests.h"
 #include "api/responses/retrieval.h"
-#include "base/file.h"
+#include "api/tokenization.h"
 #include "base/json.h"
 #include "base/numbers.h"
-#include "text/model_settings.h"
 
 namespace moraine {
 namespace {
-
-Reply ok(const Json& body) { return {.body = to_text(body)}; }
 
 Json cards_of(const ServedModel& model) {
   return model_cards(model.options().names, model.source(), model.limits());
 }
 
 Reply list_models(ServedModel& model, const Fields& /*request*/) {
-  return ok({{"object", "list"}, {"data", cards_of(model)}});
+  return json_reply({{"object", "list"}, {"data", cards_of(model)}});
 }
 
-Reply describe_model(ServedModel& model, const Fields& /*request*/, const Visit& visit) {
-  const std::string name = unescape_url(visit.id);
+Reply describe_model(ServedModel& model, const Fields& /*request*/, const RouteContext& context) {
+  const std::string name = unescape_url(context.id);
   for (const Json& card : cards_of(model)) {
-    if (card["id"] == name) return ok(card);
+    if (card["id"] == name) return json_reply(card);
   }
   reject_model_name(model, name);
-}
-
-std::vector<Token> tokens_of(const ServedModel& model, const Fields& request) {
-  const std::optional<std::string> prompt = request.string("prompt");
-  if (prompt.has_value() == request.has("messages")) {
-    request.reject("prompt", "or \"messages\" is required, and only one of them");
-  }
-  if (prompt) return tokenize_text(model, *prompt, request.boolean("add_special_tokens").value_or(true));
-  return tokenize_chat(model, model.images(), request);
-}
-
-Reply tokenize(ServedModel& model, const Fields& request) {
-  const std::vector<Token> tokens = tokens_of(model, request);
-  Json pieces;
-  if (request.boolean("return_token_strs").value_or(false)) {
-    pieces = Json::array();
-    for (const Token token : tokens) pieces.push_back(model.tokenizer().piece(token));
-  }
-  return ok({{"count", tokens.size()},
-             {"max_model_len", model.limits().max_model_len},
-             {"tokens", tokens},
-             {"token_strs", pieces}});
-}
-
-Reply detokenize(ServedModel& model, const Fields& request) {
-  const Tokenizer& tokenizer = model.tokenizer();
-  if (!request.has("tokens")) request.reject("tokens", "is required");
-  const int num_ids = std::max(tokenizer.size(), model.limits().vocab_size);
-  const std::vector<Token> tokens = request.tokens("tokens", num_ids);
-  if (tokenizer.count_bytes(tokens) > kMaxEchoedBytes) {
-    request.reject("tokens", fmt::format("spell more than {}; send fewer", format_bytes(kMaxEchoedBytes)));
-  }
-  return ok({{"prompt", tokenizer.decode(tokens, false)}});
-}
-
-Reply tokenizer_info(ServedModel& model, const Fields& /*request*/) {
-  const Tokenizer& tokenizer = model.tokenizer();
-  Json info = read_tokenizer_settings(model.tokenizer_path());
-  info.erase("added_tokens_decoder");
-  for (const char* key : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
-    if (Json& token = info[key]; token.is_object()) token = Json(token["content"]);
-  }
-  if (const std::optional<Token> eos = tokenizer.eos_token()) info["eos_token"] = tokenizer.piece(*eos);
-
-  std::filesystem::path template_file = model.options().chat_template;
-  if (template_file.empty()) template_file = model.tokenizer_path() / "chat_template.jinja";
-  Json& chat_template = info["chat_template"];
-  if (is_regular_file(template_file)) chat_template = read_text(template_file);
-  return ok(info);
 }
 
 // What a route asks of the model.
@@ -98,16 +45,16 @@ enum class Need { nothing, generation, embedding, scoring };
 struct Route {
   std::string_view method;
   std::string_view path;
-  Outcome (*answer)(ServedModel&, const Fields&, const Visit&);
+  Outcome (*answer)(ServedModel&, const Fields&, const RouteContext&);
   Need need = Need::nothing;
 };
 
 template <auto handler>
-Outcome answer_with(ServedModel& model, const Fields& request, const Visit& visit) {
+Outcome answer_with(ServedModel& model, const Fields& request, const RouteContext& context) {
   if constexpr (std::invocable<decltype(handler), ServedModel&, const Fields&>) {
     return handler(model, request);
   } else {
-    return handler(model, request, visit);
+    return handler(model, request, context);
   }
 }
 
@@ -230,17 +177,17 @@ std::optional<std::string_view> route_pattern(std::string_view path) {
 
 void require_route(std::string_view method, std::string_view path) { find_route(method, path); }
 
-void require_ability(std::string_view name, const EngineLimits& limits, std::string_view method,
+void require_ability(std::string_view name, const ModelCapabilities& model, std::string_view method,
                      std::string_view path) {
-  check_ability(name, limits.generates, limits.pooling, find_route(method, path));
+  check_ability(name, model.generates, model.pooling, find_route(method, path));
 }
 
-bool suits_route(const EngineLimits& limits, std::string_view path) {
+bool suits_route(const ModelCapabilities& model, std::string_view path) {
   const Route* found = first_route_for(path);
   switch (found == kRoutes.end() ? Need::nothing : found->need) {
-    case Need::generation: return limits.generates && !limits.pooling;
-    case Need::embedding: return limits.pooling && limits.pooling->task == PoolingTask::embed;
-    case Need::scoring: return limits.pooling && limits.pooling->task == PoolingTask::score;
+    case Need::generation: return model.generates && !model.pooling;
+    case Need::embedding: return model.pooling && model.pooling->task == PoolingTask::embed;
+    case Need::scoring: return model.pooling && model.pooling->task == PoolingTask::score;
     case Need::nothing: break;
   }
   return true;

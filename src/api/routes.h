@@ -3,8 +3,8 @@
 #include <optional>
 #include <string_view>
 
+#include "api/route_context.h"
 #include "api/served_model.h"
-#include "api/visit.h"
 
 namespace moraine {
 
@@ -19,11 +19,11 @@ std::optional<std::string_view> route_pattern(std::string_view path);
 // What route() refuses without a loaded model: the 404 or 405 of a route, and the 400 of a model that cannot
 // answer it. They throw a RequestError.
 void require_route(std::string_view method, std::string_view path);
-void require_ability(std::string_view name, const EngineLimits& limits, std::string_view method,
+void require_ability(std::string_view name, const ModelCapabilities& model, std::string_view method,
                      std::string_view path);
 
 // Whether a model was made for the route of `path`. Any is for one that runs no model, or is unknown.
-bool suits_route(const EngineLimits& limits, std::string_view path);
+bool suits_route(const ModelCapabilities& model, std::string_view path);
 
 // The 405 of a route that only takes `allowed`.
 Failure wrong_method(std::string_view path, std::string_view allowed);

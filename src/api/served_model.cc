@@ -1,7 +1,7 @@
 #include "api/served_model.h"
 
 #include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/predicate.hpp>
 #include <iterator>
 
 #include "base/error.h"
@@ -34,20 +34,16 @@ ServingOptions with_names(ServingOptions options, const Checkpoint& checkpoint, 
   return options;
 }
 
-EngineOptions with_exchange(EngineOptions options, const transfer::Options& transfer) {
-  if (transfer.is_on()) options.cache.is_exchanged = options.cache.enable_prefix_caching = true;
+EngineOptions with_kv_transfer(EngineOptions options, const transfer::Options& transfer) {
+  if (transfer.is_on()) options.cache.enable_kv_transfer = options.cache.enable_prefix_caching = true;
   return options;
-}
-
-bool speaks_of_reranking(std::string name) {
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return name.find("rerank") != std::string::npos;
 }
 
 }  // namespace
 
 std::optional<PoolingConfig> pooling_by_name(const Checkpoint& checkpoint,
                                              const std::vector<std::string>& names) {
+  const auto speaks_of_reranking = [](const std::string& name) { return boost::icontains(name, "rerank"); };
   const bool is_named =
       speaks_of_reranking(checkpoint.name) || std::ranges::any_of(names, speaks_of_reranking);
   if (!is_named || checkpoint.config.find<std::string>("model_type") != "qwen3") return std::nullopt;
@@ -62,7 +58,7 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, const EngineOptions& engi
       defaults_(choose_defaults(checkpoint, options_)),
       seeds_(options_.seed.value_or(std::random_device()())),
       text_(load_text(tokenizer_path_, options_)),
-      engine_(checkpoint, with_exchange(engine_options, options_.transfer)),
+      engine_(checkpoint, with_kv_transfer(engine_options, options_.transfer)),
       images_(checkpoint, options_.media, limits().reads_images),
       pooling_(limits().pooling ? limits().pooling : pooling_by_name(checkpoint, options_.names)),
       shares_prefixes_(engine_options.cache.enable_prefix_caching || !options_.transfer.is_on()) {

@@ -12,90 +12,45 @@
 #include "device/table/devices.h"
 #include "engine/cache/disk_cache.h"
 #include "engine/drafting/drafter.h"
+#include "engine/execution/start_log.h"
 #include "engine/scheduling/image_queue.h"
 #include "engine/scheduling/scheduler.h"
 #include "models/pooling_model.h"
 
-// What other threads call. It reaches the engine's own as mail.
+// What other threads call. They post tasks to the engine's own thread, whose side is in engine_loop.cc.
 namespace moraine {
 namespace {
 
 EngineLimits limits_of(const Executor& executor, const EngineOptions& options) {
-  Worker& worker = executor.own_worker();
+  const Model& model = executor.own_worker().model();
   const Capacity& capacity = executor.deployment().capacity;
   const int64_t num_blocks = int64_t{capacity.cache_groups[0].num_blocks} * capacity.num_replicas;
-  const Model& model = worker.model();
-  return {.vocab_size = model.vocab_size,
-          .max_model_len = executor.deployment().max_model_len,
-          .block_size = capacity.block_size,
-          .num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, INT_MAX)),
-          .num_threads = worker.pool().size(),
-          .instruction_set = worker.device().name(),
-          .reads_images = model.encoder.has_value(),
-          .heeds_priority = options.scheduler.heeds_priority,
-          .generates = model.generates(),
-          .pooling = model.pooling,
-          .pooled_size = pooled_size(model),
-          .num_token_types = model.num_token_types,
-          .is_encoder = !model.has_cache(),
-          .lora_modules = options.model.lora_modules};
+  EngineLimits limits;
+  limits.max_model_len = executor.deployment().max_model_len;
+  limits.generates = model.generates();
+  limits.pooling = model.pooling;
+  limits.lora_modules = options.model.lora_modules;
+  limits.vocab_size = model.vocab_size;
+  limits.reads_images = model.encoder.has_value();
+  limits.heeds_priority = options.scheduler.heeds_priority;
+  limits.pooled_size = pooled_size(model);
+  limits.num_token_types = model.num_token_types;
+  limits.has_cache = model.has_cache();
+  limits.block_size = capacity.block_size;
+  limits.num_blocks = static_cast<int>(std::min<int64_t>(num_blocks, INT_MAX));
+  return limits;
 }
 
-void check_pooling(const PoolingParams& params, int num_tokens, const EngineLimits& limits) {
-  if (num_tokens > limits.max_model_len) {
-    throw Error("the input has {} tokens, but the model's maximum context length is {}", num_tokens,
-                limits.max_model_len);
-  }
-  if (params.label_tokens.empty() == limits.generates || params.label_tokens.size() > 2) {
-    throw Error("{}", limits.generates
-                          ? "the model generates text; to embed with it, serve it with --runner pooling"
-                          : "the model has no logits to score by");
-  }
-  if (params.dimensions && (*params.dimensions < 1 || *params.dimensions > limits.pooled_size)) {
-    throw Error("dimensions is {}, but must be from 1 to {}", *params.dimensions, limits.pooled_size);
-  }
-  if (params.first_pooled_token < 0 || params.first_pooled_token >= num_tokens) {
-    throw Error("the input has no token to pool after its prompt");
-  }
-  if (!params.token_types.empty() && std::ssize(params.token_types) != num_tokens) {
-    throw Error("there are {} token types for {} tokens", params.token_types.size(), num_tokens);
-  }
-  for (const int type : params.token_types) {
-    if (type >= 0 && type < limits.num_token_types) continue;
-    throw Error("the token type {} is outside the model's, 0 to {}", type, limits.num_token_types - 1);
-  }
-}
-
-// By lora_id. Where blocks leave the process, a name does not tell what made them.
+// By lora_id. Blocks that leave the process need the adapter's checksum, as its name may be reused.
 std::vector<Digest> adapter_digests(const Checkpoint& checkpoint, const EngineOptions& options,
                                     ThreadPool& pool) {
   std::vector<Digest> digests(1);
   for (const LoraModule& module : options.model.lora_modules) {
     const std::string checksum =
-        options.cache.lets_blocks_out() ? lora::checksum_of(checkpoint, module, pool) : "";
+        options.cache.exports_blocks() ? lora::checksum_of(checkpoint, module, pool) : "";
     digests.push_back(Sha256().add(checksum).add(module.name).finish());
   }
   return digests;
-}
-
-void log_start(const Executor& executor, const EngineOptions& options, const EngineLimits& limits) {
-  const Model& model = executor.own_worker().model();
-  if (model.pooling) log_info("{}", describe_pooling(model));
-  if (!model.has_cache()) {
-    return log_info("{}{}: {} of weights, texts of up to {} tokens, {} threads, {}", model.family,
-                    executor.world() ? ", rank 0" : "", format_bytes(weight_bytes(model)),
-                    limits.max_model_len, limits.num_threads, limits.instruction_set);
-  }
-  const std::vector<CacheGroup>& groups = executor.deployment().capacity.cache_groups;
-  log_info(
-      "{}{}: {} of weights, a cache of up to {} ({} tokens), requests of up to {} tokens, {} threads, {}",
-      model.family, executor.world() ? ", rank 0" : "", format_bytes(weight_bytes(model)),
-      format_bytes(executor.deployment().cache_bytes),
-      int64_t{groups[0].num_blocks} * groups[0].retention.positions_per_block(limits.block_size),
-      limits.max_model_len, limits.num_threads, limits.instruction_set);
-  if (groups.back().retention != kRecurrent) return;
-  log_info("room for {} recurrent states of {}, for running requests, their drafts and cached prefixes",
-           groups.back().num_blocks, format_bytes(block_bytes(model, options, kRecurrent)));
 }
 
 }  // namespace
@@ -118,7 +73,7 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
     disk_.reset();
   }
   if (disk_) disk_->attach(*executor_, wake);
-  if (options.cache.is_exchanged) prepare_exchange(checkpoint);
+  if (options.cache.enable_kv_transfer) prepare_kv_transfer(checkpoint);
   const int max_drafts = options.tokens_per_request() - 1;
   Scheduler::Settings settings{executor_->deployment().capacity, options.scheduler, max_drafts,
                                options.has_draft_head() ? max_drafts - 1 : 0};
@@ -135,7 +90,7 @@ Engine::Engine(const Checkpoint& checkpoint, const EngineOptions& options, std::
                                         : make_ngram_drafter(*speculation);
   }
   publish_stats();
-  log_start(*executor_, options, limits_);
+  log_start(*executor_, options);
   if (Communicator* ranks = communicator()) {
     ranks->on_failure(wake);
     if (ranks->has_failed()) wake();
@@ -158,10 +113,10 @@ Engine::~Engine() {
   }
   post([this] {
     is_stopping_ = true;
-    end_all("the engine is shutting down");
+    abort_all("the engine is shutting down");
   });
   thread_.join();
-  disk_.reset();  // whose writer may still post mail
+  disk_.reset();  // whose writer may still post tasks
   if (Communicator* ranks = communicator()) ranks->on_failure(nullptr);
 }
 
@@ -171,39 +126,17 @@ Communicator* Engine::communicator() const {
 
 void Engine::post(Task task) {
   const std::scoped_lock lock(mutex_);
-  mail_.push_back(std::move(task));
-  has_mail_.notify_one();
+  posted_.push_back(std::move(task));
+  has_posted_.notify_one();
 }
 
+int Engine::num_threads() const { return executor_->own_worker().pool().size(); }
+
+std::string Engine::device_name() const { return executor_->own_worker().device().name(); }
+
 void Engine::check(const Request& request) const {
-  const auto check_token = [vocab_size = limits_.vocab_size](Token token, std::string_view where) {
-    if (token < 0 || token >= vocab_size) {
-      throw Error("token id {} in {} is outside the vocabulary, 0 to {}", token, where, vocab_size - 1);
-    }
-  };
-  if (request.prompt.empty()) throw Error("the prompt is empty");
-  if (request.lora_id < 0 || request.lora_id > std::ssize(limits_.lora_modules)) {
-    throw Error("there is no LoRA adapter number {}", request.lora_id);
-  }
-  if (request.pooling) {
-    check_pooling(*request.pooling, static_cast<int>(request.prompt.size()), limits_);
-    for (const Token token : request.pooling->label_tokens) check_token(token, "the labels");
-  } else if (!limits_.generates) {
-    throw Error("the model embeds or scores texts, and generates none");
-  } else if (std::ssize(request.prompt) + std::min(request.max_tokens, 1) > limits_.max_model_len) {
-    throw Error("the prompt has {} tokens, which leaves no room in the model's maximum context length of {}",
-                request.prompt.size(), limits_.max_model_len);
-  }
-  for (int end = 0; const auto& [first_token, image] : request.images) {
-    executor_->own_worker().check(*image);
-    if (first_token < std::exchange(end, first_token + image->num_tokens) ||
-        end > std::ssize(request.prompt)) {
-      throw Error("an image has no place of its own in the prompt");
-    }
-  }
-  for (const Token token : request.prompt) check_token(token, "the prompt");
-  for (const Token token : request.stop_tokens) check_token(token, "the stop tokens");
-  for (const auto& [token, bias] : request.sampling.logit_bias) check_token(token, "logit_bias");
+  for (const PlacedImage& placed : request.images) executor_->own_worker().check(*placed.image);
+  check_request(request, limits_);
 }
 
 SequenceSettings Engine::sequence_settings(const Request& request) const {
@@ -230,10 +163,10 @@ RequestId Engine::submit(Request request, OutputSink sink) {
   std::shared_ptr<Sequence> sequence = make_sequence(std::move(request), std::move(sink));
   const RequestId id = sequence->id;
   const std::scoped_lock lock(mutex_);
-  mail_.emplace_back([this, sequence = std::move(sequence)] { add(sequence); });
+  posted_.emplace_back([this, sequence = std::move(sequence)] { add(sequence); });
   ++num_arriving_;
   ++stats_.num_waiting;
-  has_mail_.notify_one();
+  has_posted_.notify_one();
   return id;
 }
 
@@ -242,16 +175,16 @@ void Engine::cancel(RequestId id) {
 }
 
 void Engine::fail_all(std::string reason) {
-  post([this, reason = std::move(reason)] { end_all(reason); });
+  post([this, reason = std::move(reason)] { abort_all(reason); });
 }
 
 void Engine::run_between_steps(const Task& task) {
-  const auto chore = std::make_shared<std::packaged_task<void()>>([&] {
+  const auto deferred = std::make_shared<std::packaged_task<void()>>([&] {
     throw_if_failed();
     task();
   });
-  std::future<void> done = chore->get_future();
-  post([this, chore] { chores_.emplace_back([chore] { (*chore)(); }); });
+  std::future<void> done = deferred->get_future();
+  post([this, deferred] { deferred_.emplace_back([deferred] { (*deferred)(); }); });
   done.get();
 }
 
@@ -273,16 +206,16 @@ int Engine::num_open_requests() const {
 void Engine::on_failure(std::function<void()> listener) {
   const std::scoped_lock lock(mutex_);
   failure_listener_ = std::move(listener);
-  if (is_announced_ && failure_listener_) failure_listener_();
+  if (has_reported_failure_ && failure_listener_) failure_listener_();
 }
 
 bool Engine::has_failed() const {
-  return is_broken_ || (communicator() != nullptr && communicator()->has_failed());
+  return is_dead_ || (communicator() != nullptr && communicator()->has_failed());
 }
 
 void Engine::throw_if_failed() const {
   if (const Communicator* ranks = communicator()) ranks->throw_if_failed();
-  if (is_broken_) throw RankFailure("{}", failure_);
+  if (is_dead_) throw RankFailure("{}", failure_);
 }
 
 }  // namespace moraine

@@ -15,24 +15,24 @@ namespace moraine {
 
 void Engine::run() {
   while (!is_stopping_ || !is_idle()) {
-    take_mail();
+    run_posted_tasks();
     try {
-      if (is_between_steps()) std::ranges::for_each(std::exchange(chores_, {}), &Task::operator());
+      if (is_between_steps()) std::ranges::for_each(std::exchange(deferred_, {}), &Task::operator());
       throw_if_failed();
-      take_turn();
+      step_or_encode();
       if (is_between_steps() && can_save_blocks()) save_blocks();
     } catch (const RankFailure& failure) {
-      break_down(failure.what());
+      fail_permanently(failure.what());
     } catch (const std::exception& error) {  // out of memory, most likely
       log_error("a step failed: {}", error.what());
-      end_all(error.what());
+      abort_all(error.what());
     }
     publish_stats();
   }
 }
 
 bool Engine::is_idle() const {
-  return !has_steps_to_run() && chores_.empty() && num_waiting_for_images() == 0 && !can_save_blocks();
+  return !has_steps_to_run() && deferred_.empty() && num_waiting_for_images() == 0 && !can_save_blocks();
 }
 
 bool Engine::has_steps_to_run() const {
@@ -45,13 +45,13 @@ int Engine::num_waiting_for_images() const {
   return count;
 }
 
-void Engine::take_mail() {
+void Engine::run_posted_tasks() {
   std::unique_lock lock(mutex_);
-  has_mail_.wait(lock, [this] { return !mail_.empty() || !is_idle(); });
-  const std::vector<Task> mail = std::exchange(mail_, {});
+  has_posted_.wait(lock, [this] { return !posted_.empty() || !is_idle(); });
+  const std::vector<Task> tasks = std::exchange(posted_, {});
   num_arriving_ = 0;
   lock.unlock();
-  for (const Task& task : mail) task();
+  for (const Task& task : tasks) task();
 }
 
 void Engine::add(std::shared_ptr<Sequence> sequence) {
@@ -61,14 +61,14 @@ void Engine::add(std::shared_ptr<Sequence> sequence) {
   image_queues_[replica].add(std::move(sequence), num_cached);
 }
 
-// The one that will be done with the prompt first: one that has its prefix, unless that is far busier. Equals
-// take turns, so that a quiet server fills all its caches.
+// The replica that will be done with the prompt first: one that has its prefix, unless that is far busier.
+// Ties go round robin, so that a quiet server fills all its caches.
 int Engine::choose_replica(const Sequence& sequence) {
   const auto count = static_cast<int>(schedulers_.size());
   const int first = last_replica_ + 1;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (int turn = first; turn < first + count && count > 1; ++turn) {
-    if (const int64_t cost = schedulers_[turn % count].cost_of(sequence); cost < least) {
+    if (const int64_t cost = schedulers_[turn % count].backlog_for(sequence); cost < least) {
       least = cost;
       last_replica_ = turn % count;
     }
@@ -77,21 +77,21 @@ int Engine::choose_replica(const Sequence& sequence) {
 }
 
 // While both have work, the encoder and the steps get equal time.
-void Engine::take_turn() {
+void Engine::step_or_encode() {
   for (size_t replica = 0; replica < schedulers_.size(); ++replica) {
     for (auto& sequence : image_queues_[replica].take_ready()) schedulers_[replica].add(std::move(sequence));
   }
-  if (!has_steps_to_run()) encoders_lead_ = {};
+  if (!has_steps_to_run()) encoder_lead_ = {};
   const auto began = std::chrono::steady_clock::now();
-  if (is_between_steps() && encoders_lead_.count() <= 0 && encode_images()) {
-    encoders_lead_ += std::chrono::steady_clock::now() - began;
+  if (is_between_steps() && encoder_lead_.count() <= 0 && encode_images()) {
+    encoder_lead_ += std::chrono::steady_clock::now() - began;
   } else if (has_steps_to_run()) {
     step();
     const auto taken = std::chrono::steady_clock::now() - began;
     pacer_.record_step(taken);
     replica_pacer_.record_step(taken);
-    encoders_lead_ = std::max(encoders_lead_, {}) - taken;
-    if (num_waiting_for_images() == 0) encoders_lead_ = {};
+    encoder_lead_ = std::max(encoder_lead_, {}) - taken;
+    if (num_waiting_for_images() == 0) encoder_lead_ = {};
   }
 }
 
@@ -106,16 +106,16 @@ bool Engine::encode_images() {
   return true;
 }
 
-// An accelerator would idle through all but the run. So the next step may be scheduled while one runs, and
-// launched before that one's outputs are delivered. It is then still running on return.
+// An accelerator would idle while the host schedules and delivers. So the next step may be scheduled while
+// one runs, and launched before that one's outputs are delivered. It is then still running on return.
 //
 // With pipeline stages, the step that is launched enters the first, and the one that ends leaves the last.
 void Engine::step() {
   if (running_.empty()) {
-    if (is_between_steps() || !needs_a_pause()) schedule();
+    if (is_between_steps() || !must_drain_pipeline()) schedule();
     launch_next();
   }
-  if (running_.empty()) return;  // the turn has gone to restoring a prefix
+  if (running_.empty()) return;  // as the scheduler has only restored some of a prefix
   if (may_schedule_ahead()) schedule();
 
   const std::vector<Batch> batches = std::exchange(running_, {});
@@ -136,7 +136,7 @@ void Engine::step() {
         return std::ranges::none_of(schedulers_, [&](const Scheduler& one) { return one.has(entry.first); });
       });
     }
-    if (!queue_.empty()) launch_next();
+    if (!scheduled_.empty()) launch_next();
   } catch (...) {
     failure = std::current_exception();
   }
@@ -151,38 +151,39 @@ bool Engine::is_between_steps() const {
   return running_.empty() && std::ranges::all_of(in_flight_, &std::vector<Batch>::empty);
 }
 
-// All else needs every stage to be idle. Emptying them costs a step for each, so saving waits for a while.
-bool Engine::needs_a_pause() const {
+// All work but steps needs every stage to be idle. Draining costs a step for each, so saving blocks is put
+// off for a while.
+bool Engine::must_drain_pipeline() const {
   constexpr int kRoundsBetweenSaves = 16;
-  return !chores_.empty() || (num_waiting_for_images() > 0 && encoders_lead_.count() <= 0) ||
+  return !deferred_.empty() || (num_waiting_for_images() > 0 && encoder_lead_.count() <= 0) ||
          std::ranges::any_of(schedulers_, &Scheduler::is_restoring) ||
          (can_save_blocks() && num_steps_since_saving_ >= kRoundsBetweenSaves * executor_->num_stages());
 }
 
-// It needs the device between steps too.
+// Not while other work needs the device between steps.
 bool Engine::may_schedule_ahead() const {
   const bool may_restore = disk_ && std::ranges::any_of(schedulers_, &Scheduler::has_waiting);
-  return schedules_ahead_ && chores_.empty() && num_waiting_for_images() == 0 && !may_restore &&
+  return schedules_ahead_ && deferred_.empty() && num_waiting_for_images() == 0 && !may_restore &&
          !can_save_blocks();
 }
 
-bool Engine::holds_up_other_replicas() const {
-  const auto num_streaming = std::ranges::count_if(schedulers_, &Scheduler::has_streams);
+bool Engine::stalls_other_replicas() const {
+  const auto num_decoding = std::ranges::count_if(schedulers_, &Scheduler::has_decodes);
   return std::ranges::any_of(schedulers_, [&](const Scheduler& scheduler) {
-    return num_streaming > int{scheduler.has_streams()} && scheduler.has_any_of_a_long_prompt();
+    return num_decoding > int{scheduler.has_decodes()} && scheduler.has_long_prefill();
   });
 }
 
-// An accelerator's steps are short enough as they are.
+// Prompts are paced on the CPU only, as an accelerator's steps are short enough.
 void Engine::schedule() {
   const bool is_slow = !schedules_ahead_ && !find_device(options_.device.name).has_own_memory;
-  const bool holds_up_others = is_slow && holds_up_other_replicas();
+  const bool stalls_others = is_slow && stalls_other_replicas();
   const int max_prompt_rows =
-      std::min(replica_pacer_.next_prompt_rows(holds_up_others),
-               pacer_.next_prompt_rows(is_slow && !holds_up_others &&
-                                       std::ranges::any_of(schedulers_, &Scheduler::has_streams) &&
-                                       std::ranges::any_of(schedulers_, &Scheduler::has_long_prompt)));
-  std::vector<ScheduledStep>& steps = queue_.emplace_back();
+      std::min(replica_pacer_.next_prompt_rows(stalls_others),
+               pacer_.next_prompt_rows(is_slow && !stalls_others &&
+                                       std::ranges::any_of(schedulers_, &Scheduler::has_decodes) &&
+                                       std::ranges::any_of(schedulers_, &Scheduler::has_multi_step_prefill)));
+  std::vector<ScheduledStep>& steps = scheduled_.emplace_back();
   for (Scheduler& scheduler : schedulers_) {
     steps.push_back(scheduler.schedule(drafts_, max_prompt_rows, /*may_restore=*/is_between_steps()));
   }
@@ -192,11 +193,11 @@ void Engine::schedule() {
 void Engine::launch_next() {
   std::vector<Batch> batches;
   std::vector<WorkerInput> inputs;
-  if (!queue_.empty()) {
-    for (size_t replica = 0; const ScheduledStep& step : queue_.front()) {
+  if (!scheduled_.empty()) {
+    for (size_t replica = 0; const ScheduledStep& step : scheduled_.front()) {
       batches.push_back(schedulers_[replica++].launch(step, drafts_));
     }
-    queue_.pop_front();
+    scheduled_.pop_front();
   }
   if (std::ranges::all_of(batches, &Batch::empty)) batches.clear();
   if (batches.empty() && is_between_steps()) return;
@@ -212,7 +213,7 @@ void Engine::launch_next() {
   in_flight_.pop_back();
 }
 
-bool Engine::can_save_blocks() const { return disk_ && !is_broken_ && disk_->can_save(); }
+bool Engine::can_save_blocks() const { return disk_ && !is_dead_ && disk_->can_save(); }
 
 // Enough to keep up with a prompt, and little beside the time of a step.
 void Engine::save_blocks() {
@@ -231,9 +232,9 @@ void Engine::remove(RequestId id) {
   for (Scheduler& scheduler : schedulers_) scheduler.remove(id);
 }
 
-// A step that is running is left to end, with nobody to hear of it.
-void Engine::end_all(const std::string& reason) {
-  queue_.clear();
+// A step that is running is left to finish, and its results are dropped.
+void Engine::abort_all(const std::string& reason) {
+  scheduled_.clear();
   drafts_.clear();
   const auto end = [&](const auto& sequence) {
     sequence->sink({.finish = FinishReason::error, .error = reason});
@@ -242,14 +243,14 @@ void Engine::end_all(const std::string& reason) {
   for (ImageQueue& queue : image_queues_) std::ranges::for_each(queue.clear(), end);
 }
 
-void Engine::break_down(const std::string& reason) {
-  if (!is_broken_) failure_ = reason;
-  is_broken_ = true;
-  running_.clear();  // which would never end
+void Engine::fail_permanently(const std::string& reason) {
+  if (!is_dead_) failure_ = reason;
+  is_dead_ = true;
+  running_.clear();  // whose results will never come
   std::ranges::for_each(in_flight_, &std::vector<Batch>::clear);
-  end_all(reason);
+  abort_all(reason);
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(is_announced_, true) && failure_listener_) failure_listener_();
+  if (!std::exchange(has_reported_failure_, true) && failure_listener_) failure_listener_();
 }
 
 void Engine::publish_stats() {

@@ -10,6 +10,7 @@
 #include "checkpoint/lora/adapters.h"
 #include "device/table/devices.h"
 #include "engine/balancing/expert_mover.h"
+#include "engine/dtypes.h"
 #include "engine/weights/expert_split.h"
 #include "engine/weights/source.h"
 #include "graph/lora_pass.h"
@@ -19,55 +20,13 @@
 namespace moraine {
 namespace {
 
-// These say what a checkpoint is, which it says itself.
+// vLLM's values of --quantization for stored formats. They are accepted, but a checkpoint names its own.
 constexpr auto kStoredFormats = std::to_array<std::string_view>(
     {"ascend", "awq", "awq_marlin", "compressed-tensors", "fp8", "gguf", "gptq", "gptq_marlin", "modelopt",
      "modelopt_fp4", "moe_wna16", "mxfp4"});
 
-std::optional<Element> float_element(std::string_view flag, const std::string& name) {
-  if (name == "auto") return std::nullopt;
-  if (name == "bfloat16") return Element::bf16;
-  if (name == "float16") return Element::f16;
-  if (name == "float32") return Element::f32;
-  throw Error("{} {} is not supported; choose from auto, bfloat16, float16, float32", flag, name);
-}
-
-std::optional<Element> asked_cache_element(const EngineOptions& options) {
-  const std::string& name = options.cache.kv_cache_dtype;
-  if (name != "int8" && name != "int16") return float_element("--kv-cache-dtype", name);
-  if (!find_device(options.device.name).has_integer_attention) {
-    throw Error("--kv-cache-dtype takes only float types of 16 or 32 bits on --device {}; leave it out",
-                options.device.name);
-  }
-  return name == "int8" ? Element::int8 : Element::int16;
-}
-
 bool names_stored_format(const ModelOptions& options) {
   return std::ranges::count(kStoredFormats, options.quantization) > 0;
-}
-
-// On a device whose activations are narrow, it is the checkpoint's if the hardware has that.
-Element narrow_element(const Checkpoint& checkpoint, const EngineOptions& options) {
-  const bool lacks_bf16 = parse_platform(options.parallel.platform) == Platform::ascend_310p;
-  const auto stated_in = [](const Config& config, const std::string& otherwise) {
-    return config.get("dtype", config.get("torch_dtype", otherwise));
-  };
-  const bool is_f16 =
-      lacks_bf16 || stated_in(text_config(checkpoint.config), stated_in(checkpoint.config, "")) == "float16";
-  const Element element =
-      float_element("--dtype", options.model.dtype).value_or(is_f16 ? Element::f16 : Element::bf16);
-  if (element == Element::f32 || (lacks_bf16 && element == Element::bf16)) {
-    throw Error("--dtype {} does not run on {}, which computes in {}float16; leave it out",
-                options.model.dtype, options.parallel.platform, lacks_bf16 ? "" : "bfloat16 or ");
-  }
-  if (asked_cache_element(options).value_or(element) != element) {
-    throw Error(
-        "--kv-cache-dtype {} does not run on {}, whose cache has the activations' type, here {}; leave it "
-        "out",
-        options.cache.kv_cache_dtype, options.parallel.platform,
-        element == Element::f16 ? "float16" : "bfloat16");
-  }
-  return element;
 }
 
 Recipe recipe_for(const ModelOptions& options, std::optional<Element> dtype) {
@@ -77,6 +36,12 @@ Recipe recipe_for(const ModelOptions& options, std::optional<Element> dtype) {
   if (Recipe recipe = find_recipe(options.quantization)) return recipe;
   throw Error("--quantization {} is not supported; choose from {}, or for a checkpoint that is quantised, {}",
               options.quantization, fmt::join(recipe_names(), ", "), fmt::join(kStoredFormats, ", "));
+}
+
+bool is_quantized(const Graph& graph) {
+  return std::ranges::any_of(graph.matrices,
+                             [](const Matrix& matrix) { return matrix.format.has_scales(); }) ||
+         std::ranges::any_of(graph.caches, [](const CacheSpec& cache) { return cache.int8.has_value(); });
 }
 
 bool has_int8_inputs(const Graph& graph) {
@@ -133,14 +98,23 @@ std::vector<std::string> folders_with_weights(const std::optional<PoolingConfig>
 bool needs_source(const EngineOptions& options, const DeviceType& device) {
   const bool may_read_again =
       (device.works_beside_host || options.parallel.eplb.is_enabled) && !options.model.dummy_weights;
-  return may_read_again || !options.weights.cache_dir.empty() || options.cache.lets_blocks_out();
+  return may_read_again || !options.weights.cache_dir.empty() || options.cache.exports_blocks();
 }
 
+void add_adapters(Model& model, const lora::Adapters& adapters, const EngineOptions& options) {
+  adapters.require_all_taken(/*runs_towers=*/model.encoder.has_value());
+  if (adapters.adapts_experts() && may_split(options) && options.device.host_experts.num_layers > 0) {
+    throw Error(
+        "an adapter changes the routed experts, which then cannot run on the CPU beside a GPU; leave out "
+        "--cpu-moe and --n-cpu-moe");
+  }
+  add_lora_ops(model.graph, adapters.adapts_experts());
+}
+
+// With the layers of all pipeline stages.
 Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& options, int rank) {
   const DeviceType& device = find_device(options.device.name);
-  const std::optional<Element> dtype = device.has_narrow_activations
-                                           ? narrow_element(checkpoint, options)
-                                           : float_element("--dtype", options.model.dtype);
+  const std::optional<Element> dtype = model_element(checkpoint, options);
   Recipe recipe = device.adapt_recipe(recipe_for(options.model, dtype), options.model.is_exact());
   const std::optional<PoolingConfig> pooling = pooling_for(checkpoint, options);
   const std::unique_ptr<Weights> weights = options.model.dummy_weights
@@ -164,40 +138,20 @@ Model open_whole_shard(const Checkpoint& checkpoint, const EngineOptions& option
   } catch (const LayoutError&) {
     refuse_layout(options.parallel.layout, [&](const Layout& layout) { build(layout, 0); });
   }
+  // Whether a checkpoint takes int8 inputs shows only once its graph is built.
   if (!dtype && !find_recipe(options.model.quantization) && model.problems.empty() &&
       has_int8_inputs(model.graph)) {
     recipe = with_int8_head(std::move(recipe));
     model = build(options.parallel.layout, rank);
   }
-  if (adapters && model.problems.empty()) {
-    adapters->require_all_taken(/*runs_towers=*/model.encoder.has_value());
-    if (adapters->adapts_experts() && may_split(options) && options.device.host_experts.num_layers > 0) {
-      throw Error(
-          "an adapter changes the routed experts, which then cannot run on the CPU beside a GPU; leave out "
-          "--cpu-moe and --n-cpu-moe");
-    }
-    add_lora_ops(model.graph, adapters->adapts_experts());
-  }
+  if (adapters && model.problems.empty()) add_adapters(model, *adapters, options);
   if (needs_source(options, device)) model.source = weight_source(checkpoint, *weights, options, rank);
-  const auto is_quantized = [](const Matrix& matrix) { return matrix.format.has_scales(); };
-  const auto is_int8 = [](const CacheSpec& cache) { return cache.int8.has_value(); };
-  if (names_stored_format(options.model) && model.problems.empty() &&
-      std::ranges::none_of(model.graph.matrices, is_quantized) &&
-      std::ranges::none_of(model.graph.caches, is_int8)) {
+  if (names_stored_format(options.model) && model.problems.empty() && !is_quantized(model.graph)) {
     model.problems.push_back(
         fmt::format("--quantization {} is for quantised checkpoints, and this one is not; choose from {}",
                     options.model.quantization, fmt::join(recipe_names(), ", ")));
   }
-  if (asked_cache_element(options).value_or(Element::int8) != Element::int8) {
-    for (CacheSpec& cache : model.graph.caches) cache.int8.reset();
-  }
-  if (device.has_narrow_activations) {
-    model.activations = dtype;
-    // What is cached has that range already.
-    model.for_each_graph([](Graph& graph) {
-      for (CacheSpec& cache : graph.caches) cache.narrow.reset();
-    });
-  }
+  apply_elements(model, options, dtype);
   return model;
 }
 
@@ -228,27 +182,6 @@ Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options,
   model.for_each_graph(quantize_inputs);
   model.for_each_graph(drop_unwanted_rows);
   return model;
-}
-
-int64_t weight_bytes(const Model& model) {
-  int64_t bytes = 0;
-  for (const Graph* graph : model.graphs()) bytes += weight_bytes(*graph);
-  return bytes;
-}
-
-int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options) {
-  const Element element = cache_element(model, options);
-  return cache_bytes_per_token(model.graph, element) +
-         (model.draft ? cache_bytes_per_token(*model.draft, element) : 0);
-}
-
-// int16 and fp16 have more bits than bf16, and layers/cache_scales.h makes up for their range.
-Element cache_element(const Model& model, const EngineOptions& options) {
-  if (model.activations) return *model.activations;
-  if (const auto element = asked_cache_element(options)) return *element;
-  if (const auto element = float_element("--dtype", options.model.dtype)) return *element;
-  if (model.is_fp32()) return Element::f32;
-  return find_device(options.device.name).has_integer_attention ? Element::int16 : Element::f16;
 }
 
 }  // namespace moraine

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "checkpoint/checkpoint.h"
 #include "engine/options.h"
 #include "models/model.h"
@@ -15,11 +13,5 @@ Model open_model(const Checkpoint& checkpoint, const EngineOptions& options, int
 
 // The same, ready for a device, or an Error with its problems.
 Model runnable_model(const Checkpoint& checkpoint, const EngineOptions& options, int rank = 0);
-
-// With its draft head and its encoder, if it has them.
-int64_t weight_bytes(const Model& model);
-int64_t cache_bytes_per_token(const Model& model, const EngineOptions& options);
-
-Element cache_element(const Model& model, const EngineOptions& options);
 
 }  // namespace moraine

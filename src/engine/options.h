@@ -49,9 +49,9 @@ struct CacheOptions {
   bool enable_prefix_caching = true;
   std::string prefix_cache_dir;  // empty for none
   std::optional<int64_t> prefix_cache_disk_bytes;
-  bool is_exchanged = false;  // with other engines
+  bool enable_kv_transfer = false;  // to or from other engines
 
-  bool lets_blocks_out() const { return is_exchanged || !prefix_cache_dir.empty(); }
+  bool exports_blocks() const { return enable_kv_transfer || !prefix_cache_dir.empty(); }
 };
 
 // --speculative-config

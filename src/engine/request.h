@@ -50,6 +50,7 @@ struct PoolingParams {
   std::vector<Token> label_tokens;
 };
 
+// One choice for one prompt: the API makes `n` of these.
 struct Request {
   std::vector<Token> prompt;
   SamplingParams sampling;
@@ -108,7 +109,7 @@ enum class FinishReason {
 
 // What one step added to a request.
 struct Output {
-  std::optional<PromptProgress> progress;  // an output that has this has nothing else
+  std::optional<PromptProgress> progress;  // such an output has no other field set
 
   std::vector<Token> tokens;               // empty only with max_tokens 0, pooling or an error
   std::vector<PositionLogprobs> logprobs;  // one for each token, if asked for

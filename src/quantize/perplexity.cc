@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "engine/execution/executor.h"
+#include "engine/open_model.h"
 #include "quantize/windows.h"
 
 namespace moraine {

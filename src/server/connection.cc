@@ -13,9 +13,9 @@ namespace moraine {
 
 using boost::asio::awaitable;
 
-awaitable<void> Connection::serve(Site& site, Wire::Socket socket, std::string client_address) {
+awaitable<void> Connection::serve(ServerState& server, Wire::Socket socket, std::string client_address) {
   try {
-    Connection connection(site, std::move(socket), std::move(client_address));
+    Connection connection(server, std::move(socket), std::move(client_address));
     while (connection.wire_->is_reusable()) co_await connection.answer_next();
     co_await connection.wire_->linger();
   } catch (const ClientGone&) {                   // NOLINT(bugprone-empty-catch): nobody is left to tell
@@ -25,22 +25,22 @@ awaitable<void> Connection::serve(Site& site, Wire::Socket socket, std::string c
   }
 }
 
-Connection::Connection(Site& site, Wire::Socket socket, std::string client_address)
-    : site_(site),
-      wire_(std::make_shared<Wire>(std::move(socket), site.options.client_timeout, site.tls)),
+Connection::Connection(ServerState& server, Wire::Socket socket, std::string client_address)
+    : server_(server),
+      wire_(std::make_shared<Wire>(std::move(socket), server.options.client_timeout, server.tls)),
       client_address_(std::move(client_address)) {
-  site_.connections.insert(this);
+  server_.connections.insert(this);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): Asio throws here only if the reactor itself has failed.
 Connection::~Connection() {
   close();
   if (record_) publish_record(/*was_delivered=*/false);
-  if (!wire_->tls_problem().empty() && site_.options.request_log.is_on) {
+  if (!wire_->tls_problem().empty() && server_.options.request_log.is_on) {
     log_info("TLS with {} failed: {}", client_address_, wire_->tls_problem());
   }
-  if (is_queued_) --site_.num_queued;
-  site_.connections.erase(this);
+  if (is_queued_) --server_.num_queued;
+  server_.connections.erase(this);
 }
 
 Wire::Clock::duration Connection::idle_time() const {
@@ -48,8 +48,8 @@ Wire::Clock::duration Connection::idle_time() const {
 }
 
 std::optional<std::string> Connection::tenant() const {
-  return site_.is_behind_router ? forwarded_tenant(request())
-                                : find_tenant(request(), site_.options.api_keys);
+  return server_.is_behind_router ? forwarded_tenant(request())
+                                  : find_tenant(request(), server_.options.api_keys);
 }
 
 awaitable<void> Connection::answer_next() {
@@ -62,15 +62,15 @@ awaitable<void> Connection::answer_next() {
   }
   co_await wire_->flush();
   publish_record(/*was_delivered=*/true);
-  if (std::exchange(is_queued_, false)) --site_.num_queued;
+  if (std::exchange(is_queued_, false)) --server_.num_queued;
   is_answering_ = false;
   idle_since_ = Wire::Clock::now();
   co_await wire_->sleep_until(idle_since_);  // gives others a turn, however many requests have come already
 }
 
 awaitable<void> Connection::answer() {
-  refuse_foreign_host(request(), site_.options.allowed_hosts);
-  const CorsOptions& cors = site_.options.cors;
+  refuse_foreign_host(request(), server_.options.allowed_hosts);
+  const CorsOptions& cors = server_.options.cors;
   if (is_preflight(request(), cors)) {
     send_whole(200, "text/plain", "", grant_preflight(request(), cors));
   } else if (request().path == "/metrics") {
@@ -88,21 +88,22 @@ awaitable<void> Connection::answer() {
 
 awaitable<void> Connection::answer_metrics() {
   require_method_get();
-  const bool sends_all_prompts = site_.options.api_keys.size() <= 1 && tenant();
-  std::vector<std::string> texts = co_await site_.backend.metrics(*this, /*with_routing=*/sends_all_prompts);
+  const bool sends_all_prompts = server_.options.api_keys.size() <= 1 && tenant();
+  std::vector<std::string> texts =
+      co_await server_.backend.metrics(*this, /*with_routing=*/sends_all_prompts);
   std::string text;
   const std::function<void()> merge = [&] {
-    for (const auto& [model, metrics] : site_.http_metrics) texts.push_back(metrics.text());
+    for (const auto& [model, metrics] : server_.http_metrics) texts.push_back(metrics.text());
     text = merge_metrics(texts);
   };
-  co_await run_on(site_.reporter, merge);
+  co_await run_on(server_.reporter, merge);
   send_whole(200, "text/plain; version=0.0.4; charset=utf-8", text);
 }
 
 void Connection::answer_health() {
   require_method_get();
   require_not_draining();
-  site_.backend.require_health();
+  server_.backend.require_health();
   send_whole(200, "text/plain", "");
 }
 
@@ -120,15 +121,15 @@ void Connection::answer_page() {
 void Connection::answer_version() {
   require_api_key();
   require_method_get();
-  send_whole(200, "application/json", fmt::format(R"({{"version":"{}"}})", site_.options.version));
+  send_whole(200, "application/json", fmt::format(R"({{"version":"{}"}})", server_.options.version));
 }
 
 awaitable<void> Connection::answer_call() {
   require_api_key();
-  refuse_foreign_form(request(), site_.options.cors);
+  refuse_foreign_form(request(), server_.options.cors);
   require_not_draining();
   is_answering_ = true;
-  co_await site_.backend.answer(*this);
+  co_await server_.backend.answer(*this);
 }
 
 void Connection::require_method_get() const {
@@ -145,7 +146,7 @@ void Connection::require_api_key() const {
 }
 
 void Connection::require_not_draining() const {
-  if (site_.is_draining) throw RequestError({.status = 503, .message = "the server is shutting down"});
+  if (server_.is_draining) throw RequestError({.status = 503, .message = "the server is shutting down"});
 }
 
 // The place is taken after the body has come, so that clients which stall in theirs keep nobody out.
@@ -153,9 +154,9 @@ awaitable<std::string> Connection::read_body(HeldBody& held) {
   const std::function<void(size_t)> hold = [&held](size_t num_bytes) { held.grow_to(num_bytes); };
   std::string body = co_await wire_->read_body(hold);
   if (request().method == "POST") {
-    if (site_.num_queued >= site_.options.max_num_queued_reqs) refuse_as_full(site_.options);
+    if (server_.num_queued >= server_.options.max_num_queued_reqs) refuse_as_full(server_.options);
     is_queued_ = true;
-    ++site_.num_queued;
+    ++server_.num_queued;
   }
   co_return body;
 }
@@ -168,18 +169,18 @@ awaitable<void> Connection::sleep_until(Wire::Clock::time_point time) {
 // It begins with the request's headers, or with the failure to read them.
 RequestRecord& Connection::record() {
   if (record_) return *record_;
-  const RequestLogOptions& log = site_.options.request_log;
-  if (!site_.is_behind_router) {
+  const RequestLogOptions& log = server_.options.request_log;
+  if (!server_.is_behind_router) {
     return record_.emplace(request(), provenance_of(request(), client_address_), log);
   }
-  record_.emplace(request(), forwarded_provenance(request()), log).set_model(site_.backend.names().front());
+  record_.emplace(request(), forwarded_provenance(request()), log).set_model(server_.backend.names().front());
   return *record_;
 }
 
 // One that has reached no model counts under the first name: the only one, or the empty one.
 void Connection::publish_record(bool was_delivered) {
-  const auto metrics = site_.http_metrics.lower_bound(record().model());
-  if (metrics != site_.http_metrics.end()) record().count(metrics->second);
+  const auto metrics = server_.http_metrics.lower_bound(record().model());
+  if (metrics != server_.http_metrics.end()) record().count(metrics->second);
   record().log(was_delivered);
   record_.reset();
 }
@@ -189,10 +190,10 @@ HttpHeaders Connection::begin_response(int status, const char* content_type, Htt
   record().set_status(status);
   headers.emplace_back("X-Request-Id", record().id());
   if (request().path.starts_with("/v1/messages")) headers.emplace_back("Request-Id", record().id());
-  if (site_.is_draining) wire_->make_last_response();
+  if (server_.is_draining) wire_->make_last_response();
   headers.emplace_back("Content-Type", content_type);
   headers.emplace_back("X-Content-Type-Options", "nosniff");
-  std::ranges::move(cors_headers(request(), site_.options.cors), std::back_inserter(headers));
+  std::ranges::move(cors_headers(request(), server_.options.cors), std::back_inserter(headers));
   return headers;
 }
 
@@ -215,8 +216,8 @@ void Connection::begin_stream() {
 }
 
 awaitable<void> Connection::let_reader_catch_up() {
-  if (wire_->num_unsent() <= site_.options.max_unsent_bytes) co_return;
-  co_await wire_->flush(Wire::Clock::now() + site_.options.client_timeout);
+  if (wire_->num_unsent() <= server_.options.max_unsent_bytes) co_return;
+  co_await wire_->flush(Wire::Clock::now() + server_.options.client_timeout);
 }
 
 }  // namespace moraine

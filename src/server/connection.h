@@ -6,18 +6,19 @@
 
 #include "api/reply.h"
 #include "server/request_record.h"
-#include "server/site.h"
+#include "server/server_state.h"
 #include "server/wire.h"
 
 namespace moraine {
 
-// One client, whose requests are answered in turn. It lives on the network thread, and in Site::connections.
+// One client, whose requests are answered in turn. It lives on the network thread, and in
+// ServerState::connections.
 class Connection {
  public:
   // Until the client leaves or is dropped. Whatever goes wrong ends this connection and nothing else.
-  static Wire::Awaitable<void> serve(Site& site, Wire::Socket socket, std::string client_address);
+  static Wire::Awaitable<void> serve(ServerState& server, Wire::Socket socket, std::string client_address);
 
-  Connection(Site& site, Wire::Socket socket, std::string client_address);
+  Connection(ServerState& server, Wire::Socket socket, std::string client_address);
   ~Connection();
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
@@ -31,7 +32,7 @@ class Connection {
   void close() { wire_->close(); }
 
   // The rest is for the backend that answers a request.
-  Site& site() { return site_; }
+  ServerState& server() { return server_; }
   Wire& wire() { return *wire_; }
   const HttpRequest& request() const { return wire_->request(); }
   std::optional<std::string> tenant() const;
@@ -64,7 +65,7 @@ class Connection {
   void send_whole(int status, const char* content_type, std::string_view body, HttpHeaders headers = {});
   void publish_record(bool was_delivered);
 
-  Site& site_;
+  ServerState& server_;
   std::shared_ptr<Wire> wire_;
   std::string client_address_;
   std::optional<RequestRecord> record_;  // of the request that is being answered

@@ -11,16 +11,16 @@ using Clock = Wire::Clock;
 
 constexpr const char* kNoProgress = "the engine has work and makes no progress";
 
-// May return with none. It gives other connections a turn even if there is news already.
-awaitable<void> await_news(Connection& client, const Call& call, Clock::time_point until) {
+// May return with none. It lets other connections run even if there is some already.
+awaitable<void> wait_for_output(Connection& client, const Call& call, Clock::time_point until) {
   return client.sleep_until(call.ready() ? Clock::now() : until);
 }
 
 awaitable<void> send_whole_reply(Connection& client, Call& call) {
-  while (!call.ready()) co_await await_news(client, call, Clock::time_point::max());
+  while (!call.ready()) co_await wait_for_output(client, call, Clock::time_point::max());
   Reply reply;
   const std::function<void()> write = [&] { reply = call.take_reply(); };
-  co_await run_on(client.site().workers, write);
+  co_await run_on(client.server().workers, write);
   client.send_reply(reply);
 }
 
@@ -48,7 +48,7 @@ void LocalModel::require_room_in_engine() const {
 }
 
 awaitable<void> LocalModel::start(Connection& client, std::optional<Call>& call) {
-  HeldBody held(client.site());
+  HeldBody held(client.server());
   const std::string body = co_await client.read_body(held);
   const HttpRequest& request = client.request();
   const bool needs_room = request.method == "POST";
@@ -62,11 +62,11 @@ awaitable<void> LocalModel::start(Connection& client, std::optional<Call>& call)
     if (needs_room) require_room_in_engine();  // those before it may have filled that since
     call.emplace(model_, request.method, request.target, body, listener, client.tenant().value(), fetching);
   };
-  co_await run_on(client.site().workers, parse);
+  co_await run_on(client.server().workers, parse);
   if (!call->is_deferred()) co_return;
   // It waits as text, which is counted. Parsed, it could be many times as large.
   fetching = FetchPolicy::fetch;
-  co_await run_on(client.site().fetch_workers, parse);
+  co_await run_on(client.server().fetch_workers, parse);
 }
 
 // The engine never waits for a reader: what is not yet read waits in the wire.
@@ -80,9 +80,9 @@ awaitable<void> LocalModel::send_stream(Connection& client, Call& call) const {
   client.begin_stream();
   for (Clock::time_point keep_alive_at = next_keep_alive(); !call.stream_ended(); events.clear()) {
     co_await client.let_reader_catch_up();
-    co_await await_news(client, call, keep_alive_at);
+    co_await wait_for_output(client, call, keep_alive_at);
     if (call.ready() && call.has_long_events()) {
-      co_await run_on(client.site().workers, write);
+      co_await run_on(client.server().workers, write);
     } else if (call.ready()) {
       write();
     }
@@ -98,7 +98,7 @@ awaitable<void> LocalModel::send_stream(Connection& client, Call& call) const {
 awaitable<std::vector<std::string>> LocalModel::metrics(Connection& client, bool with_routing) {
   std::vector<std::string> texts;
   const std::function<void()> write = [&] { texts.push_back(metrics_.text(with_routing)); };
-  co_await run_on(client.site().reporter, write);
+  co_await run_on(client.server().reporter, write);
   co_return texts;
 }
 

@@ -224,7 +224,7 @@ std::string Metrics::text(bool with_routing) const {
   describe_transfers(engine, model_);
   if (with_routing) describe_routing(engine, stats);
   if (!stats.speculation.num_accepted.empty()) describe_speculation(engine, stats.speculation);
-  if (!model_.limits().is_encoder) describe_cache(engine, model_.limits(), stats);
+  if (model_.limits().has_cache) describe_cache(engine, model_.limits(), stats);
   return engine.text() + requests_->sheet.text();
 }
 

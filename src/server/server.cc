@@ -20,7 +20,7 @@
 #include "server/connection.h"
 #include "server/local_model.h"
 #include "server/router/router.h"
-#include "server/router/uplink.h"
+#include "server/router/router_link.h"
 
 namespace moraine {
 namespace {
@@ -57,8 +57,8 @@ awaitable<void> nap(asio::steady_timer& timer, Clock::duration time) {
   co_await timer.async_wait(redirect_error(use_awaitable, woken));
 }
 
-int num_answering(const Site& site) {
-  return std::ranges::count_if(site.connections, &Connection::is_answering);
+int num_answering(const ServerState& server) {
+  return std::ranges::count_if(server.connections, &Connection::is_answering);
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ class Server::Network {
     }
   }
 
-  explicit Network(const Uplink& router) : options_(router.server_options()), router_(&router) {}
+  explicit Network(const RouterLink& router) : options_(router.server_options()), router_(&router) {}
 
   int port() const { return endpoint_.port(); }
 
@@ -94,8 +94,8 @@ class Server::Network {
     model.engine().throw_if_failed();
   }
 
-  void run(std::vector<RoutedModel> models, const Room& room) {
-    Router backend(io_, std::move(models), room, options_);
+  void run(std::vector<RoutedModel> models, const MachineBudget& budget) {
+    Router backend(io_, std::move(models), budget, options_);
     serve(backend);
   }
 
@@ -108,24 +108,24 @@ class Server::Network {
 
  private:
   void serve(Backend& backend) {
-    Site site{backend, options_, tls_ ? &*tls_ : nullptr, /*is_behind_router=*/router_ != nullptr};
+    ServerState server{backend, options_, tls_ ? &*tls_ : nullptr, /*is_behind_router=*/router_ != nullptr};
     if (router_ != nullptr) {
-      asio::co_spawn(io_, obey_router(site), asio::detached);
+      asio::co_spawn(io_, follow_router(server), asio::detached);
     } else {
-      open_to_clients(site);
+      open_to_clients(server);
     }
-    asio::co_spawn(io_, supervise(site), asio::detached);
+    asio::co_spawn(io_, supervise(server), asio::detached);
     io_.run();
   }
 
-  void open_to_clients(Site& site) {
-    const std::vector<std::string> names = site.backend.names();
-    for (const std::string& name : names) site.http_metrics.emplace(name, name);
-    if (names.size() > 1) site.http_metrics.emplace("", "");
+  void open_to_clients(ServerState& server) {
+    const std::vector<std::string> names = server.backend.names();
+    for (const std::string& name : names) server.http_metrics.emplace(name, name);
+    if (names.size() > 1) server.http_metrics.emplace("", "");
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
-    asio::co_spawn(io_, accept(site), asio::detached);
-    asio::co_spawn(io_, obey_signals(site), asio::detached);
+    asio::co_spawn(io_, accept(server), asio::detached);
+    asio::co_spawn(io_, handle_signals(server), asio::detached);
 
     const asio::ip::address address = endpoint_.address();
     if (!is_loopback(address) && options_.api_keys.empty()) {
@@ -135,17 +135,17 @@ class Server::Network {
              address.is_v6() ? fmt::format("[{}]", address.to_string()) : address.to_string(), port());
   }
 
-  void take_client(Site& site, tcp::socket socket) {
+  void take_client(ServerState& server, tcp::socket socket) {
     try {
       std::string address = socket.remote_endpoint().address().to_string();
       socket.set_option(tcp::no_delay(true));
       socket.set_option(tcp::socket::keep_alive(true));  // finds clients that vanish without a word
-      asio::co_spawn(io_, Connection::serve(site, std::move(socket), std::move(address)), asio::detached);
+      asio::co_spawn(io_, Connection::serve(server, std::move(socket), std::move(address)), asio::detached);
     } catch (const boost::system::system_error&) {  // NOLINT(bugprone-empty-catch): it has left already
     }
   }
 
-  awaitable<void> accept(Site& site) {
+  awaitable<void> accept(ServerState& server) {
     asio::steady_timer pause(io_);
     Clock::time_point warn_again_at;
     while (acceptor_.is_open()) {
@@ -154,7 +154,7 @@ class Server::Network {
       co_await acceptor_.async_accept(socket, redirect_error(use_awaitable, error));
       if (!acceptor_.is_open()) break;
       if (!error) {
-        take_client(site, std::move(socket));
+        take_client(server, std::move(socket));
         continue;
       }
       // Out of descriptors, as a rule. New clients wait in the kernel, and idle ones make room for them.
@@ -162,7 +162,7 @@ class Server::Network {
         log_warning("cannot accept a connection: {}; see `ulimit -Hn`", error.message());
         warn_again_at = Clock::now() + 1min;
       }
-      for (Connection* connection : site.connections) {
+      for (Connection* connection : server.connections) {
         if (connection->idle_time() > 1s) connection->close();
       }
       co_await nap(pause, 20ms);
@@ -170,62 +170,62 @@ class Server::Network {
   }
 
   // Each request comes on a socket of its own.
-  awaitable<void> obey_router(Site& site) {
-    const Uplink::Taker take = [&](Descriptor link) {
-      asio::co_spawn(io_, Connection::serve(site, as_socket(io_.get_executor(), std::move(link)), ""),
+  awaitable<void> follow_router(ServerState& server) {
+    const RouterLink::Taker take = [&](Descriptor link) {
+      asio::co_spawn(io_, Connection::serve(server, as_socket(io_.get_executor(), std::move(link)), ""),
                      asio::detached);
     };
-    news_from_router_.assign(Uplink::watchable().release());
-    for (error_code closed; !closed && router_->follow_orders(take);) {
+    news_from_router_.assign(RouterLink::watchable().release());
+    for (error_code closed; !closed && router_->read_messages(take);) {
       co_await news_from_router_.async_wait(asio::posix::stream_descriptor::wait_read,
                                             redirect_error(use_awaitable, closed));
     }
     drain(0s);
   }
 
-  awaitable<void> obey_signals(const Site& site) {
+  awaitable<void> handle_signals(const ServerState& server) {
     error_code cancelled;
     co_await signals_.async_wait(redirect_error(use_awaitable, cancelled));
     if (cancelled) co_return;
-    if (const int count = num_answering(site); count > 0) {
+    if (const int count = num_answering(server); count > 0) {
       log_info("Finishing {}; another signal stops at once", counted(count, "open request"));
     }
     drain(options_.shutdown_timeout);
 
     // make and timeout pass on a signal that their whole group has had, so one may come twice.
     const Clock::time_point echoes_end_at = Clock::now() + 100ms;
-    while (!cancelled && !site.connections.empty()) {
+    while (!cancelled && !server.connections.empty()) {
       co_await signals_.async_wait(redirect_error(use_awaitable, cancelled));
       if (!cancelled && Clock::now() > echoes_end_at) std::_Exit(0);
     }
   }
 
   // The life of the server: it watches the backend until it is told to drain, and then winds up.
-  awaitable<void> supervise(Site& site) {
+  awaitable<void> supervise(ServerState& server) {
     while (give_up_at_ == Clock::time_point::max()) {
-      site.backend.watch();
+      server.backend.watch();
       co_await nap(beat_, StallDetector(options_.stall_timeout).beat());
     }
 
-    site.is_draining = true;
-    while (num_answering(site) > 0 && Clock::now() < give_up_at_) co_await nap(beat_, 10ms);
+    server.is_draining = true;
+    while (num_answering(server) > 0 && Clock::now() < give_up_at_) co_await nap(beat_, 10ms);
 
     // Errors are worth a moment to go out.
-    site.backend.end_requests();
+    server.backend.end_requests();
     const Clock::time_point close_at = Clock::now() + 2s;
-    while (num_answering(site) > 0 && Clock::now() < close_at) co_await nap(beat_, 10ms);
+    while (num_answering(server) > 0 && Clock::now() < close_at) co_await nap(beat_, 10ms);
 
     acceptor_.close();
     news_from_router_.close();
     do {
-      for (Connection* connection : site.connections) connection->close();
+      for (Connection* connection : server.connections) connection->close();
       co_await nap(beat_, 1ms);
-    } while (!site.connections.empty());  // some may wait for a worker
+    } while (!server.connections.empty());  // some may wait for a worker
     signals_.cancel();
   }
 
   ServerOptions options_;
-  const Uplink* router_ = nullptr;
+  const RouterLink* router_ = nullptr;
   std::optional<TlsContext> tls_;
   asio::io_context io_{1};
   tcp::acceptor acceptor_{io_};
@@ -238,7 +238,7 @@ class Server::Network {
 
 Server::Server(ServerOptions options) : network_(std::make_unique<Network>(std::move(options))) {}
 
-Server::Server(const Uplink& router) : network_(std::make_unique<Network>(router)) {}
+Server::Server(const RouterLink& router) : network_(std::make_unique<Network>(router)) {}
 
 Server::~Server() = default;
 
@@ -246,8 +246,8 @@ int Server::port() const { return network_->port(); }
 
 void Server::run(ServedModel& model) { network_->run(model); }
 
-void Server::run(std::vector<RoutedModel> models, const Room& room) {
-  network_->run(std::move(models), room);
+void Server::run(std::vector<RoutedModel> models, const MachineBudget& budget) {
+  network_->run(std::move(models), budget);
 }
 
 void Server::drain(ServerOptions::Duration patience) { network_->drain(patience); }

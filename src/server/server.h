@@ -8,7 +8,7 @@
 
 namespace moraine {
 
-class Uplink;
+class RouterLink;
 
 // The API over HTTP/1.1, with or without TLS.
 class Server {
@@ -17,7 +17,7 @@ class Server {
   explicit Server(ServerOptions options);
 
   // In the process of one among several models. Its only client is the router.
-  explicit Server(const Uplink& router);
+  explicit Server(const RouterLink& router);
 
   ~Server();
 
@@ -30,7 +30,7 @@ class Server {
 
   // The same for several models, each in a process of its own. It first loads those that fit together, and
   // throws if one of them fails.
-  void run(std::vector<RoutedModel> models, const Room& room);
+  void run(std::vector<RoutedModel> models, const MachineBudget& budget);
 
   // Refuses new requests, and gives the open ones `patience` to finish. Those that do not get an error.
   // May be called from any thread, and again with less patience.

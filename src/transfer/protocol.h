@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "engine/cache/exchange.h"
+#include "engine/cache/kv_transfer.h"
 
 // One connection moves one prompt. No message has a length in it, so neither end can make the other allocate.
 //

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "engine/deployment.h"
+#include "engine/memory/deployment.h"
+#include "engine/memory/model_sizes.h"
+#include "engine/open_model.h"
 #include "support/errors.h"
 #include "support/oracle.h"
 
@@ -29,7 +31,7 @@ TEST(SlidingWindows, ServeARequestThatFullLayersCouldNotHoldInTheSameMemory) {
 
 Deployment deploy_qwen2(const EngineOptions& options) {
   const Model model = open_model(open_checkpoint(fixture("models/qwen2")), options);
-  return plan_deployment(model, options, cache_room(model, options, int64_t{1} << 32));
+  return plan_deployment(model, options, plan_memory(model, options, {int64_t{1} << 32}));
 }
 
 TEST(SlidingWindows, LeaveToFullLayersOnlyWhatTheyHaveNoUseFor) {
@@ -58,7 +60,7 @@ TEST(CompressedLayers, HoldABlockOnlyWhereAnEntryEnds) {
   const EngineOptions options{.model = {.max_model_len = 4096}, .cache = {.kv_cache_memory_bytes = 1 << 20}};
   const Model model = open_model(open_checkpoint(fixture("models/deepseek-v4")), options);
   const Capacity capacity =
-      plan_deployment(model, options, cache_room(model, options, int64_t{1} << 32)).capacity;
+      plan_deployment(model, options, plan_memory(model, options, {int64_t{1} << 32})).capacity;
   const auto num_blocks = [&](int ratio) {
     return capacity.cache_groups[capacity.find_group({.compress_ratio = ratio})].num_blocks;
   };

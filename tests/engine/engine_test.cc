@@ -4,7 +4,8 @@
 
 #include <numeric>
 
-#include "engine/deployment.h"
+#include "base/json.h"
+#include "engine/memory/deployment.h"
 #include "engine/open_model.h"
 #include "support/errors.h"
 #include "support/generate.h"
@@ -29,7 +30,7 @@ class Running : public ::testing::Test {
   Deployment plan(const EngineOptions& options, int64_t memory_bytes = int64_t{1} << 32) const {
     check_options(options);
     const Model model = open_model(checkpoint, options);
-    return plan_deployment(model, options, cache_room(model, options, memory_bytes));
+    return plan_deployment(model, options, plan_memory(model, options, {memory_bytes}));
   }
 
   const Checkpoint checkpoint = open_checkpoint(fixture("models/qwen3"));

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "engine/balancing/load_file.h"
+#include "engine/memory/model_sizes.h"
 #include "engine/open_model.h"
 #include "support/errors.h"
 #include "support/fixture_cases.h"

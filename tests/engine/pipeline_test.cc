@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/json.h"
+#include "engine/memory/model_sizes.h"
 #include "engine/open_model.h"
 #include "engine/scheduling/replica_pacer.h"
 #include "graph/stages.h"

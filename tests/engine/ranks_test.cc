@@ -2,7 +2,8 @@
 
 #include <numeric>
 
-#include "engine/deployment.h"
+#include "engine/memory/model_sizes.h"
+#include "engine/open_model.h"
 #include "platform/model_shape.h"
 #include "support/errors.h"
 #include "support/oracle.h"

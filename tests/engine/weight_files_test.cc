@@ -5,7 +5,8 @@
 #include <fstream>
 
 #include "base/disk.h"
-#include "engine/deployment.h"
+#include "engine/memory/model_sizes.h"
+#include "engine/open_model.h"
 #include "engine/weights/cache_folder.h"
 #include "image/decode.h"
 #include "image/settings.h"

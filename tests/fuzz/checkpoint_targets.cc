@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
+#include "engine/memory/model_sizes.h"
 #include "engine/open_model.h"
 #include "engine/options.h"
 #include "image/decode.h"

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include "engine/memory/model_sizes.h"
+#include "engine/open_model.h"
 #include "models/altered.h"
 #include "support/errors.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "device/cpu/kernels.h"
+#include "engine/memory/model_sizes.h"
 #include "engine/open_model.h"
 #include "models/expected.h"
 #include "support/oracle.h"

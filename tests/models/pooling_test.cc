@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "checkpoint/overrides.h"
+#include "engine/open_model.h"
 #include "models/altered.h"
 #include "support/errors.h"
 
@@ -134,7 +135,7 @@ TEST(Pooling, TextsArePackedWholeAndWithoutPadding) {
   EXPECT_EQ(engine.stats().num_steps, 4);
   EXPECT_EQ(engine.stats().num_step_tokens, 1 + 177);
   EXPECT_EQ(engine.stats().num_prefix_queries, 0);
-  EXPECT_TRUE(engine.limits().is_encoder);
+  EXPECT_FALSE(engine.limits().has_cache);
 }
 
 TEST(Pooling, OnlyTheLastTokenIsPooledThroughThePrefixCache) {

@@ -1,4 +1,4 @@
-#include "engine/deployment.h"
+#include "engine/open_model.h"
 #include "support/allocations.h"
 #include "support/devices.h"
 #include "support/oracle.h"

@@ -12,6 +12,7 @@
 #include "base/vectors.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
+#include "engine/open_model.h"
 #include "models/model.h"
 #include "quantize/modelslim_checkpoint.h"
 #include "quantize/new_folder.h"

@@ -18,7 +18,7 @@ using transfer::Ticket;
 
 EngineOptions exchanging(Layout layout = {}, int num_stages = 1) {
   return {.device = {.threads = 1},
-          .cache = {.block_size = 4, .kv_cache_memory_bytes = 64 << 20, .is_exchanged = true},
+          .cache = {.block_size = 4, .kv_cache_memory_bytes = 64 << 20, .enable_kv_transfer = true},
           .parallel = {.layout = layout, .num_stages = num_stages}};
 }
 
@@ -173,7 +173,7 @@ TEST(Transfer, TellsWeightsApartThatHaveTheSameConfig) {
 
 TEST(Transfer, LetsGoOfWhatNobodyFetches) {
   EngineOptions small = exchanging();
-  small.cache = {.block_size = 4, .num_blocks = 16, .is_exchanged = true};
+  small.cache = {.block_size = 4, .num_blocks = 16, .enable_kv_transfer = true};
   Peer producer(kModel, small);
   Peer consumer(kModel, exchanging());
   const Ticket first = producer.prefill(request_of(42));

@@ -4,8 +4,8 @@
 #include "api/anthropic/history.h"
 #include "api/anthropic/replies.h"
 #include "api/anthropic/tools.h"
-#include "api/missing_features.h"
-#include "api/request_basis.h"
+#include "api/params/common.h"
+#include "api/params/missing_features.h"
 
 namespace moraine::anthropic {
 namespace {
@@ -39,7 +39,7 @@ Job read_message(ServedModel& model, const Fields& request) {
 }
 
 Reply count_tokens(ServedModel& model, const Fields& request) {
-  return {.body = to_text({{"input_tokens", translate(model, request).first.count_tokens()}})};
+  return json_reply({{"input_tokens", translate(model, request).first.count_tokens()}});
 }
 
 }  // namespace moraine::anthropic

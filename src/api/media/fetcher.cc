@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/predicate.hpp>
 #include <memory>
 
 #include "api/media/data_url.h"
@@ -19,15 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMaxRedirects = 5;
-
-bool same_but_for_case(std::string_view a, std::string_view b) {
-  return std::ranges::equal(
-      a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
-}
-
-bool has_scheme(std::string_view url, std::string_view scheme) {
-  return same_but_for_case(url.substr(0, scheme.size()), scheme);
-}
 
 [[noreturn]] void refuse_fetched_size() {
   throw Error("the images that a request fetches may have {} together", format_bytes(kMaxFetchedBytes));
@@ -122,10 +113,10 @@ std::string MediaFetcher::fetch(std::string_view url) {
   constexpr std::string_view kSpace = " \t\r\n";
   url.remove_prefix(std::min(url.find_first_not_of(kSpace), url.size()));
   url = url.substr(0, url.find_last_not_of(kSpace) + 1);
-  if (has_scheme(url, "data:")) return read_data_url(url);
+  if (boost::istarts_with(url, "data:")) return read_data_url(url);
 
-  const bool is_file = has_scheme(url, "file:");
-  if (!is_file && !has_scheme(url, "http:") && !has_scheme(url, "https:")) {
+  const bool is_file = boost::istarts_with(url, "file:");
+  if (!is_file && !boost::istarts_with(url, "http:") && !boost::istarts_with(url, "https:")) {
     throw Error("\"{:.40}\" is not a data:, file:, http: or https: URL; write data:image/png;base64,...",
                 url);
   }
@@ -154,9 +145,8 @@ std::string MediaFetcher::read_file(const Url& url) const {
 std::string MediaFetcher::download(Url url) const {
   for (int num_redirects = 0; num_redirects <= kMaxRedirects; ++num_redirects) {
     const std::string host = url.part(CURLUPART_HOST);
-    if (std::ranges::none_of(options_.allowed_domains, [&host](const std::string& domain) {
-          return same_but_for_case(domain, host);
-        })) {
+    if (std::ranges::none_of(options_.allowed_domains,
+                             [&host](const std::string& domain) { return boost::iequals(domain, host); })) {
       throw Error(
           "the URL {} to \"{:.200}\", which is not allowed; send a data URL, or serve with "
           "--allowed-media-domains",

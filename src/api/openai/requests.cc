@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <limits>
 
-#include "api/constraints.h"
-#include "api/missing_features.h"
 #include "api/openai/replies.h"
+#include "api/params/common.h"
+#include "api/params/constraints.h"
+#include "api/params/missing_features.h"
+#include "api/params/synonyms.h"
+#include "api/params/thinking_budget.h"
+#include "api/params/token_filters.h"
 #include "api/prompts.h"
-#include "api/request_basis.h"
 #include "api/request_limits.h"
-#include "api/synonyms.h"
-#include "api/thinking_budget.h"
-#include "api/token_filters.h"
 #include "base/numbers.h"
 
 namespace moraine::openai {
@@ -180,7 +180,7 @@ Task read_task(ServedModel& model, const Fields& request, const ReplyForm& form,
   task.streams_progress = request.boolean("return_progress").value_or(false) && task.stream;
   if (!request.boolean("ignore_eos").value_or(false)) task.eos_tokens = eos_tokens;
 
-  Request choice = read_request_basis(model, request);
+  Request choice = read_common_params(model, request);
   choice.sampling = read_sampling(model, request);
   choice.min_tokens = task.text.min_tokens;
   choice.stop_tokens = read_stop_tokens(model, request);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "api/constraints.h"
 #include "api/fields.h"
 #include "api/job.h"
+#include "api/params/constraints.h"
 #include "api/served_model.h"
 
 namespace moraine::openai {

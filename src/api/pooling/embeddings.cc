@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "api/media/parts.h"
+#include "api/params/common.h"
 #include "api/pooling/inputs.h"
 #include "api/pooling/replies.h"
 #include "api/prompts.h"
-#include "api/request_basis.h"
 #include "base/json.h"
 
 namespace moraine::pooling {

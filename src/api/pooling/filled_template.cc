@@ -6,6 +6,7 @@
 
 #include "api/ids.h"
 #include "api/prompts.h"
+#include "base/error.h"
 #include "base/json.h"
 
 namespace moraine::pooling {

@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/missing_features.h"
+#include "api/params/common.h"
+#include "api/params/missing_features.h"
 #include "api/prompts.h"
-#include "api/request_basis.h"
 #include "api/request_limits.h"
+#include "base/error.h"
 #include "base/numbers.h"
 
 namespace moraine::pooling {
@@ -31,7 +32,7 @@ int excess_of(const std::vector<Token>& tokens, Truncation truncation) {
 Inputs::Inputs(const ServedModel& model, const Fields& request, PoolingParams params)
     : model_(model),
       request_(request),
-      basis_(read_request_basis(model, request)),
+      basis_(read_common_params(model, request)),
       truncation_(read_truncation(request, model.limits().max_model_len, 0, "right")),
       adds_special_tokens_(request.boolean("add_special_tokens").value_or(true)),
       template_(FilledTemplate::of(model, request)) {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "api/fields.h"
+#include "api/params/truncation.h"
 #include "api/pooling/filled_template.h"
 #include "api/served_model.h"
-#include "api/truncation.h"
 
 namespace moraine::pooling {
 

@@ -7,10 +7,10 @@
 #include <numeric>
 #include <utility>
 
-#include "api/missing_features.h"
+#include "api/params/common.h"
+#include "api/params/missing_features.h"
 #include "api/pooling/inputs.h"
 #include "api/pooling/replies.h"
-#include "api/request_basis.h"
 #include "base/json.h"
 
 namespace moraine::pooling {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "api/ids.h"
-#include "api/request_basis.h"
+#include "api/params/common.h"
 #include "api/responses/history.h"
 #include "api/translation/block_writer.h"
 

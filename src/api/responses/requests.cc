@@ -67,24 +67,24 @@ StoredResponse after_input(StoredItems items, const Json& response) {
 
 }  // namespace
 
-Outcome read_response(ServedModel& model, const Fields& request, const Visit& visit) {
-  const Input input(request, model.responses(), visit.tenant);
-  if (visit.fetching == FetchPolicy::defer && input.recalls_images()) return Deferred();
+Outcome read_response(ServedModel& model, const Fields& request, const RouteContext& context) {
+  const Input input(request, model.responses(), context.tenant);
+  if (context.fetching == FetchPolicy::defer && input.recalls_images()) return Deferred();
   auto [chat, form] = translate(model, request, input);
   Job job{.task = chat.task()};
   if (request.boolean("store").value_or(true)) {
-    form.store = [&model, tenant = std::string(visit.tenant), items = input.to_store()](
+    form.store = [&model, tenant = std::string(context.tenant), items = input.to_store()](
                      const Json& response) { model.responses().add(tenant, after_input(items, response)); };
   }
   job.writer = response_writer(model, request, std::move(form), job.task);
   return job;
 }
 
-Outcome count_tokens(ServedModel& model, const Fields& request, const Visit& visit) {
-  const Input input(request, model.responses(), visit.tenant);
-  if (visit.fetching == FetchPolicy::defer && input.recalls_images()) return Deferred();
+Outcome count_tokens(ServedModel& model, const Fields& request, const RouteContext& context) {
+  const Input input(request, model.responses(), context.tenant);
+  if (context.fetching == FetchPolicy::defer && input.recalls_images()) return Deferred();
   const size_t count = translate(model, request, input).first.count_tokens();
-  return Reply{.body = to_text({{"object", "response.input_tokens"}, {"input_tokens", count}})};
+  return json_reply({{"object", "response.input_tokens"}, {"input_tokens", count}});
 }
 
 }  // namespace moraine::responses

@@ -9,14 +9,14 @@
 namespace moraine::responses {
 namespace {
 
-[[noreturn]] void reject_unknown_response(const Visit& visit) {
+[[noreturn]] void reject_unknown_response(const RouteContext& context) {
   throw RequestError(
-      {.status = 404, .message = not_stored("response", visit.id), .code = "response_not_found"});
+      {.status = 404, .message = not_stored("response", context.id), .code = "response_not_found"});
 }
 
-std::shared_ptr<const StoredResponse> response_of(ServedModel& model, const Visit& visit) {
-  std::shared_ptr<const StoredResponse> response = model.responses().find(visit.tenant, visit.id);
-  if (!response) reject_unknown_response(visit);
+std::shared_ptr<const StoredResponse> response_of(ServedModel& model, const RouteContext& context) {
+  std::shared_ptr<const StoredResponse> response = model.responses().find(context.tenant, context.id);
+  if (!response) reject_unknown_response(context);
   return response;
 }
 
@@ -56,20 +56,20 @@ Json listed(const StoredItem& stored) {
 
 }  // namespace
 
-Reply retrieve(ServedModel& model, const Fields& query, const Visit& visit) {
+Reply retrieve(ServedModel& model, const Fields& query, const RouteContext& context) {
   if (query.string("stream").value_or("false") != "false") {
     query.reject("stream", "is not supported, as only finished responses are stored");
   }
-  return {.body = response_of(model, visit)->json};
+  return {.body = response_of(model, context)->json};
 }
 
-Reply erase(ServedModel& model, const Fields& /*query*/, const Visit& visit) {
-  if (!model.responses().erase(visit.tenant, visit.id)) reject_unknown_response(visit);
-  return {.body = to_text({{"id", visit.id}, {"object", "response.deleted"}, {"deleted", true}})};
+Reply erase(ServedModel& model, const Fields& /*query*/, const RouteContext& context) {
+  if (!model.responses().erase(context.tenant, context.id)) reject_unknown_response(context);
+  return json_reply({{"id", context.id}, {"object", "response.deleted"}, {"deleted", true}});
 }
 
-Reply list_input_items(ServedModel& model, const Fields& query, const Visit& visit) {
-  const std::shared_ptr<const StoredResponse> response = response_of(model, visit);
+Reply list_input_items(ServedModel& model, const Fields& query, const RouteContext& context) {
+  const std::shared_ptr<const StoredResponse> response = response_of(model, context);
   StoredItems items = response->items;
   items.resize(response->num_inputs);
   const std::string order = query.string("order").value_or("desc");
@@ -87,11 +87,11 @@ Reply list_input_items(ServedModel& model, const Fields& query, const Visit& vis
   Json page = Json::array();
   for (const auto& item : items | std::views::take(read_page_size(query))) page.push_back(listed(*item));
   const auto id_at = [&](size_t index) { return page.empty() ? Json() : page[index]["id"]; };
-  return {.body = to_text({{"object", "list"},
-                           {"data", page},
-                           {"first_id", id_at(0)},
-                           {"last_id", id_at(page.size() - 1)},
-                           {"has_more", page.size() < items.size()}})};
+  return json_reply({{"object", "list"},
+                     {"data", page},
+                     {"first_id", id_at(0)},
+                     {"last_id", id_at(page.size() - 1)},
+                     {"has_more", page.size() < items.size()}});
 }
 
 }  // namespace moraine::responses

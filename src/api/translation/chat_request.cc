@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "api/missing_features.h"
+#include "api/params/missing_features.h"
+#include "api/params/synonyms.h"
 #include "api/prompts.h"
-#include "api/synonyms.h"
 #include "base/log.h"
 
 namespace moraine {

@@ -77,12 +77,11 @@ void bench(CommandLine& line) {
   const Checkpoint checkpoint = model.open({.tokenizer = false, .weights = !options.model.dummy_weights});
   Engine engine(checkpoint, options);
   const Measurements measured = measure(engine, workload);
-  const EngineLimits& limits = engine.limits();
 
   if (as_json) {
     Json report = {{"model", checkpoint.name},
-                   {"threads", limits.num_threads},
-                   {"instruction_set", limits.instruction_set},
+                   {"threads", engine.num_threads()},
+                   {"instruction_set", engine.device_name()},
                    {"input_len", workload.input_len},
                    {"output_len", workload.output_len},
                    {"concurrency", workload.concurrency},
@@ -93,7 +92,7 @@ void bench(CommandLine& line) {
   }
   print(fmt::format("{}: {} x ({} in, {} out) at depth {}, {} threads, {}\n", checkpoint.name,
                     workload.concurrency, workload.input_len, workload.output_len, workload.depth,
-                    limits.num_threads, limits.instruction_set));
+                    engine.num_threads(), engine.device_name()));
   print(describe_phase("prefill", measured.prefill) + describe_phase("decode", measured.decode));
 }
 

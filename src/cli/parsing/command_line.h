@@ -9,15 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/error.h"
+#include "cli/parsing/arguments.h"
+#include "cli/parsing/problems.h"
 
 namespace moraine::cli {
-
-// A command line that makes no sense. Its exit status is 2.
-class UsageError : public Error {
- public:
-  using Error::Error;
-};
 
 // Thrown by CommandLine::parse() once it has answered --help.
 struct HelpShown {};
@@ -32,8 +27,7 @@ class CommandLine {
   using Names = std::vector<std::string_view>;  // long names of flags, and titles of whole sections
   using Values = std::map<std::string, std::string>;
 
-  // Arguments and files once they are read. Each entry is a flag and its value, or a toggle.
-  using Words = std::vector<std::vector<std::string>>;
+  using Words = FlagWords;
 
   struct Division {
     Words shared;

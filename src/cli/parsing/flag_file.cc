@@ -11,7 +11,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "cli/parsing/command_line.h"
+#include "cli/parsing/problems.h"
 
 namespace moraine::cli {
 namespace {

@@ -8,7 +8,6 @@
 #include "cli/rank.h"
 #include "cli/run_batch/batch_output.h"
 #include "cli/run_batch/fingerprint.h"
-#include "engine/deployment.h"
 
 namespace moraine::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "device/host_memory.h"
 #include "device/table/devices.h"
-#include "engine/deployment.h"
+#include "engine/memory/deployment.h"
 #include "engine/weights/expert_split.h"
 
 namespace moraine::cli {
@@ -19,14 +19,14 @@ constexpr int kEnoughTokens = 8192;
 constexpr int kEnoughImageTokens = 1024;
 constexpr int kEnoughStates = 8;
 
-bool is_enough(const CacheRoom& room, const CacheRoom& most, const EngineOptions& options) {
+bool is_enough(const MemoryPlan& plan, const MemoryPlan& most, const EngineOptions& options) {
   const int block_size = options.cache.block_size;
   const int length = options.model.max_model_len.value_or(kEnoughTokens);
-  const CacheGroup& last = room.groups.back();
-  return room.weights.fits == most.weights.fits &&
-         room.weights.resident_bytes == most.weights.resident_bytes &&
-         room.longest_sequence(block_size) >= std::min(length, most.longest_sequence(block_size)) &&
-         room.num_image_tokens >= std::min(kEnoughImageTokens, most.num_image_tokens) &&
+  const CacheGroup& last = plan.groups.back();
+  return plan.weights.fits == most.weights.fits &&
+         plan.weights.resident_bytes == most.weights.resident_bytes &&
+         plan.longest_sequence(block_size) >= std::min(length, most.longest_sequence(block_size)) &&
+         plan.num_image_tokens >= std::min(kEnoughImageTokens, most.num_image_tokens) &&
          (last.retention != kRecurrent ||
           last.num_blocks >= std::min(kEnoughStates, most.groups.back().num_blocks));
 }
@@ -43,10 +43,10 @@ Demand demand_of(const Model& model, const EngineOptions& options) {
                       options.device.memory_utilization},
             .can_use_more = may_need_host};
   }
-  const CacheRoom most = cache_room(model, options, kMostMebibytes * kMebibyte);
+  const MemoryPlan most = plan_memory(model, options, {kMostMebibytes * kMebibyte});
   const auto is_too_little = [&](int mebibytes) {
     try {
-      return !is_enough(cache_room(model, options, mebibytes * kMebibyte), most, options);
+      return !is_enough(plan_memory(model, options, {mebibytes * kMebibyte}), most, options);
     } catch (const Error&) {
       return true;
     }
@@ -63,7 +63,7 @@ int planned_length(const Model& model, const EngineOptions& options, const Footp
       find_device(options.device.name).has_own_memory
           ? kMostMebibytes * kMebibyte
           : std::max<int64_t>(footprint.memory_bytes / options.parallel.world_size() - kProcessBytes, 0);
-  return plan_deployment(model, options, cache_room(model, options, usable_bytes)).max_model_len;
+  return plan_deployment(model, options, plan_memory(model, options, {usable_bytes})).max_model_len;
 }
 
 }  // namespace moraine::cli

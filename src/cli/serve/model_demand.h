@@ -4,7 +4,7 @@
 
 #include "engine/options.h"
 #include "models/model.h"
-#include "server/router/room.h"
+#include "server/router/sharing.h"
 
 // What one among several models needs of the machine, by the engine's own plans and without its weights.
 namespace moraine::cli {

@@ -11,7 +11,7 @@
 #include "cli/rank.h"
 #include "cli/serve/several_models.h"
 #include "comm/world.h"
-#include "server/router/uplink.h"
+#include "server/router/router_link.h"
 #include "server/server.h"
 
 namespace moraine::cli {
@@ -56,15 +56,15 @@ void serve_several(const CommandLine::Division& division) {
   prepare_process(options);
 
   Server server(options);
-  auto [models, room] = survey_models(division.models, options.router);
+  auto [models, budget] = survey_models(division.models, options.router);
   // The models' processes have no use for the key, and load the very files that were just checked.
   unsetenv(kKeyVariable);
   setenv("HF_HUB_OFFLINE", "1", 1);
-  server.run(std::move(models), room);
+  server.run(std::move(models), budget);
 }
 
 // The router tells the operator and the clients of a failure.
-ServedModel load_for_router(const Uplink& router) try {
+ServedModel load_for_router(const RouterLink& router) try {
   RoutedFlags flags(router.setup().flags);
   flags.serving.store_responses_in(router.response_store());
   return flags.serving.load();
@@ -99,7 +99,7 @@ void serve(CommandLine& line) {
 }
 
 void serve_for_router() {
-  const Uplink router;
+  const RouterLink router;
   ServedModel model = load_for_router(router);
   Server server(router);
   server.run(model);

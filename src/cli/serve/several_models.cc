@@ -104,19 +104,19 @@ SeveralModels survey_models(const std::vector<CommandLine::Words>& flags, const 
     several.models.push_back(
         {.names = own.names(),
          .source = checkpoint.name,
-         .limits = {.generates = model.generates(),
-                    .pooling = model.pooling ? model.pooling : pooling_by_name(checkpoint, own.names()),
-                    .lora_modules = engine.model.lora_modules},
+         .capabilities = {.generates = model.generates(),
+                          .pooling = model.pooling ? model.pooling : pooling_by_name(checkpoint, own.names()),
+                          .lora_modules = engine.model.lora_modules},
          .num_threads = threads_that_give_way(engine),
          .flags = flags[index]});
   });
 
-  several.room = {available_memory_bytes(), options.max_loaded_models.value_or(INT_MAX)};
-  const std::vector<Footprint> footprints = share_memory(several.room, demands);
+  several.budget = {available_memory_bytes(), options.max_loaded_models.value_or(INT_MAX)};
+  const std::vector<Footprint> footprints = share_memory(several.budget, demands);
   for_each_model(flags.size(), [&](size_t index) {
     RoutedModel& routed = several.models[index];
     routed.footprint = footprints[index];
-    routed.limits.max_model_len =
+    routed.capabilities.max_model_len =
         planned_length(models[index], parsed[index].serving.engine().options, routed.footprint);
   });
   return several;

@@ -11,7 +11,7 @@ namespace moraine::cli {
 
 struct SeveralModels {
   std::vector<RoutedModel> models;
-  Room room;
+  MachineBudget budget;
 };
 
 // Their flags and names alone. Throws for a mistake, and says whose it is.

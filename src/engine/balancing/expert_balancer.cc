@@ -103,10 +103,10 @@ std::optional<ExpertMove> ExpertBalancer::next_move() {
 }
 
 // The move is then never committed, and the experts stay where they are.
-void ExpertBalancer::hear(int rank, int64_t num_loaded, const std::string& failure) {
-  num_loaded_[rank] = num_loaded;
-  if (!failure.empty() && std::exchange(options_.is_enabled, false)) {
-    log_warning("experts are moved no more, since rank {} could not read some: {}", rank, failure);
+void ExpertBalancer::on_progress(int rank, const MoveProgress& progress) {
+  num_loaded_[rank] = progress.num_loaded;
+  if (!progress.failure.empty() && std::exchange(options_.is_enabled, false)) {
+    log_warning("experts are moved no more, since rank {} could not read some: {}", rank, progress.failure);
   }
 }
 

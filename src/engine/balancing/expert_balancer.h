@@ -27,8 +27,7 @@ class ExpertBalancer {
   // For each step.
   MoveOrders next_orders();
 
-  // From a rank's output.
-  void hear(int rank, int64_t num_loaded, const std::string& failure);
+  void on_progress(int rank, const MoveProgress& progress);
 
   // That have moved anything, and are complete.
   int64_t num_rebalances() const { return num_rebalances_; }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <string>
 
 #include "platform/expert_placement.h"
 
@@ -16,6 +18,12 @@ struct ExpertMove {
 struct MoveOrders {
   bool commits = false;  // the move that all have loaded
   std::optional<ExpertMove> next;
+};
+
+// What a rank reports after each pass.
+struct MoveProgress {
+  int64_t num_loaded = 0;  // of all the moves that it was told of
+  std::string failure;     // why the last one will never be loaded, if so
 };
 
 // A layer's placement at the start.

@@ -23,7 +23,7 @@ void limit_to_own_slots(Graph& graph, const ParallelOptions& options, int rank) 
 }
 
 ExpertMover::ExpertMover(MovableExperts* experts, const Graph& graph, const ParallelOptions& options,
-                         const ExpertLoads& saved, const SummedSource& source, ThreadPool& pool)
+                         const ExpertLoads& saved, const ChecksummedSource& source, ThreadPool& pool)
     : experts_(experts), source_(source), layers_(movable_layers(graph)) {
   Progress progress("loading experts", std::ssize(layers_));
   for (const auto& [layer, ids] : layers_) {
@@ -35,12 +35,12 @@ ExpertMover::ExpertMover(MovableExperts* experts, const Graph& graph, const Para
   }
 }
 
-void ExpertMover::obey(const MoveOrders& orders) {
+void ExpertMover::apply(const MoveOrders& orders) {
   if (orders.commits && is_own_move_) experts_->commit();
   if (!orders.next) return;
   is_own_move_ = layers_.contains(orders.next->layer);
   if (!is_own_move_) {
-    ++num_loaded_;
+    ++progress_.num_loaded;
     return;
   }
   experts_->begin(orders.next->layer, orders.next->placement);
@@ -50,16 +50,16 @@ void ExpertMover::obey(const MoveOrders& orders) {
   });
 }
 
-int64_t ExpertMover::num_loaded() {
+const MoveProgress& ExpertMover::progress() {
   if (loading_.valid() && loading_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
     try {
       loading_.get();
-      ++num_loaded_;
+      ++progress_.num_loaded;
     } catch (const std::exception& error) {
-      failure_ = error.what();
+      progress_.failure = error.what();
     }
   }
-  return num_loaded_;
+  return progress_;
 }
 
 }  // namespace moraine

@@ -18,23 +18,18 @@ class ExpertMover {
  public:
   // Loads the first placement. `experts` is null in a pipeline stage that has none.
   ExpertMover(MovableExperts* experts, const Graph& graph, const ParallelOptions& options,
-              const ExpertLoads& saved, const SummedSource& source, ThreadPool& pool);
+              const ExpertLoads& saved, const ChecksummedSource& source, ThreadPool& pool);
 
-  void obey(const MoveOrders& orders);
-
-  // Of all the moves that it was told of.
-  int64_t num_loaded();
-
-  // Why the last will never be, if so.
-  const std::string& failure() const { return failure_; }
+  void apply(const MoveOrders& orders);
+  // Never waits for the move under way.
+  const MoveProgress& progress();
 
  private:
   MovableExperts* experts_;
-  SummedSource source_;
+  ChecksummedSource source_;
   MovableLayers layers_;
   bool is_own_move_ = false;
-  int64_t num_loaded_ = 0;
-  std::string failure_;
+  MoveProgress progress_;
   std::future<void> loading_;
 };
 

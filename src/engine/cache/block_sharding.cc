@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/dtypes.h"
 #include "engine/open_model.h"
 
 namespace moraine {

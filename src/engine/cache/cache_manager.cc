@@ -33,7 +33,7 @@ int CacheManager::longest_hit(int group, std::span<const Digest> digests, Reach 
   return length;
 }
 
-// A group that can go on from one place may lack an earlier one, so they are asked until all agree.
+// A group that can resume from one place may lack an earlier one, so they are asked until all agree.
 PrefixHit CacheManager::find_prefix(const Sequence& sequence, Reach reach) const {
   const std::span digests = sequence.digests();
   const size_t most = std::min<size_t>(digests.size(), sequence.first_output_position() / block_size_);
@@ -51,52 +51,52 @@ bool CacheManager::can_admit(const Sequence& sequence, PrefixHit hit) const {
   return std::ranges::all_of(groups_, [&](const auto& group) { return group->can_admit(sequence, hit); });
 }
 
-CacheManager::Prospect CacheManager::prospect_of(const Sequence& sequence) const {
+CacheManager::Lookup CacheManager::look_up(const Sequence& sequence) const {
   const PrefixHit hit = find_prefix(sequence);
   const PrefixHit stored = store_ != nullptr ? find_prefix(sequence, Reach::store_too) : hit;
   return {can_admit(sequence, hit), stored.num_blocks * block_size_};
 }
 
-std::optional<CacheManager::Admission> CacheManager::admit(const Sequence& sequence, Restoration& restoration,
-                                                           bool may_restore) {
-  restoration.is_under_way = false;
+std::optional<CacheManager::Admission> CacheManager::admit(const Sequence& sequence,
+                                                           RestoreState& restore_state, bool may_restore) {
+  restore_state.is_under_way = false;
   PrefixHit hit = find_prefix(sequence);
   if (!can_admit(sequence, hit)) return std::nullopt;
   if (store_ != nullptr) {
     PrefixHit stored = find_prefix(sequence, Reach::store_too);
     if (stored.num_blocks > hit.num_blocks) {
-      restoration.is_under_way = !may_restore;
-      if (may_restore) restoration.num_in_memory = std::min(restoration.num_in_memory, hit.num_blocks);
-      while (!restoration.is_under_way && !restore(sequence, stored.num_blocks, restoration)) {
+      restore_state.is_under_way = !may_restore;
+      if (may_restore) restore_state.num_in_memory = std::min(restore_state.num_in_memory, hit.num_blocks);
+      while (!restore_state.is_under_way && !restore(sequence, stored.num_blocks, restore_state)) {
         stored = find_prefix(sequence, Reach::store_too);
       }
-      if (restoration.is_under_way) return std::nullopt;
+      if (restore_state.is_under_way) return std::nullopt;
       hit = find_prefix(sequence);
     }
     hit.num_shared = stored.num_shared;
     if (!can_admit(sequence, hit)) return std::nullopt;
-    keepings_[sequence.id] = {std::chrono::system_clock::now(), hit.num_shared, hit.num_blocks};
-    keep(sequence, hit.num_blocks, /*is_place_to_go_on=*/true);
+    save_states_[sequence.id] = {std::chrono::system_clock::now(), hit.num_shared, hit.num_blocks};
+    keep(sequence, hit.num_blocks, /*is_resume_point=*/true);
   }
   for (const auto& group : groups_) group->admit(sequence, hit);
-  const int num_restored = std::max(hit.num_blocks - std::exchange(restoration, {}).num_in_memory, 0);
+  const int num_restored = std::max(hit.num_blocks - std::exchange(restore_state, {}).num_in_memory, 0);
   return Admission{hit.num_blocks * block_size_, num_restored * block_size_};
 }
 
-// Brings into memory what going on from there needs, as far as there is room, or until the store pauses.
-// False if the store has lost some of it.
-bool CacheManager::restore(const Sequence& sequence, int num_blocks, Restoration& restoration) {
+// Brings into memory what resuming after `num_blocks` needs, as far as there is room, or until the store
+// pauses. False if the store has lost some of it.
+bool CacheManager::restore(const Sequence& sequence, int num_blocks, RestoreState& restore_state) {
   // What is there already is held, or it might be evicted for the rest.
   std::vector<BlockName> missing;
   std::vector<BlockName> held;
-  for (const BlockName& name : blocks_to_go_on(sequence, num_blocks)) {
+  for (const BlockName& name : blocks_to_resume(sequence, num_blocks)) {
     const std::optional<int> block = find_block(name);
     if (block) groups_[name.group]->pool.retain(*block);
     (block ? held : missing).push_back(name);
   }
   // If the steps in between evict what has come, pausing might never end.
   const auto num_missing = static_cast<int>(missing.size());
-  const bool may_pause = num_missing <= restoration.num_missing;
+  const bool may_pause = num_missing <= restore_state.num_missing;
   std::vector<int> blocks;
   for (const BlockName& name : missing) {
     BlockPool& pool = groups_[name.group]->pool;
@@ -112,26 +112,26 @@ bool CacheManager::restore(const Sequence& sequence, int num_blocks, Restoration
     pool.release(blocks[i]);
   }
   for (const BlockName& name : held) groups_[name.group]->pool.release(*find_block(name));
-  restoration.is_under_way = is_restored.size() < missing.size();
-  restoration.num_missing = num_missing - static_cast<int>(is_restored.size());
+  restore_state.is_under_way = is_restored.size() < missing.size();
+  restore_state.num_missing = num_missing - static_cast<int>(is_restored.size());
   return std::ranges::count(is_restored, false) == 0;
 }
 
 // Groups that need all their blocks get each one kept. Windows and states are kept only at places from which
-// a later prompt is likely to go on.
-void CacheManager::keep(const Sequence& sequence, int num_blocks, bool is_place_to_go_on) {
-  Keeping& keeping = keepings_.at(sequence.id);
+// a later prompt is likely to resume.
+void CacheManager::keep(const Sequence& sequence, int num_blocks, bool is_resume_point) {
+  SaveState& state = save_states_.at(sequence.id);
   for (int group = 0; const auto& manager : groups_) {
     const bool needs_all = manager->first_needed_block(INT_MAX) == 0;
-    const int first = needs_all ? keeping.num_kept : manager->first_needed_block(num_blocks * block_size_);
-    for (int index = first; index < num_blocks && (needs_all || is_place_to_go_on); ++index) {
-      // A prefix loses its end before its start.
-      const BlockStore::Time used_at = keeping.admitted_at - std::chrono::nanoseconds(index);
+    const int first = needs_all ? state.num_kept : manager->first_needed_block(num_blocks * block_size_);
+    for (int index = first; index < num_blocks && (needs_all || is_resume_point); ++index) {
+      // Later blocks count as older, so that a prefix loses its end before its start.
+      const BlockStore::Time used_at = state.admitted_at - std::chrono::nanoseconds(index);
       if (manager->has_block(index)) store_->keep({group, sequence.digests()[index]}, used_at);
     }
     ++group;
   }
-  keeping.num_kept = num_blocks;
+  state.num_kept = num_blocks;
 }
 
 void CacheManager::trim(const Sequence& sequence, Range positions) {
@@ -164,23 +164,23 @@ std::vector<GroupBlocks> CacheManager::launch(const Sequence& sequence, Range po
   return blocks;
 }
 
-// An output is kept when it ends, so that decoding is left in peace.
-void CacheManager::settle(const Sequence& sequence, int num_computed) {
+// Only a prompt's blocks go to the store here. The output's follow in release(), so as not to slow decoding.
+void CacheManager::commit(const Sequence& sequence, int num_computed) {
   publish(sequence, num_computed);
-  for (const auto& group : groups_) group->settle(sequence, num_computed);
+  for (const auto& group : groups_) group->commit(sequence, num_computed);
   if (store_ == nullptr) return;
-  Keeping& keeping = keepings_.at(sequence.id);
-  keeping.num_computed = std::min<int>(num_computed / block_size_, sequence.digests().size());
+  SaveState& state = save_states_.at(sequence.id);
+  state.num_computed = std::min<int>(num_computed / block_size_, sequence.digests().size());
   const int last_boundary = groups_[0]->last_prompt_boundary(sequence);
-  for (int count = keeping.num_kept + 1; count <= std::min(keeping.num_computed, last_boundary); ++count) {
-    keep(sequence, count, is_likely_branch(count, last_boundary, keeping.num_shared));
+  for (int count = state.num_kept + 1; count <= std::min(state.num_computed, last_boundary); ++count) {
+    keep(sequence, count, is_likely_branch(count, last_boundary, state.num_shared));
   }
 }
 
 void CacheManager::release(const Sequence& sequence) {
   if (store_ != nullptr) {
-    keep(sequence, keepings_.at(sequence.id).num_computed, /*is_place_to_go_on=*/true);
-    keepings_.erase(sequence.id);
+    keep(sequence, save_states_.at(sequence.id).num_computed, /*is_resume_point=*/true);
+    save_states_.erase(sequence.id);
   }
   for (const auto& group : groups_) group->release(sequence);
 }
@@ -194,7 +194,7 @@ int CacheManager::occupancy() const {
   return static_cast<int>(most);
 }
 
-std::vector<BlockName> CacheManager::blocks_to_go_on(const Sequence& sequence, int num_blocks) const {
+std::vector<BlockName> CacheManager::blocks_to_resume(const Sequence& sequence, int num_blocks) const {
   std::vector<BlockName> names;
   for (int group = 0; const auto& manager : groups_) {
     for (int index = num_blocks - 1; index >= manager->first_needed_block(num_blocks * block_size_);

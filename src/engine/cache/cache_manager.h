@@ -22,13 +22,13 @@ class CacheManager {
   };
 
   // What a waiting sequence would find.
-  struct Prospect {
+  struct Lookup {
     bool has_room = false;
     int num_cached_tokens = 0;  // in the store too
   };
 
   // A long prefix comes from the store in several calls of admit(), with steps in between.
-  struct Restoration {
+  struct RestoreState {
     bool is_under_way = false;    // the last call was refused for that, and not for want of room
     int num_in_memory = INT_MAX;  // blocks, before any was restored
     int num_missing = INT_MAX;    // after the last call
@@ -37,12 +37,13 @@ class CacheManager {
   // With a store, admit() may not be called while a step runs.
   explicit CacheManager(const Capacity& capacity, BlockStore* store = nullptr);
 
-  // The longest prefix in memory that every group can go on from.
+  // The longest prefix in memory that every group can resume from.
   PrefixHit find_prefix(const Sequence& sequence) const { return find_prefix(sequence, Reach::memory); }
-  Prospect prospect_of(const Sequence& sequence) const;
+  Lookup look_up(const Sequence& sequence) const;
 
-  // Takes that prefix, from the store too if it may, and the blocks to go on with; or nothing.
-  std::optional<Admission> admit(const Sequence& sequence, Restoration& restoration, bool may_restore);
+  // Takes that prefix, from the store too if it may, and the blocks to resume with. Nothing if there is no
+  // room, or the prefix has yet to be restored.
+  std::optional<Admission> admit(const Sequence& sequence, RestoreState& restore_state, bool may_restore);
   bool can_admit(const Sequence& sequence) const { return can_admit(sequence, find_prefix(sequence)); }
 
   // Gives up the blocks that computing these positions has no need of.
@@ -55,14 +56,14 @@ class CacheManager {
   // Offers the filled blocks among its first positions to other sequences.
   void publish(const Sequence& sequence, int num_positions);
 
-  // Before a step that computes `positions`, and after it, once the sequence knows how far it has come.
+  // Before a step that computes `positions`, and after it, once it is known which drafts were accepted.
   std::vector<GroupBlocks> launch(const Sequence& sequence, Range positions);
-  void settle(const Sequence& sequence, int num_computed);
+  void commit(const Sequence& sequence, int num_computed);
 
   void release(const Sequence& sequence);
 
-  // Those that going on after so many blocks needs, each group's last first.
-  std::vector<BlockName> blocks_to_go_on(const Sequence& sequence, int num_blocks) const;
+  // The blocks that it takes to resume the sequence after its first `num_blocks`, each group's last first.
+  std::vector<BlockName> blocks_to_resume(const Sequence& sequence, int num_blocks) const;
   std::optional<int> find_block(const BlockName& name) const {
     return groups_[name.group]->pool.find(name.digest);
   }
@@ -81,8 +82,8 @@ class CacheManager {
  private:
   enum class Reach { memory, store_too };
 
-  // How far the store has been told of a sequence.
-  struct Keeping {
+  // How much of a running sequence the store has been asked to keep.
+  struct SaveState {
     BlockStore::Time admitted_at;
     int num_shared = 0;
     int num_computed = 0;  // in blocks, like the others
@@ -92,14 +93,14 @@ class CacheManager {
   PrefixHit find_prefix(const Sequence& sequence, Reach reach) const;
   int longest_hit(int group, std::span<const Digest> digests, Reach reach) const;
   bool can_admit(const Sequence& sequence, PrefixHit hit) const;
-  bool restore(const Sequence& sequence, int num_blocks, Restoration& restoration);
-  void keep(const Sequence& sequence, int num_blocks, bool is_place_to_go_on);
+  bool restore(const Sequence& sequence, int num_blocks, RestoreState& restore_state);
+  void keep(const Sequence& sequence, int num_blocks, bool is_resume_point);
 
   int block_size_;
   std::vector<CacheGroup> sizes_;
   std::vector<std::unique_ptr<GroupManager>> groups_;
   BlockStore* store_;
-  std::unordered_map<RequestId, Keeping> keepings_;
+  std::unordered_map<RequestId, SaveState> save_states_;
 };
 
 }  // namespace moraine

@@ -77,15 +77,15 @@ DiskCache::~DiskCache() = default;
 void DiskCache::attach(Executor& executor, std::function<void()> wake) {
   executor_ = &executor;
   Worker& worker = executor.own_worker();
-  SummedSource& source = worker.source();
+  ChecksummedSource& source = worker.source();
   sum_source(source, worker.pool());
   source.require_unchanged();
-  model_key_ = key_from({source.contents(), source.settings(), settings_, executor.arithmetic()});
+  model_key_ = key_from({source.contents(), source.settings(), settings_, executor.numerics_key()});
   folder_.on_caught_up(std::move(wake));
 }
 
 // The checksums are kept among the blocks, and outlast them.
-void DiskCache::sum_source(SummedSource& source, ThreadPool& pool) {
+void DiskCache::sum_source(ChecksummedSource& source, ThreadPool& pool) {
   source.sum(pool, [this](const std::string& stamp) -> std::optional<std::string> {
     const std::optional<Shards> noted = folder_.read(key_from({stamp}));
     if (!noted || noted->size() != 1) return std::nullopt;

@@ -37,7 +37,7 @@ class DiskCache {
  private:
   class ReplicaStore;
 
-  void sum_source(SummedSource& source, ThreadPool& pool);
+  void sum_source(ChecksummedSource& source, ThreadPool& pool);
   std::string key_of(const BlockName& name) const;
 
   std::string settings_;

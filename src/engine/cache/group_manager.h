@@ -17,9 +17,9 @@ struct PrefixHit {
   int num_shared = 0;  // that the first group has: as far as earlier prompts were the same
 };
 
-// Whether a later prompt is likely to leave this one after so many blocks: near its end, or where this one
-// left an earlier one. At distances from the end that double, few places lose at most as much again as the
-// part that differs.
+// Whether a later prompt is likely to diverge from this one after so many blocks: 0, 1, 2, 4, ... blocks
+// before its end, or where this one diverged from an earlier one. With these few places, a prompt recomputes
+// at most as much again as the part in which it differs.
 inline bool is_likely_branch(int num_blocks, int last_boundary, int num_shared) {
   const auto distance = static_cast<unsigned>(last_boundary - num_blocks);
   return distance == 0 || std::has_single_bit(distance) || num_blocks == num_shared;
@@ -37,7 +37,7 @@ class GroupManager {
   GroupManager(int num_blocks, int block_size) : pool(num_blocks), block_size_(block_size) {}
   virtual ~GroupManager() = default;
 
-  // To go on from a position, a sequence needs the blocks from this one up to there.
+  // To resume from a position, a sequence needs the blocks from this one up to there.
   virtual int first_needed_block(int position) const = 0;
 
   // False for a place in a table where no entry ends.
@@ -50,7 +50,7 @@ class GroupManager {
   virtual int max_drafts() const { return INT_MAX; }
   virtual void publish(const Sequence& sequence, int num_blocks) = 0;
   virtual GroupBlocks launch(const Sequence& sequence, Range positions) = 0;
-  virtual void settle(const Sequence& /*sequence*/, int /*num_computed*/) {}
+  virtual void commit(const Sequence& /*sequence*/, int /*num_computed*/) {}
   virtual void release(const Sequence& sequence) = 0;
 
   int last_prompt_boundary(const Sequence& sequence) const {

@@ -41,7 +41,7 @@ class PagedManager final : public GroupManager {
   void trim(const Sequence& sequence, Range positions) override {
     Holding& held = holdings_.at(sequence.id);
     shorten(held.table, ceil_div(positions.end, block_size_));
-    // A later prompt mostly goes on from the end of this one, or from where this one left an earlier one.
+    // A later prompt mostly resumes from the end of this one, or from where this one left an earlier one.
     const auto serves = [&](int boundary) {
       return Range{first_needed_block(boundary * block_size_), boundary}.contains(held.first);
     };

@@ -6,7 +6,7 @@ namespace moraine {
 namespace {
 
 // Layers whose block is a state, which cannot be cut at any token as a paged cache can. A step saves the
-// state wherever a sequence may have to go on from: after its last real token, after each draft, and at some
+// state wherever a sequence may have to resume from: after its last real token, after each draft, and at some
 // block boundaries, as snapshots for the prefix cache.
 class RecurrentManager final : public GroupManager {
  public:
@@ -63,7 +63,7 @@ class RecurrentManager final : public GroupManager {
     return {{held.current.value_or(BlockTables::kNone)}, held.saves};
   }
 
-  void settle(const Sequence& sequence, int num_computed) override {
+  void commit(const Sequence& sequence, int num_computed) override {
     Holding& held = holdings_.at(sequence.id);
     if (held.current) pool.release(*std::exchange(held.current, std::nullopt));
     held.num_tokens = num_computed;
@@ -82,7 +82,7 @@ class RecurrentManager final : public GroupManager {
   }
 
   void release(const Sequence& sequence) override {
-    settle(sequence, 0);  // which keeps no state
+    commit(sequence, 0);  // which keeps no state
     pool.release(holdings_.extract(sequence.id).mapped().own);
   }
 

@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/log.h"
+#include "base/error.h"
 #include "checkpoint/gguf/model.h"
 #include "device/table/devices.h"
-#include "platform/graph_sizes.h"
+#include "engine/execution/start_log.h"
+#include "engine/open_model.h"
 
 namespace moraine {
 namespace {
@@ -64,49 +65,20 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
     options.parallel.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(own_shard.shape, options);
   }
-  const std::vector<WorkerOutput> shards = call_all({model_number_, open}, all_ranks(), [&] {
+  const auto make_own_worker = [&] {
     worker_ = std::make_unique<Worker>(std::move(own_shard), open, world_.get());
-  });
-  CacheRoom room = shards[0].room;
-  for (const WorkerOutput& shard : shards) {
-    room.share_with(shard.room);
+  };
+  std::vector<ShardInfo> shards;
+  for (WorkerOutput& output : call_all({model_number_, open}, all_ranks(), make_own_worker)) {
+    shards.push_back(std::move(output.shard));
+  }
+  MemoryPlan memory = shards[0].memory;
+  for (const ShardInfo& shard : shards) {
+    memory.limit_to(shard.memory);
     block_parts_.push_back(shard.block_parts);
   }
-  deployment_ = plan_deployment(worker_->model(), options, room);
-
-  for (const std::string& note : rules_.notes) log_info("{}", note);
-  if (!rules_.notes.empty() && !rules_.graph_sizes.empty()) {
-    log_info("capturing graphs for {} tokens", describe_sizes(rules_.graph_sizes));
-  }
-  for (const std::string& warning : rules_.warnings) log_warning("{}", warning);
-  const DeviceType& device = find_device(options.device.name);
-  if (!device.caveat.empty()) log_warning("{}", device.caveat);
-  if (world_ || parse_platform(options.parallel.platform) != Platform::cpu) log_layout(open, shards);
-  if (num_stages() > 1) log_stages(shards);
-}
-
-void Executor::log_stages(std::span<const WorkerOutput> shards) const {
-  const std::vector<int>& firsts = parallel_.first_layers;
-  for (int stage = 0; stage < num_stages(); ++stage) {
-    const int rank = parallel_.first_rank_of(stage);
-    const int end = stage + 1 < num_stages() ? firsts[stage + 1] : worker_->model().shape.num_layers;
-    log_info("stage {} has layers {} to {}, on {} from rank {}, with {} of weights there", stage,
-             firsts[stage], end - 1, counted(layout_.num_ranks(), "rank"), rank,
-             format_bytes(shards[rank].weight_bytes));
-  }
-}
-
-void Executor::log_layout(const OpenModel& open, std::span<const WorkerOutput> shards) const {
-  const int num_ranks = parallel_.world_size();
-  const int num_machines = world_ ? world_->machines().num_nodes() : 1;
-  const int num_nodes = open.ranks_per_node ? ceil_div(num_ranks, *open.ranks_per_node) : num_machines;
-  log_info(
-      "{} (tp {} x dp {}{}, ep {}) in {} on {}, each with up to {} of weights; platform {}: {}",
-      counted(num_ranks, find_device(open.options.device.name).rank_noun), layout_.tensor, layout_.data,
-      num_stages() > 1 ? fmt::format(" x pp {}", num_stages()) : "",
-      rules_.dispatch.layout.num_expert_ranks(), counted(num_nodes, "node"), counted(num_machines, "machine"),
-      format_bytes(std::ranges::max(shards, {}, &WorkerOutput::weight_bytes).weight_bytes),
-      open.options.parallel.platform, rules_.is_moe ? rules_.describe_dispatch() : "nothing to dispatch");
+  deployment_ = plan_deployment(worker_->model(), options, memory);
+  log_ranks(open, rules_, world_.get(), shards);
 }
 
 // Every output is taken, whatever went wrong, so that the ranks can be dismissed in good order.
@@ -160,7 +132,7 @@ void Executor::start(Pass pass, std::vector<WorkerInput> inputs) try {
     if (replica == 0) worker_->start(std::get<WorkerInput>(pass_.task));
   }
 } catch (const std::exception& error) {
-  give_up_pass(error);
+  abort_pass(error);
 }
 
 void Executor::prepare(Pass pass, std::vector<WorkerInput>& inputs) {
@@ -195,7 +167,7 @@ std::vector<WorkerInput> Executor::advance_pipeline(std::vector<WorkerInput> ent
   in_flight_.push_front(std::move(entering));
   std::vector<WorkerInput> due = std::move(in_flight_.back());
   in_flight_.pop_back();
-  const std::vector<int> called_before = std::exchange(ranks_to_hear_, {});
+  const std::vector<int> called_before = std::exchange(pending_ranks_, {});
   for (int stage = 0; stage < num_stages() - 1; ++stage) {
     for (int replica = 0; const WorkerInput& input : in_flight_[stage]) {
       const Range ranks = ranks_of(replica++, stage);
@@ -203,13 +175,10 @@ std::vector<WorkerInput> Executor::advance_pipeline(std::vector<WorkerInput> ent
       WorkerCall call{model_number_, input};
       std::get<WorkerInput>(call.task).samples.clear();
       send(call, ranks);
-      for (int rank = ranks.begin; rank < ranks.end; ++rank) ranks_to_hear_.push_back(rank);
+      for (int rank = ranks.begin; rank < ranks.end; ++rank) pending_ranks_.push_back(rank);
     }
   }
-  for (const int rank : called_before) {
-    WorkerOutput output = receive(rank);
-    take_note(rank, output);
-  }
+  for (const int rank : called_before) record_pass(rank, receive(rank).pass);
   return due;
 }
 
@@ -217,13 +186,13 @@ std::vector<std::vector<SampleResult>> Executor::finish() try {
   std::vector<std::vector<SampleResult>> results(layout_.data);
   for (; !busy_ranks_.empty(); busy_ranks_.pop_back()) {
     const int rank = busy_ranks_.back();
-    WorkerOutput output = rank == 0 ? worker_->finish(std::get<WorkerInput>(pass_.task)) : receive(rank);
+    PassOutput output = rank == 0 ? worker_->finish(std::get<WorkerInput>(pass_.task)) : receive(rank).pass;
     if (layout_.tensor_rank_of(rank) == 0) results[layout_.replica_of(rank)] = std::move(output.samples);
-    take_note(rank, output);
+    record_pass(rank, std::move(output));
   }
   return results;
 } catch (const std::exception& error) {
-  give_up_pass(error);
+  abort_pass(error);
 }
 
 void Executor::encode_parts(std::span<const std::optional<EncodePart>> parts) try {
@@ -242,10 +211,10 @@ void Executor::encode_parts(std::span<const std::optional<EncodePart>> parts) tr
     ++stats_.num_encoded_images;
   }
 } catch (const std::exception& error) {
-  give_up_pass(error);
+  abort_pass(error);
 }
 
-void Executor::give_up_pass(const std::exception& error) {
+void Executor::abort_pass(const std::exception& error) {
   std::ranges::fill(encoder_caches_, EncoderCacheManager());  // some images may never have been encoded
   if (!world_) throw;
   world_->communicator().fail(fmt::format("rank 0 failed: {}", error.what()));
@@ -293,7 +262,7 @@ std::vector<BlockParts> Executor::shard_parts(int group) const {
 }
 
 // On the CPU, only the sums over experts depend on the layout.
-std::string Executor::arithmetic() const {
+std::string Executor::numerics_key() const {
   std::string text = worker_->device().name();
   if (!has_own_memory_ && !(layout_.expert_parallel && world_)) return text;
   text += fmt::format(" {} {}", has_own_memory_ ? layout_.tensor : 0,
@@ -310,8 +279,8 @@ std::string Executor::arithmetic() const {
   return text;
 }
 
-void Executor::take_note(int rank, WorkerOutput& output) {
-  if (balancer_) balancer_->hear(rank, output.num_moves_loaded, output.move_failure);
+void Executor::record_pass(int rank, PassOutput output) {
+  if (balancer_) balancer_->on_progress(rank, output.moves);
   const std::scoped_lock lock(stats_mutex_);
   counters_[rank] = std::move(output.counters);
   if (balancer_) stats_.num_expert_rebalances = balancer_->num_rebalances();

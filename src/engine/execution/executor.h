@@ -10,11 +10,13 @@
 #include "engine/cache/block_file.h"
 #include "engine/execution/image_inputs.h"
 #include "engine/execution/worker.h"
+#include "engine/memory/deployment.h"
 #include "engine/stats.h"
 
 namespace moraine {
 
-// A model loaded on all ranks, as rank 0 commands it. That has a worker too, the first of replica 0.
+// Runs a model on all ranks. It lives on rank 0, calls that rank's worker directly, and sends the others
+// messages.
 class Executor {
  public:
   // Starts or joins the ranks, unless it is given them. `model_number` counts the executors of one world.
@@ -45,19 +47,15 @@ class Executor {
   const std::shared_ptr<World>& world() const { return world_; }  // null with one rank
   Worker& own_worker() const { return *worker_; }
 
-  // Names all that decides the last bits of a result, beside the model and the options for its weights and
-  // cache.
-  std::string arithmetic() const;
+  // All that decides the last bits of a result, beside the model and the options for its weights and cache.
+  // Blocks that outlive this process are keyed by it.
+  std::string numerics_key() const;
 
   // May be called from any thread.
   ExecutorStats stats() const;
 
  private:
   void open(const Checkpoint& checkpoint, EngineOptions options, Model own_shard);
-  void log_layout(const OpenModel& open, std::span<const WorkerOutput> shards) const;
-
-  void log_stages(std::span<const WorkerOutput> shards) const;
-
   Range all_ranks() const { return {0, parallel_.world_size()}; }
   Range ranks_of(int replica, int stage) const {
     return Range{replica, replica + 1} * layout_.tensor + parallel_.first_rank_of(stage);
@@ -72,9 +70,9 @@ class Executor {
                                      const std::function<void()>& prepare = {});
   void send(const WorkerCall& call, Range ranks);
   WorkerOutput receive(int rank);
-  void take_note(int rank, WorkerOutput& output);  // after a pass
+  void record_pass(int rank, PassOutput output);
   void count(const WorkerInput& input, int num_new_images);
-  [[noreturn]] void give_up_pass(const std::exception& error);  // which is being handled
+  [[noreturn]] void abort_pass(const std::exception& error);  // from the handler of that error
 
   ParallelOptions parallel_;
   Layout layout_;  // of a stage
@@ -90,7 +88,7 @@ class Executor {
 
   // Of the stages before the last.
   std::deque<std::vector<WorkerInput>> in_flight_;  // by stage
-  std::vector<int> ranks_to_hear_;
+  std::vector<int> pending_ranks_;                  // whose outputs are still to be received
 
   // Of the pass under way.
   WorkerCall pass_;              // with the input of the first replica
@@ -100,7 +98,7 @@ class Executor {
   ExecutorStats stats_;
   std::vector<Counters> counters_;  // by rank
 
-  std::optional<ExpertBalancer> balancer_;  // which reads those to its end
+  std::optional<ExpertBalancer> balancer_;  // after the counters, which its destructor reads
 };
 
 }  // namespace moraine

@@ -6,6 +6,8 @@
 #include "base/numa.h"
 #include "device/host_experts.h"
 #include "device/table/devices.h"
+#include "engine/memory/expert_offload.h"
+#include "engine/memory/model_sizes.h"
 #include "engine/sampling/pooled_output.h"
 #include "engine/weights/expert_split.h"
 #include "engine/weights/packed_file.h"
@@ -58,10 +60,12 @@ Worker::Worker(Model shard, const OpenModel& open, World* world)
       find_device(options_.device.name)
           .open({pool_, options_.device, options_.model.is_exact(), ranks_ ? &*ranks_ : nullptr, index, count,
                  model_.activations.value_or(Element::bf16), parse_platform(options_.parallel.platform)});
-  split_to_fit(model_, options_, *device_, available_memory_bytes());
+  if (may_split(options_)) {
+    offload_experts_to_fit(model_, options_, budget_of(*device_, options_), available_memory_bytes());
+  }
 }
 
-void Worker::open_host(const CacheRoom& room) {
+void Worker::open_host(const MemoryPlan& memory) {
   const ExpertSplit split = expert_split(model_);
   if (!split) return;
   DeviceOptions options = options_.device;
@@ -71,12 +75,12 @@ void Worker::open_host(const CacheRoom& room) {
       {host_pool_.emplace(place_threads(options, nullptr)), options, options_.model.is_exact()});
   placement_ = place_host_experts(model_, options_, host_->usable_bytes());
   device_->work_beside({*host_, *host_pool_,
-                        static_cast<double>(room.expert_copy_bytes) / static_cast<double>(split.host_bytes),
+                        static_cast<double>(memory.expert_copy_bytes) / static_cast<double>(split.host_bytes),
                         [source = source_] { source.require_unchanged(); }});
   log_info(
       "{}{}, with {}, and {} of {} memory holds copies of the hottest",
       options.host_experts.num_layers ? "" : fmt::format("the model does not fit {}, so ", device_->name()),
-      split.describe(), host_->name(), format_bytes(room.expert_copy_bytes),
+      split.describe(), host_->name(), format_bytes(memory.expert_copy_bytes),
       find_device(options_.device.name).memory_owner);
 }
 
@@ -106,13 +110,20 @@ WorkerOutput Worker::execute(const WorkerCall& call) {
     load(*settings);
     return {};
   }
-  CacheRoom room = cache_room(model_, options_, *device_);
-  placement_ = room.weights;
-  open_host(room);
+  return {.shard = plan_shard()};
+}
+
+ShardInfo Worker::plan_shard() {
+  for (const Graph* graph : model_.graphs()) device_->require_kernels(*graph);
+  MemoryPlan memory = plan_memory(model_, options_, budget_of(*device_, options_));
+  placement_ = memory.weights;
+  open_host(memory);
   std::vector<BlockParts> parts;
-  parts.reserve(room.groups.size());
-  for (const CacheGroup& group : room.groups) parts.push_back(block_parts(model_, options_, group.retention));
-  return {.weight_bytes = weight_bytes(model_), .room = std::move(room), .block_parts = std::move(parts)};
+  parts.reserve(memory.groups.size());
+  for (const CacheGroup& group : memory.groups) {
+    parts.push_back(block_parts(model_, options_, group.retention));
+  }
+  return {.weight_bytes = weight_bytes(model_), .memory = std::move(memory), .block_parts = std::move(parts)};
 }
 
 void Worker::map_weights() {
@@ -190,7 +201,7 @@ void Worker::check(const Image& image) const {
 
 void Worker::start(const WorkerInput& input) {
   const auto& [graph, program, captured] = graphs_[static_cast<int>(input.pass)];
-  if (mover_) mover_->obey(input.moves);
+  if (mover_) mover_->apply(input.moves);
   const std::vector<Binding> bindings = bind(input, graph);
   draws_.clear();
   for (int row = 0; samples() && row < std::ssize(input.samples); ++row) {
@@ -219,13 +230,10 @@ std::vector<Binding> Worker::bind(const WorkerInput& input, const Graph& graph) 
   return bindings;
 }
 
-WorkerOutput Worker::finish(const WorkerInput& input) {
+PassOutput Worker::finish(const WorkerInput& input) {
   const std::span<const Token> drawn = plan_->finish();
-  WorkerOutput output{.counters = counters()};
-  if (mover_) {
-    output.num_moves_loaded = mover_->num_loaded();
-    output.move_failure = mover_->failure();
-  }
+  PassOutput output{.counters = counters()};
+  if (mover_) output.moves = mover_->progress();
   if (link_ && !link_->is_last()) link_->send(*plan_, input.step.num_tokens());
   if (samples()) output.samples = sample(input.samples, drawn);
   return output;

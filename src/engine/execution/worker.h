@@ -22,12 +22,12 @@ class Worker {
   // `world` is null if there is no other rank.
   Worker(Model shard, const OpenModel& open, World* world);
 
-  // Any but a pass. To the call that opened it, it answers with its sizes.
+  // Answers any call but a pass. OpenModel is the one that this worker was made from.
   WorkerOutput execute(const WorkerCall& call);
 
-  // An asynchronous device runs the pass between these two, and any other within the first.
+  // A pass. An asynchronous device runs it between these two, and the CPU within start().
   void start(const WorkerInput& input);
-  WorkerOutput finish(const WorkerInput& input);
+  PassOutput finish(const WorkerInput& input);
 
   // Throws an Error for an image that a step could not encode. May be called from any thread.
   void check(const Image& image) const;
@@ -35,7 +35,7 @@ class Worker {
   const Model& model() const { return model_; }
   const Device& device() const { return *device_; }
   ThreadPool& pool() { return pool_; }
-  SummedSource& source() { return source_; }  // if weights or prefixes are kept on disk
+  ChecksummedSource& source() { return source_; }  // if weights or prefixes are kept on disk
 
   // Of the last pass, on a replica's first rank.
   ResultRows logits() { return plan_->fetch_all(ports::kLogits); }
@@ -47,8 +47,9 @@ class Worker {
     std::map<int, std::unique_ptr<Plan>> captured;  // by size
   };
 
+  ShardInfo plan_shard();
   void load(const LoadModel& load);
-  void open_host(const CacheRoom& room);
+  void open_host(const MemoryPlan& memory);
   void map_weights();
   std::vector<std::byte> transfer(const TransferBlock& transfer);
   void join_ranks(World& world, std::optional<int> ranks_per_node);
@@ -68,10 +69,10 @@ class Worker {
   ThreadPool pool_;
   std::vector<Sampler> samplers_;  // one for each thread
 
-  SummedSource source_{model_.source};
+  ChecksummedSource source_{model_.source};
   WeightPlacement placement_;                  // of the weights in the host's memory
   std::unique_ptr<WeightFiles> weight_files_;  // null if the weights are read into memory
-  std::optional<ThreadPool> host_pool_;        // the other is in use while a step runs
+  std::optional<ThreadPool> host_pool_;        // as pool_ is busy while a step runs
   std::unique_ptr<Device> host_;               // if it runs experts for the device
   std::unique_ptr<Device> device_;
   Capacity capacity_;

@@ -10,7 +10,7 @@
 #include "base/sha256.h"
 #include "engine/balancing/expert_move.h"
 #include "engine/cache/block_sharding.h"
-#include "engine/deployment.h"
+#include "engine/memory/memory_plan.h"
 #include "engine/sampling/sampler.h"
 #include "image/settings.h"
 
@@ -18,7 +18,7 @@
 // but its cache blocks and encoded images, so rank 0 is the only one that ever decides.
 namespace moraine {
 
-// Builds a rank's shard of a model, and asks how much room there is for it.
+// Builds a rank's shard of a model without reading weights, and asks how much room there is for it.
 struct OpenModel {
   std::string name;
   std::string folder;  // on the machine of rank 0
@@ -30,6 +30,7 @@ struct OpenModel {
   std::string overrides;  // of the config
 };
 
+// Reads the weights and captures the graphs, with the sizes that all ranks have room for.
 struct LoadModel {
   Capacity capacity;
   std::vector<int> graph_sizes;
@@ -43,7 +44,8 @@ struct TransferBlock {
   std::optional<std::vector<std::byte>> bytes;  // to import; without them the block is exported
 };
 
-// A part of the work on an image, between passes. A pass that encodes one itself ends that work.
+// An image is encoded in parts between passes, so that other requests go on meanwhile. A pass that has to
+// encode an image itself abandons the one under way.
 struct EncodePart {
   Digest digest{};
   std::shared_ptr<const Image> to_begin;  // null to go on
@@ -76,7 +78,7 @@ struct WorkerInput {
   std::vector<SampleRequest> samples;  // one for each output row, or none
   std::vector<ImageRun> images;
   std::vector<Digest> kept_images;  // unless this is empty, the ranks forget all others
-  MoveOrders moves;
+  MoveOrders moves;                 // of experts between ranks
 };
 
 struct WorkerCall {
@@ -84,22 +86,27 @@ struct WorkerCall {
   std::variant<OpenModel, LoadModel, TransferBlock, EncodePart, WorkerInput> task;
 };
 
+// A rank's answer to OpenModel.
+struct ShardInfo {
+  int64_t weight_bytes = 0;
+  MemoryPlan memory;
+  std::vector<BlockParts> block_parts;  // by cache group
+};
+
+// Its answer to a WorkerInput.
+struct PassOutput {
+  std::vector<SampleResult> samples;  // on a replica's first rank only
+  Counters counters;
+  MoveProgress moves;
+};
+
+// Has the error, or else the one member that answers the call.
 struct WorkerOutput {
   std::string error;
-
-  // After opening.
-  int64_t weight_bytes = 0;
-  CacheRoom room;
-  std::vector<BlockParts> block_parts;  // by cache group
-
-  std::vector<std::byte> block;
-  bool is_encoded = false;
-
-  // After a pass. Only a replica's first rank has samples.
-  std::vector<SampleResult> samples;
-  Counters counters;
-  int64_t num_moves_loaded = 0;
-  std::string move_failure;
+  ShardInfo shard;
+  std::vector<std::byte> block;  // that a TransferBlock exports
+  bool is_encoded = false;       // the EncodePart was its image's last
+  PassOutput pass;
 };
 
 // These replace `bytes`.

@@ -5,6 +5,7 @@
 #include "checkpoint/overrides.h"
 #include "comm/outbox.h"
 #include "engine/execution/worker.h"
+#include "engine/open_model.h"
 
 namespace moraine {
 namespace {
@@ -31,7 +32,7 @@ Checkpoint find_checkpoint(const OpenModel& open) {
 WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, World& world) {
   if (const auto* input = std::get_if<WorkerInput>(&call.task)) {
     worker->start(*input);
-    return worker->finish(*input);
+    return {.pass = worker->finish(*input)};
   }
   if (std::holds_alternative<EncodePart>(call.task)) return worker->execute(call);
   try {

@@ -8,9 +8,9 @@
 
 namespace moraine {
 
-// Keeps streams flowing beside a long prompt on a CPU, where a full step takes seconds, at the cost of under
-// a tenth of that prompt's speed. Its steps are as short as is efficient, and between them the streams get a
-// small share of the time to themselves.
+// Keeps decodes going beside a long prefill on a CPU, where a full step takes seconds, for under a tenth of
+// the prefill's speed. Its chunks are as short as is efficient, and between them decodes get a small share of
+// the time to themselves.
 class Pacer {
  public:
   using Duration = std::chrono::steady_clock::duration;
@@ -19,29 +19,29 @@ class Pacer {
       : efficient_rows_(std::max({kLeastRows, max_num_batched_tokens / 4,
                                   kRowsOfAnExpert * model.num_experts / std::max(model.top_k, 1)})) {}
 
-  // How many rows of prompts the next step may have. It is contended if streams run beside a long prompt.
+  // How many rows of prompts the next step may have. It is contended if decodes run beside a long prompt.
   int next_prompt_rows(bool is_contended) {
-    if (!is_contended) streams_credit_ = {};
-    prompt_rows_ = !is_contended ? INT_MAX : streams_credit_.count() > 0 ? 0 : efficient_rows_;
+    if (!is_contended) decode_credit_ = {};
+    prompt_rows_ = !is_contended ? INT_MAX : decode_credit_.count() > 0 ? 0 : efficient_rows_;
     return prompt_rows_;
   }
 
   void record_step(Duration taken) {
     if (prompt_rows_ != INT_MAX) {
-      streams_credit_ += prompt_rows_ > 0 ? taken / kPromptTimePerStreamTime : -taken;
+      decode_credit_ += prompt_rows_ > 0 ? taken / kPrefillTimePerDecodeTime : -taken;
     }
   }
 
  private:
-  // With fewer, a product waits for its weights.
+  // With fewer rows, a matrix product is bound by reading its weights.
   static constexpr int kLeastRows = 128;
   static constexpr int kRowsOfAnExpert = 32;
 
-  static constexpr int kPromptTimePerStreamTime = 32;
+  static constexpr int kPrefillTimePerDecodeTime = 32;
 
   int efficient_rows_;
   int prompt_rows_ = INT_MAX;
-  Duration streams_credit_{};
+  Duration decode_credit_{};
 };
 
 }  // namespace moraine

@@ -7,8 +7,8 @@
 
 namespace moraine {
 
-// Replicas step together, so one's long prompt would hold up the streams of all. While others have streams,
-// it gets as many rows as keep a step within twice the time of one without a prompt.
+// Replicas step together, so a long prefill on one would stall the decodes of all. While others decode, it
+// gets as many rows as keep a step within twice the time of one without a prefill.
 class ReplicaPacer {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -16,7 +16,7 @@ class ReplicaPacer {
   // In a pipeline a step's rows show in the time of as many turns as there are stages, and one more.
   explicit ReplicaPacer(int num_stages = 1) : lag_(num_stages > 1 ? num_stages : 0) {}
 
-  // How many rows of prompts the next step may have. Now and then none, which shows the usual time.
+  // How many rows of prompts the next step may have. Now and then none, to time a step without.
   int next_prompt_rows(bool is_contended) {
     num_steps_ = is_contended ? num_steps_ + 1 : 0;
     if (!is_contended) rows_ = std::min(rows_, kFirstRows);

@@ -11,12 +11,12 @@ namespace moraine {
 // Who runs in a replica's step, and on how many rows at most. It may be decided before the step ahead of it
 // has drawn its tokens, so it says nothing of tokens or positions.
 struct ScheduledStep {
-  struct Share {
+  struct Item {
     RequestId id;
     int num_tokens;
   };
 
-  std::vector<Share> shares;
+  std::vector<Item> items;
 };
 
 // One sequence's part of a step that has been launched. It stays true, whatever becomes of the sequence.

@@ -13,19 +13,22 @@
 
 namespace moraine {
 
-// Decides what each step of a replica runs: a token for every sequence that is decoding, then their drafts,
-// then pieces of prompts, by priority and then first come first served. But a prompt passes one that is many
-// times as long, in a step of its own, and never in two steps running. When blocks run out the sequence that
-// ranks last gives up its own, and is computed again later. Prompts that must be taken whole
-// fill a step in turn, as far as they fit.
+// Decides what each step of a replica runs, in this order:
+// - Decodes: a token for every sequence that is decoding, and then their drafts.
+// - Prefills: chunks of prompts, by priority and then first come first served. A short prompt may overtake
+// one
+//   that is many times as long, in a step of its own, but never in two steps in a row. A model that cannot
+//   chunk its prompts gets as many whole ones as fit.
+// When blocks run out the sequence that ranks last is preempted: it frees its own, and is computed again
+// later.
 //
 // A step goes through schedule(), launch() and update(). The next may be scheduled before that update, and is
 // launched after it. Its blocks are offered for reuse at once, so that sequences which arrive together share
 // their prefix too; so between schedule() and launch(), only update() and clear() may take a sequence away.
 //
-// With pipeline stages, as many steps are launched before the first is updated. A sequence that awaits a
-// token sits those out, the ones that decode are spread evenly over them, and a prompt's pieces follow one
-// another.
+// With pipeline stages, one step for each is launched before the first is updated. A sequence that awaits a
+// token is left out until it has it, decodes are spread evenly over the steps in flight, and the chunks of a
+// prompt follow one another through the stages.
 class Scheduler {
  public:
   struct Settings {
@@ -52,24 +55,28 @@ class Scheduler {
   // Gives up every sequence, and forgets the cache, which a failed step may have left half written.
   std::vector<std::shared_ptr<const Sequence>> clear();
 
-  // Not empty, unless it is idle, a step is running, prompts get no rows, or one is being restored. It counts
-  // on every sequence of a running step to go on. `max_prompt_rows` does not bind prompts that pass others.
+  // The step is empty only if nothing is here, a step is running, `max_prompt_rows` is 0, or a prefix is
+  // being restored. It assumes that no sequence of a running step finishes. Prompts that overtake are not
+  // held to `max_prompt_rows`.
   ScheduledStep schedule(const Drafts& drafts, int max_prompt_rows = INT_MAX, bool may_restore = true);
   Batch launch(const ScheduledStep& step, const Drafts& drafts);
 
   // Advances the sequences by the results, one for each output row, and removes those that finish.
   void update(const Batch& batch, std::span<SampleResult> results, std::vector<Delivery>& deliveries);
 
-  // In tokens to compute, until the prompt of a sequence that is not here yet would be done.
-  int64_t cost_of(const Sequence& sequence) const;
+  // An estimate of the tokens that this replica would compute until a new sequence's prompt is done.
+  int64_t backlog_for(const Sequence& sequence) const;
 
   bool is_idle() const { return by_id_.empty(); }
   bool has(RequestId id) const { return by_id_.contains(id); }
   bool has_waiting() const { return !waiting_.empty(); }
-  bool has_streams() const;               // sequences that are decoding
-  bool has_long_prompt() const;           // that runs, and has more left than a step holds
-  bool has_any_of_a_long_prompt() const;  // from before its first step to its last
-  bool is_restoring() const;              // a sequence waits for its turn at the store
+  bool has_decodes() const;
+  // A running prompt has more left than one step holds.
+  bool has_multi_step_prefill() const;
+  // A prompt that is running, or is the next to start, had more than a few hundred tokens to compute.
+  bool has_long_prefill() const;
+  // A waiting sequence has more of its prefix to get from the store.
+  bool is_restoring() const;
   CacheManager& cache() { return cache_; }
   SchedulerStats stats() const;
 
@@ -77,33 +84,33 @@ class Scheduler {
   struct Entry {
     std::shared_ptr<Sequence> sequence;
     bool is_running = false;
-    int num_computed = 0;     // positions that are in the cache, or will be after the steps that run
-    int num_launched = 0;     // of those steps have rows of it, and so it cannot be admitted anew
-    bool is_awaited = false;  // the last of them has outputs too
-    bool is_settled = true;   // the cache manager has been told how that one ends
+    int num_computed = 0;          // positions that are in the cache, or will be after the steps in flight
+    int num_chunks_in_flight = 0;  // while it has any, it cannot be admitted again
+    bool awaits_output = false;    // the last of those chunks gives logits
+    bool is_committed = true;      // the cache manager has been told where that chunk ended
     std::optional<std::chrono::steady_clock::time_point> first_scheduled_at;
     int num_cached_tokens = 0;  // at that time
-    CacheManager::Restoration restoration;
+    CacheManager::RestoreState restore_state;
   };
 
   static bool is_decoding(const Entry& entry);
   static int priority_of(const Entry& entry) { return entry.sequence->request.priority; }
-  static std::list<Entry>::iterator end_of_peers(std::list<Entry>& entries, const Entry& entry);
+  static std::list<Entry>::iterator end_of_priority(std::list<Entry>& entries, const Entry& entry);
   Entry* find(RequestId id);
-  bool has_rows() const { return tokens_left_ > 0 && outputs_left_ > 0; }
-  bool has_seat() const { return std::ssize(running_) < settings_.options.max_num_seqs; }
+  bool has_budget() const { return token_budget_ > 0 && output_budget_ > 0; }
+  bool has_free_slot() const { return std::ssize(running_) < settings_.options.max_num_seqs; }
   bool can_start(const Entry& entry) const;
-  int most_rows_of_a_prompt() const;
+  int max_chunk_tokens() const;
 
-  void make_way_for_priority();
-  void settle(Entry& entry);
-  std::vector<Entry*> make_room_for_running();
-  void add_decoding_shares(std::span<Entry* const> entries, const Drafts& drafts, ScheduledStep& step);
-  std::vector<Entry*> line_of_prompts(std::span<Entry* const> running, bool may_admit);
-  void add_whole_prompts(std::span<Entry* const> line, ScheduledStep& step);
-  bool add_passing_shares(std::span<Entry* const> line, ScheduledStep& step);
-  void add_shares_in_turn(std::span<Entry* const> line, ScheduledStep& step);
-  void add_prompt_share(const Entry& entry, ScheduledStep& step);
+  void preempt_for_priority();
+  void commit(Entry& entry);
+  std::vector<Entry*> reserve_for_running();
+  void schedule_decodes(std::span<Entry* const> entries, const Drafts& drafts, ScheduledStep& step);
+  std::vector<Entry*> prefill_queue(std::span<Entry* const> running, bool may_admit);
+  void schedule_whole_prompts(std::span<Entry* const> queue, ScheduledStep& step);
+  bool schedule_overtaking_prefills(std::span<Entry* const> queue, ScheduledStep& step);
+  void schedule_prefills_in_order(std::span<Entry* const> queue, ScheduledStep& step);
+  void schedule_chunk(const Entry& entry, ScheduledStep& step);
   bool admit(Entry& entry);
   void preempt_last();
   static PromptProgress progress_of(const Entry& entry, const Chunk& chunk);
@@ -118,12 +125,12 @@ class Scheduler {
   std::list<Entry> waiting_;
   std::unordered_map<RequestId, std::list<Entry>::iterator> by_id_;
 
-  bool were_passed_ = false;  // in the last step that had prompts
+  bool has_just_overtaken_ = false;  // in the last step that had prompts
 
   // Of the step that is being scheduled.
-  int tokens_left_ = 0;
-  int outputs_left_ = 0;
-  bool may_restore_ = true;  // until one sequence has used up the turn of the store
+  int token_budget_ = 0;
+  int output_budget_ = 0;
+  bool may_restore_ = true;  // until one sequence has used up the time for restoring
 };
 
 }  // namespace moraine

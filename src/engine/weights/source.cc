@@ -7,6 +7,7 @@
 
 #include "base/checksum.h"
 #include "base/disk.h"
+#include "base/error.h"
 #include "base/json.h"
 #include "base/sha256.h"
 #include "checkpoint/file_names.h"
@@ -77,11 +78,11 @@ std::string settled_stamp(const File& file) {
   return std::chrono::abs(age) > tick ? stamp_text(file) : "";
 }
 
-SummedSource::SummedSource(WeightSource source) : source_(std::move(source)) {
+ChecksummedSource::ChecksummedSource(WeightSource source) : source_(std::move(source)) {
   for (const std::shared_ptr<const File>& file : source_.files) stamps_.push_back(file->stamp());
 }
 
-void SummedSource::sum(ThreadPool& pool, const Recall& recall) {
+void ChecksummedSource::sum(ThreadPool& pool, const Recall& recall) {
   if (!contents_.empty()) return;
   source_.files.push_back(std::make_shared<File>(kProgram));
   std::string checksums;
@@ -95,7 +96,7 @@ void SummedSource::sum(ThreadPool& pool, const Recall& recall) {
   contents_ = key_from({source_.config, checksums});
 }
 
-void SummedSource::require_unchanged() const {
+void ChecksummedSource::require_unchanged() const {
   for (size_t i = 0; i < stamps_.size(); ++i) {
     if (source_.files[i]->stamp() != stamps_[i]) {
       throw Error("{} changed while it was being read; start again", source_.files[i]->path().string());

@@ -32,7 +32,7 @@ struct KnownFile {
 
 // The checksums of a source's files, for all that is kept on disk under their name. The program counts as one
 // of them, since another build may give other bits.
-class SummedSource {
+class ChecksummedSource {
  public:
   // The checksum that an earlier run has noted for a stamp, so that a start need not read every byte.
   using Recall = std::function<std::optional<std::string>(const std::string& stamp)>;
@@ -40,7 +40,7 @@ class SummedSource {
   static constexpr const char* kProgram = "/proc/self/exe";
 
   // Before the weights are read.
-  explicit SummedSource(WeightSource source);
+  explicit ChecksummedSource(WeightSource source);
 
   const std::filesystem::path& origin() const { return source_.origin; }
   const std::string& settings() const { return source_.settings; }

@@ -22,7 +22,7 @@ bool is_gone(const std::string& path) {
 
 }  // namespace
 
-WeightCache::WeightCache(const std::filesystem::path& folder, SummedSource& source, ThreadPool& pool)
+WeightCache::WeightCache(const std::filesystem::path& folder, ChecksummedSource& source, ThreadPool& pool)
     : folder_(folder), source_(source), pool_(pool), note_{.origin = source.origin()} {
   folder_.sweep();
 }

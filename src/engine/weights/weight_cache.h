@@ -12,7 +12,7 @@ namespace moraine {
 // write gives it a new one, even if its time of modification is set back.
 class WeightCache final : public WeightFiles {
  public:
-  WeightCache(const std::filesystem::path& folder, SummedSource& source, ThreadPool& pool);
+  WeightCache(const std::filesystem::path& folder, ChecksummedSource& source, ThreadPool& pool);
 
   std::unique_ptr<const File> open(const PackedWeights& weights) override;
 
@@ -24,7 +24,7 @@ class WeightCache final : public WeightFiles {
   void remove_stale_entries() const;
 
   CacheFolder folder_;
-  SummedSource& source_;
+  ChecksummedSource& source_;
   ThreadPool& pool_;
   CacheNote note_;  // of any entry, but for its weights
 };

@@ -16,11 +16,11 @@ namespace {
 
 constexpr std::string_view kModelsPath = "/v1/models";
 
-Json cards_of(const RoutedModel& model) { return model_cards(model.names, model.source, model.limits); }
+Json cards_of(const RoutedModel& model) { return model_cards(model.names, model.source, model.capabilities); }
 
 bool answers_to(const RoutedModel& model, std::string_view name) {
   return std::ranges::count(model.names, name) +
-             std::ranges::count(model.limits.lora_modules, name, &LoraModule::name) >
+             std::ranges::count(model.capabilities.lora_modules, name, &LoraModule::name) >
          0;
 }
 
@@ -61,14 +61,14 @@ std::optional<Reply> describe_models(const ModelPool& pool, const HttpRequest& r
   if (request.path != kModelsPath) {
     const std::string name = unescape_url(request.path.substr(kModelsPath.size() + 1));
     for (const Json& card : cards_of(pool.model(find_model(pool, name)))) {
-      if (card.at("id") == name) return Reply{.body = to_text(card)};
+      if (card.at("id") == name) return json_reply(card);
     }
   }
   Json cards = Json::array();
   for (int index = 0; index < pool.size(); ++index) {
     for (Json& card : cards_of(pool.model(index))) cards.push_back(std::move(card));
   }
-  return Reply{.body = to_text({{"object", "list"}, {"data", cards}})};
+  return json_reply({{"object", "list"}, {"data", cards}});
 }
 
 std::string named_model(const HttpRequest& request, std::string_view body, responses::ResponseStore& store,
@@ -87,7 +87,7 @@ std::string named_model(const HttpRequest& request, std::string_view body, respo
 int choose_model(const ModelPool& pool, const HttpRequest& request, std::string_view name) {
   if (!name.empty()) return find_model(pool, name);
   const auto unfitness = [&](int index) {
-    return std::pair(!suits_route(pool.model(index).limits, request.path),
+    return std::pair(!suits_route(pool.model(index).capabilities, request.path),
                      is_same_for_all(request) && !pool.stats(index).is_loaded);
   };
   return std::ranges::min(std::views::iota(0, pool.size()), {}, unfitness);

@@ -25,8 +25,8 @@ struct ModelSetup {
   ServerOptions::Duration stall_timeout{};
 };
 
-// Its others, each with the socket of one request or without. When they end, the process is to end.
-struct ModelOrder {
+// Its later ones, each with the socket of one request or without. When they end, the process is to end.
+struct RouterMessage {
   int max_threads = INT_MAX;
 };
 

@@ -71,9 +71,10 @@ bool ModelPool::Slot::is_busy() const {
   });
 }
 
-ModelPool::ModelPool(boost::asio::io_context& io, std::vector<RoutedModel> models, const Room& room,
-                     const ServerOptions& options, responses::ResponseStore& store)
-    : io_(io), room_(room), num_cores_(usable_cores()), options_(options), store_(store) {
+ModelPool::ModelPool(boost::asio::io_context& io, std::vector<RoutedModel> models,
+                     const MachineBudget& budget, const ServerOptions& options,
+                     responses::ResponseStore& store)
+    : io_(io), budget_(budget), num_cores_(usable_cores()), options_(options), store_(store) {
   for (RoutedModel& model : models) slots_.push_back({std::move(model), boost::asio::steady_timer(io_)});
   for (Slot& slot : slots_) {
     if (!has_room_for(slot)) {
@@ -161,7 +162,7 @@ bool ModelPool::has_room_for(const Slot& slot) const {
   for (const Slot& other : slots_) {
     if (other.process) together.push_back(other.model.footprint);
   }
-  return room_.holds(together);
+  return budget_.holds(together);
 }
 
 void ModelPool::make_room_for(const Slot& slot) {
@@ -175,7 +176,7 @@ void ModelPool::make_room_for(const Slot& slot) {
   std::ranges::transform(loaded, footprints.begin(),
                          [](const Slot* other) { return other->model.footprint; });
 
-  const std::vector<int> leaving = choose_to_leave(room_, footprints, slot.model.footprint);
+  const std::vector<int> leaving = choose_evictions(budget_, footprints, slot.model.footprint);
   for (const int index : leaving) loaded[index]->must_leave = true;
   if (std::ranges::any_of(leaving, [&](int index) { return loaded[index]->is_busy(); })) return;
   for (const int index : leaving) {
@@ -207,7 +208,7 @@ void ModelPool::on_ready(Slot& slot) {
   const Clock::time_point now = Clock::now();
   log_info("{} is loaded, after {:.1f} s", slot.model.name(),
            std::chrono::duration<double>(now - slot.changed_at).count());
-  slot.model.limits.max_model_len = slot.process->max_model_len();
+  slot.model.capabilities.max_model_len = slot.process->max_model_len();
   slot.changed_at = slot.used_at = now;
   slot.was_ready = true;
   slot.load_failure.clear();

@@ -51,7 +51,7 @@ class ModelPool {
   };
 
   // Runs `io` until the models that fit together are loaded, in their order, or throws an Error.
-  ModelPool(boost::asio::io_context& io, std::vector<RoutedModel> models, const Room& room,
+  ModelPool(boost::asio::io_context& io, std::vector<RoutedModel> models, const MachineBudget& budget,
             const ServerOptions& options, responses::ResponseStore& store);
 
   int size() const { return static_cast<int>(slots_.size()); }
@@ -104,7 +104,7 @@ class ModelPool {
   static void refuse_waiting(Slot& slot, const std::string& refusal);
 
   boost::asio::io_context& io_;
-  Room room_;
+  MachineBudget budget_;
   int num_cores_;
   const ServerOptions& options_;
   responses::ResponseStore& store_;

@@ -65,7 +65,7 @@ class ModelProcess : public std::enable_shared_from_this<ModelProcess> {
   State state_ = State::loading;
   int max_model_len_ = 0;
   std::string failure_;
-  ModelOrder order_;
+  RouterMessage order_;
   bool has_order_ = true;  // as it is now
   int num_silent_beats_ = 0;
   Descriptor store_socket_;

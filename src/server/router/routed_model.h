@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine.h"
-#include "server/router/room.h"
+#include "engine/limits.h"
+#include "server/router/sharing.h"
 
 namespace moraine {
 
@@ -12,7 +12,7 @@ namespace moraine {
 struct RoutedModel {
   std::vector<std::string> names;  // that requests may use; logs and metrics have the first
   std::string source;              // the folder or id
-  EngineLimits limits;             // only its length, its adapters and what it is made for
+  ModelCapabilities capabilities;
   Footprint footprint;
   int num_threads = 0;  // 0 if they cannot give way to another model's, as with several ranks
 

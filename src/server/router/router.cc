@@ -49,9 +49,9 @@ awaitable<void> relay_stream(Connection& client, Upstream& upstream) {
 
 }  // namespace
 
-Router::Router(boost::asio::io_context& io, std::vector<RoutedModel> models, const Room& room,
+Router::Router(boost::asio::io_context& io, std::vector<RoutedModel> models, const MachineBudget& budget,
                const ServerOptions& options)
-    : io_(io), options_(options), pool_(io, std::move(models), room, options, store_) {}
+    : io_(io), options_(options), pool_(io, std::move(models), budget, options, store_) {}
 
 std::vector<std::string> Router::names() const {
   std::vector<std::string> names(pool_.size());
@@ -77,7 +77,7 @@ awaitable<void> Router::answer(Connection& client) {
 
 // Until the model has the body. What needs no model is answered here, so that none is loaded in vain.
 awaitable<void> Router::forward(Connection& client, Relay& relay) {
-  HeldBody held(client.site());
+  HeldBody held(client.server());
   std::string text = co_await client.read_body(held);
   const HttpRequest& request = client.request();
   require_route(request.method, request.path);
@@ -92,10 +92,10 @@ awaitable<void> Router::forward(Connection& client, Relay& relay) {
       throw RequestError(failure_of(exception));
     }
   };
-  co_await run_on(client.site().workers, read_name);
+  co_await run_on(client.server().workers, read_name);
   const int model = choose_model(pool_, request, name);
   client.record().set_model(pool_.model(model).name());
-  require_ability(pool_.model(model).name(), pool_.model(model).limits, request.method, request.path);
+  require_ability(pool_.model(model).name(), pool_.model(model).capabilities, request.method, request.path);
   relay.lease.emplace(pool_, model, client.wire().waker());
   Descriptor socket = co_await await_model(client, *relay.lease);
 

@@ -12,7 +12,7 @@ namespace moraine {
 class Router final : public Backend {
  public:
   // As ModelPool's.
-  Router(boost::asio::io_context& io, std::vector<RoutedModel> models, const Room& room,
+  Router(boost::asio::io_context& io, std::vector<RoutedModel> models, const MachineBudget& budget,
          const ServerOptions& options);
 
   std::vector<std::string> names() const override;

@@ -8,7 +8,10 @@
 #include "device/cuda/gpu.h"
 #include "device/cuda/streaming_choice.h"
 #include "device/table/devices.h"
-#include "engine/deployment.h"
+#include "engine/memory/deployment.h"
+#include "engine/memory/expert_offload.h"
+#include "engine/memory/model_sizes.h"
+#include "engine/open_model.h"
 #include "engine/weights/expert_split.h"
 #include "support/errors.h"
 
@@ -205,7 +208,8 @@ TEST_F(HostExpertsTest, AModelThatDoesNotFitIsSplitWithNoFlag) {
   const double total_bytes = 4.0 * static_cast<double>(open_with(0.5)->usable_bytes() - of_quarter);
   const Model whole = runnable_model(model.checkpoint, options);
   const auto gpu = open_with(0.5);
-  const Deployment deployment = plan_deployment(whole, options, cache_room(whole, options, *gpu));
+  const Deployment deployment =
+      plan_deployment(whole, options, plan_memory(whole, options, budget_of(*gpu, options)));
   const int64_t needed =
       weight_bytes(whole) + gpu->working_bytes(whole.graph, deployment.capacity) + deployment.cache_bytes;
 
@@ -232,28 +236,28 @@ TEST(HostExpertsPlan, LeavesRoomForARequestAndForTheHottest) {
       .device = {.name = "cuda"}, .model = {.dummy_weights = true}, .parallel = {.platform = "cuda"}};
   Model model = runnable_model(checkpoint, options);
   const auto count_layers = [&](int64_t usable_bytes) {
-    split_to_fit(model, options, usable_bytes);
+    offload_experts_to_fit(model, options, {usable_bytes});
     return expert_split(model).layers.size();
   };
   // Each layer's experts take 1.125 GiB, the other weights 2.9, and 4096 tokens 0.375.
   EXPECT_EQ(count_layers(58 * kGibibyte), 0);
   EXPECT_EQ(count_layers(50 * kGibibyte), 2 * 7);
   EXPECT_EQ(count_layers(20 * kGibibyte), 48);
-  CacheRoom room = cache_room(model, options, 20 * kGibibyte);
+  MemoryPlan room = plan_memory(model, options, {20 * kGibibyte});
   EXPECT_NEAR(room.expert_copy_bytes, 0.75 * (20 * kGibibyte - weight_bytes(model)), 0.25 * kGibibyte);
 
   options.cache.kv_cache_memory_bytes = 16 * kGibibyte;
-  room = cache_room(model, options, 20 * kGibibyte);
+  room = plan_memory(model, options, {20 * kGibibyte});
   EXPECT_NEAR(room.expert_copy_bytes, 4 * kGibibyte - weight_bytes(model), 0.25 * kGibibyte);
 
   options.cache = {};
   options.device.host_experts.copy_bytes = 0;
   EXPECT_EQ(count_layers(50 * kGibibyte), 7);
   EXPECT_EQ(count_layers(2 * kGibibyte), 48);
-  EXPECT_THAT([&] { cache_room(model, options, 2 * kGibibyte); },
+  EXPECT_THAT([&] { plan_memory(model, options, {2 * kGibibyte}); },
               fails_with("too large", "without the experts on the host"));
   options.device.host_experts.copy_bytes = 30 * kGibibyte;
-  EXPECT_THAT([&] { cache_room(model, options, 20 * kGibibyte); }, fails_with("--gpu-expert-bytes"));
+  EXPECT_THAT([&] { plan_memory(model, options, {20 * kGibibyte}); }, fails_with("--gpu-expert-bytes"));
 }
 
 TEST_F(HostExpertsTest, SixteenBitsErrNoMoreThanTransformersInBfloat16) {

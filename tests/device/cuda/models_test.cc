@@ -2,6 +2,7 @@
 #include <valarray>
 
 #include "device/cuda/engines.h"
+#include "engine/dtypes.h"
 #include "engine/open_model.h"
 #include "models/expected.h"
 #include "support/errors.h"
