@@ -143,8 +143,8 @@ void chat(CommandLine& line) {
     }
   });
   line.parse();
-  const RankRole role(flags.engine().options);
-  if (role.is_worker()) return run_as_worker();
+  const RankRole role(flags.engine());
+  if (role.is_worker()) return role.work();
 
   ServedModel model = flags.load();
   if (only_question) return conversation.ask(model, *only_question);

@@ -12,6 +12,7 @@
 #include "cli/parsing/spelling.h"
 #include "cli/rank.h"
 #include "comm/local_ranks.h"
+#include "comm/rank_group.h"
 #include "comm/world.h"
 #include "server/router/messages.h"
 
@@ -62,6 +63,7 @@ void dispatch(const std::vector<std::string>& arguments, std::string& help_comma
 
   if (name == kWorkerCommand) return run_as_worker();
   if (name == kStandInCommand) return stand_in();
+  if (name == kNodeRankCommand) return run_as_rank_of_node(std::span(arguments).subspan(1));
   if (name == kModelCommand) return serve_for_router();
 
   const auto* command = std::ranges::find(kCommands, name, &Command::name);

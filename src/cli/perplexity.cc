@@ -51,8 +51,8 @@ void perplexity(CommandLine& line) {
     if (flags.skip_tokenizer_init) throw UsageError("a text needs the tokenizer: drop --skip-tokenizer-init");
   });
   line.parse();
-  const RankRole role(flags.options);
-  if (role.is_worker()) return run_as_worker();
+  const RankRole role(flags);
+  if (role.is_worker()) return role.work();
   if (text.empty()) throw UsageError("a text is needed: give --text FILE");
 
   const CheckpointParts parts{.weights = !flags.options.model.dummy_weights};

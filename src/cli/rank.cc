@@ -1,38 +1,66 @@
 #include "cli/rank.h"
 
+#include <sys/prctl.h>
+
 #include <csignal>
 
 #include "base/log.h"
 #include "comm/local_ranks.h"
+#include "comm/rank_group.h"
 #include "engine/execution/worker_loop.h"
 
 namespace moraine::cli {
 namespace {
 
+[[noreturn]] void refuse_own_command(std::string_view command) {
+  throw Error("`moraine {}` is how moraine starts its own ranks; give -tp, -dp or -pp to another command",
+              command);
+}
+
 void begin_as_own_rank(std::string_view command, bool is_first) {
-  if (const std::optional<Launch> launch = find_launch(); !launch || (launch->rank == 0) != is_first) {
-    throw Error("`moraine {}` is how moraine starts its own ranks; give -tp, -dp or -pp to another command",
-                command);
-  }
+  const std::optional<Launch> launch = find_launch();
+  if (!launch || (launch->rank == 0) != is_first) refuse_own_command(command);
   // systemd and Slurm signal every process of a job, and rank 0 needs its ranks while it drains.
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
 }
 
+void work_for_rank_zero(World& world) {
+  log_errors_only();  // rank 0 says the rest
+  try {
+    run_workers(world);
+  } catch (const std::exception& error) {
+    throw Error("rank {} stops: {}", world.communicator().rank(), error.what());
+  }
+}
+
 }  // namespace
 
-RankRole::RankRole(const EngineOptions& options) {
+RankRole::RankRole(const EngineFlags& flags) {
+  const ParallelOptions& parallel = flags.options.parallel;
+  const std::chrono::seconds timeout(parallel.rank_timeout_s);
+  if (flags.node) {
+    is_worker_ = !flags.node->is_head();
+    world_ = meet_nodes(*flags.node, timeout);
+    log_info("all {} ranks have met, and {} of them run here", flags.node->world_size,
+             flags.node->ranks.size());
+    return;
+  }
   const std::optional<Launch> launch = find_launch();
   if (!launch) return;
-  if (options.parallel.world_size() > 1) {
+  if (parallel.world_size() > 1) {
     is_worker_ = launch->rank > 0;
-    if (!is_worker_) {
-      world_ =
-          lead_ranks(options.parallel.world_size(), std::chrono::seconds(options.parallel.rank_timeout_s));
-    }
+    if (!is_worker_) world_ = lead_ranks(parallel.world_size(), timeout);
   } else if (launch->rank == 1) {
     log_warning("each of the {} launched processes runs by itself; to make them one, give -tp, -dp or -pp",
                 launch->size);
   }
+}
+
+void RankRole::work() const { world_ ? work_for_rank_zero(*world_) : run_as_worker(); }
+
+void run_as_worker() {
+  begin_as_own_rank(kWorkerCommand, /*is_first=*/false);
+  work_for_rank_zero(*join_rank_zero());
 }
 
 void stand_in() {
@@ -40,15 +68,16 @@ void stand_in() {
   stand_in_for_rank_zero();
 }
 
-void run_as_worker() {
-  begin_as_own_rank(kWorkerCommand, /*is_first=*/false);
-  log_errors_only();  // rank 0 has said the rest
-  const std::shared_ptr<World> world = join_rank_zero();
-  try {
-    run_workers(*world);
-  } catch (const std::exception& error) {
-    throw Error("rank {} stops: {}", world->communicator().rank(), error.what());
-  }
+void run_as_rank_of_node(std::span<const std::string> arguments) {
+  if (arguments.size() != 4) refuse_own_command(kNodeRankCommand);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  log_errors_only();
+  const auto number = [&](int index, int min, int max) {
+    return static_cast<int>(parse_integer(arguments[index], min, max));
+  };
+  const int world_size = number(2, 2, kMaxRanks);
+  work_for_rank_zero(
+      *meet_nodes({arguments[0], number(1, 1, 65535), world_size, {number(3, 1, world_size - 1)}}, {}));
 }
 
 }  // namespace moraine::cli

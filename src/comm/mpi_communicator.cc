@@ -118,11 +118,6 @@ void MpiCommunicator::cancel(Transfer receipt) {
   requests_->free_ids.push_back(receipt.id);
 }
 
-void MpiCommunicator::all_gather(Bytes own, std::span<std::byte> all) {
-  const auto size = static_cast<int>(own.size());
-  MPI_Allgather(own.data(), size, MPI_BYTE, all.data(), size, MPI_BYTE, MPI_COMM_WORLD);
-}
-
 void MpiCommunicator::finalize() { excusing_leaks(MPI_Finalize); }
 
 }  // namespace moraine

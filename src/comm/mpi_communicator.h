@@ -20,8 +20,7 @@ class MpiCommunicator final : public Communicator {
   std::optional<size_t> poll(Transfer transfer) override;
   void cancel(Transfer receipt) override;
 
-  // These two wait for all ranks without a deadline, and need all other threads to be done.
-  static void all_gather(Bytes own, std::span<std::byte> all);
+  // Waits for all ranks without a deadline, and needs all other threads to be done.
   static void finalize();
 
  private:

@@ -42,7 +42,9 @@ Request prompt_of(const Request& request) {
 }
 
 Producer::Producer(Engine& engine, Options options)
-    : engine_(engine), options_(std::move(options)), listener_(options_.host, options_.port) {
+    : engine_(engine),
+      options_(std::move(options)),
+      listener_(options_.host, options_.port, "kv_ip and kv_port in --kv-transfer-config") {
   for (int i = 0; i < kMostConsumersAtOnce; ++i) {
     threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
   }

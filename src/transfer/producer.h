@@ -50,7 +50,7 @@ class Producer {
 
   Engine& engine_;
   const Options options_;
-  Listener listener_;
+  TcpListener listener_;
   std::counting_semaphore<kMostExportsInMemory> room_for_exports_{kMostExportsInMemory};
   std::atomic<int64_t> num_sent_bytes_ = 0;
 

@@ -108,18 +108,35 @@ TEST(Flags, TheLayoutAndTheRulesReachTheEngine) {
   EXPECT_EQ(engine_options({"--moe-dispatcher", "auto"}).parallel.moe_dispatcher, std::nullopt);
 }
 
-TEST(Flags, ACommandForOneNodeServesItsOwnReplicas) {
+TEST(Flags, ANodeBehindALoadBalancerServesItsOwnReplicas) {
   const std::vector<std::pair<Arguments, int>> cases = {
-      {{"--data-parallel-size-local", "2", "--data-parallel-address", "a"}, 2},
+      {{"-dpl", "2", "--data-parallel-start-rank", "2"}, 2},
       {{"-dpl", "2", "--data-parallel-start-rank", "2", "--data-parallel-hybrid-lb"}, 2},
       {{"--data-parallel-rank", "3"}, 1},
-      {{"--nnodes", "2", "--node-rank", "0"}, 2},
+      {{"--nnodes", "2", "--node-rank", "1", "--data-parallel-hybrid-lb"}, 2},
       {{"--distributed-executor-backend", "ray"}, 4},
   };
   for (auto [arguments, num_replicas] : cases) {
     arguments.insert(arguments.end(), {"-tp", "2", "-dp", "4"});
     EXPECT_THAT(engine_options(arguments).parallel.layout, FieldsAre(2, num_replicas, false)) << arguments[0];
   }
+}
+
+TEST(Flags, ANodeThatIsStartedByHandKnowsItsRanksAndItsHead) {
+  const auto node_of = [](Arguments arguments) {
+    arguments.insert(arguments.end(), {"-tp", "2", "-dp", "3", "-pp", "2"});
+    cli::CommandLine line("test", "", std::move(arguments));
+    cli::EngineFlags flags(line);
+    line.parse();
+    return flags.node;
+  };
+  EXPECT_FALSE(node_of({"-dpl", "3", "-dpa", "0.0.0.0"}));
+  EXPECT_THAT(node_of({"-dpl", "1", "-dpr", "0", "-dpa", "a"}),
+              Optional(FieldsAre("a", 29550, 12, ElementsAre(0, 1, 6, 7))));
+  EXPECT_THAT(node_of({"--headless", "-dpr", "2", "-dpp", "7", "--master-addr", "b"}),
+              Optional(FieldsAre("b", 7, 12, ElementsAre(4, 5, 10, 11))));
+  EXPECT_THAT(node_of({"--headless", "--nnodes", "4", "--node-rank", "2"}),
+              Optional(FieldsAre("127.0.0.1", 29501, 12, ElementsAre(6, 7, 8))));
 }
 
 TEST(Flags, SpeculationComesInVllmsForms) {
@@ -152,10 +169,15 @@ TEST(Flags, WhatCannotWorkIsRefusedByName) {
       {{"-tp", "0"}, "--tensor-parallel-size"},
       {{"-tp", "64", "-dp", "64"}, "4096 ranks"},
       {{"-tp", "2g", "-dp", "2g"}, "must be from 1 to 1024"},
-      {{"-dp", "4", "--data-parallel-size-local", "0"}, "mpirun"},
+      {{"-dp", "4", "--data-parallel-size-local", "0"}, "without a replica"},
       {{"-dp", "2", "--data-parallel-size-local", "3"}, "more than"},
-      {{"-tp", "4", "--nnodes", "2"}, "mpirun"},
-      {{"--headless"}, "mpirun"},
+      {{"-tp", "3", "--nnodes", "2"}, "does not divide the 3 ranks"},
+      {{"-tp", "2", "--nnodes", "2", "--node-rank", "2"}, "less than --nnodes"},
+      {{"-tp", "2", "--nnodes", "2", "--node-rank", "1"}, "give the others --headless"},
+      {{"-tp", "2", "--nnodes", "2", "--master-addr", "0.0.0.0"}, "give its own"},
+      {{"-tp", "2", "--nnodes", "2", "--data-parallel-rank", "0"}, "servers that span nodes"},
+      {{"-dp", "2", "-dpl", "2", "-dpr", "1", "--headless"}, "beyond --data-parallel-size 2"},
+      {{"--headless"}, "above 0"},
       {{"--compilation-config", "4"}, "--compilation-config"},
       {{"-cc.mode"}, "-cc.mode needs a value"},
       {{"--threads.a", "1"}, "unknown flag"},

@@ -97,7 +97,7 @@ TEST(Mpirun, RanksLeaveWithARankZeroThatRefusesTheModel) {
 }
 
 TEST(Mpirun, TheCommandsOfRanksAreNotForUsers) {
-  for (const char* command : {"rank", "rank-stand-in"}) {
+  for (const char* command : {"rank", "rank-stand-in", "node-rank"}) {
     expect_failure(run_program({command}), 1, "is how moraine starts its own ranks");
   }
 }

@@ -206,7 +206,7 @@ TEST(Transfer, WaitsOutAStepThatIsLongerThanTheLongestSilence) {
 
 TEST(Transfer, GivesUpOnAProducerThatIsGoneOrSilent) {
   Peer consumer(kModel, exchanging(), {.longest_silence = 200ms});
-  const transfer::Listener silent("127.0.0.1", 0);
+  const TcpListener silent("127.0.0.1", 0, "the test");
   const Ticket ticket{"127.0.0.1", silent.port()};
   EXPECT_THAT([&] { consumer.decode(ticket, request_of(42)); }, fails_with("silent for 0.2 s"));
   EXPECT_THAT([&] { consumer.decode(ticket, request_of(42)); }, fails_with("a moment ago"));
@@ -232,7 +232,7 @@ TEST(Transfer, TakesNothingInFromAnAnswerThatIsCutOrGarbled) {
   }
 
   Peer consumer(kModel, exchanging());
-  const transfer::Listener listener("127.0.0.1", 0);
+  const TcpListener listener("127.0.0.1", 0, "the test");
   const auto fetch = [&](std::span<const std::byte> bytes) {
     const std::jthread producer([&] {
       const Descriptor socket = *listener.accept();

@@ -61,8 +61,8 @@ void bench(CommandLine& line) {
   line.without_effect({"Images", "--skip-tokenizer-init", "--tokenizer", "--tokenizer-revision"},
                       {"--language-model-only"});
   line.parse();
-  const RankRole role(flags.options);
-  if (role.is_worker()) return run_as_worker();
+  const RankRole role(flags);
+  if (role.is_worker()) return role.work();
 
   EngineOptions& options = flags.options;
   if (workload.depth > 0 && !options.cache.enable_prefix_caching) {

@@ -11,6 +11,7 @@
 #include "cli/flags/kv_transfer_flags.h"
 #include "cli/flags/lora_flags.h"
 #include "cli/flags/media_flags.h"
+#include "cli/flags/node_flags.h"
 #include "cli/flags/pooling_flags.h"
 #include "cli/flags/speculation_flags.h"
 #include "cli/flags/vllm_flags.h"
@@ -223,6 +224,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_pooling_flags(line, options.model.pooling);
   add_capacity_flags(line, options);
   add_parallel_flags(line, options);
+  add_node_flags(line, options.parallel, node);
   add_kv_transfer_flags(line, transfer);
   add_host_expert_flags(line, options.device);
   add_graph_flags(line, options);
@@ -230,7 +232,7 @@ EngineFlags::EngineFlags(CommandLine& line) {
   add_lora_flags(line, options.model.lora_modules);
   add_media_flags(line, media);
   line.check([this] { options.model.language_model_only = media.language_model_only; });
-  add_vllm_flags(line, options.parallel);
+  add_vllm_flags(line);
   line.check([this] { check_options(options); });
 }
 

@@ -10,6 +10,7 @@
 #include "cli/flags/model_flags.h"
 #include "cli/parsing/command_line.h"
 #include "cli/parsing/flag_values.h"
+#include "comm/cluster_node.h"
 #include "engine/options.h"
 
 // The groups of flags that commands share. Each declares its flags when it is made, and holds their values
@@ -24,6 +25,7 @@ struct EngineFlags {
   EngineOptions options;
   MediaOptions media;
   transfer::Options transfer;
+  std::optional<ClusterNode> node;
   bool skip_tokenizer_init = false;
   std::optional<uint64_t> seed;
 };

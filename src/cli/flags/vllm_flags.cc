@@ -5,7 +5,6 @@
 #include <sstream>
 
 #include "base/json.h"
-#include "cli/flags/node_flags.h"
 #include "cli/parsing/flag_values.h"
 #include "cli/parsing/json_keys.h"
 
@@ -84,19 +83,15 @@ constexpr auto kIgnoredFlags = std::to_array<IgnoredFlags>({
     {.toggles = "--enable-mixed-moe-lora-format --enable-moe-shared-loras --enable-tower-connector-lora "
                 "--fully-sharded-loras --specialize-active-lora",
      .values = "--lora-dtype --lora-extra-vocab-size --max-cpu-loras --max-lora-rank --max-loras"},
-    // They spread the same work or cache in another way. See cli/flags/node_flags.h for nodes.
-    {.toggles = "--data-parallel-hybrid-lb",
-     .values = "--data-parallel-start-rank --decode-context-parallel-size --kv-offloading-size --node-rank "
-               "--prefill-context-parallel-size"},
+    // They spread the same work or cache in another way.
+    {.values = "--decode-context-parallel-size --kv-offloading-size --prefill-context-parallel-size"},
     // Without it, its routes are a 404.
     {.toggles = "--enable-sleep-mode"},
     // They only serve a flag that is refused or ignored.
     {.toggles = "--enable-nccl-comm-suspend --sleep-mode-offload-cudagraph",
-     .values = "--cp-kv-cache-interleave-size --data-parallel-address --data-parallel-rpc-port "
-               "--data-parallel-supervisor-port --dcp-comm-backend --dcp-kv-cache-interleave-size "
-               "--elastic-ep-max-dp-size --kv-offloading-backend --master-addr --master-port "
-               "--offload-backend --offload-num-in-group "
-               "--offload-prefetch-step --sleep-mode-backend",
+     .values = "--cp-kv-cache-interleave-size --data-parallel-supervisor-port --dcp-comm-backend "
+               "--dcp-kv-cache-interleave-size --elastic-ep-max-dp-size --kv-offloading-backend "
+               "--offload-backend --offload-num-in-group --offload-prefetch-step --sleep-mode-backend",
      .lists = "--collect-detailed-traces --cpu-offload-params --offload-params"},
 });
 
@@ -107,9 +102,6 @@ constexpr auto kVllmAliases = std::to_array<std::pair<const char*, const char*>>
     {"-ac", "--attention-config"},
     {"-dcp", "--decode-context-parallel-size"},
     {"-pcp", "--prefill-context-parallel-size"},
-    {"-dpa", "--data-parallel-address"},
-    {"-dpp", "--data-parallel-rpc-port"},
-    {"-dpr", "--data-parallel-start-rank"},
 });
 
 struct MissingFeature {
@@ -279,7 +271,7 @@ void add_ignored_flags(CommandLine& line) {
 
 }  // namespace
 
-void add_vllm_flags(CommandLine& line, ParallelOptions& parallel) {
+void add_vllm_flags(CommandLine& line) {
   add_ignored_flags(line);
   line.section("vLLM");
   for (const auto& [alias, flag] : kVllmAliases) line.alias(alias, flag);
@@ -295,7 +287,6 @@ void add_vllm_flags(CommandLine& line, ParallelOptions& parallel) {
     });
   }
   add_flags_with_limits(line);
-  add_node_flags(line, parallel);
 }
 
 }  // namespace moraine::cli

@@ -48,8 +48,8 @@ void run_batch(CommandLine& line) {
            output_path);
   ServingFlags flags(line);
   line.parse();
-  const RankRole role(flags.engine().options);
-  if (role.is_worker()) return run_as_worker();
+  const RankRole role(flags.engine());
+  if (role.is_worker()) return role.work();
   if (input_path.empty()) throw UsageError("the requests are needed: give -i FILE");
   if (input_path == "-") input_path = "/dev/stdin";
 

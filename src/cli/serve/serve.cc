@@ -88,8 +88,8 @@ void serve(CommandLine& line) {
     require_no_key(flags.model().name(), options);
   });
   line.parse();
-  const RankRole role(flags.engine().options);
-  if (role.is_worker()) return run_as_worker();
+  const RankRole role(flags.engine());
+  if (role.is_worker()) return role.work();
   prepare_process(options);
 
   Server server(std::move(options));  // first, so that a port that is taken does not wait for the model

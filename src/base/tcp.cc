@@ -1,4 +1,4 @@
-#include "transfer/link.h"
+#include "base/tcp.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -6,12 +6,11 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <memory>
 #include <thread>
 
-#include "base/error.h"
-
-namespace moraine::transfer {
+namespace moraine {
 namespace {
 
 constexpr int kOn = 1;
@@ -27,28 +26,41 @@ Addresses resolve(const std::string& host, int port) {
   return {found, freeaddrinfo};
 }
 
+std::string host_of(const Descriptor& socket, decltype(getsockname)& get_name) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  if (get_name(socket.get(), address, &size) != 0) throw Error("{}", errno_text());
+  std::array<char, NI_MAXHOST> text{};
+  getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
 }  // namespace
 
-Link::Link(Descriptor socket, const Options& options, std::stop_token stop)
+Descriptor connect_tcp(const std::string& host, int port) {
+  const Addresses address = resolve(host, port);
+  Descriptor socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket ||
+      (connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)) {
+    throw Error("{}", errno_text());
+  }
+  return socket;
+}
+
+std::string local_host_of(const Descriptor& socket) { return host_of(socket, getsockname); }
+std::string peer_host_of(const Descriptor& socket) { return host_of(socket, getpeername); }
+
+TcpStream::TcpStream(Descriptor socket, std::chrono::milliseconds longest_silence,
+                     std::chrono::milliseconds longest_use, std::stop_token stop)
     : socket_(std::move(socket)),
-      longest_silence_(options.longest_silence),
-      deadline_(Clock::now() + options.longest_transfer),
+      longest_silence_(longest_silence),
+      deadline_(Clock::now() + longest_use),
       stop_(std::move(stop)) {
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof(kOn));
 }
 
-// A refusal shows at the first send.
-Link Link::connect(const std::string& host, int port, const Options& options) {
-  const Addresses address = resolve(host, port);
-  Descriptor socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket ||
-      (::connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)) {
-    throw Error("{}", errno_text());
-  }
-  return {std::move(socket), options};
-}
-
-void Link::await(short event) {
+void TcpStream::await(short event) {
   const Clock::time_point began = Clock::now();
   pollfd wanted{socket_.get(), event};
   do {
@@ -60,7 +72,7 @@ void Link::await(short event) {
   } while (poll(&wanted, 1, kLookInterval.count()) <= 0);
 }
 
-void Link::send_bytes(std::span<const std::byte> bytes) {
+void TcpStream::send_bytes(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     await(POLLOUT);
     const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -69,7 +81,7 @@ void Link::send_bytes(std::span<const std::byte> bytes) {
   }
 }
 
-void Link::receive_bytes(std::span<std::byte> bytes) {
+void TcpStream::receive_bytes(std::span<std::byte> bytes) {
   while (!bytes.empty()) {
     await(POLLIN);
     const ssize_t count = recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
@@ -79,13 +91,7 @@ void Link::receive_bytes(std::span<std::byte> bytes) {
   }
 }
 
-Tag Link::receive_tag() {
-  Tag tag = Tag::wait;
-  while (tag == Tag::wait) tag = receive<Tag>();
-  return tag;
-}
-
-Listener::Listener(const std::string& host, int port) {
+TcpListener::TcpListener(const std::string& host, int port, std::string_view settings) {
   const Addresses address = resolve(host, port);
   socket_ = Descriptor(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof(kOn));
@@ -94,14 +100,12 @@ Listener::Listener(const std::string& host, int port) {
   if (bind(socket_.get(), address->ai_addr, address->ai_addrlen) != 0 ||
       listen(socket_.get(), SOMAXCONN) != 0 ||
       getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
-    throw Error(
-        "cannot listen for consumers on {}, port {}: {}; see kv_ip and kv_port in --kv-transfer-config", host,
-        port, errno_text());
+    throw Error("cannot listen on {}, port {}: {}; see {}", host, port, errno_text(), settings);
   }
   port_ = ntohs(bound.sin6_port);
 }
 
-std::optional<Descriptor> Listener::accept() const {
+std::optional<Descriptor> TcpListener::accept() const {
   while (true) {
     Descriptor client(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (client) return client;
@@ -110,6 +114,11 @@ std::optional<Descriptor> Listener::accept() const {
   }
 }
 
-void Listener::close() const { shutdown(socket_.get(), SHUT_RDWR); }
+void TcpListener::close() const { shutdown(socket_.get(), SHUT_RDWR); }
 
-}  // namespace moraine::transfer
+bool TcpListener::has_caller_within(std::chrono::milliseconds time) const {
+  pollfd wanted{socket_.get(), POLLIN};
+  return poll(&wanted, 1, static_cast<int>(time.count())) > 0;
+}
+
+}  // namespace moraine
