@@ -13,7 +13,7 @@ namespace moraine {
 class Device;
 class ThreadPool;
 
-// In Graph::borrowed, for a matrix of such an expert.
+// In Graph::borrowed, for a matrix of such an expert, and for a table that the accelerator reads from there.
 inline constexpr MatrixId kOnTheHost = -2;
 
 // The nodes of a lowered graph that take a layer's tokens through its experts. They read x and routes alone.

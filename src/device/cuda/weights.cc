@@ -6,6 +6,7 @@
 
 #include "base/progress.h"
 #include "device/cuda/coded_layout.h"
+#include "device/host_experts.h"
 
 namespace moraine::cuda {
 namespace {
@@ -39,7 +40,8 @@ struct MatrixPlaces {
 // A matrix on its way. Whether it has biases shows only as it is read.
 class MatrixUpload {
  public:
-  MatrixUpload(const Matrix& matrix, std::byte* start) : matrix_(matrix), places_(matrix), start_(start) {}
+  MatrixUpload(const Matrix& matrix, std::byte* start, bool is_on_host = false)
+      : matrix_(matrix), places_(matrix), start_(start), is_on_host_(is_on_host) {}
 
   const Matrix& matrix() const { return matrix_; }
 
@@ -66,8 +68,10 @@ class MatrixUpload {
   }
 
   void upload(const Context& context, Range outputs) {
-    lay_out(outputs,
-            [&](int64_t place, std::span<const std::byte> bytes) { context.upload(start_ + place, bytes); });
+    lay_out(outputs, [&](int64_t place, std::span<const std::byte> bytes) {
+      if (!is_on_host_) return context.upload(start_ + place, bytes);
+      std::ranges::copy(bytes, start_ + place);
+    });
   }
 
   MatrixView view() const {
@@ -109,16 +113,19 @@ class MatrixUpload {
   const Matrix& matrix_;
   MatrixPlaces places_;
   std::byte* start_;
+  bool is_on_host_;
   std::atomic<bool> has_sum_bias_ = false;
   std::atomic<bool> has_bias_ = false;
 };
 
 using Uploads = std::map<MatrixId, std::deque<MatrixUpload>>;  // by the first of each set
 
-void upload_all(const Context& context, Uploads& uploads, ThreadPool& pool, int64_t total_bytes) {
+void upload_all(const Context& context, Uploads& uploads, ThreadPool& pool) {
+  int64_t total_bytes = 0;
   std::vector<std::pair<MatrixUpload*, Range>> pieces;
   for (auto& [first_id, set] : uploads) {
     for (MatrixUpload& upload : set) {
+      total_bytes += matrix_bytes(upload.matrix());
       const int size = round_up(ceil_div(kWeightsPerUpload, upload.matrix().inputs), CodingView::kPanelRows);
       for (int first = 0; first < upload.matrix().outputs; first += size) {
         pieces.emplace_back(&upload, Range{first, std::min(first + size, upload.matrix().outputs)});
@@ -178,7 +185,15 @@ WeightStore::WeightStore(const Context& context, const Graph& graph, ThreadPool&
   for (const Node& node : graph.nodes) {
     const std::span ids = matrices_read(node.op);
     if (ids.empty() || uploads.contains(ids[0])) continue;
-    if (lender != nullptr && graph.borrowed.contains(ids[0])) {
+    const bool is_borrowed = graph.borrowed.contains(ids[0]);
+    if (is_borrowed && graph.borrowed.at(ids[0]) == kOnTheHost) {
+      // With unified addressing, kernels read pinned memory through its own address.
+      const Matrix& table = graph.matrices[ids[0]];
+      const Memory& rows = memory_.emplace_back(Memory::pinned(stored_bytes(table), "an n-gram table"));
+      uploads[ids[0]].emplace_back(table, rows.data(), /*is_on_host=*/true);
+      continue;
+    }
+    if (is_borrowed && lender != nullptr) {
       sets_[ids[0]] = lender->sets_.at(graph.borrowed.at(ids[0]));
       continue;
     }
@@ -191,7 +206,7 @@ WeightStore::WeightStore(const Context& context, const Graph& graph, ThreadPool&
       next += stored_bytes(graph.matrices[id]);
     }
   }
-  upload_all(context, uploads, pool, weight_bytes(graph));
+  upload_all(context, uploads, pool);
   for (const auto& [first_id, set] : uploads) {
     std::vector<MatrixView> views(set.size());
     std::ranges::transform(set, views.begin(), &MatrixUpload::view);

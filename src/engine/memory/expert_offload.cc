@@ -34,7 +34,8 @@ void offload_experts_to_fit(Model& model, const EngineOptions& options, const Me
 
   const auto fit_the_host = [&](int count) {
     offload(count);
-    return expert_split(model).host_bytes <= host_bytes / 4 * 3;
+    const ExpertSplit split = expert_split(model);
+    return split.host_bytes + split.table_bytes <= host_bytes / 4 * 3;
   };
   const int most = options.device.host_experts.copy_bytes ? fewest : std::min(2 * fewest, num_layers);
   const auto more = std::views::iota(fewest + 1, most + 1);

@@ -4,12 +4,21 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "device/host_experts.h"
 #include "device/host_memory.h"
 #include "device/table/devices.h"
 
 namespace moraine {
 namespace {
+
+std::vector<MatrixId> ngram_tables(const Graph& graph) {
+  std::vector<MatrixId> tables;
+  for (const Node& node : graph.nodes) {
+    if (const auto* lookup = std::get_if<op::NgramEmbed>(&node.op)) tables.push_back(lookup->table);
+  }
+  return tables;
+}
 
 int64_t host_working_bytes(const Model& model, const EngineOptions& options) {
   const int num_tokens = options.scheduler.max_num_batched_tokens;
@@ -37,6 +46,8 @@ bool may_split(const EngineOptions& options) {
 
 void leave_experts_on_host(Model& model, int num_layers) {
   model.for_each_graph([num_layers](Graph& graph) { leave_experts_on_host(graph, num_layers); });
+  if (host_layers(model.graph).empty()) return;
+  for (const MatrixId table : ngram_tables(model.graph)) model.graph.borrowed[table] = kOnTheHost;
 }
 
 std::vector<int> layers_with_experts(const Model& model) {
@@ -55,24 +66,36 @@ ExpertSplit expert_split(const Model& model) {
       split.host_bytes += expert_bytes(*graph, {&layer, 1});
     }
   }
+  for (const MatrixId table : ngram_tables(model.graph)) {
+    if (model.graph.borrowed.contains(table)) split.table_bytes += matrix_bytes(model.graph.matrices[table]);
+  }
   return split;
 }
 
 int64_t host_demand_bytes(const Model& model, const EngineOptions& options) {
   const ExpertSplit split = expert_split(model);
-  return split ? split.host_bytes + host_working_bytes(model, options) : 0;
+  return split ? split.host_bytes + split.table_bytes + host_working_bytes(model, options) : 0;
 }
 
 WeightPlacement place_host_experts(const Model& model, const EngineOptions& options, int64_t usable_bytes) {
-  return place_weights({.experts = expert_split(model).host_bytes}, options.weights,
-                       std::max<int64_t>(usable_bytes - host_working_bytes(model, options), 0), {});
+  const ExpertSplit split = expert_split(model);
+  if (split.table_bytes > usable_bytes) {
+    throw Error(
+        "the n-gram tables take {} of the host's memory, and {} is available; use --device cpu, which leaves "
+        "them in a file",
+        format_bytes(split.table_bytes), format_bytes(usable_bytes));
+  }
+  const int64_t room = usable_bytes - split.table_bytes - host_working_bytes(model, options);
+  return place_weights({.experts = split.host_bytes}, options.weights, std::max<int64_t>(room, 0), {});
 }
 
 std::string ExpertSplit::describe() const {
   const std::string which = layers.size() == 1
                                 ? fmt::format("layer {}", layers.front())
                                 : fmt::format("layers {} to {}", layers.front(), layers.back());
-  return fmt::format("the routed experts of {} ({}) run on the CPU", which, format_bytes(host_bytes));
+  return fmt::format(
+      "the routed experts of {} ({}) run on the CPU{}", which, format_bytes(host_bytes),
+      table_bytes > 0 ? fmt::format(" beside {} of n-gram tables", format_bytes(table_bytes)) : "");
 }
 
 }  // namespace moraine

@@ -15,6 +15,7 @@ namespace moraine {
 bool may_split(const EngineOptions& options);
 
 // Puts those of the layers below `num_layers` there, and no others. A draft head's layer follows the last.
+// N-gram tables go with the first of them: they are huge, and a token reads only a few of their rows.
 void leave_experts_on_host(Model& model, int num_layers);
 
 // The numbers of those that could go there, ascending.
@@ -22,7 +23,8 @@ std::vector<int> layers_with_experts(const Model& model);
 
 struct ExpertSplit {
   std::vector<int> layers;  // on the host
-  int64_t host_bytes = 0;
+  int64_t host_bytes = 0;   // of their experts
+  int64_t table_bytes = 0;  // of the n-gram tables, which are pinned there
 
   explicit operator bool() const { return !layers.empty(); }
 

@@ -260,6 +260,20 @@ TEST(HostExpertsPlan, LeavesRoomForARequestAndForTheHottest) {
   EXPECT_THAT([&] { plan_memory(model, options, {20 * kGibibyte}); }, fails_with("--gpu-expert-bytes"));
 }
 
+TEST(HostExpertsTables, LieBesideTheExpertsAndAreReadFromThere) {
+  const SplitFixture model(fixture("models/qwen4-exp"));
+  const EngineOptions options = beside_gpu({kAllLayers, 0});
+  EXPECT_GT(model.counts_with(options).num_on_host, 0);
+
+  const Model whole = runnable_model(model.checkpoint, beside_gpu({0}));
+  const Model rest = runnable_model(model.checkpoint, options);
+  const ExpertSplit split = expert_split(rest);
+  EXPECT_EQ(expert_split(whole).table_bytes, 0);
+  EXPECT_GT(split.table_bytes, 0);
+  EXPECT_EQ(weight_bytes(rest), weight_bytes(whole) - split.host_bytes - split.table_bytes);
+  EXPECT_THAT([&] { place_host_experts(rest, options, split.table_bytes - 1); }, fails_with("n-gram tables"));
+}
+
 TEST_F(HostExpertsTest, SixteenBitsErrNoMoreThanTransformersInBfloat16) {
   const EngineOptions narrow{.model = {.dtype = "bfloat16"}};
   Engine engine(with_shared.checkpoint,
