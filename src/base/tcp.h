@@ -63,6 +63,7 @@ class TcpListener {
   // Port 0 is any free one. If the address is not to be had, the Error names the `settings` that chose it.
   TcpListener(const std::string& host, int port, std::string_view settings);
 
+  std::string host() const { return local_host_of(socket_); }
   int port() const { return port_; }
 
   // Any number of threads may wait here. They get nothing after close().

@@ -1,6 +1,7 @@
 #include "cli/rank.h"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -24,6 +25,18 @@ void begin_as_own_rank(std::string_view command, bool is_first) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
 }
 
+// Whoever stops a deployment signals all of its nodes, and the head node needs its ranks while it drains.
+void outlast_first_signal() {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    std::signal(signal, [](int /*signal*/) {
+      constexpr std::string_view kNotice =
+          "This node ends with the head node. A second signal ends it now, and the head node with it.\n";
+      for (const int next : {SIGINT, SIGTERM}) std::signal(next, [](int /*signal*/) { std::_Exit(1); });
+      std::ignore = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+    });
+  }
+}
+
 void work_for_rank_zero(World& world) {
   log_errors_only();  // rank 0 says the rest
   try {
@@ -37,10 +50,14 @@ void work_for_rank_zero(World& world) {
 
 RankRole::RankRole(const EngineFlags& flags) {
   const ParallelOptions& parallel = flags.options.parallel;
-  const std::chrono::seconds timeout(parallel.rank_timeout_s);
   if (flags.node) {
     is_worker_ = !flags.node->is_head();
-    world_ = meet_nodes(*flags.node, timeout);
+    if (!is_worker_) {
+      become_head_node(*flags.node);
+      return;
+    }
+    world_ = join_head_node(*flags.node);
+    outlast_first_signal();
     log_info("all {} ranks have met, and {} of them run here", flags.node->world_size,
              flags.node->ranks.size());
     return;
@@ -49,7 +66,8 @@ RankRole::RankRole(const EngineFlags& flags) {
   if (!launch) return;
   if (parallel.world_size() > 1) {
     is_worker_ = launch->rank > 0;
-    if (!is_worker_) world_ = lead_ranks(parallel.world_size(), timeout);
+    if (!is_worker_)
+      world_ = lead_ranks(parallel.world_size(), std::chrono::seconds(parallel.rank_timeout_s));
   } else if (launch->rank == 1) {
     log_warning("each of the {} launched processes runs by itself; to make them one, give -tp, -dp or -pp",
                 launch->size);
@@ -77,7 +95,7 @@ void run_as_rank_of_node(std::span<const std::string> arguments) {
   };
   const int world_size = number(2, 2, kMaxRanks);
   work_for_rank_zero(
-      *meet_nodes({arguments[0], number(1, 1, 65535), world_size, {number(3, 1, world_size - 1)}}, {}));
+      *join_head_node({arguments[0], number(1, 1, 65535), world_size, {number(3, 1, world_size - 1)}}));
 }
 
 }  // namespace moraine::cli

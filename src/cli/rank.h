@@ -13,8 +13,9 @@ class World;
 namespace moraine::cli {
 
 // This process's part among ranks that a launcher, or the operator on each node, may have started. Only rank
-// 0 acts on its command line. It meets the others at once, so that they leave with it whatever it then
-// refuses.
+// 0 acts on its command line. Under a launcher it meets the others at once, so that they leave with it
+// whatever it then refuses. A head node meets them only once it has a model that will run, so that they
+// outlast its mistakes.
 class RankRole {
  public:
   explicit RankRole(const EngineFlags& flags);

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <list>
 
@@ -22,6 +23,7 @@ class MpiGroup final : public RankGroup {
         communicator_(MpiCommunicator::start()) {}
 
   Communicator& communicator() override { return *communicator_; }
+  bool has_launcher() const override { return true; }
 
   void finalize() override {
     MpiCommunicator::finalize();
@@ -35,7 +37,7 @@ class MpiGroup final : public RankGroup {
 
 class ChildRank {
  public:
-  ChildRank(const ClusterNode& node, int head_port, int rank) {
+  ChildRank(const ClusterNode& node, int head_port, int rank) : rank_(rank) {
     const auto pid = spawn("/proc/self/exe",
                            {"moraine", kNodeRankCommand, node.head_host, std::to_string(head_port),
                             std::to_string(node.world_size), std::to_string(rank)},
@@ -54,7 +56,12 @@ class ChildRank {
 
   void let_leave() const { Process(pid_).ends_within(std::chrono::seconds(3)); }
 
+  void require_alive() const {
+    if (Process(pid_).ends_within({})) throw Error("rank {} of this node has ended", rank_);
+  }
+
  private:
+  int rank_;
   pid_t pid_ = 0;
 };
 
@@ -66,10 +73,12 @@ class TcpGroup final : public RankGroup {
     for (const int rank : std::span(node.ranks).subspan(1)) {
       children_.emplace_back(node, rendezvous.head_port(), rank);
     }
-    communicator_ = std::make_unique<TcpCommunicator>(node.ranks.front(), rendezvous.meet());
+    const auto check_children = [this] { std::ranges::for_each(children_, &ChildRank::require_alive); };
+    communicator_ = std::make_unique<TcpCommunicator>(node.ranks.front(), rendezvous.meet(check_children));
   }
 
   Communicator& communicator() override { return *communicator_; }
+  bool has_launcher() const override { return false; }
 
   void finalize() override {
     communicator_->finalize();

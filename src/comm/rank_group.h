@@ -14,6 +14,9 @@ class RankGroup {
 
   virtual Communicator& communicator() = 0;
 
+  // Whether a launcher reports for all ranks if rank 0 fails. If not, each node must fail by itself.
+  virtual bool has_launcher() const = 0;
+
   // The orderly way out, which waits for all ranks without a deadline.
   virtual void finalize() = 0;
 };

@@ -1,8 +1,11 @@
 #include "comm/rendezvous.h"
 
 #include <fmt/ranges.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <thread>
@@ -16,6 +19,7 @@ namespace {
 
 // A caller that says nothing holds up the others for so long.
 constexpr std::chrono::seconds kLongestGreeting{5};
+constexpr std::chrono::minutes kPatienceOnceAllHaveCome{2};
 constexpr std::chrono::milliseconds kRetryInterval{200};
 constexpr const char* kAddressFlags =
     "--master-addr and --master-port, or --data-parallel-address and --data-parallel-rpc-port";
@@ -28,18 +32,6 @@ Text to_text_field(std::string_view text) {
   return field;
 }
 
-std::string cluster_key() {
-  constexpr size_t kShortestKey = 16;
-  const char* key = std::getenv(kClusterKeyVariable);
-  if (key == nullptr || std::string_view(key).size() < kShortestKey) {
-    throw Error(
-        "whoever joins as a node sees the prompts, so set {} to the same secret of {} or more characters on "
-        "every node; `openssl rand -hex 16` makes one",
-        kClusterKeyVariable, kShortestKey);
-  }
-  return key;
-}
-
 // Ranks exchange structs as they lie in memory.
 Digest digest_of_program() {
   const File program("/proc/self/exe");
@@ -48,12 +40,39 @@ Digest digest_of_program() {
   return Sha256().add(bytes).finish();
 }
 
-bool has_hung_up(const Descriptor& socket) {
-  pollfd wanted{socket.get(), POLLRDHUP};
-  return poll(&wanted, 1, 0) > 0;
+bool has_event(const Descriptor& socket, short event, std::chrono::milliseconds within = {}) {
+  pollfd wanted{socket.get(), event};
+  return poll(&wanted, 1, static_cast<int>(within.count())) > 0;
+}
+
+bool has_hung_up(const Descriptor& socket) { return has_event(socket, POLLRDHUP); }
+
+// A machine that loses power closes nothing. With this, its connection ends within half a minute.
+void keep_alive(const Descriptor& socket) {
+  for (const auto& [level, name, value] : {std::array<int, 3>{SOL_SOCKET, SO_KEEPALIVE, 1},
+                                           {IPPROTO_TCP, TCP_KEEPIDLE, 10},
+                                           {IPPROTO_TCP, TCP_KEEPINTVL, 5},
+                                           {IPPROTO_TCP, TCP_KEEPCNT, 4}}) {
+    setsockopt(socket.get(), level, name, &value, sizeof(value));
+  }
 }
 
 }  // namespace
+
+// The line end of a file that it came from is no part of it.
+std::string cluster_key() {
+  constexpr size_t kShortestKey = 16;
+  const char* text = std::getenv(kClusterKeyVariable);
+  std::string key = text == nullptr ? "" : text;
+  key.erase(key.find_last_not_of(" \t\r\n") + 1);
+  if (key.size() < kShortestKey) {
+    throw Error(
+        "whoever joins as a node sees the prompts, so set {} to the same secret of {} or more characters on "
+        "every node; `openssl rand -hex 16` makes one",
+        kClusterKeyVariable, kShortestKey);
+  }
+  return key;
+}
 
 struct Rendezvous::Address {
   Text host{};
@@ -68,28 +87,19 @@ struct Rendezvous::Application {
 };
 
 Rendezvous::Rendezvous(const ClusterNode& node)
-    : node_(node), key_(cluster_key()), program_(digest_of_program()), sockets_(node.world_size) {
-  if (node_.is_head()) {
-    listener_.emplace(node_.head_host, node_.head_port, kAddressFlags);
-    log_info("waiting for the other nodes on {}, port {}", node_.head_host, head_port());
-    return;
-  }
-  try {
-    apply_to_head();
-  } catch (const Error& error) {
-    throw Error("rank {} cannot join the head node at {}, port {}: {}", rank(), node_.head_host, head_port(),
-                error.what());
-  }
+    : node_(node), key_(cluster_key()), program_(digest_of_program()), connections_(node.world_size) {
+  node_.is_head() ? listen_as_head() : apply_to_head();
 }
 
-std::vector<Descriptor> Rendezvous::meet() {
+std::vector<TcpCommunicator::Connection> Rendezvous::meet(std::function<void()> check) {
+  check_ = std::move(check);
   try {
     node_.is_head() ? gather_ranks() : connect_to_others();
   } catch (const Error& error) {
     throw Error("rank {} has not met the others: {}", rank(), error.what());
   }
   listener_.reset();
-  return std::move(sockets_);
+  return std::move(connections_);
 }
 
 TcpStream Rendezvous::patient(Descriptor socket) const {
@@ -97,16 +107,27 @@ TcpStream Rendezvous::patient(Descriptor socket) const {
   return {std::move(socket), left, left};
 }
 
-void Rendezvous::apply_to_head() {
+void Rendezvous::keep(int rank, TcpStream& stream) {
+  keep_alive(stream.socket());
+  std::string host = peer_host_of(stream.socket());
+  connections_.at(rank) = {stream.release(), std::move(host)};
+}
+
+void Rendezvous::apply_to_head() try {
   TcpStream head = reach_head();
   listener_.emplace(local_host_of(head.socket()), 0, kAddressFlags);
   head.send(Application{program_, node_.world_size, rank(), listener_->port()});
   if (const auto objection = head.receive<Text>(); objection[0] != 0) throw Error("{}", objection.data());
-  sockets_[0] = head.release();
+  keep(0, head);
+  log_info("the head node has accepted this one, and decides the model and all settings");
+} catch (const Error& error) {
+  throw Error("rank {} cannot join the head node at {}, port {}: {}", rank(), node_.head_host, head_port(),
+              error.what());
 }
 
 TcpStream Rendezvous::reach_head() const {
   for (bool is_first_try = true;; is_first_try = false) {
+    check_();
     try {
       TcpStream head = patient(connect_tcp(node_.head_host, node_.head_port));
       greet_as_caller(head, key_);
@@ -114,7 +135,7 @@ TcpStream Rendezvous::reach_head() const {
     } catch (const Refusal&) {
       throw;
     } catch (const Error& error) {
-      if (Clock::now() > deadline_) throw;
+      if (Clock::now() > deadline_) throw Error("it has not answered within {} minutes", kPatience.count());
       if (is_first_try) {
         log_info("waiting for the head node at {}, port {} ({})", node_.head_host, head_port(), error.what());
       }
@@ -123,30 +144,50 @@ TcpStream Rendezvous::reach_head() const {
   }
 }
 
+std::vector<Rendezvous::Address> Rendezvous::await_addresses() {
+  while (!has_event(socket_of(0), POLLIN, kRetryInterval) || has_hung_up(socket_of(0))) {
+    if (Clock::now() > deadline_) throw Error("they have not all come within {} minutes", kPatience.count());
+    has_hung_up(socket_of(0)) ? apply_to_head() : check_();
+  }
+  deadline_ = Clock::now() + kPatienceOnceAllHaveCome;
+  std::vector<Address> addresses(node_.world_size);
+  TcpStream head = patient(std::move(socket_of(0)));
+  head.receive_bytes(std::as_writable_bytes(std::span(addresses)));
+  socket_of(0) = head.release();
+  return addresses;
+}
+
 // Each rank calls the lower ones before it answers the higher ones, so that no two wait for each other.
 void Rendezvous::connect_to_others() {
-  std::vector<Address> addresses(node_.world_size);
-  int peer = 0;
-  try {
-    TcpStream head = patient(std::move(sockets_[0]));
-    head.receive_bytes(std::as_writable_bytes(std::span(addresses)));
-    sockets_[0] = head.release();
-    deadline_ = Clock::now() + kPatience;
-    for (peer = 1; peer < rank(); ++peer) {
-      TcpStream stream = patient(connect_tcp(addresses[peer].host.data(), addresses[peer].port));
+  const std::vector<Address> addresses = await_addresses();
+  for (int peer = 1; peer < rank(); ++peer) {
+    const auto& [host, port] = addresses[peer];
+    try {
+      TcpStream stream = patient(connect_tcp(host.data(), port));
       greet_as_caller(stream, key_);
       stream.send(rank());
-      sockets_[peer] = stream.release();
+      keep(peer, stream);
+    } catch (const Error& error) {
+      throw Error("it cannot reach rank {} at {}, port {}: {}", peer, host.data(), port, error.what());
     }
-  } catch (const Error& error) {
-    throw Error("rank {} at {}: {}", peer, peer == 0 ? node_.head_host : addresses[peer].host.data(),
-                error.what());
   }
   accept_ranks([this](TcpStream& caller) {
     const int higher = caller.receive<int>();
     if (higher <= rank() || higher >= node_.world_size) throw Error("it is no rank of this deployment");
-    sockets_[higher] = caller.release();
+    keep(higher, caller);
   });
+}
+
+// Debian's /etc/hosts gives a machine's own name the address 127.0.1.1.
+void Rendezvous::listen_as_head() {
+  const std::string& name = node_.head_host;
+  const std::string address = listener_.emplace(name, node_.head_port, kAddressFlags).host();
+  if (name != address && name != "localhost" && (address.starts_with("127.") || address == "::1")) {
+    throw Error(
+        "{} means {} on this machine, which other nodes cannot reach; give the head node's IP address", name,
+        address);
+  }
+  log_info("waiting for the other nodes on {}, port {}", address, head_port());
 }
 
 void Rendezvous::gather_ranks() {
@@ -156,14 +197,18 @@ void Rendezvous::gather_ranks() {
     const std::string objection = objection_to(application);
     caller.send(to_text_field(objection));
     if (!objection.empty()) throw Error("{}", objection);
-    addresses[application.rank] = {to_text_field(peer_host_of(caller.socket())), application.port};
-    sockets_[application.rank] = caller.release();
+    keep(application.rank, caller);
+    const std::string& host = connections_[application.rank].host;
+    addresses[application.rank] = {to_text_field(host), application.port};
+    if (std::ranges::count(node_.ranks, application.rank) == 0) {
+      log_info("rank {} has come from {}", application.rank, host);
+    }
   });
-  deadline_ = Clock::now() + kPatience;
-  for (Descriptor& socket : std::span(sockets_).subspan(1)) {
-    TcpStream stream = patient(std::move(socket));
+  deadline_ = Clock::now() + kPatienceOnceAllHaveCome;
+  for (int peer = 1; peer < node_.world_size; ++peer) {
+    TcpStream stream = patient(std::move(socket_of(peer)));
     stream.send_bytes(std::as_bytes(std::span(addresses)));
-    socket = stream.release();
+    socket_of(peer) = stream.release();
   }
 }
 
@@ -175,7 +220,7 @@ std::string Rendezvous::objection_to(const Application& application) {
     return fmt::format("-tp, -dp and -pp make {} ranks on the head node, and {} on the other",
                        node_.world_size, application.world_size);
   }
-  const Descriptor& holder = sockets_.at(application.rank);
+  const Descriptor& holder = socket_of(application.rank);
   if (application.rank == 0 || (holder && !has_hung_up(holder))) {
     return fmt::format("two nodes have rank {}; check --node-rank or --data-parallel-start-rank",
                        application.rank);
@@ -189,13 +234,12 @@ void Rendezvous::accept_ranks(const std::function<void(TcpStream&)>& admit) {
   while (true) {
     std::vector<int> missing;
     for (int peer = rank() + 1; peer < node_.world_size; ++peer) {
-      if (!sockets_[peer] || has_hung_up(sockets_[peer])) missing.push_back(peer);
+      if (!socket_of(peer) || has_hung_up(socket_of(peer))) missing.push_back(peer);
     }
     if (missing.empty()) return;
-    if (Clock::now() > deadline_) {
-      throw Error("ranks {} have not come within {} minutes", fmt::join(missing, ", "), kPatience.count());
-    }
-    if (!node_.is_head() && has_hung_up(sockets_[0])) throw Error("the head node has ended");
+    if (Clock::now() > deadline_) throw Error("ranks {} have not come in time", fmt::join(missing, ", "));
+    check_();
+    if (!node_.is_head() && has_hung_up(socket_of(0))) throw Error("the head node has ended");
     if (!listener_->has_caller_within(kRetryInterval)) continue;
 
     TcpStream caller(listener_->accept().value(), kLongestGreeting, kLongestGreeting);

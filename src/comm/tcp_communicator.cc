@@ -20,10 +20,14 @@ std::array<iovec, 2> rest_of(Bytes header, Bytes payload, size_t num_done) {
 
 }  // namespace
 
-TcpCommunicator::TcpCommunicator(int rank, std::vector<Descriptor> sockets)
-    : Communicator(rank, static_cast<int>(sockets.size())), peers_(sockets.size()), events_(sockets.size()) {
-  for (int peer = 0; peer < size(); ++peer) peers_[peer].socket = std::move(sockets[peer]);
-  peers_[rank].has_left = true;
+TcpCommunicator::TcpCommunicator(int rank, std::vector<Connection> connections)
+    : Communicator(rank, static_cast<int>(connections.size())),
+      peers_(connections.size()),
+      events_(connections.size()) {
+  for (int peer = 0; peer < size(); ++peer) {
+    peers_[peer].socket = std::move(connections[peer].socket);
+    peers_[peer].host = std::move(connections[peer].host);
+  }
 }
 
 Communicator::Transfer TcpCommunicator::send(int peer, Channel channel, Bytes message) {
@@ -167,7 +171,7 @@ void TcpCommunicator::match(int rank, Inbox& inbox) {
 void TcpCommunicator::lose(int rank) {
   peers_[rank].socket = {};
   if (peers_[rank].has_left || (rank != 0 && this->rank() != 0)) return;
-  fail(fmt::format("rank {} has ended, or the connection to it is lost", rank));
+  fail(fmt::format("rank {} (on {}) has ended, or the connection to it is lost", rank, peers_[rank].host));
 }
 
 }  // namespace moraine

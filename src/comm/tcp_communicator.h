@@ -13,8 +13,13 @@ namespace moraine {
 // A connection to each other rank. As in MPI, bytes move only during calls, and any call moves all that can.
 class TcpCommunicator final : public Communicator {
  public:
+  struct Connection {
+    Descriptor socket;
+    std::string host;  // for messages
+  };
+
   // By rank, with none for this one.
-  TcpCommunicator(int rank, std::vector<Descriptor> sockets);
+  TcpCommunicator(int rank, std::vector<Connection> connections);
 
   Transfer send(int peer, Channel channel, Bytes message) override;
   Transfer receive(int peer, Channel channel, std::span<std::byte> room) override;
@@ -53,6 +58,7 @@ class TcpCommunicator final : public Communicator {
 
   struct Peer {
     Descriptor socket;
+    std::string host;
     std::deque<Frame> outgoing;
     std::map<Channel, Inbox> inboxes;
     Header incoming;

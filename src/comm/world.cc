@@ -12,6 +12,7 @@
 
 #include "comm/deadline.h"
 #include "comm/rank_group.h"
+#include "comm/rendezvous.h"
 #include "comm/watchdog.h"
 
 namespace moraine {
@@ -90,7 +91,10 @@ class WatchedWorld final : public World {
   }
 
   ~WatchedWorld() override {
-    if (communicator_.rank() == 0) dismiss_workers(communicator_);
+    if (communicator_.rank() == 0) {
+      if (std::uncaught_exceptions() > 0 && !group_->has_launcher()) communicator_.fail("rank 0 has failed");
+      dismiss_workers(communicator_);
+    }
     watchdog_.reset();
     if (communicator_.has_failed()) return;
     const Deadline deadline(2 * timeout_, "a rank was lost while the ranks were leaving");
@@ -144,9 +148,15 @@ std::shared_ptr<World> meet_over_mpi(int num_local_ranks, seconds timeout) {
   return std::make_shared<WatchedWorld>(start_mpi_group(num_local_ranks), timeout);
 }
 
-std::weak_ptr<World>& world_of_process() {
-  static std::weak_ptr<World> world;
-  return world;
+std::optional<ClusterNode>& head_node() {
+  static std::optional<ClusterNode> node;
+  return node;
+}
+
+std::shared_ptr<World> meet_over_tcp(const ClusterNode& node, seconds timeout) {
+  std::unique_ptr<RankGroup> group = start_tcp_group(node);
+  const Deadline deadline = deadline_to_start();
+  return std::make_shared<WatchedWorld>(std::move(group), timeout);
 }
 
 std::optional<int> number_in_environment(const char* name) {
@@ -173,10 +183,15 @@ std::optional<Launch> find_launch() {
 }
 
 std::shared_ptr<World> lead_ranks(int num_ranks, seconds timeout) {
-  std::shared_ptr<World> world = world_of_process().lock();
-  if (!world) world_of_process() = world = meet_over_mpi(find_launch() ? 0 : num_ranks, timeout);
+  static std::weak_ptr<World> met;
+  std::shared_ptr<World> world = met.lock();
+  if (!world) {
+    met = world = head_node() ? meet_over_tcp(*head_node(), timeout)
+                              : meet_over_mpi(find_launch() ? 0 : num_ranks, timeout);
+  }
   if (const int size = world->communicator().size(); size != num_ranks) {
-    throw Error("the launcher started {} ranks, but -tp times -dp is {}; make them equal", size, num_ranks);
+    throw Error("the launcher started {} ranks, but -tp, -dp and -pp make {}; the two must be equal", size,
+                num_ranks);
   }
   return world;
 }
@@ -186,12 +201,11 @@ std::shared_ptr<World> join_rank_zero() {
   return meet_over_mpi(0, seconds());
 }
 
-std::shared_ptr<World> meet_nodes(const ClusterNode& node, seconds timeout) {
-  std::unique_ptr<RankGroup> group = start_tcp_group(node);
-  const Deadline deadline = deadline_to_start();
-  const auto world = std::make_shared<WatchedWorld>(std::move(group), timeout);
-  world_of_process() = world;
-  return world;
+void become_head_node(const ClusterNode& node) {
+  cluster_key();  // so that a missing one is reported before a download
+  head_node() = node;
 }
+
+std::shared_ptr<World> join_head_node(const ClusterNode& node) { return meet_over_tcp(node, seconds()); }
 
 }  // namespace moraine

@@ -42,9 +42,9 @@ std::shared_ptr<World> lead_ranks(int num_ranks, std::chrono::seconds timeout);
 
 std::shared_ptr<World> join_rank_zero();
 
-// As either of those, among nodes that have no launcher. On the head node, lead_ranks() then shares the
-// world.
+// Among nodes that have no launcher. On the head node, lead_ranks() then waits for the others.
 struct ClusterNode;
-std::shared_ptr<World> meet_nodes(const ClusterNode& node, std::chrono::seconds timeout);
+void become_head_node(const ClusterNode& node);
+std::shared_ptr<World> join_head_node(const ClusterNode& node);
 
 }  // namespace moraine

@@ -115,6 +115,7 @@ TEST(Flags, ANodeBehindALoadBalancerServesItsOwnReplicas) {
       {{"--data-parallel-rank", "3"}, 1},
       {{"--nnodes", "2", "--node-rank", "1", "--data-parallel-hybrid-lb"}, 2},
       {{"--distributed-executor-backend", "ray"}, 4},
+      {{"-dpb", "ray", "-dpl", "1"}, 1},
   };
   for (auto [arguments, num_replicas] : cases) {
     arguments.insert(arguments.end(), {"-tp", "2", "-dp", "4"});
@@ -133,8 +134,8 @@ TEST(Flags, ANodeThatIsStartedByHandKnowsItsRanksAndItsHead) {
   EXPECT_FALSE(node_of({"-dpl", "3", "-dpa", "0.0.0.0"}));
   EXPECT_THAT(node_of({"-dpl", "1", "-dpr", "0", "-dpa", "a"}),
               Optional(FieldsAre("a", 29550, 12, ElementsAre(0, 1, 6, 7))));
-  EXPECT_THAT(node_of({"--headless", "-dpr", "2", "-dpp", "7", "--master-addr", "b"}),
-              Optional(FieldsAre("b", 7, 12, ElementsAre(4, 5, 10, 11))));
+  EXPECT_THAT(node_of({"--headless", "-dpr", "2", "-dpp", "7", "--master-addr", "[::1]"}),
+              Optional(FieldsAre("::1", 7, 12, ElementsAre(4, 5, 10, 11))));
   EXPECT_THAT(node_of({"--headless", "--nnodes", "4", "--node-rank", "2"}),
               Optional(FieldsAre("127.0.0.1", 29501, 12, ElementsAre(6, 7, 8))));
 }

@@ -142,6 +142,46 @@ TEST(Nodes, OneThatWillNotDoIsTurnedAwayAndTheHeadGoesOnWaiting) {
   choices_of(head.wait());
 }
 
+TEST(Nodes, OutlastAHeadThatIsStartedAgain) {
+  const std::string flags =
+      fmt::format("-tp 2 -dp 3 -dpl 1 -dpp {} ", TcpListener("127.0.0.1", 0, "the test").port());
+  NodeProgram early("serve", flags + "--headless -dpr 1", "", std::string(kSharedKey) + "\r\n");
+  expect_failure(NodeProgram("run-batch", flags).wait(), 2, "-i");
+  NodeProgram("serve", flags + "--port 0").await_log("rank 3 has come from");
+
+  NodeProgram head("run-batch", flags + "-i -", batch_of_prompts());
+  const NodeProgram late("serve", flags + "--headless -dpr 2");
+  choices_of(head.wait());
+  EXPECT_EQ(early.wait().status, 0);
+}
+
+TEST(Nodes, NoticeARankOfTheirOwnThatEndsBeforeAllHaveMet) {
+  NodeProgram head("serve", "-tp 4 --nnodes 2 --master-port 0 --port 0");
+  head.port_for_nodes();
+  while (descendants_of(head.pid()).empty()) std::this_thread::yield();
+  kill(descendants_of(head.pid()).front(), SIGKILL);
+  expect_failure(head.wait(), 1, "rank 1 of this node has ended");
+}
+
+// The path means another folder to each process.
+TEST(Nodes, WithOtherWeightsAtTheSamePathAllFail) {
+  const TempDir first;
+  const TempDir second;
+  const auto start_in = [](const TempDir& folder, std::vector<std::string> flags) {
+    flags.insert(flags.begin(), {"bench", "/proc/self/cwd", "-tp", "2", "--nnodes", "2"});
+    return Program(flags, "", -1,
+                   {"/usr/bin/env", "-C", folder.path(), fmt::format("MORAINE_CLUSTER_KEY={}", kSharedKey)});
+  };
+  for (const TempDir* folder : {&first, &second}) std::filesystem::copy(tiny_model(), folder->path());
+  std::fstream(second.path() / "model.safetensors").seekp(-4, std::ios::end) << "tune";
+
+  Program head = start_in(first, {"--master-port", "0"});
+  Program other = start_in(
+      second, {"--headless", "--node-rank", "1", "--master-port", head.await_log("127.0.0.1, port ")});
+  expect_failure(head.wait(), 1, "differs from the model of rank 0");
+  EXPECT_EQ(other.wait().status, 1);
+}
+
 class ServingNodes : public ::testing::Test {
  protected:
   void expect_children_to_end() const {
@@ -160,10 +200,14 @@ class ServingNodes : public ::testing::Test {
   const std::vector<pid_t> children = {descendants_of(head.pid()).at(0), descendants_of(other.pid()).at(0)};
 };
 
-TEST_F(ServingNodes, AllLeaveWithTheHead) {
-  EXPECT_EQ(HttpClient(port).request("/v1/completions", R"({"prompt": [1, 2], "max_tokens": 3})").status,
-            200);
+TEST_F(ServingNodes, DrainThoughAllGetTheSignal) {
+  HttpClient open(port);
+  open.begin_upload("/v1/completions", R"({"prompt": [1], "max_tokens": 20, "ignore_eos": true})");
+  other.signal(SIGTERM);
+  other.await_log("A second signal");
   head.signal(SIGTERM);
+  head.await_log("Finishing 1 open request");
+  EXPECT_THAT(open.finish_upload().body, HasSubstr(R"("completion_tokens":20)"));
   for (NodeProgram* node : {&head, &other}) {
     const Outcome outcome = node->wait();
     EXPECT_EQ(outcome.status, 0);
@@ -182,6 +226,15 @@ TEST_F(ServingNodes, ALostRankIsNamedToOpenRequests) {
   EXPECT_THAT(busy.receive_until_closed(), ::testing::ContainsRegex("rank 3 .*has ended"));
   EXPECT_EQ(head.wait().status, 1);
   EXPECT_EQ(other.wait().status, 1);
+  expect_children_to_end();
+}
+
+TEST_F(ServingNodes, ASecondSignalEndsOneAndSoAll) {
+  other.signal(SIGINT);
+  other.await_log("A second signal");
+  other.signal(SIGINT);
+  EXPECT_EQ(other.wait().status, 1);
+  EXPECT_EQ(head.wait().status, 1);
   expect_children_to_end();
 }
 

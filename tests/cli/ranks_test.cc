@@ -86,7 +86,7 @@ TEST_F(MpiLayouts, JoinTheRanksThatMpirunStarted) {
   expect_transformers(under_mpirun("-i - -dp 2 --enable-expert-parallel"));
   const Outcome mismatch = under_mpirun("-i - -tp 3");
   EXPECT_NE(mismatch.status, 0);
-  EXPECT_THAT(mismatch.err, HasSubstr("started 2 ranks, but -tp times -dp is 3"));
+  EXPECT_THAT(mismatch.err, HasSubstr("started 2 ranks, but -tp, -dp and -pp make 3"));
 }
 
 TEST(Mpirun, RanksLeaveWithARankZeroThatRefusesTheModel) {

@@ -17,12 +17,13 @@ namespace {
 using Message = std::vector<std::byte>;
 
 std::vector<std::unique_ptr<TcpCommunicator>> connected_ranks(int size) {
-  std::vector<std::vector<Descriptor>> sockets(size);
+  std::vector<std::vector<TcpCommunicator::Connection>> sockets(size);
   for (auto& of_rank : sockets) of_rank.resize(size);
   std::vector<std::unique_ptr<TcpCommunicator>> ranks;
   for (int rank = 0; rank < size; ++rank) {
     for (int peer = rank + 1; peer < size; ++peer) {
-      std::tie(sockets[rank][peer], sockets[peer][rank]) = make_socket_pair(SOCK_STREAM);
+      sockets[rank][peer].host = fmt::format("host {}", peer);
+      std::tie(sockets[rank][peer].socket, sockets[peer][rank].socket) = make_socket_pair(SOCK_STREAM);
     }
     ranks.push_back(std::make_unique<TcpCommunicator>(rank, std::move(sockets[rank])));
   }
@@ -86,7 +87,7 @@ TEST(TcpCommunicator, OnlyRankZeroReportsALostRank) {
   EXPECT_FALSE(ranks[1]->poll(ranks[1]->receive(2, Channel::calls, {})));
   EXPECT_FALSE(ranks[1]->has_failed());
   EXPECT_THAT([&] { ranks[0]->wait(ranks[0]->receive(1, Channel::calls, {}), "a test"); },
-              fails_with("rank 2 has ended"));
+              fails_with("rank 2 (on host 2) has ended"));
 }
 
 TEST(TcpCommunicator, RefusesAMessageThatPassesItsRoom) {

@@ -25,9 +25,10 @@ struct NodeArguments {
 
   bool is_one_replica = false;  // behind a load balancer, as each of the others
   bool has_hybrid_lb = false;
+  bool is_placed_by_ray = false;  // so nobody will start the other nodes
 
   bool serves_by_itself() const {
-    return is_one_replica || has_hybrid_lb || (first_replica > 0 && !is_headless);
+    return is_one_replica || has_hybrid_lb || is_placed_by_ray || (first_replica > 0 && !is_headless);
   }
 };
 
@@ -76,7 +77,8 @@ std::vector<int> ranks_of_replicas(const NodeArguments& given, const ParallelOpt
 std::string head_host(const NodeArguments& given) {
   const bool takes_master =
       given.data_parallel_host.empty() || (given.num_nodes > 1 && !given.master_host.empty());
-  const std::string& host = takes_master ? given.master_host : given.data_parallel_host;
+  std::string host = takes_master ? given.master_host : given.data_parallel_host;
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   if (host == "0.0.0.0" || host == "::") {
     throw UsageError("{} is no address at which other nodes reach the head node; give its own", host);
   }
@@ -123,17 +125,19 @@ void add_port(CommandLine& line, const std::string& names, const std::string& he
              [&port](const std::string& text) { port = static_cast<int>(parse_integer(text, 0, 65535)); });
 }
 
-void add_backend_flags(CommandLine& line) {
+void add_backend_flags(CommandLine& line, NodeArguments& given) {
   line.value("--distributed-executor-backend", "", "", [&line](const std::string& name) {
     if (name == "mp" || name == "uni" || name == "auto") return;
     if (name == "ray") {
-      return line.ignore("--distributed-executor-backend ray (all ranks run on this machine)");
+      return line.ignore(
+          "--distributed-executor-backend ray (for several nodes, use mpirun, srun or --nnodes)");
     }
     line.refuse("--distributed-executor-backend " + name, "ranks that another program places",
                 "leave it out, and start the same command on all nodes with mpirun or srun");
   });
-  line.value("-dpb,--data-parallel-backend", "", "", [&line](const std::string& name) {
-    if (one_of(name, {"auto", "mp", "ray"}) == "ray") line.ignore("--data-parallel-backend ray");
+  line.value("-dpb,--data-parallel-backend", "", "", [&line, &given](const std::string& name) {
+    given.is_placed_by_ray = one_of(name, {"auto", "mp", "ray"}) == "ray";
+    if (given.is_placed_by_ray) line.ignore("--data-parallel-backend ray");
   });
 }
 
@@ -161,7 +165,7 @@ void add_node_flags(CommandLine& line, ParallelOptions& options, std::optional<C
              [given](const std::string& /*rank*/) { given->is_one_replica = true; });
   line.add("--data-parallel-external-lb", "", given->is_one_replica);
   line.add("--data-parallel-hybrid-lb", "", given->has_hybrid_lb);
-  add_backend_flags(line);
+  add_backend_flags(line, *given);
   line.check([&line, &options, &node, given] { node = cluster_node(line, *given, options); });
 }
 

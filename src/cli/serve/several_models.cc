@@ -63,7 +63,10 @@ void check_flags_of_models(const std::vector<CommandLine::Words>& flags, const S
       if (std::ranges::count(ignored, flag) == 0) ignored.push_back(flag);
     }
     require_no_key(own.serving.model().name(), options);
-    if (own.serving.engine().node) throw UsageError("several models start their own ranks, on one machine");
+    if (own.serving.engine().node) {
+      throw UsageError(
+          "several models cannot span nodes; drop --nnodes, --headless and --data-parallel-size-local");
+    }
     const transfer::Options& transfer = own.serving.engine().transfer;
     if (transfer.produces && transfer.port != 0 && !kv_ports.insert(transfer.port).second) {
       throw UsageError(

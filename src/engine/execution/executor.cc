@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "checkpoint/gguf/model.h"
 #include "device/table/devices.h"
+#include "engine/execution/checkpoint_sample.h"
 #include "engine/execution/start_log.h"
 #include "engine/open_model.h"
 
@@ -60,7 +61,8 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
                        image_settings(checkpoint, own_shard),
                        checkpoint.download_dir,
                        has_mmproj ? absolute(checkpoint.gguf->mmproj) : "",
-                       checkpoint.overrides};
+                       checkpoint.overrides,
+                       world_ ? sample_checkpoint(checkpoint, !options.model.dummy_weights) : Digest()};
   if (world_ && !rules_.ranks_per_node && world_->machines().num_nodes() > 1) {
     options.parallel.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(own_shard.shape, options);

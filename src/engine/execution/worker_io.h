@@ -26,8 +26,9 @@ struct OpenModel {
   std::optional<int> ranks_per_node;    // in place of the real machines
   std::optional<ImageSettings> images;  // if the encoder is to run
   std::string download_dir;
-  std::string mmproj;     // on the machine of rank 0; empty for none
-  std::string overrides;  // of the config
+  std::string mmproj;          // on the machine of rank 0; empty for none
+  std::string overrides;       // of the config
+  Digest checkpoint_sample{};  // that of rank 0
 };
 
 // Reads the weights and captures the graphs, with the sizes that all ranks have room for.

@@ -4,6 +4,7 @@
 
 #include "checkpoint/overrides.h"
 #include "comm/outbox.h"
+#include "engine/execution/checkpoint_sample.h"
 #include "engine/execution/worker.h"
 #include "engine/open_model.h"
 
@@ -38,6 +39,10 @@ WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, Wor
   try {
     if (const auto* open = std::get_if<OpenModel>(&call.task)) {
       Checkpoint checkpoint = find_checkpoint(*open);
+      if (sample_checkpoint(checkpoint, !open->options.model.dummy_weights) != open->checkpoint_sample) {
+        throw Error("{} differs from the model of rank 0; put the same files on every machine",
+                    checkpoint.folder.string());
+      }
       override_config(checkpoint, open->overrides);
       Model shard = runnable_model(checkpoint, open->options, world.communicator().rank());
       worker = std::make_unique<Worker>(std::move(shard), *open, &world);

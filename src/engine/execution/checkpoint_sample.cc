@@ -1,0 +1,54 @@
+#include "engine/execution/checkpoint_sample.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/file.h"
+#include "checkpoint/file_names.h"
+#include "checkpoint/gguf/model.h"
+
+namespace moraine {
+namespace {
+
+std::vector<std::filesystem::path> files_to_sample(const Checkpoint& checkpoint, bool with_weights) {
+  if (checkpoint.gguf) return checkpoint.gguf->parts;
+  const FileNames names = list_folder(checkpoint.folder);
+  std::set<std::string> chosen = {"config.json"};
+  if (const auto weights = with_weights ? find_weights(names) : std::nullopt) {
+    chosen.insert(*weights);
+    if (is_index(*weights)) {
+      for (const auto& [tensor, shard] : read_index(checkpoint.folder / *weights)) chosen.insert(shard);
+    }
+  }
+  std::vector<std::filesystem::path> files;
+  for (const std::string& name : chosen) {
+    if (std::error_code absent; is_regular_file(checkpoint.folder / name, absent)) {
+      files.push_back(checkpoint.folder / name);
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+Digest sample_checkpoint(const Checkpoint& checkpoint, bool with_weights) {
+  constexpr int64_t kPageBytes = 4096;
+  constexpr int64_t kPagesInAll = 1024;
+  constexpr int64_t kLeastPagesEach = 8;
+  const std::vector<std::filesystem::path> paths = files_to_sample(checkpoint, with_weights);
+  Sha256 hash;
+  std::vector<std::byte> page;
+  for (const std::filesystem::path& path : paths) {
+    const File file(path);
+    hash.add(std::to_string(file.size()));
+    const int64_t num_pages = std::max(kPagesInAll / std::ssize(paths), kLeastPagesEach);
+    for (int64_t offset = 0; offset < file.size(); offset += std::max(file.size() / num_pages, kPageBytes)) {
+      page.resize(std::min(kPageBytes, file.size() - offset));
+      file.read(offset, page);
+      hash.add(page);
+    }
+  }
+  return hash.finish();
+}
+
+}  // namespace moraine
