@@ -5,6 +5,7 @@
 #include "base/gguf.h"
 #include "base/json.h"
 #include "checkpoint/file_names.h"
+#include "checkpoint/overrides.h"
 #include "checkpoint/safetensors.h"
 #include "engine/memory/model_sizes.h"
 #include "engine/open_model.h"
@@ -47,6 +48,8 @@ constexpr std::array kCheckpointFiles = {
     "generation_config.json",
     "preprocessor_config.json",
     "processor_config.json",
+    "hf_quant_config.json",
+    "quantize_config.json",
     "quant_model_description.json",
     "quant_model_description_w8a8.json",
     "quant_model_description_w8a16.json",
@@ -60,7 +63,7 @@ constexpr std::array kCheckpointFiles = {
 const std::vector<fs::path>& fixture_models() {
   static const std::vector<fs::path> folders = [] {
     std::vector<fs::path> all;
-    for (const char* kind : {"models", "quantized", "writers", "vision", "drafting"}) {
+    for (const char* kind : {"models", "quantized", "writers", "vision", "drafting", "msmodelslim"}) {
       std::ranges::copy(fixtures_in(kind), std::back_inserter(all));
     }
     return all;
@@ -75,6 +78,14 @@ Seeds checkpoint_seeds() {
     Json files = bundle(folder, kCheckpointFiles);
     files["weights"] = seeds.size();
     files["flags"] = 0;
+    seeds.push_back(to_text(files));
+  }
+  for (const char* more :
+       {R"({"overrides": {"rms_norm_eps": 0.5, "rope_scaling": null}})",
+        R"({"hf_quant_config.json": {"quantization": {"quant_algo": "FP8", "exclude_modules": ["lm*"]}}})",
+        R"({"quantize_config.json": {"bits": 4, "group_size": 32, "desc_act": false, "sym": true}})"}) {
+    Json files = parse_json(seeds[0], "a seed");
+    files.update(parse_json(more, "a seed"));
     seeds.push_back(to_text(files));
   }
   return seeds;
@@ -126,8 +137,50 @@ void run_checkpoint(std::string_view input) {
   options.parallel.layout = {.tensor = flag(2) ? 2 : 1, .expert_parallel = flag(3)};
   if (flag(4)) options.speculation = {.method = Speculation::Method::mtp};
   if (flag(5)) options.parallel.platform = "a3";
-  const Checkpoint checkpoint = open_checkpoint(dir.path());
+  Checkpoint checkpoint = open_checkpoint(dir.path());
+  if (files.has("overrides")) override_config(checkpoint, to_text(files.get<Config>("overrides").json()));
   flag(6) ? plan_for(checkpoint.config, options) : inspect_model(checkpoint, options);
+}
+
+std::vector<std::string> files_under(const fs::path& folder, std::string_view extension) {
+  std::vector<std::string> names;
+  for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
+    if (file.extension() == extension && file.stem() != "expected") {
+      names.push_back(file.lexically_relative(folder));
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+// The JSON files of a fixture and of its modules, with its number and bits for the flags.
+Seeds sentence_transformer_seeds() {
+  Seeds seeds;
+  for (const fs::path& folder : fixtures_in("pooling")) {
+    Json files = {{"weights", seeds.size()}, {"flags", 0}};
+    for (const std::string& name : files_under(folder, ".json")) files[name] = read_json(folder / name);
+    seeds.push_back(to_text(files));
+  }
+  return seeds;
+}
+
+void run_sentence_transformer(std::string_view input) {
+  static const std::vector<fs::path> sources = fixtures_in("pooling");
+  const Config files = Config::parse(input, "the input");
+  const fs::path& source = sources[files.get("weights", 0) % sources.size()];
+  const testing::TempDir dir;
+  for (const std::string& name : files_under(source, ".json")) {
+    if (files.has(name)) dir.write(name, to_text(files.json()[name]));
+  }
+  for (const std::string& name : files_under(source, ".safetensors")) {
+    create_directories((dir.path() / name).parent_path());
+    create_symlink(source / name, dir.path() / name);
+  }
+
+  const auto flag = [flags = files.get("flags", 0)](int bit) { return (flags >> bit & 1) != 0; };
+  EngineOptions options{.model = {.quantization = flag(0) ? "w8a8-dynamic" : "", .dummy_weights = flag(1)}};
+  if (flag(2)) options.model.pooling.task = flag(3) ? PoolingTask::embed : PoolingTask::score;
+  inspect_model(open_checkpoint(dir.path()), options);
 }
 
 // An adapter's config and the header of its weights, with the number of the fixture whose data follow that.
@@ -233,6 +286,8 @@ const Target json_target{"json", run_json, [] { return seed_lines("schemas.txt")
 const Target safetensors_target{"safetensors", run_safetensors, [] { return seed_lines("safetensors.txt"); }};
 const Target adapter_target{"adapter", run_adapter, adapter_seeds};
 const Target checkpoint_target{"checkpoint", run_checkpoint, checkpoint_seeds};
+const Target sentence_transformer_target{"sentence_transformer", run_sentence_transformer,
+                                         sentence_transformer_seeds};
 const Target gguf_target{"gguf", run_gguf, gguf_seeds};
 const Target image_target{"image", run_image, image_seeds};
 

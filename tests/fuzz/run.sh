@@ -7,6 +7,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 seconds=${1:?give the seconds for each target}
 shift
+targets=$*
 
 cmake --preset fuzz --log-level WARNING
 cmake --build build-fuzz --target fuzzer
@@ -14,7 +15,7 @@ fuzzer=build-fuzz/tests/fuzz/fuzzer
 mkdir -p build-fuzz/findings
 
 status=0
-for target in ${*:-$($fuzzer)}; do
+for target in ${targets:-$($fuzzer)}; do
   corpus=build-fuzz/corpus/$target
   log=build-fuzz/$target.log
   if $fuzzer --target="$target" --seeds="$corpus" -max_total_time="$seconds" -max_len=32768 -len_control=20 \

@@ -15,9 +15,13 @@ namespace moraine::fuzz {
 
 std::span<const Target* const> all_targets() {
   static constexpr std::array kTargets = {
-      &json_target,  &safetensors_target, &checkpoint_target, &adapter_target, &gguf_target,
-      &image_target, &tokenizer_target,   &jinja_target,      &schema_target,  &regex_target,
-      &gbnf_target,  &lark_target,        &output_target,     &request_target};
+      &json_target,          &safetensors_target,    &checkpoint_target,   &sentence_transformer_target,
+      &adapter_target,       &gguf_target,           &image_target,        &tokenizer_target,
+      &tiktoken_target,      &gguf_tokenizer_target, &chars_map_target,    &jinja_target,
+      &chat_template_target, &schema_target,         &regex_target,        &gbnf_target,
+      &lark_target,          &output_target,         &request_target,      &stored_response_target,
+      &flag_file_target,     &resume_note_target,    &expert_loads_target, &block_file_target,
+      &weight_note_target,   &producer_target,       &consumer_target,     &handshake_target};
   return kTargets;
 }
 

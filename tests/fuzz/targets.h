@@ -20,9 +20,14 @@ struct Target {
   Seeds (*seeds)();
 };
 
-extern const Target json_target, safetensors_target, checkpoint_target, gguf_target, image_target;
-extern const Target tokenizer_target, jinja_target, schema_target, regex_target, gbnf_target, lark_target;
-extern const Target adapter_target, output_target, request_target;
+extern const Target json_target, safetensors_target, checkpoint_target, sentence_transformer_target,
+    adapter_target, gguf_target, image_target;
+extern const Target tokenizer_target, tiktoken_target, gguf_tokenizer_target, chars_map_target, jinja_target,
+    chat_template_target, schema_target, regex_target, gbnf_target, lark_target, output_target;
+extern const Target request_target, stored_response_target;
+extern const Target flag_file_target, resume_note_target, expert_loads_target, block_file_target,
+    weight_note_target;
+extern const Target producer_target, consumer_target, handshake_target;
 
 std::span<const Target* const> all_targets();
 

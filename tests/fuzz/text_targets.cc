@@ -2,13 +2,16 @@
 #include <random>
 
 #include "../text/grammar_support.h"
+#include "base/base64.h"
 #include "base/file.h"
 #include "support/paths.h"
 #include "targets.h"
+#include "text/chat_template.h"
 #include "text/grammar/lark.h"
 #include "text/jinja/template.h"
 #include "text/output_parser.h"
 #include "text/text_stream.h"
+#include "text/tokenizer/chars_map.h"
 #include "text/tokenizer/utf8.h"
 
 namespace moraine::fuzz {
@@ -23,15 +26,45 @@ constexpr std::array kTokenizerFiles = {
     "tokenizer.json",    "tokenizer_config.json",   "config.json",
     "added_tokens.json", "special_tokens_map.json", "sentence_bert_config.json"};
 
+constexpr const char* kSampleText = "<s> It's  1234 cafe\u0301s,\n\n 世界😀<|im_end|> ";
+
 Seeds tokenizer_seeds() {
   Seeds seeds;
   for (const std::filesystem::path& folder : fixtures_in("tokenizers")) {
     Json files = bundle(folder, kTokenizerFiles);
     if (exists(folder / "vocab.txt")) files["vocab.txt"] = read_text(folder / "vocab.txt");
-    files["text"] = "<s> It's  1234 cafe\u0301s,\n\n 世界😀<|im_end|> ";
+    files["text"] = kSampleText;
     seeds.push_back(to_text(files));
   }
   return seeds;
+}
+
+Seeds tiktoken_seeds() {
+  Seeds seeds;
+  for (const char* model_type : {"kimi_k2", "gpt_oss", "qwen4"}) {
+    const Json special = {{"2000", {{"content", "<|im_end|>"}, {"special", true}}}};
+    seeds.push_back(to_text({{"tiktoken.model", read_text(testing::fixture("tiktoken/ranks.tiktoken"))},
+                             {"config.json", {{"model_type", model_type}}},
+                             {"tokenizer_config.json", {{"added_tokens_decoder", special}}},
+                             {"text", kSampleText}}));
+  }
+  return seeds;
+}
+
+void check_tokenizer(const Tokenizer& tokenizer, const std::string& sample, std::mt19937 random) {
+  std::vector<Token> tokens = tokenizer.encode(sample, true);
+  require(tokenizer.encode_at_most(sample, true, tokens.size()) == tokens,
+          "a limit that fits changes nothing");
+  const EncodedPair pair = tokenizer.frame_pair(tokens, tokens);
+  require(pair.tokens.size() == pair.token_types.size(), "each token of a pair has a type");
+  for (int i = 0; i < 16; ++i) tokens.push_back(random() % (tokenizer.size() + 1));
+
+  const std::string text = tokenizer.decode(tokens, true);
+  require(tokenization::is_utf8(text), "decoded text is UTF-8");
+  TextStream stream(tokenizer, {});
+  std::string streamed;
+  for (const Token token : tokens) streamed += stream.push(token);
+  require(streamed + stream.finish() == text, "a stream adds up to the whole text");
 }
 
 void run_tokenizer(std::string_view input) {
@@ -41,22 +74,40 @@ void run_tokenizer(std::string_view input) {
   const auto text_of = [&](const char* key) {
     return files.contains(key) && files[key].is_string() ? files[key].get<std::string>() : "";
   };
-  if (files.contains("vocab.txt")) dir.write("vocab.txt", text_of("vocab.txt"));
-  const Tokenizer tokenizer(dir.path());
-  std::vector<Token> tokens = tokenizer.encode(text_of("text"), true);
-  require(tokenizer.encode_at_most(text_of("text"), true, tokens.size()) == tokens,
-          "a limit that fits changes nothing");
-  const EncodedPair pair = tokenizer.frame_pair(tokens, tokens);
-  require(pair.tokens.size() == pair.token_types.size(), "each token of a pair has a type");
-  std::mt19937 random = random_for(input);
-  for (int i = 0; i < 16; ++i) tokens.push_back(random() % (tokenizer.size() + 1));
+  for (const char* name : {"vocab.txt", "tiktoken.model"}) {
+    if (files.contains(name)) dir.write(name, text_of(name));
+  }
+  check_tokenizer(Tokenizer(dir.path()), text_of("text"), random_for(input));
+}
 
-  const std::string text = tokenizer.decode(tokens, true);
-  require(tokenization::is_utf8(text), "decoded text is UTF-8");
-  TextStream stream(tokenizer, {});
-  std::string streamed;
-  for (const Token token : tokens) streamed += stream.push(token);
-  require(streamed + stream.finish() == text, "a stream adds up to the whole text");
+Seeds gguf_tokenizer_seeds() {
+  Seeds seeds = {read_text(testing::fixture("gguf_tokenizers/chat.gguf"))};
+  for (const std::filesystem::path& file : fixtures_in("gguf_tokenizers/twins")) {
+    seeds.push_back(read_text(file));
+  }
+  return seeds;
+}
+
+void run_gguf_tokenizer(std::string_view input) {
+  const testing::TempDir dir;
+  const std::filesystem::path file = dir.write("model.gguf", input);
+  check_tokenizer(Tokenizer(file), kSampleText, random_for(input));
+}
+
+// The table is binary, which the tokenizer's target sees only through base64. A line of text comes before it.
+Seeds chars_map_seeds() {
+  constexpr std::string_view kKey = "precompiled_charsmap";
+  const std::string json = to_text(read_json(testing::fixture("tokenizers/xlm_roberta/tokenizer.json")));
+  const size_t start = json.find('"', json.find(':', json.find(kKey))) + 1;
+  return {"ﬁ ①e\u0301Ａ\t世界\n" + from_base64(json.substr(start, json.find('"', start) - start)).value()};
+}
+
+void run_chars_map(std::string_view input) {
+  const std::string_view text = input.substr(0, input.find('\n'));
+  if (text.size() == input.size() || !tokenization::is_utf8(text)) throw Error("it has no text");
+  const tokenization::CharsMap map(input.substr(text.size() + 1));
+  require(tokenization::is_utf8(map.apply(text, tokenization::GrowthLimit(text.size()))),
+          "the result is UTF-8");
 }
 
 // Templates
@@ -76,6 +127,32 @@ void run_jinja(std::string_view input) {
   constexpr int64_t kMaxQuickSteps = 30'000;
   const std::string text = jinja::Template(input).render(template_corpus()["variables"], 0, kMaxQuickSteps);
   require(tokenization::is_utf8(text), "a prompt is UTF-8");
+}
+
+Seeds chat_template_seeds() {
+  Seeds seeds = {read_text(seed_file("chat.jinja"))};
+  for (const char* model : {"models/qwen3", "vision/qwen3-vl", "vision/qwen3.5"}) {
+    seeds.push_back(read_text(testing::fixture(model) / "chat_template.jinja"));
+  }
+  return seeds;
+}
+
+// What a template writes is read too, to learn its dialect and its formats.
+void run_chat_template(std::string_view input) {
+  static const Json tools =
+      Json::parse(R"([{"type": "function", "function": {"name": "f", "parameters": {}}}])");
+  static const Json messages =
+      Json::parse(R"([{"role": "system", "content": "s"}, {"role": "user", "content": "u"},
+      {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": "{}"}}]},
+      {"role": "tool", "tool_call_id": "c", "content": "t"}])");
+  const testing::TempDir dir;
+  const ChatTemplate chat_template(dir.path(), dir.write("own.jinja", input));
+  const ToolFormat* shown = chat_template.formats(&tools).output.tools;
+  const Chat chat{.messages = messages,
+                  .tools = &tools,
+                  .calls = shown ? nullptr : tool_format_named("hermes"),
+                  .now = 0};
+  require(tokenization::is_utf8(chat_template.render(chat)), "a prompt is UTF-8");
 }
 
 // Grammars
@@ -202,6 +279,10 @@ void run_output(std::string_view input) {
 }  // namespace
 
 const Target tokenizer_target{"tokenizer", run_tokenizer, tokenizer_seeds};
+const Target tiktoken_target{"tiktoken", run_tokenizer, tiktoken_seeds};
+const Target gguf_tokenizer_target{"gguf_tokenizer", run_gguf_tokenizer, gguf_tokenizer_seeds};
+const Target chars_map_target{"chars_map", run_chars_map, chars_map_seeds};
+const Target chat_template_target{"chat_template", run_chat_template, chat_template_seeds};
 const Target jinja_target{"jinja", run_jinja, jinja_seeds};
 const Target schema_target{"schema", run_schema, [] { return seed_lines("schemas.txt"); }};
 const Target regex_target{"regex", run_regex, [] { return seed_lines("patterns.txt"); }};

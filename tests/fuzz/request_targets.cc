@@ -9,17 +9,22 @@
 namespace moraine::fuzz {
 namespace {
 
-// Neither allows a host or a folder for images, so no request can make them fetch anything.
+// Neither allows a host or a folder for images, and no job is run, so no request can make them fetch
+// anything.
 ServedModel& served_model(bool reads_images) {
-  const auto load = [](const char* fixture, const char* tool_format, std::filesystem::path chat_template) {
-    return ServedModel(open_checkpoint(testing::fixture(fixture)),
-                       {.device = {.threads = 1}, .model = {.max_model_len = 2048}},
-                       {.chat_template = std::move(chat_template),
-                        .tool_call_parser = tool_format_named(tool_format),
-                        .reasoning_parser = reasoning_format_named("qwen3")});
+  const auto load = [](const char* fixture, const char* tool_format, std::filesystem::path chat_template,
+                       std::vector<LoraModule> adapters) {
+    return ServedModel(
+        open_checkpoint(testing::fixture(fixture)),
+        {.device = {.threads = 1}, .model = {.max_model_len = 2048, .lora_modules = std::move(adapters)}},
+        {.chat_template = std::move(chat_template),
+         .tool_call_parser = tool_format_named(tool_format),
+         .reasoning_parser = reasoning_format_named("qwen3"),
+         .transfer = {.consumes = true}});
   };
-  static ServedModel text_model = load("models/qwen3", "hermes", seed_file("chat.jinja"));
-  static ServedModel image_model = load("vision/qwen3.5", "qwen3_coder", {});
+  static ServedModel text_model =
+      load("models/qwen3", "hermes", seed_file("chat.jinja"), {{"tuned", testing::fixture("lora/qwen3-qv")}});
+  static ServedModel image_model = load("vision/qwen3.5", "qwen3_coder", {}, {});
   return reads_images ? image_model : text_model;
 }
 
@@ -79,8 +84,34 @@ void run_request(std::string_view input) {
   }
 }
 
+// The body of a "first" response and what the model "says", a "query" for its items, and the "next" body.
+void run_stored_response(std::string_view input) {
+  const Config request = Config::parse(input, "the input");
+  ServedModel& model = served_model(false);
+  const Job first =
+      std::get<Job>(route(model, "POST", "/v1/responses", to_text(request.get<Config>("first").json())));
+  if (first.task.stream) throw Error("it is streamed");
+  const Delta delta = scripted_delta(model, first.task,
+                                     model.tokenizer().encode(request.get<std::string>("says", "Hi"), false));
+  const std::string body = first.writer->body({&delta, 1});
+  const std::string id = Json::parse(body).at("id");
+  const auto forget = [&id](ServedModel* holder) { holder->responses().erase("", id); };
+  const std::unique_ptr<ServedModel, decltype(forget)> until_the_end(&model, forget);
+
+  const auto get = [&](const std::string& rest) {
+    return std::get<Reply>(route(model, "GET", "/v1/responses/" + id + rest, "")).body;
+  };
+  require(get("") == body, "a response is stored as it was given");
+  require(Json::accept(get("/input_items?" + request.get<std::string>("query", ""))), "a reply is JSON");
+  Json next = request.get<Config>("next").json();
+  next["previous_response_id"] = id;
+  route(model, "POST", "/v1/responses", to_text(next));
+}
+
 }  // namespace
 
+const Target stored_response_target{"stored_response", run_stored_response,
+                                    [] { return seed_lines("stored_responses.txt"); }};
 const Target request_target{"request", run_request, [] { return seed_lines("requests.txt"); }};
 
 }  // namespace moraine::fuzz
