@@ -6,8 +6,8 @@
 
 namespace moraine::testing {
 
-Footprint footprint_of(pid_t root) {
-  std::vector<pid_t> pids = descendants_of(root);
+Footprint footprint_of(pid_t root, Processes counted) {
+  std::vector<pid_t> pids = counted == Processes::all ? descendants_of(root) : std::vector<pid_t>();
   pids.push_back(root);
   Footprint total;
   for (const pid_t pid : pids) {

@@ -13,6 +13,8 @@ struct Footprint {
   int64_t num_threads = 0;
 };
 
-Footprint footprint_of(pid_t root);
+enum class Processes { all, only_the_root };
+
+Footprint footprint_of(pid_t root, Processes counted);
 
 }  // namespace moraine::testing

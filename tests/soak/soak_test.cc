@@ -2,15 +2,12 @@
 #include <gmock/gmock.h>
 #include <sys/prctl.h>
 
-#include <csignal>
 #include <deque>
-#include <latch>
 
+#include "base/json.h"
 #include "base/numbers.h"
-#include "cli/program.h"
-#include "soak/footprint.h"
-#include "soak/traffic.h"
-#include "soak/transcript.h"
+#include "soak/running_server.h"
+#include "soak/visits.h"
 #include "support/polling.h"
 #include "support/processes.h"
 #include "support/sanitizers.h"
@@ -19,14 +16,13 @@
 namespace moraine::testing {
 namespace {
 
-using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 
 constexpr int kNumClients = 200;
 constexpr int kCacheTokens = 1024;  // where the clients together want some 30,000
 
-// For each rank, after the first half of the rounds. A thread's heap keeps the most that it ever held, and a
-// buffer the pages of its largest step, so a round that happens to be busier adds a megabyte or so.
+// For each process, after the first half of the rounds. A thread's heap keeps the most that it ever held, and
+// a buffer the pages of its largest step, so a round that happens to be busier adds a megabyte or so.
 constexpr int64_t kMemoryNoise = 3 << 20;
 
 constexpr bool kMemoryIsTelling = !kIsSanitized;  // a sanitizer keeps what is freed, and its own history
@@ -34,131 +30,23 @@ constexpr bool kMemoryIsTelling = !kIsSanitized;  // a sanitizer keeps what is f
 int num_rounds = kMemoryIsTelling ? 3 : 1;
 int soak_seed = 1;
 
-class RunningServer {
- public:
-  RunningServer(const char* model, const std::string& flags, const std::vector<std::string>& launcher = {})
-      : program_(command(model, flags), "", -1, launcher), port_(port_of(program_)) {
-    // Its answer and then its hang-up show that all has started, and that this descriptor is free again.
-    HttpClient first(port_);
-    first.send_request("/health", "", "Connection: close\r\n");
-    first.receive_until_closed();
-    idle_ = footprint();
-  }
-
-  int port() const { return port_; }
-  Footprint footprint() const { return footprint_of(program_.pid()); }
-  double metric(const std::string& name, std::string_view label = {}) const {
-    return read_metric(port_, "vllm:" + name, label);
-  }
-
-  HttpResponse answer(const ApiRequest& request) const {
-    return HttpClient(port_).request(request.path, request.body);
-  }
-
-  int num_open_requests() const {
-    return static_cast<int>(metric("num_requests_waiting") + metric("num_requests_running"));
-  }
-
-  // Once the clients have gone, it has the descriptors that it had before them, and no block in use.
-  void expect_rest() const {
-    wait_until([&] { return footprint().num_descriptors <= idle_.num_descriptors; });
-    wait_until([&] { return num_open_requests() == 0; });
-    EXPECT_EQ(metric("kv_cache_usage_perc"), 0);
-    EXPECT_EQ(footprint().num_threads, idle_.num_threads);
-  }
-
-  void expect_clean_exit() {
-    program_.signal(SIGTERM);
-    const Outcome outcome = program_.wait();
-    EXPECT_EQ(outcome.status, 0);
-    EXPECT_THAT(outcome.err, ::testing::Not(::testing::ContainsRegex("error|ERROR")));
-  }
-
- private:
-  static std::vector<std::string> command(const char* model, const std::string& flags) {
-    std::vector<std::string> words = {"serve", fixture(model), "--port", "0", "--served-model-name", "tiny"};
-    std::istringstream stream(flags);
-    for (std::string word; stream >> word;) words.push_back(word);
-    return words;
-  }
-
-  Program program_;
-  int port_;
-  Footprint idle_;
-};
-
-::testing::AssertionResult is_flat(const Footprint& before, const Footprint& after, int num_ranks = 1) {
+::testing::AssertionResult is_flat(const Footprint& before, const Footprint& after, int num_processes = 1) {
   const int64_t growth = after.resident_bytes - before.resident_bytes;
-  if (growth <= num_ranks * kMemoryNoise) return ::testing::AssertionSuccess();
+  if (growth <= num_processes * kMemoryNoise) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "memory grew by " << format_bytes(growth);
 }
 
-struct Visit {
-  enum class Leaves { at_the_end, in_its_upload, at_once, after_the_head, after_a_chunk };
-
-  ApiRequest request;
-  Leaves leaves = Leaves::at_the_end;
-  const Transcript* expected = nullptr;
-};
-
-void pay(const Visit& visit, HttpClient& client) {
-  using enum Visit::Leaves;
-  const auto& [path, body, streams] = visit.request;
-  if (visit.leaves == in_its_upload) {
-    client.begin_upload(path, body);
-    return client.send(body.substr(0, body.size() / 2));
-  }
-  client.send_request(path, body);
-  if (visit.leaves == at_the_end) {
-    EXPECT_EQ(transcript_of(client.receive()), *visit.expected) << path << " " << body;
-  } else if (streams && visit.leaves != at_once) {
-    EXPECT_EQ(client.receive_head().status, 200);
-    if (visit.leaves == after_a_chunk) client.receive_chunk();
-  } else if (visit.leaves != at_once) {
-    std::this_thread::sleep_for(100ms);  // a whole reply shows no sign of how far it is
-  }
-}
-
-void pay_all_at_once(const std::vector<Visit>& visits, int port) {
-  std::latch all_ready(std::ssize(visits));
-  std::vector<std::jthread> clients;
-  clients.reserve(visits.size());
-  for (const Visit& visit : visits) {
-    clients.emplace_back([&] {
-      all_ready.arrive_and_wait();
-      try {
-        HttpClient client(port);
-        pay(visit, client);
-      } catch (const std::exception& error) {
-        ADD_FAILURE() << error.what() << ", for " << visit.request.body;
-      }
-    });
-  }
-}
-
-struct Deployment {
-  const char* name;
-  const char* model;
-  const char* drafter;
-  int tensor_ranks;
-  int groups;
-
-  std::string layout() const {
-    return fmt::format("-tp {} -dp {} {}", tensor_ranks, groups,
-                       groups > 1 ? "--enable-expert-parallel --threads 1 --rank-timeout 60" : "--threads 2");
-  }
-};
-
-class Soak : public ::testing::TestWithParam<Deployment> {
+// A server under load, beside one that answers a request at a time, with no drafts and no cached prefixes.
+class UnderLoad {
  protected:
-  void run_round() {
-    const std::vector<ApiRequest> requests = random_requests_.one_of_each();
+  UnderLoad(const std::string& quiet, const std::string& busy, Processes counted = Processes::all)
+      : quiet_(quiet + " --no-enable-prefix-caching"), busy_(busy, counted) {}
+
+  void run_round(const std::vector<ApiRequest>& requests) {
     std::vector<Transcript> alone;
     alone.reserve(requests.size());
-    for (const ApiRequest& request : requests) {
-      const HttpResponse response = quiet_.answer(request);
-      ASSERT_EQ(response.status, 200) << response.body << request.body;
-      alone.push_back(transcript_of(response));
+    for (HttpClient client(quiet_.port()); const ApiRequest& request : requests) {
+      alone.push_back(converse(request, client));
     }
 
     std::vector<Visit> visits(kNumClients);
@@ -170,16 +58,94 @@ class Soak : public ::testing::TestWithParam<Deployment> {
       if (way == 5) visit = {random_requests_.with_long_prefill(), Visit::Leaves::after_a_chunk};
     }
     pay_all_at_once(visits, busy_.port());
+    busy_.expect_rest();
+  }
+
+  void run_rounds(const std::function<std::vector<ApiRequest>()>& next_requests, int num_processes) {
+    Footprint warm;
+    for (int round = 1; round <= num_rounds && !::testing::Test::HasFailure(); ++round) {
+      run_round(next_requests());
+      const Footprint now = busy_.footprint();
+      if (round <= ceil_div(num_rounds, 2)) warm = now;
+      if (kMemoryIsTelling) {
+        EXPECT_TRUE(is_flat(warm, now, num_processes)) << "in round " << round;
+      }
+      fmt::print("round {}: {} resident\n", round, format_bytes(now.resident_bytes));
+    }
+  }
+
+  void expect_some(const char* metric, std::string_view label = {}) const {
+    const double count = busy_.metric(metric, label);
+    EXPECT_GT(count, 0) << metric;
+    fmt::print("{} {}: {}\n", metric, label, count);
+  }
+
+  RandomRequests random_requests_{static_cast<uint64_t>(soak_seed)};
+  std::mt19937 random_{static_cast<unsigned>(soak_seed)};
+  RunningServer quiet_;
+  RunningServer busy_;
+};
+
+std::string crowded_flags() {
+  return fmt::format(" --block-size 8 --num-gpu-blocks-override {} --max-num-seqs 32", kCacheTokens / 8);
+}
+
+// Far too small for a round's blocks, so that files come and go.
+std::string disk_cache_flags(const TempDir& folder) {
+  return fmt::format(" --prefix-cache-dir {} --prefix-cache-disk-bytes 4M", folder.path().string());
+}
+
+struct Deployment {
+  const char* name;
+  const char* model;
+  const char* drafter;
+  int tensor_ranks = 1;
+  int groups = 1;
+  int stages = 1;
+  bool has_disk_cache = false;
+
+  int num_ranks() const { return tensor_ranks * groups * stages; }
+
+  std::string words() const {
+    return fmt::format("fixtures/{} --served-model-name tiny -tp {} -dp {} -pp {} {} {}", model, tensor_ranks,
+                       groups, stages, groups > 1 ? "--enable-expert-parallel" : "",
+                       num_ranks() > 1 ? "--threads 1 --rank-timeout 60" : "--threads 2");
+  }
+};
+
+// Its folder must outlast the servers.
+template <typename Param>
+struct TestWithFolder : ::testing::TestWithParam<Param> {
+  TempDir folder;
+};
+
+class Soak : public TestWithFolder<Deployment>, public UnderLoad {
+ protected:
+  Soak()
+      : UnderLoad(fmt::format("{} --max-model-len {}", GetParam().words(), kCacheTokens),
+                  busy_words(folder)) {}
+
+  static std::string busy_words(const TempDir& folder) {
+    return GetParam().words() + crowded_flags() +
+           (GetParam().has_disk_cache ? disk_cache_flags(folder) : "") +
+           fmt::format(
+               R"( --max-num-batched-tokens 96 --speculative-config {{"method":"{}","num_speculative_tokens":2}})",
+               GetParam().drafter);
+  }
+
+  std::vector<ApiRequest> next_requests() {
+    std::vector<ApiRequest> requests = random_requests_.one_of_each("tiny", "tiny");
+    requests.push_back(random_requests_.with_an_image("tiny"));
+    return requests;
   }
 
   void expect_that_it_was_hard() const {
     for (const char* name :
          {"num_preemptions_total", "prefix_cache_hits_total", "spec_decode_num_accepted_tokens_total"}) {
-      const double count = busy_.metric(name);
-      EXPECT_GT(count, 0) << name;
-      fmt::print("{}: {}\n", name, count);
+      expect_some(name);
     }
-    EXPECT_GT(busy_.metric("request_success_total", "abort"), 0);
+    if (GetParam().has_disk_cache) expect_some("external_prefix_cache_hits_total");
+    expect_some("request_success_total", "abort");
     EXPECT_EQ(busy_.metric("request_success_total", "error"), 0);
     EXPECT_TRUE(one_left_in_its_prefill());
   }
@@ -193,37 +159,11 @@ class Soak : public ::testing::TestWithParam<Deployment> {
   bool met_the_rare_cases() const {
     return busy_.metric("spec_decode_num_accepted_tokens_total") > 0 && one_left_in_its_prefill();
   }
-
-  RandomRequests random_requests_{static_cast<uint64_t>(soak_seed)};
-  std::mt19937 random_{static_cast<unsigned>(soak_seed)};
-
-  // It answers one request at a time, with no drafts and no cached prefixes.
-  RunningServer quiet_{GetParam().model, fmt::format("{} --max-model-len {} --no-enable-prefix-caching",
-                                                     GetParam().layout(), kCacheTokens)};
-  RunningServer busy_{
-      GetParam().model,
-      fmt::format(
-          R"({} --block-size 8 --num-gpu-blocks-override {} --max-num-batched-tokens 96 --max-num-seqs 32 )"
-          R"(--speculative-config {{"method":"{}","num_speculative_tokens":2}})",
-          GetParam().layout(), kCacheTokens / 8, GetParam().drafter)};
 };
 
 TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
-  Footprint warm;
-  for (int round = 1; round <= num_rounds && !HasFailure(); ++round) {
-    run_round();
-    busy_.expect_rest();
-    const Footprint now = busy_.footprint();
-    if (round <= ceil_div(num_rounds, 2)) warm = now;
-    if (kMemoryIsTelling) {
-      EXPECT_TRUE(is_flat(warm, now, GetParam().tensor_ranks * GetParam().groups)) << "in round " << round;
-    }
-    fmt::print("round {}: {} resident\n", round, format_bytes(now.resident_bytes));
-  }
-  for (int extra = 0; extra < 10 && !met_the_rare_cases(); ++extra) {
-    run_round();
-    busy_.expect_rest();
-  }
+  run_rounds([this] { return next_requests(); }, GetParam().num_ranks());
+  for (int extra = 0; extra < 10 && !met_the_rare_cases(); ++extra) run_round(next_requests());
   expect_that_it_was_hard();
 
   // Idle groups take turns.
@@ -236,19 +176,84 @@ TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
 }
 
 // Both are mixtures of experts, and the first has recurrent states.
-constexpr Deployment kDeployments[] = {{"OneRankMtp", "vision/qwen3.5-moe", "mtp", 1, 1},
-                                       {"OneRankNgram", "vision/qwen3-vl-moe", "ngram", 1, 1},
+constexpr Deployment kDeployments[] = {{"OneRankMtp", "vision/qwen3.5-moe", "mtp"},
+                                       {"OneRankNgram", "vision/qwen3-vl-moe", "ngram"},
                                        {"FourRanksMtp", "vision/qwen3.5-moe", "mtp", 2, 2},
-                                       {"FourRanksNgram", "vision/qwen3-vl-moe", "ngram", 2, 2}};
+                                       {"FourRanksNgram", "vision/qwen3-vl-moe", "ngram", 2, 2},
+                                       {"TwoStagesAndADisk", "vision/qwen3.5-moe", "mtp", 1, 1, 2, true}};
 
 INSTANTIATE_TEST_SUITE_P(On, Soak, ::testing::ValuesIn(kDeployments),
                          [](const auto& test) { return test.param.name; });
 
+// A retrieval pipeline behind one port. The parameter is how many of its three models may be loaded.
+class RouterSoak : public TestWithFolder<int>, public UnderLoad {
+ protected:
+  static constexpr int kNumModels = 3;
+
+  RouterSoak()
+      : UnderLoad(words(folder), busy_words(folder),
+                  take_turns() ? Processes::only_the_root : Processes::all) {}
+
+  static bool take_turns() { return GetParam() < kNumModels; }
+
+  static std::string words(const TempDir& folder) {
+    const auto encoder = [](const char* name, const char* model) {
+      return Json{
+          {"model", fixture(model)}, {"served-model-name", name}, {"tokenizer", fixture("tokenizers/bert")}};
+    };
+    const Json chat = {
+        {"model", tiny_model()},
+        {"served-model-name", "chat"},
+        {"max-model-len", kCacheTokens},
+        {"lora-modules",
+         {"all=" + fixture("lora/qwen3").string(), "qv=" + fixture("lora/qwen3-qv").string()}}};
+    const Json models = {chat, encoder("embed", "pooling/bert-mean"),
+                         encoder("rerank", "pooling/bert-cross-encoder")};
+    return "--threads 2 --config " + folder.write("models.yaml", to_text({{"models", models}})).string();
+  }
+
+  static std::string busy_words(const TempDir& folder) {
+    return fmt::format("{} --max-loaded-models {}", words(folder), GetParam()) + crowded_flags() +
+           disk_cache_flags(folder);
+  }
+
+  std::vector<ApiRequest> next_requests() {
+    std::vector<ApiRequest> requests;
+    const auto add = [&](const std::vector<ApiRequest>& more) {
+      requests.insert(requests.end(), more.begin(), more.end());
+    };
+    for (const auto& [model, next_model] : {std::pair{"chat", "all"}, {"all", "qv"}, {"qv", "chat"}}) {
+      add(random_requests_.one_of_each(model, next_model));
+      add(random_requests_.retrieval("embed", "rerank"));
+    }
+    return requests;
+  }
+};
+
+TEST_P(RouterSoak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
+  run_rounds([this] { return next_requests(); }, take_turns() ? 1 : 1 + kNumModels);
+  if (take_turns()) {
+    EXPECT_GT(busy_.metric("model_loads_total"), kNumModels);
+  } else {
+    for (const char* name :
+         {"num_preemptions_total", "prefix_cache_hits_total", "external_prefix_cache_hits_total"}) {
+      expect_some(name);
+    }
+  }
+  EXPECT_EQ(busy_.metric("model_failures_total"), 0);
+  busy_.expect_clean_exit();
+  quiet_.expect_clean_exit();
+}
+
+INSTANTIATE_TEST_SUITE_P(With, RouterSoak, ::testing::Values(3, 1), [](const auto& test) {
+  return test.param == 1 ? "ModelsThatTakeTurns" : "AllModelsLoaded";
+});
+
 TEST(Crowd, AThousandStreamsFlowAtOnceAndHealthAnswers) {
   constexpr int kNumStreams = 1000;
   if (!allow_descriptors(kNumStreams + 100)) GTEST_SKIP() << "the hard limit on descriptors is too low";
-  RunningServer server("models/qwen3", "--threads 1 --max-num-seqs 1000 --max-num-batched-tokens 1000",
-                       {"/usr/bin/prlimit", "--nofile=1024:"});
+  RunningServer server("fixtures/models/qwen3 --threads 1 --max-num-seqs 1000 --max-num-batched-tokens 1000",
+                       Processes::all, {"/usr/bin/prlimit", "--nofile=1024:"});
   {
     std::deque<HttpClient> clients;
     for (int i = 0; i < kNumStreams; ++i) clients.emplace_back(server.port());
@@ -274,7 +279,7 @@ TEST(Crowd, AThousandStreamsFlowAtOnceAndHealthAnswers) {
 }
 
 TEST(TheSoaksChecks, SeeMemoryAndDescriptorsThatAreHeld) {
-  const RunningServer server("models/qwen3", "--threads 1");
+  const RunningServer server("fixtures/models/qwen3 --threads 1");
   const Footprint before = server.footprint();
   std::deque<HttpClient> clients;
   for (int i = 0; i < 8; ++i) {
@@ -286,7 +291,7 @@ TEST(TheSoaksChecks, SeeMemoryAndDescriptorsThatAreHeld) {
 }
 
 TEST(TheSoaksChecks, TellAnotherSeedsReplyFromTheSame) {
-  const RunningServer server("vision/qwen3-vl-moe", "--threads 1");
+  const RunningServer server("fixtures/vision/qwen3-vl-moe --threads 1");
   constexpr const char* kHi = R"("messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9)";
   for (const std::pair<const char*, const char*>& route :
        {std::pair{"/v1/completions", R"("prompt": "Hi")"},

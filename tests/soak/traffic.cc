@@ -29,38 +29,63 @@ std::string data_url(const std::string& image) {
 
 }  // namespace
 
-std::vector<ApiRequest> RandomRequests::one_of_each() {
+std::vector<ApiRequest> RandomRequests::one_of_each(const std::string& model, const std::string& next_model) {
   const Json arguments = Json::parse(R"({"type": "object", "properties": {"on": {"type": "boolean"}}})");
   const Json function = {{"name", "f"}, {"parameters", arguments}};
   const auto only = [](Json element) { return Json::array({std::move(element)}); };
   const auto repeats = [this] { return Json{{std::to_string(between(97, 122)), 100}}; };  // so drafts hold
   constexpr int kTokensOfCall = 56;
+  ApiRequest conversation = finished(model, kResponses, {{"input", prompt()}});
+  conversation.sequel = finished(next_model, kResponses, {{"input", words(2)}}).body;
   return {
-      finished(kCompletions, {{"prompt", prompt()}, {"n", 3}, {"logprobs", 2}, {"return_token_ids", true}}),
-      finished(kCompletions, {{"prompt", tokens(between(1, 60))}, {"echo", true}, {"logprobs", 1}}),
-      finished(kCompletions, {{"prompt", {prompt(), prompt()}}, {"stop", {"e", " t"}}, {"min_tokens", 4}}),
-      finished(kCompletions, {{"prompt", prompt()}, {"logit_bias", repeats()}, {"logprobs", 0}}),
-      finished(kCompletions, {{"prompt", prompt()}, {"structured_outputs", {{"regex", "(ab|cd){12}!"}}}}),
-      finished(kChat, {{"messages", messages()}, {"n", 2}, {"logprobs", true}, {"top_logprobs", 3}}),
-      finished(kChat, {{"messages", messages()}, {"repetition_penalty", 1.3}, {"frequency_penalty", 0.5}}),
-      finished(kChat, {{"messages", image_messages()}, {"logprobs", true}}),
-      finished(kChat,
+      conversation,
+      finished(model, kCompletions,
+               {{"prompt", prompt()}, {"n", 3}, {"logprobs", 2}, {"return_token_ids", true}}),
+      finished(model, kCompletions, {{"prompt", tokens(between(1, 60))}, {"echo", true}, {"logprobs", 1}}),
+      finished(model, kCompletions,
+               {{"prompt", {prompt(), prompt()}}, {"stop", {"e", " t"}}, {"min_tokens", 4}}),
+      finished(model, kCompletions, {{"prompt", prompt()}, {"logit_bias", repeats()}, {"logprobs", 0}}),
+      finished(model, kCompletions,
+               {{"prompt", prompt()}, {"structured_outputs", {{"regex", "(ab|cd){12}!"}}}}),
+      finished(model, kChat, {{"messages", messages()}, {"n", 2}, {"logprobs", true}, {"top_logprobs", 3}}),
+      finished(model, kChat,
+               {{"messages", messages()}, {"repetition_penalty", 1.3}, {"frequency_penalty", 0.5}}),
+      finished(model, kChat,
                {{"messages", messages()},
                 {"response_format", {{"type", "json_schema"}, {"json_schema", {{"schema", schema()}}}}}}),
-      finished(kChat, {{"messages", messages()},
-                       {"tools", only({{"type", "function"}, {"function", function}})},
-                       {"tool_choice", "required"},
-                       {"max_tokens", kTokensOfCall}}),
-      finished(kMessages, {{"messages", messages()}, {"system", words(3)}}),
-      finished(kMessages, {{"messages", messages()},
-                           {"tools", only({{"name", "f"}, {"input_schema", arguments}})},
-                           {"tool_choice", {{"type", "tool"}, {"name", "f"}}},
-                           {"max_tokens", kTokensOfCall}}),
-      finished(kResponses, {{"input", prompt()}}),
-      finished(kResponses,
+      finished(model, kChat,
+               {{"messages", messages()},
+                {"tools", only({{"type", "function"}, {"function", function}})},
+                {"tool_choice", "required"},
+                {"max_tokens", kTokensOfCall}}),
+      finished(model, kMessages, {{"messages", messages()}, {"system", words(3)}}),
+      finished(model, kMessages,
+               {{"messages", messages()},
+                {"tools", only({{"name", "f"}, {"input_schema", arguments}})},
+                {"tool_choice", {{"type", "tool"}, {"name", "f"}}},
+                {"max_tokens", kTokensOfCall}}),
+      finished(model, kResponses,
                {{"input", messages()},
+                {"store", false},
                 {"text", {{"format", {{"type", "json_schema"}, {"name", "s"}, {"schema", schema()}}}}}}),
   };
+}
+
+ApiRequest RandomRequests::with_an_image(const std::string& model) {
+  return finished(model, kChat, {{"messages", image_messages()}, {"logprobs", true}});
+}
+
+std::vector<ApiRequest> RandomRequests::retrieval(const std::string& embedder, const std::string& reranker) {
+  const auto texts = [this] {
+    std::vector<std::string> all(between(1, 8));
+    for (std::string& text : all) text = words(between(1, 6));
+    return all;
+  };
+  return {
+      {"/v1/embeddings", to_text({{"model", embedder}, {"input", texts()}})},
+      {"/v1/embeddings", to_text({{"model", embedder}, {"input", texts()}, {"encoding_format", "base64"}})},
+      {"/v1/score", to_text({{"model", embedder}, {"text_1", words(2)}, {"text_2", texts()}})},
+      {"/v1/rerank", to_text({{"model", reranker}, {"query", words(2)}, {"documents", texts()}})}};
 }
 
 ApiRequest RandomRequests::with_long_prefill() {
@@ -108,10 +133,11 @@ Json RandomRequests::schema() {
   return {{"type", "object"}, {"properties", {{"n", number}}}, {"required", Json::array({"n"})}};
 }
 
-ApiRequest RandomRequests::finished(const char* path, Json body) {
+ApiRequest RandomRequests::finished(const std::string& model, const char* path, Json body) {
   const bool streams = between(0, 1) == 1;
   body.emplace(path == kResponses ? "max_output_tokens" : "max_tokens", between(4, 32));
-  body.update({{"stream", streams},
+  body.update({{"model", model},
+               {"stream", streams},
                {"seed", between(0, 1'000'000)},
                {"temperature", between(0, 2) / 2.0},
                {"top_p", between(8, 10) / 10.0}});

@@ -13,15 +13,18 @@ struct ApiRequest {
   std::string path;
   std::string body;
   bool streams = false;
+  std::string sequel;  // the body of a request that continues its stored response, but for the id
 };
 
-// Requests for a tiny model that reads images. Each has a seed, and so one right answer.
+// Requests for tiny models. Each has a seed, and so one right answer.
 class RandomRequests {
  public:
   explicit RandomRequests(uint64_t seed) : random_(seed) {}
 
-  // Each kind of request once, streamed or not.
-  std::vector<ApiRequest> one_of_each();
+  // Each kind of request that generates once, streamed or not. The sequel is for `next_model`.
+  std::vector<ApiRequest> one_of_each(const std::string& model, const std::string& next_model);
+  ApiRequest with_an_image(const std::string& model);
+  std::vector<ApiRequest> retrieval(const std::string& embedder, const std::string& reranker);
 
   // A stream whose first token comes while its second prompt, which is long, is still being read.
   ApiRequest with_long_prefill();
@@ -37,7 +40,7 @@ class RandomRequests {
   Json messages();
   Json image_messages();
   Json schema();
-  ApiRequest finished(const char* path, Json body);
+  ApiRequest finished(const std::string& model, const char* path, Json body);
 
   std::mt19937_64 random_;
 };

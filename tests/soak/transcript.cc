@@ -14,8 +14,15 @@ namespace {
 // These say which part of the reply an object is, and every event of that part repeats them.
 constexpr std::array kAddresses = {"index", "output_index", "content_index", "type", "object", "model"};
 
-constexpr std::array kVarying = {"id",         "call_id",      "item_id",         "created",
-                                 "created_at", "completed_at", "sequence_number", "cached_tokens"};
+constexpr std::array kVarying = {"id",
+                                 "call_id",
+                                 "item_id",
+                                 "created",
+                                 "created_at",
+                                 "completed_at",
+                                 "sequence_number",
+                                 "cached_tokens",
+                                 "previous_response_id"};
 
 void record(Json value, std::string place, Transcript& transcript) {
   if (value.is_array()) {
@@ -25,6 +32,7 @@ void record(Json value, std::string place, Transcript& transcript) {
       value["input_tokens"] = value["input_tokens"].get<int>() + value["cache_read_input_tokens"].get<int>();
       value.erase("cache_read_input_tokens");
     }
+    if (value.contains("function")) value.erase("type");  // only the first piece of a call has it
     for (const char* key : kAddresses) {
       if (value.contains(key)) place += fmt::format("[{}]", to_text(value[key]));
     }
