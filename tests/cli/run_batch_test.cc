@@ -1,7 +1,9 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,6 +11,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/descriptor.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "cli/run_batch/fingerprint.h"
@@ -197,15 +200,35 @@ class Resuming : public ::testing::Test {
     EXPECT_EQ(replies_in(resumed), replies_in(read_text(output)));
   }
 
+  // The kernel stops the program at each of its writes, so it cannot run ahead of the test.
+  void hold_after_three_lines(const Program& program) const {
+    const auto await_stop = [&] {
+      siginfo_t change{};
+      waitid(P_PID, program.pid(), &change, WSTOPPED | WEXITED | WNOWAIT);
+      if (change.si_code != CLD_STOPPED) throw Error("the batch has ended");
+    };
+    for (await_stop(); std::ranges::count(read_text(output), '\n') < 3;) {
+      const Descriptor watch(inotify_init1(IN_CLOEXEC));
+      inotify_add_watch(watch.get(), output.c_str(), IN_MODIFY);
+      fcntl(watch.get(), F_SETFL, O_ASYNC);
+      fcntl(watch.get(), F_SETOWN, program.pid());
+      fcntl(watch.get(), F_SETSIG, SIGSTOP);
+      program.signal(SIGCONT);
+      await_stop();
+    }
+  }
+
   // Returns the whole lines that were written by then.
   template <typename Stop>
   std::string interrupt(const Arguments& more, const Stop& stop) const {
-    folder.write("in.jsonl", requests(30, 100));
+    folder.write("in.jsonl", requests(20, 40));
     folder.write("out.jsonl", "");
-    Program program(command(more));
-    wait_until([this] { return std::ranges::count(read_text(output), '\n') >= 3; });
+    Program program(command(more), {}, -1, {"/bin/sh", "-c", R"(kill -STOP $$; exec "$@")", "sh"});
+    hold_after_three_lines(program);
     stop(program);
-    const std::string text = program.wait().status == 0 ? "" : read_text(output);
+    program.signal(SIGCONT);
+    EXPECT_NE(program.wait().status, 0);
+    const std::string text = read_text(output);
     return text.substr(0, text.rfind('\n') + 1);
   }
 
@@ -427,7 +450,6 @@ TEST_F(Resuming, GoesOnAfterAnySignal) {
     const Arguments more = {"-tp", ranks};
     const std::string kept =
         interrupt(more, [signal = signal](const Program& program) { program.signal(signal); });
-    if (kept.empty()) GTEST_SKIP() << "the batch ended before the signal";
     expect_to_finish(kept, more);
   }
 }
@@ -438,7 +460,6 @@ TEST_F(Resuming, LeavesTheLinesOfALostRankToTheNextRun) {
       if (proc_file(pid, "comm") == "moraine\n") kill(pid, SIGKILL);
     }
   });
-  if (kept.empty()) GTEST_SKIP() << "the batch ended before the signal";
   expect_to_finish(kept, {"-tp", "2"});
 }
 

@@ -2,7 +2,6 @@
 
 #include <deque>
 
-#include "support/sanitizers.h"
 #include "tiny_server.h"
 
 // What keeps one client from harming the others.
@@ -167,15 +166,20 @@ TEST(SlowReader, OneThatStopsLosesItsRequest) {
 }
 
 TEST(SlowReader, OneThatKeepsReadingCannotFallBehindWithoutBound) {
-  if (kIsSanitized) GTEST_SKIP() << "with a sanitizer, the server may write no faster than this client reads";
-  const TinyServer server({.max_unsent_bytes = 2 << 20, .client_timeout = 1s});
+  TinyServer server({.max_unsent_bytes = 2 << 20, .client_timeout = 1s});
+  std::optional<Brake> brake(server.engine());
   HttpClient slow(server.port());
   slow.send_request(kCompletions, wordy_stream(4000));
+  // It reads a tenth of what is written, however slow the server is.
   const auto read_slowly = [&] {
-    while (!slow.receive_some(16 << 10).empty()) std::this_thread::sleep_for(50ms);
+    while (!slow.receive_some(16 << 10).empty()) {
+      brake->step(4);
+      std::this_thread::sleep_for(50ms);
+    }
   };
   EXPECT_THROW(read_slowly(), Error);
-  EXPECT_EQ(server.metric("vllm:request_success_total", "abort"), 64);
+  brake.reset();
+  wait_until([&] { return server.metric("vllm:request_success_total", "abort") == 64; });
 }
 
 TEST(KeepAlives, GoOutWhileARequestWaitsAndAreNoFirstToken) {
