@@ -11,6 +11,7 @@
 #include "checkpoint/recipes/rounding.h"
 #include "checkpoint/rotation.h"
 #include "checkpoint/tensor.h"
+#include "support/plain_rounding.h"
 
 namespace moraine {
 namespace {
@@ -20,6 +21,7 @@ using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::Ge;
 using ::testing::Le;
+using testing::relative_error;
 
 const MatrixFormat int8_format = {.element = Element::int8};
 const MatrixFormat int4_format = {.element = Element::int4, .group_size = kInt4GroupSize};
@@ -34,12 +36,6 @@ Floats gaussians(int count, int seed) {
   Floats values(count);
   for (float& value : values) value = normal(random);
   return values;
-}
-
-double relative_error(const Floats& actual, const Floats& expected) {
-  double error = 0;
-  for (size_t i = 0; i < expected.size(); ++i) error += std::pow(actual.at(i) - expected[i], 2);
-  return error / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0);
 }
 
 Matrix float_matrix(const Floats& weights, int inputs) {
@@ -205,13 +201,18 @@ double share_of_error_left(const Floats& weights, int inputs, int large_input, M
 
 TEST(Recipes, W4a8FindsLargeInputsFromTheWeights) {
   constexpr int kInputs = 128;
+  // The error goes with the inputs' energy. A column that grows coarsens its block, by less than half.
+  const auto most_left = [](double multiplier) {
+    return 1.5 * (std::pow(100 * multiplier, 2) + kInputs) / (100 * 100 + kInputs);
+  };
   Floats small_column = gaussians(256 * kInputs, 1);
   for (size_t i = 5; i < small_column.size(); i += kInputs) small_column[i] /= 10;
-  EXPECT_LT(share_of_error_left(small_column, kInputs, 5, MatrixRole::attention_input), 0.2);
+  EXPECT_LT(share_of_error_left(small_column, kInputs, 5, MatrixRole::attention_input), most_left(1.0 / 5));
 
   Floats huge_weight = gaussians(2048 * kInputs, 2);
   huge_weight[5] = 12;
-  EXPECT_LT(share_of_error_left(huge_weight, kInputs, 5, MatrixRole::mlp_output), 0.3);
+  const double usual_peak = std::sqrt(2 * std::log(2048));
+  EXPECT_LT(share_of_error_left(huge_weight, kInputs, 5, MatrixRole::mlp_output), most_left(usual_peak / 12));
 }
 
 }  // namespace

@@ -32,7 +32,11 @@ TEST(QuantizeCommand, WritesAModelThatAnswersAndScoresLikeItsSource) {
   EXPECT_THAT(report.keys(), ::testing::ElementsAre("perplexity", "tokens", "baseline_perplexity",
                                                     "kl_divergence", "top1_agreement"));
   EXPECT_GT(report.get<double>("kl_divergence"), 0);
-  EXPECT_LT(report.get<double>("kl_divergence"), 0.05);
+  // It grows with the square of the error, and a fixed scale has steps up to twice as wide as a token's own.
+  const Outcome dynamic = run_program({"perplexity", tiny_model(), "--quantization", "w8a8-dynamic", "--text",
+                                       text, "--baseline", tiny_model(), "--json"});
+  EXPECT_LT(report.get<double>("kl_divergence"),
+            4 * Config::parse(dynamic.out, dynamic.err).get<double>("kl_divergence"));
   EXPECT_THAT(run_program({"perplexity", out, "--text", text}).out, HasSubstr("perplexity "));
 }
 

@@ -6,12 +6,17 @@
 #include "device/cpu/kernels.h"
 #include "engine/memory/model_sizes.h"
 #include "engine/open_model.h"
+#include "graph/passes.h"
 #include "models/expected.h"
-#include "support/oracle.h"
+#include "support/devices.h"
+#include "support/fixture_cases.h"
 
 // Every family and every stored scheme, against values that transformers or a simulation in PyTorch gave.
 namespace moraine::testing {
 namespace {
+
+// The step of int8 over values that reach three deviations, against that of bf16 at one deviation.
+constexpr double kInt8OverBf16 = 3.0 / 127 / 0x1p-7;
 
 Output score(Engine& engine, const Json& expected) {
   return generate(engine, {.prompt = expected["tokens"],
@@ -82,13 +87,11 @@ TEST_P(GgufBlocks, GiveTheSameBitsInAnyChunksAndOnAnyRanks) {
   }
 }
 
-// Those of unrelated logits are several units off.
 TEST_P(GgufBlocks, StayCloseWithRoundedInputs) {
-  const std::vector<float> rounded = logprobs({});
-  const Json& exact = expected["cases"].back()["logprobs"];
-  double total = 0;
-  for (size_t i = 0; i < exact.size(); ++i) total += std::abs(rounded.at(i) - exact[i].get<double>());
-  EXPECT_LT(total / exact.size(), 0.1);
+  Engine engine(checkpoint, {});
+  const std::vector<Json> cases = expected["cases"];
+  EXPECT_LT(error_over_bf16(run_cases(engine, checkpoint, cases, /*only_scores=*/true), cases),
+            kInt8OverBf16);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gguf, GgufBlocks,
@@ -98,22 +101,42 @@ INSTANTIATE_TEST_SUITE_P(Gguf, GgufBlocks,
                                            "gguf/blocks-gemma4", "gguf/blocks-gpt-oss"),
                          fixture_name);
 
+class ShallowGgufBlocks : public GgufBlocks {};
+
+// The last bit of a float can tip a rounding, so this holds for most tokens, and only in models of few
+// layers.
+TEST_P(ShallowGgufBlocks, RoundTheirInputsAsTheOpsDefine) {
+  const EngineOptions options{.device = {.instruction_set = "portable"},
+                              .cache = {.kv_cache_dtype = "float32"}};
+  const std::vector<float> served = logprobs(options);
+  const std::vector<Token> tokens = expected["cases"].back()["tokens"];
+  const int length = static_cast<int>(tokens.size());
+  Graph graph = open_model(checkpoint, options).graph;
+  quantize_inputs(graph);
+  const Capacity capacity = lone_capacity(graph, length);
+  const std::vector<Row> logits =
+      Evaluation(graph, capacity).run(lone_step(capacity, tokens, {0, length}), {})[0];
+  int num_close = 0;
+  for (int at = 0; at + 1 < length; ++at) {
+    const std::vector<double> shares = scalar::softmax({logits[at].begin(), logits[at].end()});
+    if (std::abs(served[at] - std::log(shares[tokens[at + 1]])) < 1e-3) ++num_close;
+  }
+  EXPECT_GT(2 * num_close, length);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gguf, ShallowGgufBlocks,
+                         ::testing::Values("gguf/blocks-qwen3.5", "gguf/blocks-deepseek-v3",
+                                           "gguf/blocks-nvfp4", "gguf/blocks-qwen4",
+                                           "gguf/blocks-deepseek-v4", "gguf/blocks-gemma4",
+                                           "gguf/blocks-gpt-oss"),
+                         fixture_name);
+
 class SixteenBits : public Oracle {
  protected:
-  // Both are roots of mean squares.
   double error_over_transformers_in_bfloat16(const EngineOptions& options) const {
     Engine engine(checkpoint, options);
-    double our_squares = 0;
-    double their_squares = 0;
-    for (const Json& one : expected["cases"]) {
-      const Output output = score(engine, one);
-      for (size_t i = 0; i < one["logprobs"].size(); ++i) {
-        const double exact = one["logprobs"][i];
-        our_squares += std::pow(output.prompt_logprobs.at(i).chosen.logprob - exact, 2);
-        their_squares += std::pow(one["bf16_logprobs"][i].get<double>() - exact, 2);
-      }
-    }
-    return std::sqrt(our_squares / their_squares);
+    const std::vector<Json> cases = expected["cases"];
+    return error_over_bf16(run_cases(engine, checkpoint, cases, /*only_scores=*/true), cases);
   }
 };
 
@@ -123,10 +146,13 @@ TEST_P(SixteenBits, ErrNoMoreThanTransformersInBfloat16) {
   }
 }
 
-// fp8 has four bits fewer than bf16, and int8 has more than that.
 TEST_P(SixteenBits, ACacheOfEightIsSmallerAndErrsAsItsBitsAllow) {
   const EngineOptions narrow{.cache = {.kv_cache_dtype = "int8"}};
-  EXPECT_LT(error_over_transformers_in_bfloat16(narrow), 1 << 4);
+  // A latent's error reaches every head, and a rounding may choose other keys. There the measure is fp8,
+  // which has four bits fewer than bf16.
+  const Config config = text_config(checkpoint.config);
+  const bool is_touchy = config.has("kv_lora_rank") || config.has("index_topk");
+  EXPECT_LT(error_over_transformers_in_bfloat16(narrow), is_touchy ? 1 << 4 : kInt8OverBf16);
   const Model model = open_model(checkpoint, narrow);
   EXPECT_LT(cache_bytes_per_token(model, narrow), cache_bytes_per_token(model, {}));
 }

@@ -19,6 +19,7 @@
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/paths.h"
+#include "support/plain_rounding.h"
 #include "support/thread_ranks.h"
 
 // Qwen3-VL and Qwen3.5, program by program, against what transformers gave.
@@ -150,16 +151,6 @@ class VisionFamilies : public ::testing::Test {
     return leaders;
   }
 
-  // Of a quantised model's log-probabilities. Those of unrelated logits are several units off.
-  static double mean_error(const Logits& logits, const Json& one) {
-    const Floats logprobs = prompt_logprobs(logits, one);
-    double total = 0;
-    for (size_t i = 0; i < logprobs.size(); ++i) {
-      total += std::abs(logprobs[i] - one["logprobs"][i].get<float>());
-    }
-    return total / logprobs.size();
-  }
-
   std::deque<TempDir> dirs;
   ThreadPool pool{2};
   const std::unique_ptr<Device> opened = open_cpu(pool);
@@ -169,6 +160,15 @@ class VisionFamilies : public ::testing::Test {
 
 class EachVisionFamily : public VisionFamilies, public ::testing::WithParamInterface<std::string> {
  protected:
+  // The median token errs as it does with plain rounding, give or take half a bit.
+  void expect_error_of_eight_bits(Reader& reader) {
+    const Logits exact = Reader(checkpoint, cpu).read(with_image);
+    const Logits plain = Reader(checkpoint, cpu, {}, plain_rounding(Element::int8)).read(with_image);
+    const double error = error_quantile(reader.read(with_image), exact, 0.5);
+    EXPECT_GT(error, 0);
+    EXPECT_LT(error, 2 * error_quantile(plain, exact, 0.5));
+  }
+
   const Checkpoint checkpoint = original(GetParam());
   const Json expected = expected_of(GetParam());
   const Json with_image = expected["image_cases"][0];
@@ -220,9 +220,7 @@ TEST_P(EachVisionFamily, GivesTheSameBitsInAnyChunksAndOnAnyRanks) {
 
 TEST_P(EachVisionFamily, QuantizesAtLoadWithAFloatEncoder) {
   Reader reader(checkpoint, cpu, {}, find_recipe("w8a8-dynamic"));
-  const double error = mean_error(reader.read(with_image), with_image);
-  EXPECT_GT(error, 1e-3);
-  EXPECT_LT(error, 0.2);
+  expect_error_of_eight_bits(reader);
   EXPECT_EQ(reader.encode("tall.png"), Reader(checkpoint, cpu).encode("tall.png"));
 }
 
@@ -288,9 +286,7 @@ TEST_P(EachVisionFamily, KeepsItsEncoderAndItsHeadThroughTheQuantizeCommand) {
   const BuildOptions options{.with_draft = GetParam().starts_with("qwen3.5")};
   Reader before(checkpoint, cpu, options);
   Reader after(open_checkpoint(dir.path() / "out"), cpu, options);
-  const double error = mean_error(after.read(with_image), with_image);
-  EXPECT_GT(error, 1e-3);
-  EXPECT_LT(error, 0.2);
+  expect_error_of_eight_bits(after);
   EXPECT_EQ(after.encode("tall.png"), before.encode("tall.png"));
   if (!options.with_draft) return;
   const Floats hidden = before.read(expected["cases"][0], kLongestText, 1)[0];
@@ -428,8 +424,14 @@ TEST_F(VisionFamilies, ModelSlimNeedNotDescribeTheHead) {
     description["lm_head.weight"] = "FLOAT";
     dirs.back().write("quant_model_description.json", to_text(description));
     const Logits logits = Reader(quantized, cpu).read(one);
-    EXPECT_GT(mean_error(logits, one), 1e-3);
-    EXPECT_LT(mean_error(logits, one), 0.2);
+    const Recipe rounded_alike = [&](std::vector<Matrix> parts, MatrixRole role) {
+      for (Matrix& part : parts) {
+        if (description.contains(part.name + ".weight_scale")) part = rounded_plainly(part, Element::int8);
+      }
+      return as_stored(std::move(parts), role);
+    };
+    EXPECT_TRUE(Reader(original(name), cpu, {}, rounded_alike).read(one) == logits);
+    EXPECT_FALSE(Reader(original(name), cpu).read(one) == logits);
 
     description.erase("lm_head.weight");
     dirs.back().write("quant_model_description.json", to_text(description));

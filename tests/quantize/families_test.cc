@@ -7,6 +7,7 @@
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/oracle.h"
+#include "support/plain_rounding.h"
 #include "tiny_models.h"
 
 // Quantising knows no family, so each of them is tried, in floats and as it is published.
@@ -38,31 +39,6 @@ std::vector<std::string> sources() {
   return names;
 }
 
-// The plainest quantisation there is: one scale for each row, and the nearest step.
-Matrix rounded_plainly(const Matrix& source, Element element) {
-  const float most = element == Element::int4 ? 7 : 127;
-  const auto read = [source, most](Range range) {
-    const MatrixRows stored = source.read(range);
-    const std::vector<float> weights = dequantize(stored, source.format, source.inputs);
-    MatrixRows rows{.bias = stored.bias};
-    for (int row = 0; row < range.size(); ++row) {
-      const std::span own = std::span(weights).subspan(row * source.inputs, source.inputs);
-      const auto [low, high] = std::ranges::minmax(own);
-      const float scale = rows.scales.emplace_back(std::max({-low, high, 1e-30F}) / most);
-      for (const float weight : own) {
-        rows.values.push_back(static_cast<std::byte>(std::lrint(weight / scale)));
-      }
-    }
-    return rows;
-  };
-  return {source.name,
-          "plain",
-          source.outputs,
-          source.inputs,
-          {.element = element, .input = {InputQuantization::Kind::per_token}},
-          read};
-}
-
 class EveryFamily : public ::testing::TestWithParam<std::string> {
  protected:
   std::vector<Row> logits(const Checkpoint& checkpoint, const Recipe& recipe = as_stored) {
@@ -79,24 +55,10 @@ class EveryFamily : public ::testing::TestWithParam<std::string> {
     return all;
   }
 
-  // Of the token a quarter of the way from the best. Any rounding sends some others to other experts or keys.
-  double error_of(const std::vector<Row>& actual) const {
-    std::vector<double> errors(kTextLength);
-    std::ranges::transform(actual, exact_, errors.begin(),
-                           [](const Row& got, const Row& exact) { return relative_error(got, exact); });
-    std::ranges::sort(errors);
-    return errors[kTextLength / 4];
-  }
+  double error_of(const std::vector<Row>& actual) const { return error_quantile(actual, exact_, 0.25); }
 
   // How much this model minds being rounded. A misplaced scale or name gives about 2.
-  double plain_error(Element element) {
-    return error_of(logits(source_, [element](std::vector<Matrix> parts, MatrixRole role) {
-      for (Matrix& part : parts) {
-        if (!stays_float(role) && role != MatrixRole::embedding) part = rounded_plainly(part, element);
-      }
-      return as_stored(std::move(parts), role);
-    }));
-  }
+  double plain_error(Element element) { return error_of(logits(source_, plain_rounding(element))); }
 
   double written_error(Scheme scheme) {
     const TempDir folder;

@@ -10,6 +10,7 @@
 #include "quantize/row_rounding.h"
 #include "support/errors.h"
 #include "support/oracle.h"
+#include "support/plain_rounding.h"
 #include "tiny_models.h"
 
 // What vllm-ascend asks of a checkpoint. scripts/check_vllm_ascend.py has its loader confirm the same.
@@ -45,10 +46,6 @@ class FourBitExperts : public ::testing::Test {
   }
 
   std::vector<Matrix> written(MatrixRole role) const { return layers_of(open_checkpoint(out_), role); }
-
-  static std::vector<float> weights_of(const Matrix& matrix) {
-    return dequantize(matrix.read({0, matrix.outputs}), matrix.format, matrix.inputs);
-  }
 
   std::string layout_of(const Matrix& layer) const {
     const Config description = Config::read(out_ / "quant_model_description.json");
@@ -137,13 +134,13 @@ TEST_F(FourBitExperts, GiveOurProductsByTheNpusFormulaOnEveryRank) {
   }
 }
 
-// Smoothing does not reach down projections, so theirs can be compared. Four bits leave about a hundredth.
-TEST_F(FourBitExperts, AreCloseToTheirSource) {
+// Smoothing does not reach down projections, and their rows are one group of the source, so nothing is lost.
+TEST_F(FourBitExperts, KeepTheWeightsOfTheirSource) {
   const std::vector<Matrix> before = layers_of(source_, MatrixRole::expert_output);
   const std::vector<Matrix> after = written(MatrixRole::expert_output);
   ASSERT_EQ(after.size(), before.size());
   for (size_t i = 0; i < after.size(); ++i) {
-    EXPECT_LT(relative_error(weights_of(after[i]), weights_of(before[i])), 0.02);
+    EXPECT_EQ(weights_of(after[i]), weights_of(before[i]));
   }
 }
 

@@ -12,6 +12,7 @@
 #include "base/vectors.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/smoothing_factors.h"
 #include "engine/open_model.h"
 #include "models/model.h"
 #include "quantize/modelslim_checkpoint.h"
@@ -19,6 +20,7 @@
 #include "quantize/tensor_writer.h"
 #include "support/errors.h"
 #include "support/paths.h"
+#include "support/plain_rounding.h"
 #include "tiny_models.h"
 
 namespace moraine::testing {
@@ -60,6 +62,28 @@ class Quantize : public ::testing::Test {
                           logits(open_model(source).graph));
   }
 
+  static double plain_error(const Checkpoint& source, Element element) {
+    return relative_error(logits(open_model(source, plain_rounding(element)).graph),
+                          logits(open_model(source).graph));
+  }
+
+  // A layer of the source, with the factors that smoothing gave its channels.
+  Matrix smoothed(Matrix layer) const {
+    const auto factors = [&](const char* side, int size) {
+      const std::optional<Tensor> stored = SmoothingFactors(out()).find(layer.name, side, size);
+      return stored ? stored->read_floats() : std::vector<float>(size, 1);
+    };
+    const std::vector<float> inputs = factors(SmoothingFactors::kInputs, layer.inputs);
+    const std::vector<float> outputs = factors(SmoothingFactors::kOutputs, layer.outputs);
+    std::vector<float> weights = weights_of(layer);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] *= outputs[i / layer.inputs] / inputs[i % layer.inputs];
+    }
+    layer.format = {Element::f32};
+    layer.read = [weights](Range /*all*/) { return MatrixRows{.values = to_bytes(weights)}; };
+    return layer;
+  }
+
   fs::path out() const { return results_.path() / "out"; }
   Config description() const { return Config::read(out() / "quant_model_description.json"); }
   std::string type_of(const std::string& layer) const {
@@ -91,12 +115,18 @@ class Quantize : public ::testing::Test {
   ThreadPool pool_{2};
 };
 
+// The measure is the same model without outliers. Errors are squares: those of eight bits may be four times
+// as large, as what smoothing leaves of an outlier widens the steps, and so does a fixed scale.
 TEST_F(Quantize, OutlierChannelsDoLittleHarm) {
-  for (const Scheme scheme : {Scheme::w8a8, Scheme::w8a8_dynamic}) {
-    EXPECT_LT(logit_error(llama(30), scheme), 0.01);
-  }
-  EXPECT_LT(logit_error(llama(1), Scheme::w4a8_dynamic), 0.05);
-  EXPECT_LT(logit_error(llama(8), Scheme::w4a8_dynamic), 0.1);
+  const Checkpoint even = llama(1);
+  const Checkpoint spiky = llama(30);
+  const double in_int8 = 4 * 4 * plain_error(even, Element::int8);
+  const double in_int4 = plain_error(even, Element::int4);
+  EXPECT_LT(logit_error(spiky, Scheme::w8a8_dynamic), in_int8);
+  EXPECT_LT(logit_error(spiky, Scheme::w8a8), in_int8);
+  EXPECT_GT(plain_error(spiky, Element::int8), in_int8);
+  EXPECT_LT(logit_error(even, Scheme::w4a8_dynamic), in_int4);
+  EXPECT_LT(logit_error(llama(8), Scheme::w4a8_dynamic), 2 * in_int4);
 }
 
 TEST_F(Quantize, StaticLayersHaveModelSlimsTensors) {
@@ -185,12 +215,16 @@ TEST_F(Quantize, ShardsAndThreadsChangeNoBit) {
 
 TEST_F(Quantize, FourBitsHaveOneScaleAnOutputWhereGroupsDoNotFit) {
   const Checkpoint source = tiny_checkpoint("qwen3");
-  // Far less than the 2 of unrelated logits.
-  EXPECT_LT(logit_error(source, Scheme::w4a8_dynamic), 0.5);
-  const Graph graph = open_model(open_checkpoint(out())).graph;
-  EXPECT_TRUE(std::ranges::any_of(graph.matrices, [](const Matrix& matrix) {
-    return matrix.format.element == Element::int4 && matrix.format.group_size == 0;
-  }));
+  int num_narrow = 0;
+  for (const Matrix& matrix : open_model(quantize(source, {Scheme::w4a8_dynamic}), unfused).graph.matrices) {
+    if (matrix.format.element != Element::int4) continue;
+    ++num_narrow;
+    EXPECT_EQ(matrix.format.group_size, 0);
+    const Matrix exact = smoothed(open_weights(source)->matrix(matrix.name, {matrix.outputs, matrix.inputs}));
+    EXPECT_LT(relative_error(weights_of(matrix), weights_of(exact)), plain_weight_error(exact, Element::int4))
+        << matrix.name;
+  }
+  EXPECT_GT(num_narrow, 0);
 }
 
 TEST_F(Quantize, ASourceInInt4KeepsItsWeightsAndLosesItsSettings) {
@@ -277,7 +311,7 @@ TEST_F(Quantize, LeavesOutWhatAnFp8SourceHasForItsInputsAndItsCache) {
     const std::vector<float> expected = logits(open_model(quantize(plain, {scheme})).graph);
     EXPECT_EQ(logits(open_model(quantize(calibrated, {scheme})).graph), expected);
   }
-  EXPECT_LT(logit_error(calibrated, Scheme::w8a8_dynamic), 0.01);
+  EXPECT_LT(logit_error(calibrated, Scheme::w8a8_dynamic), 2 * plain_error(plain, Element::int8));
   EXPECT_THAT(layout_of("model.layers.1.self_attn.k_proj"),
               ElementsAre("bias F32 16 FLOAT", "weight I8 16 32 W8A8_DYNAMIC",
                           "weight_offset F32 16 1 W8A8_DYNAMIC", "weight_scale F32 16 1 W8A8_DYNAMIC"));

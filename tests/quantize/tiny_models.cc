@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <numeric>
 #include <random>
 
 #include "base/vectors.h"
@@ -111,12 +110,6 @@ std::vector<std::vector<float>> run_reference(Graph graph, const std::vector<Tok
     for (const Row& row : rows) result.insert(result.end(), row.begin(), row.end());
   }
   return results;
-}
-
-double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
-  double error = 0;
-  for (size_t i = 0; i < expected.size(); ++i) error += std::pow(actual.at(i) - expected[i], 2);
-  return error / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0);
 }
 
 }  // namespace moraine::testing

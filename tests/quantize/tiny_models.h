@@ -22,7 +22,4 @@ Windows random_text(int vocab_size, int num_windows, int length, int seed);
 // Each of a graph's results, as [tokens * width], by the reference device.
 std::vector<std::vector<float>> run_reference(Graph graph, const std::vector<Token>& tokens);
 
-// The mean square of the difference, over that of `expected`.
-double relative_error(const std::vector<float>& actual, const std::vector<float>& expected);
-
 }  // namespace moraine::testing

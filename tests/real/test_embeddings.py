@@ -1,11 +1,14 @@
 """Published encoders through the real routes, against sentence-transformers."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import pytest
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
+from oracle import round_rows_to_int8
 from server_process import Server, serve
 
 EMBEDDERS = (
@@ -26,18 +29,47 @@ TEXTS = [
     "A glacier carries whatever falls on it, a few centimetres a day. " * 60,  # past every model's length
 ]
 PRECISIONS = {"float32": ("--dtype", "float32"), "default": (), "w8a8": ("--quantization", "w8a8-dynamic")}
-LEAST_COSINE = {"float32": 0.9999, "default": 0.9999, "w8a8": 0.99}
-MOST_LOGIT_ERROR = {"float32": 1e-3, "default": 1e-2, "w8a8": 0.5}
+
+# How the oracle rounds the operands of its products to show what a precision may cost. Summing 1,536 floats in
+# another order costs about 40 roundings of fp32, or 5 of its bits.
+ROUNDINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "exact": lambda x: x,
+    "float32": lambda x: (x.view(torch.int32) + 16 & -32).view(torch.float32),
+    "default": lambda x: x.half().float(),
+    "w8a8": round_rows_to_int8,
+}
+
+
+class RoundedProducts(torch.overrides.TorchFunctionMode):
+    def __init__(self, precision: str) -> None:
+        super().__init__()
+        self.round = ROUNDINGS[precision]
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.nn.functional.linear:
+            args = (self.round(args[0]), self.round(args[1]), *args[2:])
+        return function(*args, **(kwargs or {}))
 
 
 @cache
-def expected_embeddings(model_id: str) -> torch.Tensor:
-    return torch.tensor(SentenceTransformer(model_id).encode(TEXTS))
+def oracle_outputs(model_id: str) -> dict[str, torch.Tensor]:
+    """Embeddings or scores, by precision."""
+    if model_id == RERANKER:
+        run, inputs = CrossEncoder(model_id).predict, [(QUERY, text) for text in TEXTS]
+    else:
+        run, inputs = SentenceTransformer(model_id).encode, TEXTS
+    outputs = {}
+    for precision in ROUNDINGS:
+        with RoundedProducts(precision):
+            outputs[precision] = torch.tensor(run(inputs, batch_size=1))
+    return outputs
 
 
-@cache
-def expected_scores() -> torch.Tensor:
-    return torch.tensor(CrossEncoder(RERANKER).predict([(QUERY, text) for text in TEXTS]))
+def assert_no_worse_than_rounding(served: torch.Tensor, model_id: str, precision: str) -> None:
+    outputs = oracle_outputs(model_id)
+    ours, theirs = (torch.dist(one, outputs["exact"]).item() for one in (served, outputs[precision]))
+    print(f"{model_id}, {precision}: {ours:.2g} away, and the rounded oracle {theirs:.2g}")
+    assert ours <= theirs
 
 
 def embed(server: Server, texts: list[str]) -> torch.Tensor:
@@ -48,16 +80,12 @@ def embed(server: Server, texts: list[str]) -> torch.Tensor:
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("model_id", EMBEDDERS)
 def test_embeddings_match(model_id: str, precision: str) -> None:
-    expected = expected_embeddings(model_id)
     with serve(model_id, *PRECISIONS[precision]) as server:
         together = embed(server, TEXTS)
         alone = torch.cat([embed(server, [text]) for text in TEXTS])
         with pytest.raises(RuntimeError, match="400"):
             server.post("/v1/embeddings", input=TEXTS[-1])
-    cosine = torch.cosine_similarity(together.double(), expected.double()).min().item()
-    print(f"{model_id}, {precision}: least cosine {cosine:.9f}")
-    assert cosine >= LEAST_COSINE[precision]
-    assert torch.allclose(together.norm(dim=1), expected.norm(dim=1), rtol=0.02)
+    assert_no_worse_than_rounding(together, model_id, precision)
     assert torch.equal(together, alone)
 
 
@@ -69,6 +97,4 @@ def test_scores_match(precision: str) -> None:
         ]
     by_index = sorted(results, key=lambda result: result["index"])
     scores = torch.tensor([result["relevance_score"] for result in by_index])
-    error = (scores - expected_scores()).abs().max().item()
-    print(f"{RERANKER}, {precision}: largest error of a logit {error:.2g}")
-    assert error <= MOST_LOGIT_ERROR[precision]
+    assert_no_worse_than_rounding(scores, RERANKER, precision)

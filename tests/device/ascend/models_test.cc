@@ -153,7 +153,9 @@ TEST(NpuMc2, OfWideRowsGivesWhatAllGatherGives) {
       EXPECT_EQ(engine.stats().num_dispatches[static_cast<int>(method)], 1);
       return logprob;
     };
-    EXPECT_NEAR(score(mc2), score(allgather), 2.0 / 127) << quantization;
+    // A step for each layer: of int8, or of fp16 at the size of these logits.
+    const double step = *quantization != 0 ? 1.0 / 127 : 0x1p-9;
+    EXPECT_NEAR(score(mc2), score(allgather), 2 * step) << quantization;
   }
 }
 

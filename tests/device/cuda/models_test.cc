@@ -60,20 +60,11 @@ INSTANTIATE_TEST_SUITE_P(Gguf, GpuModel, ::testing::ValuesIn(fixtures_of_blocks(
 
 class GpuCodedWeights : public GpuModel {};
 
-// The bound is the CPU's for inputs that it rounds. Those of unrelated logits are several units off.
-TEST_P(GpuCodedWeights, StayCloseWithInputsOfSixteenBits) {
+// Both round inputs to bf16. Over 43 tokens or more, three standard errors of their ratio are under a half.
+TEST_P(GpuCodedWeights, ErrAsTransformersDoesInBfloat16) {
   Engine engine(checkpoint, on_gpu({}));
   const std::vector<Json> cases = short_cases();
-  const std::vector<Output> outputs = run_cases(engine, checkpoint, cases, /*only_scores=*/true);
-  double total = 0;
-  int count = 0;
-  for (size_t i = 0; i < cases.size(); ++i) {
-    for (size_t at = 0; const double exact : cases[i]["logprobs"]) {
-      total += std::abs(outputs[i].prompt_logprobs.at(at++).chosen.logprob - exact);
-      ++count;
-    }
-  }
-  EXPECT_LT(total / count, 0.1);
+  EXPECT_LT(error_over_bf16(run_cases(engine, checkpoint, cases, /*only_scores=*/true), cases), 1.5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gguf, GpuCodedWeights, ::testing::ValuesIn(fixtures_of_blocks()), fixture_name);
