@@ -3,10 +3,11 @@
 # make test             runs the tests, with no download and no Python
 # make install          copies the program and its docs under PREFIX (/usr/local); make uninstall removes them
 # make package          makes a Debian package in build/package
-# make lint             checks the format and style of all code, or of FILES
+# make lint             checks the format and style of all C++, CUDA, Python and shell, or of FILES
 # make format           formats all code, or FILES
-# make check-races      tests the exchanges between ranks under ThreadSanitizer
-# make check-sanitizers runs all tests under ASan with UBSan, and then under TSan
+# make check-memory     tests the server, the scheduler, the caches and the exchanges under ASan with UBSan
+# make check-races      tests the same under ThreadSanitizer
+# make check-sanitizers runs all tests under both, with every layer and the kernels instrumented
 # make soak             loads the server with 200 clients for ROUNDS; ARGS go to tests/soak
 # make fuzz             fuzzes each parser for FUZZ_SECONDS
 # make check-arm        tests the Arm kernels under qemu
@@ -18,7 +19,7 @@
 # make check-npu        runs the Ascend tests and the benchmark on real NPUs, and writes build/npu-report.txt
 # make ascend-simulator builds the binary for Ascend, and a stand-in for CANN in build/ascend-simulator
 # make check-install    serves a tiny model from what install and package make, in a temporary folder
-# make check-clean      tries the package and the README in a minimal Debian 12 from MIRROR; needs root
+# make check-clean      tries the package, and the README in a clone from a git URL, in a minimal Debian 12 from MIRROR; needs root
 # make bench            compares speed with the llama-bench programs in PEERS; ARGS go to bench/compare.py
 #
 # CUDA=1 builds the CUDA device too, which needs nvcc. It is the default where there is also a GPU.
@@ -41,12 +42,18 @@ FUZZ_SECONDS ?= 60
 VENV ?= .venv
 PYTHON = "$(VENV)/bin/python"
 WARNINGS = -DCMAKE_COMPILE_WARNING_AS_ERROR=$(WERROR)
+CTEST = ctest --parallel $$(nproc) --output-on-failure --no-tests=error
+SANITIZED_TESTS = comm_test moe_test engine_test transfer_test server_test
+# Without optimisation it takes too long to test numbers, or to repeat a path for each family. One with two kinds of
+# cache stands for the rest.
+SLOW_SUITES = ^(Families|Schemes|Vision|Kinds|Models|Transfer)/|^(Sampling|Mtp|CachedWeights|Lora)
+ONE_FAMILY = (EveryKindOfCache|EveryCache|Overlap)\..*/qwen3_5$$
 STAMP = build/cuda-$(CUDA)-ascend-$(ASCEND)-werror-$(WERROR).stamp
 PACKAGE_GROUPS = $(shell sed -n 's/^\[\(.*\)\]$$/\1-packages/p' packages.txt)
 
 .PHONY: all serve test install uninstall package lint format bench soak fuzz venv $(PACKAGE_GROUPS)
-.PHONY: check-races check-sanitizers check-arm check-real check-clients check-gpu check-install check-clean
-.PHONY: check-npu pack-gpu-check ascend-simulator check-arm-server
+.PHONY: check-memory check-races check-sanitizers check-arm check-real check-clients check-gpu check-install
+.PHONY: check-clean check-npu pack-gpu-check ascend-simulator check-arm-server
 # Two apt-gets cannot run at once, and Ninja uses every core by itself.
 .NOTPARALLEL:
 
@@ -58,7 +65,7 @@ serve: all
 
 test: $(STAMP)
 	cmake --build build --target tests
-	ctest --test-dir build --parallel $$(nproc) --output-on-failure --no-tests=error
+	$(CTEST) --test-dir build
 
 # A manifest that sudo had left would be in the way of the next run.
 install: all
@@ -79,16 +86,18 @@ lint: build-packages lint-packages venv
 format: lint-packages venv
 	$(PYTHON) scripts/lint.py --format $(FILES)
 
-check-races: build-packages
-	cmake --preset tsan --log-level WARNING $(WARNINGS)
-	cmake --build build-tsan --target comm_test moe_test
-	build-tsan/tests/comm_test --gtest_brief=1
-	build-tsan/tests/moe_test --gtest_brief=1
+check-memory: PRESET = asan
+check-races: PRESET = tsan
+check-memory check-races: build-packages
+	cmake --preset $(PRESET) --log-level WARNING $(WARNINGS)
+	cmake --build build-$(PRESET) --target $(SANITIZED_TESTS)
+	$(CTEST) --test-dir build-$(PRESET) -L "$$(echo $(SANITIZED_TESTS) | tr ' ' '|')" -E '$(SLOW_SUITES)'
+	$(CTEST) --test-dir build-$(PRESET) -R '$(ONE_FAMILY)'
 
 check-sanitizers: build-packages
 	for preset in asan tsan; do \
-	  cmake --preset $$preset --log-level WARNING && cmake --build build-$$preset --target tests && \
-	  ctest --test-dir build-$$preset --parallel $$(nproc) --output-on-failure --no-tests=error || exit; \
+	  cmake --preset $$preset --log-level WARNING -DMORAINE_SANITIZE_ALL=ON && \
+	  cmake --build build-$$preset --target tests && $(CTEST) --test-dir build-$$preset || exit; \
 	done
 
 soak: all
@@ -107,7 +116,7 @@ check-arm: build-packages arm-packages
 check-arm-server: build-packages arm-packages arm-server-packages
 	sh scripts/check_arm_server.sh build-arm-server
 
-check-real: all venv
+check-real: all venv real-packages
 	$(PYTHON) -m pytest $(ARGS)
 
 check-clients: all venv browser-packages

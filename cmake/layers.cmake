@@ -27,13 +27,14 @@ function(moraine_devices folder)
   endforeach()
 endfunction()
 
-# moraine_run_tests(PROGRAM) makes its tests part of `make test`.
+# moraine_run_tests(PROGRAM) makes its tests part of `make test`, with its name as their label.
 function(moraine_run_tests name)
   set(seconds 300)
-  if(sanitized)
+  if(MORAINE_SANITIZERS)
     set(seconds 1800)
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT ${seconds})
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT ${seconds} LABELS ${name})
   add_dependencies(tests ${name})
 endfunction()
 

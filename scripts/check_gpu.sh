@@ -67,6 +67,7 @@ if ! bench 60 tests/fixtures/models/qwen3 --input-len 8 --output-len 8; then
 fi
 
 try "$tests_end" 10 'the list of tests' gpu_test --gtest_list_tests || finish
+# shellcheck disable=SC2016 # the inner shell expands these
 awk '/^[^ ].*\.$/ { suite = $1 } /^  / { print suite $1 }' "$(grep -l '^== passed: the list of tests' "$work"/logs/*)" |
   xargs -r -P "$(nproc)" -I TEST bash -c 'try "$0" 90 "$1" gpu_test --gtest_brief=1 --gtest_filter="$1"' "$tests_end" TEST
 

@@ -30,6 +30,7 @@ fi
 # One broken source fails the update, yet the others may still have what is needed.
 $sudo apt-get update -qq || true
 # Debian's two versions of Boost exclude each other, and whether the other may go is for the user to say.
+# shellcheck disable=SC2086 # each package is a word
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -q --yes --no-remove --no-install-recommends $missing || {
   echo "That failed. To see why, or to let it remove a package in the way, run: $sudo apt-get install$missing" >&2
   exit 1

@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
-"""Check C++ with clang-format, clang-tidy and the table of layers, and Python with ruff and mypy.
+"""Check C++ and CUDA with clang-format, clang-tidy and the table of layers, Python with ruff and mypy, and
+shell scripts with shellcheck.
 
-clang-tidy sees a header through the .cc files that include it. Its passes are remembered by content,
-so another clone of the same code does not pay for them again. It does not judge CUDA's .cu and .cuh files.
+clang-tidy sees a header through the .cc files that include it, and the CUDA kernels as the tests' emulation
+compiles them, which is without ptx.cuh. Its passes are remembered by content, so another clone of the same
+code does not pay for them again.
 """
 
 import argparse
@@ -20,8 +22,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CODE_FOLDERS = ("src", "tests", "scripts", "bench")
+CODE_FOLDERS = ("src", "tests", "scripts", "bench", "packaging", ".ci")
 DEVICE_TABLE = Path("src/device/table/devices.cc")  # the one file that knows them all
+EMULATED_KERNELS = Path("tests/device/cuda/emulation/kernels/kernels.cc")
 TOOLKIT_CHECK = Path("src/device/ascend/cann/toolkit_check.cc")  # has no code, and compiles only with CANN
 CACHE = Path.home() / ".cache" / "moraine"
 CLANG_FORMAT = ("clang-format-19",)
@@ -155,7 +158,11 @@ def is_tidy(sources: Sequence[Path], num_jobs: int) -> bool:
 
     def check(unit: list[Path]) -> bool:
         *others, last = unit
-        passed = passes([*CLANG_TIDY, *(f"--extra-arg=-include{ROOT / other}" for other in others)], [last])
+        flags = [f"--extra-arg=-include{ROOT / other}" for other in others]
+        if last == EMULATED_KERNELS:
+            # clang-tidy takes this setting from no .clang-tidy but the root's.
+            flags.append(r"--header-filter=/(src|tests)/.*\.(h|cuh)$")
+        passed = passes([*CLANG_TIDY, *flags], [last])
         print(f"{os.path.commonpath(unit)} ({len(unit)}): {'ok' if passed else 'FAILED'}", flush=True)
         for source in unit if passed else []:
             markers[source].parent.mkdir(parents=True, exist_ok=True)
@@ -187,6 +194,9 @@ def main() -> None:
     files = find_files(args.paths or [ROOT / folder for folder in CODE_FOLDERS if (ROOT / folder).exists()])
     cpp = [file for file in files if file.suffix in (".cc", ".h", ".cu", ".cuh")]
     sources = [file for file in cpp if file.suffix == ".cc" and file != TOOLKIT_CHECK]
+    if any(file.suffix == ".cuh" for file in cpp):
+        sources = sorted({*sources, EMULATED_KERNELS})
+    shell = [file for file in files if file.suffix == ".sh" or file == Path(".ci/run")]
     python = [file for file in files if file.suffix == ".py"]
     if args.format:
         results = {
@@ -200,11 +210,13 @@ def main() -> None:
             "ruff format": passes([*RUFF, "format", "--diff"], python),
             "ruff check": passes([*RUFF, "check"], python),
             "mypy": passes(MYPY, [file for file in python if not file.is_relative_to("tests")]),
+            "shellcheck": passes(["shellcheck"], shell),
             "clang-tidy": is_tidy(sources, args.jobs),
         }
     if failed := [name for name, passed in results.items() if not passed]:
         sys.exit(f"failed: {', '.join(failed)}")
-    print(f"{len(cpp)} C++ and {len(python)} Python files are {'formatted' if args.format else 'clean'}")
+    counts = f"{len(cpp)} C++ and {len(python)} Python files"
+    print(f"{counts} are formatted" if args.format else f"{counts}, and {len(shell)} in shell, are clean")
 
 
 if __name__ == "__main__":

@@ -20,25 +20,35 @@ moraine_embed_page(server)
 moraine_layer(cli server quantize CLI11::CLI11 PkgConfig::yaml)
 set_source_files_properties(cli/commands.cc PROPERTIES COMPILE_DEFINITIONS MORAINE_VERSION="${PROJECT_VERSION}")
 
-# Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
-set_source_files_properties(checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc
-  checkpoint/blocks/coded_rows.cc checkpoint/blocks/plain_types.cc checkpoint/blocks/dense_types.cc
-  checkpoint/schemes/packed.cc checkpoint/schemes/qweight.cc checkpoint/schemes/scaled_floats.cc
-  checkpoint/schemes/transposed_tensor.cc
-  PROPERTIES COMPILE_OPTIONS -O3)
-set_source_files_properties(image/resize.cc PROPERTIES COMPILE_OPTIONS -O3)  # and these, every pixel
-
-# Every character of a prompt goes through these, and in a large unit GCC stops inlining.
-set_source_files_properties(text/tokenizer/regex/searcher.cc text/tokenizer/word_encoder.cc
-  PROPERTIES COMPILE_OPTIONS -O3)
-
-set_source_files_properties(comm/tree_sum.cc PROPERTIES COMPILE_OPTIONS -O3)
-
-# These are slow to compile with a sanitizer, and little of a test's time is spent in them.
-if(sanitized)
+if(MORAINE_SANITIZE_ALL OR MORAINE_FUZZ)
+  # These are slow to compile with a sanitizer, and little of a test's time is spent in them.
   foreach(layer platform layers models engine quantize transfer api server cli)
     target_compile_options(${layer} PRIVATE -O0)
   endforeach()
+endif()
+
+# These run on one thread, before any request.
+moraine_spare_from_sanitizers(platform graph layers models quantize)
+if(MORAINE_SANITIZERS MATCHES thread)
+  # Asio has fences, which ThreadSanitizer does not follow, beside the locks that it does.
+  target_compile_options(server PRIVATE -Wno-tsan)
+endif()
+if(MORAINE_SANITIZERS MATCHES address)
+  # The fuzzers try these under AddressSanitizer.
+  moraine_spare_from_sanitizers(checkpoint text image)
+endif()
+
+if(NOT MORAINE_SANITIZERS MATCHES thread AND NOT MORAINE_FUZZ)
+  set_source_files_properties(
+    # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
+    checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc checkpoint/blocks/coded_rows.cc
+    checkpoint/blocks/plain_types.cc checkpoint/blocks/dense_types.cc checkpoint/schemes/packed.cc
+    checkpoint/schemes/qweight.cc checkpoint/schemes/scaled_floats.cc checkpoint/schemes/transposed_tensor.cc
+    # These touch every pixel, and every sum of ranks.
+    image/resize.cc comm/tree_sum.cc
+    # Every character of a prompt goes through these, and in a large unit GCC stops inlining.
+    text/tokenizer/regex/searcher.cc text/tokenizer/word_encoder.cc
+    PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
 add_executable(moraine main.cc)

@@ -57,6 +57,19 @@ __device__ inline float times_named(const Routing& op, int token, int expert) {
   return count;
 }
 
+__device__ inline float rank_of(const Routing& op, int token, int expert, float logit) {
+  if (op.experts_by_token != nullptr) return times_named(op, token, expert);
+  const float score = op.scoring == Routing::Scoring::softmax ? logit : score_of(op, logit);
+  return finite(score + (op.bias != nullptr ? op.bias[expert] : 0));
+}
+
+// Routes are in the order of their experts' numbers.
+__device__ inline int place_of(int expert, const int* chosen, int count) {
+  int place = 0;
+  for (int i = 0; i < count; ++i) place += chosen[i] < expert ? 1 : 0;
+  return place;
+}
+
 // A warp for each token.
 __global__ void route_kernel(const Routing op) {
   const int token = static_cast<int>(blockIdx.x);
@@ -70,9 +83,7 @@ __global__ void route_kernel(const Routing op) {
   const bool is_by_token = op.experts_by_token != nullptr;
   float largest = kOut;
   for (int i = lane_index(); i < op.num_experts; i += kWarpSize) {
-    ranks[i] = is_by_token ? times_named(op, token, i)
-                           : finite((is_softmax ? logits[i] : score_of(op, logits[i])) +
-                                    (op.bias != nullptr ? op.bias[i] : 0));
+    ranks[i] = rank_of(op, token, i, logits[i]);
     largest = fmaxf(largest, logits[i]);
   }
   largest = warp_reduce(largest, Larger());
@@ -93,8 +104,7 @@ __global__ void route_kernel(const Routing op) {
   }
   total = !is_softmax && !op.renormalize ? 1 : warp_reduce(total, Plus()) + op.least_total;
   for (int i = lane_index(); i < op.top_k; i += kWarpSize) {
-    int place = 0;
-    for (int j = 0; j < op.top_k; ++j) place += chosen[j] < chosen[i] ? 1 : 0;
+    const int place = place_of(chosen[i], chosen, op.top_k);
     const float own_scale = op.expert_scales != nullptr ? op.expert_scales[chosen[i]] : 1;
     op.routes[token * op.top_k + place] = {chosen[i], score(chosen[i]) / total * op.scale * own_scale};
   }

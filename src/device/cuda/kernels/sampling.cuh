@@ -40,6 +40,18 @@ struct Candidates {
   }
 };
 
+// By the digit at `shift`, of the candidates whose higher digits are those of `prefix`.
+__device__ inline void fill_bins(const Candidates& candidates, uint64_t prefix, int shift, bool by_mass,
+                                 Scratch& scratch) {
+  for (int token = thread_index(); token < candidates.size; token += num_threads()) {
+    candidates.visit(token, [&](uint64_t key, Mass mass) {
+      if (key >> (shift + kDigitBits) != prefix >> (shift + kDigitBits)) return;
+      atomicAdd(&scratch.counts[key >> shift & (kNumBins - 1)], 1);
+      if (by_mass) atomicAdd(&scratch.masses[key >> shift & (kNumBins - 1)], mass);
+    });
+  }
+}
+
 // The least key of the fewest candidates, heaviest first, that make `goal` in mass, or else in number.
 __device__ inline uint64_t cut_at(const Candidates& candidates, Mass goal, bool by_mass) {
   Scratch& scratch = *shared_at<Scratch>(kReductionBytes);
@@ -52,13 +64,7 @@ __device__ inline uint64_t cut_at(const Candidates& candidates, Mass goal, bool 
       scratch.masses[bin] = scratch.counts[bin] = 0;
     }
     __syncthreads();
-    for (int token = thread_index(); token < candidates.size; token += num_threads()) {
-      candidates.visit(token, [&](uint64_t key, Mass mass) {
-        if (key >> (shift + kDigitBits) != prefix >> (shift + kDigitBits)) return;
-        atomicAdd(&scratch.counts[key >> shift & (kNumBins - 1)], 1);
-        if (by_mass) atomicAdd(&scratch.masses[key >> shift & (kNumBins - 1)], mass);
-      });
-    }
+    fill_bins(candidates, prefix, shift, by_mass, scratch);
     __syncthreads();
     Mass own = 0;
     for (int bin = top_bin; bin > top_bin - bins_per_thread; --bin) own += size_of(bin);

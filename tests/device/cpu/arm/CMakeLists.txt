@@ -41,6 +41,6 @@ add_part(exchanges -O0 comm/communicator.cc comm/ranks.cc comm/round.cc comm/ten
 add_part(graph -O1 graph/*.cc graph/ops/*.cc)
 add_part(stages -O0 device/*.cc device/cpu/*.cc device/cpu/row_ops/*.cc)
 add_part(neon_dotprod -O2 device/cpu/isa/neon_dotprod.cc)
-add_part(portable -O2 device/cpu/isa/portable.cc)
+add_part(portable -O0 device/cpu/isa/portable.cc)
 add_part(suite -O0 ../tests/device/ops/*.cc ../tests/device/cpu/instruction_sets_test.cc
   ../tests/support/thread_ranks.cc)
