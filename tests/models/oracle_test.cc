@@ -92,6 +92,13 @@ TEST_P(GgufBlocks, StayCloseWithRoundedInputs) {
   const std::vector<Json> cases = expected["cases"];
   EXPECT_LT(error_over_bf16(run_cases(engine, checkpoint, cases, /*only_scores=*/true), cases),
             kInt8OverBf16);
+
+  // For families that bf16 itself serves badly, this is the tighter bound.
+  const std::vector<float> rounded = logprobs({});
+  const Json& exact = cases.back()["logprobs"];
+  double total = 0;
+  for (size_t i = 0; i < exact.size(); ++i) total += std::abs(rounded.at(i) - exact[i].get<double>());
+  EXPECT_LT(total / exact.size(), 0.1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gguf, GgufBlocks,
