@@ -66,8 +66,9 @@ RankRole::RankRole(const EngineFlags& flags) {
   if (!launch) return;
   if (parallel.world_size() > 1) {
     is_worker_ = launch->rank > 0;
-    if (!is_worker_)
+    if (!is_worker_) {
       world_ = lead_ranks(parallel.world_size(), std::chrono::seconds(parallel.rank_timeout_s));
+    }
   } else if (launch->rank == 1) {
     log_warning("each of the {} launched processes runs by itself; to make them one, give -tp, -dp or -pp",
                 launch->size);

@@ -27,8 +27,9 @@ struct Nonces {
 
 Nonces exchange_challenges(TcpStream& stream) {
   Challenge own;
-  if (RAND_bytes(own.nonce.data(), own.nonce.size()) != 1)
+  if (RAND_bytes(own.nonce.data(), own.nonce.size()) != 1) {
     throw Refusal("there are no random numbers to be had");
+  }
   stream.send(own);
   const auto other = stream.receive<Challenge>();
   if (other.protocol != own.protocol) throw Refusal("it is not a rank of moraine");

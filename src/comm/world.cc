@@ -63,8 +63,9 @@ std::vector<Introduction> introduce(Communicator& communicator, seconds timeout)
     return all;
   }
   const std::vector<int> workers = workers_of(communicator);
-  for (const int rank : workers)
+  for (const int rank : workers) {
     communicator.wait(communicator.receive(rank, Channel::calls, bytes_of(rank)), kWhat);
+  }
   for (const int rank : workers) communicator.wait(communicator.send(rank, Channel::calls, of_all), kWhat);
   return all;
 }

@@ -113,8 +113,9 @@ std::optional<ClusterNode> cluster_node(CommandLine& line, const NodeArguments& 
   if (given.is_headless && node.is_head()) {
     throw UsageError("a --headless node needs a --node-rank or a --data-parallel-start-rank above 0");
   }
-  if (!given.is_headless && !node.is_head())
+  if (!given.is_headless && !node.is_head()) {
     throw UsageError("only node 0 serves; give the others --headless");
+  }
   if (std::ssize(node.ranks) == node.world_size) return {};
   node.head_host = head_host(given);
   return node;
