@@ -117,6 +117,16 @@ std::map<std::string, std::string> read_index(const fs::path& index) {
   return shards;
 }
 
+std::set<std::string> find_weight_files(const fs::path& folder, const FileNames& names) {
+  const std::optional<std::string> weights = find_weights(names);
+  if (!weights) return {};
+  std::set<std::string> files = {*weights};
+  if (is_index(*weights)) {
+    for (const auto& [tensor, shard] : read_index(folder / *weights)) files.insert(shard);
+  }
+  return files;
+}
+
 std::string explain_no_weights(const FileNames& names, std::string_view place) {
   const auto first = [&](auto matches) -> std::optional<std::string> {
     const auto found = std::ranges::find_if(names, matches);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,9 @@ FileNames find_sentence_files(const FileNames& names);
 
 // The shard of each tensor.
 std::map<std::string, std::string> read_index(const std::filesystem::path& index);
+
+// What find_weights() finds among the `names` of a folder, and the shards that it lists if it is an index.
+std::set<std::string> find_weight_files(const std::filesystem::path& folder, const FileNames& names);
 
 // Why find_weights() found nothing in `place`, and what to do.
 std::string explain_no_weights(const FileNames& names, std::string_view place);

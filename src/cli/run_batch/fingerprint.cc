@@ -27,12 +27,7 @@ NameSet model_files(const fs::path& folder, bool with_weights) {
     with_modules.insert(with_modules.end(), {name + "/config.json", name + "/model.safetensors"});
   }
   for (const std::string& name : find_sentence_files(with_modules)) loaded.insert(name);
-  if (const auto weights = with_weights ? find_weights(names) : std::nullopt) {
-    loaded.insert(*weights);
-    if (is_index(*weights)) {
-      for (const auto& [tensor, shard] : read_index(folder / *weights)) loaded.insert(shard);
-    }
-  }
+  if (with_weights) loaded.merge(find_weight_files(folder, names));
   return loaded;
 }
 

@@ -12,14 +12,8 @@ namespace {
 
 std::vector<std::filesystem::path> files_to_sample(const Checkpoint& checkpoint, bool with_weights) {
   if (checkpoint.gguf) return checkpoint.gguf->parts;
-  const FileNames names = list_folder(checkpoint.folder);
   std::set<std::string> chosen = {"config.json"};
-  if (const auto weights = with_weights ? find_weights(names) : std::nullopt) {
-    chosen.insert(*weights);
-    if (is_index(*weights)) {
-      for (const auto& [tensor, shard] : read_index(checkpoint.folder / *weights)) chosen.insert(shard);
-    }
-  }
+  if (with_weights) chosen.merge(find_weight_files(checkpoint.folder, list_folder(checkpoint.folder)));
   std::vector<std::filesystem::path> files;
   for (const std::string& name : chosen) {
     if (std::error_code absent; is_regular_file(checkpoint.folder / name, absent)) {
