@@ -68,7 +68,7 @@ def precision_of_file(file: Path, shape: Shape | None) -> Precision:
 
 PRECISIONS = (
     Precision("8-bit", ("--quantization", "w8a8-dynamic"), "Q8_0", 8),
-    Precision("4-bit", ("--quantization", "w4a8"), "Q4_0", 4.5),
+    Precision("4-bit", ("--quantization", "w4a8"), "Q4_0", 4.25),
     Precision("bf16", (), "BF16", 16),
 )
 

@@ -40,7 +40,7 @@ int8_t to_code(float value, Element element) {
 }
 
 float nearest_scale(float scale, DType type) {
-  if (type == DType::fp8_e8m0) return std::exp2(std::round(std::log2(scale)));
+  if (type == DType::fp8_e8m0 || type == DType::i8) return std::exp2(std::round(std::log2(scale)));
   return type == DType::f32 ? scale : static_cast<float>(BFloat16(scale));  // which an f16 holds too
 }
 

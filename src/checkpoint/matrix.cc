@@ -144,7 +144,8 @@ int64_t matrix_bytes(const Matrix& matrix) {
   const int64_t floats_per_group = int{format.has_scales()} + int{format.has_offsets};
   const int64_t scale_bytes =
       floats_per_group * format.num_groups(matrix.inputs) * dtype_bytes(format.scale_type);
-  return matrix.outputs * (value_bytes + scale_bytes);
+  const int64_t unit_bytes = format.scale_type == DType::i8 ? sizeof(float) : 0;
+  return matrix.outputs * (value_bytes + scale_bytes + unit_bytes);
 }
 
 Matrix concatenate(std::vector<Matrix> parts) {

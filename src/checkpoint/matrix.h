@@ -79,8 +79,8 @@ struct MatrixFormat {
   int group_size = 0;        // inputs that share a scale; 0 for all. The last group may be short.
   bool has_offsets = false;  // float inputs only
 
-  // What holds every scale and offset exactly, and so their size as run. Int8 inputs allow bf16 too, and four
-  // bits with float inputs allow bf16, f16 and e8m0.
+  // What holds every scale and offset exactly, and so their size as run. Four bits allow bf16, f16 and e8m0
+  // too with float inputs, and i8 with int8 inputs: see whole_scales.h.
   DType scale_type = DType::f32;
 
   InputQuantization input;

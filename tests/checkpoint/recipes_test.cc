@@ -11,6 +11,7 @@
 #include "checkpoint/recipes/rounding.h"
 #include "checkpoint/rotation.h"
 #include "checkpoint/tensor.h"
+#include "checkpoint/whole_scales.h"
 #include "support/plain_rounding.h"
 
 namespace moraine {
@@ -91,6 +92,30 @@ TEST(Rounding, Int4IsCloseToTheBestScale) {
   }
 }
 
+// Beside an outlier of 40 deviations the other scales are about five units, and so up to a tenth off.
+TEST(Rounding, WholeScalesAddLittleError) {
+  for (const auto& [inputs, outlier, growth] :
+       {std::tuple(250, 1.0F, 1.01), {2048, 1.0F, 1.01}, {2048, 40.0F, 1.1}}) {
+    Floats weights = gaussians(100 * inputs, inputs);
+    for (size_t i = 5; i < weights.size(); i += inputs) weights[i] *= outlier;
+    const auto error = [&, inputs = inputs](const MatrixRows& rows) {
+      return relative_error(dequantize(rows, int4_format, inputs), weights);
+    };
+    const MatrixRows rows = round_to_int4_with_whole_scales(weights, inputs);
+    EXPECT_LT(error(rows), growth * error(round_to_int4(weights, Floats(inputs, 1))));
+    EXPECT_THAT(to_floats(rows.values, DType::i8), Each(AllOf(Ge(-8), Le(7))));
+
+    // Of a row, and of any part that a rank may take.
+    for (size_t count = int4_format.num_groups(inputs); count > 0; count /= 2) {
+      const std::span scales = std::span(rows.scales).last(count);
+      for (const float scale : scales) {
+        const float units = scale / unit_of(scales);
+        ASSERT_THAT(units, AllOf(std::round(units), Ge(-127), Le(127)));
+      }
+    }
+  }
+}
+
 TEST(Rounding, Int4SparesAnImportantInput) {
   const Floats weights = gaussians(1000 * kInt4GroupSize, 1);
   const auto error_of_first_input = [&](float its_importance) {
@@ -110,7 +135,8 @@ TEST(Rounding, ZerosStayZerosAndDamageShows) {
   weights[2 * kInt4GroupSize + 1] = NAN;
   weights[3 * kInt4GroupSize + 2] = INFINITY;
   for (const MatrixRows& rows :
-       {round_to_int8(weights, kInt4GroupSize), round_to_int4(weights, Floats(kInt4GroupSize, 1))}) {
+       {round_to_int8(weights, kInt4GroupSize), round_to_int4(weights, Floats(kInt4GroupSize, 1)),
+        round_to_int4_with_whole_scales(weights, kInt4GroupSize)}) {
     EXPECT_THAT(rows.scales, ::testing::ElementsAre(0, 0, ::testing::IsNan(), ::testing::IsNan()));
     EXPECT_THAT(std::vector(rows.values.begin(), rows.values.begin() + 2 * kInt4GroupSize),
                 Each(std::byte{0}));

@@ -3,6 +3,7 @@
 #include "graph/builder.h"
 #include "graph/passes.h"
 #include "graph/step.h"
+#include "graph/unwanted_columns.h"
 #include "support/errors.h"
 
 namespace moraine::testing {
@@ -36,6 +37,26 @@ TEST(GraphBuilder, NamesTheOpAndBothValuesOfAMismatch) {
   EXPECT_THAT([&] { builder.apply(op::SiluMul{}, x); }, fails_with("silu_mul", "is 7", "multiple of 2"));
   EXPECT_THAT([&] { builder.apply(op::Route{.top_k = 8}, x); }, fails_with("route", "top_k is 8"));
   EXPECT_THAT([&] { builder.apply(op::SortRoutes{}, x); }, fails_with("sort_routes", "wrong kind"));
+}
+
+// The columns are [query, gate, query, gate, key, value], of 4 each.
+TEST(UnwantedColumns, AreTheQueriesAndGatesThatOnlyOutputsRead) {
+  const auto count = [](bool selects_gates, bool selects_heads) {
+    GraphBuilder builder;
+    const Value projected = builder.input("x", 24);
+    const Value gates = builder.pick(projected, {{4, 8}, {12, 16}});
+    const op::RopeCache write{builder.add_cache({.num_heads = 1, .head_dim = 4})};
+    const Value queries = builder.apply(write, builder.pick(projected, {{0, 4}, {8, 12}, {16, 24}}),
+                                        builder.apply(op::RopeAngles{{1}}));
+    const Value heads = builder.apply(op::Attention{write.cache}, queries);
+    for (const auto& [value, selects] : {std::pair(gates, selects_gates), {heads, selects_heads}}) {
+      builder.apply(op::SelectOutputs{}, selects ? value : builder.scale(value, 2));
+    }
+    return unwanted_columns(builder.graph(), projected);
+  };
+  EXPECT_EQ(count(true, true), 16);
+  EXPECT_EQ(count(false, true), 4);
+  EXPECT_EQ(count(true, false), 0);
 }
 
 TEST(GraphBuilder, NarrowFloatsGoOnlyWhereTheyAreExpected) {

@@ -44,7 +44,7 @@ Matrix rotate_and_round(const Matrix& source, Element element, std::optional<Vec
       rotate_blocks(row);
     }
     // Rotated inputs are all of a size.
-    MatrixRows rows = is_int4 ? round_to_int4(weights, std::vector<float>(source.inputs, 1))
+    MatrixRows rows = is_int4 ? round_to_int4_with_whole_scales(weights, source.inputs)
                               : round_to_int8(weights, source.inputs);
     rows.bias = std::move(stored.bias);
     return rows;
@@ -55,7 +55,7 @@ Matrix rotate_and_round(const Matrix& source, Element element, std::optional<Vec
           .inputs = source.inputs,
           .format = {.element = element,
                      .group_size = is_int4 ? kInt4GroupSize : 0,
-                     .scale_type = is_int4 ? DType::bf16 : DType::f32,
+                     .scale_type = is_int4 ? DType::i8 : DType::f32,
                      .input = {.kind = InputQuantization::Kind::per_token, .rotate = true}},
           .read = read,
           .input_multipliers = std::move(multipliers)};

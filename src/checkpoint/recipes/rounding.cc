@@ -7,6 +7,7 @@
 
 #include "base/floats.h"
 #include "base/rounder.h"
+#include "checkpoint/whole_scales.h"
 
 // Every weight passes through here while loading, so it is written in vectors of four and in loops of a
 // fixed length, which compilers vectorise for any CPU.
@@ -132,6 +133,14 @@ Fit best_fit(const Group& weights, const Group& importance, float peak) {
   return fits[best];
 }
 
+// Returns the sign of a scale that puts the peak on the side of -8, which has no positive twin.
+float turn_peak_down(Group& group, float peak) {
+  const float sign = std::copysign(1.0F, -peak);
+#pragma GCC unroll 8
+  for (Four& four : group) four *= sign;
+  return sign;
+}
+
 }  // namespace
 
 MatrixRows round_to_int8(std::span<const float> weights, int inputs) {
@@ -153,15 +162,39 @@ MatrixRows round_to_int4(std::span<const float> weights, std::span<const float> 
   rows.scales.reserve(weights.size() / inputs * ceil_div(inputs, kInt4GroupSize));
   for (size_t start = 0; start < weights.size(); start += inputs) {
     for (size_t first = 0; first < inputs; first += kInt4GroupSize) {
-      // The scale's sign puts the peak on the side of -8, which has no positive twin.
       Group group = load(weights.subspan(start, inputs), first);
       const float peak = peak_of(group);
-      const float sign = std::copysign(1.0F, -peak);
-#pragma GCC unroll 8
-      for (Four& four : group) four *= sign;
+      const float sign = turn_peak_down(group, peak);
       const Fit best = best_fit(group, load(importance, first), std::abs(peak));
       rows.scales.push_back(to_bf16(sign * best.scale));
       store(group, best.grid, std::span(rows.values).subspan(start, inputs), first);
+    }
+  }
+  return rows;
+}
+
+MatrixRows round_to_int4_with_whole_scales(std::span<const float> weights, int inputs) {
+  const int num_groups = ceil_div(inputs, kInt4GroupSize);
+  MatrixRows rows{.values = std::vector<std::byte>(weights.size()),
+                  .scales = std::vector<float>(weights.size() / inputs * num_groups)};
+  Group alike;
+  alike.fill(Four{1, 1, 1, 1});
+  for (size_t row = 0; row * inputs < weights.size(); ++row) {
+    const std::span own = weights.subspan(row * inputs, inputs);
+    const std::span scales = std::span(rows.scales).subspan(row * num_groups, num_groups);
+    for (size_t g = 0; g < scales.size(); ++g) {
+      Group group = load(own, g * kInt4GroupSize);
+      const float peak = peak_of(group);
+      const float sign = turn_peak_down(group, peak);
+      scales[g] = sign * best_fit(group, alike, std::abs(peak)).scale;
+    }
+    round_to_whole_units(scales);
+    for (size_t g = 0; g < scales.size(); ++g) {
+      Group group = load(own, g * kInt4GroupSize);
+      const float factor = scales[g] == 0 ? 0 : 1 / scales[g];
+#pragma GCC unroll 8
+      for (Four& four : group) four = larger(four * factor, Four{-8, -8, -8, -8});
+      store(group, {1, 7}, std::span(rows.values).subspan(row * inputs, inputs), g * kInt4GroupSize);
     }
   }
   return rows;

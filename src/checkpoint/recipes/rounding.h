@@ -17,4 +17,7 @@ MatrixRows round_to_int8(std::span<const float> weights, int inputs);
 // input and is positive.
 MatrixRows round_to_int4(std::span<const float> weights, std::span<const float> importance);
 
+// The same for inputs that matter alike, with whole scales: see whole_scales.h.
+MatrixRows round_to_int4_with_whole_scales(std::span<const float> weights, int inputs);
+
 }  // namespace moraine

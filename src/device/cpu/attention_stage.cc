@@ -3,8 +3,9 @@
 namespace moraine::cpu {
 namespace {
 
-// Enough to pay for reading a batch of keys, and few enough that their scores stay near the L1 cache.
-constexpr int kQueriesPerTile = 48;
+constexpr int kQueriesPerTile = KeySpan::kMaxQueries;
+
+int64_t floats_of_queries(int dim) { return kQueriesPerTile * KeySpan::scratch_floats_per_query(dim); }
 
 // A tile is a run of the queries of one sequence that share a key/value head, so each key is read once for
 // all of them.
@@ -52,7 +53,8 @@ class AttentionStage final : public SpanningStage {
                       .window = shape().window,
                       .query_positions = std::span(positions).first(tile.queries.size()),
                       .sums = sums,
-                      .scratch = scratch});
+                      .scratch = scratch,
+                      .workspace = scratch + floats_of_queries(cache_.head_dim)});
   }
 
   void finish(const Tile& tile, SpanSums total) const override {
@@ -96,8 +98,8 @@ StagePtr make_stage(const op::Attention& op, const Node& node, const StageContex
 
 int64_t scratch_floats(const op::Attention& op, const Node& /*node*/, const Graph& graph) {
   const int dim = graph.caches[op.cache].head_dim;
-  return SpanningStage::sums_floats(kQueriesPerTile, dim) +
-         kQueriesPerTile * KeySpan::scratch_floats_per_query(dim);
+  return SpanningStage::sums_floats(kQueriesPerTile, dim) + floats_of_queries(dim) +
+         KeySpan::kWorkspaceFloats;
 }
 
 }  // namespace moraine::cpu

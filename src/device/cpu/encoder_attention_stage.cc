@@ -1,5 +1,5 @@
 #include "device/cpu/stage.h"
-#include "graph/producer.h"
+#include "graph/unwanted_columns.h"
 
 namespace moraine::cpu {
 namespace {

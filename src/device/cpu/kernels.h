@@ -40,6 +40,10 @@ struct Product {
 struct KeySpan {
   static constexpr int kLength = 512;
   static constexpr int kKeysPerBatch = 128;
+  static constexpr int kWorkspaceFloats = 1 << 17;
+
+  // Enough to pay for reading a batch of keys, and few enough that their scores stay near the L1 cache.
+  static constexpr int kMaxQueries = 48;
 
   const CacheLayer& cache;
   const int* blocks;
@@ -49,6 +53,15 @@ struct KeySpan {
   std::span<const int> query_positions;  // ascending
   SpanSums sums;
   float* scratch;  // scratch_floats_per_query() for each query, beginning with the query, scaled
+  float* workspace;
+
+  KeySpan of_queries(Range queries) const {
+    KeySpan part = *this;
+    part.query_positions = query_positions.subspan(queries.begin, queries.size());
+    part.sums.data = sums.values(queries.begin);
+    part.scratch += queries.begin * scratch_floats_per_query(cache.head_dim);
+    return part;
+  }
 
   // The query; its scores, with a panel of slack, as short runs are stored 16 wide; and its int16 form, with
   // steps.

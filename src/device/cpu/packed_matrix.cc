@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/floats.h"
 #include "checkpoint/rotation.h"
+#include "checkpoint/whole_scales.h"
 #include "device/cpu/header_floats.h"
 
 namespace moraine::cpu {
@@ -141,6 +142,43 @@ void unpack_values(const PanelLayout& layout, const std::byte* lines, int column
   }
 }
 
+void pack_with_whole_scales(const PanelLayout& layout, const std::byte* values, std::span<const float> scales,
+                            std::byte* panel, int column) {
+  constexpr int kGroupSize = WholeScaleLayout::kGroupSize;
+  const WholeScaleLayout& whole = layout.whole_scales.value();
+  const float unit = reinterpret_cast<float*>(panel)[column] = unit_of(scales);
+  for (int group = 0; group < layout.num_groups && std::isfinite(unit); ++group) {
+    panel[whole.scale_of(group, column)] = static_cast<std::byte>(std::lrint(scales[group] / unit));
+  }
+  const std::array<int, 8> shifts = field_shifts(layout);
+  std::array<int, 2 * kGroupSize> places{};
+  for (int k = 0; k < std::ssize(places); ++k) places[k] = whole.place_of(k);
+  for (int group = 0; group < whole.num_groups(); group += whole.groups_per_bundle) {
+    const int size = whole.groups_per_bundle * kGroupSize;
+    std::array<std::byte, 2 * kGroupSize> bundle{};
+    for (int k = 0, end = std::min(size, layout.inputs - group * kGroupSize); k < end; ++k) {
+      bundle[places[k]] = values[group * kGroupSize + k];
+    }
+    pack_words<8>(bundle.data(), size, panel + WholeScaleLayout::values_of(group), column, shifts, 0);
+  }
+}
+
+void unpack_with_whole_scales(const PanelLayout& layout, const std::byte* panel, int column,
+                              std::span<float> weights) {
+  constexpr int kGroupSize = WholeScaleLayout::kGroupSize;
+  const WholeScaleLayout& whole = layout.whole_scales.value();
+  std::vector<float> values(static_cast<size_t>(whole.num_groups()) * kGroupSize);
+  for (int group = 0; group < whole.num_groups(); ++group) {
+    unpack_words(layout, panel + WholeScaleLayout::values_of(group), column,
+                 std::span(values).subspan(group * kGroupSize, kGroupSize));
+  }
+  const float unit = reinterpret_cast<const float*>(panel)[column];
+  for (int k = 0; k < layout.inputs; ++k) {
+    const auto scale = static_cast<int8_t>(panel[whole.scale_of(k / kGroupSize, column)]);
+    weights[k] = values[whole.place_of(k)] * (scale * unit);
+  }
+}
+
 }  // namespace
 
 PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
@@ -185,6 +223,11 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
   }
   group_bytes = values_offset + round_up(value_bytes, kLineBytes);
   panel_bytes = round_up(num_groups * group_bytes, kLineBytes);
+  if (format.scale_type == DType::i8) {
+    whole_scales = {word_format.groups_per_bundle, ceil_div(num_groups, word_format.groups_per_bundle)};
+    panel_bytes = whole_scales->panel_bytes();
+    quantized_row_bytes = codes_offset + int64_t{4} * whole_scales->num_groups() * lines_per_group * planes;
+  }
 }
 
 void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
@@ -192,6 +235,13 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
     const CodedRows coded(rows, layout_.format, layout_.inputs);
     for (int output = outputs.begin; output < outputs.end; ++output) {
       layout_.blocks->pack(coded, output - outputs.begin, group_of(output, 0), output % kPanelWidth);
+    }
+  } else if (layout_.whole_scales) {
+    for (int64_t row = 0; row < outputs.size(); ++row) {
+      const auto output = static_cast<int>(outputs.begin + row);
+      pack_with_whole_scales(layout_, &rows.values[row * layout_.inputs],
+                             std::span(rows.scales).subspan(row * layout_.num_groups, layout_.num_groups),
+                             group_of(output, 0), output % kPanelWidth);
     }
   } else {
     pack_groups(rows, outputs);
@@ -249,6 +299,13 @@ void PackedMatrix::unpack(int output, std::span<float> weights) const {
     file_->fetch({offset, offset + layout_.panel_bytes});
   }
   if (layout_.blocks) return layout_.blocks->unpack(group_of(output, 0), column, weights);
+  layout_.whole_scales ? unpack_with_whole_scales(layout_, group_of(output, 0), column, weights)
+                       : unpack_groups(output, weights);
+  if (layout_.format.input.rotate) rotate_blocks(weights);
+}
+
+void PackedMatrix::unpack_groups(int output, std::span<float> weights) const {
+  const int column = output % kPanelWidth;
   for (int group = 0; group < layout_.num_groups; ++group) {
     const std::byte* packed = group_of(output, group);
     const std::span part = weights.subspan(group * layout_.group_size, layout_.inputs_in(group));
@@ -259,7 +316,6 @@ void PackedMatrix::unpack(int output, std::span<float> weights) const {
     const float scale = read_header(type, packed, column);
     for (float& weight : part) weight = (weight - offset) * scale;
   }
-  if (layout_.format.input.rotate) rotate_blocks(weights);
 }
 
 }  // namespace moraine::cpu

@@ -11,6 +11,7 @@
 #include "checkpoint/matrix.h"
 #include "checkpoint/read_size.h"
 #include "device/cpu/block_layout.h"
+#include "device/cpu/whole_scale_layout.h"
 
 // Weights lie in panels of 16 outputs, so that vector lanes run across outputs and each sums its inputs in
 // one fixed order. That is why one row and 512 rows give the same bits.
@@ -18,7 +19,7 @@
 // A panel is its groups one after another: 16 scales, then 16 offsets or first sums, where it has them, then
 // values. With float inputs the values are [input][16]. With int8 inputs, and in four bits, they are lines of
 // 16 words; a word holds 4 bytes or 8 nibbles of one output, made unsigned by adding half their range. With
-// int16 inputs a word holds two signed values. Blocks have a layout of their own.
+// int16 inputs a word holds two signed values. Blocks and whole scales have layouts of their own.
 namespace moraine::cpu {
 
 // Bytes and nibbles come in runs of this many lines: as many as cannot overflow 16-bit sums of nibbles.
@@ -29,6 +30,7 @@ inline constexpr int kLinesPerRun = 4;
 struct WordFormat {
   int byte_planes = 1;
   int nibble_planes = 2;
+  int groups_per_bundle = 1;  // see WholeScaleLayout
 
   bool signed_bytes = false;    // it multiplies bytes as they are, not made unsigned
   bool pairs_saturate = false;  // it adds neighbouring products of bytes in 16 bits: see Leftover
@@ -63,6 +65,7 @@ struct PanelLayout {
   int64_t group_bytes;
   int64_t panel_bytes;
   std::optional<BlockLayout> blocks;
+  std::optional<WholeScaleLayout> whole_scales;
 
   // With int8 inputs. A quantized row is a float scale, a first sum for each group, and at `codes_offset` the
   // groups' inputs, padded with zeros, at one word for each line and plane. The first sums of row and panel
@@ -114,6 +117,7 @@ class PackedMatrix {
 
  private:
   void pack_groups(const MatrixRows& rows, Range outputs);
+  void unpack_groups(int output, std::span<float> weights) const;
 
   std::byte* group_of(int output, int group) const {
     return memory_ + output / kPanelWidth * layout_.panel_bytes + group * layout_.group_bytes;

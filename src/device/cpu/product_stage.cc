@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "device/cpu/stage.h"
+#include "graph/unwanted_columns.h"
 
 namespace moraine::cpu {
 namespace {
@@ -71,6 +72,7 @@ class ProductStage final : public Stage {
       : kernels_(context.kernels),
         x_(context[node.inputs[0]]),
         y_(context[node.outputs[0]]),
+        unwanted_columns_(unwanted_columns(context.graph, node.outputs[0])),
         rows_per_block_(
             std::clamp<int64_t>(kRowBlockBytes / bytes_read(x_), kMinRowsPerBlock, kMaxRowsPerBlock)) {
     if (node.inputs.size() == 2) sorted_ = SortedRoutes{context[node.inputs[1]]};
@@ -110,25 +112,41 @@ class ProductStage final : public Stage {
     const Range rows = share(rows_of(index % num_matrices_, step), block - first_blocks_[index],
                              first_blocks_[index + 1] - first_blocks_[index]);
 
+    // The rows that the step wants outputs for go first, and the others last.
     std::array<const std::byte*, kMaxRowsPerBlock> inputs;
     std::array<float*, kMaxRowsPerBlock> outputs;
     const int copies_per_input = y_.type.copies / x_.type.copies;
+    const int first_column = index / num_matrices_ * outputs_per_slice_;
+    int num_wanted = 0;
     for (int i = 0; i < rows.size(); ++i) {
       const int row = sorted_ ? sorted_->copies()[rows.begin + i] : rows.begin + i;
-      inputs[i] = x_.row<std::byte>(row / copies_per_input);
-      outputs[i] = y_.row(row) + index / num_matrices_ * outputs_per_slice_;
+      const bool is_wanted = unwanted_columns_ == 0 || std::ranges::count(step.output_rows, row) > 0;
+      const int place = is_wanted ? num_wanted++ : rows.size() - 1 - (i - num_wanted);
+      inputs[place] = x_.row<std::byte>(row / copies_per_input);
+      outputs[place] = y_.row(row) + first_column;
     }
 
     const PackedMatrix& matrix = *matrices_[index];
     const PackedMatrix& next = *matrices_[matrix_of(std::min(block + 1, first_blocks_.back() - 1))];
-    for (int panel = first_panels.begin; panel < std::min(first_panels.end, matrix.layout().num_panels);
-         ++panel) {
+    const int num_panels = matrix.layout().num_panels;
+    const auto multiply = [&](Range places, int panel, int first_wanted_panel) {
+      const std::span own_outputs = std::span(outputs).subspan(places.begin, places.size());
+      const bool is_last = panel + 1 == tasks_per_block_;
+      // Zeros, since stale bytes might be denormal floats, which slow their readers.
+      for (; panel < std::min(first_wanted_panel, num_panels); panel += tasks_per_block_) {
+        for (float* output : own_outputs) std::fill_n(output + panel * kPanelWidth, kPanelWidth, 0.0F);
+      }
+      if (own_outputs.empty() || panel >= num_panels) return;
       kernels_.multiply({.matrix = matrix,
                          .first_panel = panel,
                          .panel_stride = tasks_per_block_,
-                         .inputs = std::span(inputs).first(rows.size()),
-                         .outputs = std::span(outputs).first(rows.size()),
-                         .upcoming = panel + 1 < tasks_per_block_ ? matrix.panel(panel + 1) : next.panel(0)});
+                         .inputs = std::span(inputs).subspan(places.begin, places.size()),
+                         .outputs = own_outputs,
+                         .upcoming = is_last ? next.panel(0) : matrix.panel(panel + 1)});
+    };
+    for (int panel = first_panels.begin; panel < first_panels.end; ++panel) {
+      multiply({0, num_wanted}, panel, 0);
+      multiply({num_wanted, rows.size()}, panel, (unwanted_columns_ - first_column) / kPanelWidth);
     }
   }
 
@@ -144,6 +162,7 @@ class ProductStage final : public Stage {
   const Kernels& kernels_;
   Buffer x_;
   Buffer y_;
+  int unwanted_columns_;
   int rows_per_block_;
   int num_matrices_;
   int outputs_per_slice_;

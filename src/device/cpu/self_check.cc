@@ -12,6 +12,7 @@ constexpr int kManyRows = 17;        // likewise, on AMX
 
 bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   const bool by_blocks = format.input.kind == InputQuantization::Kind::per_block;
+  const bool finds_scale = by_blocks || format.input.kind == InputQuantization::Kind::per_token;
   const int num_inputs = by_blocks ? 96 : 77;
   Matrix matrix{.outputs = kCheckedOutputs, .inputs = num_inputs, .format = format};
   const MatrixRows rows = gaussian_reader(matrix, 1)({0, kCheckedOutputs});
@@ -23,7 +24,7 @@ bool multiplies_correctly(const Kernels& kernels, const MatrixFormat& format) {
   // Whole numbers from -128 up, which quantising to int8 leaves as they are.
   std::vector<float> x(num_inputs);
   for (int k = 0; k < num_inputs; ++k) x[k] = static_cast<float>(k * 51 % 256 - 128);
-  for (int k = 0; by_blocks && k < num_inputs; ++k) x[k] = k % 32 == 0 ? 127 : std::max(x[k], -127.0F);
+  for (int k = 0; finds_scale && k < num_inputs; ++k) x[k] = k % 32 == 0 ? 127 : std::max(x[k], -127.0F);
   std::vector<std::byte> quantized(layout.quantized_row_bytes + kLineBytes);
   if (layout.is_integer()) kernels.quantize(x.data(), layout, quantized.data());
   const std::byte* input = layout.is_integer() ? quantized.data() : reinterpret_cast<std::byte*>(x.data());
@@ -60,6 +61,10 @@ bool multiplies_correctly(const Kernels& kernels) {
       {.element = fp4, .group_size = 32, .scale_type = DType::fp8_e8m0},
       {.element = int8, .input = whole},
       {.element = int4, .input = whole},
+      {.element = int4,
+       .group_size = 32,
+       .scale_type = DType::i8,
+       .input = {InputQuantization::Kind::per_token}},
       {.element = int4, .input = {InputQuantization::Kind::per_block}},
       {.element = fp4, .input = {InputQuantization::Kind::per_block}},
       {.element = int16, .input = {InputQuantization::Kind::per_group}}};

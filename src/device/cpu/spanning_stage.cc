@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/producer.h"
+#include "graph/unwanted_columns.h"
 
 namespace moraine::cpu {
 
@@ -26,7 +26,18 @@ int SpanningStage::prepare(RunningStep& step) {
 }
 
 void SpanningStage::run(const RunningStep& step, int task, float* scratch) const {
-  is_split_ ? run_span(step, task, scratch) : run_tile(step, task, scratch);
+  run_several(step, {task, task + 1}, scratch);
+}
+
+void SpanningStage::run_several(const RunningStep& step, Range tasks, float* scratch) const {
+  if (!is_split_) {
+    for (int index = tasks.begin; index < tasks.end; ++index) run_tile(step, index, scratch);
+    return;
+  }
+  for (int index = 0; first_spans_[index] < tasks.end; ++index) {
+    const Range own = overlap(tasks, {first_spans_[index], first_spans_[index + 1]});
+    if (own.size() > 0) run_spans(step, index, own, scratch);
+  }
 }
 
 // By sequence, then by head: a head's tiles read the same keys, and the next head's lie just after them.
@@ -87,18 +98,18 @@ void SpanningStage::run_tile(const RunningStep& step, int index, float* scratch)
   finish(tile, total);
 }
 
-void SpanningStage::run_span(const RunningStep& step, int task, float* scratch) const {
-  const std::span firsts = std::span(first_spans_).first(num_tiles());
-  const auto index = static_cast<int>(std::ranges::upper_bound(firsts, task) - firsts.begin()) - 1;
-  const int first = firsts[index];
+void SpanningStage::run_spans(const RunningStep& step, int index, Range tasks, float* scratch) const {
+  const int first = first_spans_[index];
   const Tile tile = tile_at(step, index);
   if (!is_wanted(step, tile)) return;
   const auto sums_of = [&](int span_task) {
     return SpanSums{&shared_[span_task * floats_per_span_], shape_.width};
   };
   set_up(step, tile, scratch);
-  attend(step, tile, tile.spans.begin + task - first, sums_of(task), scratch);
-  if (--num_unfinished_[index] > 0) return;
+  for (int task = tasks.begin; task < tasks.end; ++task) {
+    attend(step, tile, tile.spans.begin + task - first, sums_of(task), scratch);
+  }
+  if ((num_unfinished_[index] -= tasks.size()) > 0) return;
   for (int later = 1; later < tile.spans.size(); ++later) merge(tile, sums_of(first), sums_of(first + later));
   finish(tile, sums_of(first));
 }

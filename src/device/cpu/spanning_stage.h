@@ -19,6 +19,8 @@ class SpanningStage : public Stage {
  public:
   int prepare(RunningStep& step) final;
   void run(const RunningStep& step, int task, float* scratch) const final;
+  int most_tasks_at_once() const final { return is_split_ ? kSpansAtOnce : 1; }
+  void run_several(const RunningStep& step, Range tasks, float* scratch) const final;
 
   // Of a task's scratch, this much is not passed on to set_up() and attend().
   static int64_t sums_floats(int max_queries, int width) { return 2 * max_queries * SpanSums::stride(width); }
@@ -79,12 +81,15 @@ class SpanningStage : public Stage {
   // With this many tiles the threads have enough tasks, and tiles are not cut into spans.
   static constexpr int kEnoughTiles = 128;
 
+  // Neighbouring spans share their set-up, and each prefetches the next.
+  static constexpr int kSpansAtOnce = 8;
+
   int num_tiles() const { return first_tiles_.back() * shape_.num_heads; }
   Tile tile_at(const RunningStep& step, int index) const;
   bool is_wanted(const RunningStep& step, const Tile& tile) const;
   bool split_into_spans(const RunningStep& step);
   void run_tile(const RunningStep& step, int index, float* scratch) const;
-  void run_span(const RunningStep& step, int task, float* scratch) const;
+  void run_spans(const RunningStep& step, int index, Range tasks, float* scratch) const;
   void merge(const Tile& tile, SpanSums total, SpanSums next) const;
 
   const Kernels& kernels_;

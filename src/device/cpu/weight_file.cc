@@ -198,11 +198,12 @@ std::string WeightFile::describe() const {
   for (const auto& [id, layout, panels] : entries_) {
     const Matrix& matrix = graph_.matrices[id];
     const MatrixFormat& format = matrix.format;
-    fmt::format_to(std::back_inserter(text), "{} {} {}x{} {} {} {} {} {} {} {} {} {}\n", matrix.name,
+    fmt::format_to(std::back_inserter(text), "{} {} {}x{} {} {} {} {} {} {} {} {} {} {}\n", matrix.name,
                    matrix.scheme, matrix.outputs, matrix.inputs, static_cast<int>(format.element),
                    format.group_size, static_cast<int>(format.scale_type),
                    static_cast<int>(format.input.kind), format.input.rotate, layout.planes,
-                   layout.signed_bytes, panels.begin, panels.end);
+                   layout.signed_bytes, layout.whole_scales ? layout.whole_scales->groups_per_bundle : 0,
+                   panels.begin, panels.end);
   }
   for (const CacheSpec& cache : graph_.caches) text += cache.narrow ? 's' : '-';
   return text;

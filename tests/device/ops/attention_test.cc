@@ -197,6 +197,73 @@ TEST_P(Ops, AttentionInIntegersBearsItsLargestSums) {
   check(trial, integer_demands(shape));
 }
 
+// A distant value is off by at most 1 / 125 of its largest channel. Sixteen weights share 250 steps, and
+// their roundings add up to about sqrt(16) halves of one.
+Demands distant_demands(const AttentionShape& shape) {
+  Demands demands = integer_demands(shape);
+  demands.rounding += 1.0 / 125 + 2.0 / 250;
+  return demands;
+}
+
+// From position 768 on, some keys are distant. Large queries give a few keys all the weight, wherever they
+// are, so that a wrong one shows.
+TEST_P(Ops, AttentionInIntegersOverDistantKeys) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  using enum Element;
+  for (const AttentionShape shape : {AttentionShape{1, 5, 16, 16, 780, {}, int16},
+                                     {1, 1, 48, 5, 775, {}, int16},
+                                     {2, 1, 16, 32, 775, {}, int8},
+                                     {1, 1, 16, 12, 1290, {}, int8}}) {
+    SCOPED_TRACE(::testing::Message() << "dim " << shape.dim << " in blocks of " << shape.block_size);
+    Trial trial = integer_trial(shape, random);
+    for (int i = 0; i < std::ssize(trial.input); ++i) {
+      if (i % shape.input_width() < shape.kv_heads * shape.group * shape.dim) trial.input[i] *= 4;
+    }
+    check(trial, distant_demands(shape));
+  }
+}
+
+// Equal weights all round up, and meet the largest values.
+TEST_P(Ops, DistantKeysBearTheirLargestSums) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  for (const Element element : {Element::int16, Element::int8}) {
+    const AttentionShape shape{1, 1, 16, 16, 770, {}, element};
+    Trial trial = integer_trial(shape, random);
+    for (int row = 0; row < trial.num_tokens(); ++row) {
+      float* query = &trial.input[row * shape.input_width()];
+      std::fill_n(query, shape.dim, 0.0F);
+      for (int i = 0; i < shape.dim; ++i)
+        query[2 * shape.dim + i] = (i % 2 == 0 ? 31'999.0F : -31'999.0F) / 4096;
+    }
+    check(trial, integer_demands(shape));
+  }
+}
+
+TEST_P(Ops, ADistantKeyThatIsNotFiniteShows) {
+  if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
+  const AttentionShape shape{1, 1, 16, 16, 770, {}, Element::int16};
+  Trial trial = integer_trial(shape, random);
+  trial.input[5 * shape.input_width() + shape.dim] = std::numeric_limits<float>::infinity();
+  EXPECT_TRUE(std::isnan(trial.run(target())[shape.tokens - 1][0]));
+}
+
+// As in a model's last layer, where a device need not make the queries of other rows.
+OP_CASE(AttentionForOutputsAlone) {
+  for (const bool is_fused : {true, false}) {
+    GraphBuilder builder;
+    const Value x = builder.input(kInput, 9);
+    const auto project = [&](int outputs) {
+      return times(builder, x, random.matrix(outputs, 9, {Element::f32}));
+    };
+    const Value qkv = is_fused ? project(7 * 20) : builder.concat({project(5 * 20), project(2 * 20)});
+    const Value y = attend(builder, qkv, builder.apply(op::RopeAngles{random.floats(10)}),
+                           {builder.add_cache({.num_heads = 1, .head_dim = 20})}, scale_for(20));
+    Trial trial(builder, builder.apply(op::SelectOutputs{}, y), {30, 4}, random);
+    trial.output_stride = 7;
+    check(trial, {9 + 20 + 30, 1});
+  }
+}
+
 TEST_P(Ops, AttentionInIntegersShowsWhatIsNotFiniteToThoseThatSeeIt) {
   if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
   constexpr int kRow = 5;

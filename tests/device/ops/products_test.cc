@@ -2,6 +2,7 @@
 
 #include "base/floats.h"
 #include "base/vectors.h"
+#include "checkpoint/whole_scales.h"
 #include "device/ops/suite.h"
 
 namespace moraine::testing {
@@ -76,6 +77,24 @@ TEST_P(Ops, IntegerSumsAreExactAtTheEndsOfTheRange) {
     std::fill_n(trial.input.begin(), kInputs, -500);
     std::fill_n(trial.input.begin() + kInputs, kInputs, 500);
     EXPECT_EQ(trial.run(target()), held(Table{{-128.0F * kInputs * weight}, {127.0F * kInputs * weight}}));
+  }
+}
+
+// Beyond 16,512 inputs, only a coarser unit keeps the sum within 32 bits.
+OP_CASE(WholeScalesBearTheLargestSums) {
+  const MatrixFormat format{.element = Element::int4,
+                            .group_size = 32,
+                            .scale_type = DType::i8,
+                            .input = {InputQuantization::Kind::per_token}};
+  for (const auto& [inputs, weight] : {std::pair(16'512, -8), {16'544, -8}, {96, 7}}) {
+    SCOPED_TRACE(inputs);
+    MatrixRows row{.values = std::vector(inputs, static_cast<std::byte>(weight)),
+                   .scales = std::vector(format.num_groups(inputs), 127 * 0x1p-20F)};
+    round_to_whole_units(row.scales);
+    Trial trial = product_trial({"w", "", 1, inputs, format, [row](Range) { return row; }}, 2, random);
+    std::fill_n(trial.input.begin(), inputs, -1);
+    std::fill_n(trial.input.begin() + inputs, inputs, 1);
+    check(trial, {inputs, narrowings(format), {}});
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/floats.h"
 #include "checkpoint/blocks/coded_rows.h"
+#include "checkpoint/whole_scales.h"
 
 namespace moraine::testing {
 namespace {
@@ -81,6 +82,10 @@ Matrix Random::matrix(int outputs, int inputs, const MatrixFormat& format) {
   for (std::vector<float>* column : {&all.scales, &all.offsets}) {
     for (float& value : *column) value = rounded_to(format.scale_type, value);
   }
+  for (int row = 0; format.scale_type == DType::i8 && row < outputs; ++row) {
+    round_to_whole_units(
+        std::span(all.scales).subspan(row * format.num_groups(inputs), format.num_groups(inputs)));
+  }
   if (format.input.kind == InputQuantization::Kind::fixed) {
     std::generate_n(std::back_inserter(all.sum_bias), outputs, [&] { return between(-9999, 9999); });
   }
@@ -130,7 +135,7 @@ std::vector<NamedFormat> all_formats() {
           {"w16a16", {.element = int16, .group_size = 51, .input = {InputQuantization::Kind::per_group}}},
           {"w4a8", {.element = int4, .input = dynamic}},
           {"w4a8_odd_groups", {.element = int4, .group_size = 13, .input = dynamic}},
-          {"w4a8_rotated", {.element = int4, .group_size = 32, .scale_type = DType::bf16, .input = rotated}}};
+          {"w4a8_rotated", {.element = int4, .group_size = 32, .scale_type = DType::i8, .input = rotated}}};
 }
 
 }  // namespace moraine::testing

@@ -43,6 +43,7 @@ struct ByteDot {
 
 struct NibbleDot {
   using Code = int8_t;
+  using Sum = int16_t;
 
   MORAINE_INLINE static Ints add(Ints sums, const Ints (&weights)[2], const Ints (&codes)[2]) {
     const __m256i first = _mm256_maddubs_epi16(__m256i(weights[0]), __m256i(codes[0]));
@@ -51,9 +52,10 @@ struct NibbleDot {
     asm volatile("" : "+x"(sums));  // only the order is pinned, so that adding to zero is still folded away
     return sums;
   }
-  MORAINE_INLINE static Ints widen(Ints sums) {
-    return Ints(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
+  MORAINE_INLINE static Ints scale(Ints sums, Ints scales) {
+    return Ints(_mm256_madd_epi16(__m256i(sums), __m256i(scales)));
   }
+  MORAINE_INLINE static Ints widen(Ints sums) { return scale(sums, Ints(_mm256_set1_epi16(1))); }
 };
 
 // Whole bytes would saturate, so their signs move to the codes, which are never -128.

@@ -18,6 +18,9 @@ struct ByteDot {
 };
 
 struct NibbleDot : ByteDot {
+  using Sum = int32_t;
+
+  MORAINE_INLINE static Ints scale(Ints sums, Ints scales) { return sums * scales; }
   MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
 };
 

@@ -77,8 +77,12 @@ struct ByteDot {
   }
 };
 
-// May keep its sums in a narrow form for kLinesPerRun lines, until widen().
+// May keep a Sum in each half of a word, for kLinesPerRun lines. scale() multiplies each by its own factor
+// and adds them up, and widen() only adds them.
 struct NibbleDot : ByteDot {
+  using Sum = int32_t;
+
+  MORAINE_INLINE static Ints scale(Ints sums, Ints scales) { return sums * scales; }
   MORAINE_INLINE static Ints widen(Ints sums) { return sums; }
 };
 

@@ -80,9 +80,7 @@ class AmxProduct {
   void finish_panel(int panel) const {
     static_assert(kLanes == kPanelWidth);
     const std::byte* own = header(panel);
-    const Floats scales = layout_.format.scale_type == DType::bf16
-                              ? load(reinterpret_cast<const BFloat16*>(own))
-                              : load(reinterpret_cast<const float*>(own));
+    const Floats scales = load(reinterpret_cast<const float*>(own));
     const Ints first_sums =
         layout_.has_first_sums ? load_words(own + layout_.values_offset - kLineBytes) : Ints{};
     for (int row = rows_.begin; row < rows_.end; ++row) {

@@ -28,6 +28,22 @@ struct Words {
 // Where a tile has come to in its first panel and in its rows of codes.
 template <int kRows, int kPanels>
 struct Cursor {
+  MORAINE_INLINE Cursor(const Product& product, int first_row, int first_panel)
+      : weights(product.matrix.panel(product.panel(first_panel))),
+        stride_bytes(product.stride_bytes()),
+        codes(product.matrix.layout().codes_offset),
+        ahead(product, Range{0, kRows} + first_row, first_panel) {
+    MORAINE_UNROLL
+    for (int row = 0; row < kRows; ++row) rows[row] = product.inputs[first_row + row];
+  }
+
+  // Returns where it is.
+  MORAINE_INLINE const std::byte* pass_header(int64_t bytes) {
+    ahead.pass_header(bytes);
+    weights += bytes;
+    return weights - bytes;
+  }
+
   const std::byte* weights;
   int64_t stride_bytes;
   const std::byte* rows[kRows];
@@ -113,29 +129,18 @@ MORAINE_INLINE void add_nibble_lines(Ints (&sums)[kRows][kPanels][kVectorsPerPan
   } while (num_lines > 0);
 }
 
-// kSmallGroups promises groups of one run of nibbles with bf16 scales, so that no sum outlives a run.
-template <int kBits, bool kSmallGroups, int kRows, int kPanels>
+template <int kBits, int kRows, int kPanels>
 [[gnu::noinline]] void multiply_integer_tile(const Product& product, int first_row, int first_panel) {
   const PanelLayout& layout = product.matrix.layout();
-  const bool bf16_scales = kSmallGroups || layout.format.scale_type == DType::bf16;
-  const bool has_first_sums = !kSmallGroups && layout.has_first_sums;
-  const int num_lines = kSmallGroups ? kLinesPerRun : layout.lines_per_group;
-  const int64_t values_offset = kSmallGroups ? kPanelWidth * sizeof(BFloat16) : layout.values_offset;
-  Cursor<kRows, kPanels> at{product.matrix.panel(product.panel(first_panel)),
-                            product.stride_bytes(),
-                            {},
-                            layout.codes_offset,
-                            {product, Range{0, kRows} + first_row, first_panel}};
-  MORAINE_UNROLL
-  for (int row = 0; row < kRows; ++row) at.rows[row] = product.inputs[first_row + row];
-
+  const bool has_first_sums = layout.has_first_sums;
+  const int num_lines = layout.lines_per_group;
+  const int64_t values_offset = layout.values_offset;
+  Cursor<kRows, kPanels> at(product, first_row, first_panel);
   fetch_outputs<kRows, kPanels>(product, first_row, first_panel);
 
   Floats totals[kRows][kPanels][kVectorsPerPanel] = {};
   for (int64_t group = 0, num_groups = layout.num_groups; group < num_groups; ++group) {
-    const std::byte* header = at.weights;
-    at.weights += values_offset;
-    at.ahead.pass_header(values_offset);
+    const std::byte* header = at.pass_header(values_offset);
     Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
     if constexpr (kBits == 8) {
       add_byte_lines(sums, at, num_lines);
@@ -153,8 +158,7 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
       if (has_first_sums) {
         sum += UnsignedInts(load_words(own + values_offset - kLineBytes + v * sizeof(Ints)));
       }
-      const Floats scales = bf16_scales ? load(reinterpret_cast<const BFloat16*>(own) + v * kLanes)
-                                        : load(reinterpret_cast<const float*>(own) + v * kLanes);
+      const Floats scales = load(reinterpret_cast<const float*>(own) + v * kLanes);
       totals[row][panel][v] =
           multiply_add(__builtin_convertvector(Ints(sum), Floats), scales, totals[row][panel][v]);
     });
@@ -165,19 +169,12 @@ template <int kBits, bool kSmallGroups, int kRows, int kPanels>
   store_outputs(totals, product, first_row, first_panel);
 }
 
-template <int kBits, bool kSmallGroups = false>
+template <int kBits>
 void multiply_integers(const Product& product) {
   const auto tile = [&]<int kRows, int kPanels>(int row, int panel) {
-    multiply_integer_tile<kBits, kSmallGroups, kRows, kPanels>(product, row, panel);
+    multiply_integer_tile<kBits, kRows, kPanels>(product, row, panel);
   };
   for_each_tile<kIntegerTileRows, kIntegerAccumulators>(product.num_rows(), {0, product.num_panels()}, tile);
-}
-
-inline void multiply_nibbles(const Product& product) {
-  const PanelLayout& layout = product.matrix.layout();
-  const bool small_groups = layout.lines_per_group == kLinesPerRun &&
-                            layout.format.scale_type == DType::bf16 && !layout.has_first_sums;
-  small_groups ? multiply_integers<4, true>(product) : multiply_integers<4>(product);
 }
 
 // code = round(x / divisor + offset)

@@ -5,21 +5,23 @@
 #include "device/cpu/kernels/cache_write-inl.h"
 #include "device/cpu/kernels/code_product-inl.h"
 #include "device/cpu/kernels/delta_rule-inl.h"
+#include "device/cpu/kernels/distant_attention-inl.h"
 #include "device/cpu/kernels/encoder_attention-inl.h"
 #include "device/cpu/kernels/float_product-inl.h"
-#include "device/cpu/kernels/integer_attention-inl.h"
 #include "device/cpu/kernels/integer_latent_attention-inl.h"
 #include "device/cpu/kernels/integer_product-inl.h"
 #include "device/cpu/kernels/latent_attention-inl.h"
 #include "device/cpu/kernels/pair_product-inl.h"
 #include "device/cpu/kernels/rows-inl.h"
 #include "device/cpu/kernels/sparse_attention-inl.h"
+#include "device/cpu/kernels/whole_scale_product-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
 
 inline void multiply(const Product& product) {
   const PanelLayout& layout = product.matrix.layout();
   if (layout.blocks) return multiply_blocks(product);
+  if (layout.whole_scales) return multiply_whole_scales(product);
   switch (layout.format.element) {
     case Element::f32: return multiply_floats<float>(product);
     case Element::bf16: return multiply_floats<BFloat16>(product);
@@ -28,7 +30,7 @@ inline void multiply(const Product& product) {
     case Element::fp4: return multiply_codes(product);
     case Element::int8:
       return layout.is_integer() ? multiply_integers<8>(product) : multiply_floats<int8_t>(product);
-    case Element::int4: return layout.is_integer() ? multiply_nibbles(product) : multiply_codes(product);
+    case Element::int4: return layout.is_integer() ? multiply_integers<4>(product) : multiply_codes(product);
     case Element::int16: return multiply_pairs(product);
     case Element::blocks: return;
   }
@@ -36,6 +38,7 @@ inline void multiply(const Product& product) {
 
 inline void write_row(const float* x, RowRounding rounding, const PanelLayout& layout, std::byte* row) {
   (layout.format.element == Element::int4 ? quantize_row<4> : quantize_row<8>)(x, rounding, layout, row);
+  if (layout.whole_scales) bundle_groups(layout, row);
 }
 
 inline void quantize(const float* x, const PanelLayout& layout, std::byte* row) {
@@ -74,7 +77,7 @@ void with_row_type(const CacheLayer& cache, const Body& body) {
 
 inline void attend(const KeySpan& span) {
   if (span.cache.has_steps) {
-    return with_code_type(span.cache, [&]<typename T>(T) { IntegerAttention<T>(span).run(); });
+    return with_code_type(span.cache, [&]<typename T>(T) { attend_in_integers<T>(span); });
   }
   with_cache_type(span.cache, [&]<typename T>(T) { FloatAttention<T>(span).run(); });
 }
@@ -112,6 +115,7 @@ constexpr Kernels kTable = {
     .name = kName,
     .word_format = {.byte_planes = Words<8>::kPlanes,
                     .nibble_planes = Words<4>::kPlanes,
+                    .groups_per_bundle = kGroupsPerBundle,
                     .signed_bytes = ByteDot::kSignedWeights,
                     .pairs_saturate = kPairsSaturate},
     .multiply = multiply,
