@@ -144,6 +144,35 @@ TEST_F(Mtp, DraftingByTheClockChangesNoBit) {
   EXPECT_GT(adaptive.stats().speculation.num_drafts, 0);
 }
 
+// Drafts of random text fail and are given up, and the head then fills its cache some steps late.
+TEST_F(Mtp, AHeadThatHasStoppedDraftingLeavesTheSameBlocks) {
+  const auto blocks_after = [&](const Speculation& speculation, const ParallelOptions& parallel) {
+    EngineOptions options{.model = {.dtype = "float32"}, .speculation = speculation};
+    options.cache.enable_kv_transfer = true;
+    options.parallel = parallel;
+    Engine engine = engine_on_threads(checkpoint, options);
+    std::vector<Request> requests;
+    for (const int length : {3, 8, 22}) {
+      requests.push_back({.prompt = std::vector<Token>(length, length),
+                          .sampling = {.temperature = 100, .seed = static_cast<uint64_t>(length)},
+                          .max_tokens = 1000 - 20 * length});
+    }
+    auto futures = start_together(engine, requests);
+    std::vector<WholeBlock> blocks;
+    for (size_t i = 0; i < requests.size(); ++i) {
+      std::ranges::copy(futures[i].get().tokens, std::back_inserter(requests[i].prompt));
+      const Prefix prefix = engine.find_prefix(requests[i]);
+      std::ranges::copy(engine.export_blocks(0, prefix.blocks), std::back_inserter(blocks));
+    }
+    return blocks;
+  };
+  const std::vector<WholeBlock> expected = blocks_after(fixed({Speculation::Method::mtp, 1}), {});
+  ASSERT_GT(expected.size(), 100);
+  for (const int ranks : {1, 2}) {
+    EXPECT_TRUE(blocks_after({Speculation::Method::mtp, 1}, {.layout = {ranks}}) == expected) << ranks;
+  }
+}
+
 TEST_F(Mtp, IdleReplicasJoinTheDraftsToo) {
   Engine engine = engine_on_threads(checkpoint, with_drafts(2, {.parallel = {.layout = {1, 4, true}}}));
   for (const Json& one : cases) EXPECT_EQ(Json(generate(engine, request_of(one)).tokens), one["greedy"]);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/drafting/drafter.h"
+#include "engine/drafting/head_backlog.h"
 #include "engine/execution/model_inputs.h"
 
 // The head's row at position i reads the model's state there and token i + 1, and guesses token i + 2.
@@ -35,6 +36,7 @@ class MtpDrafter final : public Drafter {
       : Drafter(settings, /*first_price=*/0),
         executor_(executor),
         capacity_(executor.deployment().capacity),
+        backlog_(executor),
         hit_rates_(settings.num_tokens) {}
 
  private:
@@ -47,6 +49,9 @@ class MtpDrafter final : public Drafter {
     }
     const int count = num_worth_drafting(static_cast<int>(hit_rates_.size()), price,
                                          [&](int place) { return hit_rates_[place].value(); });
+    if (count == 0 && backlog_.take(batches[0])) return {};
+    backlog_.catch_up(batches[0]);
+
     Drafts drafts;
     std::vector<Drafting> drafting(batches.size());
     for (int depth = 0; depth < std::max(count, 1); ++depth) {
@@ -90,7 +95,7 @@ class MtpDrafter final : public Drafter {
     WorkerInput input;
     int first_row = 0;
     for (const Chunk& chunk : batch) {
-      const Range kept = overlap(chunk.positions, {0, chunk.sequence->num_tokens() - 1});
+      const Range kept = settled_positions(chunk);
       for (int i = 0; i < kept.size(); ++i) input.hidden_rows.push_back(first_row + i);
       first_row += chunk.positions.size();
       if (kept.size() <= 0) continue;
@@ -122,6 +127,7 @@ class MtpDrafter final : public Drafter {
 
   Executor& executor_;
   const Capacity& capacity_;
+  HeadBacklog backlog_;
   std::vector<HitRate> hit_rates_;  // by a draft's place, over all sequences
 };
 

@@ -47,6 +47,9 @@ class Executor {
   const std::shared_ptr<World>& world() const { return world_; }  // null with one rank
   Worker& own_worker() const { return *worker_; }
 
+  // Whether that worker has the hidden states of every token in its own memory.
+  bool has_states_at_hand() const { return !has_own_memory_ && layout_.data == 1 && num_stages() == 1; }
+
   // All that decides the last bits of a result, beside the model and the options for its weights and cache.
   // Blocks that outlive this process are keyed by it.
   std::string numerics_key() const;

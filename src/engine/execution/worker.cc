@@ -209,6 +209,7 @@ void Worker::start(const WorkerInput& input) {
     if (const auto request = draw ? draw->for_device(row) : std::nullopt) draws_.push_back(*request);
   }
   plan_ = input.graph_size ? captured.at(*input.graph_size).get() : &program->eager();
+  if (input.earlier_states.empty()) plan_with_states_ = plan_;
   plan_->start(input.step, bindings, draws_);
 }
 
@@ -221,7 +222,11 @@ std::vector<Binding> Worker::bind(const WorkerInput& input, const Graph& graph) 
     bindings.push_back({name, RowsView::of(rows.values, width), rows_of_tokens_.back()});
   }
   if (!input.hidden_rows.empty()) {
-    bindings.push_back({ports::kHiddenStates, plan_->result(ports::kHiddenStates), input.hidden_rows});
+    bindings.push_back(
+        {ports::kHiddenStates, plan_with_states_->result(ports::kHiddenStates), input.hidden_rows});
+  } else if (!input.earlier_states.empty()) {
+    const int width = graph.inputs[graph.find_input(ports::kHiddenStates)].width;
+    bindings.push_back({ports::kHiddenStates, RowsView::of(input.earlier_states, width)});
   }
   if (!input.images.empty() && reads_images()) bindings.push_back(encoder_->embeddings_for(input));
   if (link_ && input.pass == Pass::target) {

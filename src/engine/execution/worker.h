@@ -39,6 +39,7 @@ class Worker {
 
   // Of the last pass, on a replica's first rank.
   ResultRows logits() { return plan_->fetch_all(ports::kLogits); }
+  ResultRows hidden_states() { return plan_->fetch_all(ports::kHiddenStates); }
 
  private:
   struct LoadedGraph {
@@ -82,6 +83,7 @@ class Worker {
 
   // Of the last pass.
   Plan* plan_ = nullptr;
+  Plan* plan_with_states_ = nullptr;  // that WorkerInput::hidden_rows refer to
   std::vector<DrawRequest> draws_;
   std::vector<std::vector<int>> rows_of_tokens_;  // by named input
 };

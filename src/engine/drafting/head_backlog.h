@@ -1,0 +1,43 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "engine/execution/executor.h"
+#include "engine/scheduling/scheduled_step.h"
+
+namespace moraine {
+
+// The positions of a chunk that an MTP head reads: those whose next token is settled.
+inline Range settled_positions(const Chunk& chunk) {
+  return overlap(chunk.positions, {0, chunk.sequence->num_tokens() - 1});
+}
+
+// While nothing is drafted, the head only fills its cache, and reading its weights for a token or two costs
+// as much as for a dozen. So the model's states wait here, and go through the head together.
+//
+// No row waits beyond the end of its block, which others may then share.
+class HeadBacklog {
+ public:
+  explicit HeadBacklog(Executor& executor);
+
+  // Takes the rows of the step that has just run, unless they are too many or of a prompt.
+  bool take(const Batch& batch);
+
+  // Runs the head on all that waits. Sequences that are not in the batch have ended, or will start over.
+  void catch_up(const Batch& batch);
+
+ private:
+  struct Rows {
+    Range positions;
+    std::vector<float> states;
+  };
+
+  Executor& executor_;
+  const Capacity& capacity_;
+  int most_rows_;
+  int num_rows_ = 0;
+  std::unordered_map<RequestId, Rows> waiting_;
+};
+
+}  // namespace moraine
