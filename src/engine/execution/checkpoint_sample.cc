@@ -12,8 +12,10 @@ namespace {
 
 std::vector<std::filesystem::path> files_to_sample(const Checkpoint& checkpoint, bool with_weights) {
   if (checkpoint.gguf) return checkpoint.gguf->parts;
-  std::set<std::string> chosen = {"config.json"};
-  if (with_weights) chosen.merge(find_weight_files(checkpoint.folder, list_folder(checkpoint.folder)));
+  const FileNames names = list_folder(checkpoint.folder);
+  std::set<std::string> chosen = {"config.json", std::string(kModelOptConfig), std::string(kGptqConfig)};
+  if (const std::optional<std::string> description = find_description(names)) chosen.insert(*description);
+  if (with_weights) chosen.merge(find_weight_files(checkpoint.folder, names));
   std::vector<std::filesystem::path> files;
   for (const std::string& name : chosen) {
     if (std::error_code absent; is_regular_file(checkpoint.folder / name, absent)) {

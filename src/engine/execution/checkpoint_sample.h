@@ -5,8 +5,8 @@
 
 namespace moraine {
 
-// A digest of the config, and of the sizes and some pages of the weights' files. It tells ranks whether their
-// machines hold the same release. It reads a few MiB, so it does not find damage in one place.
+// A digest of the configs, and of the sizes and some pages of the weights' files. It tells ranks whether
+// their machines hold the same release. It reads a few MiB, so it does not find damage in one place.
 Digest sample_checkpoint(const Checkpoint& checkpoint, bool with_weights);
 
 }  // namespace moraine
