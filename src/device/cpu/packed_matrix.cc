@@ -299,8 +299,11 @@ void PackedMatrix::unpack(int output, std::span<float> weights) const {
     file_->fetch({offset, offset + layout_.panel_bytes});
   }
   if (layout_.blocks) return layout_.blocks->unpack(group_of(output, 0), column, weights);
-  layout_.whole_scales ? unpack_with_whole_scales(layout_, group_of(output, 0), column, weights)
-                       : unpack_groups(output, weights);
+  if (layout_.whole_scales) {
+    unpack_with_whole_scales(layout_, group_of(output, 0), column, weights);
+  } else {
+    unpack_groups(output, weights);
+  }
   if (layout_.format.input.rotate) rotate_blocks(weights);
 }
 

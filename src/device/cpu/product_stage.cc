@@ -129,25 +129,31 @@ class ProductStage final : public Stage {
     const PackedMatrix& matrix = *matrices_[index];
     const PackedMatrix& next = *matrices_[matrix_of(std::min(block + 1, first_blocks_.back() - 1))];
     const int num_panels = matrix.layout().num_panels;
-    const auto multiply = [&](Range places, int panel, int first_wanted_panel) {
-      const std::span own_outputs = std::span(outputs).subspan(places.begin, places.size());
-      const bool is_last = panel + 1 == tasks_per_block_;
-      // Zeros, since stale bytes might be denormal floats, which slow their readers.
-      for (; panel < std::min(first_wanted_panel, num_panels); panel += tasks_per_block_) {
-        for (float* output : own_outputs) std::fill_n(output + panel * kPanelWidth, kPanelWidth, 0.0F);
+    const int num_unwanted_panels = std::min((unwanted_columns_ - first_column) / kPanelWidth, num_panels);
+    const Range unwanted_rows{num_wanted, rows.size()};
+    for (int task = first_panels.begin; task < first_panels.end; ++task) {
+      const auto multiply = [&](Range places, int panel) {
+        if (places.size() == 0 || panel >= num_panels) return;
+        kernels_.multiply(
+            {.matrix = matrix,
+             .first_panel = panel,
+             .panel_stride = tasks_per_block_,
+             .inputs = std::span(inputs).subspan(places.begin, places.size()),
+             .outputs = std::span(outputs).subspan(places.begin, places.size()),
+             .upcoming = task + 1 < tasks_per_block_ ? matrix.panel(panel + 1) : next.panel(0)});
+      };
+      multiply({0, num_wanted}, task);
+      int panel = task;
+      for (; panel < num_unwanted_panels; panel += tasks_per_block_) {
+        clear_panel(std::span(outputs).subspan(unwanted_rows.begin, unwanted_rows.size()), panel);
       }
-      if (own_outputs.empty() || panel >= num_panels) return;
-      kernels_.multiply({.matrix = matrix,
-                         .first_panel = panel,
-                         .panel_stride = tasks_per_block_,
-                         .inputs = std::span(inputs).subspan(places.begin, places.size()),
-                         .outputs = own_outputs,
-                         .upcoming = is_last ? next.panel(0) : matrix.panel(panel + 1)});
-    };
-    for (int panel = first_panels.begin; panel < first_panels.end; ++panel) {
-      multiply({0, num_wanted}, panel, 0);
-      multiply({num_wanted, rows.size()}, panel, (unwanted_columns_ - first_column) / kPanelWidth);
+      multiply(unwanted_rows, panel);
     }
+  }
+
+  // Stale bytes might be denormal floats, which would slow their readers.
+  static void clear_panel(std::span<float* const> rows, int panel) {
+    for (float* row : rows) std::fill_n(row + panel * kPanelWidth, kPanelWidth, 0.0F);
   }
 
   int matrix_of(int block) const {

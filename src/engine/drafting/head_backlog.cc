@@ -26,7 +26,7 @@ HeadBacklog::HeadBacklog(Executor& executor)
 
 bool HeadBacklog::take(const Batch& batch) {
   const auto is_one_new_token = [](const Chunk& chunk) {
-    return chunk.positions.size() == 1 && settled_positions(chunk).size() == 1 &&
+    return chunk.positions.size() == 1 && chunk.positions.end == chunk.sequence->num_tokens() - 1 &&
            chunk.positions.begin >= std::ssize(chunk.sequence->request.prompt);
   };
   const auto follows_on = [this](const Chunk& chunk) {

@@ -8,11 +8,6 @@
 
 namespace moraine {
 
-// The positions of a chunk that an MTP head reads: those whose next token is settled.
-inline Range settled_positions(const Chunk& chunk) {
-  return overlap(chunk.positions, {0, chunk.sequence->num_tokens() - 1});
-}
-
 // While nothing is drafted, the head only fills its cache, and reading its weights for a token or two costs
 // as much as for a dozen. So the model's states wait here, and go through the head together.
 //
@@ -21,7 +16,7 @@ class HeadBacklog {
  public:
   explicit HeadBacklog(Executor& executor);
 
-  // Takes the rows of the step that has just run, unless they are too many or of a prompt.
+  // Takes the rows of the step that has just run, if they are few, and each has drawn a token.
   bool take(const Batch& batch);
 
   // Runs the head on all that waits. Sequences that are not in the batch have ended, or will start over.

@@ -95,7 +95,7 @@ class MtpDrafter final : public Drafter {
     WorkerInput input;
     int first_row = 0;
     for (const Chunk& chunk : batch) {
-      const Range kept = settled_positions(chunk);
+      const Range kept = overlap(chunk.positions, {0, chunk.sequence->num_tokens() - 1});
       for (int i = 0; i < kept.size(); ++i) input.hidden_rows.push_back(first_row + i);
       first_row += chunk.positions.size();
       if (kept.size() <= 0) continue;

@@ -76,7 +76,7 @@ struct WorkerInput {
   Step step;
   std::map<std::string, NamedRows> inputs;
   std::vector<int> hidden_rows;        // in a draft: for each token, its row in the states of the pass before
-  std::vector<float> earlier_states;   // or the states themselves; the next draft then looks past this pass
+  std::vector<float> earlier_states;   // or the states themselves, and it then counts as no "pass before"
   std::vector<SampleRequest> samples;  // one for each output row, or none
   std::vector<ImageRun> images;
   std::vector<Digest> kept_images;  // unless this is empty, the ranks forget all others

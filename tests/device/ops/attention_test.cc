@@ -220,6 +220,9 @@ TEST_P(Ops, AttentionInIntegersOverDistantKeys) {
       if (i % shape.input_width() < shape.kv_heads * shape.group * shape.dim) trial.input[i] *= 4;
     }
     check(trial, distant_demands(shape));
+    const Table rows = trial.run(target());
+    trial.block_size = shape.block_size == 16 ? 2 : 16;
+    EXPECT_TRUE(is_within(0, trial.run(target()), rows));
   }
 }
 

@@ -30,7 +30,8 @@ class DistantAttention {
         num_panels_(cache_.head_dim / kPanelWidth) {
     for (int strip = 0; strip < std::ssize(runs_); ++strip) runs_[strip] = run_of(strip * kPanelWidth);
 
-    // Scores use a span up faster than it is fetched, so fetching has a lead of the rest of the work.
+    // Scores use a span up faster than it is fetched, so fetching leads by the share of the rest of the work:
+    // at most a span and a set.
     const int scoring = (num_queries_ + kWorkToRound) * num_panels_ * kStrips;
     const int rest = num_queries_ * (num_panels_ * kBatches * kWordsPerStrip + kBatches * kWorkToWeigh);
     const int lead = round_up(kStrips * rest / (scoring + rest), PacedFetch::kStreams) + PacedFetch::kStreams;
@@ -108,7 +109,7 @@ class DistantAttention {
     }
     const int length = cache_.run_length;
     for (int key = 0; key < kPanelWidth; key += length) {
-      const CacheLayer::Run run = run_of(first + key);
+      const CacheLayer::Run run = short_runs_[key] = run_of(first + key);
       read_steps<T>(cache_, run, key_steps_ + first + key, value_steps_ + first + key);
       for (int pair = 0; pair < cache_.head_dim / 2; ++pair) {
         std::copy_n(reinterpret_cast<const T*>(run.keys) + 2 * pair * length, 2 * length,
@@ -122,14 +123,17 @@ class DistantAttention {
     return reinterpret_cast<const T*>(runs_[strip].values) + panel * kPanelWidth * kPanelWidth;
   }
 
-  [[gnu::noinline]] const T* gather_values(int strip, int panel) {
-    const RunLayout stored = cache_.run_layout();
-    const RunLayout whole{kPanelWidth, true};
-    for (int key = 0; key < kPanelWidth; ++key) {
-      const auto* values = reinterpret_cast<const T*>(run_of(strip * kPanelWidth + key).values);
-      for (int dim = 0; dim < kPanelWidth; ++dim) {
-        gathered_[whole.value(key, dim)] =
-            values[stored.value(key % stored.length, panel * kPanelWidth + dim)];
+  // Of the strip whose keys were gathered last.
+  [[gnu::noinline]] const T* gather_values(int panel) {
+    const int length = cache_.run_length;
+    const int panel_size = cache_.run_layout().padded_length() * kPanelWidth;
+    for (int key = 0; key < kPanelWidth; key += length) {
+      const T* values = reinterpret_cast<const T*>(short_runs_[key].values) + panel * panel_size;
+      if (length > 1) {
+        std::copy_n(values, panel_size, gathered_ + key * kPanelWidth);
+      } else {
+        T* line = gathered_ + key / 2 * kCodesPerLine + key % 2;
+        for (int dim = 0; dim < kPanelWidth; ++dim) line[2 * dim] = values[2 * dim];
       }
     }
     return gathered_;
@@ -230,7 +234,7 @@ class DistantAttention {
     constexpr int kHalfStrip = kWordsPerStrip * kCodesPerLine;
     for (int panel = 0; panel < num_panels_; ++panel) {
       ahead_.after_work(kWorkToRound);
-      const T* values = has_short_runs() ? gather_values(strip, panel) : values_of(strip, panel);
+      const T* values = has_short_runs() ? gather_values(panel) : values_of(strip, panel);
       auto& lines = values_[panel][strip];
       for_each_sum<kWordsPerStrip, 1>([&](int word, int, int v) MORAINE_INLINE_LAMBDA {
         const T* first = values + word * kCodesPerLine + v * 2 * kLanes;
@@ -279,6 +283,7 @@ class DistantAttention {
   PacedFetch ahead_;
 
   CacheLayer::Run runs_[2 * kStrips + PacedFetch::kStreams];  // the first of each strip, and some that follow
+  CacheLayer::Run short_runs_[kPanelWidth];                   // of one strip, by their first key
   float query_steps_[kMaxQueries];
   float weight_steps_[kMaxQueries];
   Weights weights_[kBatches][kMaxQueries];
