@@ -40,7 +40,7 @@ struct Product {
 struct KeySpan {
   static constexpr int kLength = 512;
   static constexpr int kKeysPerBatch = 128;
-  static constexpr int kWorkspaceFloats = 1 << 17;
+  static constexpr int kWorkspaceFloats = 5 << 15;
 
   // Enough to pay for reading a batch of keys, and few enough that their scores stay near the L1 cache.
   static constexpr int kMaxQueries = 48;

@@ -197,8 +197,8 @@ TEST_P(Ops, AttentionInIntegersBearsItsLargestSums) {
   check(trial, integer_demands(shape));
 }
 
-// A distant value is off by at most 1 / 125 of its largest channel. Sixteen weights share 250 steps, and
-// their roundings add up to about sqrt(16) halves of one.
+// A distant value is off by at most 1 / 125 of its largest channel. A group's weights have 250 steps or more,
+// and their roundings add up to about two of them.
 Demands distant_demands(const AttentionShape& shape) {
   Demands demands = integer_demands(shape);
   demands.rounding += 1.0 / 125 + 2.0 / 250;
@@ -210,10 +210,11 @@ Demands distant_demands(const AttentionShape& shape) {
 TEST_P(Ops, AttentionInIntegersOverDistantKeys) {
   if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
   using enum Element;
-  for (const AttentionShape shape : {AttentionShape{1, 5, 16, 16, 780, {}, int16},
-                                     {1, 1, 48, 5, 775, {}, int16},
-                                     {2, 1, 16, 32, 775, {}, int8},
-                                     {1, 1, 16, 12, 1290, {}, int8}}) {
+  for (const AttentionShape shape : {AttentionShape{1, 5, 32, 16, 780, {}, int16},
+                                     {1, 1, 64, 5, 775, {}, int16},
+                                     {1, 1, 48, 16, 775, {}, int16},
+                                     {2, 1, 32, 32, 775, {}, int8},
+                                     {1, 1, 32, 12, 1290, {}, int8}}) {
     SCOPED_TRACE(::testing::Message() << "dim " << shape.dim << " in blocks of " << shape.block_size);
     Trial trial = integer_trial(shape, random);
     for (int i = 0; i < std::ssize(trial.input); ++i) {
@@ -230,13 +231,14 @@ TEST_P(Ops, AttentionInIntegersOverDistantKeys) {
 TEST_P(Ops, DistantKeysBearTheirLargestSums) {
   if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
   for (const Element element : {Element::int16, Element::int8}) {
-    const AttentionShape shape{1, 1, 16, 16, 770, {}, element};
+    const AttentionShape shape{1, 1, 32, 16, 770, {}, element};
     Trial trial = integer_trial(shape, random);
     for (int row = 0; row < trial.num_tokens(); ++row) {
       float* query = &trial.input[row * shape.input_width()];
       std::fill_n(query, shape.dim, 0.0F);
-      for (int i = 0; i < shape.dim; ++i)
+      for (int i = 0; i < shape.dim; ++i) {
         query[2 * shape.dim + i] = (i % 2 == 0 ? 31'999.0F : -31'999.0F) / 4096;
+      }
     }
     check(trial, integer_demands(shape));
   }
@@ -244,7 +246,7 @@ TEST_P(Ops, DistantKeysBearTheirLargestSums) {
 
 TEST_P(Ops, ADistantKeyThatIsNotFiniteShows) {
   if (!GetParam().runs_everything) GTEST_SKIP() << "it has no cache of integers";
-  const AttentionShape shape{1, 1, 16, 16, 770, {}, Element::int16};
+  const AttentionShape shape{1, 1, 32, 16, 770, {}, Element::int16};
   Trial trial = integer_trial(shape, random);
   trial.input[5 * shape.input_width() + shape.dim] = std::numeric_limits<float>::infinity();
   EXPECT_TRUE(std::isnan(trial.run(target())[shape.tokens - 1][0]));

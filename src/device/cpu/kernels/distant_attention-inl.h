@@ -1,16 +1,13 @@
 #pragma once
 
-#include "device/cpu/kernels/integer_attention-inl.h"
+#include "device/cpu/kernels/byte_weights-inl.h"
 #include "device/cpu/kernels/paced_fetch-inl.h"
 
 namespace moraine::cpu::MORAINE_ISA {
 
-// Attention over a whole span that lies well behind its queries, for an instruction set that sums products of
-// bytes in halves of words. Scores are as exact as elsewhere, but weights and values are rounded to bytes,
-// which multiply twice as fast.
-//
-// The 16 keys of a batch that fall into one lane are a group. Its weights are scaled to add up to about 250,
-// so that their products with any values fit 16 bits. A word has two keys of each of two groups.
+// Attention over a whole span that lies well behind its queries. Scores are as exact as elsewhere, but weights
+// and values are rounded to bytes, which multiply twice as fast. A tile is two vectors wide: a strip of keys
+// for scores, and as many dims, a band, for values.
 template <typename T>
 class DistantAttention {
  public:
@@ -19,7 +16,7 @@ class DistantAttention {
   static int first_position(const KeySpan& span) {
     constexpr int kNever = std::numeric_limits<int>::max();
     const int dim = span.cache.head_dim;
-    const bool fits = dim % kPanelWidth == 0 && dim <= kMaxPanels * kPanelWidth && span.window == kNever;
+    const bool fits = dim % kTileWidth == 0 && dim <= kMaxPanels * kPanelWidth && span.window == kNever;
     return fits ? span.first_key + kKeys + 256 : kNever;
   }
 
@@ -27,54 +24,56 @@ class DistantAttention {
       : span_(span),
         cache_(span.cache),
         num_queries_(static_cast<int>(span.query_positions.size())),
-        num_panels_(cache_.head_dim / kPanelWidth) {
-    for (int strip = 0; strip < std::ssize(runs_); ++strip) runs_[strip] = run_of(strip * kPanelWidth);
+        num_panels_(cache_.head_dim / kPanelWidth),
+        num_bands_(cache_.head_dim / kTileWidth) {
+    for (int run = 0; run < std::ssize(runs_); ++run) runs_[run] = run_of(run * kPanelWidth);
 
     // Scores use a span up faster than it is fetched, so fetching leads by the share of the rest of the work:
     // at most a span and a set.
     const int scoring = (num_queries_ + kWorkToRound) * num_panels_ * kStrips;
-    const int rest = num_queries_ * (num_panels_ * kBatches * kWordsPerStrip + kBatches * kWorkToWeigh);
-    const int lead = round_up(kStrips * rest / (scoring + rest), PacedFetch::kStreams) + PacedFetch::kStreams;
-    ahead_ = PacedFetch(std::span(runs_).subspan(lead, kStrips), cache_.run_bytes, scoring + rest);
+    const int rest = num_queries_ * kBatches * (num_bands_ * kWordsPerStrip + kWorkToWeigh);
+    const int lead = round_up(kRuns * rest / (scoring + rest), PacedFetch::kStreams) + PacedFetch::kStreams;
+    ahead_ = PacedFetch(std::span(runs_).subspan(lead, kRuns), cache_.run_bytes, scoring + rest);
   }
 
   void run() {
     for (int query = 0; query < num_queries_; ++query) copy_query(query);
     for (int strip = 0; strip < kStrips; ++strip) {
-      const T* keys = keys_of(strip);
-      for_each_tile_of_queries([&]<int kRows>(int query) { score<kRows>(query, strip, keys); });
+      for (int run = 0; run < kTilePanels; ++run) strip_[run] = open_run(strip * kTilePanels + run);
+      for_each_tile_of_queries([&]<int kRows>(int query) { score<kRows>(query, strip); });
       round_values(strip);
     }
     for (int query = 0; query < num_queries_; ++query) weigh(query);
-    for (int panel = 0; panel < num_panels_; ++panel) {
-      for_each_tile_of_queries([&]<int kRows>(int query) { add_values<kRows>(query, panel); });
+    for (int band = 0; band < num_bands_; ++band) {
+      for_each_tile_of_queries([&]<int kRows>(int query) { add_values<kRows>(query, band); });
     }
   }
 
  private:
-  // A strip is 16 keys, and a panel 16 dims.
+  // A run is 16 keys, and a panel 16 dims.
+  static constexpr int kTileWidth = ByteWeights::kKeysPerStrip;
+  static constexpr int kTilePanels = ceil_div(kTileWidth, kPanelWidth);  // or runs
   static constexpr int kMaxPanels = 32;
   static constexpr int kMaxQueries = KeySpan::kMaxQueries;
   static constexpr int kKeys = KeySpan::kLength;
-  static constexpr int kStrips = kKeys / kPanelWidth;
-  static constexpr int kStripsPerBatch = KeySpan::kKeysPerBatch / kPanelWidth;
-  static constexpr int kBatches = kStrips / kStripsPerBatch;
-  static constexpr int kWordsPerStrip = kPanelWidth / 4;
+  static constexpr int kRuns = kKeys / kPanelWidth;
+  static constexpr int kStrips = kKeys / kTileWidth;
+  static constexpr int kBatches = ByteWeights::kBatches;
+  static constexpr int kWordsPerStrip = ByteWeights::kWordsPerStrip;
   static constexpr int kPairsPerPanel = kPanelWidth / 2;
   static constexpr int kCodesPerLine = 2 * kPanelWidth;
-  static constexpr float kGroupWeight = 250;  // at most 258 once rounded
+  static constexpr int kCodesPerPanel = kPanelWidth * kPanelWidth;
   static constexpr int kValueUnit = sizeof(T) == 1 ? 1 : 256;
 
-  // In the time that one query takes for eight lines of products.
+  // In the time that one query takes for 16 vectors of products.
   static constexpr int kWorkToWeigh = 16;  // a batch
   static constexpr int kWorkToRound = 2;   // a panel of a strip's values
 
   using Halves = VectorOf<uint16_t, 2 * kLanes>;
 
-  // Of one query, for one batch.
-  struct Weights {
-    int32_t codes[kStripsPerBatch][kWordsPerStrip];
-    int32_t scales[kWordsPerStrip];
+  struct WholeRun {
+    const T* keys;
+    const T* values;
   };
 
   template <typename Tile>
@@ -93,80 +92,81 @@ class DistantAttention {
     query_steps_[query] = codes[num_panels_ * kPairsPerPanel];
   }
 
-  bool has_short_runs() const { return cache_.run_length < kPanelWidth; }
-
   CacheLayer::Run run_of(int key) const {
     const int position = std::min(span_.first_key + key, span_.query_positions.back());
     return cache_.run(span_.blocks[position / cache_.block_size], span_.head, position % cache_.block_size);
   }
 
-  // Also reads the strip's steps.
-  const T* keys_of(int strip) {
-    const int first = strip * kPanelWidth;
-    if (!has_short_runs()) {
-      read_steps<T>(cache_, runs_[strip], key_steps_ + first, value_steps_ + first);
-      return reinterpret_cast<const T*>(runs_[strip].keys);
-    }
-    const int length = cache_.run_length;
-    for (int key = 0; key < kPanelWidth; key += length) {
-      const CacheLayer::Run run = short_runs_[key] = run_of(first + key);
-      read_steps<T>(cache_, run, key_steps_ + first + key, value_steps_ + first + key);
-      for (int pair = 0; pair < cache_.head_dim / 2; ++pair) {
-        std::copy_n(reinterpret_cast<const T*>(run.keys) + 2 * pair * length, 2 * length,
-                    gathered_ + pair * kCodesPerLine + 2 * key);
-      }
-    }
-    return gathered_;
+  // Also reads its steps.
+  WholeRun open_run(int run) {
+    if (cache_.run_length < kPanelWidth) return gather_short_runs(run);
+    read_steps<T>(cache_, runs_[run], key_steps_ + run * kPanelWidth, value_steps_ + run * kPanelWidth);
+    return {reinterpret_cast<const T*>(runs_[run].keys), reinterpret_cast<const T*>(runs_[run].values)};
   }
 
-  MORAINE_INLINE const T* values_of(int strip, int panel) const {
-    return reinterpret_cast<const T*>(runs_[strip].values) + panel * kPanelWidth * kPanelWidth;
-  }
-
-  // Of the strip whose keys were gathered last.
-  [[gnu::noinline]] const T* gather_values(int panel) {
-    const int length = cache_.run_length;
-    const int panel_size = cache_.run_layout().padded_length() * kPanelWidth;
-    for (int key = 0; key < kPanelWidth; key += length) {
-      const T* values = reinterpret_cast<const T*>(short_runs_[key].values) + panel * panel_size;
-      if (length > 1) {
-        std::copy_n(values, panel_size, gathered_ + key * kPanelWidth);
-      } else {
-        T* line = gathered_ + key / 2 * kCodesPerLine + key % 2;
-        for (int dim = 0; dim < kPanelWidth; ++dim) line[2 * dim] = values[2 * dim];
+  [[gnu::noinline]] WholeRun gather_short_runs(int run) {
+    constexpr RunLayout kWhole{kPanelWidth, true};
+    const RunLayout layout = cache_.run_layout();
+    auto& [keys, values] = gathered_[run % kTilePanels];
+    for (int first = 0; first < kPanelWidth; first += layout.length) {
+      const int key = run * kPanelWidth + first;
+      const CacheLayer::Run part = run_of(key);
+      read_steps<T>(cache_, part, key_steps_ + key, value_steps_ + key);
+      for (int dim = 0; dim < cache_.head_dim; dim += 2) {
+        std::copy_n(reinterpret_cast<const T*>(part.keys) + layout.key(0, dim), 2 * layout.length,
+                    keys + kWhole.key(first, dim));
+      }
+      for (int dim = 0; dim < cache_.head_dim; dim += kPanelWidth) {
+        const T* from = reinterpret_cast<const T*>(part.values) + layout.value(0, dim);
+        T* to = values + kWhole.value(first, dim);
+        if (layout.length > 1) {
+          std::copy_n(from, layout.length * kPanelWidth, to);
+        } else {
+          for (int i = 0; i < kCodesPerLine; i += 2) to[i] = from[i];
+        }
       }
     }
-    return gathered_;
+    return {keys, values};
   }
 
   template <int kRows>
-  [[gnu::noinline]] void score(int first_query, int strip, const T* keys) {
-    Ints sums[kRows][1][kVectorsPerPanel] = {};
+  [[gnu::noinline]] void score(int first_query, int strip) {
+    Ints sums[kRows][kTilePanels][kVectorsPerPanel] = {};
     const int32_t* queries = queries_[0][first_query];
-    // What is read next moves from L2 to L1: the values under the first tile, and the next keys under the
-    // others.
-    const int64_t distance = first_query == 0 ? cache_.keys_bytes : runs_[strip + 1].keys - runs_[strip].keys;
-    const T* end = keys + num_panels_ * kPairsPerPanel * kCodesPerLine;
+    const T* keys[kTilePanels];
+    const std::byte* next[kTilePanels];
+    MORAINE_UNROLL
+    for (int run = 0; run < kTilePanels; ++run) {
+      // What is read next moves from L2 to L1: the values under the first tile, and the next keys under the
+      // others.
+      const CacheLayer::Run* own = runs_ + strip * kTilePanels + run;
+      keys[run] = strip_[run].keys;
+      next[run] = first_query == 0 ? own->values : own[kTilePanels].keys;
+    }
+    int64_t offset = 0;
+    const int64_t end = int64_t{num_panels_} * kCodesPerPanel;
     do {  // as a loop that might not run, g++ spills the sums
       ahead_.after_work(kRows);
-      const T* panel_end = keys + kPairsPerPanel * kCodesPerLine;
       MORAINE_UNROLL
-      do {
-        __builtin_prefetch(reinterpret_cast<const std::byte*>(keys) + distance);
-        const Ints line[] = {load_pairs(keys), load_pairs(keys + 2 * kLanes)};
-        for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-          const Ints pair = broadcast_word(queries + row * kPairsPerPanel);
-          sums[row][0][v] = add_pair_products(sums[row][0][v], line[v], pair);
+      for (int pair = 0; pair < kPairsPerPanel; ++pair) {
+        Ints lines[kTilePanels][kVectorsPerPanel];
+        for_each_sum<1, kTilePanels>([&](int, int run, int v) MORAINE_INLINE_LAMBDA {
+          const int64_t line = offset + pair * kCodesPerLine;
+          if (v == 0) __builtin_prefetch(next[run] + line * sizeof(T));
+          lines[run][v] = load_pairs(keys[run] + line + v * 2 * kLanes);
         });
-        ++queries;
-        keys += kCodesPerLine;
-      } while (keys != panel_end);
-      queries += (kMaxQueries - 1) * kPairsPerPanel;
-    } while (keys != end);
+        for_each_sum<kRows, kTilePanels>([&](int row, int run, int v) MORAINE_INLINE_LAMBDA {
+          const Ints codes = broadcast_word(queries + row * kPairsPerPanel + pair);
+          sums[row][run][v] = add_pair_products(sums[row][run][v], lines[run][v], codes);
+        });
+      }
+      queries += kMaxQueries * kPairsPerPanel;
+      offset += kCodesPerPanel;
+    } while (offset != end);
     auto* scores = scores_ + first_query;
-    for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-      const int64_t key = int64_t{strip} * kPanelWidth + v * kLanes;
-      store(scores[row] + key, __builtin_convertvector(sums[row][0][v], Floats) * load(key_steps_ + key));
+    for_each_sum<kRows, kTilePanels>([&](int row, int run, int v) MORAINE_INLINE_LAMBDA {
+      const int64_t key = int64_t{strip} * kTileWidth + run * kPanelWidth + v * kLanes;
+      store(scores[row] + key, __builtin_convertvector(sums[row][run][v], Floats) * load(key_steps_ + key));
     });
   }
 
@@ -174,7 +174,7 @@ class DistantAttention {
   void weigh(int query) {
     float* row = scores_[query];
     Floats largest_lanes[] = {load(row), load(row + kLanes)};
-    for (int key = kPanelWidth; key < kKeys; key += kPanelWidth) {
+    for (int key = kTileWidth; key < kKeys; key += kTileWidth) {
       MORAINE_UNROLL
       for (int v = 0; v < 2; ++v) largest_lanes[v] = max(load(row + key + v * kLanes), largest_lanes[v]);
     }
@@ -182,97 +182,71 @@ class DistantAttention {
     const float query_step = query_steps_[query];
 
     Floats totals{};
-    Floats group_weights[kBatches];
-    for (int batch = 0; batch < kBatches; ++batch) {
+    ByteWeights::Lanes batches[kBatches];
+    for (int batch = 0, key = 0; batch < kBatches; ++batch) {
       ahead_.after_work(kWorkToWeigh);
-      Floats stepped_totals{};
-      for (int key = batch * KeySpan::kKeysPerBatch; key < (batch + 1) * KeySpan::kKeysPerBatch;
-           key += kLanes) {
+      ByteWeights::Lanes lanes{};
+      for (const int end = key + ByteWeights::kKeysPerBatch; key < end; key += kLanes) {
         const Floats weights = rough_exp((load(row + key) - largest) * query_step);
         const Floats stepped = weights * load(value_steps_ + key);
         store(row + key, stepped);
         totals += weights;
-        stepped_totals += stepped;
+        lanes.take(stepped);
       }
-      group_weights[batch] = stepped_totals;
+      batches[batch] = lanes;
     }
     span_.sums.largest_score(query) = largest * query_step;
     span_.sums.total_weight(query) = sum_of_lanes(totals);
-    round_weights(query, group_weights);
-  }
-
-  // A group's scale keeps its total weight exact, since equal weights all round one way.
-  MORAINE_INLINE void round_weights(int query, const Floats (&group_weights)[kBatches]) {
-    Floats scales[kBatches];
-    Floats all_scales{};
-    const float* weights = scores_[query];
-    for (int batch = 0; batch < kBatches; ++batch) {
-      const Floats factors = kGroupWeight / max(broadcast(kLeastWeights), group_weights[batch]);
-      UnsignedInts totals{};
-      MORAINE_UNROLL
-      for (int strip = 0; strip < kStripsPerBatch; ++strip, weights += kPanelWidth) {
-        const auto low = UnsignedInts(multiply_add(load(weights), factors, broadcast(kRounder)));
-        const auto high = UnsignedInts(multiply_add(load(weights + kLanes), factors, broadcast(kRounder)));
-        const UnsignedInts both = low | high << 8;
-        totals += low + high;
-        store_int16(weights_[batch][query].codes[strip], Ints(both));
-      }
-      scales[batch] =
-          group_weights[batch] / max(broadcast(1), __builtin_convertvector(Ints(totals & 0xffff), Floats));
-      all_scales += scales[batch];
-    }
-    // The scales add up to about kLargestCode, so that the span's sums fit 32 bits.
-    const float step = std::max(sum_of_lanes(all_scales), kLeastWeights) / kLargestCode;
-    for (int batch = 0; batch < kBatches; ++batch) {
-      store_int16(weights_[batch][query].scales, round_to_int16(scales[batch] / step));
-    }
-    weight_steps_[query] = step * kValueUnit;
+    weights_[query].round(row, batches);
   }
 
   // Each pair of keys joins the pair that comes half a strip later.
   [[gnu::noinline]] void round_values(int strip) {
-    constexpr int kHalfStrip = kWordsPerStrip * kCodesPerLine;
-    for (int panel = 0; panel < num_panels_; ++panel) {
+    const T* first_half = strip_[0].values;
+    const T* second_half = strip_[kTilePanels - 1].values + kLanes % kPanelWidth * kPanelWidth;
+    for (int64_t panel = 0; panel < num_panels_; ++panel) {
       ahead_.after_work(kWorkToRound);
-      const T* values = has_short_runs() ? gather_values(panel) : values_of(strip, panel);
-      auto& lines = values_[panel][strip];
+      auto& words = values_[panel / kTilePanels][strip];
       for_each_sum<kWordsPerStrip, 1>([&](int word, int, int v) MORAINE_INLINE_LAMBDA {
-        const T* first = values + word * kCodesPerLine + v * 2 * kLanes;
-        const auto low = Halves(load_pairs(first));
-        const auto high = Halves(load_pairs(first + kHalfStrip));
-        lines[word][v] =
+        const int64_t offset = panel * kCodesPerPanel + word * kCodesPerLine + v * 2 * kLanes;
+        const auto low = Halves(load_pairs(first_half + offset));
+        const auto high = Halves(load_pairs(second_half + offset));
+        words[word][panel % kTilePanels][v] =
             Ints(kValueUnit == 1 ? (low & 0xff) | high << 8 : (low + 128) >> 8 | ((high + 128) & 0xff00));
       });
     }
   }
 
   template <int kRows>
-  [[gnu::noinline]] void add_values(int first_query, int panel) {
-    Ints totals[kRows][1][kVectorsPerPanel] = {};
+  [[gnu::noinline]] void add_values(int first_query, int band) {
+    const ByteWeights* weights = weights_ + first_query;
+    ByteWeights::Total totals[kRows][kTilePanels][kVectorsPerPanel] = {};
     for (int64_t batch = 0; batch < kBatches; ++batch) {
-      const Weights* weights = weights_[batch] + first_query;
-      const auto* values = values_[panel] + batch * kStripsPerBatch;
+      const auto* values = values_[band] + batch * ByteWeights::kStripsPerBatch;
       for (int64_t word = 0; word < kWordsPerStrip; ++word) {
         ahead_.after_work(kRows);
-        Ints sums[kRows][1][kVectorsPerPanel] = {};
+        Ints sums[kRows][kTilePanels][kVectorsPerPanel] = {};
         MORAINE_UNROLL
-        for (int strip = 0; strip < kStripsPerBatch; ++strip) {
-          const Ints line[] = {values[strip][word][0], values[strip][word][1]};
-          for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-            const Ints codes = broadcast_word(&weights[row].codes[strip][word]);
-            sums[row][0][v] = BlockDot<4>::add(sums[row][0][v], codes, line[v]);
+        for (int strip = 0; strip < ByteWeights::kStripsPerBatch; ++strip) {
+          Ints lines[kTilePanels][kVectorsPerPanel];
+          for_each_sum<1, kTilePanels>([&](int, int panel, int v) MORAINE_INLINE_LAMBDA {
+            lines[panel][v] = values[strip][word][panel][v];
+          });
+          for_each_sum<kRows, kTilePanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
+            const Ints codes = weights[row].codes(batch, strip, word);
+            sums[row][panel][v] = BlockDot<4>::add(sums[row][panel][v], codes, lines[panel][v]);
           });
         }
-        for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-          totals[row][0][v] += NibbleDot::scale(sums[row][0][v], broadcast_word(&weights[row].scales[word]));
+        for_each_sum<kRows, kTilePanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
+          totals[row][panel][v] = weights[row].add_scaled(totals[row][panel][v], sums[row][panel][v], batch, word);
         });
       }
     }
-    float* first_sum = span_.sums.values(first_query) + panel * kPanelWidth;
+    float* first_sum = span_.sums.values(first_query) + band * kTileWidth;
     const int64_t stride = SpanSums::stride(cache_.head_dim);
-    for_each_sum<kRows, 1>([&](int row, int, int v) MORAINE_INLINE_LAMBDA {
-      store(first_sum + row * stride + v * kLanes,
-            __builtin_convertvector(totals[row][0][v], Floats) * weight_steps_[first_query + row]);
+    for_each_sum<kRows, kTilePanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
+      store(first_sum + row * stride + panel * kPanelWidth + v * kLanes,
+            weights[row].value_of(totals[row][panel][v]) * float{kValueUnit});
     });
   }
 
@@ -280,27 +254,30 @@ class DistantAttention {
   const CacheLayer& cache_;
   const int num_queries_;
   const int num_panels_;
+  const int num_bands_;
   PacedFetch ahead_;
 
-  CacheLayer::Run runs_[2 * kStrips + PacedFetch::kStreams];  // the first of each strip, and some that follow
-  CacheLayer::Run short_runs_[kPanelWidth];                   // of one strip, by their first key
+  CacheLayer::Run runs_[2 * kRuns + PacedFetch::kStreams];  // at every 16th key, and some way past the span
+  WholeRun strip_[kTilePanels];
   float query_steps_[kMaxQueries];
-  float weight_steps_[kMaxQueries];
-  Weights weights_[kBatches][kMaxQueries];
+  ByteWeights weights_[kMaxQueries];
   alignas(kLineBytes) int32_t queries_[kMaxPanels][kMaxQueries][kPairsPerPanel];
   alignas(kLineBytes) float key_steps_[kKeys + kPanelWidth];
   alignas(kLineBytes) float value_steps_[kKeys + kPanelWidth];
 
   // Padded, so that rows fall into different sets of the L1 cache.
   alignas(kLineBytes) float scores_[kMaxQueries][kKeys + kPanelWidth];
-  alignas(kLineBytes) Ints values_[kMaxPanels][kStrips + 1][kWordsPerStrip][kVectorsPerPanel];
+  alignas(kLineBytes) Ints values_[kMaxPanels / kTilePanels][kStrips + 1][kWordsPerStrip][kTilePanels][kVectorsPerPanel];
 
-  alignas(kLineBytes) T gathered_[kMaxPanels * kPanelWidth * kPanelWidth];  // from short runs
+  struct {
+    alignas(kLineBytes) T keys[kMaxPanels * kCodesPerPanel];
+    alignas(kLineBytes) T values[kMaxPanels * kCodesPerPanel];
+  } gathered_[kTilePanels];
 };
 
 template <typename T>
 void attend_in_integers(const KeySpan& span) {
-  if constexpr (sizeof(NibbleDot::Sum) == sizeof(int16_t)) {
+  if constexpr (ByteWeights::kKeysPerStrip >= kPanelWidth) {
     using Distant = DistantAttention<T>;
     static_assert(sizeof(Distant) <= KeySpan::kWorkspaceFloats * sizeof(float));
     const std::span positions = span.query_positions;
