@@ -95,7 +95,7 @@ class Program {
   // Between steps. A block is block_bytes() long and the same on every device, layer after layer: keys and
   // then values as [position][head][dim], in the cache's type; or for each head its state as [key][value],
   // and the last inputs of its convolution as [tap][query, key, value]. A head's int8 codes are followed by
-  // their step, if they have one.
+  // their step, if they have one. Both bytes of an int16 value are signed.
   virtual void export_block(int group, int block, std::span<std::byte> bytes) = 0;
   virtual void import_block(int group, int block, std::span<const std::byte> bytes) = 0;
 

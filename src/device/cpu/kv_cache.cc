@@ -40,8 +40,15 @@ void visit_head(const CacheLayer& layer, const CacheLayer::Run& run, int positio
   const RunLayout layout = layer.run_layout();
   const int stretch = of_keys || layout.in_pairs ? 1 : kPanelWidth;
   for (int dim = 0; dim < layer.head_dim; dim += stretch) {
-    visit({of_keys ? run.keys + layout.key(place, dim) * size : run.values + layout.value(place, dim) * size,
-           std::min(stretch, layer.head_dim - dim) * size});
+    if (of_keys) {
+      visit({run.keys + layout.key(place, dim) * size, size});
+    } else if (layer.element == Element::int16) {
+      std::byte* high = run.values + layout.value(place, dim);
+      visit({high + layer.low_bytes_offset(), 1});
+      visit({high, 1});
+    } else {
+      visit({run.values + layout.value(place, dim) * size, std::min(stretch, layer.head_dim - dim) * size});
+    }
   }
   if (layer.has_steps && layer.element == Element::int8) {
     visit(std::as_writable_bytes(

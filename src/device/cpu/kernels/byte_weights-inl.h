@@ -32,8 +32,8 @@ class WeightCodes {
   }
 
  protected:
-  // Returns the sum of each lane's codes. Scales come from it, and so keep a group's total weight exact: equal
-  // weights all round one way.
+  // Returns the sum of each lane's codes. Scales come from it, and so keep a group's total weight exact:
+  // equal weights all round one way.
   MORAINE_INLINE Floats round_batch(const float* weights, int batch, Floats factors) {
     weights += batch * kKeysPerBatch;
     UnsignedInts totals{};

@@ -102,13 +102,16 @@ void write_codes_as(const CacheLayer& cache, int slot, const float* keys, const 
     }
 
     T* key_codes = reinterpret_cast<T*>(run.keys);
-    T* value_codes = reinterpret_cast<T*>(run.values);
+    auto* value_bytes = reinterpret_cast<int8_t*>(run.values);
+    const int64_t low_bytes = cache.low_bytes_offset();
     const RunLayout layout = cache.run_layout();
     key.round(key_step, [&](int dim, int code) MORAINE_INLINE_LAMBDA {
       key_codes[layout.key(position, dim)] = static_cast<T>(code);
     });
     value.round(value_step, [&](int dim, int code) MORAINE_INLINE_LAMBDA {
-      value_codes[layout.value(position, dim)] = static_cast<T>(code);
+      int8_t* high = value_bytes + layout.value(position, dim);
+      *high = static_cast<int8_t>(kIsInt16 ? (code + 128) >> 8 : code);
+      if constexpr (kIsInt16) high[low_bytes] = static_cast<int8_t>(code);
     });
     if constexpr (kIsInt16) {
       for (int dim = 0; dim < 2 * kExponentBits; ++dim) {

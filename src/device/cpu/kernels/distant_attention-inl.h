@@ -5,9 +5,9 @@
 
 namespace moraine::cpu::MORAINE_ISA {
 
-// Attention over a whole span that lies well behind its queries. Scores are as exact as elsewhere, but weights
-// and values are rounded to bytes, which multiply twice as fast. A tile is two vectors wide: a strip of keys
-// for scores, and as many dims, a band, for values.
+// Attention over a whole span that lies well behind its queries. Scores are as exact as elsewhere, but
+// weights are rounded to bytes and values have only their high ones, which multiply twice as fast. A tile is
+// two vectors wide: a strip of keys for scores, and as many dims, a band, for values.
 template <typename T>
 class DistantAttention {
  public:
@@ -30,10 +30,11 @@ class DistantAttention {
 
     // Scores use a span up faster than it is fetched, so fetching leads by the share of the rest of the work:
     // at most a span and a set.
-    const int scoring = (num_queries_ + kWorkToRound) * num_panels_ * kStrips;
+    const int scoring = (num_queries_ + kWorkToCopy) * num_panels_ * kStrips;
     const int rest = num_queries_ * kBatches * (num_bands_ * kWordsPerStrip + kWorkToWeigh);
     const int lead = round_up(kRuns * rest / (scoring + rest), PacedFetch::kStreams) + PacedFetch::kStreams;
-    ahead_ = PacedFetch(std::span(runs_).subspan(lead, kRuns), cache_.run_bytes, scoring + rest);
+    const int64_t bytes_read = cache_.run_bytes - (sizeof(T) == 1 ? 0 : cache_.low_bytes_offset());
+    ahead_ = PacedFetch(std::span(runs_).subspan(lead, kRuns), bytes_read, scoring + rest);
   }
 
   void run() {
@@ -41,7 +42,7 @@ class DistantAttention {
     for (int strip = 0; strip < kStrips; ++strip) {
       for (int run = 0; run < kTilePanels; ++run) strip_[run] = open_run(strip * kTilePanels + run);
       for_each_tile_of_queries([&]<int kRows>(int query) { score<kRows>(query, strip); });
-      round_values(strip);
+      copy_values(strip);
     }
     for (int query = 0; query < num_queries_; ++query) weigh(query);
     for (int band = 0; band < num_bands_; ++band) {
@@ -67,13 +68,11 @@ class DistantAttention {
 
   // In the time that one query takes for 16 vectors of products.
   static constexpr int kWorkToWeigh = 16;  // a batch
-  static constexpr int kWorkToRound = 2;   // a panel of a strip's values
-
-  using Halves = VectorOf<uint16_t, 2 * kLanes>;
+  static constexpr int kWorkToCopy = 2;    // a panel of a strip's values
 
   struct WholeRun {
     const T* keys;
-    const T* values;
+    const int8_t* values;
   };
 
   template <typename Tile>
@@ -101,7 +100,7 @@ class DistantAttention {
   WholeRun open_run(int run) {
     if (cache_.run_length < kPanelWidth) return gather_short_runs(run);
     read_steps<T>(cache_, runs_[run], key_steps_ + run * kPanelWidth, value_steps_ + run * kPanelWidth);
-    return {reinterpret_cast<const T*>(runs_[run].keys), reinterpret_cast<const T*>(runs_[run].values)};
+    return {reinterpret_cast<const T*>(runs_[run].keys), reinterpret_cast<const int8_t*>(runs_[run].values)};
   }
 
   [[gnu::noinline]] WholeRun gather_short_runs(int run) {
@@ -117,8 +116,8 @@ class DistantAttention {
                     keys + kWhole.key(first, dim));
       }
       for (int dim = 0; dim < cache_.head_dim; dim += kPanelWidth) {
-        const T* from = reinterpret_cast<const T*>(part.values) + layout.value(0, dim);
-        T* to = values + kWhole.value(first, dim);
+        const int8_t* from = reinterpret_cast<const int8_t*>(part.values) + layout.value(0, dim);
+        int8_t* to = values + kWhole.value(first, dim);
         if (layout.length > 1) {
           std::copy_n(from, layout.length * kPanelWidth, to);
         } else {
@@ -143,6 +142,7 @@ class DistantAttention {
       keys[run] = strip_[run].keys;
       next[run] = first_query == 0 ? own->values : own[kTilePanels].keys;
     }
+    const int64_t next_line_bytes = kCodesPerLine * (first_query == 0 ? 1 : sizeof(T));
     int64_t offset = 0;
     const int64_t end = int64_t{num_panels_} * kCodesPerPanel;
     do {  // as a loop that might not run, g++ spills the sums
@@ -151,9 +151,8 @@ class DistantAttention {
       for (int pair = 0; pair < kPairsPerPanel; ++pair) {
         Ints lines[kTilePanels][kVectorsPerPanel];
         for_each_sum<1, kTilePanels>([&](int, int run, int v) MORAINE_INLINE_LAMBDA {
-          const int64_t line = offset + pair * kCodesPerLine;
-          if (v == 0) __builtin_prefetch(next[run] + line * sizeof(T));
-          lines[run][v] = load_pairs(keys[run] + line + v * 2 * kLanes);
+          if (v == 0) __builtin_prefetch(std::exchange(next[run], next[run] + next_line_bytes));
+          lines[run][v] = load_pairs(keys[run] + offset + pair * kCodesPerLine + v * 2 * kLanes);
         });
         for_each_sum<kRows, kTilePanels>([&](int row, int run, int v) MORAINE_INLINE_LAMBDA {
           const Ints codes = broadcast_word(queries + row * kPairsPerPanel + pair);
@@ -201,18 +200,17 @@ class DistantAttention {
   }
 
   // Each pair of keys joins the pair that comes half a strip later.
-  [[gnu::noinline]] void round_values(int strip) {
-    const T* first_half = strip_[0].values;
-    const T* second_half = strip_[kTilePanels - 1].values + kLanes % kPanelWidth * kPanelWidth;
+  [[gnu::noinline]] void copy_values(int strip) {
+    const int8_t* first_half = strip_[0].values;
+    const int8_t* second_half = strip_[kTilePanels - 1].values + kLanes % kPanelWidth * kPanelWidth;
     for (int64_t panel = 0; panel < num_panels_; ++panel) {
-      ahead_.after_work(kWorkToRound);
+      ahead_.after_work(kWorkToCopy);
       auto& words = values_[panel / kTilePanels][strip];
       for_each_sum<kWordsPerStrip, 1>([&](int word, int, int v) MORAINE_INLINE_LAMBDA {
         const int64_t offset = panel * kCodesPerPanel + word * kCodesPerLine + v * 2 * kLanes;
         const auto low = Halves(load_pairs(first_half + offset));
         const auto high = Halves(load_pairs(second_half + offset));
-        words[word][panel % kTilePanels][v] =
-            Ints(kValueUnit == 1 ? (low & 0xff) | high << 8 : (low + 128) >> 8 | ((high + 128) & 0xff00));
+        words[word][panel % kTilePanels][v] = Ints((low & 0xff) | high << 8);
       });
     }
   }
@@ -238,7 +236,8 @@ class DistantAttention {
           });
         }
         for_each_sum<kRows, kTilePanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {
-          totals[row][panel][v] = weights[row].add_scaled(totals[row][panel][v], sums[row][panel][v], batch, word);
+          totals[row][panel][v] =
+              weights[row].add_scaled(totals[row][panel][v], sums[row][panel][v], batch, word);
         });
       }
     }
@@ -267,11 +266,12 @@ class DistantAttention {
 
   // Padded, so that rows fall into different sets of the L1 cache.
   alignas(kLineBytes) float scores_[kMaxQueries][kKeys + kPanelWidth];
-  alignas(kLineBytes) Ints values_[kMaxPanels / kTilePanels][kStrips + 1][kWordsPerStrip][kTilePanels][kVectorsPerPanel];
+  alignas(kLineBytes)
+      Ints values_[kMaxPanels / kTilePanels][kStrips + 1][kWordsPerStrip][kTilePanels][kVectorsPerPanel];
 
   struct {
     alignas(kLineBytes) T keys[kMaxPanels * kCodesPerPanel];
-    alignas(kLineBytes) T values[kMaxPanels * kCodesPerPanel];
+    alignas(kLineBytes) int8_t values[kMaxPanels * kCodesPerPanel];
   } gathered_[kTilePanels];
 };
 

@@ -7,6 +7,8 @@ namespace moraine::cpu::MORAINE_ISA {
 
 constexpr float kLeastWeights = 1e-30F;  // kLargestCode over a smaller sum could overflow
 
+using Halves = VectorOf<uint16_t, 2 * kLanes>;
+
 MORAINE_INLINE Ints load_pairs(const int16_t* from) { return load_words(from); }
 
 // For x up to 0. It is within 4e-6, which is less than rounding to int16 loses, and exactly 0 from -88 down.
@@ -160,6 +162,11 @@ class IntegerAttention : KeyBatches {
     weight_step(query) /= static_cast<float>(std::max(sum_of_lanes(totals), 1));
   }
 
+  MORAINE_INLINE static Ints load_values(const int8_t* from, int64_t low_bytes) {
+    if constexpr (sizeof(T) == 1) return load_pairs(from);
+    return Ints((Halves(load_pairs(from)) << 8) + Halves(load_pairs(from + low_bytes)));
+  }
+
   template <int kRows, int kPanels>
   [[gnu::noinline]] void add_values(int first_query, int first_panel) {
     const float* weights[kRows];
@@ -169,22 +176,23 @@ class IntegerAttention : KeyBatches {
 
     const int words_per_run = run_length_ >> word_shift_;
     const int64_t panel_size = words_per_run * kCodesPerLine;
+    const int64_t low_bytes = span_.cache.low_bytes_offset();
     const CacheLayer::Run* run = &runs_[first_run_];
     const int end = (keys_.end + word_shift_) >> word_shift_;
     const SharedFetch next_keys(Range{0, kRows} + first_query, fetch_share_, kCodesPerLine * sizeof(T),
                                 kPanels * words_per_run);
     int first = keys_.begin >> word_shift_;
     do {
-      const T* values =
-          reinterpret_cast<const T*>(run->values) + first_panel * panel_size - first * kCodesPerLine;
+      const int8_t* values =
+          reinterpret_cast<const int8_t*>(run->values) + first_panel * panel_size - first * kCodesPerLine;
       const std::byte* ahead =
           next_keys.begin(run[runs_per_batch_].keys + first_panel * panel_size * sizeof(T));
-      accumulate_pairs(
-          sums, weights, {first, std::min(first + words_per_run, end)},
-          [&](int64_t pair, int panel, int v) MORAINE_INLINE_LAMBDA {
-            if (v == 0) next_keys.fetch(ahead);
-            return load_pairs(values + panel * panel_size + pair * kCodesPerLine + v * 2 * kLanes);
-          });
+      accumulate_pairs(sums, weights, {first, std::min(first + words_per_run, end)},
+                       [&](int64_t pair, int panel, int v) MORAINE_INLINE_LAMBDA {
+                         if (v == 0) next_keys.fetch(ahead);
+                         return load_values(
+                             values + panel * panel_size + pair * kCodesPerLine + v * 2 * kLanes, low_bytes);
+                       });
       ++run;
       first += words_per_run;
     } while (first < end);
