@@ -17,6 +17,7 @@ constexpr int kFloatTileRows = 6;
 constexpr int kFloatAccumulators = 24;
 constexpr int kIntegerTileRows = 4;
 constexpr int kIntegerAccumulators = 16;
+constexpr int kBytesAhead = 256;
 
 MORAINE_INLINE int16x4_t load_bytes(const void* from) {
   uint32_t word = 0;

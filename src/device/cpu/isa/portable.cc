@@ -16,6 +16,9 @@ constexpr int kFloatAccumulators = 4;
 constexpr int kIntegerTileRows = 2;
 constexpr int kIntegerAccumulators = 4;
 
+// How far decode prefetches down each of four streams of weights.
+constexpr int kBytesAhead = 256;
+
 template <typename T>
 MORAINE_INLINE Floats load(const T* from) {
   return Floats{static_cast<float>(from[0]), static_cast<float>(from[1]), static_cast<float>(from[2]),

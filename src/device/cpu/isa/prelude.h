@@ -59,6 +59,7 @@ constexpr int kFloatTileRows = 6;
 constexpr int kFloatAccumulators = 12;
 constexpr int kIntegerTileRows = 4;
 constexpr int kIntegerAccumulators = 8;
+constexpr int kBytesAhead = 256;  // Zen 3 is slower with more, which fills the buffers that loads need
 }  // namespace shape_256
 
 namespace shape_512 {
@@ -67,6 +68,7 @@ constexpr int kFloatTileRows = 6;
 constexpr int kFloatAccumulators = 24;
 constexpr int kIntegerTileRows = 4;
 constexpr int kIntegerAccumulators = 16;
+constexpr int kBytesAhead = 2048;  // Zen 5 is a tenth slower with 256
 }  // namespace shape_512
 
 }  // namespace moraine::cpu

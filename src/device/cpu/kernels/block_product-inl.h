@@ -143,7 +143,7 @@ class BlockProduct {
  private:
   static constexpr int kSet = Product::kPanelsPerSet;
   static constexpr int kFewestRowsToExpand = 3;
-  static constexpr int kBytesAhead = 512;
+  static constexpr int kBlockBytesAhead = std::max(kBytesAhead, 512);
   static constexpr int kTilePanels = std::max(2 / kVectorsPerPanel, 1);
   static constexpr int kTileRows = kIntegerTileRows;
 
@@ -165,7 +165,7 @@ class BlockProduct {
       for (int index = 0; index < layout.runs_per_block; ++index, ++inputs[0]) {
         const bool rescales = (index & (layout.runs_per_input_block - 1)) == 0;
         const int64_t ahead =
-            offset + kBytesAhead +
+            offset + kBlockBytesAhead +
             (index * layout.block_bytes >> std::countr_zero<unsigned>(layout.runs_per_block));
         MORAINE_UNROLL
         for (int slot = 0; slot < kSet; ++slot) {

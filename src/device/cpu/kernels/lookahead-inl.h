@@ -55,10 +55,6 @@ class Lookahead {
   static constexpr int kStreams = Product::kPanelsPerSet;
   static constexpr int kManyRows = 12;
 
-  // The CPU's own prefetcher runs further ahead of each stream. Going further ourselves fills the buffers
-  // that the loads need, and is slower.
-  static constexpr int kBytesAhead = 256;
-
   const std::byte* next_;
   int64_t spacing_;  // between the streams
   int64_t step_;     // for each line of its own

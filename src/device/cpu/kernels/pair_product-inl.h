@@ -24,7 +24,7 @@ inline void quantize_to_pairs(const float* x, const PanelLayout& layout, std::by
 
 template <int kRows, int kPanels>
 [[gnu::noinline]] void multiply_pair_tile(const Product& product, int first_row, int first_panel) {
-  constexpr int kBytesAhead = 2048 / kPanels;
+  constexpr int kPanelBytesAhead = std::max(kBytesAhead, 2048 / kPanels);
   const PanelLayout& layout = product.matrix.layout();
   const int64_t stride_bytes = product.stride_bytes();
   const std::byte* group = product.matrix.panel(product.panel(first_panel));
@@ -44,7 +44,7 @@ template <int kRows, int kPanels>
     do {
       MORAINE_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
-        __builtin_prefetch(line + panel * stride_bytes + kBytesAhead);
+        __builtin_prefetch(line + panel * stride_bytes + kPanelBytesAhead);
         Ints weights[kVectorsPerPanel];
         MORAINE_UNROLL
         for (int v = 0; v < kVectorsPerPanel; ++v) {
