@@ -51,7 +51,7 @@ struct InputQuantization {
     none,       // inputs stay float
     per_token,  // row_scale = max|x| / 127, xq = round(x / row_scale)
     fixed,      // row_scale = 1, xq = clamp(round(x / scale + offset), -128, 127)
-    per_group,  // int16, for int16 weights: group_scale = bf16(length of x's group / kInputLength)
+    per_group,  // int16, as weights are or become: group_scale = bf16(length of x's group / kInputLength)
     per_block,  // for weights that have a Coding: as per_token, but for each of their blocks by itself
   };
 
@@ -125,7 +125,8 @@ struct Matrix {
   MatrixFormat format;
   std::function<MatrixRows(Range rows)> read;  // safe to call from many threads
 
-  // int8 inputs only, and not for experts or embeddings: x is multiplied by these before anything else.
+  // Integer inputs only: x is multiplied by these before anything else. Embeddings have none. Experts have
+  // them only with int16 inputs, and then all have the same.
   std::optional<Vector> input_multipliers;
 
   // Adapters' terms are attached after the recipe, and follow the matrix as it is cut or transposed.

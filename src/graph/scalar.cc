@@ -6,6 +6,7 @@
 
 #include "base/floats.h"
 #include "checkpoint/blocks/coded_rows.h"
+#include "checkpoint/int16_weights.h"
 #include "checkpoint/rotation.h"
 
 namespace moraine::scalar {
@@ -129,16 +130,18 @@ Row quantized(Row x, const Matrix& matrix) {
     const int block_size = coding_of(matrix.format, matrix.inputs)->block_size;
     return rounded_by_blocks(std::move(x), std::min(block_size, InputQuantization::kMaxBlockSize));
   }
-  if (input.kind == InputQuantization::Kind::per_group) return rounded_by_groups(x, matrix.format.group_size);
   if (matrix.input_multipliers) {
     std::ranges::transform(x, matrix.input_multipliers->read(), x.begin(), std::multiplies());
   }
+  if (input.kind == InputQuantization::Kind::per_group) return rounded_by_groups(x, matrix.format.group_size);
   return rounded(std::move(x), input);
 }
 
 Row product(const Row& x, const Matrix& matrix) {
-  const MatrixRows rows = matrix.read({0, matrix.outputs});
-  const Row weights = dequantize(rows, matrix.format, matrix.inputs);
+  const bool is_rounded = awaits_int16(matrix.format);
+  const MatrixRows rows =
+      is_rounded ? read_in_int16(matrix, {0, matrix.outputs}) : matrix.read({0, matrix.outputs});
+  const Row weights = dequantize(rows, is_rounded ? int16_format() : matrix.format, matrix.inputs);
   Row y(matrix.outputs);
   for (int n = 0; n < matrix.outputs; ++n) {
     double sum = rows.sum_bias.empty() ? 0 : static_cast<double>(rows.sum_bias[n]) * rows.scales[n];

@@ -23,6 +23,18 @@ void apply_recipe(const Scope& scope, Pieces& experts, MatrixRole role) {
   }
 }
 
+// A row is rounded once for all experts.
+void share_input_multipliers(Pieces& experts) {
+  std::vector<std::optional<Vector>> firsts(experts[0].size());
+  for (std::vector<Matrix>& pieces : experts) {
+    for (size_t piece = 0; piece < pieces.size(); ++piece) {
+      std::optional<Vector>& own = pieces[piece].input_multipliers;
+      if (!firsts[piece]) firsts[piece] = own;
+      if (own) own = firsts[piece];
+    }
+  }
+}
+
 // A row travels to a rank once, so it can go as int8 only if all experts want the same integers.
 std::optional<InputQuantization> common_rounding(const Pieces& experts) {
   const InputQuantization& input = experts[0][0].format.input;
@@ -64,6 +76,7 @@ op::Experts keep_own_channels(const Shard& shard, ExpertWeights& experts) {
 Value routed_experts(const Scope& scope, Value x, Value routes, ExpertWeights experts,
                      const op::GatedActivation& activation) {
   apply_recipe(scope, experts.gate_up, MatrixRole::expert_input);
+  share_input_multipliers(experts.gate_up);
   apply_recipe(scope, experts.down, MatrixRole::expert_output);
   op::Experts op = scope.shard.layout.num_expert_ranks() > 1 ? keep_own_experts(scope.shard, experts)
                                                              : keep_own_channels(scope.shard, experts);

@@ -184,6 +184,23 @@ TEST(Recipes, LeaveRoutersFourBitsAndIntegerInputsAlone) {
   }
 }
 
+TEST(Recipes, Only16BitProjectionsTakeInt16Inputs) {
+  const auto takes_int16 = [](Element element, MatrixRole role) {
+    const Matrix stored{.outputs = 4, .inputs = 64, .format = {element}};
+    const Matrix adapted = with_int16_inputs(as_stored)({stored}, role).at(0);
+    EXPECT_EQ(matrix_bytes(adapted), matrix_bytes(stored));
+    return adapted.format.input.kind == InputQuantization::Kind::per_group;
+  };
+  using enum MatrixRole;
+  EXPECT_TRUE(takes_int16(Element::bf16, attention_input));
+  EXPECT_TRUE(takes_int16(Element::f16, expert_input));
+  EXPECT_FALSE(takes_int16(Element::f32, mlp_input));
+  EXPECT_FALSE(takes_int16(Element::fp8, mlp_input));
+  for (const MatrixRole role : {embedding, head, tied_head, router, gate, latent_expansion, expert_output}) {
+    EXPECT_FALSE(takes_int16(Element::bf16, role));
+  }
+}
+
 TEST(Recipes, W4a8KeepsTheFirstRowsOfTheHeadWide) {
   const auto wide_rows = [](int vocab_size) {
     const Matrix head{.outputs = vocab_size, .inputs = 64};

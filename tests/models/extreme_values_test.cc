@@ -128,6 +128,16 @@ TEST_P(Rescaled, OneChannelOfTheValuesLeavesTheOthersTheirBits) {
   expect_same_bits("qwen3", model);
 }
 
+TEST_P(Rescaled, OneInputOfTheExpertsLeavesTheOthersTheirBits) {
+  const auto in_column = [](int64_t, int64_t column) { return column == 5; };
+  const Altered model("qwen3-moe");
+  model.multiply("post_attention_layernorm.weight", factor,
+                 [](int64_t row, int64_t column) { return row + column == 5; });
+  for (const std::string reader : {"gate.weight", "gate_proj.weight", "up_proj.weight"})
+    model.multiply(reader, 1 / factor, in_column);
+  expect_same_bits("qwen3-moe", model);
+}
+
 TEST_P(Rescaled, KeysKeepTheirBits) {
   const Altered normed("qwen3");
   normed.multiply("k_norm.weight", factor);

@@ -53,9 +53,13 @@ std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role);
 // leave the head float, and it is then the slowest part of a small model's step.
 Recipe with_int8_head(Recipe recipe);
 
-// `recipe`, after which a vision encoder's 16-bit layers, and a text encoder's float ones, multiply in int16.
-// That is about as exact as fp16, in the same memory, and takes half the multiplications of floats.
+// `recipe`, after which a vision encoder's 16-bit layers, and a text encoder's float ones, multiply in int16:
+// see int16_weights.h.
 Recipe with_int16_encoder(Recipe recipe);
+
+// `recipe`, after which 16-bit projections take int16 inputs. They keep their element, and the
+// device rounds them as it packs them.
+Recipe with_int16_inputs(Recipe recipe);
 
 // `recipe`, after which weights that have a Coding take int8 inputs, rounded block by block. Routers keep
 // floats.

@@ -131,7 +131,7 @@ class Inspector {
     const MatrixFormat& format = matrix.format;
     const bool is_w8a8 = format.element == Element::int8 && format.num_groups(matrix.inputs) == 1 &&
                          (format.input.kind == per_token || format.input.kind == fixed);
-    if (format.input.order || (format.has_scales() && !is_w8a8)) {
+    if (format.input.order || format.input.kind == per_group || (format.has_scales() && !is_w8a8)) {
       return fmt::format("{}, which is {} (an NPU takes 16-bit weights and W8A8)", matrix.name,
                          matrix.scheme);
     }

@@ -10,7 +10,12 @@ namespace moraine::cpu {
 namespace {
 
 Recipe in_fastest_formats(Recipe recipe, bool is_exact) {
-  return is_exact ? std::move(recipe) : with_rounded_blocks(with_int16_encoder(std::move(recipe)));
+  if (is_exact) return recipe;
+  recipe = with_rounded_blocks(with_int16_encoder(std::move(recipe)));
+#ifdef __x86_64__  // NEON needs more instructions for int16 than for floats
+  recipe = with_int16_inputs(std::move(recipe));
+#endif
+  return recipe;
 }
 
 class CpuDevice final : public Device {
@@ -49,7 +54,7 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<HostExperts> load_experts(const Graph& experts, int max_tokens) override {
     Graph graph = experts;
-    const Recipe recipe = in_fastest_formats(as_stored, settings_.is_exact);
+    const Recipe recipe = settings_.is_exact ? as_stored : with_rounded_blocks(as_stored);
     for (Matrix& matrix : graph.matrices) matrix = recipe({matrix}, MatrixRole::expert_input)[0];
     return std::make_unique<ExpertRunner>(std::move(graph), max_tokens, kernels_, settings_.pool, mapping_);
   }

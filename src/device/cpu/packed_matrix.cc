@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/floats.h"
+#include "checkpoint/int16_weights.h"
 #include "checkpoint/rotation.h"
 #include "checkpoint/whole_scales.h"
 #include "device/cpu/header_floats.h"
@@ -83,7 +84,8 @@ void pack_words(const std::byte* values, int count, std::byte* lines, int column
 int pair_index(int k, int column) { return (k / 2 * kPanelWidth + column) * 2 + k % 2; }
 
 void pack_pairs(const std::byte* values, int count, std::byte* lines, int column) {
-  for (int k = 0; k < count; ++k) std::memcpy(lines + 2 * pair_index(k, column), values + 2 * k, 2);
+  pack_column<uint32_t>(values, count / 2, lines, column);
+  if (count % 2 == 1) std::memcpy(lines + 2 * pair_index(count - 1, column), values + 2 * (count - 1), 2);
 }
 
 void pack_values(const PanelLayout& layout, const std::byte* values, int count, std::byte* lines, int column,
@@ -182,7 +184,7 @@ void unpack_with_whole_scales(const PanelLayout& layout, const std::byte* panel,
 }  // namespace
 
 PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
-    : format(matrix.format),
+    : format(awaits_int16(matrix.format) ? int16_format() : matrix.format),
       inputs(matrix.inputs),
       num_panels(ceil_div(matrix.outputs, kPanelWidth)),
       group_size(format.group_size == 0 ? inputs : std::min(format.group_size, inputs)),
@@ -223,6 +225,9 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
   }
   group_bytes = values_offset + round_up(value_bytes, kLineBytes);
   panel_bytes = round_up(num_groups * group_bytes, kLineBytes);
+  if (format.element == Element::int16) {  // whose groups are too long for the last to be padded
+    panel_bytes -= int64_t{lines_per_group - ceil_div(inputs_in(num_groups - 1), 2)} * kLineBytes;
+  }
   if (format.scale_type == DType::i8) {
     whole_scales = {word_format.groups_per_bundle, ceil_div(num_groups, word_format.groups_per_bundle)};
     panel_bytes = whole_scales->panel_bytes();
@@ -251,7 +256,7 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
 }
 
 void PackedMatrix::read_from(const Matrix& matrix, Range outputs, int first) {
-  const MatrixRows rows = matrix.read(outputs);
+  const MatrixRows rows = awaits_int16(matrix.format) ? read_in_int16(matrix, outputs) : matrix.read(outputs);
   try {
     pack(rows, Range{0, outputs.size()} + first);
   } catch (const Error& error) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/int16_weights.h"
 #include "device/step_view.h"
 #include "graph/graph.h"
 
@@ -65,7 +66,7 @@ inline std::optional<std::string> find_missing_kernel(const Graph& graph) {
     }
   }
   for (const Matrix& matrix : graph.matrices) {
-    if (matrix.format.element != Element::int16) continue;
+    if (matrix.format.element != Element::int16 && !awaits_int16(matrix.format)) continue;
     return fmt::format("{} is {}, which has no CUDA kernel", matrix.name, matrix.scheme);
   }
   if (const size_t count = retentions_of(graph).size(); count > StepView::kMaxCacheGroups) {

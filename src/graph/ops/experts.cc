@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "checkpoint/int16_weights.h"
 #include "graph/builder.h"
 #include "graph/evaluation.h"
 #include "graph/ops/operands.h"
@@ -105,7 +106,9 @@ ValueTypes GroupedLinear::infer(const Operands& in) const {
     const Matrix& expert = in.graph.matrices.at(id);
     in.expect("the input width of " + expert.name, x.width, expert.inputs);
     in.expect("the output width of " + expert.name, expert.outputs, outputs);
-    if (expert.input_multipliers) in.reject(expert.name + " has input multipliers");
+    if (expert.input_multipliers && !awaits_int16(expert.format)) {
+      in.reject(expert.name + " has input multipliers");
+    }
   }
   return {{.width = outputs, .copies = routes.copies, .rows = routes.rows}};
 }

@@ -167,6 +167,33 @@ TEST_P(Ops, Int16ProductsNeverOverflowAndBeatBfloat16) {
   EXPECT_LT(std::sqrt(int16_squares / bf16_squares), 0.25);
 }
 
+// One input is a million times the rest, and its weights as much smaller. Others have zeros for weights.
+TEST_P(Ops, FloatsWithInt16InputsBearAnUnevenColumn) {
+  constexpr int kOutputs = 70;
+  constexpr int kTokens = 15;
+  for (const int inputs : {577, 256, 3}) {
+    std::vector<BFloat16> weights;
+    for (int i = 0; const float weight : random.floats(kOutputs * inputs)) {
+      weights.emplace_back(weight * (i % inputs == 2 ? 1e-6F : 1) * (i % 11 == 0 ? 0 : 1));
+      ++i;
+    }
+    const Matrix stored{
+        "w", "", kOutputs, inputs, {Element::bf16}, [&](Range rows) {
+          return MatrixRows{.values = to_bytes(std::vector(weights.data() + rows.begin * inputs,
+                                                           weights.data() + rows.end * inputs))};
+        }};
+    Trial trial =
+        product_trial(with_int16_inputs(as_stored)({stored}, MatrixRole::mlp_output)[0], kTokens, random);
+    if (!can_run(trial.graph)) GTEST_SKIP() << "it has no kernel for int16";
+    for (int token = 0; token < kTokens; ++token) trial.input[token * inputs + 2] *= 1e6F;
+    Trial in_floats = product_trial(stored, kTokens, random);
+    in_floats.input = trial.input;
+    const double half_of_a_bfloat16_rounding = 0x1p-10 * std::sqrt(inputs);
+    EXPECT_TRUE(is_within(half_of_a_bfloat16_rounding, trial.run(target()), in_floats.run(target())))
+        << inputs;
+  }
+}
+
 TEST_P(Ops, ARowOfZerosQuantizesToZeros) {
   const Matrix matrix = random.matrix(5, 9, dynamic_int8);
   Trial trial = product_trial(matrix, 1, random);

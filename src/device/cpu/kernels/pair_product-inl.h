@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/cpu/kernels/lookahead-inl.h"
 #include "device/cpu/kernels/rows-inl.h"
 #include "device/cpu/kernels/tile-inl.h"
 
@@ -24,18 +25,20 @@ inline void quantize_to_pairs(const float* x, const PanelLayout& layout, std::by
 
 template <int kRows, int kPanels>
 [[gnu::noinline]] void multiply_pair_tile(const Product& product, int first_row, int first_panel) {
-  constexpr int kPanelBytesAhead = std::max(kBytesAhead, 2048 / kPanels);
   const PanelLayout& layout = product.matrix.layout();
   const int64_t stride_bytes = product.stride_bytes();
   const std::byte* group = product.matrix.panel(product.panel(first_panel));
   const std::byte* rows[kRows];
   MORAINE_UNROLL
   for (int row = 0; row < kRows; ++row) rows[row] = product.inputs[first_row + row];
+  Lookahead<kLineBytes, kPanels> ahead(product, Range{0, kRows} + first_row, first_panel);
+  fetch_outputs<kRows, kPanels>(product, first_row, first_panel);
 
   Floats totals[kRows][kPanels][kVectorsPerPanel] = {};
   for (int g = 0; g < layout.num_groups; ++g, group += layout.group_bytes) {
     Ints sums[kRows][kPanels][kVectorsPerPanel] = {};
     const std::byte* line = group + layout.values_offset;
+    ahead.pass_header(layout.values_offset);
     int64_t word = layout.codes_offset + 4 * g * layout.lines_per_group;
     const int64_t end = word + 4 * ceil_div(layout.inputs_in(g), 2);
     // As a loop that might not run, g++ spills the sums. Unless it is unrolled, g++ copies them after each
@@ -44,7 +47,7 @@ template <int kRows, int kPanels>
     do {
       MORAINE_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
-        __builtin_prefetch(line + panel * stride_bytes + kPanelBytesAhead);
+        ahead.fetch_single(word / 4, panel);
         Ints weights[kVectorsPerPanel];
         MORAINE_UNROLL
         for (int v = 0; v < kVectorsPerPanel; ++v) {
@@ -60,6 +63,7 @@ template <int kRows, int kPanels>
         }
       }
       line += kLineBytes;
+      ahead.advance(1);
       word += 4;
     } while (word < end);
     for_each_sum<kRows, kPanels>([&](int row, int panel, int v) MORAINE_INLINE_LAMBDA {

@@ -15,12 +15,16 @@ RowOp RowOpBinder::operator()(const op::RoundRows& op) const {
 
 RowOp RowOpBinder::operator()(const op::Quantize& op) const {
   const bool per_expert = node_.inputs.size() == 2;
-  const std::optional<Vector>& factors = context_.graph.matrices[op.readers[0]].input_multipliers;
-  return [&op, per_expert, factors = factors ? context_.weights.vector(*factors) : nullptr,
-          kernels = kernels_, weights = &context_.weights, x = input(0), routes = input(per_expert ? 1 : 0),
+  std::vector<const float*> multipliers;
+  for (const MatrixId reader : op.readers) {
+    const std::optional<Vector>& own = context_.graph.matrices[reader].input_multipliers;
+    multipliers.push_back(own ? context_.weights.vector(*own) : nullptr);
+  }
+  return [&op, per_expert, multipliers = std::move(multipliers), kernels = kernels_,
+          weights = &context_.weights, x = input(0), routes = input(per_expert ? 1 : 0),
           y = y_](const RunningStep&, int row, float* scratch) {
-    const MatrixId matrix = op.readers[per_expert ? routes.row<Choice>(row)->expert : 0];
-    const PanelLayout& layout = weights->matrix(matrix).layout();
+    const int reader = per_expert ? routes.row<Choice>(row)->expert : 0;
+    const PanelLayout& layout = weights->matrix(op.readers[reader]).layout();
     const int source_row = x.type.copies == 1 ? row / y.type.copies : row;
     if (x.type.kind == ValueType::Kind::codes) {
       const CodeRow codes{x.row<std::byte>(source_row)};
@@ -36,7 +40,7 @@ RowOp RowOpBinder::operator()(const op::Quantize& op) const {
       std::copy_n(source, layout.inputs, y.row(row));
       return;
     }
-    if (factors != nullptr) {
+    if (const float* factors = multipliers[reader]) {
       kernels->multiply_each(std::exchange(source, scratch), factors, layout.inputs, scratch);
     }
     if (layout.format.input.rotate) {

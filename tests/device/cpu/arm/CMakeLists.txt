@@ -36,7 +36,8 @@ endfunction()
 add_part(base -O0 base/file.cc base/log.cc base/machine.cc base/machine_share.cc base/mapped_file.cc base/numa.cc
   base/numbers.cc base/pages.cc base/progress.cc base/thread_pool.cc)
 add_part(checkpoint -O0 checkpoint/float_forms.cc checkpoint/gaussian.cc checkpoint/matrix.cc checkpoint/rotation.cc
-  checkpoint/tensor.cc checkpoint/blocks/*.cc checkpoint/recipes/*.cc)
+  checkpoint/int16_weights.cc checkpoint/tensor.cc checkpoint/whole_scales.cc checkpoint/blocks/*.cc
+  checkpoint/recipes/*.cc)
 add_part(exchanges -O0 comm/communicator.cc comm/ranks.cc comm/round.cc comm/tensor_ranks.cc comm/tree_sum.cc moe/*.cc)
 add_part(graph -O1 graph/*.cc graph/ops/*.cc)
 add_part(stages -O0 device/*.cc device/cpu/*.cc device/cpu/row_ops/*.cc)
