@@ -133,8 +133,9 @@ TEST_P(Rescaled, OneInputOfTheExpertsLeavesTheOthersTheirBits) {
   const Altered model("qwen3-moe");
   model.multiply("post_attention_layernorm.weight", factor,
                  [](int64_t row, int64_t column) { return row + column == 5; });
-  for (const std::string reader : {"gate.weight", "gate_proj.weight", "up_proj.weight"})
+  for (const std::string reader : {"gate.weight", "gate_proj.weight", "up_proj.weight"}) {
     model.multiply(reader, 1 / factor, in_column);
+  }
   expect_same_bits("qwen3-moe", model);
 }
 

@@ -181,6 +181,12 @@ void unpack_with_whole_scales(const PanelLayout& layout, const std::byte* panel,
   }
 }
 
+// Groups of int16 are too long for the last one to be padded.
+int64_t bytes_spared_in_last_group(const PanelLayout& layout) {
+  if (layout.format.element != Element::int16) return 0;
+  return int64_t{layout.lines_per_group - ceil_div(layout.inputs_in(layout.num_groups - 1), 2)} * kLineBytes;
+}
+
 }  // namespace
 
 PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
@@ -224,10 +230,7 @@ PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
     value_bytes = int64_t{lines_per_group} * kLineBytes;
   }
   group_bytes = values_offset + round_up(value_bytes, kLineBytes);
-  panel_bytes = round_up(num_groups * group_bytes, kLineBytes);
-  if (format.element == Element::int16) {  // whose groups are too long for the last to be padded
-    panel_bytes -= int64_t{lines_per_group - ceil_div(inputs_in(num_groups - 1), 2)} * kLineBytes;
-  }
+  panel_bytes = round_up(num_groups * group_bytes - bytes_spared_in_last_group(*this), kLineBytes);
   if (format.scale_type == DType::i8) {
     whole_scales = {word_format.groups_per_bundle, ceil_div(num_groups, word_format.groups_per_bundle)};
     panel_bytes = whole_scales->panel_bytes();

@@ -109,7 +109,7 @@ void SpanningStage::run_spans(const RunningStep& step, int index, Range tasks, f
   for (int task = tasks.begin; task < tasks.end; ++task) {
     attend(step, tile, tile.spans.begin + task - first, sums_of(task), scratch);
   }
-  if ((num_unfinished_[index] -= tasks.size()) > 0) return;
+  if (num_unfinished_[index].fetch_sub(tasks.size()) > tasks.size()) return;
   for (int later = 1; later < tile.spans.size(); ++later) merge(tile, sums_of(first), sums_of(first + later));
   finish(tile, sums_of(first));
 }

@@ -7,7 +7,7 @@ namespace moraine::cpu::MORAINE_ISA {
 
 // What holds the sum of one group: a word, or half of one.
 using GroupSum = NibbleDot::Sum;
-constexpr int kGroupsPerBundle = sizeof(int32_t) / sizeof(GroupSum);
+constexpr int kGroupsPerBundle = std::is_same_v<GroupSum, int16_t> ? 2 : 1;
 
 // One signed byte of each GroupSum, widened.
 MORAINE_INLINE Ints scales_of_bundle(Ints words, int index) {
@@ -40,8 +40,9 @@ template <int kRows, int kPanels>
       const Ints own =
           scales_of_bundle(load_words(scales + panel * at.stride_bytes + v * sizeof(Ints)), in_line);
       MORAINE_UNROLL
-      for (int row = 0; row < kRows; ++row)
+      for (int row = 0; row < kRows; ++row) {
         totals[row][panel][v] += NibbleDot::scale(sums[row][panel][v], own);
+      }
     });
   }
 
