@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gguf_families import head_dim, mlp_width, num_experts, read_config, tensors
 
-CACHE_BYTES = 2  # of an element, in all three programs
-INT16_GAIN = 2  # over fp32, in attention's products
+CACHE_BYTES = 1.5  # that moraine reads of a distant element: two of a key, and one of a value
+INT16_GAIN = 2  # at most, over fp32: in attention, and for bf16 weights
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ SERVING = Workload("HTTP, 16 clients", input_len=128, output_len=32, sequences=1
 @dataclass(frozen=True)
 class Limits:
     bytes_per_second: float
-    products_per_second: dict[str, float]  # by the name of a precision; bf16 is multiplied as fp32
+    products_per_second: dict[str, float]  # by the name of a precision; that of bf16 is fp32's
 
 
 def step_seconds(
@@ -110,8 +110,8 @@ def step_seconds(
     products = tokens * (shape.layers * (before_attention + after_attention) - after_attention)
     products += after_attention + head
     attention = 2 * queries * ((shape.layers - 1) * tokens * (depth + (tokens + 1) / 2) + depth + tokens)
-    rates = limits.products_per_second
-    arithmetic = sequences * (products / rates[precision.name] + attention / (INT16_GAIN * rates["bf16"]))
+    rates = limits.products_per_second | {"bf16": INT16_GAIN * limits.products_per_second["bf16"]}
+    arithmetic = sequences * (products / rates[precision.name] + attention / rates["bf16"])
 
     mlps_read = 1.0
     if shape.experts:  # as if routing were uniform
