@@ -62,8 +62,8 @@ void add_exponents(std::span<const float> row, std::span<int> sums) {
 
 // Geometric means over a few runs of rows, with a median near 1.
 std::vector<float> sample_column_sizes(const Matrix& matrix) {
-  constexpr int kNumRuns = 4;
-  constexpr int kRowsPerRun = 8;
+  constexpr int kNumRuns = 16;
+  constexpr int kRowsPerRun = 2;
   constexpr int kMostOctaves = 48;
   std::vector<int> sums(matrix.inputs);
   int num_rows = 0;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/int16_weights.h"
 #include "layers/linear.h"
 
 namespace moraine {
@@ -23,16 +24,20 @@ void apply_recipe(const Scope& scope, Pieces& experts, MatrixRole role) {
   }
 }
 
-// A row is rounded once for all experts.
-void share_input_multipliers(Pieces& experts) {
-  std::vector<std::optional<Vector>> firsts(experts[0].size());
+// A row is rounded once for all experts. Its multipliers come from many, as an unused one has only noise.
+void share_input_multipliers(Pieces& experts, size_t piece) {
+  constexpr size_t kNumSampled = 16;
+  std::vector<Matrix*> readers;
   for (std::vector<Matrix>& pieces : experts) {
-    for (size_t piece = 0; piece < pieces.size(); ++piece) {
-      std::optional<Vector>& own = pieces[piece].input_multipliers;
-      if (!firsts[piece]) firsts[piece] = own;
-      if (own) own = firsts[piece];
-    }
+    if (awaits_int16(pieces[piece].format)) readers.push_back(&pieces[piece]);
   }
+  if (readers.empty()) return;
+  std::vector<Matrix> sampled;
+  for (size_t i = 0; i < readers.size(); i += ceil_div(readers.size(), kNumSampled)) {
+    if (readers[i]->format == readers[0]->format) sampled.push_back(*readers[i]);
+  }
+  const Vector shared = column_sizes(concatenate(std::move(sampled)));
+  for (Matrix* reader : readers) reader->input_multipliers = shared;
 }
 
 // A row travels to a rank once, so it can go as int8 only if all experts want the same integers.
@@ -76,7 +81,8 @@ op::Experts keep_own_channels(const Shard& shard, ExpertWeights& experts) {
 Value routed_experts(const Scope& scope, Value x, Value routes, ExpertWeights experts,
                      const op::GatedActivation& activation) {
   apply_recipe(scope, experts.gate_up, MatrixRole::expert_input);
-  share_input_multipliers(experts.gate_up);
+  for (size_t piece = 0; piece < experts.gate_up[0].size(); ++piece)
+    share_input_multipliers(experts.gate_up, piece);
   apply_recipe(scope, experts.down, MatrixRole::expert_output);
   op::Experts op = scope.shard.layout.num_expert_ranks() > 1 ? keep_own_experts(scope.shard, experts)
                                                              : keep_own_channels(scope.shard, experts);

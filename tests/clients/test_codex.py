@@ -74,7 +74,8 @@ def items_of(events, kind):
 
 
 def test_reads_a_file_and_remembers_it_in_the_next_turn(codex):
-    first = codex('Call exec_command with the cmd "cat notes.txt".')
+    # Left to itself the model may ask for a terminal, in which Codex cannot start its sandbox.
+    first = codex('Call exec_command with the cmd "cat notes.txt" and tty false.')
     assert any("edelweiss" in item["aggregated_output"] for item in items_of(first, "command_execution")), (
         first
     )
