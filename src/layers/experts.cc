@@ -81,8 +81,9 @@ op::Experts keep_own_channels(const Shard& shard, ExpertWeights& experts) {
 Value routed_experts(const Scope& scope, Value x, Value routes, ExpertWeights experts,
                      const op::GatedActivation& activation) {
   apply_recipe(scope, experts.gate_up, MatrixRole::expert_input);
-  for (size_t piece = 0; piece < experts.gate_up[0].size(); ++piece)
+  for (size_t piece = 0; piece < experts.gate_up[0].size(); ++piece) {
     share_input_multipliers(experts.gate_up, piece);
+  }
   apply_recipe(scope, experts.down, MatrixRole::expert_output);
   op::Experts op = scope.shard.layout.num_expert_ranks() > 1 ? keep_own_experts(scope.shard, experts)
                                                              : keep_own_channels(scope.shard, experts);
