@@ -43,7 +43,8 @@ if(NOT MORAINE_SANITIZERS MATCHES thread AND NOT MORAINE_FUZZ)
     # Loading touches every weight in these, and at -O2 GCC vectorises only loops of a known length.
     checkpoint/tensor.cc checkpoint/recipes/rotated.cc checkpoint/recipes/w4a8.cc checkpoint/blocks/coded_rows.cc
     checkpoint/blocks/plain_types.cc checkpoint/blocks/dense_types.cc checkpoint/schemes/packed.cc
-    checkpoint/int16_weights.cc checkpoint/schemes/qweight.cc checkpoint/schemes/scaled_floats.cc checkpoint/schemes/transposed_tensor.cc
+    checkpoint/schemes/qweight.cc checkpoint/schemes/scaled_floats.cc checkpoint/schemes/transposed_tensor.cc
+    checkpoint/int16_weights.cc
     # These touch every pixel, and every sum of ranks.
     image/resize.cc comm/tree_sum.cc
     # Every character of a prompt goes through these, and in a large unit GCC stops inlining.

@@ -121,6 +121,14 @@ MatrixRows read_in_int16(const Matrix& matrix, Range outputs) {
   return rows;
 }
 
+MatrixFormat format_as_multiplied(const Matrix& matrix) {
+  return awaits_int16(matrix.format) ? int16_format() : matrix.format;
+}
+
+MatrixRows read_as_multiplied(const Matrix& matrix, Range outputs) {
+  return awaits_int16(matrix.format) ? read_in_int16(matrix, outputs) : matrix.read(outputs);
+}
+
 Vector column_sizes(const Matrix& matrix) {
   const std::shared_future sizes = std::async(std::launch::deferred, sample_column_sizes, matrix).share();
   return {matrix.name, matrix.inputs, [sizes] { return sizes.get(); }};

@@ -138,10 +138,8 @@ Row quantized(Row x, const Matrix& matrix) {
 }
 
 Row product(const Row& x, const Matrix& matrix) {
-  const bool is_rounded = awaits_int16(matrix.format);
-  const MatrixRows rows =
-      is_rounded ? read_in_int16(matrix, {0, matrix.outputs}) : matrix.read({0, matrix.outputs});
-  const Row weights = dequantize(rows, is_rounded ? int16_format() : matrix.format, matrix.inputs);
+  const MatrixRows rows = read_as_multiplied(matrix, {0, matrix.outputs});
+  const Row weights = dequantize(rows, format_as_multiplied(matrix), matrix.inputs);
   Row y(matrix.outputs);
   for (int n = 0; n < matrix.outputs; ++n) {
     double sum = rows.sum_bias.empty() ? 0 : static_cast<double>(rows.sum_bias[n]) * rows.scales[n];

@@ -1,6 +1,7 @@
 #include "device/cpu/packed_matrix.h"
 
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -190,7 +191,7 @@ int64_t bytes_spared_in_last_group(const PanelLayout& layout) {
 }  // namespace
 
 PanelLayout::PanelLayout(const Matrix& matrix, WordFormat word_format)
-    : format(awaits_int16(matrix.format) ? int16_format() : matrix.format),
+    : format(format_as_multiplied(matrix)),
       inputs(matrix.inputs),
       num_panels(ceil_div(matrix.outputs, kPanelWidth)),
       group_size(format.group_size == 0 ? inputs : std::min(format.group_size, inputs)),
@@ -259,7 +260,7 @@ void PackedMatrix::pack(const MatrixRows& rows, Range outputs) {
 }
 
 void PackedMatrix::read_from(const Matrix& matrix, Range outputs, int first) {
-  const MatrixRows rows = awaits_int16(matrix.format) ? read_in_int16(matrix, outputs) : matrix.read(outputs);
+  const MatrixRows rows = read_as_multiplied(matrix, outputs);
   try {
     pack(rows, Range{0, outputs.size()} + first);
   } catch (const Error& error) {

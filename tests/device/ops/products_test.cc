@@ -126,6 +126,14 @@ TEST_P(Ops, IntegerSumsAreExactForEveryPairOfCodes) {
   EXPECT_EQ(trial.run(target()), held(expected));
 }
 
+Matrix matrix_of(const std::vector<BFloat16>& weights, int inputs) {
+  const auto read = [weights, inputs](Range rows) {
+    return MatrixRows{.values = to_bytes(std::vector(weights.data() + rows.begin * inputs,
+                                                     weights.data() + rows.end * inputs))};
+  };
+  return {"w", "", static_cast<int>(weights.size()) / inputs, inputs, {Element::bf16}, read};
+}
+
 // Each row of inputs is a row of the weights, which makes the largest sums that there can be.
 TEST_P(Ops, Int16ProductsNeverOverflowAndBeatBfloat16) {
   constexpr int kRows = 24;
@@ -134,11 +142,7 @@ TEST_P(Ops, Int16ProductsNeverOverflowAndBeatBfloat16) {
   std::fill_n(x.begin(), kInputs, -1.0F);
   for (int row = 1; row < kRows; ++row) x[row * kInputs + row * 29] *= std::pow(1.5F, row);  // up to 11,000
   const std::vector<BFloat16> weights(x.begin(), x.end());
-  const Matrix stored{
-      "w", "", kRows, kInputs, {Element::bf16}, [&](Range rows) {
-        return MatrixRows{.values = to_bytes(std::vector(weights.data() + rows.begin * kInputs,
-                                                         weights.data() + rows.end * kInputs))};
-      }};
+  const Matrix stored = matrix_of(weights, kInputs);
   const Matrix as_int16 = with_int16_encoder(as_stored)({stored}, MatrixRole::encoder)[0];
   if (!can_run(product_trial(as_int16, 1, random).graph)) GTEST_SKIP() << "it has no kernel for int16";
   const auto product = [&](const Matrix& matrix, const std::vector<float>& input) {
@@ -177,11 +181,7 @@ TEST_P(Ops, FloatsWithInt16InputsBearAnUnevenColumn) {
       weights.emplace_back(weight * (i % inputs == 2 ? 1e-6F : 1) * (i % 11 == 0 ? 0 : 1));
       ++i;
     }
-    const Matrix stored{
-        "w", "", kOutputs, inputs, {Element::bf16}, [&](Range rows) {
-          return MatrixRows{.values = to_bytes(std::vector(weights.data() + rows.begin * inputs,
-                                                           weights.data() + rows.end * inputs))};
-        }};
+    const Matrix stored = matrix_of(weights, inputs);
     Trial trial =
         product_trial(with_int16_inputs(as_stored)({stored}, MatrixRole::mlp_output)[0], kTokens, random);
     if (!can_run(trial.graph)) GTEST_SKIP() << "it has no kernel for int16";
