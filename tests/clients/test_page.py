@@ -327,6 +327,23 @@ def test_a_guarded_page_asks_for_the_key_and_keeps_it_nowhere(tab, scripted_mode
         assert tab.url == guarded.url + "/"
 
 
+def test_a_late_refusal_does_not_wipe_the_next_key(tab, scripted_model):
+    tab.add_init_script("""
+        const read = Response.prototype.json;
+        Response.prototype.json = function () {
+            return window.lateBody = new Promise(done => setTimeout(done, 500)).then(() => read.call(this));
+        };""")
+    with serve(*scripted_model, "--api-key", "open sesame") as guarded:
+        tab.goto(guarded.url)
+        key = tab.get_by_label("API key")
+        key.fill("guess")
+        key.press("Enter")
+        expect(key).to_have_attribute("placeholder", "That key is wrong")
+        key.fill("open")
+        tab.evaluate("lateBody")
+        assert key.input_value() == "open"
+
+
 def test_another_site_gets_in_only_if_it_is_allowed(chromium, moe_url):
     posting = """([url, headers]) =>
         fetch(url + "/v1/completions", {method: "POST", headers, body: '{"prompt": [1], "max_tokens": 1}'})

@@ -47,8 +47,9 @@ async function api(path, options = {}) {
   const headers = {"Content-Type": "application/json", ...keyHeader()};
   const response = await fetch(path, {...options, headers});
   if (response.ok) return response;
-  if (response.status === 401) askForKey();
   const body = await response.json().catch(() => null);
+  // Only now, so that the caller hears of the refusal before anything more is typed.
+  if (response.status === 401) askForKey();
   throw new Error(body?.error?.message ?? `the server answered ${response.status}`);
 }
 
