@@ -86,11 +86,15 @@ void Adapters::require_all_taken(bool runs_towers) const {
   }
 }
 
-std::string checksum_of(const Checkpoint& base, const LoraModule& module, ThreadPool& pool) {
+std::array<std::filesystem::path, 2> files_of(const Checkpoint& base, const LoraModule& module) {
   const std::filesystem::path folder =
       in_the_name_of(module, [&] { return find_adapter(module.path, base.download_dir); });
-  return moraine::checksum_of(File(folder / kAdapterConfig), pool) +
-         moraine::checksum_of(File(folder / kAdapterWeights), pool);
+  return {folder / kAdapterConfig, folder / kAdapterWeights};
+}
+
+std::string checksum_of(const Checkpoint& base, const LoraModule& module, ThreadPool& pool) {
+  const auto [config, weights] = files_of(base, module);
+  return moraine::checksum_of(File(config), pool) + moraine::checksum_of(File(weights), pool);
 }
 
 }  // namespace moraine::lora

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -36,7 +37,10 @@ class Adapters {
   bool adapts_experts_ = false;
 };
 
-// Of its config and its weights.
+// Its config and its weights.
+std::array<std::filesystem::path, 2> files_of(const Checkpoint& base, const LoraModule& module);
+
+// Of those files.
 std::string checksum_of(const Checkpoint& base, const LoraModule& module, ThreadPool& pool);
 
 }  // namespace moraine::lora

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "checkpoint/file_names.h"
 #include "checkpoint/gguf/model.h"
+#include "checkpoint/lora/adapters.h"
 
 namespace moraine {
 namespace {
@@ -27,11 +28,14 @@ std::vector<std::filesystem::path> files_to_sample(const Checkpoint& checkpoint,
 
 }  // namespace
 
-Digest sample_checkpoint(const Checkpoint& checkpoint, bool with_weights) {
+Digest sample_checkpoint(const Checkpoint& checkpoint, const ModelOptions& options) {
   constexpr int64_t kPageBytes = 4096;
   constexpr int64_t kPagesInAll = 1024;
   constexpr int64_t kLeastPagesEach = 8;
-  const std::vector<std::filesystem::path> paths = files_to_sample(checkpoint, with_weights);
+  std::vector<std::filesystem::path> paths = files_to_sample(checkpoint, !options.dummy_weights);
+  for (const LoraModule& module : options.lora_modules) {
+    std::ranges::copy(lora::files_of(checkpoint, module), std::back_inserter(paths));
+  }
   Sha256 hash;
   std::vector<std::byte> page;
   for (const std::filesystem::path& path : paths) {

@@ -62,7 +62,7 @@ void Executor::open(const Checkpoint& checkpoint, EngineOptions options, Model o
                        checkpoint.download_dir,
                        has_mmproj ? absolute(checkpoint.gguf->mmproj) : "",
                        checkpoint.overrides,
-                       world_ ? sample_checkpoint(checkpoint, !options.model.dummy_weights) : Digest()};
+                       world_ ? sample_checkpoint(checkpoint, options.model) : Digest()};
   if (world_ && !rules_.ranks_per_node && world_->machines().num_nodes() > 1) {
     options.parallel.ranks_per_node = world_->machines().ranks_of(0).size();
     rules_ = step_rules(own_shard.shape, options);

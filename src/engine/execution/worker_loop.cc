@@ -39,9 +39,10 @@ WorkerOutput answer(const WorkerCall& call, std::unique_ptr<Worker>& worker, Wor
   try {
     if (const auto* open = std::get_if<OpenModel>(&call.task)) {
       Checkpoint checkpoint = find_checkpoint(*open);
-      if (sample_checkpoint(checkpoint, !open->options.model.dummy_weights) != open->checkpoint_sample) {
-        throw Error("{} differs from the model of rank 0; put the same files on every machine",
-                    checkpoint.folder.string());
+      if (sample_checkpoint(checkpoint, open->options.model) != open->checkpoint_sample) {
+        throw Error("{}{} differs from the model of rank 0; put the same files on every machine",
+                    checkpoint.folder.string(),
+                    open->options.model.lora_modules.empty() ? "" : ", or an adapter,");
       }
       override_config(checkpoint, open->overrides);
       Model shard = runnable_model(checkpoint, open->options, world.communicator().rank());
