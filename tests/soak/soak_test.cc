@@ -103,6 +103,7 @@ struct Deployment {
   int groups = 1;
   int stages = 1;
   bool has_disk_cache = false;
+  bool is_adaptive = false;  // then it soon gives up on a head with random weights
 
   int num_ranks() const { return tensor_ranks * groups * stages; }
 
@@ -129,8 +130,13 @@ class Soak : public TestWithFolder<Deployment>, public UnderLoad {
     return GetParam().words() + crowded_flags() +
            (GetParam().has_disk_cache ? disk_cache_flags(folder) : "") +
            fmt::format(
-               R"( --max-num-batched-tokens 96 --speculative-config {{"method":"{}","num_speculative_tokens":2}})",
-               GetParam().drafter);
+               R"( --max-num-batched-tokens 96 --speculative-config {{"method":"{}","num_speculative_tokens":2,)"
+               R"("enable_adaptive_verification":{}}})",
+               GetParam().drafter, GetParam().is_adaptive);
+  }
+
+  static const char* drafts_metric() {
+    return GetParam().is_adaptive ? "spec_decode_num_drafts_total" : "spec_decode_num_accepted_tokens_total";
   }
 
   std::vector<ApiRequest> next_requests() {
@@ -140,8 +146,7 @@ class Soak : public TestWithFolder<Deployment>, public UnderLoad {
   }
 
   void expect_that_it_was_hard() const {
-    for (const char* name :
-         {"num_preemptions_total", "prefix_cache_hits_total", "spec_decode_num_accepted_tokens_total"}) {
+    for (const char* name : {"num_preemptions_total", "prefix_cache_hits_total", drafts_metric()}) {
       expect_some(name);
     }
     if (GetParam().has_disk_cache) expect_some("external_prefix_cache_hits_total");
@@ -156,9 +161,7 @@ class Soak : public TestWithFolder<Deployment>, public UnderLoad {
   }
 
   // A head with random weights is seldom right, and a client may leave a moment too late.
-  bool met_the_rare_cases() const {
-    return busy_.metric("spec_decode_num_accepted_tokens_total") > 0 && one_left_in_its_prefill();
-  }
+  bool met_the_rare_cases() const { return busy_.metric(drafts_metric()) > 0 && one_left_in_its_prefill(); }
 };
 
 TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
@@ -176,11 +179,13 @@ TEST_P(Soak, EveryReplyIsTheOneItGetsAloneAndNothingLeaks) {
 }
 
 // Both are mixtures of experts, and the first has recurrent states.
-constexpr Deployment kDeployments[] = {{"OneRankMtp", "vision/qwen3.5-moe", "mtp"},
-                                       {"OneRankNgram", "vision/qwen3-vl-moe", "ngram"},
-                                       {"FourRanksMtp", "vision/qwen3.5-moe", "mtp", 2, 2},
-                                       {"FourRanksNgram", "vision/qwen3-vl-moe", "ngram", 2, 2},
-                                       {"TwoStagesAndADisk", "vision/qwen3.5-moe", "mtp", 1, 1, 2, true}};
+constexpr Deployment kDeployments[] = {
+    {"OneRankMtp", "vision/qwen3.5-moe", "mtp"},
+    {.name = "OneRankAdaptiveMtp", .model = "vision/qwen3.5-moe", .drafter = "mtp", .is_adaptive = true},
+    {"OneRankNgram", "vision/qwen3-vl-moe", "ngram"},
+    {"FourRanksMtp", "vision/qwen3.5-moe", "mtp", 2, 2},
+    {"FourRanksNgram", "vision/qwen3-vl-moe", "ngram", 2, 2},
+    {"TwoStagesAndADisk", "vision/qwen3.5-moe", "mtp", 1, 1, 2, true}};
 
 INSTANTIATE_TEST_SUITE_P(On, Soak, ::testing::ValuesIn(kDeployments),
                          [](const auto& test) { return test.param.name; });

@@ -20,6 +20,9 @@ class Drafter {
   Drafts draft(std::span<const Batch> batches);
 
  protected:
+  // Until it has been measured. On a CPU one more row costs a fifth to a half of a step.
+  static constexpr float kFirstPrice = 0.3F;
+
   Drafter(const Speculation& settings, float first_price)
       : is_adaptive_(settings.is_adaptive), price_(first_price) {}
 

@@ -33,7 +33,7 @@ class HitRate {
 class MtpDrafter final : public Drafter {
  public:
   MtpDrafter(const Speculation& settings, Executor& executor)
-      : Drafter(settings, /*first_price=*/0),
+      : Drafter(settings, settings.is_adaptive ? kFirstPrice : 0),
         executor_(executor),
         capacity_(executor.deployment().capacity),
         backlog_(executor),

@@ -5,9 +5,6 @@
 namespace moraine {
 namespace {
 
-// Until it has been measured. On a CPU one more row costs a fifth to a half of a step.
-constexpr float kFirstPrice = 0.3F;
-
 // The weight of the latest guess in a sequence's hit rate.
 constexpr float kLatestWeight = 0.2F;
 
