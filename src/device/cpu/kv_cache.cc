@@ -22,8 +22,7 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   const int64_t size = element_bytes(layer.element);
   const int key_dim = round_up(spec.head_dim, layer.has_steps ? 4 : 1);  // in whole words
   layer.keys_bytes = spec.has_values() ? key_dim * layer.run_length * size : 0;
-  layer.run_bytes = layer.keys_bytes +
-                    round_up(spec.head_dim, kPanelWidth) * layer.run_layout().padded_length() * size +
+  layer.run_bytes = layer.keys_bytes + layer.values_per_run() * size +
                     layer.run_length * spec.step_bytes_per_head(capacity.cache_element);
   layer.head_bytes = round_up(layer.entries_per_block() / layer.run_length * layer.run_bytes, kLineBytes);
   if (const CacheSpec::Scales* scales = spec.scales(capacity.cache_element)) {

@@ -65,9 +65,11 @@ struct CacheLayer {
 
   RunLayout run_layout() const { return {run_length, has_steps}; }
 
+  int64_t values_per_run() const { return round_up(head_dim, kPanelWidth) * run_layout().padded_length(); }
+
   // Values with steps are signed bytes. Those of int16 are 256 times such a byte plus another, which is this
   // far on, so that distant attention reads only the first ones.
-  int64_t low_bytes_offset() const { return round_up(head_dim, kPanelWidth) * run_layout().padded_length(); }
+  int64_t low_bytes_offset() const { return values_per_run(); }
 
   // Of int8 codes: one for each position.
   float* key_steps(const Run& run) const { return value_steps(run) - run_length; }

@@ -51,12 +51,11 @@ class HeadCodes {
   float largest() const { return largest_magnitude(held_, dim_); }
   float step_for_products() const { return MORAINE_ISA::step_for_products(held_, dim_); }
 
-  // Calls put(dim, code) for each.
+  // Calls put(first dim, count, codes) for each vector. Lanes beyond the count are zero.
   template <typename Put>
   MORAINE_INLINE void round(float step, const Put& put) const {
     for_each_vector(dim_, [&](int i, int count) MORAINE_INLINE_LAMBDA {
-      const Ints codes = round_to_int16(step > 0 ? load(held_ + i, count) / step : Floats{});
-      for (int lane = 0; lane < count; ++lane) put(i + lane, static_cast<int16_t>(codes[lane]));
+      put(i, count, round_to_int16(step > 0 ? load(held_ + i, count) / step : Floats{}));
     });
   }
 
@@ -75,6 +74,21 @@ class HeadCodes {
 inline int exponent_above(float step) {
   const auto bits = std::bit_cast<uint32_t>(std::isfinite(step) ? step : kInfinity);
   return static_cast<int>((bits + (1U << kMantissaBits) - 1) >> kMantissaBits);
+}
+
+template <typename T>
+MORAINE_INLINE void write_pairs(Ints codes, int count, T* to, int64_t stride) {
+  const auto narrow =
+      std::bit_cast<std::array<T, kLanes>>(__builtin_convertvector(codes, VectorOf<T, kLanes>));
+  MORAINE_UNROLL
+  for (int lane = 0; lane < count; lane += 2)
+    std::memcpy(to + lane / 2 * stride, &narrow[lane], 2 * sizeof(T));
+}
+
+// Byte by byte, as another thread may be writing those between.
+MORAINE_INLINE void write_every_other(Ints codes, int count, int8_t* to) {
+  MORAINE_UNROLL
+  for (int lane = 0; lane < count; ++lane) to[2 * lane] = static_cast<int8_t>(codes[lane]);
 }
 
 template <typename T>
@@ -104,14 +118,14 @@ void write_codes_as(const CacheLayer& cache, int slot, const float* keys, const 
     T* key_codes = reinterpret_cast<T*>(run.keys);
     auto* value_bytes = reinterpret_cast<int8_t*>(run.values);
     const int64_t low_bytes = cache.low_bytes_offset();
-    const RunLayout layout = cache.run_layout();
-    key.round(key_step, [&](int dim, int code) MORAINE_INLINE_LAMBDA {
-      key_codes[layout.key(position, dim)] = static_cast<T>(code);
+    const RunLayout layout{cache.run_length, /*in_pairs=*/true};
+    key.round(key_step, [&](int dim, int count, Ints codes) MORAINE_INLINE_LAMBDA {
+      write_pairs(codes, count, key_codes + layout.key(position, dim), layout.key(0, 2));
     });
-    value.round(value_step, [&](int dim, int code) MORAINE_INLINE_LAMBDA {
+    value.round(value_step, [&](int dim, int count, Ints codes) MORAINE_INLINE_LAMBDA {
       int8_t* high = value_bytes + layout.value(position, dim);
-      *high = static_cast<int8_t>(kIsInt16 ? (code + 128) >> 8 : code);
-      if constexpr (kIsInt16) high[low_bytes] = static_cast<int8_t>(code);
+      write_every_other(kIsInt16 ? (codes + 128) >> 8 : codes, count, high);
+      if constexpr (kIsInt16) write_every_other(codes, count, high + low_bytes);
     });
     if constexpr (kIsInt16) {
       for (int dim = 0; dim < 2 * kExponentBits; ++dim) {
