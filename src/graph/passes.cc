@@ -92,7 +92,8 @@ void quantize_inputs(Graph& graph) {
   for (Node& node : nodes) {
     if (std::holds_alternative<op::SortRoutes>(node.op)) unsorted[node.outputs[0]] = node.inputs[0];
     const std::span matrices = matrices_multiplied(node.op);
-    if (!is_compound(node.op) && std::ranges::any_of(matrices, takes_other_inputs)) {
+    const bool takes_floats = is_compound(node.op) || std::holds_alternative<op::HeadLinear>(node.op);
+    if (!takes_floats && std::ranges::any_of(matrices, takes_other_inputs)) {
       Value& x = node.inputs[0];
       x = std::ranges::all_of(matrices, [&](MatrixId id) { return format(id) == format(matrices[0]); })
               ? builder.apply(op::Quantize{{matrices[0]}}, x)

@@ -65,9 +65,9 @@ Value project_groups(const Scope& scope, Value heads, Range groups, const Compre
   const Matrix whole = with_float_inputs(scope.recipe({stored}, MatrixRole::latent_expansion).front());
   op::HeadLinear each;
   for (int group = groups.begin; group < groups.end; ++group) {
-    Matrix matrix = slice_outputs(whole, Range{group, group + 1} * spec.output_rank);
-    matrix.name = fmt::format("{}.{}", stored.name, group);
-    each.matrices.push_back(scope.graph.add_matrix(std::move(matrix)));
+    each.matrices.push_back(
+        add_head_matrix(scope, fmt::format("{}.{}", stored.name, group),
+                        slice_outputs(whole, Range{group, group + 1} * spec.output_rank)));
   }
   return scope.graph.apply(std::move(each), heads);
 }

@@ -54,9 +54,8 @@ std::vector<MatrixId> take_expansion_halves(const Scope& scope, const LatentAtte
     const Matrix stored = scope.weights.matrix(scope.name(name), {spec.num_heads * outputs, inputs});
     const Matrix whole = with_float_inputs(scope.recipe({stored}, MatrixRole::latent_expansion).front());
     for (int head = heads.begin; head < heads.end; ++head) {
-      Matrix own = slice_outputs(whole, Range{head, head + 1} * outputs);
-      own.name = fmt::format("{}.{}", stored.name, head);
-      matrices.push_back(scope.graph.add_matrix(std::move(own)));
+      matrices.push_back(add_head_matrix(scope, fmt::format("{}.{}", stored.name, head),
+                                         slice_outputs(whole, Range{head, head + 1} * outputs)));
     }
   };
   add_heads("k_b_proj", spec.latent_rank, spec.plain_dim);
@@ -77,8 +76,7 @@ std::vector<MatrixId> take_expansion_apart(const Scope& scope, const LatentAtten
   std::vector<MatrixId> matrices(2 * static_cast<size_t>(heads.size()));
   for (int head = heads.begin; head < heads.end; ++head) {
     const auto add = [&](std::string_view part, Matrix matrix) {
-      matrix.name = fmt::format("{}.{}.{}", stored.name, part, head);
-      return scope.graph.add_matrix(std::move(matrix));
+      return add_head_matrix(scope, fmt::format("{}.{}.{}", stored.name, part, head), std::move(matrix));
     };
     matrices[head - heads.begin] =
         add("keys", transposed(slice_outputs(whole, Range{0, spec.plain_dim} + head * dim)));

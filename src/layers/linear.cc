@@ -47,6 +47,13 @@ std::vector<MatrixId> add_matrices(GraphBuilder& graph, std::vector<Matrix> matr
   return ids;
 }
 
+MatrixId add_head_matrix(const Scope& scope, std::string name, Matrix part) {
+  part.name = std::move(name);
+  Matrix matrix = scope.recipe({part}, MatrixRole::latent_head).front();
+  matrix.lora_terms = std::move(part.lora_terms);
+  return scope.graph.add_matrix(std::move(matrix));
+}
+
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices) {
   std::vector<Value> outputs;
   outputs.reserve(matrices.size());

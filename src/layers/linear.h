@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -29,6 +30,10 @@ Value linear(const Scope& scope, Value x, MatrixRole role, std::initializer_list
 Value bare_linear(const Scope& scope, Value x, MatrixRole role, std::string_view tensor, int outputs);
 
 std::vector<MatrixId> add_matrices(GraphBuilder& graph, std::vector<Matrix> matrices);
+
+// One head's part of a layer whose role is latent_expansion. Only now can it be rounded, since a transposed
+// part has other rows.
+MatrixId add_head_matrix(const Scope& scope, std::string name, Matrix part);
 
 // The products with matrices that are in the graph already, side by side.
 Value linear(GraphBuilder& graph, Value x, const std::vector<MatrixId>& matrices);

@@ -62,6 +62,7 @@ class ParameterCount {
  public:
   Recipe around(const Recipe& recipe) {
     return [this, &recipe](std::vector<Matrix> parts, MatrixRole role) {
+      if (role == MatrixRole::latent_head) return recipe(std::move(parts), role);
       for (const Matrix& part : parts) sizes_[part.name] = int64_t{part.outputs} * part.inputs;
       return recipe(std::move(parts), role);
     };

@@ -201,6 +201,18 @@ TEST(Recipes, Only16BitProjectionsTakeInt16Inputs) {
   }
 }
 
+TEST(Recipes, LatentExpansionsBecomeInt8OnceTheyAreCutIntoHeads) {
+  const Matrix stored{.outputs = 512, .inputs = 128};
+  for (const std::string_view name : recipe_names()) {
+    const auto element = [&](const Recipe& recipe, MatrixRole role) {
+      return recipe({stored}, role).at(0).format.element;
+    };
+    EXPECT_EQ(element(find_recipe(name), MatrixRole::latent_expansion), Element::bf16);
+    EXPECT_EQ(element(find_recipe(name), MatrixRole::latent_head), Element::int8);
+    EXPECT_EQ(element(with_float_latent_heads(find_recipe(name)), MatrixRole::latent_head), Element::bf16);
+  }
+}
+
 TEST(Recipes, W4a8KeepsTheFirstRowsOfTheHeadWide) {
   const auto wide_rows = [](int vocab_size) {
     const Matrix head{.outputs = vocab_size, .inputs = 64};

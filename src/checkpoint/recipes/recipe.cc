@@ -60,6 +60,12 @@ Recipe narrowed_to(Element element) {
   };
 }
 
+Recipe with_float_latent_heads(Recipe recipe) {
+  return [recipe = std::move(recipe)](std::vector<Matrix> parts, MatrixRole role) {
+    return role == MatrixRole::latent_head ? parts : recipe(std::move(parts), role);
+  };
+}
+
 Recipe find_recipe(std::string_view name) {
   const auto* found = std::ranges::find(kRecipes, name, &NamedRecipe::name);
   return found == kRecipes.end() ? Recipe() : found->apply;

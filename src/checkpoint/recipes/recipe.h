@@ -12,7 +12,8 @@ enum class MatrixRole {
   embedding,
   attention_input,  // queries, keys, values
   attention_output,
-  latent_expansion,  // from a latent to keys and values; it is taken apart, and its inputs stay float
+  latent_expansion,  // from a latent to keys and values; it is taken apart into heads
+  latent_head,       // one such part, of a layer that has been through the recipe whole
   mlp_input,         // gate, up
   mlp_output,
   router,
@@ -27,10 +28,11 @@ enum class MatrixRole {
   pooler,        // what follows the pooling
 };
 
-// Whether quantising leaves such a layer alone. At load, a large gate is an exception.
+// Whether quantising leaves such a layer alone. At load, a large gate and a latent head are exceptions.
 constexpr bool stays_float(MatrixRole role) {
-  return role == MatrixRole::router || role == MatrixRole::latent_expansion || role == MatrixRole::gate ||
-         role == MatrixRole::encoder || role == MatrixRole::pooler;
+  return role == MatrixRole::router || role == MatrixRole::latent_expansion ||
+         role == MatrixRole::latent_head || role == MatrixRole::gate || role == MatrixRole::encoder ||
+         role == MatrixRole::pooler;
 }
 
 constexpr bool is_head(MatrixRole role) { return role == MatrixRole::head || role == MatrixRole::tied_head; }
@@ -64,6 +66,9 @@ Recipe with_int16_inputs(Recipe recipe);
 // `recipe`, after which weights that have a Coding take int8 inputs, rounded block by block. Routers keep
 // floats.
 Recipe with_rounded_blocks(Recipe recipe);
+
+// `recipe`, but latent heads stay as they are, for a device that multiplies them by floats alone.
+Recipe with_float_latent_heads(Recipe recipe);
 
 // The recipe of `--quantization name`, or an empty one if there is none by that name.
 Recipe find_recipe(std::string_view name);

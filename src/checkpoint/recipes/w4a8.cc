@@ -90,7 +90,8 @@ std::vector<Matrix> head_with_wide_first_rows(const Matrix& head) {
 }  // namespace
 
 std::vector<Matrix> w4a8(std::vector<Matrix> parts, MatrixRole role) {
-  if (is_large_gate(parts[0], role) || is_small_tied_head(parts[0], role)) {
+  if (role == MatrixRole::latent_head || is_large_gate(parts[0], role) ||
+      is_small_tied_head(parts[0], role)) {
     return w8a8_dynamic(std::move(parts), role);
   }
   const std::optional<Vector> shared_multipliers = multipliers(parts.back(), role);

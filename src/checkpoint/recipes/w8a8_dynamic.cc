@@ -5,7 +5,8 @@ namespace moraine {
 
 // With eight bits, the rotation alone deals with outliers.
 std::vector<Matrix> w8a8_dynamic(std::vector<Matrix> parts, MatrixRole role) {
-  if ((!stays_float(role) && role != MatrixRole::embedding) || is_large_gate(parts[0], role)) {
+  const bool is_exception = role == MatrixRole::latent_head || is_large_gate(parts[0], role);
+  if ((!stays_float(role) && role != MatrixRole::embedding) || is_exception) {
     for (Matrix& part : parts) {
       if (is_worth_rounding(part)) part = rotate_and_round(part, Element::int8);
     }

@@ -21,7 +21,7 @@ ExpertRunner::ExpertRunner(Graph graph, int max_tokens, const Kernels& kernels, 
       weights_(graph_, kernels, pool, mapping, nullptr),
       no_cache_(graph_, {}, pool),
       no_states_(graph_, {}),
-      runner_(pool, most_scratch_floats(graph_)) {
+      runner_(pool, most_scratch_floats(graph_, weights_)) {
   const std::vector<Range> runs = cut_into_stages(graph_);
   const Activations activations(graph_, runs, weights_);
   const Capacity capacity{.num_tokens = max_tokens};

@@ -123,7 +123,7 @@ CpuProgram::CpuProgram(const Graph& graph, const Capacity& capacity, const Kerne
       activations_(graph, stages_, weights_),
       arena_(activations_.bytes(capacity), "the activations"),
       shared_scratch_(shared_scratch_floats(graph) * sizeof(float), "the stages' scratch"),
-      runner_(settings.pool, most_scratch_floats(graph)),
+      runner_(settings.pool, most_scratch_floats(graph, weights_)),
       exchanges_(settings.ranks != nullptr ? std::make_unique<Exchanges>(*settings.ranks, graph, capacity)
                                            : nullptr),
       eager_(compile(capacity.num_tokens, /*is_whole=*/false)) {}

@@ -71,7 +71,7 @@ StagePtr make_stage(const op::SendToExperts& op, const Node& node, const StageCo
 StagePtr make_stage(const op::CollectFromExperts& op, const Node& node, const StageContext& context);
 
 // What a task of such a stage needs, if any.
-int64_t scratch_floats(const op::HeadLinear& op, const Node& node, const Graph& graph);
+int64_t scratch_floats(const op::HeadLinear& op, const WeightStore& weights);
 int64_t scratch_floats(const op::Lora& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::Attention& op, const Node& node, const Graph& graph);
 int64_t scratch_floats(const op::LatentAttention& op, const Node& node, const Graph& graph);

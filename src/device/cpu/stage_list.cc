@@ -73,13 +73,15 @@ StagePtr stage_for(std::span<const Node> nodes, const StageContext& context) {
       nodes[0].op);
 }
 
-int64_t most_scratch_floats(const Graph& graph) {
+int64_t most_scratch_floats(const Graph& graph, const WeightStore& weights) {
   int64_t floats = 0;
   for (const Node& node : graph.nodes) {
     std::visit(
         [&](const auto& op) {
           if constexpr (requires { scratch_floats(op, node, graph); }) {
             floats = std::max(floats, scratch_floats(op, node, graph));
+          } else if constexpr (requires { scratch_floats(op, weights); }) {
+            floats = std::max(floats, scratch_floats(op, weights));
           }
         },
         node.op);

@@ -40,6 +40,9 @@ inline std::optional<std::string> missing_setting(const Graph& graph, const Op& 
   }
   for (const MatrixId id : matrices_multiplied(op)) {
     const Matrix& matrix = graph.matrices[id];
+    if (std::holds_alternative<op::HeadLinear>(op) && matrix.format.input != InputQuantization()) {
+      return fmt::format("the integer inputs of {}", matrix.name);
+    }
     if (matrix.outputs <= kMostOutputs) continue;
     return fmt::format("the {} outputs of {}; the limit is {}", matrix.outputs, matrix.name, kMostOutputs);
   }

@@ -37,7 +37,7 @@ extern const DeviceType type = {
     .works_beside_host = true,
     .adapt_recipe =
         [](Recipe recipe, bool is_exact) {
-          return is_exact ? with_wide_floats(std::move(recipe)) : std::move(recipe);
+          return with_float_latent_heads(is_exact ? with_wide_floats(std::move(recipe)) : std::move(recipe));
         },
     .lowering = [](bool is_exact) { return Lowering{.all_reduce = is_exact ? DType::f32 : DType::bf16}; },
     .find_missing_kernel = [](const Graph& graph,

@@ -43,7 +43,8 @@ ValueTypes HeadLinear::infer(const Operands& in) const {
     const Matrix& head = in.graph.matrices.at(id);
     in.expect_at_most("the input width of " + head.name, head.inputs, width / num_heads);
     in.expect("the output width of " + head.name, head.outputs, outputs);
-    if (head.format.input != InputQuantization{}) in.reject(head.name + " takes no floats");
+    if (head.format.input.order || head.input_multipliers)
+      in.reject(head.name + " reorders or scales its inputs");
   }
   return {{.width = num_heads * outputs}};
 }
@@ -52,7 +53,9 @@ Row HeadLinear::evaluate(Evaluation& at) const {
   const std::vector<Row> heads = scalar::split(at.input(0), at.input(0).size() / matrices.size());
   Row y;
   for (size_t head = 0; head < heads.size(); ++head) {
-    y = scalar::joined(std::move(y), scalar::product(heads[head], at.matrix(matrices[head])));
+    const Matrix& matrix = at.matrix(matrices[head]);
+    const Row x(heads[head].begin(), heads[head].begin() + matrix.inputs);
+    y = scalar::joined(std::move(y), scalar::product(scalar::quantized(x, matrix), matrix));
   }
   return y;
 }

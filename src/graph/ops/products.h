@@ -36,7 +36,7 @@ struct Linear {
   Row evaluate(Evaluation& at) const;
 };
 
-// heads side by side -> for each, the product of its first inputs with its own matrix, which takes floats
+// heads side by side -> for each, the product of its first inputs with its own matrix, quantised as that says
 struct HeadLinear {
   static constexpr Traits kTraits{"head_linear"};
   std::vector<MatrixId> matrices;

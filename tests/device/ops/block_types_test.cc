@@ -60,6 +60,18 @@ OP_CASE(LinearOfBlocksInTiles) {
   }
 }
 
+OP_CASE(HeadLinearOfBlocks) {
+  for (auto [name, format] : coded_formats()) {
+    SCOPED_TRACE(name);
+    format.input.kind = InputQuantization::Kind::per_block;
+    GraphBuilder builder;
+    std::vector<MatrixId> heads(2);
+    for (MatrixId& head : heads) head = builder.add_matrix(random.matrix(21, 256, format));
+    check({builder, builder.apply(op::HeadLinear{heads}, builder.input(kInput, 2 * 260)), {7}, random},
+          {256, 1});
+  }
+}
+
 // Each expert has a block type of its own.
 OP_CASE(ExpertsOfBlocks) {
   GraphBuilder builder;

@@ -50,16 +50,34 @@ OP_CASE(OperandsAreMadeByTheOpBeforeOrShared) {
   check(trial, {140, 1});
 }
 
+// The outputs and inputs of a head's matrix, the width of the head, and the number of tokens.
+using HeadShape = std::array<int, 4>;
+
+Trial head_trial(HeadShape shape, const MatrixFormat& format, Random& random) {
+  const auto [outputs, inputs, head_dim, tokens] = shape;
+  GraphBuilder builder;
+  std::vector<MatrixId> heads(3);
+  for (MatrixId& head : heads) head = builder.add_matrix(random.matrix(outputs, inputs, format));
+  const Value y = builder.apply(op::HeadLinear{heads}, builder.input(kInput, 3 * head_dim));
+  return {builder, y, {tokens}, random};
+}
+
 OP_CASE(HeadLinear) {
   for (const auto& [name, format] : all_formats()) {
     if (format.input.kind != InputQuantization::Kind::none) continue;
-    for (const auto& [outputs, inputs, head_dim, tokens] : {std::tuple(70, 27, 33, 53), {20, 70, 75, 19}}) {
-      SCOPED_TRACE(::testing::Message() << name << ", " << outputs << " x " << inputs);
-      GraphBuilder builder;
-      std::vector<MatrixId> heads(3);
-      for (MatrixId& head : heads) head = builder.add_matrix(random.matrix(outputs, inputs, format));
-      const Value y = builder.apply(op::HeadLinear{heads}, builder.input(kInput, 3 * head_dim));
-      check({builder, y, {tokens}, random}, {inputs, narrowings(format), {10}});
+    for (const HeadShape shape : {HeadShape{70, 27, 33, 53}, {20, 70, 75, 19}}) {
+      SCOPED_TRACE(::testing::Message() << name << ", " << shape[0] << " x " << shape[1]);
+      check(head_trial(shape, format, random), {shape[1], narrowings(format), {10}});
+    }
+  }
+}
+
+OP_CASE(HeadLinearWithIntegerInputs) {
+  for (const auto& [name, format] : all_formats()) {
+    if (format.input.kind == InputQuantization::Kind::none) continue;
+    for (const HeadShape shape : {HeadShape{150, 27, 33, 53}, {20, 128, 192, 19}}) {
+      SCOPED_TRACE(::testing::Message() << name << ", " << shape[0] << " x " << shape[1]);
+      check(head_trial(shape, format, random), {shape[1], narrowings(format), {10}});
     }
   }
 }
