@@ -6,6 +6,8 @@ namespace moraine::cpu::MORAINE_ISA {
 // one, so a set of four panels is prefetched side by side:
 // - A tile that is the whole set looks a little way down its own panels.
 // - Tiles that share a set each fetch a part of the next set, so memory is busy under all of them.
+// - But that gets only two thirds of the bandwidth. So where a few tiles would wait for memory, the first
+//   reads as if it were alone, and the others fetch only as much of the next set as they have time for.
 // - Many rows leave time enough for one stream, and need the L2 cache themselves: they fetch one panel ahead.
 template <int kBytesPerLine, int kPanels>
 class Lookahead {
@@ -17,9 +19,14 @@ class Lookahead {
     const auto panel_or_upcoming = [&](int index) MORAINE_INLINE_LAMBDA {
       return index < product.num_panels() ? product.matrix.panel(product.panel(index)) : product.upcoming;
     };
-    if (kPanels == kStreams && rows.size() == num_rows) {
+    const bool waits_for_memory = kPanels == kStreams && num_rows <= kManyRows && has_quick_lines(product);
+    if (kPanels == kStreams && (rows.size() == num_rows || (waits_for_memory && rows.begin == 0))) {
       next_ = panel_or_upcoming(first_panel) + kBytesAhead;
       step_ = kBytesPerLine;
+    } else if (waits_for_memory) {
+      const int rows_before = std::max(rows.begin - rows.size(), 0);
+      next_ = panel_or_upcoming(first_panel + kStreams) + panel_bytes * rows_before / kRowsToFetchASet;
+      step_ = ceil_div(kBytesPerLine * rows.size(), kRowsToFetchASet);
     } else if (kPanels > 1 || num_rows < kManyRows) {
       const int in_set = first_panel % kStreams;
       next_ = panel_or_upcoming(first_panel - in_set + kStreams) +
@@ -54,6 +61,13 @@ class Lookahead {
  private:
   static constexpr int kStreams = Product::kPanelsPerSet;
   static constexpr int kManyRows = 12;
+  static constexpr int kRowsToFetchASet = 16;
+
+  // One instruction for each row multiplies a line of these.
+  MORAINE_INLINE static bool has_quick_lines(const Product& product) {
+    const PanelLayout& layout = product.matrix.layout();
+    return layout.fields_per_word == 2 || layout.fields_per_word == 4;
+  }
 
   const std::byte* next_;
   int64_t spacing_;  // between the streams
