@@ -1,5 +1,6 @@
 #include "device/cpu/kv_cache.h"
 
+#include <cstring>
 #include <numeric>
 
 #include "device/cpu/packed_matrix.h"
@@ -32,34 +33,62 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   return layer;
 }
 
-void visit_head(const CacheLayer& layer, const CacheLayer::Run& run, int position, bool of_keys,
-                const BlockVisitor& visit) {
-  const size_t size = element_bytes(layer.element);
-  const int place = position % layer.run_length;
-  const RunLayout layout = layer.run_layout();
-  const int stretch = of_keys || layout.in_pairs ? 1 : kPanelWidth;
-  for (int dim = 0; dim < layer.head_dim; dim += stretch) {
-    if (of_keys) {
-      visit({run.keys + layout.key(place, dim) * size, size});
-    } else if (layer.element == Element::int16) {
-      std::byte* high = run.values + layout.value(place, dim);
-      visit({high + layer.low_bytes_offset(), 1});
-      visit({high, 1});
-    } else {
-      visit({run.values + layout.value(place, dim) * size, std::min(stretch, layer.head_dim - dim) * size});
-    }
+// These take the next bytes of a block's exported form, and return those after. Const ones are imported.
+template <typename Byte>
+Byte* copy(void* held, size_t size, Byte* next) {
+  if constexpr (std::is_const_v<Byte>) {
+    std::memcpy(held, next, size);
+  } else {
+    std::memcpy(next, held, size);
   }
-  if (layer.has_steps && layer.element == Element::int8) {
-    visit(std::as_writable_bytes(
-        std::span((of_keys ? layer.key_steps(run) : layer.value_steps(run)) + place, 1)));
-  }
+  return next + size;
 }
 
-void visit_layer(const CacheLayer& layer, int block, bool of_keys, const BlockVisitor& visit) {
+// Most numbers are copied one at a time, so their size is a constant.
+template <size_t kSize, typename Byte>
+Byte* copy_head(const CacheLayer& layer, CacheLayer::Run run, int place, bool of_keys, Byte* next) {
+  const RunLayout layout = layer.run_layout();
+  const int head_dim = layer.head_dim;
+  if (of_keys) {
+    for (int dim = 0; dim < head_dim; ++dim)
+      next = copy(run.keys + layout.key(place, dim) * kSize, kSize, next);
+  } else if (layout.in_pairs) {
+    const int64_t low_bytes = layer.low_bytes_offset();
+    for (int dim = 0; dim < head_dim; ++dim) {
+      std::byte* high = run.values + layout.value(place, dim);
+      if constexpr (kSize == 2) next = copy(high + low_bytes, 1, next);
+      next = copy(high, 1, next);
+    }
+  } else {
+    for (int dim = 0; dim < head_dim; dim += kPanelWidth) {
+      next = copy(run.values + layout.value(place, dim) * kSize,
+                  std::min(kPanelWidth, head_dim - dim) * kSize, next);
+    }
+  }
+  if (!layer.has_steps || kSize > 1) return next;
+  return copy((of_keys ? layer.key_steps(run) : layer.value_steps(run)) + place, sizeof(float), next);
+}
+
+template <typename Byte>
+Byte* copy_layer(const CacheLayer& layer, int block, bool of_keys, Byte* next) {
+  const int size = element_bytes(layer.element);
+  const auto copy_one =
+      size == 1 ? copy_head<1, Byte> : (size == 2 ? copy_head<2, Byte> : copy_head<4, Byte>);
   for (int position = 0; position < layer.entries_per_block(); ++position) {
     for (int head = 0; head < layer.num_heads; ++head) {
-      visit_head(layer, layer.run(block, head, position), position, of_keys, visit);
+      next = copy_one(layer, layer.run(block, head, position), position % layer.run_length, of_keys, next);
     }
+  }
+  return next;
+}
+
+// A plain row lies as values do in runs of one position.
+template <typename Byte>
+void copy_block(std::span<const CacheLayer> layers, int group, int block, Byte* next) {
+  for (const CacheLayer& layer : layers) {
+    if (layer.group != group) continue;
+    if (layer.keys_bytes > 0) next = copy_layer(layer, block, /*of_keys=*/true, next);
+    next = copy_layer(layer, block, /*of_keys=*/false, next);
   }
 }
 
@@ -99,13 +128,12 @@ void KvCache::place_group(int group, int num_blocks) {
   }
 }
 
-// A plain row lies as values do in runs of one position.
-void KvCache::visit_block(int group, int block, const BlockVisitor& visit) const {
-  for (const CacheLayer& layer : layers_) {
-    if (layer.group != group) continue;
-    if (layer.keys_bytes > 0) visit_layer(layer, block, /*of_keys=*/true, visit);
-    visit_layer(layer, block, /*of_keys=*/false, visit);
-  }
+void KvCache::export_block(int group, int block, std::span<std::byte> bytes) const {
+  copy_block(layers_, group, block, bytes.data());
+}
+
+void KvCache::import_block(int group, int block, std::span<const std::byte> bytes) {
+  copy_block(layers_, group, block, bytes.data());
 }
 
 }  // namespace moraine::cpu

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <functional>
+#include <span>
 #include <vector>
 
 #include "base/pages.h"
@@ -98,9 +98,6 @@ struct CacheLayer {
   Scaling value_scaling;
 };
 
-// Is given the values of a block, in runs, in the order of Program::export_block().
-using BlockVisitor = std::function<void(std::span<std::byte> run)>;
-
 // All layers of a group's block lie together, so that memory is touched only as far as blocks are used.
 class KvCache {
  public:
@@ -108,7 +105,9 @@ class KvCache {
 
   const CacheLayer& layer(CacheId id) const { return layers_[id]; }
 
-  void visit_block(int group, int block, const BlockVisitor& visit) const;
+  // As Program has them.
+  void export_block(int group, int block, std::span<std::byte> bytes) const;
+  void import_block(int group, int block, std::span<const std::byte> bytes);
 
  private:
   void place_group(int group, int num_blocks);

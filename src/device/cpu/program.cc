@@ -177,19 +177,17 @@ BoundInputs CpuProgram::bind(const Step& step, std::span<const Binding> bindings
   return inputs;
 }
 
-void CpuProgram::visit_block(int group, int block, const BlockVisitor& visit) const {
-  group == states_.group() ? states_.visit_block(block, visit) : cache_.visit_block(group, block, visit);
-}
-
 void CpuProgram::export_block(int group, int block, std::span<std::byte> bytes) {
   require_block(graph_, capacity_, group, block, bytes.size());
+  if (group != states_.group()) return cache_.export_block(group, block, bytes);
   auto next = bytes.begin();
-  visit_block(group, block, [&](std::span<std::byte> run) { next = std::ranges::copy(run, next).out; });
+  states_.visit_block(block, [&](std::span<std::byte> run) { next = std::ranges::copy(run, next).out; });
 }
 
 void CpuProgram::import_block(int group, int block, std::span<const std::byte> bytes) {
   require_block(graph_, capacity_, group, block, bytes.size());
-  visit_block(group, block, [&](std::span<std::byte> run) {
+  if (group != states_.group()) return cache_.import_block(group, block, bytes);
+  states_.visit_block(block, [&](std::span<std::byte> run) {
     std::ranges::copy(bytes.first(run.size()), run.begin());
     bytes = bytes.subspan(run.size());
   });

@@ -23,7 +23,6 @@ class CpuProgram final : public Program {
   std::unique_ptr<Plan> compile(int num_tokens, bool is_whole);
   Range stages_before_attention(int layer) const;  // of an encoder, since the one before
   BoundInputs bind(const Step& step, std::span<const Binding> bindings);
-  void visit_block(int group, int block, const BlockVisitor& visit) const;
 
   const Graph& graph_;
   Capacity capacity_;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/pages.h"
@@ -10,6 +12,9 @@
 #include "graph/step.h"
 
 namespace moraine::cpu {
+
+// Is given the values of a block, in runs, in the order of Program::export_block().
+using BlockVisitor = std::function<void(std::span<std::byte> run)>;
 
 // A head's state is its matrix, as [value / 16][key][16], then the last inputs of its convolution, as
 // [tap][query, key, value].
