@@ -18,6 +18,7 @@ from statistics import mean, median, quantiles
 
 import requests
 
+from compare import measure_limits
 from features import MOE_1B, W8A8, Rates, compare
 from long_prompts import first_token_seconds, new_prompt
 from programs import run
@@ -55,7 +56,9 @@ def stages(args: argparse.Namespace) -> None:
     for delay, layout in itertools.product((0, 1), ("-pp 2", "-tp 2")):
         settings[f"{layout}, {delay} ms"] = partial(decode_rate, model, layout, delay)
     compare(dict(settings), args.rounds)
-    speeds = ("--memory-bandwidth", args.memory_bandwidth, "--compute", args.compute, "--link-bandwidth", 10)
+    core = measure_limits(num_threads=1)
+    bandwidth, compute = core.bytes_per_second / 1e9, core.products_per_second["8-bit"] / 1e9
+    speeds = ("--memory-bandwidth", bandwidth, "--compute", compute, "--link-bandwidth", 10)
     for count, latency in ((1, 0.02), (2, 0.02), (2, 1.02)):
         plan = run(MORAINE, "plan", *model, *speeds, "--nodes", count, "--link-latency", latency, "--json")
         rates = {
@@ -122,10 +125,6 @@ def main() -> None:
     parser.add_argument("suite", choices=suites)
     parser.add_argument("rest", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--memory-bandwidth", default=25, help="of one core, in GB/s, as limits_bench measures"
-    )
-    parser.add_argument("--compute", default=98, help="likewise, in GMAC/s of int8")
     args = parser.parse_args()
     suites[args.suite](args)
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Measure what a long prompt does to other requests, and how fast the disk brings it back.
+"""Measure what a long prompt does to other requests, and how fast the disk or another server gives it.
 
     long_prompts.py sharing bench/moe-30b-slice --tokens 4000
     long_prompts.py restart bench/moe-30b-slice --tokens 16000
+    long_prompts.py transfer bench/moe-30b-slice --tokens 8000
 
 The model has random weights in four bits.
 """
@@ -84,8 +85,27 @@ def restart(model: str, length: int, num_rounds: int) -> None:
             print(f"and come back from {source} in {seconds:.2f} s, {computed / seconds:.0f} times as fast")
 
 
+def transfer(model: str, length: int, num_rounds: int) -> None:
+    with (
+        serve(model, *FLAGS, "--kv-transfer-config.kv_role", "kv_producer") as producer,
+        serve(model, *FLAGS, "--kv-transfer-config.kv_role", "kv_consumer") as consumer,
+    ):
+
+        def computed_and_fetched() -> tuple[float, float]:
+            post = {"prompt": new_prompt(length), "max_tokens": 1}
+            began = time.perf_counter()
+            reply = producer.post("/v1/completions", **post, kv_transfer_params={"do_remote_decode": True})
+            handed_over = time.perf_counter()
+            consumer.post("/v1/completions", **post, kv_transfer_params=reply["kv_transfer_params"])
+            return handed_over - began, time.perf_counter() - handed_over
+
+        rounds = [computed_and_fetched() for _ in range(num_rounds)]
+    computed, fetched = map(median, zip(*rounds, strict=True))
+    print(f"{length} tokens are computed in {computed:.1f} s, and fetched in {fetched:.2f} s")
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (sharing, restart)}
+    suites = {suite.__name__: suite for suite in (sharing, restart, transfer)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
