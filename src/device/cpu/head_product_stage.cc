@@ -44,8 +44,9 @@ class HeadProductStage final : public Stage {
       outputs[i] = scratch + i * floats_per_row(layout);
       inputs[i] = reinterpret_cast<const std::byte*>(input);
       if (!layout.is_integer()) continue;
-      if (layout.format.input.rotate)
+      if (layout.format.input.rotate) {
         kernels_.rotate_blocks(std::exchange(input, rotated), layout.inputs, rotated);
+      }
       auto* quantized = reinterpret_cast<std::byte*>(outputs[i] + layout.num_panels * kPanelWidth);
       kernels_.quantize(input, layout, quantized);
       inputs[i] = quantized;

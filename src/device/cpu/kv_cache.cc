@@ -50,8 +50,9 @@ Byte* copy_head(const CacheLayer& layer, CacheLayer::Run run, int place, bool of
   const RunLayout layout = layer.run_layout();
   const int head_dim = layer.head_dim;
   if (of_keys) {
-    for (int dim = 0; dim < head_dim; ++dim)
+    for (int dim = 0; dim < head_dim; ++dim) {
       next = copy(run.keys + layout.key(place, dim) * kSize, kSize, next);
+    }
   } else if (layout.in_pairs) {
     const int64_t low_bytes = layer.low_bytes_offset();
     for (int dim = 0; dim < head_dim; ++dim) {

@@ -43,8 +43,9 @@ ValueTypes HeadLinear::infer(const Operands& in) const {
     const Matrix& head = in.graph.matrices.at(id);
     in.expect_at_most("the input width of " + head.name, head.inputs, width / num_heads);
     in.expect("the output width of " + head.name, head.outputs, outputs);
-    if (head.format.input.order || head.input_multipliers)
+    if (head.format.input.order || head.input_multipliers) {
       in.reject(head.name + " reorders or scales its inputs");
+    }
   }
   return {{.width = num_heads * outputs}};
 }

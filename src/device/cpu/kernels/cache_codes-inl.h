@@ -81,8 +81,9 @@ MORAINE_INLINE void write_pairs(Ints codes, int count, T* to, int64_t stride) {
   const auto narrow =
       std::bit_cast<std::array<T, kLanes>>(__builtin_convertvector(codes, VectorOf<T, kLanes>));
   MORAINE_UNROLL
-  for (int lane = 0; lane < count; lane += 2)
+  for (int lane = 0; lane < count; lane += 2) {
     std::memcpy(to + lane / 2 * stride, &narrow[lane], 2 * sizeof(T));
+  }
 }
 
 // Byte by byte, as another thread may be writing those between.
