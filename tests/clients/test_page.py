@@ -312,13 +312,19 @@ def test_a_dense_model_has_no_experts_and_a_lost_server_shows(tab):
     expect(tab.locator("#status")).to_have_text("offline")
 
 
+def guess_wrongly(tab):
+    """Gives the key's field, once the page has refused the guess."""
+    key = tab.get_by_label("API key")
+    key.fill("guess")
+    key.press("Enter")
+    expect(key).to_have_attribute("placeholder", "That key is wrong")
+    return key
+
+
 def test_a_guarded_page_asks_for_the_key_and_keeps_it_nowhere(tab, scripted_model):
     with serve(*scripted_model, "--api-key", "open sesame") as guarded:
         assert tab.goto(guarded.url).status == 401
-        key = tab.get_by_label("API key")
-        key.fill("guess")
-        key.press("Enter")
-        expect(key).to_have_attribute("placeholder", "That key is wrong")
+        key = guess_wrongly(tab)
         key.fill("open sesame")
         key.press("Enter")
         answer, _ = ask(tab, "Hi", SAY_THE_SCRIPT)
@@ -335,10 +341,7 @@ def test_a_late_refusal_does_not_wipe_the_next_key(tab, scripted_model):
         };""")
     with serve(*scripted_model, "--api-key", "open sesame") as guarded:
         tab.goto(guarded.url)
-        key = tab.get_by_label("API key")
-        key.fill("guess")
-        key.press("Enter")
-        expect(key).to_have_attribute("placeholder", "That key is wrong")
+        key = guess_wrongly(tab)
         key.fill("open")
         tab.evaluate("lateBody")
         assert key.input_value() == "open"

@@ -1,8 +1,8 @@
 #include "device/cpu/kv_cache.h"
 
-#include <cstring>
 #include <numeric>
 
+#include "device/cpu/block_copy.h"
 #include "device/cpu/packed_matrix.h"
 
 namespace moraine::cpu {
@@ -33,17 +33,6 @@ CacheLayer lay_out(const CacheSpec& spec, const Capacity& capacity) {
   return layer;
 }
 
-// These take the next bytes of a block's exported form, and return those after. Const ones are imported.
-template <typename Byte>
-Byte* copy(void* held, size_t size, Byte* next) {
-  if constexpr (std::is_const_v<Byte>) {
-    std::memcpy(held, next, size);
-  } else {
-    std::memcpy(next, held, size);
-  }
-  return next + size;
-}
-
 // Most numbers are copied one at a time, so their size is a constant.
 template <size_t kSize, typename Byte>
 Byte* copy_head(const CacheLayer& layer, CacheLayer::Run run, int place, bool of_keys, Byte* next) {
@@ -51,23 +40,23 @@ Byte* copy_head(const CacheLayer& layer, CacheLayer::Run run, int place, bool of
   const int head_dim = layer.head_dim;
   if (of_keys) {
     for (int dim = 0; dim < head_dim; ++dim) {
-      next = copy(run.keys + layout.key(place, dim) * kSize, kSize, next);
+      next = copy_held(run.keys + layout.key(place, dim) * kSize, kSize, next);
     }
   } else if (layout.in_pairs) {
     const int64_t low_bytes = layer.low_bytes_offset();
     for (int dim = 0; dim < head_dim; ++dim) {
       std::byte* high = run.values + layout.value(place, dim);
-      if constexpr (kSize == 2) next = copy(high + low_bytes, 1, next);
-      next = copy(high, 1, next);
+      if constexpr (kSize == 2) next = copy_held(high + low_bytes, 1, next);
+      next = copy_held(high, 1, next);
     }
   } else {
     for (int dim = 0; dim < head_dim; dim += kPanelWidth) {
-      next = copy(run.values + layout.value(place, dim) * kSize,
-                  std::min(kPanelWidth, head_dim - dim) * kSize, next);
+      next = copy_held(run.values + layout.value(place, dim) * kSize,
+                       std::min(kPanelWidth, head_dim - dim) * kSize, next);
     }
   }
   if (!layer.has_steps || kSize > 1) return next;
-  return copy((of_keys ? layer.key_steps(run) : layer.value_steps(run)) + place, sizeof(float), next);
+  return copy_held((of_keys ? layer.key_steps(run) : layer.value_steps(run)) + place, sizeof(float), next);
 }
 
 template <typename Byte>

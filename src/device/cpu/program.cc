@@ -179,18 +179,12 @@ BoundInputs CpuProgram::bind(const Step& step, std::span<const Binding> bindings
 
 void CpuProgram::export_block(int group, int block, std::span<std::byte> bytes) {
   require_block(graph_, capacity_, group, block, bytes.size());
-  if (group != states_.group()) return cache_.export_block(group, block, bytes);
-  auto next = bytes.begin();
-  states_.visit_block(block, [&](std::span<std::byte> run) { next = std::ranges::copy(run, next).out; });
+  group == states_.group() ? states_.export_block(block, bytes) : cache_.export_block(group, block, bytes);
 }
 
 void CpuProgram::import_block(int group, int block, std::span<const std::byte> bytes) {
   require_block(graph_, capacity_, group, block, bytes.size());
-  if (group != states_.group()) return cache_.import_block(group, block, bytes);
-  states_.visit_block(block, [&](std::span<std::byte> run) {
-    std::ranges::copy(bytes.first(run.size()), run.begin());
-    bytes = bytes.subspan(run.size());
-  });
+  group == states_.group() ? states_.import_block(block, bytes) : cache_.import_block(group, block, bytes);
 }
 
 }  // namespace moraine::cpu

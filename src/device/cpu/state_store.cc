@@ -1,5 +1,7 @@
 #include "device/cpu/state_store.h"
 
+#include "device/cpu/block_copy.h"
+
 namespace moraine::cpu {
 
 StateStore::StateStore(const Graph& graph, const Capacity& capacity) : specs_(graph.states) {
@@ -15,9 +17,10 @@ StateStore::StateStore(const Graph& graph, const Capacity& capacity) : specs_(gr
   pages_.emplace(num_slots_ * (slot_floats_ + spare_floats_) * sizeof(float), "the recurrent states");
 }
 
-void StateStore::visit_block(int slot, const BlockVisitor& visit) const {
-  const auto visit_floats = [&](float* first, int count) {
-    visit(std::as_writable_bytes(std::span(first, count)));
+template <typename Byte>
+void StateStore::copy_block(int slot, Byte* next) const {
+  const auto copy_floats = [&](float* first, int count) {
+    next = copy_held(first, count * sizeof(float), next);
   };
   for (StateId id = 0; id < std::ssize(specs_); ++id) {
     const StateSpec& spec = specs_[id];
@@ -25,13 +28,17 @@ void StateStore::visit_block(int slot, const BlockVisitor& visit) const {
       float* state = layer(slot, id) + head * head_floats(spec);
       for (int key = 0; key < spec.key_dim; ++key) {
         for (int value = 0; value < spec.value_dim; value += kPanelWidth) {
-          visit_floats(state + value * spec.key_dim + key * kPanelWidth,
-                       std::min(kPanelWidth, spec.value_dim - value));
+          copy_floats(state + value * spec.key_dim + key * kPanelWidth,
+                      std::min(kPanelWidth, spec.value_dim - value));
         }
       }
-      visit_floats(state + matrix_floats(spec), spec.history_floats());
+      copy_floats(state + matrix_floats(spec), spec.history_floats());
     }
   }
 }
+
+void StateStore::export_block(int slot, std::span<std::byte> bytes) const { copy_block(slot, bytes.data()); }
+
+void StateStore::import_block(int slot, std::span<const std::byte> bytes) { copy_block(slot, bytes.data()); }
 
 }  // namespace moraine::cpu

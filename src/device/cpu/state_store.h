@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -12,9 +11,6 @@
 #include "graph/step.h"
 
 namespace moraine::cpu {
-
-// Is given the values of a block, in runs, in the order of Program::export_block().
-using BlockVisitor = std::function<void(std::span<std::byte> run)>;
 
 // A head's state is its matrix, as [value / 16][key][16], then the last inputs of its convolution, as
 // [tap][query, key, value].
@@ -40,9 +36,14 @@ class StateStore {
   // Room for a copy of any one layer of a slot.
   float* spare(int slot) const { return memory() + num_slots_ * slot_floats_ + slot * spare_floats_; }
 
-  void visit_block(int slot, const BlockVisitor& visit) const;
+  // As Program has them.
+  void export_block(int slot, std::span<std::byte> bytes) const;
+  void import_block(int slot, std::span<const std::byte> bytes);
 
  private:
+  template <typename Byte>
+  void copy_block(int slot, Byte* next) const;
+
   float* memory() const { return reinterpret_cast<float*>(pages_->data()); }
 
   std::span<const StateSpec> specs_;
